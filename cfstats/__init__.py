@@ -1,0 +1,1 @@
+"""Counterfactual prediction and causal inference, with formulas."""

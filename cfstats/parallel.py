@@ -1,0 +1,97 @@
+"""Independent tasks on several workers, with a progress bar when they last."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import numbers
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from .errors import CfstatsError, check_count
+
+T = TypeVar("T")
+QUIET_SECONDS = 2.0
+
+
+def seed_sequence(seed: int | None) -> np.random.SeedSequence:
+    """The root of every random stream. Without a seed it is fresh, and `entropy` records it."""
+    if seed is None:
+        return np.random.SeedSequence(int(np.random.default_rng().integers(2**32)))
+    return np.random.SeedSequence(check_count("seed", seed, least=0))
+
+
+def run_tasks(
+    function: Callable[[Any], T],
+    tasks: Sequence[Any],
+    *,
+    label: str,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    prefer: Literal["threads", "processes"] = "threads",
+) -> list[T]:
+    """Apply `function` to each task, and return the answers in order.
+
+    `n_jobs=None` takes joblib's `parallel_config` if that sets a count, and otherwise every
+    core. `progress=None` shows a bar once the work has lasted two seconds. Every task runs
+    with one BLAS thread, so that its numbers do not depend on the count of workers.
+    """
+    import joblib
+
+    if n_jobs is None:
+        n_jobs = joblib.parallel.get_active_backend()[1] or -1
+    if not isinstance(n_jobs, numbers.Integral) or n_jobs == 0:
+        raise CfstatsError(f"n_jobs={n_jobs!r} must be a count of workers, or -1 for every core.")
+    pool = joblib.Parallel(n_jobs=n_jobs, prefer=prefer, return_as="generator")
+    answers, bar, start = [], None, time.monotonic()
+    with contextlib.ExitStack() as cleanup:
+        cleanup.enter_context(_one_blas_thread())
+        for answer in pool(joblib.delayed(_run)(function, task) for task in tasks):
+            answers.append(answer)
+            if bar is not None:
+                bar.update()
+            elif progress or (progress is None and time.monotonic() - start > QUIET_SECONDS):
+                from tqdm.auto import tqdm
+
+                bar = tqdm(desc=label, total=len(tasks), initial=len(answers), leave=False)
+                cleanup.callback(bar.close)
+    return answers
+
+
+def _run(function: Callable[[Any], T], task: Any) -> T:
+    with _one_blas_thread():
+        return function(task)
+
+
+def _one_blas_thread() -> Any:
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+class Portable:
+    """A user's function that still pickles when it is a lambda or a closure."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __getstate__(self) -> bytes:
+        import cloudpickle
+
+        return cloudpickle.dumps(self.function)
+
+    def __setstate__(self, state: bytes) -> None:
+        import cloudpickle
+
+        self.function = cloudpickle.loads(state)
