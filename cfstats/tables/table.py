@@ -1,0 +1,110 @@
+"""The table that every summary is."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from ..errors import CfstatsError, listing, strict, suggest
+from .csv import to_csv
+from .excel import write_excel
+from .html import to_html
+from .latex import to_latex
+from .layout import Layout, flat_columns, padded
+from .markdown import to_markdown
+from .text import to_text
+from .word import write_word
+
+_TEXT: dict[str, Callable[[Layout], str]] = {
+    ".txt": to_text,
+    ".html": to_html,
+    ".tex": to_latex,
+    ".md": to_markdown,
+    ".csv": to_csv,
+}
+_BINARY = {".docx": write_word, ".xlsx": write_excel}
+
+
+class Table(Layout):
+    """A frozen table of formatted text, ready for a journal in any of seven formats.
+
+    Parameters
+    ----------
+    columns : sequence of str
+        The column names. A newline, here or in a cell, breaks the line.
+    rows : sequence of Row
+    title : str, optional
+    spanners : sequence of Spanner
+        Headers over several columns.
+    preamble : sequence of str
+        Short paragraphs between the title and the grid.
+    notes : sequence of str
+        Footnotes.
+    stubs : int
+        How many of the first columns hold labels, which are aligned left.
+
+    Examples
+    --------
+    >>> from cfstats.tables import Row, Table
+    >>> Table(["Arm", "Risk (95% CI)"], [Row(["Surgery", "0.21 (0.19 to 0.23)"])])
+    =============================
+    Arm             Risk (95% CI)
+    -----------------------------
+    Surgery   0.21 (0.19 to 0.23)
+    =============================
+    """
+
+    def as_text(self) -> str:
+        """Plain text, aligned for a fixed-width font."""
+        return to_text(self)
+
+    def as_html(self) -> str:
+        """An HTML fragment that carries its own styles."""
+        return to_html(self)
+
+    @strict
+    def as_latex(self, *, standalone: bool = False) -> str:
+        """LaTeX for a document that loads booktabs and graphicx; `standalone` adds the document."""
+        return to_latex(self, standalone)
+
+    def as_markdown(self) -> str:
+        """A pipe table. Each column's name includes its spanners."""
+        return to_markdown(self)
+
+    def as_csv(self) -> str:
+        """The header and the cells, then an empty row, the title and the notes."""
+        return to_csv(self)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The displayed cells, as text. Each column's name includes its spanners."""
+        return pd.DataFrame([padded(self, row) for row in self.rows], columns=flat_columns(self))
+
+    @strict
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the format that the suffix names: .txt, .html, .tex, .md, .csv, .docx or .xlsx."""
+        path = Path(path).expanduser()
+        suffix, known = path.suffix.lower(), [*_TEXT, *_BINARY]
+        if suffix not in known:
+            raise CfstatsError(
+                f"The suffix of {path.name!r} names no format.{suggest(suffix, known)} "
+                f"End the name with one of {listing(known)}."
+            )
+        if suffix in _BINARY:
+            _BINARY[suffix](self, path)
+        else:
+            text = to_html(self, page=True) if suffix == ".html" else _TEXT[suffix](self)
+            # Excel reads a CSV file as UTF-8 only when it starts with a byte order mark.
+            encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
+            path.write_text(text.rstrip("\n") + "\n", encoding=encoding)
+
+    def __str__(self) -> str:
+        return self.as_text()
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
