@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .layout import Layout, column_widths, tiers, width
+from .layout import column_widths, tiers, width
+
+if TYPE_CHECKING:
+    from .table import Table
 
 LONGEST = 50  # characters in a column before its cells wrap
 NARROWEST = 60  # characters across the sheet, to leave room for the notes
 
 
-def write_excel(table: Layout, path: Path) -> None:
+def write_excel(table: Table, path: Path) -> None:
     """Write a workbook that prints one page wide."""
     from openpyxl import Workbook
     from openpyxl.styles import Alignment, Border, Font, Side

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from .latex_text import escape
-from .layout import Layout, Row, tiers
+from .layout import Row, column_widths, tiers
+
+if TYPE_CHECKING:
+    from .table import Table
 
 PACKAGES = r"\usepackage{booktabs,graphicx}"
 LINES_ON_PAGE = 42
-LABEL, HEADER, PROSE = 36, 24, 80  # characters on a line
+LABEL, HEADER, NARROW, PROSE = 36, 24, 56, 80  # characters on a line
 
 
-def to_latex(table: Layout, standalone: bool = False) -> str:
+def to_latex(table: Table, standalone: bool = False) -> str:
     """One float, or one for each page of a long table, shrunk to the line when it is too wide."""
     pages = _pages(table)
     floats = "\n\n".join(
@@ -25,7 +29,7 @@ def to_latex(table: Layout, standalone: bool = False) -> str:
     return f"% Needs {PACKAGES}\n{floats}"
 
 
-def _pages(table: Layout) -> list[list[Row]]:
+def _pages(table: Table) -> list[list[Row]]:
     """The rows of each page. A heading or a variable's name stays with the row below it."""
     header = 2 + len(tiers(table))
     used = header + sum(len(_wrap(text, PROSE)) for text in [table.title or "", *table.preamble])
@@ -43,29 +47,35 @@ def _pages(table: Layout) -> list[list[Row]]:
     return pages
 
 
-def _float(table: Layout, rows: Sequence[Row], first: bool, last: bool) -> str:
+def _float(table: Table, rows: Sequence[Row], first: bool, last: bool) -> str:
     lines = [r"\begin{table}[htbp]", r"\centering"]
     if table.title and first:
         lines.append(rf"\caption{{{escape(table.title)}}}\smallskip")
     elif not first:
         lines.append((r"\tablename~\thetable{} " if table.title else "") + r"(continued)\par")
+    # The grid is set first, so that the prose can take its width.
     lines += [r"\small", r"\sbox0{%", *_tabular(table, rows), "}"]
-    lines += [
-        r"\ifdim\wd0>\linewidth \sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi",
-        r"\begin{minipage}{\ifdim\wd0<0.7\linewidth 0.7\linewidth\else\wd0\fi}\raggedright",
-    ]
-    if first:
-        lines += [rf"{escape(text)}\par\smallskip" for text in table.preamble]
-    lines.append(r"\centerline{\usebox0}\smallskip\footnotesize")
+    lines.append(r"\sbox0{\begin{minipage}{\wd0}\raggedright")
+    if first:  # in braces, since some accents use box 0 too
+        lines += [rf"{{{escape(text)}}}\par\smallskip" for text in table.preamble]
+    lines.append(r"\usebox0\par\smallskip\footnotesize")
     if last:
         lines += [rf"{escape(note)}\par" for note in table.notes]
-    return "\n".join([*lines, r"\end{minipage}", r"\end{table}"])
+    lines.append(r"\end{minipage}}")
+    lines.append(r"\ifdim\wd0>\linewidth \resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi")
+    return "\n".join([*lines, r"\end{table}"])
 
 
-def _tabular(table: Layout, rows: Sequence[Row]) -> list[str]:
+def _tabular(table: Table, rows: Sequence[Row]) -> list[str]:
     count = len(table.columns)
     sides = "l" * table.stubs + "c" * (count - table.stubs)
-    lines = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule"]
+    begin, end = rf"\begin{{tabular}}{{{sides}}}", r"\end{tabular}%"
+    if sum(column_widths(table)) + 3 * count < NARROW:  # stretched, to leave room for the notes
+        begin = (
+            rf"\begin{{tabular*}}{{32em}}{{@{{\hspace{{\tabcolsep}}\extracolsep{{\fill}}}}{sides}}}"
+        )
+        end = r"\end{tabular*}%"
+    lines = [begin, r"\toprule"]
     for tier in tiers(table):
         cells = [
             rf"\multicolumn{{{s.stop - s.start}}}{{c}}"
@@ -86,7 +96,7 @@ def _tabular(table: Layout, rows: Sequence[Row]) -> list[str]:
             cells = [_cell(cell, LABEL, sides[j], "t") for j, cell in enumerate(row.cells)]
             cells[0] = indent + cells[0]
         lines.append(_line(cells))
-    return [*lines, r"\bottomrule", r"\end{tabular}%"]
+    return [*lines, r"\bottomrule", end]
 
 
 def _wrap(text: str, room: int) -> list[str]:

@@ -6,8 +6,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from ..errors import CfstatsError, strict
+if TYPE_CHECKING:
+    from .table import Table
+
 
 _BREAKS = re.compile(r"\r\n?|[\v\f\x85\u2028\u2029]")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -18,7 +21,8 @@ def clean(text: object) -> str:
     return _UNPRINTABLE.sub("\ufffd", _BREAKS.sub("\n", str(text))).replace("\t", " ")
 
 
-def _texts(values: Iterable[object]) -> tuple[str, ...]:
+def texts(values: Iterable[object]) -> tuple[str, ...]:
+    """Cleaned texts. A lone string is one text."""
     return tuple(map(clean, [values] if isinstance(values, str) else values))
 
 
@@ -57,7 +61,7 @@ class Row:
     heading: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "cells", _texts(self.cells))
+        object.__setattr__(self, "cells", texts(self.cells))
 
 
 @dataclass(frozen=True)
@@ -79,62 +83,7 @@ class Spanner:
         object.__setattr__(self, "text", clean(self.text))
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class Layout:
-    """What a table says, checked and frozen. `Table` adds the formats."""
-
-    columns: tuple[str, ...]
-    rows: tuple[Row, ...]
-    title: str | None
-    spanners: tuple[Spanner, ...]
-    preamble: tuple[str, ...]
-    notes: tuple[str, ...]
-    stubs: int
-
-    @strict
-    def __init__(
-        self,
-        columns: Sequence[str],
-        rows: Sequence[Row],
-        *,
-        title: str | None = None,
-        spanners: Sequence[Spanner] = (),
-        preamble: Sequence[str] = (),
-        notes: Sequence[str] = (),
-        stubs: int = 1,
-    ) -> None:
-        vars(self).update(
-            columns=_texts(columns),
-            rows=tuple(rows),
-            title=clean(title) if title else None,
-            spanners=tuple(sorted(spanners, key=lambda s: (-s.level, s.start))),
-            preamble=_texts(preamble),
-            notes=_texts(notes),
-            stubs=stubs,
-        )
-        self._check()
-
-    def _check(self) -> None:
-        count = len(self.columns)
-        if not count or not 0 <= self.stubs <= count:
-            raise CfstatsError(
-                f"A table needs a column, and stubs={self.stubs} must be from 0 to {count}."
-            )
-        for row in self.rows:
-            expected = 1 if row.heading else count
-            if len(row.cells) != expected:
-                raise CfstatsError(f"The row {row.cells} needs {expected} cells.")
-        reached: dict[int, int] = {}
-        for spanner in self.spanners:
-            if not reached.get(spanner.level, 0) <= spanner.start < spanner.stop <= count:
-                raise CfstatsError(
-                    f"{spanner} must lie within the {count} columns, and overlap no other spanner "
-                    "of its level."
-                )
-            reached[spanner.level] = spanner.stop
-
-
-def tiers(table: Layout) -> list[list[Spanner]]:
+def tiers(table: Table) -> list[list[Spanner]]:
     """The rows of spanners from the top down, with a blank one over each uncovered column."""
     rows = []
     for level in sorted({s.level for s in table.spanners}, reverse=True):
@@ -145,7 +94,7 @@ def tiers(table: Layout) -> list[list[Spanner]]:
     return rows
 
 
-def flat_columns(table: Layout) -> list[str]:
+def flat_columns(table: Table) -> list[str]:
     """Column names that include their spanners, for formats with one header row."""
     return [
         " / ".join(
@@ -157,12 +106,12 @@ def flat_columns(table: Layout) -> list[str]:
     ]
 
 
-def padded(table: Layout, row: Row) -> list[str]:
+def padded(table: Table, row: Row) -> list[str]:
     """A row's cells, with blanks to fill out a heading."""
     return [*row.cells, *[""] * (len(table.columns) - len(row.cells))]
 
 
-def column_widths(table: Layout, gap: int = 0) -> list[int]:
+def column_widths(table: Table, gap: int = 0) -> list[int]:
     """Characters that each column needs, so that spanners and headings fit too."""
     widths = [width(name) for name in table.columns]
     spans = list(reversed(table.spanners))

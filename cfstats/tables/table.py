@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -13,12 +14,12 @@ from .csv import to_csv
 from .excel import write_excel
 from .html import to_html
 from .latex import to_latex
-from .layout import Layout, flat_columns, padded
+from .layout import Row, Spanner, clean, flat_columns, padded, texts
 from .markdown import to_markdown
 from .text import to_text
 from .word import write_word
 
-_TEXT: dict[str, Callable[[Layout], str]] = {
+_TEXT: dict[str, Callable[[Table], str]] = {
     ".txt": to_text,
     ".html": to_html,
     ".tex": to_latex,
@@ -28,7 +29,8 @@ _TEXT: dict[str, Callable[[Layout], str]] = {
 _BINARY = {".docx": write_word, ".xlsx": write_excel}
 
 
-class Table(Layout):
+@dataclass(frozen=True, init=False, repr=False)
+class Table:
     """A frozen table of formatted text, ready for a journal in any of seven formats.
 
     Parameters
@@ -56,6 +58,56 @@ class Table(Layout):
     Surgery   0.21 (0.19 to 0.23)
     =============================
     """
+
+    columns: tuple[str, ...]
+    rows: tuple[Row, ...]
+    title: str | None
+    spanners: tuple[Spanner, ...]
+    preamble: tuple[str, ...]
+    notes: tuple[str, ...]
+    stubs: int
+
+    @strict
+    def __init__(
+        self,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        *,
+        title: str | None = None,
+        spanners: Sequence[Spanner] = (),
+        preamble: Sequence[str] = (),
+        notes: Sequence[str] = (),
+        stubs: int = 1,
+    ) -> None:
+        vars(self).update(
+            columns=texts(columns),
+            rows=tuple(rows),
+            title=clean(title) if title else None,
+            spanners=tuple(sorted(spanners, key=lambda s: (-s.level, s.start))),
+            preamble=texts(preamble),
+            notes=texts(notes),
+            stubs=stubs,
+        )
+        self._check()
+
+    def _check(self) -> None:
+        count = len(self.columns)
+        if not count or not 0 <= self.stubs <= count:
+            raise CfstatsError(
+                f"A table needs a column, and stubs={self.stubs} must be from 0 to {count}."
+            )
+        for row in self.rows:
+            expected = 1 if row.heading else count
+            if len(row.cells) != expected:
+                raise CfstatsError(f"The row {row.cells} needs {expected} cells.")
+        reached: dict[int, int] = {}
+        for spanner in self.spanners:
+            if not reached.get(spanner.level, 0) <= spanner.start < spanner.stop <= count:
+                raise CfstatsError(
+                    f"{spanner} must lie within the {count} columns, and overlap no other spanner "
+                    "of its level."
+                )
+            reached[spanner.level] = spanner.stop
 
     def as_text(self) -> str:
         """Plain text, aligned for a fixed-width font."""

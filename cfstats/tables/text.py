@@ -5,13 +5,17 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
+from typing import TYPE_CHECKING
 
-from .layout import Layout, column_widths, tiers, width
+from .layout import column_widths, tiers, width
+
+if TYPE_CHECKING:
+    from .table import Table
 
 GAP = 3
 
 
-def to_text(table: Layout) -> str:
+def to_text(table: Table) -> str:
     """Labels to the left and figures to the right, between three rules."""
     widths = column_widths(table, GAP)
     total = sum(widths) + GAP * (len(widths) - 1)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .layout import Layout, column_widths, tiers
+from .layout import column_widths, tiers
+
+if TYPE_CHECKING:
+    from .table import Table
 
 FONT = "Times New Roman"
 HEAVY, LIGHT = 10, 4  # eighths of a point
@@ -13,7 +16,7 @@ MARGIN, PADDING = 72, 12  # points: around the page, and beside the text of a ce
 LONGEST = 40  # characters in a column before its cells wrap
 
 
-def write_word(table: Layout, path: Path) -> None:
+def write_word(table: Table, path: Path) -> None:
     """Write a document. A wide table gets smaller type, and then a landscape page."""
     import docx
     from docx.enum.section import WD_ORIENT
@@ -28,7 +31,8 @@ def write_word(table: Layout, path: Path) -> None:
     characters = [min(w, LONGEST) for w in column_widths(table)]
 
     def needs(size: float) -> list[float]:
-        return [0.5 * size * count + PADDING for count in characters]
+        # A short cell may be one bold word; a long one has narrow spaces and brackets.
+        return [size * (0.36 * n + 0.32 * min(n, 12)) + PADDING for n in characters]
 
     if sum(needs(9)) > short.pt - 2 * MARGIN:
         page.orientation, short, long = WD_ORIENT.LANDSCAPE, long, short
@@ -60,7 +64,7 @@ def write_word(table: Layout, path: Path) -> None:
     document.save(str(path))
 
 
-def _fill(grid: Any, table: Layout) -> None:
+def _fill(grid: Any, table: Table) -> None:
     header = []
     for tier in tiers(table):
         cells = _add_row(grid, header=True)
