@@ -1,0 +1,20 @@
+"""From a frame and a formula to checked arrays. No other layer knows formulaic."""
+
+from .coding import as_binary, as_labels, as_numbers
+from .expression import Expression
+from .formula import Formula
+from .frames import check_column, freeze, missing_rows
+from .matrix import Design, build_design
+
+__all__ = [
+    "Design",
+    "Expression",
+    "Formula",
+    "as_binary",
+    "as_labels",
+    "as_numbers",
+    "build_design",
+    "check_column",
+    "freeze",
+    "missing_rows",
+]

@@ -1,0 +1,153 @@
+"""A column of any dtype as 0 and 1, as numbers, or as codes with their labels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import CfstatsError, listing, plural
+
+BINARY: dict[Any, float] = {
+    **dict.fromkeys([0, "0", "0.0", "no", "n", "false"], 0.0),
+    **dict.fromkeys([1, "1", "1.0", "yes", "y", "true"], 1.0),
+}
+OBJECT_KINDS = {
+    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "empty"], "number"),
+    **dict.fromkeys(["date", "datetime", "datetime64", "time", "period"], "date"),
+    **dict.fromkeys(["timedelta", "timedelta64"], "date"),
+    "boolean": "boolean",
+}
+
+
+def kind_of(values: pd.Series) -> str:
+    """What a column holds: "number", "boolean", "category", "date" or "text"."""
+    dtype = values.dtype
+    if dtype.kind in "fiub":
+        return "boolean" if dtype.kind == "b" else "number"
+    if isinstance(dtype, pd.CategoricalDtype) or str(dtype).startswith("dictionary"):
+        return "category"
+    if dtype.kind in "mM":
+        return "date"
+    return OBJECT_KINDS.get(pd.api.types.infer_dtype(values, skipna=True), "text")
+
+
+def is_missing(values: pd.Series) -> np.ndarray:
+    """Where a column holds NaN, None, NA, NaT or blank text."""
+    array = values.values
+    if isinstance(array, np.ndarray) and array.dtype.kind in "fiub":
+        return array != array
+    if values.dtype.kind in "fiub":  # nullable and Arrow floats can hold NaN as well as NA
+        return np.isnan(_floats(values))
+    if values.dtype.kind in "mM":
+        return values.isna().to_numpy()
+    return factorize(values)[0] < 0
+
+
+def factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Codes (-1 for missing) and the labels in use, in categorical order or else sorted."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        codes, found = values.array.codes, values.array.categories
+        used = np.bincount(codes.astype(np.intp) + 1, minlength=len(found) + 1)[1:] > 0
+        order = np.flatnonzero(used)
+    else:
+        try:
+            codes, found = pd.factorize(values.values)
+        except (TypeError, NotImplementedError) as error:
+            raise CfstatsError(
+                f"{values.name!r} holds lists or other collections. Give one value in each row."
+            ) from error
+        if found.dtype.kind in "mM":
+            found = pd.Index(found)
+        try:
+            order = found.argsort()
+        except (TypeError, NotImplementedError):  # numbers mixed with text
+            order = np.argsort([str(label) for label in found])
+    labels = found.take(order).tolist()
+    if found.dtype.kind not in "iub":
+        keep = [bool(v.strip()) if isinstance(v, str) else v == v for v in labels]
+        order = order[np.array(keep, dtype=bool)]
+        labels = [_plain(label) for label, kept in zip(labels, keep, strict=True) if kept]
+    position = np.full(len(found) + 1, -1, dtype=np.intp)
+    position[order] = np.arange(len(order))
+    return position.take(codes), labels
+
+
+def _plain(label: Any) -> Any:
+    label = label.item() if isinstance(label, np.generic) else label
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def _floats(values: pd.Series) -> np.ndarray:
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind != "O":
+        return np.array(values.values, dtype=float)
+    return values.to_numpy(dtype=float, na_value=np.nan, copy=True)
+
+
+def as_binary(values: pd.Series) -> np.ndarray | None:
+    """0.0 and 1.0 (NaN for missing) from 0/1, booleans or yes/no text; otherwise None."""
+    if values.dtype.kind in "fiub":
+        numbers = _floats(values)
+        return numbers if ((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all() else None
+    codes, labels = factorize(values)
+    coded = [BINARY.get(v.strip().lower() if isinstance(v, str) else v) for v in labels]
+    return None if None in coded else np.array([*coded, np.nan]).take(codes)
+
+
+def as_numbers(values: pd.Series, role: str) -> np.ndarray:
+    """A fresh float64 array, with NaN for missing. Text, dates and infinities are refused."""
+    if values.dtype.kind in "fiub":
+        numbers = _floats(values)
+    elif kind_of(values) == "date":
+        raise date_refusal(describe(values, role))
+    else:
+        codes, labels = factorize(values)
+        text = [i for i, label in enumerate(labels) if not hasattr(label, "__float__")]
+        if text:
+            raise CfstatsError(
+                f"{describe(values, role)} must be numbers, but has text in "
+                f"{plural(int(np.isin(codes, text).sum()), 'row')}: "
+                f"{listing([labels[i] for i in text], most=4)}. Convert it with pd.to_numeric."
+            )
+        numbers = np.array([*labels, np.nan], dtype=float).take(codes)
+    if count := int(np.count_nonzero(np.isinf(numbers))):
+        raise CfstatsError(
+            f"{describe(values, role)} is infinite in {plural(count, 'row')}, as after log(0) or "
+            "a division by zero. Correct or remove those rows, or use another transform."
+        )
+    return numbers
+
+
+def as_labels(values: pd.Series, role: str) -> tuple[np.ndarray, list[Any]]:
+    """Codes (-1 for missing) and levels. Labels that differ only by case or spaces are refused."""
+    codes, levels = factorize(values)
+    if kind_of(values) == "text":
+        folded = [fold(level) for level in levels]
+        if len(set(folded)) < len(levels):
+            alike = pd.Series(levels, index=folded).sort_index(kind="stable")
+            raise CfstatsError(
+                f"{describe(values, role)} has labels that differ only by case, spaces or type: "
+                f"{listing(alike[alike.index.duplicated(keep=False)])}. Make them agree, as with "
+                ".str.strip().str.lower(), or use .astype('category') if they are distinct."
+            )
+    return codes, levels
+
+
+def fold(label: Any) -> str:
+    """A label without its case and its stray spaces."""
+    return " ".join(str(label).casefold().split())
+
+
+def describe(values: pd.Series, role: str) -> str:
+    """The role, with the column's name unless the role already has it."""
+    named = values.name is None or repr(values.name) in role
+    return role if named else f"{role} ({values.name!r})"
+
+
+def date_refusal(what: str) -> CfstatsError:
+    """The refusal of dates and durations, which have no unit of their own."""
+    return CfstatsError(
+        f"{what} holds dates or durations. Turn them into numbers in a unit of your choice, "
+        "such as (end - start).dt.days or date.dt.year."
+    )

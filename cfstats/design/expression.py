@@ -1,0 +1,188 @@
+"""One expression of the columns: a left side, a rule, or one factor of a term."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import CfstatsError, plural
+from ..parallel import Portable
+from .coding import as_numbers, is_missing, kind_of
+from .frames import missing_rows, not_a_column, read_column
+from .functions import Categories, builtins, pandas_cut
+from .operators import OPERATORS
+from .scope import capture, data_refusal
+from .syntax import parse
+
+FEW_ROWS = 10  # up to here, a list as long as the data may well be knots or labels
+
+
+def name_set(columns: Iterable[Any]) -> frozenset[Any]:
+    """Column names in a form that a cache can take."""
+    return frozenset(columns.tolist() if isinstance(columns, pd.Index) else columns)
+
+
+class Memory(dict[int, Any]):
+    """What each call in an expression learnt from the fitted rows: knots, a mean, quantiles."""
+
+    def call(self, rows: int | None, site: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Make the call at `site`. `rows` counts the fitted rows, and is None on new rows."""
+        if function is pd.cut or function is pd.qcut:
+            return pandas_cut(function, *args, _state=self.setdefault(site, {}), **kwargs)
+        if getattr(function, "__is_stateful_transform__", False):
+            return function(*args, _state=self.setdefault(site, {}), **kwargs)
+        if site in self:
+            return self[site]
+        value = function(*args, **kwargs)
+        short = isinstance(value, np.ndarray | pd.Series) and value.shape[:1] != (rows,)
+        if rows is not None and (short or pd.api.types.is_scalar(value)):
+            self[site] = value
+        return value
+
+
+class Expression:
+    """An expression in the habits of Python or R, such as "age > 60 and ef < 50".
+
+    Attributes
+    ----------
+    text : str
+        The expression as written.
+    columns : tuple
+        The columns that it reads.
+    column : str or None
+        The column's name, if the expression is nothing else.
+
+    Examples
+    --------
+    >>> frame = pd.DataFrame({"age": [50, 70, None]})
+    >>> Expression("age > 60", frame.columns, "strategy").evaluate(frame).tolist()
+    [False, True, <NA>]
+    """
+
+    def __init__(self, text: str, columns: Iterable[Any], role: str = "expression") -> None:
+        columns = name_set(columns)
+        self.text, self.role = str(text), role
+        self.column: Any = None
+        self.row_wise = True  # known to give each row a value that ignores the other rows
+        self._scope: Portable | None = None
+        if pd.api.types.is_hashable(text) and text in columns:
+            self.column, self.columns = text, (text,)
+            self.key: tuple[Any, ...] = (text,)
+            return
+        if not isinstance(text, str):
+            raise CfstatsError(f"{role} must be text, such as 'age > 60', not {type(text)}.")
+        try:
+            parsed = parse(text, columns)
+            scope = capture(parsed, columns) if parsed.names else {}
+            if parsed.names and not parsed.columns and not parsed.called and not scope:
+                raise CfstatsError(not_a_column(text, columns))
+        except CfstatsError as error:
+            named = any(str(c).strip().casefold() == text.strip().casefold() for c in columns)
+            raise self.refusal(not_a_column(text, columns) if named else error) from None
+        self.columns = parsed.columns
+        self.column = parsed.columns[0] if parsed.bare else None
+        self.key = (text, self.columns, *map(_identity, scope.values()))
+        self.row_wise = not scope and not parsed.reaches_in
+        if scope:
+            self._scope = Portable(functools.partial(dict, scope))
+
+    def __repr__(self) -> str:
+        return f"Expression({self.text!r})"
+
+    def refusal(self, cause: object) -> CfstatsError:
+        """A refusal that says which expression it is about."""
+        return CfstatsError(f"In {self.role}, {self.text!r}: {cause}")
+
+    def evaluate(self, frame: pd.DataFrame) -> pd.Series:
+        """A value for each row, on the frame's index, and missing where a column read is missing.
+
+        A summary such as `age.median()` is taken over the complete rows of this frame.
+        """
+        if self.column is not None:
+            values = read_column(frame, self.column, self.role)
+            return values.mask(is_missing(values)) if values.dtype.kind in "OU" else values
+        inputs, rows = self.read(frame), np.arange(len(frame))
+        if masks := list(missing_rows(frame, self.columns).values()):
+            rows = rows[~np.any(masks, axis=0)]
+            inputs = [values.iloc[rows] for values in inputs]
+        if not len(rows):
+            return pd.Series(np.nan, index=frame.index, name=self.text)
+        result = self.compute(inputs, len(rows), Memory(), fitting=True)
+        values = result.values if isinstance(result, Categories) else result
+        if values.ndim > 1:
+            raise self.refusal("It gives several columns, where one is needed.")
+        if count := int(values.isna().sum()):
+            raise self.undefined(count)
+        if masks:
+            values = values.astype("boolean") if values.dtype == bool else values
+            values = values.set_axis(rows).reindex(range(len(frame)))
+        return values.set_axis(frame.index).rename(self.text)
+
+    def undefined(self, count: int) -> CfstatsError:
+        """The refusal of a result that is NaN in rows whose data are complete."""
+        return self.refusal(
+            f"It is undefined in {plural(count, 'row')}, as after the log of a negative number, "
+            "0 / 0, or a value outside the bins or levels. Correct or remove those rows."
+        )
+
+    def read(self, frame: pd.DataFrame) -> list[pd.Series]:
+        """The columns that `compute` takes."""
+        return [read_column(frame, name, self.role) for name in self.columns]
+
+    def compute(self, inputs: list[pd.Series], rows: int, memory: Memory, fitting: bool) -> Any:
+        """A Series, a (rows, k) array or Categories, from columns with no missing value."""
+        if self.column is not None:
+            return inputs[0]
+        parsed = parse(self.text, frozenset(self.columns))
+        scope = self._scope() if self._scope else {}
+        names = {**builtins(), **scope, **OPERATORS, "__builtins__": {"__import__": __import__}}
+        names["_call_"] = functools.partial(memory.call, rows if fitting else None)
+        try:
+            for name, value in scope.items():
+                listed = isinstance(value, list | tuple | range | np.ndarray)
+                if listed and fitting and np.shape(value)[:1] == (rows,) and rows > FEW_ROWS:
+                    raise data_refusal(name, self.columns)
+            for i, values in enumerate(inputs):
+                names[f"_{i}_"] = values if parsed.label_only else _widen(values)
+            with np.errstate(all="ignore"):
+                return _by_row(eval(parsed.code, names), rows)
+        except CfstatsError as error:
+            raise self.refusal(error) from None
+        except Exception as error:  # anything that the user's code can raise
+            held = ", ".join(f"{values.name!r} has dtype {values.dtype}" for values in inputs)
+            cause = f"It could not be computed ({type(error).__name__}: {error}). {held}"
+            raise self.refusal(cause) from error
+
+
+def _identity(value: Any) -> Any:
+    """Equal for equal constants and for the same function. The text keeps pickling simple."""
+    if callable(value) or isinstance(value, type(np)):
+        return f"{id(value)} {value!r}"
+    return pickle.dumps(value)
+
+
+def _widen(values: pd.Series) -> pd.Series:
+    """A private copy on a plain index, with numbers as float64 so that none overflows."""
+    kind = kind_of(values)
+    if kind in ("number", "boolean"):
+        numbers = as_numbers(values, "A column")
+        return pd.Series(numbers if kind == "number" else numbers == 1, name=values.name)
+    return values.reset_index(drop=True)
+
+
+def _by_row(result: Any, rows: int) -> Any:
+    """Whatever the code returned, as one value or one row of numbers for each row."""
+    if isinstance(result, Categories):
+        return result._replace(values=_by_row(result.values, rows))
+    if callable(result):
+        raise CfstatsError("It is a function, not a value. Call it, or check the column's name.")
+    if np.ndim(result) == 0:
+        return pd.Series(np.asarray(result).item(), index=range(rows))
+    if len(result) != rows or np.ndim(result) > 2:
+        raise CfstatsError(f"It gives {plural(len(result), 'value')} for {plural(rows, 'row')}.")
+    return np.asarray(result, dtype=float) if np.ndim(result) == 2 else pd.Series(result)

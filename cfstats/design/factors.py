@@ -1,0 +1,175 @@
+"""One factor of a term, fitted: its levels or its knots, and its values on any rows."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import CfstatsError, listing, plural
+from .coding import as_labels, as_numbers, date_refusal, factorize, is_missing, kind_of
+from .expression import Expression, Memory
+from .functions import Categories
+
+NUMBER_TEXT = re.compile(r"\s*[<>$€£]?\s*[-+]?[.,]?\d[\d., ]*([eE][-+]?\d+)?\s*%?\s*")
+DATE_TEXT = re.compile(r"\s*\d{1,4}[-/](\d\d?|[A-Za-z]{3})[-/]\d{1,4}([ T].*)?")
+NO_VALUE = {".", "-", "?", "na", "n/a", "nan", "null", "missing"}
+
+
+class Factor:
+    """What one expression learnt from the fitted rows.
+
+    Its values are codes of `levels` if it is categorical. Otherwise they are numbers: one
+    column if `width` is None, else an array of shape (width, rows).
+    """
+
+    levels: list[Any] | None = None
+    labels: list[str]  # the levels as they appear in names
+    contrast: Any = None
+    width: int | None = None
+    fitted_rows: bytes | None = None  # a digest, if a row's value depends on the other rows
+
+    def __init__(self, expression: Expression) -> None:
+        self.expression, self.memory = expression, Memory()
+
+    def fit(self, frame: pd.DataFrame) -> np.ndarray:
+        """Learn from these rows, and return their values."""
+        inputs = self.expression.read(frame)
+        result = self.expression.compute(inputs, len(inputs[0]), self.memory, fitting=True)
+        if isinstance(result, np.ndarray):
+            self.width = result.shape[1]
+        if isinstance(result, pd.Series) and kind_of(result) != "number":
+            result = self._undeclared(result)
+        values = self._fit_levels(result, inputs) if isinstance(result, Categories) else None
+        values = self._encode(result) if values is None else values
+        if not self.expression.row_wise and not self._is_row_wise(inputs, values):
+            self.fitted_rows = _digest(inputs)
+        return values
+
+    def values(self, frame: pd.DataFrame) -> np.ndarray:
+        """The values on any rows, from what was learnt."""
+        inputs = self.expression.read(frame)
+        for column in inputs:
+            if count := int(np.count_nonzero(is_missing(column))):
+                raise self.expression.refusal(
+                    f"{column.name!r} is missing in {plural(count, 'row')}. Fill or remove them."
+                )
+        if self.fitted_rows is not None and _digest(inputs) != self.fitted_rows:
+            raise self.expression.refusal(
+                "Its value in one row depends on the other rows, so it cannot be computed for "
+                "new ones. Make it a column first, or use center(), scale(), cut() or ns()."
+            )
+        return self._encode(self.expression.compute(inputs, len(frame), self.memory, False))
+
+    def _undeclared(self, values: pd.Series) -> Categories:
+        """Labels outside C(), unless they look like numbers or dates that were read as text."""
+        kind = kind_of(values)
+        if kind == "date":
+            raise self.expression.refusal(date_refusal("It"))
+        if kind == "text":
+            sample = values.iloc[:: max(1, len(values) // 1000)].tolist()
+            labels = sorted(
+                {text for v in sample if (text := str(v)).strip().lower() not in NO_VALUE}
+            )
+            for pattern, what in ((NUMBER_TEXT, "numeric"), (DATE_TEXT, "datetime")):
+                found = [label for label in labels if pattern.fullmatch(label)]
+                if 2 * len(found) > len(labels):
+                    raise self.expression.refusal(
+                        f"It holds {'numbers' if what == 'numeric' else 'dates'} stored as text, "
+                        f"such as {listing(found[:3])}. Convert it with pd.to_{what}, or write "
+                        f"C({self.expression.text}) if they are codes."
+                    )
+        return Categories(values)
+
+    def _fit_levels(self, result: Categories, inputs: list[pd.Series]) -> np.ndarray:
+        codes, levels = as_labels(result.values, f"In {self.expression.role}, the term")
+        self.levels, self.contrast = levels, result.contrast
+        if result.levels is not None:
+            if left_out := [level for level in levels if level not in result.levels]:
+                raise self.expression.refusal(f"levels= leaves out {listing(left_out)}. Add them.")
+            self.levels = sorted(levels, key=result.levels.index)
+        floats = result.values.dtype.kind == "f" and any(c.dtype.kind == "f" for c in inputs)
+        self.labels = [str(float(level) if floats else level) for level in self.levels]
+        return self._match(codes, levels)
+
+    def _encode(self, result: Any) -> np.ndarray:
+        values = result.values if isinstance(result, Categories) else result
+        if self.levels is not None:
+            return self._match(*factorize(values))
+        if self.width is not None:
+            return values.T
+        if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
+            return values.values  # cast as it is copied into the matrix
+        return as_numbers(values, f"In {self.expression.role}, the term")
+
+    def _match(self, codes: np.ndarray, found: list[Any]) -> np.ndarray:
+        """Codes of the fitted levels, matched by label."""
+        if count := int(np.count_nonzero(codes < 0)):
+            raise self.expression.undefined(count)
+        if found == self.levels:
+            return codes
+        position = {level: i for i, level in enumerate(self.levels or ())}
+        if unseen := [label for label in found if label not in position]:
+            raise self.expression.refusal(
+                f"{listing(unseen)} was not seen in fitting, where the levels were "
+                f"{listing(position)}. Recode or remove the rows with an unseen level."
+            )
+        return np.array([position[label] for label in found], dtype=np.intp).take(codes)
+
+    def _is_row_wise(self, inputs: list[pd.Series], values: np.ndarray) -> bool:
+        """Whether rows taken apart from the others keep their values.
+
+        The extremes of each column and of the result are tried alone, since they are the rows
+        that ranking, scaling and trimming move most. A sample is tried in reverse order.
+        """
+        count = values.shape[-1]
+        ranked = [values.reshape(-1, count)[0]]
+        ranked += [column.to_numpy(float) for column in inputs if column.dtype.kind in "fiu"]
+        extremes = {int(pick(column)) for column in ranked for pick in (np.argmin, np.argmax)}
+        for rows in [*([row] for row in extremes), np.arange(count - 1, -1, -(count // 50 + 2))]:
+            try:
+                part = [column.iloc[rows] for column in inputs]
+                again = self._encode(self.expression.compute(part, len(rows), self.memory, False))
+            except CfstatsError:
+                return False
+            before = values[..., rows]
+            if again.shape != before.shape or not np.allclose(again, before, 1e-9, 0):
+                return False
+        return True
+
+    def coding(self, reduced: bool) -> tuple[list[str], np.ndarray]:
+        """The suffix of each column's name, and the (columns, levels) matrix that codes them."""
+        from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+
+        levels, contrast = self.levels or [], self.contrast
+        if reduced and len(levels) == 1:
+            return [], np.empty((0, 1))
+        if contrast is None:
+            contrast = TreatmentContrasts()
+        elif isinstance(getattr(contrast, "base", None), str | int | float | np.generic):
+            if contrast.base not in levels:
+                raise self.expression.refusal(
+                    f"The reference {contrast.base!r} is not in the rows used. "
+                    f"Choose from {listing(levels)}."
+                )
+            contrast = dataclasses.replace(contrast, base=self.labels[levels.index(contrast.base)])
+        try:
+            contrast = contrast if isinstance(contrast, Contrasts) else CustomContrasts(contrast)
+            matrix = contrast.get_coding_matrix(self.labels, reduced)
+        except (ValueError, IndexError, TypeError) as error:
+            raise self.expression.refusal(
+                f"The contrast does not fit the levels {listing(levels)}. "
+                "For a reference level, write C(x, Treatment(level))."
+            ) from error
+        form = contrast.get_factor_format(self.labels, reduced)
+        suffixes = [form.format(name="", field=field) for field in matrix.columns]
+        return suffixes, np.ascontiguousarray(matrix.to_numpy(float).T)
+
+
+def _digest(inputs: list[pd.Series]) -> bytes:
+    hashes = [pd.util.hash_pandas_object(column, index=False).to_numpy() for column in inputs]
+    return hashlib.sha256(np.concatenate(hashes).tobytes()).digest()

@@ -1,0 +1,142 @@
+"""A formula: its response, and the terms of its right side."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ..errors import CfstatsError, listing
+from .expression import Expression, name_set
+from .syntax import TOKEN, quote, spell, split, tokenize
+from .terms import expand
+
+
+class Formula:
+    """A parsed formula, such as "y ~ x", "~ x", "x + z" or "Surv(time, event) ~ x".
+
+    Attributes
+    ----------
+    text, left, right : str
+        The formula and its sides. `left` is None when there is none.
+    response : tuple of Expression
+        None, one, or the time and the event of `Surv`.
+    factors : tuple of Expression
+        The distinct factors of the right side.
+    terms : tuple of tuple of int
+        Each term, as positions in `factors`. The intercept is ().
+    columns : tuple
+        The columns that the right side reads.
+    key : hashable
+        Equal for equal right sides.
+
+    Examples
+    --------
+    >>> Formula("y ~ log(age) * C(sex)", ["y", "age", "sex"]).columns
+    ('age', 'sex')
+    """
+
+    def __init__(self, text: str, columns: Iterable[Any], role: str = "formula") -> None:
+        if not isinstance(text, str):
+            raise CfstatsError(
+                f"{role} must be a formula in quotes, such as 'y ~ x', not {type(text).__name__}."
+            )
+        columns = name_set(columns)
+        try:
+            sides = _parse(text, columns)
+        except CfstatsError as error:
+            raise CfstatsError(f"In {role}, {text!r}: {error}") from None
+        self.text, self.role, self.left, self.right = text, role, sides.left, sides.right
+        self.response = tuple(Expression(part, columns, role) for part in sides.response)
+        self._set_terms([Expression(part, columns, role) for part in sides.factors], sides.terms)
+        for part in (*self.response, *self.factors):
+            if not part.columns:
+                raise part.refusal("It reads no column of the data. Put its values in the data.")
+        if both := [
+            name for part in self.response for name in part.columns if name in self.columns
+        ]:
+            raise CfstatsError(
+                f"In {role}, {text!r}: {listing(both)} is on both sides. Remove it from the right "
+                "side, or make the left side a column of its own if it is a change from baseline."
+            )
+
+    def _set_terms(self, factors: list[Expression], terms: Iterable[tuple[int, ...]]) -> None:
+        self.factors, self.terms = tuple(factors), tuple(terms)
+        self.columns = tuple({name: None for part in factors for name in part.columns})
+        self.key = (tuple(part.key for part in factors), self.terms)
+
+    def __repr__(self) -> str:
+        return f"Formula({self.text!r})"
+
+    def plus(self, other: Formula) -> Formula:
+        """The terms of both right sides, each once, with no left side."""
+        factors = {part.key: part for part in (*self.factors, *other.factors)}
+        position = {key: i for i, key in enumerate(factors)}
+        terms: dict[frozenset[int], tuple[int, ...]] = {}
+        for formula in (self, other):
+            for term in formula.terms:
+                moved = tuple(position[formula.factors[i].key] for i in term)
+                terms.setdefault(frozenset(moved), moved)
+        return self._with_terms(list(factors.values()), sorted(terms.values(), key=bool))
+
+    @classmethod
+    def of_columns(cls, names: Iterable[Any], categorical: bool = False) -> Formula:
+        """An intercept and the main effects of these columns, whatever their names."""
+        texts = {name: f"C({quote(name)})" if categorical else name for name in names}
+        factors = [Expression(text, [name], "formula") for name, text in texts.items()]
+        return cls("1", ())._with_terms(factors, [(), *((i,) for i in range(len(factors)))])
+
+    def _with_terms(self, factors: list[Expression], terms: list[tuple[int, ...]]) -> Formula:
+        texts = [part.text if part.column is None else quote(part.column) for part in factors]
+        written = [":".join(texts[i] for i in term) for term in terms if term]
+        new = copy.copy(self)
+        new._set_terms(factors, terms)
+        new.right = " + ".join(written if () in terms else ["0", *written]) or "1"
+        new.text, new.left, new.response = f"~ {new.right}", None, ()
+        return new
+
+
+class _Sides(NamedTuple):
+    left: str | None
+    right: str
+    response: tuple[str, ...]
+    factors: tuple[str, ...]
+    terms: tuple[tuple[int, ...], ...]
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(text: str, columns: frozenset[Any]) -> _Sides:
+    if text in columns:
+        return _Sides(None, text, (), (text,), ((), (0,)))
+    *before, tokens = split(tokenize(text), "~")
+    if len(before) > 1 or not tokens:
+        raise CfstatsError("A formula has one ~ with terms after it, as in 'y ~ x' or 'y ~ 1'.")
+    left, right = "", text
+    if before:
+        tilde = list(TOKEN.finditer(text))[len(before[0])]
+        left, right = text[: tilde.start()].strip(), text[tilde.end() :]
+    terms = sorted(expand(tokens, columns), key=bool)
+    position = {part: i for i, part in enumerate(dict.fromkeys(f for t in terms for f in t))}
+    return _Sides(
+        left or None,
+        right.strip(),
+        _response(left, before[0]) if left else (),
+        tuple(position),
+        tuple(tuple(position[part] for part in term) for term in terms),
+    )
+
+
+def _response(left: str, tokens: list[str]) -> tuple[str, ...]:
+    if tokens[:2] != ["Surv", "("] or tokens[-1] != ")":
+        return (left,)
+    parts = split(tokens[2:-1], ",")
+    named = {part[0]: part[2:] for part in parts if part[1:2] == ["="]}
+    unnamed = iter(part for part in parts if part[1:2] != ["="])
+    ordered = [named.get(name) or next(unnamed, []) for name in ("time", "event")]
+    if len(parts) != 2 or not all(ordered):
+        raise CfstatsError(
+            "Surv() takes a time and an event, as in Surv(time, status == 2). Delayed entry and "
+            "interval censoring are not supported."
+        )
+    return tuple(map(spell, ordered))

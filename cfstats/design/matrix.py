@@ -1,0 +1,194 @@
+"""The design matrix, with one row for each coefficient, named and ordered as in statsmodels."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import CfstatsError, plural
+from .factors import Factor
+from .formula import Formula
+from .terms import MAX_COLUMNS
+
+# A column is a product of parts. Each names a factor and picks from its values: all of them
+# (None), one column of a basis (an int), or a number for each level (an array).
+Part = tuple[int, Any]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Design:
+    """A right side with the levels, knots and centres of the rows that it was built on.
+
+    Attributes
+    ----------
+    formula : Formula
+    names : tuple of str
+        The name of each coefficient.
+    terms : tuple of str
+        The text of the term that each belongs to.
+    has_intercept : bool
+    """
+
+    formula: Formula
+    names: tuple[str, ...]
+    terms: tuple[str, ...]
+    has_intercept: bool
+    _factors: list[Factor] = dataclasses.field(repr=False)
+    _parts: list[list[Part]] = dataclasses.field(repr=False)
+
+    def matrix(self, frame: pd.DataFrame) -> np.ndarray:
+        """The (p, n) matrix of new rows."""
+        if not len(frame):
+            return np.empty((len(self.names), 0))
+        return self._fill([factor.values(frame) for factor in self._factors], len(frame))
+
+    def categories(self, frame: pd.DataFrame) -> dict[str, pd.Series]:
+        """Each categorical factor's values, under its column's name if it reads just one."""
+        found: dict[str, pd.Series] = {}
+        for factor in sorted(self._factors, key=lambda f: f.expression.column is None):
+            if factor.levels is not None:
+                columns, text = factor.expression.columns, factor.expression.text
+                name = columns[0] if len(columns) == 1 and columns[0] not in found else text
+                levels = pd.Index(factor.levels, dtype=object, tupleize_cols=False)
+                values = pd.Categorical.from_codes(factor.values(frame), levels)
+                found[name] = pd.Series(values, index=frame.index, name=name)
+        return found
+
+    def _fill(self, values: list[np.ndarray], rows: int) -> np.ndarray:
+        matrix = np.empty((len(self.names), rows))
+        with np.errstate(all="ignore"):
+            for row, parts in zip(matrix, self._parts, strict=True):
+                row[:] = _pick(values, *parts[0]) if parts else 1.0
+                for part in parts[1:]:
+                    row *= _pick(values, *part)
+            finite = math.isfinite(matrix.sum())
+        if not finite:
+            for row, term in zip(matrix, self.terms, strict=True):
+                if count := int(np.count_nonzero(~np.isfinite(row))):
+                    raise CfstatsError(
+                        f"In {self.formula.role}, {term!r} is infinite or undefined in "
+                        f"{plural(count, 'row')}, as after the log of zero or less, or a division "
+                        "by zero. Correct or remove those rows, or use another transform."
+                    )
+        return matrix
+
+
+def _pick(values: list[np.ndarray], factor: int, pick: Any) -> np.ndarray:
+    if pick is None:
+        return values[factor]
+    return values[factor][pick] if isinstance(pick, int) else pick.take(values[factor])
+
+
+def build_design(formula: Formula, frame: pd.DataFrame) -> tuple[Design, np.ndarray]:
+    """Fit a right side to rows with no missing value in `formula.columns`.
+
+    Returns
+    -------
+    design : Design
+    matrix : ndarray
+        Fresh float64 of shape (p, n): terms by rows.
+
+    Examples
+    --------
+    >>> frame = pd.DataFrame({"age": [50, 70], "sex": ["F", "M"]})
+    >>> design, matrix = build_design(Formula("age + sex", frame.columns), frame)
+    >>> design.names
+    ('Intercept', 'sex[T.M]', 'age')
+    >>> matrix.tolist()
+    [[1.0, 1.0], [0.0, 1.0], [50.0, 70.0]]
+    """
+    if not len(frame):
+        raise CfstatsError(f"No rows are left for {formula.role}. Check for missing values.")
+    factors = [Factor(expression) for expression in formula.factors]
+    values = [factor.fit(frame) for factor in factors]
+    blocks = list(_blocks(formula, factors))
+    widths = [math.prod(_width(factors[i], cut) for i, cut in block) for _, block in blocks]
+    if sum(widths) > MAX_COLUMNS:
+        raise _too_wide(formula, blocks[int(np.argmax(widths))][0], sum(widths))
+    names: dict[str, None] = {}
+    terms, parts = [], []
+    for term, block in blocks:
+        choices = [_columns(i, factors[i], reduced) for i, reduced in block]
+        text = _text(formula, term)
+        for backwards in itertools.product(*choices[::-1]):  # the first factor varies fastest
+            name = ":".join([label for label, _ in backwards[::-1]]) or "Intercept"
+            while name in names or (term and name == "Intercept"):
+                name = f'Q("{name}")'
+            names[name] = None
+            terms.append(text)
+            parts.append([part for _, part in backwards])
+    design = Design(formula, tuple(names), tuple(terms), () in formula.terms, factors, parts)
+    return design, design._fill(values, len(frame))
+
+
+def _blocks(formula: Formula, factors: list[Factor]) -> Iterator[tuple[tuple[int, ...], list[Any]]]:
+    """Each term's blocks of columns, as (factor, whether it loses a level) pairs.
+
+    Terms with the same numeric factors form a group, and the group with none comes first. A term
+    spans every subset of its categorical factors, and gets those that its group lacks so far.
+    """
+    labelled = {i for i, factor in enumerate(factors) if factor.levels is not None}
+    groups: dict[frozenset[int], list[tuple[int, ...]]] = {frozenset(): []}
+    for term in formula.terms:
+        groups.setdefault(frozenset(term) - labelled, []).append(term)
+    for numeric, terms in groups.items():
+        spanned: set[frozenset[int]] = set()
+        for term in sorted(terms, key=len):
+            own = [i for i in term if i in labelled]
+            if not own:
+                spanned.add(frozenset())
+                yield term, [(i, False) for i in term]
+                continue
+            if (cells := math.prod(max(2, _width(factors[i], False)) for i in own)) > MAX_COLUMNS:
+                raise _too_wide(formula, term, cells)
+            subsets = [s for k in range(len(own) + 1) for s in itertools.combinations(own, k)]
+            new = [dict.fromkeys(s, True) for s in subsets if frozenset(s) not in spanned]
+            spanned.update(map(frozenset, subsets))
+            for block in _merge(new):
+                yield term, [(i, block.get(i, False)) for i in term if i in block or i in numeric]
+
+
+def _merge(blocks: list[dict[int, bool]]) -> list[dict[int, bool]]:
+    """Fold each block into a later one with one factor more, which then keeps all its levels."""
+    kept = []
+    for position, short in enumerate(blocks):
+        for long in blocks[position + 1 :]:
+            if len(long) == len(short) + 1 and short.items() <= long.items():
+                long.update(dict.fromkeys(long.keys() - short.keys(), False))
+                break
+        else:
+            kept.append(short)
+    return kept
+
+
+def _width(factor: Factor, reduced: bool) -> int:
+    return (factor.width or 1) if factor.levels is None else len(factor.levels) - reduced
+
+
+def _columns(position: int, factor: Factor, reduced: bool) -> list[tuple[str, Part]]:
+    """The name and the part of each column that one factor gives."""
+    text = factor.expression.text
+    if factor.levels is not None:
+        coded = zip(*factor.coding(reduced), strict=True)
+        return [(text + suffix, (position, row)) for suffix, row in coded]
+    if (factor.width or 1) > 1:
+        return [(f"{text}[{j}]", (position, j)) for j in range(factor.width or 1)]
+    return [(text, (position, 0 if factor.width else None))]
+
+
+def _text(formula: Formula, term: tuple[int, ...]) -> str:
+    return ":".join([formula.factors[i].text for i in term]) or "Intercept"
+
+
+def _too_wide(formula: Formula, term: tuple[int, ...], count: int) -> CfstatsError:
+    return CfstatsError(
+        f"In {formula.role}, {_text(formula, term)!r} takes the design to {count:,} columns, and "
+        f"the limit is {MAX_COLUMNS:,}. Is an identifier or a measurement taken as a category? "
+        "Remove the term or group its levels; for standard errors by group, use cluster=."
+    )

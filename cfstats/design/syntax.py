@@ -1,0 +1,231 @@
+"""Text in the habits of R or Python, turned into Python code that works row by row."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import keyword
+import re
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import CfstatsError
+from .frames import not_a_column
+
+MAX_DEPTH = 50
+NAME = r"[^\W\d][\w\u0300-\u036f]*(?:\.[\w\u0300-\u036f]*)*"
+NUMBER = r"(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+STRING = r"""[rb]?(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
+TOKEN = re.compile(rf"{STRING}|`[^`]+`|{NUMBER}|\.?{NAME}|%in%|%%|\*\*|//|[<>=!]=|&&|\|\||\S")
+OPEN, CLOSE = ("(", "[", "{"), (")", "]", "}")
+WORDS = {"and", "or", "not", "in", "is", "if", "else", "for"}
+# `&` and `|` become words so that they bind less tightly than a comparison, as in R.
+PYTHON = {
+    **{"^": "**", "%%": "%", "%in%": "in", "!": "not", "TRUE": "True", "FALSE": "False"},
+    **{"&": "and", "&&": "and", "|": "or", "||": "or"},
+    **{f"as.{name}": f"as_{name}" for name in ("factor", "numeric", "integer")},
+}
+SPACED = {*"+-*/%^<>&|@", "**", "//", "<=", ">=", "==", "!=", "&&", "||", "%in%", "%%", *WORDS}
+ADVICE = {
+    "offset": "offset() is not a term. Give the column as offset= instead.",
+    "strata": "strata() is not a term. Adjust with C(column), or get subgroups with by=.",
+    "cluster": "cluster() is not a term. Give the column as cluster= instead.",
+    "lag": "lag() depends on the order of the rows. Make the lagged column first.",
+    "s": "s() is not available. Use a spline such as ns(x, 4).",
+    "Surv": "Surv() must be the whole left side, as in 'Surv(time, event) ~ x'.",
+    "cbind": "cbind() is not available. Give one outcome, with one row for each person.",
+}
+READS_MISSING = {"is.na", "isna", "isnull", "notna", "notnull", "fillna", "isnan", "nan_to_num"}
+
+
+def tokenize(text: str) -> list[str]:
+    """Names (dots included), numbers, strings, `quoted names` and operators."""
+    tokens = TOKEN.findall(text)
+    levels = [0, *depths(tokens)]
+    if max(levels) > MAX_DEPTH:
+        raise CfstatsError(f"A term is nested over {MAX_DEPTH} deep. Make it a column first.")
+    if min(levels) < 0 or levels[-1]:
+        raise CfstatsError("The brackets do not match. Close each one that is opened.")
+    return tokens
+
+
+def depths(tokens: list[str]) -> Iterator[int]:
+    """How many brackets are open after each token."""
+    depth = 0
+    for token in tokens:
+        depth += (token in OPEN) - (token in CLOSE)
+        yield depth
+
+
+def split(tokens: list[str], separator: str) -> list[list[str]]:
+    """The pieces between the separators that are outside all brackets."""
+    pieces: list[list[str]] = [[]]
+    for token, depth in zip(tokens, depths(tokens), strict=True):
+        if token == separator and not depth:
+            pieces.append([])
+        else:
+            pieces[-1].append(token)
+    return pieces
+
+
+def spell(tokens: list[str]) -> str:
+    """Tokens with standard spacing, which is how patsy names a term."""
+    text, last = "", "("
+    for token in tokens:
+        unary = token in ("-", "+", "not") and (last in SPACED or last in (*OPEN, ",", "=", ":"))
+        if token in SPACED and not unary:
+            text = f"{text.rstrip()} {token} "
+        else:
+            adjacent = re.fullmatch(r"\w\w", text[-1:] + token[0])
+            text += " " * bool(adjacent) + token + " " * (token in (",", ":", "not"))
+        last = token
+    return text.strip()
+
+
+class Parsed(NamedTuple):
+    """Compiled code, in which `_0_`, `_1_`, ... stand for `columns`."""
+
+    code: CodeType
+    columns: tuple[Any, ...]
+    names: tuple[str, ...]  # everything else that the code looks up
+    called: frozenset[str]  # those of the names that it calls
+    bare: bool  # the code is one column
+    label_only: bool  # the code is C(column, ...), so no arithmetic touches the column
+    reaches_in: bool  # it uses attributes, indexing or @, which can read other rows
+
+
+@functools.lru_cache(maxsize=1024)
+def parse(text: str, columns: frozenset[Any]) -> Parsed:
+    """Compile one expression."""
+    source, used = _translate(tokenize(text), columns)
+    try:
+        tree = ast.parse(source, mode="eval")
+        nodes = list(ast.walk(tree))
+        found = [node for node in nodes if isinstance(node, ast.Name)]
+        local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        local |= {node.id for node in found if isinstance(node.ctx, ast.Store)}
+        local |= {f"_{i}_" for i in range(len(used))}
+        names = tuple(dict.fromkeys(node.id for node in found if node.id not in local))
+        calls = [node.func for node in nodes if isinstance(node, ast.Call)]
+        called = frozenset(node.id for node in calls if isinstance(node, ast.Name))
+        code = compile(ast.fix_missing_locations(_RowWise().visit(tree)), "<formula>", "eval")
+    except SyntaxError as error:
+        raise CfstatsError(
+            f"{text!r} cannot be read. Compare with ==, put text in quotes, and put a column "
+            "name that has spaces or symbols in `backticks`."
+        ) from error
+    except (RecursionError, MemoryError) as error:
+        raise CfstatsError("A term is nested too deep. Make it a column first.") from error
+    label_only = re.match(r"(C|factor|as_factor) \( _0_ [,)]", source) and source.count("_0_") == 1
+    reaches_in = any(
+        isinstance(node, ast.Subscript | ast.MatMult | ast.comprehension)
+        or (isinstance(node, ast.Attribute) and not _is_ufunc(node))
+        for node in nodes
+    )
+    return Parsed(code, tuple(used), names, called, source == "_0_", bool(label_only), reaches_in)
+
+
+def _is_ufunc(node: ast.Attribute) -> bool:
+    in_numpy = isinstance(node.value, ast.Name) and node.value.id == "np"
+    return in_numpy and isinstance(vars(np).get(node.attr), np.ufunc)
+
+
+def _translate(tokens: list[str], columns: frozenset[Any]) -> tuple[str, list[Any]]:
+    """Python source with a placeholder for each column, and those columns."""
+    used: list[Any] = []
+
+    def placeholder(name: Any) -> str:
+        if name not in columns:
+            raise CfstatsError(not_a_column(name, columns))
+        if name not in used:
+            used.append(name)
+        return f"_{used.index(name)}_"
+
+    words, rest = [], ["", "", "", *reversed(tokens)]
+    while token := rest.pop():
+        called = rest[-1] == "("
+        if called and (token in READS_MISSING or token.rpartition(".")[2] in READS_MISSING):
+            raise CfstatsError(
+                f"{token}() would never see a missing value, since a row that has one counts as "
+                "missing. Fill the column, or make the indicator, in the data first."
+            )
+        if token == "Q" and called and re.fullmatch(rf"{STRING}|{NUMBER}", rest[-2]):
+            word = placeholder(ast.literal_eval(rest[-2]))
+            del rest[-3:]
+        elif token[0] == "`" and len(token) > 1:
+            word = placeholder(token[1:-1])
+        elif token in WORDS or not re.fullmatch(NAME, token):
+            word = PYTHON.get(token, token)
+        elif rest[-1] == "=":
+            word = token.replace(".", "_")
+        else:  # the longest start of a dotted name that is a column: age.at.entry.mean()
+            parts = token.split(".")
+            starts = [".".join(parts[:i]) for i in range(len(parts) - called, 0, -1)]
+            name = next((s for s in starts if s in columns), None)
+            if name is None or (name in ("np", "pd") and name != token):
+                word = PYTHON.get(token, token)
+            else:
+                word = placeholder(name) + token[len(name) :]
+        words.append(word)
+    return " ".join(words), used
+
+
+def quote(name: Any) -> str:
+    """A column's name as it can be written inside any term."""
+    plain = isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name)
+    return name if plain else f"Q({name!r})"
+
+
+def _call(function: str, *args: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(function, ast.Load()), list(args), [])
+
+
+class _RowWise(ast.NodeTransformer):
+    """Send operators and calls through the functions of `operators.py`."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+
+    def visit_Lambda(self, node: ast.expr) -> ast.expr:
+        return node  # its body is plain Python, run once for each value
+
+    visit_ListComp = visit_GeneratorExp = visit_DictComp = visit_SetComp = visit_Lambda
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        self.calls += 1
+        call = _call("_call_", ast.Constant(self.calls), node.func, *node.args)
+        call.keywords = node.keywords
+        return call
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        node.left, node.right = (
+            side if isinstance(side, ast.BinOp | ast.Constant) else _call("_number_", side)
+            for side in (node.left, node.right)
+        )
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        operand = self.visit(node.operand)
+        if isinstance(node.op, ast.Not | ast.Invert):
+            return _call("_not_", operand)
+        return ast.UnaryOp(node.op, _call("_number_", operand))
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        function = "_and_" if isinstance(node.op, ast.And) else "_or_"
+        return _call(function, *map(self.visit, node.values))
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        return _call("_if_", *map(self.visit, (node.test, node.body, node.orelse)))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        sides = [self.visit(side) for side in (node.left, *node.comparators)]
+        pairs = [
+            _call("_compare_", ast.Constant(type(op).__name__), left, right)
+            for op, left, right in zip(node.ops, sides, sides[1:], strict=False)
+        ]
+        return pairs[0] if len(pairs) == 1 else _call("_and_", *pairs)
