@@ -88,7 +88,7 @@ def categorical_difference(p: np.ndarray, q: np.ndarray) -> float:
     >>> categorical_difference(np.array([0.5, 0.5, 0.0]), np.array([0.0, 0.0, 1.0]))
     inf
     """
-    seen = p + q > 0
+    seen = p + q != 0
     p, q = p[seen], q[seen]
     with np.errstate(divide="ignore", invalid="ignore"):
         return float(np.sqrt(np.sum((p - q) ** 2 / (p + q)) / np.sum(p * q / (p + q))))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 FONT = "Times New Roman"
 HEAVY, LIGHT = 10, 4  # eighths of a point
-MARGIN, PADDING = 72, 12  # points: around the page, and beside the text of a cell
+MARGIN, PADDING = 54, 12  # points: around the page, and beside the text of a cell
 LONGEST = 40  # characters in a column before its cells wrap
 
 
@@ -34,7 +34,7 @@ def write_word(table: Table, path: Path) -> None:
         # A short cell may be one bold word; a long one has narrow spaces and brackets.
         return [size * (0.36 * n + 0.32 * min(n, 12)) + PADDING for n in characters]
 
-    if sum(needs(9)) > short.pt - 2 * MARGIN:
+    if sum(needs(8)) > short.pt - 2 * MARGIN:
         page.orientation, short, long = WD_ORIENT.LANDSCAPE, long, short
     page.page_width, page.page_height = short, long
     room = short.pt - 2 * MARGIN

@@ -1,0 +1,126 @@
+"""The rows of a baseline table: each variable's values, and its statistics in each group."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..design import Expression, Formula, as_binary, as_labels, as_numbers, missing_rows
+from ..design.factors import Factor
+from ..errors import CfstatsError
+from ..inference.describe import categorical_difference, moments, quantiles, standardized_difference
+
+MAX_LEVELS = 500
+DECLARED = r"(?:C|factor|as[._]factor|relevel)\("
+
+
+@dataclass(frozen=True)
+class Characteristic:
+    """One variable, shown by its "mean", its "median", its share of "yes" or all its "levels".
+
+    `values` are numbers for the first two, and otherwise positions in `levels`. NaN is missing.
+    """
+
+    name: Any
+    kind: str
+    values: np.ndarray
+    levels: list[Any]
+
+    def describe(self, rows: np.ndarray, weights: np.ndarray | None) -> dict[str, Any]:
+        """Statistics of those of `rows` that have a value. Counts have one entry for each level."""
+        x = self.values[rows]
+        known = ~np.isnan(x)
+        x, w = x[known], None if weights is None else weights[rows][known]
+        found: dict[str, Any] = {"n": len(x), "missing": len(rows) - len(x)}
+        if self.levels:
+            count = np.bincount(x.astype(np.intp), w, len(self.levels))
+            return found | {"count": count, "percent": 100 * count / (count.sum() or np.nan)}
+        mean, variance = moments(x, w)
+        found |= {"mean": mean, "sd": np.sqrt(variance)}
+        if self.kind == "median":
+            found["q1"], found["median"], found["q3"] = quantiles(x, [0.25, 0.5, 0.75], w)
+        return found
+
+    def difference(self, groups: list[dict[str, Any]]) -> float:
+        """The standardized difference of two groups, or the largest in size among more."""
+        pairs = [
+            categorical_difference(a["percent"] / 100, b["percent"] / 100)
+            if self.levels
+            else standardized_difference(b["mean"] - a["mean"], a["sd"] ** 2, b["sd"] ** 2)
+            for a, b in itertools.combinations(groups, 2)
+        ]
+        return float(pairs[0] if len(pairs) == 1 else np.max(np.abs(pairs))) if pairs else np.nan
+
+
+def named_terms(text: str, frame: pd.DataFrame) -> dict[Any, Expression]:
+    """The formula's terms. `C(stage)` goes by "stage", and `I(age > 60)` by "age > 60"."""
+    formula = Formula(text, frame.columns, "table_one")
+    if formula.left is not None:
+        raise CfstatsError(
+            f"The formula of table_one has no left side. Write {formula.right!r}, and name the "
+            "column that makes the groups with by=."
+        )
+    if not formula.factors or any(len(term) > 1 for term in formula.terms):
+        raise CfstatsError(
+            f"In table_one, {text!r}: Give variables joined by +, with no interactions. "
+            "To cross two columns, give both in by=."
+        )
+    names = [_name(term) for term in formula.factors]
+    return {
+        name if names.count(name) == 1 else term.text: term
+        for name, term in zip(names, formula.factors, strict=True)
+    }
+
+
+def _name(term: Expression) -> Any:
+    column = term.columns[0]
+    declared = rf"{DECLARED}(`?){re.escape(str(column))}\1\s*[,)]"
+    if term.column is not None or re.match(declared, term.text):
+        return column
+    return re.sub(r"^[IC]\(([^()]*)\)$", r"\1", term.text)
+
+
+def read(
+    name: Any, term: Expression, frame: pd.DataFrame, median: bool, renamed: bool
+) -> Characteristic:
+    """Evaluate a term. One whose levels are `renamed` shows them all, as if it were in C()."""
+    masks = list(missing_rows(frame, term.columns).values())
+    known = ~np.any(masks, axis=0) if masks else np.ones(len(frame), dtype=bool)
+    values = np.full(len(frame), np.nan)
+    if not known.any():
+        return Characteristic(name, "mean", values, [])
+    factor = Factor(term)
+    found = factor.fit(frame[list(term.columns)][known])
+    if factor.width is not None:
+        raise term.refusal("It gives several columns. Describe the variable itself.")
+    levels = factor.levels
+    if levels is None:
+        numbers = pd.Series(found)
+        if count := int(numbers.isna().sum()):
+            raise term.undefined(count)
+        found = as_numbers(numbers, f"In table_one, {term.text!r}")
+        if median or not (renamed or as_binary(numbers) is not None):
+            values[known] = found
+            return Characteristic(name, "median" if median else "mean", values, [])
+        found, levels = as_labels(numbers, "table_one")
+    elif median:
+        raise term.refusal("It is categorical, and so has no median. Take it out of median=.")
+
+    if len(levels) > MAX_LEVELS:
+        raise term.refusal(f"It has {len(levels):,} levels. Group them, or leave it out.")
+    if "nan" in levels:
+        raise term.refusal(
+            "It has the text 'nan', as .astype(str) makes of a missing value. "
+            "Mend it with .replace('nan', None)."
+        )
+    yes = as_binary(pd.Series(levels, dtype=object))
+    if yes is None or renamed or re.match(DECLARED, term.text):
+        values[known] = found
+        return Characteristic(name, "levels", values, levels)
+    values[known] = yes[found]
+    return Characteristic(name, "yes", values, [0, 1])

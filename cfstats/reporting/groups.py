@@ -1,0 +1,128 @@
+"""The columns of a baseline table: which rows each describes, and what things are called."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..design import as_binary, as_labels, as_numbers, check_column
+from ..errors import CfstatsError, listing, plural, suggest
+
+MAX_GROUPS = 50
+
+
+def check_names(option: str, given: Any, known: Collection[Any]) -> dict[Any, Any]:
+    """A dict whose keys are all known."""
+    if not isinstance(given, Mapping | None):
+        raise CfstatsError(f"{option}= must be a dict keyed by variable, not {given!r}.")
+    for name in given or ():
+        if name not in known:
+            hint = suggest(name, known) or f" Choose from {listing(known)}."
+            raise CfstatsError(f"{option}= names {name!r}, which is not a variable here.{hint}")
+    return dict(given or {})
+
+
+class Labels:
+    """The user's names for variables and their levels, and the units."""
+
+    def __init__(self, labels: Any, units: Any, known: Collection[Any]) -> None:
+        self.units = check_names("units", units, known)
+        self.names: dict[Any, str] = {}
+        self.renamed: dict[Any, Mapping[Any, Any]] = {}
+        for name, label in check_names("labels", labels, known).items():
+            for part in label if isinstance(label, tuple | list) else [label]:
+                if isinstance(part, Mapping):
+                    self.renamed[name] = part
+                elif isinstance(part, str) and name not in self.names:
+                    self.names[name] = part
+                else:
+                    raise CfstatsError(
+                        f"labels= gives {label!r} for {name!r}. Give a name, a dict of levels, or "
+                        "both, as in ('Arm', {0: 'Medical', 1: 'Surgery'})."
+                    )
+
+    def variable(self, name: Any) -> str:
+        """What a variable is called, with its unit."""
+        unit = f", {self.units[name]}" if name in self.units else ""
+        return f"{self.names.get(name, name)}{unit}"
+
+    def levels(self, name: Any, levels: list[Any]) -> list[str]:
+        """What each level is called."""
+        renamed = self.renamed.get(name, {})
+        if renamed and not any(level in renamed for level in levels):
+            raise CfstatsError(
+                f"labels= renames {listing(renamed)}, but the levels of {name!r} are "
+                f"{listing(levels)}. Use those as the keys."
+            )
+        return [str(renamed.get(level, level)) for level in levels]
+
+    def headers(self, name: Any, levels: list[Any]) -> list[str]:
+        """Levels as headers. One that means nothing alone, such as 1 or "yes", gets its name."""
+        yes_no = as_binary(pd.Series(levels, dtype=object)) is not None
+        return [
+            text
+            if level in self.renamed.get(name, {}) or (isinstance(level, str) and not yes_no)
+            else f"{self.variable(name)} = {text}"
+            for level, text in zip(levels, self.levels(name, levels), strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Group:
+    """The rows with one level of each `by` column. `levels` is () for all the rows."""
+
+    levels: tuple[Any, ...]
+    headers: tuple[str, ...]
+    rows: np.ndarray
+
+
+def usable_rows(
+    frame: pd.DataFrame, by: list[Any], weights: Any
+) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
+    """A mask of the rows to describe, their weights, and words for those left out."""
+    faults = {}
+    for name in by:
+        faults[f"with no value of {name}"] = (
+            as_labels(frame[check_column(frame, name, "by")], "by")[0] < 0
+        )
+    w = None
+    if weights is not None:
+        w = as_numbers(frame[check_column(frame, weights, "weights")], "weights")
+        if count := int(np.count_nonzero(w < 0)):
+            raise CfstatsError(
+                f"weights ({weights!r}) is negative in {plural(count, 'row')}. Correct them."
+            )
+        faults |= {"with no weight": np.isnan(w), "with a weight of zero": w == 0}
+    keep, left_out = np.ones(len(frame), dtype=bool), []
+    for reason, mask in faults.items():
+        if count := int(np.count_nonzero(mask & keep)):
+            left_out.append(f"{plural(count, 'row')} {reason}")
+            keep &= ~mask
+    if not keep.any():
+        raise CfstatsError(f"Nothing is left to describe: the data have {' and '.join(left_out)}.")
+    return keep, None if w is None else w[keep], left_out
+
+
+def split(frame: pd.DataFrame, by: list[Any], labels: Labels) -> list[Group]:
+    """The combinations of `by` that occur, in order, with the last column varying fastest."""
+    groups = [Group((), (), np.arange(len(frame)))]
+    for name in by:
+        codes, levels = as_labels(frame[name], "by")
+        found = [(group, codes[group.rows]) for group in groups]
+        present = [np.flatnonzero(np.bincount(part)) for _, part in found]
+        if (count := sum(map(len, present))) > MAX_GROUPS:
+            raise CfstatsError(
+                f"by={name!r} makes {count:,} groups, too many for the columns of a table. "
+                "Group its values first, as with pd.cut."
+            )
+        headers = labels.headers(name, levels)
+        groups = [
+            Group((*group.levels, levels[k]), (*group.headers, headers[k]), group.rows[part == k])
+            for (group, part), used in zip(found, present, strict=True)
+            for k in used
+        ]
+    return groups
