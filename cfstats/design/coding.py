@@ -35,12 +35,10 @@ def kind_of(values: pd.Series) -> str:
 
 def is_missing(values: pd.Series) -> np.ndarray:
     """Where a column holds NaN, None, NA, NaT or blank text."""
-    array = values.values
-    if isinstance(array, np.ndarray) and array.dtype.kind in "fiub":
-        return array != array
-    if values.dtype.kind in "fiub":  # nullable and Arrow floats can hold NaN as well as NA
-        return np.isnan(_floats(values))
-    if values.dtype.kind in "mM":
+    dtype = values.dtype
+    if dtype.kind in "fiub":  # nullable and Arrow floats can hold NaN as well as NA
+        return np.isnan(values.values if isinstance(dtype, np.dtype) else _floats(values))
+    if dtype.kind in "mM":
         return values.isna().to_numpy()
     return factorize(values)[0] < 0
 
@@ -53,13 +51,11 @@ def factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
         order = np.flatnonzero(used)
     else:
         try:
-            codes, found = pd.factorize(values.values)
+            codes, found = values.array.factorize()
         except (TypeError, NotImplementedError) as error:
             raise CfstatsError(
                 f"{values.name!r} holds lists or other collections. Give one value in each row."
             ) from error
-        if found.dtype.kind in "mM":
-            found = pd.Index(found)
         try:
             order = found.argsort()
         except (TypeError, NotImplementedError):  # numbers mixed with text

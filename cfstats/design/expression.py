@@ -148,7 +148,7 @@ class Expression:
                 if listed and fitting and np.shape(value)[:1] == (rows,) and rows > FEW_ROWS:
                     raise data_refusal(name, self.columns)
             for i, values in enumerate(inputs):
-                names[f"_{i}_"] = values if parsed.label_only else _widen(values)
+                names[f"_{i}_"] = _private(values, widen=not parsed.label_only)
             with np.errstate(all="ignore"):
                 return _by_row(eval(parsed.code, names), rows)
         except CfstatsError as error:
@@ -166,10 +166,10 @@ def _identity(value: Any) -> Any:
     return pickle.dumps(value)
 
 
-def _widen(values: pd.Series) -> pd.Series:
+def _private(values: pd.Series, widen: bool) -> pd.Series:
     """A private copy on a plain index, with numbers as float64 so that none overflows."""
     kind = kind_of(values)
-    if kind in ("number", "boolean"):
+    if widen and kind in ("number", "boolean"):
         numbers = as_numbers(values, "A column")
         return pd.Series(numbers if kind == "number" else numbers == 1, name=values.name)
     return values.reset_index(drop=True)
@@ -185,4 +185,7 @@ def _by_row(result: Any, rows: int) -> Any:
         return pd.Series(np.asarray(result).item(), index=range(rows))
     if len(result) != rows or np.ndim(result) > 2:
         raise CfstatsError(f"It gives {plural(len(result), 'value')} for {plural(rows, 'row')}.")
+    if isinstance(result, pd.Series | pd.DataFrame) and not result.index.is_monotonic_increasing:
+        ordered = result.sort_index()  # a function may return its rows in another order
+        result = ordered if ordered.index.equals(pd.RangeIndex(rows)) else result
     return np.asarray(result, dtype=float) if np.ndim(result) == 2 else pd.Series(result)

@@ -15,7 +15,7 @@ from .coding import as_labels, as_numbers, date_refusal, factorize, is_missing, 
 from .expression import Expression, Memory
 from .functions import Categories
 
-NUMBER_TEXT = re.compile(r"\s*[<>$€£]?\s*[-+]?[.,]?\d[\d., ]*([eE][-+]?\d+)?\s*%?\s*")
+NUMBER_TEXT = re.compile(r"\s*[$€£]?\s*[-+]?[.,]?\d[\d., ]*([eE][-+]?\d+)?\s*%?\s*")
 DATE_TEXT = re.compile(r"\s*\d{1,4}[-/](\d\d?|[A-Za-z]{3})[-/]\d{1,4}([ T].*)?")
 NO_VALUE = {".", "-", "?", "na", "n/a", "nan", "null", "missing"}
 
@@ -130,14 +130,16 @@ class Factor:
         ranked = [values.reshape(-1, count)[0]]
         ranked += [column.to_numpy(float) for column in inputs if column.dtype.kind in "fiu"]
         extremes = {int(pick(column)) for column in ranked for pick in (np.argmin, np.argmax)}
-        for rows in [*([row] for row in extremes), np.arange(count - 1, -1, -(count // 50 + 2))]:
+        sample = np.arange(count - 1, -1, -(count // 50 + 2))
+        for rows in [*(np.array([row]) for row in extremes), sample]:
             try:
                 part = [column.iloc[rows] for column in inputs]
                 again = self._encode(self.expression.compute(part, len(rows), self.memory, False))
             except CfstatsError:
                 return False
             before = values[..., rows]
-            if again.shape != before.shape or not np.allclose(again, before, 1e-9, 0):
+            rounding = 1e-12 * np.abs(before).max()
+            if again.shape != before.shape or not np.allclose(again, before, 1e-9, rounding):
                 return False
         return True
 

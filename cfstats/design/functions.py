@@ -13,6 +13,7 @@ from ..errors import CfstatsError, plural
 from .coding import as_binary, as_numbers, kind_of
 from .operators import ifelse
 from .splines import ns, rcs
+from .syntax import MAX_COLUMNS
 
 
 class Categories(NamedTuple):
@@ -100,10 +101,22 @@ def as_numeric(x: Any) -> pd.Series:
     return pd.to_numeric(values.astype(object) if kind_of(values) != "number" else values)
 
 
-def _stateful(function: Callable[..., Any]) -> Callable[..., Any]:
+def _summary(function: Callable[..., Any], x: Any, *others: Any, na_rm: bool = True) -> Any:
+    if others:
+        raise CfstatsError(
+            "min(), max() and the like give one number for a whole column. Row by row, write "
+            "pmin(a, b), pmax(a, b) or a + b."
+        )
+    return function(x)
+
+
+def _stateful(function: Callable[..., Any], basis: bool) -> Callable[..., Any]:
     """Give a transform plain finite numbers, and take a plain array back."""
 
     def transform(x: Any, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
+        sizes = [*args[:1], *map(options.get, ("df", "degree", "parms"))] if basis else []
+        if any(isinstance(size, int | float | np.number) and size > MAX_COLUMNS for size in sizes):
+            raise CfstatsError(f"It asks for over {MAX_COLUMNS:,} columns. Ask for fewer.")
         numbers = as_numbers(pd.Series(x), "The argument")
         if count := int(np.isnan(numbers).sum()):
             raise CfstatsError(
@@ -140,18 +153,23 @@ def builtins() -> dict[str, Any]:
     def relevel(x: Any, ref: Any) -> Categories:
         return C(x, TRANSFORMS["Treatment"](ref))
 
-    learning = {name: TRANSFORMS[name] for name in ("cr", "cc", "center", "scale", "standardize")}
-    learning.update(bs=bs, poly=poly, ns=ns, rcs=rcs, cut=cut)
-    numeric = "log log2 log10 log1p exp exp2 expm1 sqrt abs sign floor round sin cos tan"
-    summaries = "mean median quantile min max sum"
+    bases: dict[str, Any] = {"bs": bs, "poly": poly, "ns": ns, "rcs": rcs, "cut": cut}
+    bases |= {name: TRANSFORMS[name] for name in ("cr", "cc")}
+    scalings = {name: TRANSFORMS[name] for name in ("center", "scale", "standardize")}
+    numeric = "log2 log10 log1p exp exp2 expm1 sqrt abs sign floor round sin cos tan"
+    summaries = {name: getattr(np, name) for name in ("mean", "median", "min", "max", "sum")}
+    summaries["sd"] = functools.partial(np.std, ddof=1)
     contrasts = "Treatment Sum Helmert Diff Poly contr"
     return {
-        **{name: _stateful(function) for name, function in learning.items()},
-        **{name: getattr(np, name) for name in f"{numeric} {summaries}".split()},
+        **{name: _stateful(f, name in bases) for name, f in (bases | scalings).items()},
+        **{name: getattr(np, name) for name in numeric.split()},
+        **{name: functools.partial(_summary, f) for name, f in summaries.items()},
+        "quantile": lambda x, probs, na_rm=True: np.quantile(x, probs),
+        "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
         **{name: TRANSFORMS[name] for name in contrasts.split()},
         **{"C": C, "factor": factor, "as_factor": C, "relevel": relevel, "ifelse": ifelse},
         **{"as_numeric": as_numeric, "as_integer": lambda x: np.trunc(as_numeric(x))},
-        **{"I": lambda x: x, "c": lambda *values: list(values), "sd": lambda x: np.std(x, ddof=1)},
+        **{"I": lambda x: x, "c": lambda *values: list(values)},
         **{"pmin": np.minimum, "pmax": np.maximum, "ceiling": np.ceil},
         **{"exp10": lambda x: 10.0**x, "np": np, "pd": pd, "Inf": np.inf, "pi": np.pi},
         **{kind.__name__: kind for kind in (int, float, str, bool, list, range, len)},

@@ -14,7 +14,7 @@ import pandas as pd
 from ..errors import CfstatsError, plural
 from .factors import Factor
 from .formula import Formula
-from .terms import MAX_COLUMNS
+from .syntax import MAX_COLUMNS
 
 # A column is a product of parts. Each names a factor and picks from its values: all of them
 # (None), one column of a basis (an int), or a number for each level (an array).
@@ -156,15 +156,14 @@ def _blocks(formula: Formula, factors: list[Factor]) -> Iterator[tuple[tuple[int
 
 def _merge(blocks: list[dict[int, bool]]) -> list[dict[int, bool]]:
     """Fold each block into a later one with one factor more, which then keeps all its levels."""
-    kept = []
-    for position, short in enumerate(blocks):
-        for long in blocks[position + 1 :]:
+    while True:
+        for short, long in itertools.combinations(blocks, 2):
             if len(long) == len(short) + 1 and short.items() <= long.items():
                 long.update(dict.fromkeys(long.keys() - short.keys(), False))
+                blocks.remove(short)
                 break
         else:
-            kept.append(short)
-    return kept
+            return blocks
 
 
 def _width(factor: Factor, reduced: bool) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import datetime
+from collections.abc import Sized
 from types import ModuleType
 from typing import Any
 
@@ -45,6 +46,9 @@ def capture(parsed: Parsed, columns: frozenset[Any]) -> dict[str, Any]:
         elif _is_constant(value):
             scope[name] = copy.deepcopy(value)
         else:
+            raise data_refusal(name, columns)
+        listed = isinstance(scope.get(name), Sized) and not isinstance(value, str)
+        if listed and name in parsed.operands:
             raise data_refusal(name, columns)
     return scope
 

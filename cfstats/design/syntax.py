@@ -16,6 +16,7 @@ from ..errors import CfstatsError
 from .frames import not_a_column
 
 MAX_DEPTH = 50
+MAX_COLUMNS = 5000
 NAME = r"[^\W\d][\w\u0300-\u036f]*(?:\.[\w\u0300-\u036f]*)*"
 NUMBER = r"(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 STRING = r"""[rb]?(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
@@ -92,6 +93,7 @@ class Parsed(NamedTuple):
     columns: tuple[Any, ...]
     names: tuple[str, ...]  # everything else that the code looks up
     called: frozenset[str]  # those of the names that it calls
+    operands: frozenset[str]  # those that it computes with, which must not be arrays
     bare: bool  # the code is one column
     label_only: bool  # the code is C(column, ...), so no arithmetic touches the column
     reaches_in: bool  # it uses attributes, indexing or @, which can read other rows
@@ -111,6 +113,7 @@ def parse(text: str, columns: frozenset[Any]) -> Parsed:
         names = tuple(dict.fromkeys(node.id for node in found if node.id not in local))
         calls = [node.func for node in nodes if isinstance(node, ast.Call)]
         called = frozenset(node.id for node in calls if isinstance(node, ast.Name))
+        operands = frozenset(name for node in nodes for name in _operands(node))
         code = compile(ast.fix_missing_locations(_RowWise().visit(tree)), "<formula>", "eval")
     except SyntaxError as error:
         raise CfstatsError(
@@ -125,7 +128,20 @@ def parse(text: str, columns: frozenset[Any]) -> Parsed:
         or (isinstance(node, ast.Attribute) and not _is_ufunc(node))
         for node in nodes
     )
-    return Parsed(code, tuple(used), names, called, source == "_0_", bool(label_only), reaches_in)
+    bare = source == "_0_"
+    return Parsed(code, tuple(used), names, called, operands, bare, bool(label_only), reaches_in)
+
+
+def _operands(node: ast.AST) -> list[str]:
+    """The names that a node puts where a column could stand."""
+    parts: list[Any] = []
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+        parts = node.args if node.func.id == "ifelse" else node.args[:1]
+    elif isinstance(node, ast.Compare) and not isinstance(node.ops[0], ast.In | ast.NotIn):
+        parts = [node.left, *node.comparators]
+    elif isinstance(node, ast.BinOp | ast.UnaryOp | ast.BoolOp | ast.IfExp | ast.Expression):
+        parts = list(ast.iter_child_nodes(node))
+    return [part.id for part in parts if isinstance(part, ast.Name)]
 
 
 def _is_ufunc(node: ast.Attribute) -> bool:
@@ -144,7 +160,8 @@ def _translate(tokens: list[str], columns: frozenset[Any]) -> tuple[str, list[An
             used.append(name)
         return f"_{used.index(name)}_"
 
-    words, rest = [], ["", "", "", *reversed(tokens)]
+    words: list[str] = []
+    rest = ["", "", "", *reversed(tokens)]
     while token := rest.pop():
         called = rest[-1] == "("
         if called and (token in READS_MISSING or token.rpartition(".")[2] in READS_MISSING):
@@ -160,6 +177,8 @@ def _translate(tokens: list[str], columns: frozenset[Any]) -> tuple[str, list[An
         elif token in WORDS or not re.fullmatch(NAME, token):
             word = PYTHON.get(token, token)
         elif rest[-1] == "=":
+            if token in columns and words[-2:] in (["I", "("], ["ifelse", "("]):
+                raise CfstatsError(f"To compare {token!r} with a value, write ==, not =.")
             word = token.replace(".", "_")
         else:  # the longest start of a dotted name that is a column: age.at.entry.mean()
             parts = token.split(".")

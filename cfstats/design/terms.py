@@ -8,9 +8,8 @@ from typing import Any
 
 from ..errors import CfstatsError
 from .frames import not_a_column
-from .syntax import NAME, NUMBER, depths, spell
+from .syntax import MAX_COLUMNS, NAME, NUMBER, depths, spell
 
-MAX_COLUMNS = 5000
 ALGEBRA = {"+", "-", "*", "/", ":", "**", "^", "(", ")", "%in%"}
 
 
