@@ -148,7 +148,7 @@ class Expression:
                 if listed and fitting and np.shape(value)[:1] == (rows,) and rows > FEW_ROWS:
                     raise data_refusal(name, self.columns)
             for i, values in enumerate(inputs):
-                names[f"_{i}_"] = _private(values, widen=not parsed.label_only)
+                names[f"_{i}_"] = _private(values, widen=i in parsed.computed)
             with np.errstate(all="ignore"):
                 return _by_row(eval(parsed.code, names), rows)
         except CfstatsError as error:

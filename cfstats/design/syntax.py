@@ -21,6 +21,7 @@ NAME = r"[^\W\d][\w\u0300-\u036f]*(?:\.[\w\u0300-\u036f]*)*"
 NUMBER = r"(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 STRING = r"""[rb]?(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
 TOKEN = re.compile(rf"{STRING}|`[^`]+`|{NUMBER}|\.?{NAME}|%in%|%%|\*\*|//|[<>=!]=|&&|\|\||\S")
+AS_LABEL = re.compile(r"\b(C|factor|as_factor) \( _\d+_ [,)]|_\d+_\.astype \( .?str.? \)")
 OPEN, CLOSE = ("(", "[", "{"), (")", "]", "}")
 WORDS = {"and", "or", "not", "in", "is", "if", "else", "for"}
 # `&` and `|` become words so that they bind less tightly than a comparison, as in R.
@@ -95,7 +96,7 @@ class Parsed(NamedTuple):
     called: frozenset[str]  # those of the names that it calls
     operands: frozenset[str]  # those that it computes with, which must not be arrays
     bare: bool  # the code is one column
-    label_only: bool  # the code is C(column, ...), so no arithmetic touches the column
+    computed: frozenset[int]  # the columns that it uses as more than labels
     reaches_in: bool  # it uses attributes, indexing or @, which can read other rows
 
 
@@ -122,14 +123,15 @@ def parse(text: str, columns: frozenset[Any]) -> Parsed:
         ) from error
     except (RecursionError, MemoryError) as error:
         raise CfstatsError("A term is nested too deep. Make it a column first.") from error
-    label_only = re.match(r"(C|factor|as_factor) \( _0_ [,)]", source) and source.count("_0_") == 1
+    rest = AS_LABEL.sub("", source)
+    computed = frozenset(i for i in range(len(used)) if f"_{i}_" in rest)
     reaches_in = any(
         isinstance(node, ast.Subscript | ast.MatMult | ast.comprehension)
         or (isinstance(node, ast.Attribute) and not _is_ufunc(node))
         for node in nodes
     )
     bare = source == "_0_"
-    return Parsed(code, tuple(used), names, called, operands, bare, bool(label_only), reaches_in)
+    return Parsed(code, tuple(used), names, called, operands, bare, computed, reaches_in)
 
 
 def _operands(node: ast.AST) -> list[str]:

@@ -139,6 +139,7 @@ def test_refusals(text, words):
         ("'new' if age > 60 else 'old'", ["old", "new", "new", "new"]),
         ("-t^2 + 1", [0, -3, -8, -15]),
         ("log(2^t, base=2) + pmax(age - 70, 0)", [1, 2, 3, 14]),
+        ("age.astype(str) == '50'", [1, 0, 0, 0]),
         ("exp10(t)", [10, 100, 1000, 10000]),
         ("as.numeric(code)", [1, 2, 1, 2]),
         ("age.map(lambda v: 1 if v > 60 and v < 80 else 0)", [0, 1, 1, 0]),
