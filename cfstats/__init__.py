@@ -1,1 +1,28 @@
 """Counterfactual prediction and causal inference, with formulas."""
+
+from . import datasets
+from .errors import CfstatsError, CfstatsWarning
+from .models.effect import TreatmentEffect
+from .models.performance import Performance
+from .models.structural import MarginalStructuralModel
+from .models.tailored import TailoredModel
+from .reporting import table_one
+from .results import Results, benchmark
+from .study import Strategy, Study
+from .tables import Table
+
+__all__ = [
+    "CfstatsError",
+    "CfstatsWarning",
+    "MarginalStructuralModel",
+    "Performance",
+    "Results",
+    "Strategy",
+    "Study",
+    "Table",
+    "TailoredModel",
+    "TreatmentEffect",
+    "benchmark",
+    "datasets",
+    "table_one",
+]

@@ -1,0 +1,1 @@
+"""Influence values, the sandwich, the bootstrap and bands. It knows nothing of treatments."""

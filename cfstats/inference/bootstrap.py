@@ -1,0 +1,73 @@
+"""The bootstrap: resamples are rows of a matrix of counts, worked through in batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import CfstatsError
+from ..parallel import run_tasks
+from .influence import Units
+
+BATCH_NUMBERS = 110_000  # counts in a batch: enough to hide Python, few enough to stay in cache
+MOST_FAILED = 0.5
+
+
+@dataclass(frozen=True)
+class Resampler:
+    """Draws whole units with replacement, within strata.
+
+    `statistic` maps counts, (replicates, rows), to estimates, (replicates, estimates), with
+    NaN in a replicate that failed.
+    """
+
+    statistic: Callable[[np.ndarray], np.ndarray]
+    units: Units
+    strata: list[np.ndarray]
+
+    def __call__(self, task: tuple[int, np.random.SeedSequence]) -> np.ndarray:
+        size, seed = task
+        generator, count = np.random.default_rng(seed), self.units.count
+        drawn = np.hstack([s[generator.integers(len(s), size=(size, len(s)))] for s in self.strata])
+        drawn += count * np.arange(size)[:, None]
+        counts = np.bincount(drawn.ravel(), minlength=size * count).reshape(size, count)
+        with np.errstate(all="ignore"):  # a replicate that breaks down is counted, not announced
+            return self.statistic(self.units.spread(counts.astype(float)))
+
+
+def bootstrap(
+    statistic: Callable[[np.ndarray], np.ndarray],
+    units: Units,
+    stratum: np.ndarray,
+    *,
+    replicates: int,
+    seed: np.random.SeedSequence,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> tuple[np.ndarray, int]:
+    """Deviations whose cross-product is the bootstrap covariance, and the count of failures.
+
+    `stratum` labels each unit. The batches and their seeds depend only on the size of the data,
+    so one seed gives one result on any number of workers. A failed replicate keeps its column,
+    as zeros, so that results with the same seed stay aligned.
+    """
+    batches = -(-replicates // max(BATCH_NUMBERS // units.rows, 1))
+    sizes = [len(part) for part in np.array_split(np.arange(replicates), batches)]
+    strata = [np.flatnonzero(stratum == label) for label in np.unique(stratum)]
+    tasks = list(zip(sizes, seed.spawn(batches), strict=True))
+    resampler = Resampler(statistic, units, strata)
+    values = np.vstack(
+        run_tasks(resampler, tasks, label="Bootstrap", n_jobs=n_jobs, progress=progress)
+    )
+    good = np.isfinite(values).all(axis=1)
+    failed = replicates - int(good.sum())
+    if failed > MOST_FAILED * replicates or good.sum() < 2:
+        raise CfstatsError(
+            f"{failed:,} of {replicates:,} bootstrap replicates failed: resamples often lose a "
+            "small category, arm or subgroup that the estimate needs. Merge the rare levels, or "
+            'use cov_type="corrected".'
+        )
+    deviations = np.where(good[:, None], values - values[good].mean(axis=0), 0)
+    return np.ascontiguousarray(deviations.T) / np.sqrt(good.sum() - 1), failed

@@ -1,0 +1,93 @@
+"""Estimates with their joint sampling error."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .influence import Units
+
+
+@dataclass(frozen=True)
+class Method:
+    """How errors were found. Estimates with equal methods have a covariance."""
+
+    cov_type: str
+    rows: Hashable = None  # identifies the rows that were analysed
+    clusters: int | None = None
+    n_boot: int | None = None
+    seed: int | None = None
+    repeats: int = 1
+
+    @property
+    def dof(self) -> float:
+        return np.inf if self.clusters is None else self.clusters - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Values, and deviations whose cross-product is their covariance.
+
+    The deviations have a row for each estimate. A column is one unit's influence, or one
+    bootstrap replicate. Contrasts, benchmarks and combinations are all linear in them. An
+    estimate with no valid error has a row of NaN.
+    """
+
+    values: np.ndarray
+    deviations: np.ndarray
+    method: Method
+
+    @classmethod
+    def from_influence(
+        cls, values: np.ndarray, influence: np.ndarray, units: Units, method: Method
+    ) -> Estimates:
+        """From each unit's influence, which is scaled in place by G / (G - 1) for clusters."""
+        if units.cluster is None:
+            return cls(values, influence, method)
+        influence *= np.sqrt(units.count / (units.count - 1))
+        return cls(values, influence, replace(method, clusters=units.count))
+
+    @classmethod
+    def over_repeats(cls, repeats: Sequence[Estimates]) -> Estimates:
+        """The median over repeated cross-fitting, with the spread between repeats in its error."""
+        if len(repeats) == 1:
+            return repeats[0]
+        median = np.median([r.values for r in repeats], axis=0)
+        parts = [part for r in repeats for part in (r.deviations, (r.values - median)[:, None])]
+        method = replace(repeats[0].method, repeats=len(repeats))
+        return cls(median, np.hstack(parts) / np.sqrt(len(repeats)), method)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        return self.deviations @ self.deviations.T
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        return np.sqrt(np.einsum("ku,ku->k", self.deviations, self.deviations))
+
+    @cached_property
+    def dof(self) -> np.ndarray:
+        """The degrees of freedom of each estimate's t interval."""
+        return np.full(len(self.values), self.method.dof)
+
+    def take(self, positions: Sequence[int] | np.ndarray) -> Estimates:
+        """Some of the estimates."""
+        index = np.asarray(positions, dtype=np.intp)
+        return Estimates(self.values[index], self.deviations[index], self.method)
+
+    def blend(
+        self, own: float | np.ndarray, other: Estimates, its: float | np.ndarray
+    ) -> Estimates:
+        """`own` times each of these estimates plus `its` times the matching one of `other`."""
+        deviations = np.reshape(own, (-1, 1)) * self.deviations
+        deviations += np.reshape(its, (-1, 1)) * other.deviations
+        return Estimates(own * self.values + its * other.values, deviations, self.method)
+
+    def linear(self, matrix: np.ndarray) -> Estimates:
+        """Linear combinations of the estimates, one for each row of `matrix`."""
+        used = np.flatnonzero(np.any(matrix != 0, axis=0))
+        matrix = matrix[:, used]
+        return Estimates(matrix @ self.values[used], matrix @ self.deviations[used], self.method)

@@ -1,0 +1,223 @@
+"""The stacked sandwich, by forward substitution.
+
+With psi_i the stacked estimating equations of unit i, A_i = -d psi_i / d theta and A their sum,
+the unit's influence is
+
+    delta_i = inverse(A - lambda A_i) psi_i          covariance = sum of delta_i delta_i'
+
+Each stage of the stack depends only on earlier ones, so the stages are solved in order: a
+stage's right side is its own psi_i plus what the earlier stages `carry` into it. A unit is a row,
+or a whole cluster, whose leverage is then that of all its rows together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from .dual import Quantity, slopes_of, value_of
+from .matrix import EVERY_ROW, Matrix, Rows, blocks, pick
+
+LEVERAGE = {"HC0": 0.0, "corrected": 0.5, "HC3": 1.0}
+LEAST_ROOM = 1e-8  # 1 - lambda h for a row that alone determines a coefficient
+
+
+class Units:
+    """The independent units: rows, or clusters of rows with codes from 0."""
+
+    def __init__(self, rows: int, cluster: np.ndarray | None = None) -> None:
+        self.rows, self.cluster = rows, cluster
+        self.count = rows if cluster is None else int(cluster.max()) + 1
+
+    def total(self, values: np.ndarray, rows: Rows = EVERY_ROW) -> np.ndarray:
+        """Sum columns that are given on `rows` within each unit: (columns, units)."""
+        if self.cluster is None:
+            return scatter(values, rows, self.rows)
+        codes = self.cluster[rows]
+        return np.array([np.bincount(codes, v, self.count) for v in values]).reshape(-1, self.count)
+
+    def spread(self, values: np.ndarray, rows: Rows = EVERY_ROW) -> np.ndarray:
+        """Give each of `rows` the value of its unit."""
+        return pick(values, rows) if self.cluster is None else values[..., self.cluster[rows]]
+
+
+def scatter(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
+    """Columns that are given on `rows`, with zeros on the other rows."""
+    if isinstance(rows, slice):
+        return values
+    out = np.zeros((len(values), count))
+    out[:, rows] = values
+    return out
+
+
+class Source(Protocol):
+    """Something estimated, in which a `Dual` has a slope."""
+
+    def carry(self, slopes: np.ndarray) -> np.ndarray:
+        """Each unit's influence, through this source, on sums with these row-wise slopes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sandwich:
+    """What every stage shares: the units, the sampling weights and lambda."""
+
+    units: Units
+    weights: np.ndarray
+    leverage: float
+
+    def drive(self, residual: Quantity, x: Any, rows: Rows = EVERY_ROW) -> np.ndarray:
+        """The right side for the equations sum of w x r = 0, with `x` given on `rows`."""
+        weighted = np.atleast_2d(x * pick(self.weights, rows))
+        side = self.units.total(weighted * pick(value_of(residual), rows), rows)
+        for source, slope in slopes_of(residual).items():
+            side += source.carry(scatter(weighted * pick(slope, rows), rows, self.units.rows))
+        return side
+
+    def scalar(self, residual: Quantity, curvature: np.ndarray) -> Scalar:
+        """The stage of one parameter, whose equation has derivative -`curvature` in each row."""
+        own = self.units.total(np.atleast_2d(self.weights * curvature))[0]
+        whole = own.sum()
+        room = np.maximum(1 - (self.leverage / whole) * own, LEAST_ROOM) if self.leverage else 1.0
+        return Scalar(self, self.drive(residual, 1.0)[0] / (whole * room))
+
+    def vector(self, equations: Sequence[Equation], bread: np.ndarray) -> Influence:
+        """The stage of several parameters, given the inverse of their information."""
+        first = equations[0]
+        simple = len(equations) == 1 and self.units.cluster is None
+        if simple and not slopes_of(first.residual):
+            return RankOne(self, first, bread)
+        side = np.zeros((len(bread), self.units.count))
+        for e in equations:
+            side[e.block] += self.drive(e.residual, e.x, e.rows)
+        plain = delta = bread @ side
+        # delta = B (side + lambda A_i delta) contracts by lambda times the largest leverage.
+        for _ in range(200 if self.leverage else 0):
+            moves = [_dot(e.x, self.units.spread(delta[e.block], e.rows)) for e in equations]
+            side[:] = 0
+            for e in equations:
+                pull = sum(v * moves[other] for other, v in e.curvature.items())
+                side[e.block] += self.units.total(e.x * (pull * pick(self.weights, e.rows)), e.rows)
+            previous, delta = delta, plain + (self.leverage * bread) @ side
+            if np.abs(delta - previous).max(initial=0) <= 1e-9 * np.abs(delta).max(initial=0):
+                break
+        return Dense(self, delta)
+
+
+@dataclass(frozen=True)
+class Equation:
+    """The equations sum of w x r = 0 over `rows`, for one block of a stage's coefficients."""
+
+    design: Matrix
+    x: np.ndarray  # the design on `rows`
+    rows: Rows
+    residual: Quantity  # r on every row, with its slopes in earlier stages
+    curvature: dict[int, Any]  # on `rows`, -dr / d(linear predictor of each equation)
+    block: slice
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    """One estimated number, with each unit's influence on it."""
+
+    sandwich: Sandwich
+    delta: np.ndarray
+
+    def carry(self, slopes: np.ndarray) -> np.ndarray:
+        own = self.sandwich.leverage * self.sandwich.units.total(slopes)
+        return (slopes.sum(axis=1, keepdims=True) - own) * self.delta
+
+
+class Influence(Protocol):
+    """Each unit's influence on a vector of coefficients."""
+
+    sandwich: Sandwich
+
+    def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
+        """The influence on combinations of the coefficients: (combinations, units)."""
+
+    def move(self, design: Matrix, block: slice) -> tuple[Rows, np.ndarray]:
+        """Where and how far each row's own unit moves that row's linear predictor."""
+
+
+@dataclass(eq=False)
+class Dense:
+    """Influence held whole: (coefficients, units)."""
+
+    sandwich: Sandwich
+    delta: np.ndarray
+
+    def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
+        return gradients @ self.delta[block]
+
+    def move(self, design: Matrix, block: slice) -> tuple[Rows, np.ndarray]:
+        spread = self.sandwich.units.spread(self.delta[block])
+        return EVERY_ROW, _dot(design.take(EVERY_ROW), spread)
+
+
+class RankOne:
+    """A first-stage GLM's influence, B x_i r_i / (1 - lambda h_i), which is never formed."""
+
+    def __init__(self, sandwich: Sandwich, equation: Equation, bread: np.ndarray) -> None:
+        self.sandwich, self.bread = sandwich, bread
+        self.design, self.rows = equation.design, equation.rows
+        weights = pick(sandwich.weights, self.rows)
+        residual = weights * np.ravel(pick(equation.residual, self.rows))
+        if sandwich.leverage:
+            reach = _quadratic(equation.x, bread, equation.x)
+            hat = weights * equation.curvature[0] * reach
+            residual /= np.maximum(1 - sandwich.leverage * hat, LEAST_ROOM)
+            self.own = reach * residual
+        self.residual = scatter(residual[None], self.rows, sandwich.units.rows)[0]
+
+    def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
+        out = self.design.predict(gradients @ self.bread)
+        out *= self.residual
+        return out
+
+    def move(self, design: Matrix, block: slice) -> tuple[Rows, np.ndarray]:
+        if design is self.design:
+            return self.rows, self.own
+        reach = _quadratic(design.take(self.rows), self.bread, self.design.take(self.rows))
+        return self.rows, reach * self.residual[self.rows]
+
+
+@dataclass(eq=False)
+class Predictor:
+    """A fitted model's linear predictor on a design, as a source of error."""
+
+    influence: Influence
+    design: Matrix
+    block: slice
+
+    @cached_property
+    def _own(self) -> tuple[Rows, np.ndarray]:
+        return self.influence.move(self.design, self.block)
+
+    def carry(self, slopes: np.ndarray) -> np.ndarray:
+        sandwich = self.influence.sandwich
+        out = self.influence.project(self.design.cross(slopes), self.block)
+        if sandwich.leverage:
+            rows, move = self._own
+            out -= sandwich.units.total(pick(slopes, rows) * (sandwich.leverage * move), rows)
+        return out
+
+
+def influence_of(estimate: Quantity, units: int) -> np.ndarray:
+    """Each unit's influence on a function of estimated numbers, by the delta method."""
+    total = np.zeros(units)
+    for scalar, slope in slopes_of(estimate).items():
+        total += np.ravel(slope) * scalar.delta
+    return total
+
+
+def _dot(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.einsum("pn,pn->n", x, y)
+
+
+def _quadratic(x: np.ndarray, middle: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """x_i' M y_i for each row."""
+    return np.concatenate([_dot(x[:, b], middle @ y[:, b]) for b in blocks(x.shape[1], len(x))])

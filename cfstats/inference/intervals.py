@@ -1,0 +1,129 @@
+"""Intervals, tests and simultaneous bands, each on the scale that suits its estimate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from .links import IDENTITY, LOG, LOGIT, Link
+from .matrix import blocks
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Where an estimate lives: the link for its interval, its bounds, and its null value.
+
+    An estimate with no natural null, such as a risk, is tested against zero, and tables leave
+    that test out.
+    """
+
+    link: Link = IDENTITY
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    null: float | None = None
+
+    def interval(self, value: Any, se: Any, critical: Any) -> tuple[Any, Any]:
+        """A Wald interval on the link's scale, kept within the bounds."""
+        wald = (value - critical * se, value + critical * se)
+        if self.link is IDENTITY:
+            return np.clip(wald[0], *self.bounds), np.clip(wald[1], *self.bounds)
+        centre, spread = self._on_link(value, se)
+        if self.null is not None and self.link is LOG:  # a ratio, which is never near its bound
+            return LOG.inverse(centre - critical * spread), LOG.inverse(centre + critical * spread)
+        # Within one error of a bound the link's slope says little, and it would stretch the
+        # interval over the whole range. There the plain interval takes over, continuously.
+        near, reach = spread > 1, critical * np.minimum(spread, 1)
+        lower, upper = self.link.inverse(centre - reach), self.link.inverse(centre + reach)
+        lower = np.minimum(lower, np.where(near, wald[0], value))
+        upper = np.maximum(upper, np.where(near, wald[1], value))
+        return np.clip(lower, *self.bounds), np.clip(upper, *self.bounds)
+
+    def statistic(self, value: Any, se: Any) -> Any:
+        """The Wald statistic against the null value."""
+        if self.null is not None and self.link is not IDENTITY:
+            centre, se = self._on_link(value, se)
+            value = centre - self.link.scale(self.null)
+        else:
+            value = value - (self.null or 0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where((value == 0) & (se == 0), 0.0, np.divide(value, se))
+
+    def _on_link(self, value: Any, se: Any) -> tuple[Any, Any]:
+        low, high = self.link.bounds
+        inside = np.clip(value, low + 1e-100, high - 1e-15)
+        return self.link.scale(inside), se / self.link.slope(inside)
+
+
+REAL = Scale()
+DIFFERENCE = Scale(null=0.0)
+RISK_DIFFERENCE = Scale(bounds=(-1.0, 1.0), null=0.0)
+PROPORTION = Scale(LOGIT, LOGIT.bounds)
+POSITIVE = Scale(LOG, LOG.bounds)
+RATIO = Scale(LOG, LOG.bounds, null=1.0)
+
+
+def critical_value(alpha: float, dof: Any) -> Any:
+    """The two-sided critical value of t, which is the normal's with infinite `dof`."""
+    level = 1 - alpha / 2
+    return np.where(
+        np.isinf(dof), special.ndtri(level), special.stdtrit(np.minimum(dof, 1e9), level)
+    )
+
+
+def two_sided(statistic: Any, dof: Any) -> Any:
+    """The two-sided p-value of a t statistic."""
+    tail = -np.abs(statistic)
+    return 2 * np.where(
+        np.isinf(dof), special.ndtr(tail), special.stdtr(np.minimum(dof, 1e9), tail)
+    )
+
+
+def joint_test(values: np.ndarray, covariance: np.ndarray, dof: float) -> tuple[float, int, float]:
+    """Wald's test that all of `values` are zero: the statistic, its rank and the p-value.
+
+    With finite `dof` the reference is Hotelling's, which allows for the estimated covariance.
+    """
+    spread = np.sqrt(np.diag(covariance))
+    spread = np.where(spread > 0, spread, np.inf)
+    eigenvalues, vectors = np.linalg.eigh(covariance / spread / spread[:, None])
+    kept = eigenvalues > 1e-10 * eigenvalues.max(initial=0)
+    statistic = float(np.sum(((values / spread) @ vectors[:, kept]) ** 2 / eigenvalues[kept]))
+    rank = int(kept.sum())
+    if rank == 0:
+        return 0.0, 0, 1.0
+    if np.isinf(dof):
+        return statistic, rank, float(special.chdtrc(rank, statistic))
+    room = max(dof - rank + 1, 1)
+    return statistic, rank, float(special.fdtrc(rank, room, statistic * room / (dof * rank)))
+
+
+def simultaneous_value(
+    gradients: np.ndarray,
+    covariance: np.ndarray,
+    alpha: float,
+    dof: float,
+    seed: np.random.SeedSequence,
+    replicates: int = 10_000,
+) -> float:
+    """The sup-t critical value for the combinations `gradients` of some estimates.
+
+    This is the multiplier bootstrap of the influence values with normal multipliers. Their
+    weighted sum is exactly normal with this covariance, so it is drawn directly, at a cost that
+    does not grow with the rows.
+    """
+    generator = np.random.default_rng(seed)
+    spread = np.sqrt(np.diag(covariance))
+    scale = np.where(spread > 0, spread, 1)
+    values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
+    root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+    directions = (gradients * spread) @ root
+    lengths = np.linalg.norm(directions, axis=1)
+    directions = directions[lengths > 0] / lengths[lengths > 0, None]
+    draws, largest = generator.standard_normal((len(root), replicates)), np.zeros(replicates)
+    for part in blocks(len(directions), replicates):
+        largest = np.maximum(largest, np.abs(directions[part] @ draws).max(axis=0))
+    if np.isfinite(dof):
+        largest /= np.sqrt(generator.chisquare(dof, replicates) / dof)
+    return float(max(np.quantile(largest, 1 - alpha), critical_value(alpha, dof)))

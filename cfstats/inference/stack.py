@@ -1,0 +1,97 @@
+"""One pass of an estimator's code: over the data as observed, or over a batch of resamples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..errors import CfstatsError
+from .dual import Dual, Quantity, column_of, value_of
+from .influence import Sandwich
+from .newton import Solution
+
+
+@dataclass
+class Stack:
+    """The row weights of a pass, and everything that its stages report.
+
+    Attributes
+    ----------
+    weights : ndarray
+        (replicates, rows). The data as observed are a batch of one.
+    sandwich : Sandwich or None
+        When given, every estimate carries its influence values.
+    starts : dict or None
+        When given, the weights are resamples, and these are the full-data solutions.
+    shared : dict
+        Solutions that outlive this pass, so that each nuisance model is fitted once.
+    notes : dict
+        What the summary should say, each with whether it is a warning.
+    """
+
+    weights: np.ndarray
+    sandwich: Sandwich | None = None
+    starts: dict[Hashable, Solution] | None = None
+    shared: dict[Hashable, Any] = field(default_factory=dict)
+    solutions: dict[Hashable, Solution] = field(default_factory=dict)
+    notes: dict[str, bool] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.failed = np.zeros(len(self.weights), dtype=bool)
+
+    @property
+    def exact(self) -> bool:
+        """Whether this is the data as observed, which is checked and solved in full."""
+        return self.starts is None
+
+    def note(self, text: str) -> None:
+        """Have the summary say something."""
+        self.notes.setdefault(text, False)
+
+    def warn(self, text: str) -> None:
+        """Have the summary say something, and the fit warn of it."""
+        self.notes[text] = True
+
+    def refuse(self, where: Any, message: str | Callable[[], str]) -> None:
+        """Refuse the data as observed, or count these replicates as failed."""
+        if self.exact and np.any(where):
+            raise CfstatsError(message() if callable(message) else message)
+        self.failed |= np.ravel(where)
+
+    def solve(
+        self, key: Hashable, solver: Callable[[np.ndarray | None], Solution], shared: bool
+    ) -> Solution:
+        """Run `solver` from the full-data solution, or reuse a shared one."""
+        if self.starts is not None:
+            known = self.starts.get(key)
+            return solver(None if known is None else known.coefficients)
+        solution = self.shared.get(key) if shared else None
+        self.solutions[key] = solution = solution or solver(None)
+        if shared:
+            self.shared[key] = solution
+        return solution
+
+    def total(self, column: Quantity) -> np.ndarray:
+        """The weighted sum of a column's numbers in each replicate: (replicates, 1)."""
+        values = np.asarray(value_of(column), dtype=float)
+        if values.ndim == 0 or values.shape[-1] == 1:
+            return values * self.weights.sum(axis=1, keepdims=True)
+        if values.ndim == 1:
+            return self.weights @ values[:, None]
+        return (self.weights[:, None, :] @ values[:, :, None])[:, 0]
+
+    def ratio(self, value: Quantity, mass: Quantity, empty: str | None = None) -> Quantity:
+        """sum(value) / sum(mass), as a stage of the stack: it solves sum(c - theta m) = 0.
+
+        `empty` is the refusal when the masses do not sum to a positive number.
+        """
+        whole = self.total(mass)
+        nothing = ~(whole > 1e-9)
+        self.refuse(nothing, empty or "An estimate has no rows to average over.")
+        theta = self.total(value) / np.where(nothing, 1, whole)
+        if self.sandwich is None:
+            return theta
+        return Dual(theta, {self.sandwich.scalar(value - theta * mass, column_of(mass)): 1.0})

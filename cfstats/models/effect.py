@@ -1,0 +1,223 @@
+"""Treatment effects. With theta_s = sum(c) / sum(m) the mean outcome under strategy s:
+
+    difference   theta_1 - theta_0
+    ratio        theta_1 / theta_0
+    odds_ratio   odds(theta_1) / odds(theta_0)
+
+A restricted mean is the mean of the time free of the event, and a rate is a mean count over the
+target's mean exposure.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import CfstatsError, as_list, check_option, strict
+from ..inference.dual import Quantity, times, value_of
+from ..inference.intervals import DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
+from ..results.effects import EffectResults
+from ..study import Study
+from ..study.columns import Cell, Columns
+from ..study.grid import Grid
+from ..study.outcome import Outcome
+from ..study.strategy import Policy
+from ..study.study import check_study
+from ..study.weighting import target_mass
+from .base import Model, Row
+
+
+def _difference(first: Quantity, second: Quantity) -> Quantity:
+    return first - second
+
+
+def _ratio(first: Quantity, second: Quantity) -> Quantity:
+    return first / second
+
+
+def _odds_ratio(first: Quantity, second: Quantity) -> Quantity:
+    return first / (1 - first) / (second / (1 - second))
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A mean under one strategy, or a `contrast` of the means under two."""
+
+    words: str
+    contrast: Callable[[Quantity, Quantity], Quantity] | None = None
+    within: tuple[float, float] | None = None  # where the means must lie, for a ratio
+    of: str = "outcome"  # or "time" free of the event, or "rate"
+
+    def scale(self, outcome: Outcome) -> Scale:
+        if self.contrast is None:
+            return outcome.scale
+        return RATIO if self.within else RISK_DIFFERENCE if outcome.binary else DIFFERENCE
+
+
+MEASURES = {
+    "mean": Measure("mean"),
+    "difference": Measure("difference", _difference),
+    "ratio": Measure("ratio", _ratio, (0, np.inf)),
+    "odds_ratio": Measure("odds ratio", _odds_ratio, (0, 1)),
+    "rmst": Measure("restricted mean time", of="time"),
+    "rmst_difference": Measure("difference in restricted mean time", _difference, of="time"),
+    "rate": Measure("rate", of="rate"),
+    "rate_difference": Measure("rate difference", _difference, of="rate"),
+}
+ALIASES = {
+    "risk": "mean",
+    "risk_difference": "difference",
+    "risk_ratio": "ratio",
+    "rate_ratio": "ratio",
+}
+
+
+class TreatmentEffect(Model[EffectResults]):
+    """Mean outcomes under treatment strategies, and their contrasts.
+
+    Parameters
+    ----------
+    study : Study
+    measure : str or list of str, default "difference"
+        ``"mean"`` (a row for each strategy), ``"difference"``, ``"ratio"`` or ``"odds_ratio"``;
+        ``"rmst"`` or ``"rmst_difference"`` for a censored outcome; ``"rate"`` or
+        ``"rate_difference"`` for a count with an offset.
+    strategy : level, Strategy or list, optional
+        By default, every arm.
+    versus : level or Strategy, optional
+        What contrasts are against. By default, the untreated arm, or the first of several.
+    analysis : str or list of str, optional
+        ``"observational"``, ``"transport"``, ``"joint"`` or ``"trial"``. By default the first
+        three, as far as the data allow.
+    estimator : str or list of str, optional
+        ``"om"``, ``"ipw"``, ``"dr"``, ``"tmle"`` or ``"unadjusted"``. By default the first
+        three, or ``"dr"`` alone with learners.
+    target : str, optional
+        ``"observational"`` (the default), ``"all"``, ``"trial"``, ``"treated"``, ``"untreated"``
+        or ``"overlap"``. An external control arm is ``target="treated"``. A trial that borrows
+        controls is ``analysis="joint", target="trial"``.
+    by : str, optional
+        A column: one estimate for each subgroup.
+    normalize : bool, default True
+        Whether ``"ipw"`` divides by the sum of its weights, or by the size of the target.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> x = "age + ejection_fraction + C(smoking)"
+    >>> cohort = cf.datasets.coronary().query("randomized == 0")
+    >>> study = cf.Study(cohort, f"died ~ {x}", f"surgery ~ {x}")
+    >>> cf.TreatmentEffect(study).fit().params.round(2).tolist()
+    [-0.06, -0.06, -0.06]
+    """
+
+    results_class = EffectResults
+
+    @strict
+    def __init__(
+        self,
+        study: Study,
+        *,
+        measure: str | Sequence[str] | None = "difference",
+        strategy: Any = None,
+        versus: Any = None,
+        analysis: str | Sequence[str] | None = None,
+        estimator: str | Sequence[str] | None = None,
+        target: str | None = None,
+        by: str | None = None,
+        normalize: bool = True,
+    ) -> None:
+        self.study, prepared = study, check_study(study, "TreatmentEffect")
+        given = as_list("difference" if measure is None else measure)
+        names = as_list([check_option("measure", name, MEASURES, ALIASES) for name in given])
+        self.grid = grid = Grid(
+            prepared,
+            strategy=strategy,
+            versus=prepared.sample.arms.levels[0] if versus is None else versus,
+            analysis=analysis,
+            estimator=estimator,
+            target=target,
+            by=by,
+            normalize=normalize,
+        )
+        contrasted = any(MEASURES[name].contrast for name in names)
+        self.rows = [
+            Row({"measure": name} | labels, MEASURES[name].scale(cells[0].outcome), cells, name)
+            for name in names
+            for labels, cells in grid.cells(
+                self._strategies(MEASURES[name], contrasted or versus is not None),
+                self._outcomes(name),
+            )
+        ]
+
+    def _strategies(self, measure: Measure, with_reference: bool) -> list[list[Policy]]:
+        policies, reference = self.grid.policies, self.grid.versus
+        assert reference is not None
+        if measure.contrast is None:
+            lacking = with_reference and reference not in policies
+            return [[policy] for policy in [reference] * lacking + policies]
+        if policies == [reference]:
+            raise CfstatsError(
+                f"strategy={reference.label!r} would be compared with itself. Name another "
+                "strategy, or what to compare it with in versus=."
+            )
+        return [[policy, reference] for policy in policies if policy is not reference]
+
+    def _outcomes(self, name: str) -> list[Outcome]:
+        prepared, of = self.grid.prepared, MEASURES[name].of
+        if name == "odds_ratio" and not prepared.outcomes[0].binary:
+            raise CfstatsError('measure="odds_ratio" needs a 0/1 outcome. Use "ratio" for means.')
+        if of == "time" and prepared.settings.horizon is None:
+            raise CfstatsError(
+                f"measure={name!r} needs a Surv(time, event) outcome and a horizon=."
+            )
+        if of == "rate" and prepared.offset is None:
+            raise CfstatsError(f"measure={name!r} needs a count outcome with an offset=.")
+        return [o.restricted_time if of == "time" else o for o in prepared.outcomes]
+
+    def estimate_row(self, columns: Columns, row: Row) -> Quantity:
+        measure = MEASURES[row.what]
+        means = [self._mean(columns, cell, measure) for cell in row.cells]
+        for cell, mean in zip(row.cells, means, strict=True):
+            if measure.within:
+                low, high = measure.within
+                columns.stack.refuse(
+                    (value_of(mean) < low + 1e-9) | (value_of(mean) > high - 1e-9),
+                    f"The {cell.estimator} mean under {cell.policy.label!r}{cell.group.words} is "
+                    f"{np.ravel(value_of(mean))[0]:z.4f}, so it has no {measure.words}: that needs "
+                    f"means that are positive{' and below 1' * (high == 1)}. Use "
+                    'measure="difference", or estimator="ipw" if there are events in both arms.',
+                )
+        return measure.contrast(*means) if measure.contrast else means[0]
+
+    def _mean(self, columns: Columns, cell: Cell, measure: Measure) -> Quantity:
+        mean, offset = columns.mean(cell), self.grid.prepared.offset
+        if offset is None:
+            return mean
+        exposure = np.exp(offset)
+        mass = times(
+            target_mass(columns.nuisances, cell.target, cell.analysis), cell.group.indicator
+        )
+        if cell.estimator == "unadjusted":  # the arm's crude rate, at the target's exposure
+            own = sum(piece.mass for piece in columns.pieces(cell))
+            mean = mean / columns.stack.ratio(own * exposure, own)
+            return (
+                mean if measure.of == "rate" else mean * columns.stack.ratio(mass * exposure, mass)
+            )
+        return mean / columns.stack.ratio(mass * exposure, mass) if measure.of == "rate" else mean
+
+    def describe(self) -> tuple[str, str]:
+        names = as_list([row.what for row in self.rows])
+        outcome, arms = self.grid.prepared.outcomes[0], self.grid.prepared.sample.arms
+        words = [MEASURES[name].words for name in names]
+        if outcome.binary:
+            risks = {"mean": "risk", "difference": "risk difference", "ratio": "risk ratio"}
+            words = [risks.get(word, word) for word in words]
+        what = ", ".join(words).capitalize()
+        return (
+            f"Effect of {arms.name} on {outcome.name}",
+            f"{what} under strategies for {arms.name}",
+        )

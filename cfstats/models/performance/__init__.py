@@ -1,0 +1,5 @@
+"""How well a prediction does under a treatment strategy."""
+
+from .model import Performance
+
+__all__ = ["Performance"]

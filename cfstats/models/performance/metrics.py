@@ -1,0 +1,146 @@
+"""The metrics. Each is one function of a `Score`, and inherits errors, tables and plots."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...inference.dual import Quantity, plus, value_of
+from ...inference.intervals import DIFFERENCE, POSITIVE, PROPORTION, RATIO, REAL, Scale
+from ...inference.links import LOGIT
+from ...study.expectations import squared_error
+from .score import Score
+
+
+def mse(score: Score) -> Quantity:
+    """E[(Y - g)^2], which for a 0/1 outcome is the Brier score."""
+    return score.mean_loss(squared_error)
+
+
+def rmse(score: Score) -> Quantity:
+    return np.sqrt(score.positive(mse(score), "mean squared error"))
+
+
+def absolute_error(y: np.ndarray, g: np.ndarray) -> np.ndarray:
+    return np.abs(y - g)
+
+
+def mae(score: Score) -> Quantity:
+    return score.mean_loss(absolute_error)
+
+
+def deviance(y: np.ndarray, g: np.ndarray) -> np.ndarray:
+    return -np.log(np.where(y == 1, g, 1 - g))
+
+
+def log_loss(score: Score) -> Quantity:
+    return score.mean_loss(deviance)
+
+
+def r2(score: Score) -> Quantity:
+    """1 - E[(Y - g)^2] / Var(Y), which for a 0/1 outcome is the scaled Brier score."""
+    return 1 - mse(score) / score.positive(score.outcome_variance(), "variance of the outcome")
+
+
+def auc(score: Score) -> Quantity:
+    """P(g of a case > g of a non-case), with ties as one half.
+
+    This is the mean over cases of the share of non-cases below them, and equally the mean over
+    non-cases of the share of cases above them. Each mean gives one half of its influence.
+    """
+    cases, others = score.cases, score.non_cases
+    over_cases = score.mean_among(cases, score.share_below(others), "cases")
+    over_others = 1 - score.mean_among(others, score.share_below(cases), "non-cases")
+    return over_cases + (over_others - value_of(over_others))
+
+
+def sensitivity(score: Score) -> Quantity:
+    return score.mean_among(score.cases, score.flagged, "cases")
+
+
+def specificity(score: Score) -> Quantity:
+    return 1 - score.mean_among(score.non_cases, score.flagged, "non-cases")
+
+
+def ppv(score: Score) -> Quantity:
+    return score.risk_among(score.flagged, "rows at or above the threshold")
+
+
+def npv(score: Score) -> Quantity:
+    return 1 - score.risk_among([1 - flag for flag in score.flagged], "rows below the threshold")
+
+
+def net_benefit(score: Score) -> Quantity:
+    """True positives less false positives weighted by the threshold's odds, for each person."""
+    odds = score.threshold / (1 - score.threshold)
+    parts = zip(score.flagged, score.cases, score.non_cases, strict=True)
+    return score.per_person(plus(flag * (case - odds * other) for flag, case, other in parts))
+
+
+def oe_ratio(score: Score) -> Quantity:
+    """E[Y] / E[g]."""
+    expected = score.mean_among([p.mass for p in score.pieces], score.predicted, "rows")
+    observed = score.per_person(plus(score.cases))
+    return score.positive(observed, "mean outcome") / score.positive(expected, "mean prediction")
+
+
+def calibration_intercept(score: Score) -> Quantity:
+    """Calibration in the large: the intercept, with the prediction's link as an offset."""
+    return score.calibration(slope=False)
+
+
+def calibration_slope(score: Score) -> Quantity:
+    """The slope of a tailored model on the prediction's link."""
+    return score.calibration(slope=True)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A metric, and what it needs."""
+
+    words: str
+    compute: Callable[[Score], Quantity]
+    scale: Scale = REAL
+    binary: bool = False  # only for a 0/1 outcome
+    threshold: bool = False
+    ranks: bool = False  # uses only the order of predictions, which need not then be risks
+    on_link: bool = False  # takes the logit or log of predictions
+    is_loss: bool = False  # can use loss_model=
+
+
+@dataclass(frozen=True)
+class MeanLoss:
+    """The mean of the user's own loss."""
+
+    loss: Callable[[Any, Any], Any]
+
+    def __call__(self, score: Score) -> Quantity:
+        return score.mean_loss(self.loss)
+
+
+AT_MOST_ONE = Scale(bounds=(-np.inf, 1.0), null=0.0)
+METRICS = {
+    "brier": Metric("Brier score", mse, PROPORTION, binary=True, is_loss=True),
+    "mse": Metric("mean squared error", mse, POSITIVE, is_loss=True),
+    "rmse": Metric("root mean squared error", rmse, POSITIVE, is_loss=True),
+    "mae": Metric("mean absolute error", mae, POSITIVE, is_loss=True),
+    "log_loss": Metric("log loss", log_loss, POSITIVE, binary=True, on_link=True, is_loss=True),
+    "scaled_brier": Metric("scaled Brier score", r2, AT_MOST_ONE, binary=True, is_loss=True),
+    "r2": Metric("R-squared", r2, AT_MOST_ONE, is_loss=True),
+    "auc": Metric("AUC", auc, Scale(LOGIT, LOGIT.bounds, 0.5), binary=True, ranks=True),
+    "sensitivity": Metric("sensitivity", sensitivity, PROPORTION, True, threshold=True, ranks=True),
+    "specificity": Metric("specificity", specificity, PROPORTION, True, threshold=True, ranks=True),
+    "ppv": Metric("positive predictive value", ppv, PROPORTION, True, threshold=True, ranks=True),
+    "npv": Metric("negative predictive value", npv, PROPORTION, True, threshold=True, ranks=True),
+    "net_benefit": Metric("net benefit", net_benefit, AT_MOST_ONE, binary=True, threshold=True),
+    "oe_ratio": Metric("observed to expected ratio", oe_ratio, RATIO),
+    "calibration_intercept": Metric(
+        "calibration intercept", calibration_intercept, DIFFERENCE, on_link=True
+    ),
+    "calibration_slope": Metric(
+        "calibration slope", calibration_slope, Scale(null=1.0), on_link=True
+    ),
+}

@@ -1,0 +1,155 @@
+"""Every kind of prediction, as numbers on a study's rows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...design import as_binary, as_numbers, check_column, missing_rows
+from ...errors import CfstatsError, listing
+from ...inference.links import IDENTITY, Link
+from ...study.functions import as_column, call, columns_read
+from ...study.outcome_design import Gain
+from ...study.prepared import Prepared
+from ..base import Model
+from .leakage import check_unseen
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """g on each analysed row: one array, or one for each arm if it uses the treatment."""
+
+    name: str
+    values: Sequence[np.ndarray]
+
+    def under(self, arm: int) -> np.ndarray:
+        return self.values[arm if len(self.values) > 1 else 0]
+
+    def outside(self, low: float, high: float, closed: bool = True) -> int:
+        """The count of rows with a value outside these bounds."""
+        g = np.array(self.values)
+        return int(
+            np.any((g < low) | (g > high) if closed else (g <= low) | (g >= high), axis=0).sum()
+        )
+
+    def gain(self, link: Link) -> Gain:
+        """The prediction as a term of the outcome model: on the link's scale, if it fits there."""
+        if link is IDENTITY or self.outside(*link.bounds):
+            return Gain(self.name, self.values)
+        # An exact 0 or 1 has no logit. It goes a little beyond the most extreme other value.
+        low, high = link.bounds
+        g = np.array(self.values)
+        inner = g[(g > low) & (g < high)]
+        margin = min(np.minimum(inner - low, high - inner).min(initial=1) / 2, 0.01)
+        margin = max(margin, 1e-12)
+        return Gain(self.name, list(link.scale(np.clip(g, low + margin, high - margin))))
+
+
+def evaluate(given: Any, name: str, prepared: Prepared, horizon: float | None) -> list[np.ndarray]:
+    """The prediction on the study's analysed rows, with NaN where it has none."""
+    sample, role = prepared.sample, f"the prediction {name!r}"
+    if isinstance(given, str):
+        prepared.settings.check_covariates([check_column(sample.frame, given, "prediction")], role)
+        return [_numbers(sample.frame[given], role)]
+    if not callable(given) and not hasattr(given, "predict"):
+        if isinstance(given, Model) or hasattr(given, "fit"):
+            raise CfstatsError(f"Fit {role} before scoring it: call .fit() on it.")
+        return [_numbers(as_column(given, sample.data, role), role)[sample.kept]]
+    function, columns = _as_function(given, prepared, horizon, role)
+    by_arm = not prepared.settings.treatment_columns.isdisjoint(columns)
+    prepared.settings.check_covariates(columns, role, treatment=True)
+    needed = [c for c in columns if c not in prepared.settings.treatment_columns]
+    missing = missing_rows(sample.frame, needed)
+    rows = np.flatnonzero(~np.any([np.zeros(sample.count, dtype=bool), *missing.values()], axis=0))
+    out = []
+    for frame in map(sample.under, range(len(sample.arms))) if by_arm else [sample.frame]:
+        values, known = np.full(sample.count, np.nan), frame.iloc[rows] if missing else frame
+        values[rows] = _numbers(as_column(call(function, known, role), known, role), role)
+        out.append(values)
+    return out
+
+
+def _numbers(values: pd.Series, role: str) -> np.ndarray:
+    coded = None if pd.api.types.is_float_dtype(values) else as_binary(values)
+    return as_numbers(values, role) if coded is None else coded
+
+
+def _as_function(
+    given: Any, prepared: Prepared, horizon: float | None, role: str
+) -> tuple[Callable[[pd.DataFrame], Any], list[str]]:
+    """A function of the frame, and the columns that it reads."""
+    frame, model = prepared.sample.frame, getattr(given, "model", None)
+    if not hasattr(given, "predict"):
+        function = given
+    elif hasattr(model, "grid"):
+        return _ours(given, prepared, horizon, role)
+    elif hasattr(given, "get_params"):
+        return _scikit_learn(given, frame, role)
+    elif hasattr(model, "exog_names"):
+        function = _statsmodels(given, frame, role)
+    elif hasattr(given, "fit"):
+        raise CfstatsError(f"Fit {role} before scoring it: call .fit() on it.")
+    else:
+        function = given.predict
+    return function, columns_read(function, frame, role)
+
+
+def _ours(
+    results: Any, prepared: Prepared, horizon: float | None, role: str
+) -> tuple[Any, list[str]]:
+    model = results.model
+    if model.grid.versus is not None:
+        raise CfstatsError(
+            f"The {role[4:]} is a model of an effect, which no outcome can be compared with. "
+            "Score a model of one strategy."
+        )
+    trained = model.grid.prepared
+    check_unseen(trained, prepared, role)
+    columns = [
+        *model.formula.columns,
+        *(trained.settings.offset.columns if model.has_offset else ()),
+    ]
+    if len(trained.outcomes) > 1:
+        return functools.partial(results.predict, horizon=horizon), columns
+    return results.predict, columns
+
+
+def _scikit_learn(learner: Any, frame: pd.DataFrame, role: str) -> tuple[Any, list[str]]:
+    if not hasattr(learner, "feature_names_in_"):
+        raise CfstatsError(
+            f"The {role[4:]} does not know its columns: it is not fitted, or was fitted on an "
+            "array. Fit it on a data frame, or pass a function such as "
+            "lambda d: model.predict_proba(d[columns].to_numpy())[:, 1]."
+        )
+    columns = [check_column(frame, c, role) for c in learner.feature_names_in_]
+    if not hasattr(learner, "classes_"):
+        return lambda d: learner.predict(d[columns]), columns
+    coded = as_binary(pd.Series(learner.classes_))
+    if coded is None or len(coded) != 2 or not hasattr(learner, "predict_proba"):
+        raise CfstatsError(
+            f"The {role[4:]} must give the probability of a 0/1 outcome, but it has the "
+            f"classes {listing(learner.classes_)} or no predict_proba. Pass a function that gives "
+            "the event's probability."
+        )
+    return lambda d: learner.predict_proba(d[columns])[:, int(coded.argmax())], columns
+
+
+def _statsmodels(results: Any, frame: pd.DataFrame, role: str) -> Any:
+    model = results.model
+    if not isinstance(model.endog_names, str):
+        raise CfstatsError(
+            f"The {role[4:]} was fitted to a boolean or text outcome, for which statsmodels "
+            f"predicts {model.endog_names[0]}. Refit it with the outcome as the numbers 0 and 1."
+        )
+    if getattr(model, "formula", None) is not None:
+        return results.predict
+    constant = {name: 1.0 for name in model.exog_names if name == "const"}
+    names = [
+        name if name in constant else check_column(frame, name, role) for name in model.exog_names
+    ]
+    return lambda d: results.predict(d.assign(**constant)[names])

@@ -1,0 +1,9 @@
+"""Results of `Performance`."""
+
+from __future__ import annotations
+
+from ...results import GridResults
+
+
+class PerformanceResults(GridResults):
+    """Results of `Performance`."""

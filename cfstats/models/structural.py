@@ -1,0 +1,117 @@
+"""A marginal structural model of E[Y^a | V]: the tailored model's equation, summed over arms.
+
+    sum over a of s_a sum of x(a, V) (c_a - m_a mean(x(a, V)' beta)) = 0
+
+s_a is the arm's share of the rows when the weights are stabilized, and else one.
+"""
+
+from __future__ import annotations
+
+from ..design import Formula
+from ..errors import CfstatsError, strict
+from ..inference.dual import Quantity
+from ..inference.regression import Block
+from ..nuisance.terms import Terms
+from ..study import Study
+from ..study.columns import Cell, Columns
+from ..study.grid import Grid
+from ..study.outcome_design import Gain
+from ..study.study import check_study
+from ..study.targets import ANALYSES
+from .base import Row
+from .projection import Projection
+
+
+class MarginalStructuralModel(Projection):
+    """A model of the mean outcome under every arm, with the treatment among its terms.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ a"``, or ``"y ~ a * sex"`` for effect modification.
+    study : Study
+    analysis : {"observational", "transport", "joint", "trial"}, optional
+        It must be named when the study allows several.
+    estimator : {"ipw", "om", "dr", "tmle", "unadjusted"}, default "ipw"
+    link : {"identity", "logit", "log"}, optional
+        By default the logit for a 0/1 outcome, the log for a count, and else the identity.
+    stabilize : bool, default True
+        Whether each arm counts by its share of the rows. It matters only when the formula
+        constrains the arms, as ``"y ~ a + sex"`` does.
+    target : str, optional
+        The population described. By default the observational study's.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> x = "age + ejection_fraction + C(smoking)"
+    >>> study = cf.Study(cf.datasets.coronary(), f"died ~ {x}", f"surgery ~ {x}")
+    >>> cf.MarginalStructuralModel("died ~ surgery", study).fit().params.index.tolist()
+    ['Intercept', 'surgery']
+    """
+
+    @strict
+    def __init__(
+        self,
+        formula: str,
+        study: Study,
+        *,
+        analysis: str | None = None,
+        estimator: str = "ipw",
+        link: str | None = None,
+        stabilize: bool = True,
+        target: str | None = None,
+    ) -> None:
+        self.study, prepared = study, check_study(study, "MarginalStructuralModel")
+        self.read_formula(formula, prepared, treatment=True)
+        if not prepared.mentions_treatment(self.formula):
+            raise CfstatsError(
+                f"A marginal structural model needs the treatment, {prepared.sample.arms.name!r}, "
+                "among its terms. For one arm alone, use TailoredModel."
+            )
+        modifiers = [c for c in self.formula.columns if c != prepared.sample.arms.name]
+        self.grid = grid = Grid(
+            prepared,
+            analysis=analysis,
+            estimator=estimator or "ipw",
+            target=target,
+            columns=modifiers,
+        )
+        grid.single(grid.policies, "MarginalStructuralModel")
+        sample, self.stabilize = grid.prepared.sample, stabilize
+        self.set_up(grid.policies, sample.under(), link, prepared.outcomes[0].link)
+        self.rows = [
+            Row({k: v for k, v in r.labels.items() if k != "strategy"}, r.scale, r.cells, r.what)
+            for r in self.rows
+        ]
+        frames = [sample.under(arm) for arm in range(len(sample.arms))]
+        self.designs = [self.terms.on(frame) for frame in frames]
+        if modifiers:
+            names = self.everyone.design.names[int(self.everyone.design.has_intercept) :]
+            under = zip(*(self.everyone.raw(frame) for frame in frames), strict=True)
+            grid.gains += [Gain(name, values) for name, values in zip(names, under, strict=True)]
+            grid.conditions.append(Terms(Formula.of_columns(modifiers), sample.frame))
+
+    def blocks(self, columns: Columns, row: Row) -> list[Block]:
+        offset, blocks = self.grid.prepared.offset if self.has_offset else None, []
+        for cell in row.cells:
+            (piece,) = columns.pieces(cell)
+            share = self._share(columns, cell, piece.arm)
+            blocks.append(
+                Block(self.designs[piece.arm], share * piece.value, share * piece.mass, offset)
+            )
+        return blocks
+
+    def _share(self, columns: Columns, cell: Cell, arm: int) -> Quantity:
+        if not self.stabilize or cell.estimator == "unadjusted":
+            return 1.0
+        sample, sources = self.grid.prepared.sample, ANALYSES[cell.analysis]
+        return columns.stack.ratio(1.0 * sample.among(sources, (arm,)), 1.0 * sample.among(sources))
+
+    def describe(self) -> tuple[str, str]:
+        outcome = self.grid.prepared.outcomes[0]
+        return (
+            f"Marginal structural model of {outcome.name}",
+            f"Coefficients, on the {self.link.name} link, of the counterfactual "
+            f"{'risk' if outcome.binary else 'mean'} of {outcome.name} given {self.formula.right}",
+        )

@@ -1,0 +1,124 @@
+"""A model of E[Y^a | X*] in the target population. Its coefficients solve
+
+    sum of x* (c - m mean(x*' beta)) = 0
+
+With the identity link and the outcome-model estimator, this is two-step least squares: regress
+mu_a(X) on X* among the target's rows. For an effect, c is the difference of two strategies' values.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..errors import CfstatsError, strict
+from ..inference.dual import plus
+from ..inference.links import IDENTITY
+from ..inference.regression import Block
+from ..study import Study
+from ..study.columns import Columns
+from ..study.grid import Grid
+from ..study.outcome_design import gains_of
+from ..study.study import check_study
+from .base import Row
+from .projection import Projection
+
+
+class TailoredModel(Projection):
+    """A model of the outcome under a strategy, or of an effect, given a few predictors.
+
+    Parameters
+    ----------
+    formula : str
+        The predictors, as ``"y ~ x"`` or ``"~ x"``. They need not be all the confounders.
+    study : Study
+    strategy : level or Strategy
+    versus : level or Strategy, optional
+        A second strategy, to model the difference between the two. The link is then the identity.
+    analysis : {"observational", "transport", "joint", "trial"}, optional
+        It must be named when the study allows several.
+    estimator : {"om", "ipw", "dr", "tmle", "unadjusted"}, optional
+        By default ``"om"``, or ``"dr"`` with learners.
+    target : str, optional
+        The population in which the model should fit. By default the observational study's.
+    link : {"identity", "logit", "log"}, optional
+        By default the logit for a 0/1 outcome, the log for a count, and else the identity.
+    learner : estimator, optional
+        A scikit-learn regressor to fit as the second step, in place of the linear model.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> x = "age + ejection_fraction + C(smoking)"
+    >>> data = cf.datasets.coronary()
+    >>> study = cf.Study(data, f"died ~ {x}", f"surgery ~ {x}", f"randomized ~ {x}")
+    >>> model = cf.TailoredModel("died ~ age", study, strategy=1, analysis="joint").fit()
+    >>> bool(model.predict(data).between(0, 1).all())
+    True
+    """
+
+    @strict
+    def __init__(
+        self,
+        formula: str,
+        study: Study,
+        *,
+        strategy: Any,
+        versus: Any = None,
+        analysis: str | None = None,
+        estimator: str | None = None,
+        target: str | None = None,
+        link: str | None = None,
+        learner: Any = None,
+    ) -> None:
+        self.study, prepared = study, check_study(study, "TailoredModel")
+        self.read_formula(formula, prepared, treatment=False)
+        self.grid = grid = Grid(
+            prepared,
+            strategy=strategy,
+            versus=versus,
+            analysis=analysis,
+            estimator=estimator or ("dr" if prepared.settings.learners else "om"),
+            target=target,
+            columns=self.formula.columns,
+        )
+        if len(grid.policies) != 1 or grid.versus is grid.policies[0]:
+            raise CfstatsError(
+                "A TailoredModel takes one strategy, and at most one other in versus=."
+            )
+        if versus is not None and link not in (None, "identity"):
+            raise CfstatsError(
+                f"With versus=, the model is of a difference, which has no link={link!r}. Leave it "
+                "out, or model a ratio with MarginalStructuralModel."
+            )
+        policies = grid.policies + ([] if grid.versus is None else [grid.versus])
+        grid.single(policies, "TailoredModel")
+        default = prepared.outcomes[0].link if versus is None else IDENTITY
+        self.set_up(policies, grid.prepared.sample.frame, link, default)
+        grid.gains += gains_of(self.everyone, modifier=versus is not None)
+        grid.conditions.append(self.everyone)
+
+    def blocks(self, columns: Columns, row: Row) -> list[Block]:
+        first, *second = (columns.pieces(cell) for cell in row.cells)
+        mass, value = plus(p.mass for p in first), plus(p.value for p in first)
+        offset = self.grid.prepared.offset if self.has_offset else None
+        if not second:
+            return [Block(self.terms.matrix, value, mass, offset)]
+        if row.cells[0].estimator not in ("ipw", "unadjusted"):
+            return [Block(self.terms.matrix, value - plus(p.value for p in second[0]), mass)]
+        # Each arm has its own weights, so each is regressed on the terms before they are compared.
+        # Weighting raw outcomes against one mass would make the effect depend on Y's origin.
+        design = self.terms.matrix
+        other = Block(design, plus(p.value for p in second[0]), plus(p.mass for p in second[0]))
+        reference = self.solve(columns, [other], ("reference", row.cells)).linear(design)
+        return [Block(design, value - mass * reference, mass)]
+
+    def describe(self) -> tuple[str, str]:
+        outcome, arms = self.grid.prepared.outcomes[0], self.grid.prepared.sample.arms
+        labels = " versus ".join(str(cell.policy.label) for cell in self.rows[0].cells)
+        what = "risk" if outcome.binary else "mean"
+        what = what if self.grid.versus is None else f"difference in {what}"
+        return (
+            f"Tailored model of {outcome.name}",
+            f"Coefficients, on the {self.link.name} link, of the {what} of {outcome.name} under "
+            f"{arms.name} strategy {labels}, given {self.formula.right}",
+        )

@@ -1,0 +1,1 @@
+"""Nuisance models: regressions, censoring and cross-fitted learners."""

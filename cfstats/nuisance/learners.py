@@ -1,0 +1,136 @@
+"""Cross-fitted scikit-learn models. The user's own estimator is never fitted or changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import CfstatsError, check_option, listing, require
+from ..parallel import run_tasks
+
+ROLES = ("outcome", "treatment", "trial")
+
+
+def check_learners(learners: Any) -> dict[str, Any]:
+    """Private copies of the learners, by the model that each one fits."""
+    if learners is None:
+        return {}
+    by_role = learners if isinstance(learners, Mapping) else dict.fromkeys(ROLES, learners)
+    return {
+        check_option("a key of learners", role, ROLES): check_learner(learner, "learners")
+        for role, learner in by_role.items()
+    }
+
+
+def check_learner(learner: Any, argument: str) -> Any:
+    """An unfitted copy of a scikit-learn estimator."""
+    if isinstance(learner, type) or not all(hasattr(learner, m) for m in ("fit", "get_params")):
+        raise CfstatsError(
+            f"{argument}= takes a scikit-learn estimator such as RandomForestRegressor(), with "
+            f"its brackets, not {learner!r}."
+        )
+    return require("sklearn.base", "ml").clone(learner)
+
+
+def is_classifier(learner: Any) -> bool:
+    return bool(require("sklearn.base", "ml").is_classifier(learner))
+
+
+def fit_learner(
+    learner: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, seed: int
+) -> Any:
+    """A fitted copy of `learner`, with `seed` wherever it has no random_state of its own."""
+    model = require("sklearn.base", "ml").clone(learner)
+    settings = model.get_params()
+    unseeded = [k for k, v in settings.items() if k.endswith("random_state") and v is None]
+    model.set_params(**dict.fromkeys(unseeded, seed))
+    options = {}
+    if weights is not None and np.ptp(weights) > 0:
+        last, prefix = model, ""
+        while hasattr(last, "steps"):
+            prefix, last = f"{prefix}{last.steps[-1][0]}__", last.steps[-1][1]
+        validation = require("sklearn.utils.validation", "ml")
+        if not (validation.has_fit_parameter(last, "sample_weight") or hasattr(last, "cv")):
+            raise CfstatsError(
+                f"{type(last).__name__} takes no sample_weight, which this fit needs for its "
+                "sampling, censoring or inverse probability weights. Choose a learner that does."
+            )
+        options[f"{prefix}sample_weight"] = weights / weights.mean()
+    try:
+        return model.fit(x, y, **options)
+    except ValueError as error:
+        raise CfstatsError(f"{type(model).__name__} could not be fitted: {error}") from error
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """Predicts each fold from a model fitted on the other folds.
+
+    Features are rows by terms. `classes` lists the values of a categorical `y`, and the
+    prediction is then each class's probability.
+    """
+
+    learner: Any
+    name: str
+    folds: np.ndarray
+    features: np.ndarray
+    y: np.ndarray
+    rows: np.ndarray  # a mask of the rows that may be trained on
+    weights: np.ndarray | None
+    seed: int
+    classes: Sequence[int] | None = None
+    variants: Sequence[np.ndarray] = ()  # features to predict on, if not those trained on
+
+    def run(self, n_jobs: int | None, progress: bool | None) -> np.ndarray:
+        """Predictions: (variants, classes or 1, rows)."""
+        if is_classifier(self.learner) and self.classes is None:
+            raise CfstatsError(
+                f"The {self.name} is not categorical, but its learner, "
+                f"{type(self.learner).__name__}, is a classifier. Give each model its own, as in "
+                'learners={"outcome": a_regressor, "treatment": a_classifier}.'
+            )
+        if not self.features.shape[1]:
+            raise CfstatsError(f"The learner for the {self.name} needs at least one covariate.")
+        folds = range(self.folds.max() + 1)
+        label = f"Cross-fitting the {self.name}"
+        parts = run_tasks(self._fold, folds, label=label, n_jobs=n_jobs, progress=progress)
+        out = np.empty((*parts[0].shape[:2], len(self.folds)))
+        for fold, part in enumerate(parts):
+            out[:, :, self.folds == fold] = part
+        if not np.isfinite(out).all():
+            raise CfstatsError(f"The learner for the {self.name} predicted missing values.")
+        return out
+
+    def _fold(self, fold: int) -> np.ndarray:
+        held = self.folds == fold
+        train = self.rows & ~held
+        y, weights = self.y[train], None if self.weights is None else self.weights[train]
+        if not train.any() or (self.classes is not None and len(np.unique(y)) < len(self.classes)):
+            raise CfstatsError(
+                f"Outside fold {fold + 1}, the {self.name} takes only the values "
+                f"[{listing(np.unique(y))}], so its learner cannot be fitted. Use more folds, or "
+                "folds that spread the arms and the events."
+            )
+        held_out = [x[held] for x in self.variants or [self.features]]
+
+        def fitted(response: np.ndarray) -> Any:
+            return fit_learner(self.learner, self.features[train], response, weights, self.seed)
+
+        if self.classes is None:
+            model = fitted(y)
+            return np.array([np.ravel(model.predict(x))[None] for x in held_out])
+        if not is_classifier(self.learner):
+            models = [fitted(1.0 * (y == c)) for c in self.classes[1:]]
+            rest = np.clip([[np.ravel(m.predict(x)) for m in models] for x in held_out], 0, 1)
+            rest /= np.maximum(rest.sum(axis=1, keepdims=True), 1)
+            return np.concatenate([1 - rest.sum(axis=1, keepdims=True), rest], axis=1)
+        if not hasattr(self.learner, "predict_proba"):
+            raise CfstatsError(
+                f"The learner for the {self.name}, {type(self.learner).__name__}, gives no "
+                "probabilities. Wrap it in CalibratedClassifierCV, or choose another."
+            )
+        model = fitted(y.astype(int))
+        return np.array([model.predict_proba(x).T for x in held_out])

@@ -1,0 +1,65 @@
+"""One look for every plot. Nothing here changes matplotlib's global settings."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .errors import CfstatsError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# From Okabe and Ito's palette. Markers and dashes repeat the distinction for greyscale.
+COLOURS = ("#0072B2", "#D55E00", "#000000", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
+GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "zorder": 0}  # a line of reference
+COLUMN_WIDTH = 3.5  # inches
+FONT_SIZE = 8
+
+
+def axes(ax: Axes | None, height: float = 2.8, width: float = COLUMN_WIDTH) -> Axes:
+    """The user's Axes, or a new one at a journal's column width."""
+    import matplotlib.pyplot as plt
+
+    if ax is None:
+        return plt.subplots(figsize=(width, height), dpi=150, layout="constrained")[1]
+    if not isinstance(ax, plt.Axes):
+        raise CfstatsError(f"ax= takes one matplotlib Axes, not {type(ax).__name__}.")
+    return ax
+
+
+def literal(label: Any) -> str:
+    """A label that matplotlib shows as typed: not as mathematics, nor hidden from a legend."""
+    text = str(label).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def colour(series: int) -> str:
+    return COLOURS[series % len(COLOURS)]
+
+
+def point_style(series: int) -> dict[str, Any]:
+    return {"color": colour(series), "marker": MARKERS[series % len(MARKERS)], "markersize": 4}
+
+
+def line_style(series: int) -> dict[str, Any]:
+    return {"color": colour(series), "linestyle": DASHES[series % len(DASHES)], "linewidth": 1.3}
+
+
+def curve(ax: Axes, series: int, x: Any, y: Any, band: Any = None, label: Any = None) -> None:
+    """A line, with its (lower, upper) band if it has one."""
+    ax.plot(x, y, label=None if label is None else literal(label), **line_style(series))
+    if band is not None:
+        ax.fill_between(x, *band, color=colour(series), alpha=0.15, linewidth=0)
+
+
+def finish(ax: Axes, xlabel: str, ylabel: str = "", **legend: Any) -> Axes:
+    """Label the axes, and add a legend if anything is labelled."""
+    ax.set_xlabel(literal(xlabel), fontsize=FONT_SIZE)
+    ax.set_ylabel(literal(ylabel), fontsize=FONT_SIZE)
+    ax.tick_params(labelsize=FONT_SIZE)
+    ax.spines[["top", "right"]].set_visible(False)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(**{"frameon": False, "fontsize": FONT_SIZE, "title_fontsize": FONT_SIZE} | legend)
+    return ax

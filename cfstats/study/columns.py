@@ -1,0 +1,213 @@
+"""Every estimate is made from one pair of columns, a mass m and a value c.
+
+    estimator    m      c
+    om           T      T h_a
+    ipw          w_a    w_a f
+    dr           T      T h_a + w_a (f - h_a)
+    tmle         T      as dr, once h_a is fluctuated so that the second term sums to zero
+
+T is the row's mass in the target, w_a its weight, f a function of its outcome and h_a the modelled
+mean of f. A strategy multiplies each arm's pair by its probability of that arm, and a subgroup by
+its indicator. A mean is then sum(c) / sum(m).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import CfstatsError
+from ..inference.dual import Quantity, clip, column_of, plus, times, value_of
+from ..inference.links import LOGIT
+from ..inference.matrix import Matrix
+from ..inference.regression import Block, regress
+from ..nuisance.terms import Terms
+from .expectations import MEAN, Function, OutcomeModels
+from .nuisances import Memo, Nuisances
+from .outcome import Outcome
+from .outcome_design import OutcomeDesign
+from .positivity import check_positivity, check_weights
+from .strategy import Policy
+from .targets import Target
+from .weighting import Weight, target_mass
+
+ESTIMATORS = ("om", "ipw", "dr", "tmle", "unadjusted")
+ESTIMATOR_ALIASES = {"gcomp": "om", "iptw": "ipw", "aipw": "dr"}
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A subgroup: a level of the `by` column, and its indicator."""
+
+    label: Any
+    words: str
+    indicator: Any
+
+
+EVERYONE = Group(None, "", 1.0)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One way of estimating outcomes under one strategy.
+
+    `tilt` gives, for each arm, the delta by which unseen outcomes differ from their model.
+    """
+
+    outcome: Outcome
+    analysis: str
+    target: Target
+    estimator: str
+    policy: Policy
+    group: Group = EVERYONE
+    tilt: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One arm's share of a cell: m, c, and what c would be for f = 1."""
+
+    arm: int
+    mass: Quantity
+    value: Quantity
+    unit: Quantity
+
+
+class Columns:
+    """Makes the columns of one pass. It keeps the fits of one analysis at a time."""
+
+    def __init__(
+        self,
+        nuisances: Nuisances,
+        design: Callable[[str], OutcomeDesign],
+        conditions: Sequence[Terms] = (),
+        normalize: bool = True,
+    ) -> None:
+        self.nuisances, self.stack = nuisances, nuisances.stack
+        self._design, self._conditions, self._normalize = design, conditions, normalize
+        self._at: tuple[Outcome, str] | None = None
+        self._memo = Memo()
+
+    def memo(self, cell: Cell) -> Memo:
+        """A store that lasts while cells of the same analysis and outcome follow each other."""
+        if self._at != (cell.outcome, cell.analysis):
+            self._at, self._memo = (cell.outcome, cell.analysis), Memo()
+        return self._memo
+
+    def mean(self, cell: Cell, function: Function = MEAN) -> Quantity:
+        """The mean of f in the target under the cell's strategy."""
+
+        def make() -> Quantity:
+            pieces = self.pieces(cell, function)
+            return self.stack.ratio(plus(p.value for p in pieces), plus(p.mass for p in pieces))
+
+        return self.memo(cell)(("mean", cell, function), make)
+
+    def pieces(self, cell: Cell, function: Function = MEAN) -> list[Piece]:
+        """The columns of each arm that the strategy gives."""
+        shares = {arm: times(p, cell.group.indicator) for arm, p in cell.policy.chances.items()}
+        return [
+            self._piece(cell, function, a, share) for a, share in shares.items() if np.any(share)
+        ]
+
+    def weight(self, cell: Cell, arm: int) -> Weight:
+        return self.memo(cell)(
+            ("weight", cell.target, arm),
+            lambda: Weight(self.nuisances, cell.analysis, cell.target, arm, cell.outcome),
+        )
+
+    def models(self, cell: Cell) -> OutcomeModels:
+        def make() -> OutcomeModels:
+            design = self._design(cell.analysis)
+            if design.added:
+                self.stack.note(f"The outcome model gained {', '.join(design.added)}.")
+            return OutcomeModels(
+                self.nuisances, cell.analysis, cell.outcome, design, self._conditions
+            )
+
+        return self.memo(cell)("models", make)
+
+    def _piece(self, cell: Cell, function: Function, arm: int, share: Any) -> Piece:
+        memo, weight, estimator = self.memo(cell), self.weight(cell, arm), cell.estimator
+        f = memo(("f", function, arm), lambda: function.observed(cell.outcome, arm))
+        if estimator == "unadjusted":
+            self._check_rows(cell, weight, share)
+            uncensored = self.nuisances.uncensored(weight.sources, (arm,), cell.outcome, False)
+            mass = times(1.0 * weight.rows, share, uncensored)
+            return Piece(arm, mass, mass * f, mass)
+        target = times(target_mass(self.nuisances, cell.target, cell.analysis), share)
+
+        def needed() -> np.ndarray:
+            return np.max(np.atleast_2d(value_of(target)), axis=0) > 1e-7
+
+        h = w = None
+        if self.stack.exact and estimator != "om":
+            self._check_rows(cell, weight, share)
+            self._check_overlap(cell, weight, needed)
+        if estimator != "ipw" or cell.tilt:
+            models = self.models(cell)
+            h = memo(("h", function, arm), lambda: function.expected(models, arm))
+            models.require(arm, needed)
+        if estimator != "om":
+            w = times(weight.value, share)
+        elif self.stack.exact:
+            self._check_overlap(cell, weight, needed)
+        if estimator == "tmle":
+            h = self._fluctuated(cell, function, weight, w, f, h)
+        value = _value(estimator, target, w, f, h)
+        if cell.tilt and cell.tilt[arm]:
+            # A row's outcome under this arm is unseen unless the row is in that arm.
+            unseen = target * (1.0 - weight.members)
+            w_unseen = None if w is None else w - target * weight.seen
+            plain = function.tilted(models, arm, 0.0)
+            tilted = function.tilted(models, arm, cell.tilt[arm])
+            change = [after - before for after, before in zip(tilted, plain, strict=True)]
+            value = value + _value(estimator, unseen, w_unseen, *change)
+        if estimator == "ipw":
+            return Piece(arm, w if self._normalize else target, value, w)
+        return Piece(arm, target, value, target)
+
+    def _check_rows(self, cell: Cell, weight: Weight, share: Any) -> None:
+        if self.stack.exact and not np.any(weight.rows & (share > 0)):
+            arm = self.nuisances.prepared.sample.arms.label(weight.arm)
+            among = cell.group.words or f" among those whom {cell.policy.label!r} would give it"
+            raise CfstatsError(
+                f"The {cell.analysis} analysis has no outcome under {arm}{among}. Merge small "
+                "subgroups, or choose another strategy."
+            )
+
+    def _check_overlap(self, cell: Cell, weight: Weight, needed: Callable[[], np.ndarray]) -> None:
+        memo, weighted = self.memo(cell), cell.estimator != "om"
+        if weighted or not self.nuisances.prepared.settings.learners:
+            key = ("positivity", weight, cell.policy, cell.group, weighted)
+            memo(key, lambda: check_positivity(weight, needed(), refuse=weighted))
+        if weighted or cell.target.is_published:
+            memo(("weights", weight), lambda: check_weights(weight))
+
+    def _fluctuated(
+        self, cell: Cell, function: Function, weight: Weight, w: Quantity, f: Any, h: Quantity
+    ) -> Quantity:
+        """h after a logistic fluctuation weighted by w, with f scaled to [0, 1]."""
+        seen = column_of(f)[cell.outcome.seen]
+        low, width = seen.min(), max(np.ptp(seen), 1e-300)
+        offset = LOGIT.scale(clip((h - low) / width, 1e-6, 1 - 1e-6))
+        ones = Matrix(np.ones((1, len(weight.rows))))
+        fit = regress(
+            self.stack,
+            LOGIT,
+            Block(ones, w * ((f - low) / width), w, offset, np.flatnonzero(weight.rows)),
+            key=("tmle", cell, function, weight.arm),
+            failure='The fluctuation of tmle did not converge. Use estimator="dr".',
+        )
+        return low + width * LOGIT.mean(offset + fit.linear(ones))
+
+
+def _value(estimator: str, target: Quantity, w: Quantity, f: Quantity, h: Quantity) -> Quantity:
+    if estimator == "om":
+        return target * h
+    if estimator == "ipw":
+        return w * f
+    return target * h + w * (f - h)

@@ -1,0 +1,122 @@
+"""Checks that every target row has a chance of each arm, and that no few rows decide a result."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..errors import CfstatsError, plural
+from ..inference.dual import column_of
+from ..nuisance.terms import Terms, describe
+from .sample import SOURCE_NAMES
+from .weighting import Weight, target_mass
+
+LEAST_EFFECTIVE = 0.1  # of the arm's rows
+LARGEST_SHARE = 0.1  # of the total weight
+REMOTE = 50  # times the mean weight: such a row is barely represented in the arm
+MOST_REMOTE = 0.02  # of the target
+
+
+def check_positivity(weight: Weight, needed: np.ndarray, refuse: bool) -> None:
+    """Refuse, or warn of, `needed` rows of the target that could never be seen in the arm."""
+    nuisances = weight.nuisances
+    try:
+        problem = _no_chance(weight, needed) or _never_observed(weight)
+    except CfstatsError:
+        if refuse:
+            raise
+        return  # the outcome model's estimate does not rest on the model that failed
+    if problem and refuse and nuisances.prepared.settings.trim is None:
+        raise CfstatsError(problem)
+    if problem:
+        nuisances.stack.warn(f"{problem} As it stands, the estimate extrapolates to them.")
+
+
+def _no_chance(weight: Weight, needed: np.ndarray) -> str | None:
+    if weight.is_target or weight.target.is_overlap:
+        return None
+    nuisances, sample = weight.nuisances, weight.nuisances.prepared.sample
+    never = np.ones(sample.count, dtype=bool)
+    unknown = np.zeros(sample.count, dtype=bool)
+    suspects: list[Terms] = []
+    for sources, chances in weight.propensities().items():
+        lacking, elsewhere = np.zeros((2, sample.count), dtype=bool)
+        if not weight.one_source and not weight.pooled and (trial := nuisances.trial()).never:
+            elsewhere = trial.never[sources[0]]
+            if (elsewhere & needed).any() and nuisances.prepared.settings.trial:
+                suspects.append(nuisances.prepared.terms(nuisances.prepared.settings.trial))
+        if chances.never:
+            lacking |= chances.never[weight.arm]
+        if chances.unsupported is not None:
+            lacking |= chances.unsupported
+            unknown |= chances.unsupported & ~elsewhere
+        if lacking.any():
+            suspects.append(nuisances.treatment_terms(sources, weight.extra))
+        never &= lacking | elsewhere
+    if not suspects:
+        return None
+    arm, where = sample.arms.label(weight.arm), ""
+    if sample.sizes.all() and len(weight.sources) == 1:
+        where = f" in {SOURCE_NAMES[weight.sources[0]]}"
+    if (hopeless := never & (needed | weight.rows)).any():
+        tip = 'target="treated", target="untreated" or target="overlap"'
+        if not weight.one_source:
+            tip = 'target="trial" or target="observational"'
+        learned = ", smooth the learner" if nuisances.prepared.settings.learners else ""
+        which = describe(suspects, hopeless, weight.members, never)
+        return (
+            f"{plural(int(hopeless.sum()), 'row')} {which} "
+            f"have no chance of {arm}{where}, so the {weight.analysis} analysis has nothing to "
+            f"stand for them. Leave those rows out, merge or drop the term{learned}, or ask about "
+            f"a population without them: {tip}."
+        )
+    if (arbitrary := unknown & weight.rows).any():
+        return (
+            f"The {weight.analysis} analysis needs each source's treatment model for "
+            f"{plural(int(arbitrary.sum()), 'row')} "
+            f"{describe(suspects, arbitrary, ~unknown)}, which one source lacks. Add the term to "
+            "the trial formula, or leave those rows out."
+        )
+    return None
+
+
+def _never_observed(weight: Weight) -> str | None:
+    nuisances, prepared = weight.nuisances, weight.nuisances.prepared
+    for source in weight.sources:
+        if (recorded := nuisances.recorded(source)) is None or not recorded.never:
+            continue
+        lost = recorded.never[1] & weight.members & (prepared.sample.source == source)
+        if lost.any():
+            terms = [nuisances.observed_terms(source, prepared.settings.treatment)]
+            return (
+                f"{plural(int(lost.sum()), 'row')} {describe(terms, lost, weight.rows)} and "
+                f"{prepared.sample.arms.label(weight.arm)} have no chance of a recorded outcome. "
+                "Leave those rows out, or merge or drop the term in observed=."
+            )
+    return None
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """Kish's effective sample size."""
+    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
+
+
+def check_weights(weight: Weight) -> None:
+    """Warn when a few rows carry much of the weight, or much of the target is barely covered."""
+    nuisances, sample = weight.nuisances, weight.nuisances.prepared.sample
+    own = column_of(weight.value)[weight.rows]
+    w = own * sample.weights[weight.rows]
+    effective, share = effective_size(w), w.max() / max(w.sum(), 1e-300)
+    mass = sample.weights * column_of(target_mass(nuisances, weight.target, weight.analysis))
+    remote = column_of(weight.belonging) > REMOTE * own.mean() * column_of(weight.chance)
+    uncovered = np.sum(mass * remote) / mass.sum()
+    findings = {
+        f"{plural(len(w), 'row')} count as only {effective:,.0f}": effective
+        < LEAST_EFFECTIVE * len(w),
+        f"one row has {share:.0%} of the weight": share > LARGEST_SHARE,
+        f"{uncovered:.0%} of the target has almost no chance of that arm": uncovered > MOST_REMOTE,
+    }
+    if found := [text for text, is_so in findings.items() if is_so]:
+        nuisances.stack.warn(
+            f"Weak overlap for {sample.arms.label(weight.arm)} in the {weight.analysis} analysis: "
+            f"{', and '.join(found)}. Its intervals may be too narrow. See study.overlap()."
+        )

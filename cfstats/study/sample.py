@@ -1,0 +1,166 @@
+"""The rows that a study analyses, and an account of those that it leaves out."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ..design import as_binary, as_labels, as_numbers, missing_rows
+from ..errors import CfstatsError, listing, plural
+from ..inference.influence import Units
+from .arms import code_arms
+from .settings import Settings
+
+COHORT, TRIAL = 0, 1
+SOURCE_NAMES = ("the observational study", "the trial")
+
+
+class Sample:
+    """The complete rows of a frame, with their source, arm, weight and cluster.
+
+    Attributes
+    ----------
+    data, frame : DataFrame
+        The rows supplied, and the rows analysed. `kept` is the mask between them.
+    source, arm : ndarray
+        For each analysed row, COHORT or TRIAL, and its arm. The arm is -1 in a source that
+        records no treatment. `supplied_source` and `supplied_arm` cover every supplied row.
+    excluded : dict
+        For each reason, a mask of supplied rows. A row can have several reasons.
+    weights : ndarray
+        Sampling weights with a mean of one.
+    """
+
+    def __init__(
+        self, data: pd.DataFrame, settings: Settings, excluded: Mapping[str, np.ndarray]
+    ) -> None:
+        self.data, self.settings, self.token = data, settings, uuid.uuid4().hex
+        self.supplied_source = source = _source(data, settings)
+        treatment = settings.treatment.response[0]
+        name = treatment.column or treatment.text
+        self.arms, arm, dose = code_arms(treatment.evaluate(data), name, settings.treated)
+        self.supplied_arm = arm
+        weights = _weights(data, settings.weights)
+        self.excluded = {**self._incomplete(weights), **excluded}
+        self.kept = ~np.any([np.zeros(len(data), dtype=bool), *self.excluded.values()], axis=0)
+        if not self.kept.any():
+            raise CfstatsError(f"No complete rows are left. {self.exclusions}")
+        rows = np.flatnonzero(self.kept) if self.excluded else slice(None)
+        self.frame = data.iloc[rows] if self.excluded else data
+        self.count = len(self.frame)
+        self.source, self.arm = source[rows], arm[rows]
+        self.dose = None if dose is None else dose[rows]
+        self.weights = np.ones(self.count)
+        if weights is not None:
+            self.weights = weights[rows] / weights[rows].mean()
+        self.units = Units(self.count, _clusters(self.frame, settings.cluster))
+        cells = np.bincount(self.cell, minlength=2 * (len(self.arms) + 1)).reshape(2, -1)
+        self.sizes, self.counts = cells.sum(axis=1), cells[:, 1:]  # by source; by source and arm
+        if not self.counts.any():
+            raise CfstatsError(f"The treatment {name!r} is missing in every complete row.")
+
+    def _incomplete(self, weights: np.ndarray | None) -> dict[str, np.ndarray]:
+        s, source, lacking = self.settings, self.supplied_source, self.supplied_arm < 0
+        named = [c for c in (s.weights, s.cluster) if c is not None]
+        named += [] if isinstance(s.folds, int) else [s.folds]
+        missing = missing_rows(self.data, [*s.covariates, *named])
+        if s.extra_confounders is not None:
+            extra = missing_rows(self.data, s.extra_confounders.columns)
+            missing = {c: rows & (source == COHORT) for c, rows in extra.items()} | missing
+        if s.trial is not None:
+            missing[str(s.trial.left)] = source < 0
+        if lacking.any():  # a source with no treatment at all is a target of covariates only
+            missing[self.arms.name] = lacking & np.isin(source, np.unique(source[~lacking]))
+        excluded = {f"missing {column}": rows for column, rows in missing.items()}
+        if weights is not None:
+            excluded[f"zero {s.weights}"] = weights == 0
+        return {reason: rows for reason, rows in excluded.items() if rows.any()}
+
+    @property
+    def exclusions(self) -> str | None:
+        """A sentence that counts the rows left out, by reason."""
+        if not self.excluded:
+            return None
+        reasons = "; ".join(f"{rows.sum():,} {why}" for why, rows in self.excluded.items())
+        left = len(self.data) - int(self.kept.sum())
+        return f"Left out {left:,} of {plural(len(self.data), 'row')}: {reasons}."
+
+    @property
+    def cell(self) -> np.ndarray:
+        """One code for each combination of source and arm."""
+        return self.source * np.int8(len(self.arms) + 1) + self.arm + np.int8(1)
+
+    def among(self, sources: tuple[int, ...], arms: tuple[int, ...] | None = None) -> np.ndarray:
+        """A mask of the rows in these sources and, if given, these arms."""
+        mask = (
+            self.source == sources[0] if len(sources) == 1 else np.full(self.count, bool(sources))
+        )
+        if arms is not None:
+            mask &= self.arm == arms[0] if len(arms) == 1 else np.isin(self.arm, arms)
+        return mask
+
+    @cached_property
+    def _spellings(self) -> pd.Series:
+        """For each arm, the treatment column's commonest value, with the column's dtype."""
+        column, positions = self.frame[self.arms.name], []
+        for arm in range(len(self.arms)):
+            if not len(rows := np.flatnonzero(self.arm == arm)):
+                raise CfstatsError(
+                    f"No row has {self.arms.label(arm)}, so a formula or model that uses the "
+                    "treatment cannot be evaluated there. Remove the treatment from it."
+                )
+            codes = pd.factorize(column.iloc[rows], sort=True)[0]
+            positions.append(rows[np.argmax(codes == np.bincount(codes).argmax())])
+        return column.iloc[positions]
+
+    def under(self, arm: int | None = None) -> pd.DataFrame:
+        """The frame with everyone's treatment set to `arm`, or else spelt one way in each arm."""
+        arms = np.maximum(self.arm, 0) if arm is None else np.full(self.count, arm)
+        frame = self.frame.copy(deep=False)
+        frame[self.arms.name] = self._spellings.iloc[arms].set_axis(frame.index)
+        return frame
+
+    def to_series(self, values: np.ndarray, name: str) -> pd.Series:
+        """A column of the analysed rows, on the user's index and in the user's order."""
+        return pd.Series(values, index=self.frame.index, name=name)
+
+
+def _source(data: pd.DataFrame, settings: Settings) -> np.ndarray:
+    if settings.trial is None:
+        return np.full(len(data), TRIAL if settings.target_means else COHORT, dtype=np.int8)
+    values, name = settings.trial.response[0].evaluate(data), settings.trial.left
+    if (coded := as_binary(values)) is None:
+        levels = as_labels(values, f"the source {name!r}")[1]
+        raise CfstatsError(
+            f"The left side of trial=, {name!r}, must be true for the trial's rows, but it has "
+            f'the values {listing(levels)}. Write it as in "I({name} == {levels[-1]!r}) ~ ...".'
+        )
+    return np.where(np.isnan(coded), -1, coded).astype(np.int8)
+
+
+def _weights(data: pd.DataFrame, column: str | None) -> np.ndarray | None:
+    if column is None:
+        return None
+    weights = as_numbers(data[column], f"the weights {column!r}")
+    if negative := int(np.sum(weights < 0)):
+        raise CfstatsError(
+            f"The weights {column!r} are negative in {plural(negative, 'row')}. Sampling weights "
+            "must be positive; correct or remove those rows."
+        )
+    return weights
+
+
+def _clusters(frame: pd.DataFrame, column: str | None) -> np.ndarray | None:
+    if column is None:
+        return None
+    codes, levels = as_labels(frame[column], f"the cluster {column!r}")
+    if len(levels) < 2:
+        raise CfstatsError(
+            f"cluster={column!r} has one value, so there are no independent units to find an "
+            "error from. Name a finer unit, or leave cluster= out."
+        )
+    return codes

@@ -1,0 +1,236 @@
+"""The study: data and nuisance formulas, checked and frozen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..design import freeze
+from ..errors import CfstatsError, check_fraction, check_keywords, check_option, strict, warn
+from ..parallel import seed_sequence
+from .folds import choose_fraction
+from .prepared import Prepared
+from .sample import COHORT, TRIAL
+from .settings import parse_settings
+
+
+class Study:
+    """A trial, a cohort or both, with the formulas of the nuisance models.
+
+    A study checks its arguments when it is made, and is then frozen. It never changes your
+    frame, and later changes to that frame do not reach it. Each nuisance model is fitted once,
+    when first needed, and is shared by every model that is built on the study.
+
+    Parameters
+    ----------
+    data : DataFrame
+        A pandas or polars frame, with both sources stacked.
+    outcome : str
+        ``"y ~ x"``, or ``"Surv(time, event) ~ x"`` with `horizon`. The model is fitted in each
+        arm, unless the formula mentions the treatment.
+    treatment : str
+        ``"a ~ x"``.
+    trial : str, optional
+        ``"s ~ x"``, whose left side is true for the trial's rows.
+    trial_treatment : str, float or dict, optional
+        The trial's own treatment formula, its known probability of the active arm, or a dict
+        with the probability of each arm. By default it is the right side of `treatment`.
+    extra_confounders : str, optional
+        Terms that only the observational study records, such as ``"income + C(clinic)"``.
+    family : {"binomial", "gaussian", "poisson"}, optional
+        By default binomial for a 0/1 outcome, and else gaussian.
+    treated : optional
+        Which of two labels is the active treatment. Not needed for 0/1, booleans or yes/no.
+    weights, cluster : str, optional
+        The columns of sampling weights, and of the unit of independence.
+    observed : str, optional
+        ``"~ a + x"``: what predicts that the outcome was seen. By default, missing outcomes
+        take the treatment and the terms of `treatment`, and censoring the terms of `outcome`.
+    horizon : float or list of float, optional
+        The times by which a censored outcome's risk is wanted.
+    cause : optional
+        With competing events, the event code of interest. Code 0 is censored.
+    offset : str, optional
+        For a count, the log of its exposure: a column, or an expression like ``"log(years)"``.
+    target_means : dict, optional
+        Term to mean, for a target known only from a published table. `data` is then the trial.
+    learners : estimator or dict, optional
+        A scikit-learn estimator for every nuisance model, or a dict with any of the keys
+        ``"outcome"``, ``"treatment"`` and ``"trial"``. They are cross-fitted.
+    folds : int or str, default 5
+        The count of cross-fitting folds, or a column of fold labels.
+    repeats : int, default 1
+        How often cross-fitting is repeated with new folds. The median is reported.
+    trim : (float, float), optional
+        Bounds on the fitted probabilities of treatment and of being in the trial.
+    augment : bool, default True
+        Whether the outcome model gains what an estimate conditions on.
+    joint_propensity : {"mixture", "pooled"}
+        Whether the joint analysis mixes each source's treatment model, or fits one to all rows.
+    seed : int, optional
+        Seeds the folds and learners (as 0 does, by default), and `split` and the bootstrap
+        where they are given no seed of their own.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.Study(
+    ...     cf.datasets.coronary(),
+    ...     outcome="died ~ age + ejection_fraction",
+    ...     treatment="surgery ~ age + ejection_fraction",
+    ...     trial="randomized ~ age + ejection_fraction",
+    ... )
+    >>> study.nobs
+    1686
+    """
+
+    prepared: Prepared
+
+    @strict
+    def __init__(
+        self,
+        data: Any,
+        outcome: str,
+        treatment: str,
+        trial: str | None = None,
+        *,
+        trial_treatment: str | float | Mapping[Any, float] | None = None,
+        extra_confounders: str | None = None,
+        family: str | None = None,
+        treated: Any = None,
+        weights: str | None = None,
+        cluster: str | None = None,
+        observed: str | None = None,
+        horizon: float | Sequence[float] | None = None,
+        cause: Any = None,
+        offset: str | None = None,
+        target_means: Mapping[str, float] | None = None,
+        learners: Any = None,
+        folds: int | str = 5,
+        repeats: int = 1,
+        trim: tuple[float, float] | None = None,
+        augment: bool = True,
+        joint_propensity: str = "mixture",
+        seed: int | None = None,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if name not in ("self", "data")}
+        self._prepare(freeze(data), given)
+
+    def _prepare(
+        self, data: pd.DataFrame, given: Mapping[str, Any], history: Iterable[str] = ()
+    ) -> Study:
+        prepared = Prepared(data, parse_settings(data, given), history=history)
+        vars(self)["prepared"] = prepared
+        for note, is_warning in prepared.notes.items():
+            if is_warning:
+                warn(note)
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A Study is frozen. Make a new one with study.replace({name}=...).")
+
+    def __repr__(self) -> str:
+        formulas = self.prepared.settings.formulas.items()
+        return (
+            f"Study({self.nobs:,} rows, " + ", ".join(f"{k}={f.text!r}" for k, f in formulas) + ")"
+        )
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """A copy of the rows that were supplied."""
+        return freeze(self.prepared.sample.data)
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows that are analysed."""
+        return self.prepared.sample.count
+
+    def replace(self, **changes: Any) -> Study:
+        """A new study with some arguments changed.
+
+        Parameters
+        ----------
+        **changes
+            Any arguments of `Study`.
+
+        Returns
+        -------
+        Study
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> study.replace(outcome="died ~ age + I(age**2)")
+        Study(1,686 rows, outcome='died ~ age + I(age**2)', treatment='surgery ~ age')
+        """
+        given, data, history = vars(self.prepared.settings), self.prepared.sample.data, ()
+        check_keywords("Study.replace", changes, ["data", *given])
+        if "data" in changes:
+            data = freeze(changes.pop("data"))
+        else:
+            history = self.prepared.history  # type: ignore[assignment]
+        return object.__new__(Study)._prepare(data, given | changes, history)
+
+    @strict
+    def split(
+        self, fraction: float = 0.5, seed: int | None = None, source: str | None = None
+    ) -> tuple[Study, Study]:
+        """Split at random into training and test studies, by source and arm, with clusters whole.
+
+        Parameters
+        ----------
+        fraction : float, default 0.5
+            The share that goes to training.
+        seed : int, optional
+            By default the study's seed, or else a fresh one.
+        source : {"observational", "trial"}, optional
+            Split this source alone. The test study then holds the whole of the other.
+
+        Returns
+        -------
+        train, test : Study
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> [part.nobs for part in study.split(0.5, seed=1)]
+        [843, 843]
+        """
+        sample = self.prepared.sample
+        root = seed_sequence(self.prepared.settings.seed if seed is None else seed)
+        train = choose_fraction(sample, check_fraction("fraction", fraction), root)
+        if source is not None:
+            check_option("source", source, ("observational", "trial"))
+            other = sample.source != (COHORT if source == "observational" else TRIAL)
+            in_other = sample.units.total(1.0 * other[None])[0] > 0
+            train &= ~sample.units.spread(in_other)
+        if train.all() or not train.any():
+            raise CfstatsError(
+                f"fraction={fraction!r} leaves one side of the split empty. Choose one nearer to "
+                "0.5"
+                + (f", or check that the {source} source has units of its own." if source else ".")
+            )
+        return self._subset(train), self._subset(~train)
+
+    def _subset(self, rows: np.ndarray) -> Study:
+        """The study on a mask of its analysed rows."""
+        prepared, history = self.prepared, list(self.prepared.history)
+        if prepared.sample.exclusions:
+            history.append(f"Before the split: {prepared.sample.exclusions}")
+        data = prepared.sample.frame.iloc[np.flatnonzero(rows)]
+        return object.__new__(Study)._prepare(data, vars(prepared.settings), history)
+
+
+def check_study(study: Any, model: str) -> Prepared:
+    """The inside of a study, or a refusal of anything else."""
+    if not isinstance(study, Study):
+        raise CfstatsError(
+            f"{model} takes a cf.Study, not {type(study).__name__}. Make one with "
+            'cf.Study(data, outcome="y ~ x", treatment="a ~ x").'
+        )
+    return study.prepared
