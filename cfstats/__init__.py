@@ -1,8 +1,9 @@
 """Counterfactual prediction and causal inference, with formulas."""
 
-from . import datasets
+from . import datasets, simulation
 from .errors import CfstatsError, CfstatsWarning
 from .models.effect import TreatmentEffect
+from .models.forest import CausalForest
 from .models.performance import Performance
 from .models.structural import MarginalStructuralModel
 from .models.tailored import TailoredModel
@@ -12,6 +13,7 @@ from .study import Strategy, Study
 from .tables import Table
 
 __all__ = [
+    "CausalForest",
     "CfstatsError",
     "CfstatsWarning",
     "MarginalStructuralModel",
@@ -24,5 +26,6 @@ __all__ = [
     "TreatmentEffect",
     "benchmark",
     "datasets",
+    "simulation",
     "table_one",
 ]

@@ -1,0 +1,198 @@
+"""The Monte Carlo runner: draw data, analyse it, and keep every answer, refusal and warning."""
+
+from __future__ import annotations
+
+import numbers
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import CfstatsError, check_count, check_fraction, listing, strict
+from ..parallel import run_tasks, seed_sequence
+from .results import Simulation
+from .tidy import Answer, read_answer, true_value
+
+CHUNKS = 50  # enough for a smooth progress bar and even loads, few enough to hide their cost
+_RECORDING = threading.RLock()  # Python's record of warnings is shared by a process's threads
+
+
+@strict
+def monte_carlo(
+    generate: Callable[..., Any],
+    analyse: Callable[[Any], Any] | Mapping[str, Callable[[Any], Any]],
+    truth: Any = None,
+    *,
+    replicates: int = 1000,
+    scenarios: Sequence[Mapping[str, Any]] | None = None,
+    alpha: float = 0.05,
+    seed: int | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Simulation:
+    """Repeat an analysis on simulated data, and measure it against the truth.
+
+    Parameters
+    ----------
+    generate : function
+        From a numpy Generator to a data set of any type.
+    analyse : function or dict of functions
+        From a data set to results, a tidy frame, a dict for one row, or a number. The values
+        are ``estimate``, ``se``, ``lower``, ``upper`` and ``pvalue``, as far as there are any;
+        the columns before them, and any others that do not hold floats, label the rows. The
+        keys of a dict of functions become the label ``method``. A `CfstatsError` counts as a
+        refusal, and any other exception stops the run.
+    truth : number, dict or function, optional
+        A dict is keyed by a label's value or a tuple of values. A function takes a dict of a
+        row's labels. A truth that changes between replicates goes in a ``truth`` column of the
+        frame instead.
+    replicates : int, default 1000
+        The count of data sets in each scenario.
+    scenarios : list of dict, optional
+        Keyword arguments of `generate`, one dict for each scenario. They label the rows.
+    alpha : float, default 0.05
+        The level of the intervals and tests.
+    seed : int, optional
+        Each replicate has a stream of its own, so one seed gives one result on any workers.
+    n_jobs : int, optional
+        Worker processes. By default every core, or what ``joblib.parallel_config`` sets.
+    progress : bool, optional
+        Whether to show a progress bar. By default, once the work has lasted two seconds.
+
+    Returns
+    -------
+    Simulation
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> def generate(rng):
+    ...     return rng.normal(loc=2, size=100)
+    >>> methods = {"mean": lambda y: y.mean(), "largest": lambda y: y.max()}
+    >>> run = cf.simulation.monte_carlo(generate, methods, 2, replicates=200, seed=1, n_jobs=1)
+    >>> run.summary_frame()["bias"].abs().round(1).tolist()
+    [0.0, 2.5]
+    """
+    replicates = check_count("replicates", replicates, least=2)
+    methods: dict[Any, Any] = dict(analyse) if isinstance(analyse, Mapping) else {None: analyse}
+    if not methods or not all(map(callable, [generate, *methods.values()])):
+        raise CfstatsError(
+            "generate= must be a function of a numpy Generator, and analyse= a function of the "
+            "data or a dict of such functions. Pass the functions themselves, without brackets."
+        )
+    if not (
+        truth is None or callable(truth) or isinstance(truth, numbers.Real | Mapping | pd.Series)
+    ):
+        raise CfstatsError(f"truth={truth!r} must be a number, a dict, or a function of labels.")
+    settings = [{}] if scenarios is None else list(scenarios)
+    if not settings or not all(isinstance(s, Mapping) and settings.count(s) == 1 for s in settings):
+        raise CfstatsError('scenarios= takes distinct dicts, as in [{"n": 100}, {"n": 400}].')
+    entropy: Any = seed_sequence(seed).entropy
+    plan = _Plan(generate, methods, settings, check_fraction("alpha", alpha), entropy)
+    work = [(s, r) for r in range(replicates) for s in range(len(settings))]
+    attempts = plan(work[:1])
+    plan.tabulate(attempts, truth)  # so that a mistake shows before the long wait
+    size = -(-len(work) // CHUNKS)
+    chunks = [work[start : start + size] for start in range(1, len(work), size)]
+    for part in run_tasks(
+        plan, chunks, label="Simulation", n_jobs=n_jobs, progress=progress, prefer="processes"
+    ):
+        attempts += part
+    frame, labels, problems = plan.tabulate(attempts, truth)
+    if not any(attempt.answers for attempt in attempts):
+        why = f" The first refusal: {attempts[0].refusal}" if attempts[0].refusal else ""
+        raise CfstatsError(f"No replicate gave an estimate.{why}")
+    return Simulation(frame, labels, problems, replicates, plan.alpha, entropy)
+
+
+@dataclass
+class _Attempt:
+    """What one method made of one data set."""
+
+    scenario: int
+    method: int
+    replicate: int
+    answers: list[Answer]
+    refusal: str | None
+    warned: list[str]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    generate: Callable[..., Any]
+    methods: dict[Any, Callable[[Any], Any]]
+    scenarios: Sequence[Mapping[str, Any]]
+    alpha: float
+    seed: int
+
+    def __call__(self, work: Sequence[tuple[int, int]]) -> list[_Attempt]:
+        import joblib
+
+        attempts: list[_Attempt] = []
+        # The replicates already fill the cores, so nothing within one starts workers.
+        serial = joblib.parallel_config(backend="sequential", n_jobs=1)
+        with serial, _RECORDING, warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for scenario, replicate in work:
+                try:
+                    attempts += self._replicate(scenario, replicate, caught)
+                except Exception as error:
+                    error.add_note(f"In replicate {replicate} of the run with seed={self.seed}.")
+                    raise
+        return attempts
+
+    def _replicate(self, scenario: int, replicate: int, caught: list[Any]) -> list[_Attempt]:
+        stream = np.random.SeedSequence(self.seed, spawn_key=(scenario, replicate))
+        caught.clear()
+        data = self.generate(np.random.default_rng(stream), **self.scenarios[scenario])
+        attempts, shared = [], len(caught)
+        for position, method in enumerate(self.methods.values()):
+            try:
+                output, refusal = method(data), None
+            except CfstatsError as error:
+                if isinstance(error, TypeError):  # a misspelt keyword, whatever the data
+                    raise
+                output, refusal = None, str(error)
+            answers = read_answer(output, self.alpha) if refusal is None else []
+            warned = list(dict.fromkeys(str(warning.message) for warning in caught))
+            del caught[shared:]
+            attempts.append(_Attempt(scenario, position, replicate, answers, refusal, warned))
+        return attempts
+
+    def tabulate(
+        self, attempts: list[_Attempt], truth: Any
+    ) -> tuple[pd.DataFrame, list[str], pd.DataFrame]:
+        """The replicates, the names of their labels, and the refusals and warnings."""
+        names, rows, problems = list(self.methods), [], []
+        truths: dict[Any, float] = {}
+        columns: dict[str, None] = {}
+        for attempt in sorted(attempts, key=lambda a: (a.scenario, a.method)):
+            name, where = names[attempt.method], {"replicate": attempt.replicate}
+            outer = {
+                **self.scenarios[attempt.scenario],
+                **({} if name is None else {"method": name}),
+            }
+            columns |= dict.fromkeys(outer)
+            found = [("refusal", attempt.refusal)] * (attempt.refusal is not None)
+            for kind, message in found + [("warning", text) for text in attempt.warned]:
+                problems.append(outer | where | {"kind": kind, "message": message})
+            for labels, values in attempt.answers:
+                key = (attempt.scenario, attempt.method, *labels.items())
+                if key not in truths:
+                    if twice := outer.keys() & (labels | values | where).keys():
+                        raise CfstatsError(
+                            f"{listing(sorted(twice))} names both a column of the answers and "
+                            "the scenario or the method. Rename one of them."
+                        )
+                    columns |= dict.fromkeys(labels)
+                    truths[key] = np.nan if "truth" in values else true_value(truth, outer | labels)
+                rows.append(outer | labels | where | {"truth": truths[key]} | values)
+        frame = pd.DataFrame(rows)
+        order = dict.fromkeys([*columns, "replicate", *Simulation.VALUES, *frame.columns])
+        outer_names = dict.fromkeys(key for scenario in self.scenarios for key in scenario)
+        about = [*outer_names, *["method"] * (names != [None]), "replicate", "kind", "message"]
+        return frame.reindex(columns=[*order]), [*columns], pd.DataFrame(problems, columns=about)
