@@ -1,7 +1,8 @@
 """Estimates with a covariance: summaries, comparisons and plots."""
 
 from .base import Results
-from .comparisons import GridResults, benchmark
+from .benchmarking import benchmark
+from .comparisons import GridResults, differences
 from .report import Report
 
-__all__ = ["GridResults", "Report", "Results", "benchmark"]
+__all__ = ["GridResults", "Report", "Results", "benchmark", "differences"]

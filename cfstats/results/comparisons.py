@@ -1,15 +1,189 @@
-"""Comparisons between estimates from one study."""
+"""Comparisons between the estimates of one fit. Each is linear in their deviations.
+
+    benchmark     observational - transport
+    combination   k observational + (1 - k) transport
+
+with k = 1/2, n_0 / n, or (V_t - C) / (V_o + V_t - 2 C), which minimises the variance.
+"""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from ..errors import CfstatsError, as_list, check_option, listing, strict
+from ..inference.intervals import DIFFERENCE
 from .base import Results
+from .benchmarking import BenchmarkResults, benchmark_of, contrast_labels, narrowed
+from .derived import Blend, Tiltable, by_row, p_text, sets_of, without
+from .hypotheses import equality_tests
+
+WEIGHTS = {
+    "inverse_variance": "the value in [0, 1] that minimises the estimated variance",
+    "equal": "one half",
+    "sample_size": "the observational study's share of the rows",
+}
 
 
-class GridResults(Results):
-    """Results over analyses and estimators."""
+def pair_rows(results: Results, label: str, first: Any, second: Any) -> list[tuple[int, int]]:
+    """The positions of rows whose `label` is `first` and `second`, and whose others agree."""
+    pairs = []
+    for rows in sets_of(results.labels, [label]):
+        where = {results.labels[i].get(label): i for i in rows}
+        if first in where and second in where:
+            pairs.append((where[first], where[second]))
+    return pairs
 
 
-def benchmark(first: Any, second: Any) -> Any:
-    raise NotImplementedError
+def differences(
+    results: Results, label: str, contrasts: list[tuple[Any, Any]], title: str, estimand: str
+) -> GridResults:
+    """For each (first, second) value of `label`, first minus second, with their covariance.
+
+    Rows are paired by their other labels, and `label` becomes "first - second".
+    """
+    pairs = [pair for contrast in contrasts for pair in pair_rows(results, label, *contrast)]
+    if not pairs:
+        raise CfstatsError(f"These results have no pair of rows that differ only in {label}.")
+    blend = Blend.difference(results, results, pairs)
+    labels = [contrast_labels(results.labels[i], results.labels[j]) for i, j in pairs]
+    report = replace(results.report, title=title, estimand=estimand)
+    made = GridResults(blend.estimates(), labels, [DIFFERENCE] * len(pairs), report)
+    made.origin = blend
+    return made
+
+
+class GridResults(Tiltable):
+    """Results over analyses and estimators.
+
+    Attributes
+    ----------
+    k : Series
+        Only in the results of `combine`: the weight of the observational analysis.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> data = cf.datasets.coronary()
+    >>> study = cf.Study(data, "died ~ age", "surgery ~ age", "randomized ~ age")
+    >>> effect = cf.TreatmentEffect(study, estimator="dr").fit()
+    >>> effect.benchmark().summary_frame()["analysis"].tolist()
+    ['observational - transport']
+    >>> effect.combine("equal").k.tolist()
+    [0.5]
+    """
+
+    k: pd.Series
+
+    def _both_analyses(self, method: str) -> list[tuple[int, int]]:
+        if not (pairs := pair_rows(self, "analysis", "observational", "transport")):
+            held = listing(as_list([row.get("analysis") for row in self.labels]))
+            raise CfstatsError(
+                f"{method}() needs the observational and the transport analysis of one quantity, "
+                f"and these results hold {held}. Give the Study a trial= and outcomes in both "
+                "sources, and leave analysis= out."
+            )
+        return pairs
+
+    @strict
+    def benchmark(self, margin: Any = None) -> BenchmarkResults:
+        """The observational estimate minus the transport estimate, with their covariance.
+
+        Parameters
+        ----------
+        margin : float or dict, optional
+            The largest difference that would not matter, for two one-sided tests of equivalence.
+            A dict gives one for each metric or measure.
+
+        Returns
+        -------
+        BenchmarkResults
+        """
+        return benchmark_of(Blend.difference(self, self, self._both_analyses("benchmark")), margin)
+
+    @strict
+    def combine(self, weights: str = "inverse_variance") -> GridResults:
+        """k times the observational estimate plus 1 - k times the transport estimate.
+
+        It needs the assumptions of both analyses, so look at `benchmark` first.
+
+        Parameters
+        ----------
+        weights : {"inverse_variance", "equal", "sample_size"}
+            Whether k minimises the variance, is one half, or is the observational study's share
+            of the rows.
+
+        Returns
+        -------
+        GridResults
+            The attribute `k` and the summary give the weights that were used.
+        """
+        how = WEIGHTS[check_option("weights", weights, WEIGHTS)]
+        pairs = np.array(self._both_analyses("combine"))
+        k = self._weights(weights, *pairs.T)
+        blend = Blend(self, self, pairs, k, 1 - k)
+        labels = [{**self.labels[i], "analysis": "combined"} for i in pairs[:, 0]]
+        note = (
+            f"Combined as k times the observational estimate plus 1 - k times the transport "
+            f"estimate, which needs the assumptions of both. The weight k is {how}, and the errors "
+            f"take it as fixed: {by_row(labels, [f'k = {x:.3f}' for x in k], '.k')}."
+        )
+        report = narrowed(self.report, ["observational", "transport"])
+        report = replace(report, notes={note: False} | report.notes)
+        scales = [self.scales[i] for i in pairs[:, 0]]
+        made = self._class_without_model()(blend.estimates(), labels, scales, report)
+        made.origin, made.k = blend, pd.Series(k, index=made.params.index, name="k")
+        return made
+
+    def _class_without_model(self) -> type[GridResults]:
+        return GridResults
+
+    def _weights(self, weights: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        if weights == "equal":
+            return np.full(len(first), 0.5)
+        if weights == "sample_size":
+            assert self.report.prepared is not None
+            sizes = self.report.prepared.sample.sizes
+            return np.full(len(first), sizes[0] / sizes.sum())
+        v = self.estimates.covariance
+        gap = v[first, first] + v[second, second] - 2 * v[first, second]
+        if np.isnan(gap).any():
+            raise CfstatsError(
+                'weights="inverse_variance" needs standard errors, which some of these estimates '
+                'lack. Fit estimator="dr" alone, or use weights="equal" or "sample_size".'
+            )
+        share = v[second, second] - v[first, second]
+        return np.clip(np.divide(share, gap, out=np.full(len(gap), 0.5), where=gap > 0), 0, 1)
+
+    def _subgroups(self) -> list[list[int]]:
+        return [rows for rows in sets_of(self.labels, ["group"]) if len(rows) > 1]
+
+    @strict
+    def test_interaction(self) -> pd.DataFrame:
+        """Wald's test that an estimate is the same in every subgroup of `by=`.
+
+        Ratios are compared on the log scale.
+
+        Returns
+        -------
+        DataFrame
+            A row for each quantity: its labels, then statistic, df and pvalue. The statistic is
+            chi-squared, or F with clusters or imputations, when `df_denom` is given too.
+        """
+        if not (sets := self._subgroups()):
+            raise CfstatsError("test_interaction() needs two or more subgroups. Fit with by=.")
+        labels = pd.DataFrame([without(self.labels[rows[0]], ["group"]) for rows in sets])
+        return labels.join(equality_tests(self, sets))
+
+    def findings(self, alpha: float) -> list[str]:
+        if not (sets := self._subgroups()):
+            return []
+        labels = [without(self.labels[rows[0]], ["group"]) for rows in sets]
+        texts = [p_text(p) for p in equality_tests(self, sets)["pvalue"]]
+        return [
+            "Test of interaction, that the subgroups have one value (ratios on the log scale): "
+            f"{by_row(labels, texts, 'test_interaction()')}."
+        ]

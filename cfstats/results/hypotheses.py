@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import special
 
 from ..design.constraints import linear_constraints
 from ..errors import CfstatsError
 from ..inference.estimates import Estimates
 from ..inference.intervals import joint_test
+from .base import Results
+from .derived import are_ratios, reported
+from .rubin import Pooled
 
 
 def _contrast(estimates: Estimates, names: list[str], given: Any) -> tuple[Estimates, np.ndarray]:
@@ -41,11 +48,10 @@ def joint_wald(contrast: Estimates, constants: Any = 0.0) -> Any:
     """statsmodels' results for the test that every one of `contrast` equals its constant."""
     from statsmodels.stats.contrast import ContrastResults
 
-    dof = contrast.method.dof
-    statistic, rank, _ = joint_test(contrast.values - constants, contrast.covariance, dof)
+    statistic, rank, room = _wald(contrast, constants)
     if rank == 0:
         raise CfstatsError("The contrast does not vary between samples, so it cannot be tested.")
-    if np.isinf(dof):
+    if np.isinf(room):
         return ContrastResults(
             chi2=statistic,
             statistic=statistic,
@@ -53,5 +59,39 @@ def joint_wald(contrast: Estimates, constants: Any = 0.0) -> Any:
             distribution="chi2",
             dist_args=(rank,),
         )
+    return ContrastResults(F=statistic, df_denom=room, df_num=rank)
+
+
+def _wald(contrast: Estimates, constants: Any) -> tuple[float, int, float]:
+    """F with its two degrees of freedom, or chi-squared when the second is infinite."""
+    if isinstance(contrast, Pooled):
+        statistic, rank, room = contrast.joint_test(constants)
+        return statistic * (rank if np.isinf(room) else 1), rank, room
+    dof = float(contrast.dof.min())
+    statistic, rank, _ = joint_test(contrast.values - constants, contrast.covariance, dof)
+    if np.isinf(dof) or rank == 0:
+        return statistic, rank, np.inf
     room = max(dof - rank + 1, 1)
-    return ContrastResults(F=statistic * room / (dof * rank), df_denom=room, df_num=rank)
+    return statistic * room / (dof * rank), rank, room
+
+
+def equality_tests(results: Results, sets: Sequence[Sequence[int]]) -> pd.DataFrame:
+    """For each set of rows, the test that they have one value. Ratios are on the log scale."""
+    tests, estimates = [], reported(results)
+    for rows in sets:
+        own = estimates.take(rows)
+        if are_ratios([results.scales[rows[0]]]).all():
+            logs = own.linear(np.diag(1 / own.values))
+            own = replace(logs, values=np.log(own.values))
+        contrast = own.linear(np.diff(np.eye(len(rows)), axis=0))
+        statistic, rank, room = (np.nan, 0, np.inf)
+        if np.isfinite(contrast.errors).all():
+            statistic, rank, room = _wald(contrast, 0.0)
+        pvalue = (
+            special.chdtrc(rank, statistic)
+            if np.isinf(room)
+            else special.fdtrc(rank, room, statistic)
+        )
+        tests.append((statistic, rank, room, pvalue if rank else np.nan))
+    frame = pd.DataFrame(tests, columns=["statistic", "df", "df_denom", "pvalue"])
+    return frame.drop(columns="df_denom") if np.isinf(frame["df_denom"]).all() else frame

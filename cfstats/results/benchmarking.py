@@ -1,0 +1,295 @@
+"""The difference between two analyses of one study, and whether it is small enough to ignore.
+
+With a margin m, two one-sided tests reject a difference of m or more in either direction when
+
+    (m - |difference|) / se
+
+exceeds the one-sided critical value.
+"""
+
+from __future__ import annotations
+
+import copy
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .. import plotting
+from ..errors import CfstatsError, as_list, check_fraction, listing, strict
+from ..inference.intervals import DIFFERENCE, two_sided
+from .base import Results
+from .derived import Blend, Tiltable, are_ratios, by_row, p_text, short_names, without
+from .report import Report
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+CHOICES = ("analysis", "estimator", "model", "strategy")  # labels in which a pair may differ
+QUANTITIES = ("term", "metric", "measure")
+
+
+class BenchmarkResults(Tiltable):
+    """Differences between two analyses.
+
+    Attributes
+    ----------
+    margin : ndarray or None
+        The margin of equivalence of each difference.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> data = cf.datasets.coronary()
+    >>> study = cf.Study(data, "died ~ age", "surgery ~ age", "randomized ~ age")
+    >>> effect = cf.TreatmentEffect(study, estimator="dr").fit()
+    >>> effect.benchmark(margin=0.5).test_equivalence()["verdict"].tolist()
+    ['equivalent']
+    """
+
+    margin: np.ndarray | None = None
+
+    @strict
+    def test_equivalence(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Two one-sided tests, each at level `alpha`, that a difference is within the margin.
+
+        Returns
+        -------
+        DataFrame
+            The labels, then estimate, margin, pvalue (the larger of the two) and verdict. That is
+            "equivalent" if the 1 - 2 alpha interval lies within the margin, "different" if it
+            lies wholly beyond, and else "inconclusive".
+        """
+        if self.margin is None:
+            raise CfstatsError("test_equivalence() needs a margin. Call benchmark(margin=...).")
+        alpha, found = check_fraction("alpha", alpha), self.estimates
+        with np.errstate(divide="ignore", invalid="ignore"):
+            room = (self.margin - np.abs(found.values)) / found.errors
+        tail = two_sided(room, found.dof) / 2
+        pvalue = np.where(room > 0, tail, 1 - tail)
+        verdict = np.select(
+            [pvalue < alpha, pvalue > 1 - alpha], ["equivalent", "different"], "inconclusive"
+        )
+        return pd.DataFrame(self.labels).assign(
+            estimate=found.values, margin=self.margin, pvalue=pvalue, verdict=verdict
+        )
+
+    def findings(self, alpha: float) -> list[str]:
+        caution = "Agreement does not prove the assumptions: both analyses could be biased alike."
+        if self.margin is None:
+            return [caution]
+        tests, one = self.test_equivalence(alpha), len(set(self.margin)) == 1
+        texts = [
+            f"{row.verdict}{'' if one else f' at ±{row.margin:g}'}, {p_text(row.pvalue)}"
+            for row in tests.itertuples()
+        ]
+        within = f"±{self.margin[0]:g}" if one else "each margin"
+        return [
+            f"Equivalence within {within}, by two one-sided tests at the {100 * alpha:g}% level: "
+            f"{by_row(self.labels, texts, 'test_equivalence()')}.",
+            caution,
+        ]
+
+    @strict
+    def plot(self, ax: Axes | None = None, *, alpha: float = 0.05) -> Axes:
+        """Each difference with its interval, against zero and the shaded margin."""
+        frame, names = self.summary_frame(alpha), short_names(self.labels)
+        ax, y = plotting.axes(ax, height=1.2 + 0.22 * len(frame)), np.arange(len(frame))
+        ax.axvline(0, **plotting.GUIDE)
+        if self.margin is not None:
+            shade: dict[str, Any] = {"color": "0.9", "linewidth": 0, "zorder": -1}
+            ax.barh(y, 2 * self.margin, 1, -self.margin, label="Margin", **shade)
+            ax.use_sticky_edges = False
+        ax.hlines(y, frame["lower"], frame["upper"], color=plotting.colour(0), linewidth=1.3)
+        ax.plot(frame["estimate"], y, linestyle="", **plotting.point_style(0))
+        alone = str(self.labels[0].get("estimator", ""))
+        ax.set_yticks(y, [plotting.literal(name or alone) for name in names])
+        ax.set_ylim(len(y) - 0.5, -0.5)
+        compared = {str(row.get("analysis")) for row in self.labels}
+        what = compared.pop() if len(compared) == 1 else ""
+        what = what.replace(" - ", " minus ").capitalize() if " - " in what else "Difference"
+        above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
+        return plotting.finish(ax, f"{what} ({100 * (1 - alpha):g}% CI)", "", **above)
+
+
+@strict
+def benchmark(first: Results, second: Results, margin: Any = None) -> BenchmarkResults:
+    """The first results minus the second, with the covariance that comes from sharing a study.
+
+    Parameters
+    ----------
+    first, second : Results
+        From one study. Rows are paired by their labels. The two may differ in analysis,
+        estimator, model or strategy. Of two bootstraps, the second is run again on the first's
+        resamples if it had others.
+    margin : float or dict, optional
+        The largest difference that would not matter, for two one-sided tests of equivalence. A
+        dict gives one for each term, metric or measure.
+
+    Returns
+    -------
+    BenchmarkResults
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> data = cf.datasets.coronary()
+    >>> study = cf.Study(data, "died ~ age", "surgery ~ age", "randomized ~ age")
+    >>> cohort = cf.TailoredModel("~ age", study, strategy=1, analysis="observational").fit()
+    >>> trial = cf.TailoredModel("~ age", study, strategy=1, analysis="transport").fit()
+    >>> cf.benchmark(cohort, trial).params.index.tolist()
+    ['Intercept', 'age']
+    """
+    for name, given in (("first", first), ("second", second)):
+        if not isinstance(given, Results):
+            raise CfstatsError(
+                f"{name}= takes results with standard errors, not a {type(given).__name__}. Pass "
+                "what a model's fit() returns."
+            )
+    pairs = _pair(first, second)
+    return benchmark_of(Blend.difference(first, _aligned(second, first), pairs), margin)
+
+
+def benchmark_of(blend: Blend, margin: Any) -> BenchmarkResults:
+    first, second, pairs = blend.first, blend.second, blend.pairs
+    labels = [contrast_labels(first.labels[i], second.labels[j]) for i, j in pairs]
+    analyses = [side.labels[i].get("analysis") for side, i in _members(blend)]
+    notes = first.report.notes | second.report.notes
+    if are_ratios(first.scales[i] for i in pairs[:, 0]).any():
+        notes["Ratios are compared by their difference, not by their ratio."] = False
+    what = "the first results minus the second"
+    if set(analyses) != {None} and len(as_list(analyses)) == 2 == len(set(analyses[:2])):
+        what = f"the {analyses[0]} analysis minus the {analyses[1]} analysis"
+    estimand = first.report.estimand
+    if second.report.estimand != estimand:
+        notes[f"The second results are: {second.report.estimand}."] = False
+    if first is not second:
+        notes |= _cautions(blend)
+    report = replace(
+        narrowed(first.report, as_list(analyses)),
+        title=f"Benchmark: {what}",
+        estimand=f"{what.capitalize()}, for: {estimand}",
+        notes=notes,
+    )
+    made = BenchmarkResults(blend.estimates(), labels, [DIFFERENCE] * len(labels), report)
+    made.origin, made.margin = blend, _margins(margin, labels)
+    return made.announce(first.report.notes | second.report.notes)
+
+
+def contrast_labels(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """The labels of a difference: "first - second" wherever the two have different ones."""
+    both = {**first, **second}
+    return {k: v if first.get(k, v) == v else f"{first[k]} - {v}" for k, v in both.items()}
+
+
+def narrowed(report: Report, analyses: Sequence[Any]) -> Report:
+    """The report of results that rest on just these analyses."""
+    if report.grid is None:
+        return report
+    grid = copy.copy(report.grid)
+    grid.analyses = [name for name in analyses if name is not None]
+    return replace(report, grid=grid)
+
+
+def _members(blend: Blend) -> list[tuple[Results, int]]:
+    return [member for i, j in blend.pairs for member in ((blend.first, i), (blend.second, j))]
+
+
+def _cautions(blend: Blend) -> dict[str, bool]:
+    notes, sides = {}, (blend.first, blend.second)
+    unused = sum(len(s.labels) - len(set(p)) for s, p in zip(sides, blend.pairs.T, strict=True))
+    if unused:
+        notes[f"Estimates with no counterpart in the other results are left out: {unused}."] = False
+    targets = [
+        side.report.grid.target_of(side.labels[i].get("analysis", "")).words
+        for side, i in _members(blend)
+        if side.report.grid is not None
+    ]
+    if len(set(targets)) > 1:
+        notes[
+            f"The results describe different populations ({' and '.join(as_list(targets))}), so "
+            "they can differ even when every assumption holds."
+        ] = True
+    return notes
+
+
+def _pair(first: Results, second: Results) -> list[tuple[int, int]]:
+    def values(key: str) -> list[set[Any]]:
+        return [{row[key] for row in side.labels if key in row} for side in (first, second)]
+
+    terms, links = values("term"), [getattr(side.model, "link", None) for side in (first, second)]
+    if terms[0] != terms[1] or links[0] != links[1]:
+        raise CfstatsError(
+            "Coefficients can be compared only between models with the same terms and link, and "
+            "these two differ. Fit both with one formula and one link=."
+        )
+    free = [key for key in CHOICES if not set.intersection(*values(key))]
+    theirs = [without(row, free) for row in second.labels]
+    pairs = [
+        (i, j)
+        for i, own in enumerate(without(row, free) for row in first.labels)
+        for j, other in enumerate(theirs)
+        if own == other
+    ]
+    if not pairs:
+        raise CfstatsError(
+            f"No estimate of the first results, such as {first.params.index[0]!r}, is of the same "
+            f"quantity as one of the second, such as {second.params.index[0]!r}. Fit both with "
+            "the same metric or measure, threshold and by=."
+        )
+    return pairs
+
+
+def _aligned(results: Results, like: Results) -> Results:
+    """`results`, with deviations that belong to the same units or resamples as `like`'s."""
+    own, other = results.estimates.method, like.estimates.method
+    if own.cov_type != other.cov_type:
+        raise CfstatsError(
+            f"The results have cov_type={other.cov_type!r} and cov_type={own.cov_type!r}, so they "
+            "have no covariance. Fit both with one cov_type."
+        )
+    if own.rows is None or own.rows != other.rows:
+        raise CfstatsError(
+            "The results do not come from the same rows of one Study, so their covariance is not "
+            "known. Build both models on one Study object, and first drop any row that only one "
+            'of them leaves out. Bootstrap both or neither with target="all". With imputations, '
+            "benchmark within each data set and pool the benchmarks."
+        )
+    if own != other and own.cov_type == "bootstrap" and hasattr(results.model, "fit_rows"):
+        options = replace(results.model.options, n_boot=other.n_boot, seed=other.seed)
+        results = results.model.fit_rows(results.model.rows, options)
+    widths = [side.estimates.deviations.shape[1] for side in (results, like)]
+    if results.estimates.method != other or widths[0] != widths[1]:
+        raise CfstatsError(
+            "The errors of these results rest on different units or resamples, so they have no "
+            "covariance. Fit both with the same n_boot= and seed=, and the same kind of model."
+        )
+    return results
+
+
+def _margins(margin: Any, labels: Sequence[Mapping[str, Any]]) -> np.ndarray | None:
+    if margin is None:
+        return None
+    each = [margin] * len(labels)
+    if isinstance(margin, Mapping):
+        names = [next((row[key] for key in QUANTITIES if key in row), None) for row in labels]
+        if set(names) != set(margin):
+            raise CfstatsError(
+                f"margin= has the keys {listing(margin)}. Give one for each of "
+                f"{listing(as_list(names))}, or one number for all."
+            )
+        each = [margin[name] for name in names]
+    for one in each:
+        if (
+            isinstance(one, bool)
+            or not isinstance(one, numbers.Real)
+            or not 0 < float(one) < np.inf
+        ):
+            raise CfstatsError(
+                f"margin={one!r} must be a positive number: the largest difference, in either "
+                "direction, that would not matter."
+            )
+    return np.array(each, dtype=float)
