@@ -2,6 +2,7 @@
 
 from . import datasets, simulation
 from .errors import CfstatsError, CfstatsWarning
+from .models.did import DiD
 from .models.effect import TreatmentEffect
 from .models.forest import CausalForest
 from .models.performance import Performance
@@ -16,6 +17,7 @@ __all__ = [
     "CausalForest",
     "CfstatsError",
     "CfstatsWarning",
+    "DiD",
     "MarginalStructuralModel",
     "Performance",
     "Results",

@@ -9,6 +9,8 @@ whose sums are all that a weighted regression of y on a needs.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
@@ -23,9 +25,12 @@ State = NDArray[np.uint64]
 # A leaf has the covariate -1, and `link` is its number among the tree's leaves.
 NODE = np.dtype([("cut", "f8"), ("covariate", "i2"), ("depth", "u2"), ("link", "u4")], align=True)
 LEAST_SHARE = 0.05  # of a node's rows, for each child
+MARGIN = 1 + 1e-9  # by which a later cut must win, so that rounding never settles a tie
 
-kernel = njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
-inner = njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, forceinline=True)
+# Entry points that nothing uses are left out, which saves compiling them.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+kernel = njit(nogil=True, cache=True, **OPTIONS)
+inner = njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)  # type: ignore[call-overload]
 
 
 @kernel
@@ -133,7 +138,7 @@ def best_split(
         spread = left * (weight - left)
         if total * total > best * spread:  # noqa: SIM102 (rarely true, so test it alone)
             if x[covariate, row] < x[covariate, lists[j, k + 1]] and spread > 0:
-                best, where = total * total / spread, k + 1
+                best, where = MARGIN * total * total / spread, k + 1
     return best, where
 
 
@@ -189,7 +194,7 @@ def grow(
             for k in range(start, stop):
                 n_treated += arm[lists[half, k]]
 
-        best, chosen, middle = 0.0, -1, start
+        best, chosen, middle = 0.0, np.int64(-1), start
         if n_treated >= 2 * treated and stop - start - n_treated >= 2 * controls:
             weight = relabel(lists, half, start, stop, terms, treated > 0, labels)
             count = tries[index % tries.shape[0]]

@@ -1,0 +1,119 @@
+"""The forests of one fit, and the centring of the outcome and the treatment."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...errors import CfstatsError, plural
+from ...inference.dual import column_of
+from ...nuisance.terms import Terms
+from ...parallel import seed_sequence
+from ...study.engine import Options
+from ...study.expectations import OutcomeModels
+from ...study.nuisances import Nuisances
+from ...study.outcome_design import OutcomeDesign, gains_of
+from .features import Features
+from .scores import seen_weight
+from .trees import Forest
+
+if TYPE_CHECKING:
+    from .model import CausalForest
+
+NUISANCE_LEAF = 5
+
+
+class Fitting:
+    """The forests and learners of one fit."""
+
+    def __init__(self, model: CausalForest, options: Options) -> None:
+        self.model, self.options, self.prepared = model, options, model.prepared
+        plain, sample = Nuisances.plain(self.prepared), self.prepared.sample
+        self.nuisances = replace(plain, n_jobs=options.n_jobs, progress=options.progress)
+        self.stack = plain.stack
+        self.weights = sample.weights * column_of(seen_weight(plain, model.analysis))
+        roles = ("treatment", "outcome", "effect")
+        self.seeds = dict(zip(roles, seed_sequence(options.seed).spawn(3), strict=True))
+        self.units = sample.units.cluster
+        if self.units is None:  # numbered by content, so that the order of the rows is immaterial
+            keys = [sample.weights, sample.arm, self.prepared.outcomes[0].values]
+            self.units = np.argsort(np.lexsort([*keys, *model.covariates.x.T]))
+        if (count := len(np.unique(self.units[self.weights > 0]))) < 4:
+            what = "row" if sample.units.cluster is None else "cluster"
+            raise CfstatsError(
+                f"A CausalForest splits its data into quarters, and only {plural(count, what)} "
+                "have an outcome. Use TreatmentEffect, or a finer cluster=."
+            )
+
+    def grow(self, role: str, x: np.ndarray, y: np.ndarray, **changes: Any) -> Forest:
+        settings = {
+            "weights": self.weights,
+            "cluster": self.units,
+            "n_trees": self.model.n_trees,
+            "min_leaf": self.model.min_leaf,
+            "seed": self.seeds[role],
+            "n_jobs": self.options.n_jobs,
+            "progress": self.options.progress,
+        }
+        return Forest(x, y, **settings | changes)
+
+    def regression(self, role: str, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """E[y | X] out of bag, on every covariate unless the study says not to augment."""
+        x = self.model.covariates.x
+        if not self.prepared.settings.augment:
+            x = Features([self.model.formulas[role]], self.prepared).x
+            x = x if x.size else np.zeros((len(y), 1))
+        n_trees = max(self.model.n_trees // 4, 50)
+        forest = self.grow(role, x, y, weights=weights, n_trees=n_trees, min_leaf=NUISANCE_LEAF)
+        self.stack.note(
+            f"The {role} model is a regression forest of {n_trees:,} trees, out of bag."
+        )
+        return out_of_bag(forest)
+
+    def propensity(self) -> np.ndarray:
+        """e(X), untrimmed: known by design, or from the study's learner, or from a forest."""
+        prepared, sample = self.prepared, self.prepared.sample
+        if self.model.analysis == "trial" and prepared.known_chances:
+            self.stack.note(f"The chance of treatment is known: {prepared.known_chances[1]:g}.")
+            return np.full(sample.count, prepared.known_chances[1])
+        if "treatment" not in prepared.settings.learners:
+            return self.regression("treatment", 1.0 * sample.arm, sample.weights)
+        self._note_learner("treatment")
+        terms, rows = prepared.terms(self.model.formulas["treatment"]), np.ones(sample.count, bool)
+        return self.nuisances.cross_fit(
+            "treatment", ("treatment", terms), terms.raw().T, sample.arm, rows, classes=[0, 1]
+        )[0, 1]
+
+    def learned_means(self) -> list[np.ndarray] | None:
+        """Each arm's mu_a(X) from the study's outcome learner, if it has one."""
+        prepared, formulas = self.prepared, self.model.formulas
+        if "outcome" not in prepared.settings.learners:
+            return None
+        self._note_learner("outcome")
+        others = [
+            Terms(f, prepared.sample.frame) for role, f in formulas.items() if role != "outcome"
+        ]
+        gains = [gain for terms in others for gain in gains_of(terms)]
+        design = OutcomeDesign(prepared, formulas["outcome"], False, gains)
+        if design.added:
+            self.stack.note(f"The outcome model gained {', '.join(design.added)}.")
+        models = OutcomeModels(self.nuisances, self.model.analysis, prepared.outcomes[0], design)
+        return [column_of(models.mean(arm)) for arm in (0, 1)]
+
+    def _note_learner(self, role: str) -> None:
+        name = type(self.prepared.settings.learners[role]).__name__
+        self.stack.note(f"The {role} model is {name}, cross-fitted.")
+
+
+def out_of_bag(forest: Forest) -> np.ndarray:
+    """Each row's prediction from the trees that did not draw it."""
+    predictions = forest.predict()
+    if lacking := int(np.isnan(predictions).sum()):
+        raise CfstatsError(
+            f"The forest has no out-of-bag estimate for {plural(lacking, 'row')}: every tree "
+            "drew them, or has no rows like them in which treatment is uncertain. Raise n_trees, "
+            "or remove covariates that determine the treatment."
+        )
+    return predictions

@@ -1,0 +1,271 @@
+"""What a fitted causal forest answers: effects for each row, and summaries of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ...design import Formula, freeze, missing_rows
+from ...errors import CfstatsError, check_count, plural, strict
+from ...inference.intervals import DIFFERENCE, RISK_DIFFERENCE
+from ...inference.links import IDENTITY
+from ...nuisance.terms import Terms
+from ...results import Report, Results
+from ...results.regression import Predictions
+from ...study.engine import Options
+from ...study.nuisances import Nuisances
+from ...study.targets import Target
+from . import heterogeneity, plots
+from .heterogeneity import CalibrationResults, QuantileResults
+from .scope import own_target
+from .scores import Scores
+from .trees import Forest
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from .model import CausalForest
+
+
+class CausalForestResults(Results):
+    """A fitted causal forest. `params` is the doubly robust average effect in its target.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> x = "age + ejection_fraction + C(smoking)"
+    >>> study = cf.Study(cf.datasets.coronary(), f"died ~ {x}", f"surgery ~ {x}")
+    >>> forest = cf.CausalForest(study, n_trees=200).fit()
+    >>> sorted(forest.importance().index)
+    ['age', 'ejection_fraction', 'smoking']
+    >>> forest.best_linear_projection("age").params.index.tolist()
+    ['Intercept', 'age']
+    >>> forest.test_calibration().params.index.tolist()
+    ['mean', 'differential']
+    >>> forest.effect_by_quantile(3).summary_frame()["group"].tolist()
+    ['1 (lowest)', '2', '3 (highest)']
+    """
+
+    def __init__(
+        self,
+        model: CausalForest,
+        forest: Forest,
+        effects: np.ndarray,
+        scores: Scores,
+        options: Options,
+        notes: Mapping[str, bool],
+    ) -> None:
+        self.model, self.forest, self.effects = model, forest, effects
+        self.scores, self.options = scores, options
+        outcome, arms = model.prepared.outcomes[0], model.prepared.sample.arms
+        self._scale = RISK_DIFFERENCE if outcome.binary else DIFFERENCE
+        when = "" if outcome.horizon is None else f" by time {outcome.horizon:g}"
+        self._effect = (
+            f"difference in {'the risk of' if outcome.binary else 'mean'} {outcome.name}{when}, "
+            f"{arms.label(1)} versus {arms.label(0)}"
+        )
+        variables = ", ".join(dict.fromkeys(model.modifiers.variables))
+        self._report = Report(
+            f"Causal forest: effect of {arms.name} on {outcome.name}",
+            "",
+            model.prepared.sample.count,
+            dict(notes) | self._cautions(),
+            model.prepared,
+            assumptions=(
+                "Treatment is randomized."
+                if model.analysis == "trial"
+                else "There is no unmeasured confounding, and every row has a chance of each arm.",
+            ),
+            method=(
+                f"{2 * len(forest.bags):,} honest trees (min_leaf={model.min_leaf}, "
+                f"seed={options.seed}) split on {variables}.",
+            ),
+        )
+        super().__init__(*self._average(model.target))
+
+    def _cautions(self) -> dict[str, bool]:
+        model, notes = self.model, {}
+        if np.mean([len(tree.nodes) == 1 for bag in self.forest.bags for tree in bag.trees]) > 0.5:
+            notes[
+                "Most trees have no split, so the forest can show little variation in the effect. "
+                f"A split needs {2 * model.min_leaf} rows of each arm in a quarter of the data, "
+                "and a modifier that varies. Lower min_leaf, or use more rows."
+            ] = True
+        if set(model.covariates.columns) - set(model.modifiers.columns):
+            notes[
+                "Each prediction averages over the covariates that are not modifiers, and gives "
+                "most weight to rows whose treatment was least predictable."
+            ] = False
+        return notes
+
+    def _estimate(
+        self, statistic: Callable[[Nuisances], Any], count: int, estimand: str, *notes: str
+    ) -> tuple[Any, Report]:
+        estimates, found = self.scores.estimate(statistic, count, self.options)
+        found = found | self._report.notes | dict.fromkeys(notes, False)
+        return estimates, replace(self._report, estimand=estimand, notes=found)
+
+    def _average(self, target: Target) -> tuple[Any, ...]:
+        def statistic(nuisances: Nuisances) -> Sequence[Any]:
+            mass, value = self.scores.columns(nuisances, target)
+            return [nuisances.stack.ratio(value, mass)]
+
+        words = f"Doubly robust average {self._effect}, in {target.words}."
+        estimates, report = self._estimate(statistic, 1, words)
+        labels = {"measure": "difference", "analysis": self.model.analysis, "estimator": "dr"}
+        return estimates, [labels], [self._scale], report, self.model
+
+    @strict
+    def average_effect(self, target: str | None = None) -> Results:
+        """The average effect in another population, from the same forest.
+
+        Parameters
+        ----------
+        target : {"all", "treated", "untreated", "overlap"}, optional
+            By default, every row.
+        """
+        model = self.model
+        found = own_target(model.study.prepared, model.prepared, model.analysis, target)
+        return Results(*self._average(found)).announce(self.report.notes)
+
+    @strict
+    def predict(self, data: Any = None) -> pd.Series:
+        """The conditional effect for each row, which is NaN where one of its modifiers is missing.
+
+        Parameters
+        ----------
+        data : DataFrame, optional
+            New rows. By default the study's rows, each predicted out of bag: by the trees that
+            drew neither it nor its cluster.
+        """
+        if data is None:
+            return pd.Series(self.effects, self.model.prepared.sample.frame.index, copy=True)
+        index, values = self._on(data, lambda x: [self.forest.predict(x)], 1)
+        return pd.Series(values[0], index)
+
+    @strict
+    def get_prediction(self, data: Any = None) -> Predictions:
+        """Conditional effects with pointwise errors from the little bags. See `predict`.
+
+        The intervals allow for sampling error, and not for the bias that comes from smoothing.
+        """
+        index, (effects, variances) = self._on(data, self.forest.predict_with_variance, 2)
+        return Predictions(effects, np.sqrt(variances), IDENTITY, self.estimates.method.dof, index)
+
+    def _on(self, data: Any, predict: Callable[[Any], Any], count: int) -> tuple[pd.Index, Any]:
+        if data is None:
+            return self.model.prepared.sample.frame.index, predict(None)
+        frame, features = freeze(data), self.model.modifiers
+        missing = missing_rows(frame, features.columns)
+        rows = np.flatnonzero(~np.any([np.zeros(len(frame), bool), *missing.values()], axis=0))
+        values = np.full((count, len(frame)), np.nan)
+        if len(rows):
+            values[:, rows] = predict(features.on(frame.iloc[rows]))
+        return frame.index, values
+
+    def importance(self) -> pd.Series:
+        """Each variable's share of the splits near the root, largest first.
+
+        Splits at depths 1 to 4 count, weighted by 1 / depth^2. This is no test: a variable with
+        many values takes more splits by chance than one with few.
+        """
+        shares = pd.Series(self.forest.importance(), self.model.modifiers.variables, dtype=float)
+        shares = shares.groupby(level=0, sort=False).sum().rename("importance")
+        return shares.sort_values(ascending=False, kind="stable")
+
+    @strict
+    def best_linear_projection(self, formula: str) -> Results:
+        """The least-squares approximation to the conditional effect in the target, doubly robust.
+
+        Parameters
+        ----------
+        formula : str
+            The terms, as in ``"age + C(stage)"`` or ``"~ age"``.
+        """
+        prepared, target = self.model.prepared, self.model.target
+        frame, outcome = prepared.sample.frame, prepared.settings.outcome.left
+        parsed = Formula(formula, frame.columns, "best_linear_projection")
+        if parsed.left not in (None, outcome):
+            raise CfstatsError(f"The left side {parsed.left!r} is not the outcome. Leave it out.")
+        prepared.settings.check_covariates(parsed.columns, "best_linear_projection")
+        for column, rows in missing_rows(frame, parsed.columns).items():
+            raise CfstatsError(
+                f"{column!r} is missing in {plural(int(rows.sum()), 'row')} of the forest. Fill "
+                "them, or name it in modifiers= so that the forest leaves them out."
+            )
+        terms, notes = Terms(parsed, frame), []
+        if unknown := [c for c in parsed.columns if c not in self.model.covariates.columns]:
+            notes.append(
+                f"The forest did not adjust for {', '.join(map(str, unknown))}, so treatment is "
+                "taken not to depend on that, given the covariates."
+            )
+        estimates, report = self._estimate(
+            lambda nuisances: heterogeneity.projection(self.scores, nuisances, target, terms),
+            len(terms.names),
+            f"Best linear projection on {parsed.right} of the {self._effect}, in {target.words}.",
+            *notes,
+        )
+        labels = [{"term": name} for name in terms.names]
+        results = Results(estimates, labels, [DIFFERENCE] * len(labels), report, self.model)
+        return results.announce(self.report.notes)
+
+    def test_calibration(self) -> CalibrationResults:
+        """Whether the out-of-bag predictions have the right mean and the right spread.
+
+        Each coefficient is 1 if so. A small p-value for "differential" is evidence that the
+        effect varies, in the way that the forest says. The p-values are one-sided.
+        """
+        estimates, report = self._estimate(
+            lambda nuisances: heterogeneity.calibration(self.scores, nuisances, self.effects),
+            2,
+            f"Calibration of the out-of-bag predictions of the {self._effect}.",
+            "Both coefficients are 1 for calibrated predictions. A positive differential is "
+            "evidence that the effect varies. P-values are one-sided, for a coefficient above 0.",
+        )
+        labels = [{"term": "mean"}, {"term": "differential"}]
+        results = CalibrationResults(estimates, labels, [DIFFERENCE] * 2, report, self.model)
+        return results.announce(self.report.notes)
+
+    @strict
+    def effect_by_quantile(self, groups: int = 5) -> QuantileResults:
+        """The doubly robust average effect in equal groups of the target, by predicted effect.
+
+        Parameters
+        ----------
+        groups : int, default 5
+            The first has the lowest out-of-bag predictions. For a harmful outcome, it is the one
+            that is predicted to benefit most.
+        """
+        target, count = self.model.target, check_count("groups", groups, least=2)
+        group, predicted = heterogeneity.quantiles(self.scores, target, self.effects, count)
+
+        def statistic(nuisances: Nuisances) -> Sequence[Any]:
+            mass, value = self.scores.columns(nuisances, target)
+            inside = (1.0 * (group == g) for g in range(count))
+            return [nuisances.stack.ratio(value * rows, mass * rows) for rows in inside]
+
+        estimates, report = self._estimate(
+            statistic,
+            count,
+            f"Doubly robust {self._effect}, in {target.words}, by quantile of predicted effect.",
+            "The groups come from out-of-bag predictions, and the intervals take them as given.",
+        )
+        names = ["1 (lowest)", *map(str, range(2, count)), f"{count} (highest)"]
+        labels = [{"group": name} for name in names]
+        results = QuantileResults(estimates, labels, [self._scale] * count, report, self.model)
+        results.predicted = pd.Series(predicted, names, name="predicted")
+        return results.announce(self.report.notes)
+
+    @strict
+    def plot_effects(self, ax: Axes | None = None, *, alpha: float = 0.05) -> Axes:
+        """Every row's out-of-bag effect in order, with pointwise intervals and the average."""
+        return plots.sorted_effects(self, alpha, ax)
+
+    @strict
+    def plot_importance(self, ax: Axes | None = None, *, most: int = 15) -> Axes:
+        """Bars for the `most` important variables."""
+        return plots.importance(self.importance().head(check_count("most", most)), ax)

@@ -1,0 +1,61 @@
+"""Which studies, sources and targets a causal forest can answer for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...errors import CfstatsError, check_option, listing
+from ...study.prepared import Prepared
+from ...study.sample import COHORT, SOURCE_NAMES, TRIAL
+from ...study.targets import ANALYSES, Target, find_target, obstacle
+
+
+def check_supported(prepared: Prepared) -> None:
+    """Refuse, by name, whatever a forest cannot honour."""
+    settings, arms = prepared.settings, prepared.sample.arms
+    problems = {
+        f"compares two arms, and {arms.name!r} is a dose. Use DoubleML, or cut it in two.": (
+            prepared.sample.dose is not None
+        ),
+        f"compares two arms, and {arms.name!r} has {len(arms)}: {listing(arms.levels)}. Keep the "
+        "rows of two of them.": len(arms) > 2,
+        "takes one horizon. Choose it with study.replace(horizon=...).": len(prepared.outcomes) > 1,
+        "models a difference in means, so it cannot use offset=. Make the rate itself the outcome, "
+        "or use TailoredModel.": settings.offset is not None,
+        "cannot use target_means=, since it describes the rows that it is grown on. Use "
+        "study.replace(target_means=None).": settings.target_means is not None,
+        "is grown on one set of cross-fitted predictions, so it cannot use repeats=. Use "
+        "study.replace(repeats=1).": settings.repeats > 1 and bool(settings.learners),
+    }
+    for message, found in problems.items():
+        if found:
+            raise CfstatsError(f"A CausalForest {message}")
+
+
+def one_source(prepared: Prepared, analysis: Any) -> tuple[str, Prepared]:
+    """The analysis, and the study less the rows of the other source."""
+    sample = prepared.sample
+    if analysis is None and not sample.sizes.all():
+        analysis = "observational" if sample.sizes[COHORT] else "trial"
+    if analysis is None or check_option("analysis", analysis, ANALYSES) in ("transport", "joint"):
+        raise CfstatsError(
+            'A CausalForest is grown on one source and describes it. Name analysis="trial" or '
+            'analysis="observational". To transport effects, use TailoredModel with versus=.'
+        )
+    source = TRIAL if analysis == "trial" else COHORT
+    if problem := obstacle(prepared, analysis, Target("all", "its own rows", (source,)), {0, 1}):
+        raise CfstatsError(problem)
+    return analysis, prepared.without({f"in {SOURCE_NAMES[1 - source]}": sample.source != source})
+
+
+def own_target(whole: Prepared, prepared: Prepared, analysis: str, name: Any) -> Target:
+    """The population that `name` means in the `whole` study, if the forest has its rows."""
+    target = find_target(prepared if name is None else whole, name)
+    if target.sources != ANALYSES[analysis]:
+        raise CfstatsError(
+            f"target={name!r} is {target.words}, but this CausalForest has only the rows of "
+            f"{SOURCE_NAMES[ANALYSES[analysis][0]]}. Leave target= out to describe those."
+        )
+    if problem := obstacle(prepared, analysis, target, {0, 1}):
+        raise CfstatsError(problem)
+    return target

@@ -1,0 +1,107 @@
+"""Doubly robust scores. Each row has a mass T in the target, and the value
+
+    c = T (mu_1 - mu_0) + w_1 (Y - mu_1) - w_0 (Y - mu_0)
+
+An average effect is sum(c) / sum(T), and a best linear projection regresses c / T on some terms.
+For the overlap population, whose mass is itself estimated, T = (A - e)^2 and c = (A - e)(Y - m).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...errors import CfstatsError, listing, plural
+from ...inference.dual import Quantity
+from ...inference.estimates import Estimates
+from ...nuisance.categorical import Chances
+from ...study.engine import Options, estimate
+from ...study.nuisances import Nuisances
+from ...study.positivity import check_positivity, check_weights
+from ...study.prepared import Prepared
+from ...study.targets import Target
+from ...study.weighting import Weight, target_mass
+from .features import Features
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Out-of-sample fits of e(X), m(X) and each mu_a(X), and the estimates that they give."""
+
+    prepared: Prepared
+    analysis: str
+    covariates: Features
+    propensity: np.ndarray
+    mean: np.ndarray
+    arm_means: Sequence[np.ndarray]
+
+    def columns(self, nuisances: Nuisances, target: Target) -> tuple[Quantity, Quantity]:
+        """Each row's mass T and value c."""
+        if target.is_overlap:
+            a, y, seen = self.residuals(nuisances)
+            return seen * a * a, seen * a * y
+        outcome, (mu0, mu1) = self.prepared.outcomes[0], self.arm_means
+        mass = target_mass(nuisances, target, self.analysis)
+        w0, w1 = (Weight(nuisances, self.analysis, target, arm, outcome) for arm in (0, 1))
+        for weight in (w0, w1):
+            self._check_levels(weight, mass > 0)
+            check_positivity(weight, mass > 0, refuse=True)
+            check_weights(weight)
+        y = outcome.values
+        return mass, mass * (mu1 - mu0) + w1.value * (y - mu1) - w0.value * (y - mu0)
+
+    def residuals(self, nuisances: Nuisances) -> tuple[np.ndarray, np.ndarray, Quantity]:
+        """A - e, Y - m, and the weight for the outcome's being seen."""
+        a, y = self.prepared.sample.arm, self.prepared.outcomes[0].values
+        return a - self.propensity, y - self.mean, seen_weight(nuisances, self.analysis)
+
+    def estimate(
+        self, statistic: Callable[[Nuisances], Sequence[Quantity]], count: int, options: Options
+    ) -> tuple[Estimates, dict[str, bool]]:
+        """The `count` estimates of `statistic` with their errors, and notes for the summary."""
+
+        def run(given: Nuisances) -> Any:
+            return enumerate(statistic(KnownPropensity(given, self.propensity)))
+
+        return estimate(self.prepared, run, count, options)
+
+    def _check_levels(self, weight: Weight, needed: np.ndarray) -> None:
+        """A forest smooths over a category that one arm lacks, so its propensity cannot tell."""
+        for name, codes, levels in self.covariates.groupings():
+            lacking = needed & ~np.isin(codes, codes[weight.rows])
+            if not lacking.any():
+                continue
+            problem = (
+                f"No outcome under {self.prepared.sample.arms.label(weight.arm)} stands for the "
+                f"{plural(int(lacking.sum()), 'row')} with {name} = "
+                f"{listing(levels[code] for code in np.unique(codes[lacking]))}."
+            )
+            if self.prepared.settings.trim is None:
+                raise CfstatsError(
+                    f"{problem} Leave those rows out, merge or drop the term, or ask about a "
+                    'population without them: target="treated", "untreated" or "overlap".'
+                )
+            weight.nuisances.stack.warn(f"{problem} The estimate extrapolates to them.")
+
+
+class KnownPropensity(Nuisances):
+    """The study's nuisance models, with the treatment's already fitted."""
+
+    def __init__(self, given: Nuisances, propensity: np.ndarray) -> None:
+        super().__init__(given.prepared, given.stack)
+        of = {0: 1 - propensity, 1: propensity}
+        self.chances = Chances(of, {arm: p < 1e-12 for arm, p in of.items()})
+
+    def treatment(self, sources: tuple[int, ...], extra: bool = False) -> Chances:
+        rows = self.prepared.sample.among(sources)
+        return self.memo("treatment", lambda: self._trimmed(self.chances, "treatment", rows))
+
+
+def seen_weight(nuisances: Nuisances, analysis: str) -> Quantity:
+    """observed / P(observed), which is 1 where no outcome is missing or censored."""
+    outcome = nuisances.prepared.outcomes[0]
+    everyone = Target("all", "everyone", (int(nuisances.prepared.sample.source[0]),))
+    return sum(Weight(nuisances, analysis, everyone, arm, outcome).seen for arm in (0, 1))
