@@ -1,0 +1,226 @@
+"""The difference-in-differences model: its arguments, its fit and its words."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...design import Formula, check_column, freeze
+from ...errors import CfstatsError, check_option, plural, strict
+from ...results import Report
+from ...study.engine import Options
+from .comparisons import Plan, cell_name
+from .effects import GroupTime
+from .panel import Names, Panel
+from .results import DiDResults, Fitted
+from .twfe import FixedEffects
+from .uncertainty import Statistic, estimate, permutation_test, small_groups
+
+ESTIMATORS = {
+    "om": "an outcome model",
+    "ipw": "normalized inverse probability weights",
+    "dr": "the doubly robust estimator of Sant'Anna and Zhao (2020)",
+    "twfe": "a linear regression with two-way fixed effects",
+}
+ALIASES = {"gcomp": "om", "iptw": "ipw", "aipw": "dr"}
+CONTROLS = {"never": "never treated", "not_yet": "not yet treated"}
+
+
+class DiD:
+    """Difference-in-differences, for one treatment date or for staggered adoption.
+
+    Parameters
+    ----------
+    formula : str
+        ``"y ~ 1"``, or ``"y ~ x"`` if trends are parallel only given x. A covariate that changes
+        within a unit is taken from the earlier period of each comparison.
+    data : DataFrame
+        pandas or polars, with a row for each unit and period.
+    unit : str, optional
+        The column that identifies a unit. Without it the rows are repeated cross-sections.
+    time : str
+        The column of periods: numbers, dates or an ordered categorical, at any spacing.
+    first_treated : str
+        The column with each unit's first treated period; missing or 0 for never.
+    control : {"never", "not_yet"}
+        Compare each cohort with the never treated, or with all who are not yet treated.
+    estimator : {"dr", "om", "ipw", "twfe"}
+        The first three are Callaway and Sant'Anna's, and agree when there are no covariates.
+        "twfe" is the regression with unit and period effects, which gives one row.
+    cluster : str, optional
+        The column of independent groups of units. By default, each unit is independent.
+    weights : str, optional
+        The column of sampling weights.
+
+    Examples
+    --------
+    >>> import cfstats as cf, numpy as np, pandas as pd
+    >>> data = pd.DataFrame([(i, t) for i in range(300) for t in (1, 2, 3)], columns=["id", "year"])
+    >>> data["first"] = np.array([0, 2, 3])[data.id % 3]
+    >>> treated = data["first"].between(1, data.year)
+    >>> data["y"] = data.year + 2 * treated + np.random.default_rng(1).normal(size=900)
+    >>> results = cf.DiD("y ~ 1", data, unit="id", time="year", first_treated="first").fit()
+    >>> results.params.index.tolist()
+    ['ATT(2,2)', 'ATT(2,3)', 'ATT(3,2)', 'ATT(3,3)']
+    >>> round(results.aggregate("simple").params["overall"])
+    2
+    """
+
+    options = Options()  # of the fit that these results came from, in `results.model`
+
+    @strict
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        unit: str | None = None,
+        time: str,
+        first_treated: str,
+        control: str = "never",
+        estimator: str = "dr",
+        cluster: str | None = None,
+        weights: str | None = None,
+    ) -> None:
+        self.control = check_option("control", control, CONTROLS)
+        self.estimator = check_option("estimator", estimator, ESTIMATORS, ALIASES)
+        twfe, frame = self.estimator == "twfe", freeze(data)
+        if twfe and self.control != "never":
+            raise CfstatsError(
+                'estimator="twfe" cannot honour control="not_yet": the regression uses every unit '
+                'as a control. Leave control= out, or use estimator="dr".'
+            )
+        names = Names(unit, time, first_treated, cluster, weights)
+        for role, name in vars(names).items():
+            if name is not None or role in ("time", "first_treated"):
+                check_column(frame, name, role)
+        self.formula = Formula(formula, frame.columns)
+        if len(self.formula.response) != 1 or () not in self.formula.terms:
+            raise CfstatsError(
+                f"The formula {formula!r} must have one numeric or 0/1 outcome and an intercept, "
+                "as in 'y ~ 1' or 'y ~ x'. DiD does not take Surv()."
+            )
+        self.panel = Panel(self.formula, frame, names, complete=not twfe)
+        self.plan = None if twfe else Plan(self.panel, self.control)
+        self._statistic: Statistic
+        if self.plan is None:
+            self._statistic = regression = FixedEffects(self.panel)
+            self._notes = self.panel.notes | regression.notes
+        else:
+            self._statistic = GroupTime(self.panel, self.plan, self.estimator)
+            self._notes = self.panel.notes | self.plan.notes
+
+    @strict
+    def fit(
+        self,
+        cov_type: str = "corrected",
+        *,
+        n_boot: int = 500,
+        seed: int | None = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> DiDResults:
+        """Estimate, with errors that allow for every fitted model and for repeated measures.
+
+        Parameters
+        ----------
+        cov_type : {"corrected", "HC0", "HC3", "bootstrap"}
+            The stacked sandwich with a correction for leverage, the plain sandwich (as in R's
+            did), the one-step jackknife, or the bootstrap of whole units or clusters.
+        n_boot : int, default 500
+            The count of bootstrap replicates.
+        seed : int, optional
+            Seeds the bootstrap. One seed gives one result on any number of workers.
+        n_jobs : int, optional
+            Workers for the bootstrap. By default, every core.
+        progress : bool, optional
+            Whether to show a progress bar. By default, once the work has lasted two seconds.
+
+        Returns
+        -------
+        DiDResults
+        """
+        options = Options(cov_type, n_boot, seed, n_jobs, progress)
+        panel, plan = self.panel, self.plan
+        estimates, notes = estimate(panel, self._statistic, options)
+        pvalue, doubt = permutation_test(panel, plan is None, options) or (None, None)
+        doubt = doubt or small_groups(panel, plan)
+        notes = self._notes | notes | ({doubt: True} if doubt else {})
+        model, fitted = copy.copy(self), Fitted(estimates, pvalue, doubt)
+        model.options = replace(options, seed=estimates.method.seed)
+        title, estimand = "Difference-in-differences: two-way fixed effects", self.estimand
+        labels: list[dict[str, Any]] = [{"term": "overall"}]
+        if plan is not None:
+            title = "Difference-in-differences: effects by cohort and period"
+            estimand += (
+                " ATT(g,t) is for the cohort first treated in g, at time t; before g it is a "
+                "placebo effect."
+            )
+            periods = panel.timeline.labels
+            labels = [
+                {
+                    "term": cell_name(panel, g, t),
+                    "group": panel.cohorts[g].label,
+                    "time": periods[t],
+                }
+                for g, t in plan.cells
+            ]
+        report = Report(
+            title,
+            estimand,
+            panel.nobs,
+            notes,
+            assumptions=self._assumptions(),
+            method=self._method(),
+        )
+        shown = slice(len(labels))
+        effects = replace(
+            estimates, values=estimates.values[shown], deviations=estimates.deviations[shown]
+        )
+        return DiDResults(effects, labels, report, model, fitted).announce()
+
+    @property
+    def estimand(self) -> str:
+        """What is estimated, and from what."""
+        panel = self.panel
+        source = "repeated cross-sections"
+        if panel.names.unit is not None:
+            source = plural(int(np.count_nonzero(np.bincount(panel.unit))), "unit")
+        controls = "" if self.plan is None else f", against those {CONTROLS[self.control]}"
+        return (
+            f"The average effect of treatment on {self.formula.left} among the treated{controls}, "
+            f"from {source} over {plural(len(panel.timeline.labels), 'period')}."
+        )
+
+    def _assumptions(self) -> tuple[str, ...]:
+        given = "" if self.panel.terms is None else f", given {self.formula.right}"
+        sentences = [
+            "Without treatment, the mean outcomes of the treated and of their controls would "
+            f"have followed parallel trends{given}.",
+            "Treatment has no effect before it starts or on other units, and is never withdrawn.",
+        ]
+        if self.panel.names.unit is None:
+            sentences.append("Each cohort's composition is the same in every period.")
+        if self.plan is None and len(self.panel.cohorts) > 1:
+            sentences.append("The effect is the same in every cohort and period.")
+        return tuple(sentences)
+
+    def _method(self) -> tuple[str, ...]:
+        panel, names = self.panel, self.panel.names
+        how = "differences of means" if panel.terms is None else ESTIMATORS[self.estimator]
+        sentences = [
+            f"The effect was estimated by {ESTIMATORS['twfe']}."
+            if self.plan is None
+            else "Effects were estimated for each cohort and period (Callaway and Sant'Anna 2021), "
+            f"with a varying base period, by {how}."
+        ]
+        if panel.varying:
+            sentences.append("Covariates were taken from the earlier period of each comparison.")
+        if names.weights is not None:
+            sentences.append(f"Sampling weights were {names.weights}.")
+        if (independent := names.unit if names.cluster is None else names.cluster) is not None:
+            sentences.append(f"Standard errors allow for dependence within {independent}.")
+        return tuple(sentences)

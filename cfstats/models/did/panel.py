@@ -1,0 +1,267 @@
+"""From a long frame to the arrays that are analysed, with an account of what is left out."""
+
+from __future__ import annotations
+
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...design import Formula, as_binary, as_labels, as_numbers, missing_rows
+from ...design.coding import factorize
+from ...errors import CfstatsError, listing, plural
+from ...inference.influence import Units
+from ...inference.matrix import Matrix
+from ...nuisance.terms import Terms
+from ...study.sample import _clusters, _weights
+from .periods import Timeline
+
+
+@dataclass(frozen=True)
+class Names:
+    """The columns that lay out the data."""
+
+    unit: Any
+    time: Any
+    first_treated: Any
+    cluster: Any
+    weights: Any
+
+
+class Panel:
+    """The analysed records. A record is a whole unit if the panel is `wide`, and else a row.
+
+    Callaway and Sant'Anna's estimator takes `complete` units: those that are untreated at first
+    and seen in every period. The fixed effects regression takes every complete row.
+
+    Attributes
+    ----------
+    outcome : ndarray
+        (periods, units) if `wide`; otherwise (rows,), with each row's `period` and `unit`.
+    cohorts, cohort : list of Cohort, ndarray
+        The treated cohorts, and each record's position among them, or one more for never.
+    weights, units
+        Each record's sampling weight, with a mean of one, and its independent unit.
+    dropped : DataFrame
+        Each unit that was left out (each row, in cross-sections), and why.
+    """
+
+    def __init__(self, formula: Formula, data: pd.DataFrame, names: Names, complete: bool) -> None:
+        self.names, self.token = names, uuid.uuid4().hex
+        self.wide = complete and names.unit is not None
+        self.notes: dict[str, bool] = {}
+        self.timeline = timeline = Timeline(data[names.time], data[names.first_treated])
+        self._unit, self._ids = np.arange(len(data)), range(len(data))  # type: np.ndarray, Any
+        if names.unit is not None:
+            self._unit, self._ids = as_labels(data[names.unit], f"the unit {names.unit!r}")
+            self._check_layout()
+        weights = _weights(data, names.weights)
+        rows = self._select(self._incomplete(formula, data, weights), complete)
+        self.nobs, records = rows.size, rows[0] if self.wide else rows
+        self.period, self.unit = timeline.period[records], self._unit[records]
+        self.cohorts, self.cohort = timeline.cohorts(timeline.onset[records])
+        self._check_cohorts(timeline.onset[records])
+        self.outcome = _outcome(formula, data, rows)
+        self.weights = np.ones(len(records))
+        if weights is not None:
+            if self.wide:
+                cure = "A sampling weight belongs to a unit: use its first or its mean weight."
+                self._check_constant(weights[rows.ravel()], rows.ravel(), "weights", cure)
+            self.weights = weights[records] / weights[records].mean()
+        self.units = Units(len(records), self._independent(data, rows, records))
+        self.terms, self.varying = self._covariates(formula, data, rows)
+        del self._unit, self._ids
+
+    def _check_layout(self) -> None:
+        names, timeline = self.names, self.timeline
+        known = (self._unit >= 0) & (timeline.period >= 0)
+        rows: Any = slice(None) if known.all() else np.flatnonzero(known)
+        unit, period = self._unit[rows], timeline.period[rows]
+        if not (pairs := pd.Index(unit * len(timeline.labels) + period)).is_unique:
+            again = np.flatnonzero(pairs.duplicated())
+            raise CfstatsError(
+                f"Duplicate unit-periods in {plural(len(again), 'row')}, such as {names.unit} = "
+                f"{self._ids[unit[again[0]]]!r} at {names.time} = "
+                f"{timeline.labels[period[again[0]]]}. Keep one row for each. If the rows are "
+                f"different people, leave unit= out and give cluster={names.unit!r}."
+            )
+        cure = "Every row of a unit must hold its first treated period, even before that period."
+        self._check_constant(timeline.onset[rows], rows, "first_treated", cure)
+
+    def _check_constant(self, values: np.ndarray, rows: Any, role: str, cure: str) -> None:
+        unit, one = self._unit[rows], np.zeros(len(self._ids), dtype=values.dtype)
+        one[unit] = values
+        if (differs := one[unit] != values).any():
+            ids = [self._ids[i] for i in np.unique(unit[differs])]
+            raise CfstatsError(
+                f"{role}={getattr(self.names, role)!r} varies within {plural(len(ids), 'unit')}: "
+                f"{self.names.unit} = {listing(ids, 4)}. {cure}"
+            )
+
+    def _incomplete(
+        self, formula: Formula, data: pd.DataFrame, weights: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        """For each reason, the rows that cannot be used."""
+        names = self.names
+        named = [c for c in (names.weights, names.cluster) if c is not None]
+        missing = missing_rows(data, [*formula.response[0].columns, *formula.columns, *named])
+        missing |= {names.unit: self._unit < 0} if names.unit is not None else {}
+        missing[names.time] = self.timeline.period < 0
+        reasons = {f"missing {column}": rows for column, rows in missing.items()}
+        if weights is not None:
+            reasons[f"zero {names.weights}"] = weights == 0
+        return {reason: rows for reason, rows in reasons.items() if rows.any()}
+
+    def _select(self, unusable: dict[str, np.ndarray], complete: bool) -> np.ndarray:
+        """The rows to analyse: (periods, units) if the panel is wide."""
+        timeline, unit, count = self.timeline, self._unit, len(self._ids)
+        usable = ~np.any([np.zeros(len(unit), dtype=bool), *unusable.values()], axis=0)
+        if unusable:
+            counts = "; ".join(f"{rows.sum():,} {why}" for why, rows in unusable.items())
+            self.notes[f"Left out {np.sum(~usable):,} of {plural(len(unit), 'row')}: {counts}."] = (
+                True
+            )
+            used = np.bincount(timeline.period[usable], minlength=len(timeline.labels)) > 0
+            if not used.all():
+                lost = ", ".join(str(timeline.labels[t]) for t in np.flatnonzero(~used))
+                self.notes[f"No complete row has {timeline.time} = {lost}."] = True
+                timeline.keep(used)
+        periods, rows = len(timeline.labels), np.flatnonzero(usable)
+        if periods < 2:
+            raise CfstatsError(
+                f"time={timeline.time!r} has {plural(periods, 'period')} with complete rows. A "
+                f"period before treatment and one after it are needed. {' '.join(self.notes)}"
+            )
+
+        def having(mask: np.ndarray) -> np.ndarray:
+            return np.bincount(unit[mask] + 1, minlength=count + 1)[1:] > 0
+
+        short = np.bincount(unit[rows], minlength=count) < (periods if self.wide else 1)
+        reasons = {}
+        if complete and timeline.starts[0] == 0:
+            reasons["treated from the first period"] = having(timeline.starts[timeline.onset] == 0)
+        reasons |= {why: short & having(mask) for why, mask in unusable.items()}
+        reasons["not seen in every period"] = short
+        kept = self._drop(reasons)
+        rows = rows if kept.all() else rows[kept[unit[rows]]]
+        if not self.wide:
+            return rows
+        grid = np.empty((periods, int(kept.sum())), dtype=np.intp)
+        grid[timeline.period[rows], (np.cumsum(kept) - 1)[unit[rows]]] = rows
+        return grid
+
+    def _drop(self, reasons: dict[str, np.ndarray]) -> np.ndarray:
+        """Record each dropped unit under its first reason, and return a mask of the others."""
+        noun, kept = "row" if self.names.unit is None else "unit", np.ones(len(self._ids), bool)
+        listed, parts = [], []
+        for why, mask in reasons.items():
+            if ids := [self._ids[i] for i in np.flatnonzero(mask & kept)]:
+                listed += [(label, why) for label in ids]
+                which = f" ({listing(ids, 4)})" if noun == "unit" else ""
+                parts.append(f"{len(ids):,} {why}{which}")
+                kept &= ~mask
+        self.dropped = pd.DataFrame(listed, columns=[noun, "reason"])
+        if parts:
+            note = f"Dropped {len(listed):,} of {plural(len(kept), noun)}: {'; '.join(parts)}."
+            self.notes[note] = True
+        if not kept.any():
+            raise CfstatsError(
+                f"Nothing is left to analyse. {' '.join(self.notes)} Check time= and "
+                "first_treated=. For repeated cross-sections, leave unit= out."
+            )
+        return kept
+
+    def _check_cohorts(self, onset: np.ndarray) -> None:
+        timeline, name = self.timeline, self.names.first_treated
+        if not any(cohort.start for cohort in self.cohorts):
+            raise CfstatsError(
+                f"Nobody is first treated after {timeline.labels[0]} and by {timeline.labels[-1]}. "
+                f"first_treated={name!r} must hold a period, as {timeline.time!r} does, and not an "
+                f"indicator of treatment. {' '.join(self.notes)}"
+            )
+        if late := int(
+            np.sum((self.cohort == len(self.cohorts)) & np.isfinite(timeline.onsets)[onset])
+        ):
+            count = plural(late, "unit" if self.wide else "row")
+            self.notes[
+                f"Counted as never treated: {count} first treated after the last period."
+            ] = False
+        if timeline.zero_is_a_period:
+            note = (
+                f"{name} = 0 is read as never treated, though 0 is also a period. If it means "
+                "that period, renumber the periods from 1."
+            )
+            self.notes[note] = bool(timeline.places[0] < 0)
+
+    def _independent(self, data: pd.DataFrame, rows: np.ndarray, records: np.ndarray) -> Any:
+        """Each record's cluster, or None when each is independent."""
+        column, unit = self.names.cluster, self.names.unit
+        if column is None:
+            grouped = unit is not None and not self.wide
+            return np.unique(self.unit, return_inverse=True)[1] if grouped else None
+        codes: Any = _clusters(data[[column]].iloc[rows.ravel()], column)
+        if unit is not None:
+            cure = "Each unit must stay in one cluster: use its first, or a coarser grouping."
+            self._check_constant(codes, rows.ravel(), "cluster", cure)
+        return codes[: len(records)]
+
+    def _covariates(
+        self, formula: Formula, data: pd.DataFrame, rows: np.ndarray
+    ) -> tuple[Terms | None, bool]:
+        """The design if there are covariates, and whether a wide panel's change over time."""
+        if not formula.columns:
+            return None, False
+        frame = data[list(formula.columns)]
+        varying = self.wide and any(_varies(frame[name], rows) for name in frame)
+        terms = Terms(formula, frame.iloc[rows[0] if self.wide and not varying else rows.ravel()])
+        if terms.collinear:
+            self.notes[terms.collinear] = True
+        return (terms, varying) if terms.matrix.size > 1 else (None, False)
+
+    def design_rows(self, records: np.ndarray, period: int) -> np.ndarray:
+        """Where the design has the covariates of `records` in one period."""
+        return records + period * len(self.cohort) if self.varying else records
+
+    def design(self, records: np.ndarray, period: int) -> Matrix | None:
+        """The covariates of `records` in one period, if the formula has any."""
+        if self.terms is None:
+            return None
+        return Matrix(self.terms.matrix.take(self.design_rows(records, period)))
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Each cohort's first treated period, and then one past the last period for never."""
+        return np.array([*(cohort.start for cohort in self.cohorts), len(self.timeline.labels)])
+
+    @property
+    def cluster(self) -> np.ndarray:
+        """Each record's independent unit."""
+        return np.arange(self.units.rows) if self.units.cluster is None else self.units.cluster
+
+    @property
+    def noun(self) -> str:
+        """What an independent unit is called."""
+        if self.names.cluster is not None:
+            return "cluster"
+        return "row" if self.names.unit is None else "unit"
+
+
+def _varies(column: pd.Series, grid: np.ndarray) -> bool:
+    plain = isinstance(column.dtype, np.dtype) and column.dtype.kind != "O"
+    values = (column.to_numpy() if plain else factorize(column)[0])[grid]
+    return bool((values != values[0]).any())
+
+
+def _outcome(formula: Formula, data: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+    response, role = formula.response[0], f"the outcome {formula.left!r}"
+    values = response.evaluate(data[list(response.columns)].iloc[rows.ravel()])
+    coded = None if values.dtype.kind in "fiub" else as_binary(values)
+    outcome = as_numbers(values, role) if coded is None else coded
+    if count := int(np.isnan(outcome).sum()):
+        raise CfstatsError(
+            f"In the formula, {role} is undefined in {plural(count, 'row')}, as after the log of "
+            "a negative number. Correct or remove those rows, or use another transform."
+        )
+    return outcome.reshape(rows.shape)

@@ -1,0 +1,138 @@
+"""Periods and first treated periods, from numbers, dates or ordered labels."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...design.coding import factorize
+from ...errors import CfstatsError, listing
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The units that were first treated together. `start` is the position of that period."""
+
+    label: Any
+    start: int
+
+
+class Timeline:
+    """Puts the `time` and `first_treated` columns on one axis.
+
+    Attributes
+    ----------
+    labels, places : list, ndarray
+        The periods in order, and where each lies on the axis.
+    period : ndarray
+        Each row's position in `labels`, or -1 if it is missing.
+    onsets, onset : ndarray
+        The distinct first treated times, which end with infinity for never, and each row's
+        position among them.
+    """
+
+    def __init__(self, time: pd.Series, first_treated: pd.Series) -> None:
+        self.time, self.first_treated = time.name, first_treated.name
+        self.period, labels = factorize(time)
+        self.numeric = all(isinstance(label, numbers.Real) for label in labels)
+        self._order: list[Any] | None = None
+        if not self.numeric and not all(map(_is_date, labels)):
+            if not (isinstance(time.dtype, pd.CategoricalDtype) and time.dtype.ordered):
+                raise CfstatsError(
+                    f"time={time.name!r} has values with no order in time: {listing(labels, 4)}. "
+                    "Convert it with pd.to_numeric or pd.to_datetime, or to an ordered categorical."
+                )
+            self._order = time.dtype.categories.tolist()
+        self._zoned = any(getattr(label, "tzinfo", None) for label in labels)
+        places = np.array([self._place(label) for label in labels], dtype=float)
+        if np.isinf(places).any():
+            raise CfstatsError(f"time={time.name!r} has infinite values. Remove those rows.")
+        if (np.diff(places) < 0).any():  # a categorical whose levels are not in order of time
+            order = np.argsort(places)
+            self.period = np.append(np.argsort(order), -1)[self.period]
+            labels, places = [labels[i] for i in order], places[order]
+        self.labels, self.places = [_shown(label) for label in labels], places
+        codes, firsts = factorize(first_treated)
+        self.zero_is_a_period = self.numeric and 0 in firsts and 0 in labels
+        self.onsets, position = np.unique([*map(self._onset, firsts), np.inf], return_inverse=True)
+        self.onset = position[codes]
+
+    def _place(self, label: Any) -> float:
+        if self._order is not None:
+            return self._order.index(label)
+        if self.numeric:  # a float32 period must equal the same period in float64
+            return float(label) if float(label).is_integer() else float(np.float32(label))
+        return (
+            label.start_time if isinstance(label, pd.Period) else pd.Timestamp(label)
+        ).timestamp()
+
+    def _onset(self, label: Any) -> float:
+        if isinstance(label, numbers.Real) and label in (0, np.inf):
+            return np.inf
+        if self._order is not None:
+            fits = label in self._order
+        elif self.numeric:
+            fits = isinstance(label, numbers.Real)
+        else:
+            fits = _is_date(label) and bool(getattr(label, "tzinfo", None)) == self._zoned
+        if not fits:
+            raise CfstatsError(
+                f"first_treated={self.first_treated!r} has the value {label!r}, which cannot be "
+                f"compared with the periods of {self.time!r} ({listing(self.labels, 3)}). Give "
+                "both columns one type, with a missing value or 0 for never treated."
+            )
+        return self._place(label)
+
+    def keep(self, used: np.ndarray) -> None:
+        """Forget the periods that are not `used`."""
+        self.period = np.append(np.where(used, np.cumsum(used) - 1, -1), -1)[self.period]
+        self.labels = [label for label, kept in zip(self.labels, used, strict=True) if kept]
+        self.places = self.places[used]
+
+    @property
+    def starts(self) -> np.ndarray:
+        """For each of `onsets`, the first period at or after it; past the last one for never."""
+        return np.searchsorted(self.places, self.onsets)
+
+    def cohorts(self, onset: np.ndarray) -> tuple[list[Cohort], np.ndarray]:
+        """The treated cohorts among `onset`, and a code for each. The last code means never.
+
+        A number between two periods is a cohort of its own. A date joins the next period's.
+        """
+        starts, count = self.starts, len(self.onsets)
+        seen = (np.bincount(onset, minlength=count) > 0) & (starts < len(self.labels))
+        found: dict[Cohort, int] = {}
+        codes = np.empty(count, dtype=np.intp)
+        for i in np.flatnonzero(seen):
+            between = self.numeric and self.onsets[i] != self.places[starts[i]]
+            label = _number(self.onsets[i]) if between else self.labels[starts[i]]
+            codes[i] = found.setdefault(Cohort(label, int(starts[i])), len(found))
+        codes[~seen] = len(found)
+        return list(found), codes[onset]
+
+    def elapsed(self, cohort: Cohort, period: int) -> float:
+        """Time since first treatment: in the units of numeric periods, or else a count of them."""
+        if not self.numeric:
+            return period - cohort.start
+        return _number(self.labels[period] - cohort.label)
+
+
+def _is_date(label: Any) -> bool:
+    return isinstance(label, datetime.date | pd.Period)
+
+
+def _number(value: float) -> float:
+    value = round(float(value), 3)
+    return int(value) if value.is_integer() else value
+
+
+def _shown(label: Any) -> Any:
+    """A period as tables show it: a date has no time of day unless it needs one."""
+    if isinstance(label, datetime.datetime) and label.time() == datetime.time():
+        return label.date()
+    return int(label) if isinstance(label, bool) else label

@@ -1,0 +1,217 @@
+"""What a difference-in-differences fit gives: aggregations, bands, a test and a plot."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ... import plotting
+from ...errors import CfstatsError, check_fraction, check_option, strict, warn
+from ...inference.estimates import Estimates
+from ...inference.intervals import DIFFERENCE, simultaneous_value
+from ...parallel import seed_sequence
+from ...results import Report, Results
+from ...results.hypotheses import joint_wald
+from .aggregate import KINDS, aggregate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from .model import DiD
+
+AVERAGED = {
+    "simple": "The overall effect averages every treated cohort and period, by cohort size.",
+    "group": "Each row is a cohort's mean over its treated periods. The overall effect averages "
+    "the cohorts by size.",
+    "dynamic": "Each row averages the cohorts, by size, at one time since first treatment; those "
+    "before 0 are placebo effects. The overall effect is the mean of the rows from 0.",
+    "calendar": "Each row averages, by size, the cohorts treated by one period. The overall "
+    "effect is the mean of the rows.",
+}
+TITLES = {
+    "simple": "overall effect",
+    "group": "effects by cohort",
+    "dynamic": "effects by time since treatment",
+    "calendar": "effects by period",
+}
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What every aggregation of one fit shares: the cells' effects, then the cohorts' shares."""
+
+    estimates: Estimates
+    permutation_pvalue: float | None
+    doubt: str | None  # the warning about groups that are too small
+
+
+class DiDResults(Results):
+    """Effects on the treated, for each cohort and period or averaged over them.
+
+    Attributes
+    ----------
+    dropped : DataFrame
+        Each unit that was left out, and why. For cross-sections, each row's position.
+    permutation_pvalue : float or None
+        For the average effect, when only one cluster or unit is treated.
+
+    Examples
+    --------
+    >>> import cfstats as cf, pandas as pd
+    >>> data = pd.DataFrame({"id": [*range(12)] * 2, "year": [1] * 12 + [2] * 12})
+    >>> data["first"] = 2 * (data.id < 6)
+    >>> data["y"] = data.year * (data.id % 3) + 5 * (data.year == data["first"])
+    >>> results = cf.DiD("y ~ 1", data, unit="id", time="year", first_treated="first").fit()
+    >>> results.aggregate("dynamic").params.round(6).to_dict()
+    {'overall': 5.0, '0': 5.0}
+    """
+
+    model: DiD
+
+    def __init__(
+        self,
+        estimates: Estimates,
+        labels: list[dict[str, Any]],
+        report: Report,
+        model: DiD,
+        fitted: Fitted,
+        kind: str | None = None,
+    ) -> None:
+        super().__init__(estimates, labels, [DIFFERENCE] * len(labels), report, model)
+        self._fitted, self._kind = fitted, kind
+        self.permutation_pvalue = fitted.permutation_pvalue
+
+    @property
+    def dropped(self) -> pd.DataFrame:
+        return self.model.panel.dropped.copy()
+
+    def _cells(self, what: str) -> list[tuple[int, int]]:
+        if self.model.plan is None:
+            raise CfstatsError(
+                f'{what} needs an effect for each cohort and period, and estimator="twfe" has '
+                'one effect. Use estimator="dr".'
+            )
+        return self.model.plan.cells
+
+    @strict
+    def aggregate(self, kind: str = "simple") -> DiDResults:
+        """Average the effects of the cohorts and periods.
+
+        Parameters
+        ----------
+        kind : {"simple", "group", "dynamic", "calendar"}
+            One overall effect; or also a row for each cohort, for each time since first
+            treatment (an event study), or for each period.
+
+        Returns
+        -------
+        DiDResults
+            The row whose term is "overall" is the summary effect.
+        """
+        kind = check_option("kind", kind, KINDS)
+        if kind == "simple" and self.model.plan is None:
+            return self
+        cells = self._cells(f"aggregate({kind!r})")
+        keys, estimates = aggregate(kind, self._fitted.estimates, cells, self.model.panel)
+        report = replace(
+            self.report,
+            title=f"Difference-in-differences: {TITLES[kind]}",
+            estimand=f"{self.model.estimand} {AVERAGED[kind]}",
+        )
+        labels = [{"term": str(key)} for key in ("overall", *keys)]
+        return DiDResults(estimates, labels, report, self.model, self._fitted, kind)
+
+    @strict
+    def test_pretrends(self) -> Any:
+        """Wald's test that every cohort's effect is zero in every period before its treatment.
+
+        A large p-value does not show that trends are parallel: the test often has little power.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.ContrastResults
+            With `statistic` and `pvalue`.
+        """
+        cells, starts = self._cells("test_pretrends()"), self.model.panel.starts
+        before = [i for i, (cohort, period) in enumerate(cells) if period < starts[cohort]]
+        if not before:
+            raise CfstatsError(
+                "test_pretrends() needs a cohort with at least two periods before its treatment."
+            )
+        if self._fitted.doubt:
+            warn(self._fitted.doubt)
+        return joint_wald(self._fitted.estimates.take(before))
+
+    @strict
+    def confidence_band(self, alpha: float = 0.05, seed: int | None = 0) -> pd.DataFrame:
+        """`summary_frame`, with limits that cover all of its rows at once.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            The chance that any row's limits miss.
+        seed : int, default 0
+            Seeds the multiplier bootstrap that finds the critical value.
+
+        Returns
+        -------
+        DataFrame
+            Without p-values, and without the overall row unless that is the only one.
+        """
+        frame = self.summary_frame(check_fraction("alpha", alpha)).drop(columns="pvalue")
+        if len(frame) == 1:
+            return frame
+        rows = np.flatnonzero(frame["term"] != "overall")
+        frame, some = frame.iloc[rows].reset_index(drop=True), self.estimates.take(rows)
+        critical = simultaneous_value(
+            np.eye(len(rows)), some.covariance, alpha, float(some.dof.min()), seed_sequence(seed)
+        )
+        reach = critical * frame["se"]
+        return frame.assign(lower=frame["estimate"] - reach, upper=frame["estimate"] + reach)
+
+    @strict
+    def plot(self, ax: Axes | None = None, *, alpha: float = 0.05, seed: int | None = 0) -> Axes:
+        """The event study, with a simultaneous band. Other aggregations give a forest plot.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+        alpha, seed
+            As in `confidence_band`.
+
+        Returns
+        -------
+        matplotlib Axes
+        """
+        if self.model.plan is None or self._kind not in (None, "dynamic"):
+            return super().plot(ax, alpha=alpha)
+        from matplotlib.ticker import MaxNLocator
+
+        band = self.aggregate("dynamic").confidence_band(alpha, seed)
+        elapsed, timeline = band["term"].astype(float), self.model.panel.timeline
+        ax = plotting.axes(ax)
+        ax.axhline(0, **plotting.GUIDE)
+        for series, (label, rows) in enumerate(
+            {"Before": elapsed < 0, "After": elapsed >= 0}.items()
+        ):
+            if rows.any():
+                part = band[rows]
+                ax.errorbar(
+                    elapsed[rows],
+                    part["estimate"],
+                    (part["upper"] - part["lower"]) / 2,
+                    linestyle="none",
+                    linewidth=1,
+                    capsize=2,
+                    label=f"{label} treatment",
+                    **plotting.point_style(series),
+                )
+        ax.xaxis.set_major_locator(MaxNLocator(integer=bool((elapsed % 1 == 0).all())))
+        since = f"Time since first treatment ({timeline.time if timeline.numeric else 'periods'})"
+        effect = f"Effect on {self.model.formula.left}\n({100 * (1 - alpha):g}% simultaneous band)"
+        return plotting.finish(
+            ax, since, effect, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2
+        )

@@ -1,0 +1,73 @@
+"""The two-way fixed effects regression, by least squares:
+
+    Y = unit effect + period effect + x' b + effect * [treated by now] + error
+
+Unit effects are removed by centring within each unit. Repeated cross-sections have an effect for
+each cohort instead. With two groups and two periods this is the difference of two differences.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...errors import CfstatsError, listing, plural
+from ...inference.basis import Basis
+from ...inference.dual import value_of
+from ...inference.influence import Units, influence_of
+from ...inference.links import IDENTITY
+from ...inference.matrix import EVERY_ROW, Matrix
+from ...inference.regression import Block, regress
+from ...inference.stack import Stack
+from .panel import Panel
+
+ABSORBED = 1e-9  # what centring leaves of a column, of size one, that is constant within units
+UNIDENTIFIED = (
+    "The treatment cannot be told apart from the fixed effects and covariates. Some units must "
+    "start treatment in a period when others do not, and no covariate may repeat the treatment."
+)
+
+
+class FixedEffects:
+    """The statistic: the coefficient of the treatment."""
+
+    def __init__(self, panel: Panel) -> None:
+        self.notes: dict[str, bool] = {}
+        treated = panel.period >= panel.starts[panel.cohort]
+        effects = [panel.period == np.arange(1, len(panel.timeline.labels))[:, None]]
+        if panel.names.unit is None:
+            effects.append(panel.cohort == np.unique(panel.cohort)[:, None])
+        covariates = [] if panel.terms is None else [panel.terms.matrix.take(EVERY_ROW)[1:]]
+        columns = np.vstack([*effects, *covariates, treated, panel.outcome])
+        if panel.names.unit is not None:
+            units = Units(len(panel.unit), np.unique(panel.unit, return_inverse=True)[1])
+            means = units.total(columns * panel.weights) / units.total(panel.weights[None])
+            columns -= units.spread(means)
+        x, self.outcome = columns[:-1], columns[-1]
+        x[np.abs(x).max(axis=1) < ABSORBED] = 0
+        basis = Basis(x, has_intercept=False)
+        if len(x) - 1 not in basis.kept:
+            raise CfstatsError(UNIDENTIFIED)
+        self.design, self.coefficient = Matrix(basis.matrix), basis.rotation[:, -1:].T
+        names = [] if panel.terms is None else panel.terms.names[1:]
+        first = len(x) - 1 - len(names)
+        if absorbed := [name for j, name in enumerate(names, first) if j not in basis.kept]:
+            self.notes[f"Dropped {listing(absorbed)}: absorbed by the fixed effects."] = True
+        if (count := len({cohort.start for cohort in panel.cohorts})) > 1:
+            note = (
+                f"Adoption is staggered over {plural(count, 'period')}, so two-way fixed effects "
+                "use treated units as controls. If effects change with time or differ by cohort, "
+                'the estimate is biased and can have the wrong sign. Use estimator="dr".'
+            )
+            self.notes[note] = True
+
+    def __call__(self, stack: Stack) -> tuple[np.ndarray, np.ndarray]:
+        block = Block(self.design, self.outcome)
+        fit = regress(stack, IDENTITY, block, key="twfe", failure=UNIDENTIFIED)
+        # A resample that lacks treated rows, or untreated ones to compare them with, has no effect.
+        direction = Matrix(
+            np.broadcast_to(self.coefficient.T, (self.design.size, len(self.outcome)))
+        )
+        fit.require(direction, True, lambda _: UNIDENTIFIED)
+        [effect] = fit.combinations(self.coefficient)
+        units = stack.sandwich.units.count if stack.sandwich else 0
+        return value_of(effect), influence_of(effect, units)[None]
