@@ -63,3 +63,18 @@ def finish(ax: Axes, xlabel: str, ylabel: str = "", **legend: Any) -> Axes:
     if ax.get_legend_handles_labels()[0]:
         ax.legend(**{"frameon": False, "fontsize": FONT_SIZE, "title_fontsize": FONT_SIZE} | legend)
     return ax
+
+
+def log_axis(ax: Axes, which: str = "x") -> None:
+    """Put a ratio's axis on the log scale, once it is drawn, with plain numbers at its ticks."""
+    from matplotlib import ticker
+
+    getattr(ax, f"set_{which}scale")("log")
+    axis = getattr(ax, f"{which}axis")
+    low, high = sorted(axis.get_view_interval())
+    if high < 4 * low:
+        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    elif high < 200 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_locator(ticker.NullLocator())

@@ -210,14 +210,22 @@ class TreatmentEffect(Model[EffectResults]):
         return mean / columns.stack.ratio(mass * exposure, mass) if measure.of == "rate" else mean
 
     def describe(self) -> tuple[str, str]:
-        names = as_list([row.what for row in self.rows])
-        outcome, arms = self.grid.prepared.outcomes[0], self.grid.prepared.sample.arms
-        words = [MEASURES[name].words for name in names]
-        if outcome.binary:
-            risks = {"mean": "risk", "difference": "risk difference", "ratio": "risk ratio"}
-            words = [risks.get(word, word) for word in words]
-        what = ", ".join(words).capitalize()
+        prepared, measures = self.grid.prepared, [MEASURES[row.what] for row in self.rows]
+        outcome, treatment = prepared.outcomes[0], prepared.sample.arms.name
+        name = outcome.name
+        if outcome.horizon is not None:
+            name, cause = prepared.settings.outcome.response[1].text, prepared.settings.cause
+            name += "" if cause is None else f" = {cause}"
+        by = "" if outcome.horizon is None else " by the horizon"
+        means = {
+            "outcome": f"risk of {name}{by}" if outcome.binary else f"mean of {name}",
+            "time": f"mean time free of {name} up to the horizon",
+            "rate": f"rate of {name}",
+        }
+        what = " and the ".join(as_list([means[measure.of] for measure in measures]))
+        compared = any(measure.contrast for measure in measures)
         return (
-            f"Effect of {arms.name} on {outcome.name}",
-            f"{what} under strategies for {arms.name}",
+            f"Effect of {treatment} on {name}",
+            f"The {what} had everyone followed each strategy for {treatment}"
+            + ", compared between strategies" * compared,
         )

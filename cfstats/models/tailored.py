@@ -114,11 +114,14 @@ class TailoredModel(Projection):
 
     def describe(self) -> tuple[str, str]:
         outcome, arms = self.grid.prepared.outcomes[0], self.grid.prepared.sample.arms
-        labels = " versus ".join(str(cell.policy.label) for cell in self.rows[0].cells)
+        labels = " versus ".join(
+            f"{arms.name} = {label}" if label in arms.levels else f'the strategy "{label}"'
+            for label in (cell.policy.label for cell in self.rows[0].cells)
+        )
         what = "risk" if outcome.binary else "mean"
         what = what if self.grid.versus is None else f"difference in {what}"
         return (
             f"Tailored model of {outcome.name}",
-            f"Coefficients, on the {self.link.name} link, of the {what} of {outcome.name} under "
-            f"{arms.name} strategy {labels}, given {self.formula.right}",
+            f"The coefficients, with the {self.link.name} link, of a model for the {what} of "
+            f"{outcome.name} under {labels}, given {self.formula.right}",
         )

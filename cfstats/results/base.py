@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,11 @@ import pandas as pd
 from ..errors import CfstatsError, check_fraction, listing, strict, warn
 from ..inference.estimates import Estimates
 from ..inference.intervals import Scale, critical_value, two_sided
-from ..tables import Table
+from ..tables import Row, Table
 from .report import Report
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 LABEL_ORDER = (
     "model", "metric", "measure", "threshold", "term", "strategy", "analysis", "estimator", "group",
@@ -100,18 +103,58 @@ class Results:
 
     @property
     def params(self) -> pd.Series:
+        """The estimates, named by their term or else by all their labels.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> results.params.index[-1]
+        'difference:1 vs 0:observational:dr'
+        """
         return self._series(self._values)
 
     @property
     def bse(self) -> pd.Series:
+        """The standard errors, on the scale of `params`. They are NaN where none is valid.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> bool((results.bse > 0).all())
+        True
+        """
         return self._series(self.estimates.errors)
 
     @property
     def tvalues(self) -> pd.Series:
+        """The Wald statistics against each null value, on the scale of each interval.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> results.tvalues.equals(results.params / results.bse)
+        True
+        """
         return self._series(self._by_scale("statistic")[0])
 
     @property
     def pvalues(self) -> pd.Series:
+        """The two-sided p-values of `tvalues`.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> bool(results.pvalues.between(0, 1).all())
+        True
+        """
         return self._series(two_sided(self._by_scale("statistic")[0], self.estimates.dof))
 
     @strict
@@ -120,17 +163,65 @@ class Results:
 
         Intervals are Wald intervals on the logit scale for a proportion, and on the log scale
         for a ratio or another positive quantity.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            One minus the level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> results.conf_int(0.1).shape
+        (3, 2)
         """
         critical = critical_value(check_fraction("alpha", alpha), self.estimates.dof)
         return pd.DataFrame(self._by_scale("interval", critical).T, index=self._names)
 
     def cov_params(self) -> pd.DataFrame:
-        """The covariance of `params`."""
+        """The covariance of `params`.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> results.cov_params().shape
+        (3, 3)
+        """
         return pd.DataFrame(self.estimates.covariance, self._names, self._names, copy=True)
 
     @strict
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """One row for each estimate: its labels, then estimate, se, lower, upper and pvalue."""
+        """One row for each estimate: its labels, then estimate, se, lower, upper and pvalue.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            One minus the level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> results.summary_frame().columns.tolist()[:5]
+        ['measure', 'strategy', 'analysis', 'estimator', 'estimate']
+        """
         columns: dict[str, Any] = {c: [row.get(c) for row in self.labels] for c in self._columns}
         lower, upper = self.conf_int(alpha).to_numpy().T
         columns |= {"estimate": self._values, "se": self.estimates.errors}
@@ -150,6 +241,14 @@ class Results:
         Returns
         -------
         statsmodels.stats.contrast.ContrastResults
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TailoredModel("~ age", study, strategy=1).fit()
+        >>> bool(results.t_test("age = 0").pvalue < 0.05)
+        True
         """
         from .hypotheses import t_test
 
@@ -160,6 +259,18 @@ class Results:
         """Test some linear hypotheses about `params` together. `r_matrix` is as in `t_test`.
 
         The statistic is always a scalar; `scalar` is accepted as statsmodels' users write it.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.ContrastResults
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TailoredModel("~ age", study, strategy=1).fit()
+        >>> bool(results.wald_test("Intercept = 0, age = 0").pvalue < 0.05)
+        True
         """
         from .hypotheses import wald_test
 
@@ -171,13 +282,133 @@ class Results:
         alpha: float = 0.05,
         *,
         digits: int | None = None,
-        labels: Mapping[Any, str] | None = None,
+        labels: Mapping[Any, Any] | None = None,
         title: str | None = None,
     ) -> Table:
-        """A table that says what was estimated, for whom, and under which assumptions."""
+        """A table that says what was estimated, for whom, and under which assumptions.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            One minus the level of the intervals.
+        digits : int, optional
+            Decimals. By default each quantity has enough for two digits of its margin of error.
+        labels : dict, optional
+            Text in place of a code, a term or an arm, as in ``{"dr": "AIPW", 1: "Surgery"}``.
+            The name of a label or of a column takes a new name, a dict of its levels, or a pair
+            of both. Entries that match nothing are ignored, so one dict can serve a whole paper.
+        title : str, optional
+
+        Returns
+        -------
+        Table
+            It prints as text, and `save` writes Word, LaTeX, HTML, Markdown, CSV or Excel.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> results.summary().to_frame()["Estimator"].tolist()
+        ['Outcome model', 'Weighting (IPW)', 'Doubly robust']
+        """
         from .summary import summarize
 
-        return summarize(self, alpha, digits, labels or {}, title)
+        return summarize(self, alpha, digits, labels, title)
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        alpha: float = 0.05,
+        labels: Mapping[Any, Any] | None = None,
+        **selection: Any,
+    ) -> Axes:
+        """A forest plot, or curves over time when there are several horizons.
+
+        One axis holds one quantity: the first metric or measure, unless another is selected.
+        An intercept is left out unless it is selected. Of more than four curves, those of the
+        doubly robust estimator are kept, and then those of the first analysis; the title says so.
+        A hollow marker is an estimate held at the bound of its range.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            By default a new one, 3.5 inches wide.
+        alpha, labels
+            As in `summary`.
+        **selection
+            A value or a list for any label of `summary_frame`, as in ``metric="auc"``.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> results.plot(estimator=["ipw", "dr"]).get_xlabel()
+        'Risk difference (95% CI)'
+        """
+        from .plots import plot
+
+        return plot(self, ax, alpha, labels, selection)
+
+    @strict
+    def accounting(self, *, title: str | None = None) -> Table:
+        """A table of the rows supplied, excluded and analysed, by source and arm.
+
+        A row with several reasons for exclusion counts under the first, so the table adds up.
+
+        Parameters
+        ----------
+        title : str, optional
+
+        Returns
+        -------
+        Table
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> results.accounting().to_frame()["Total"].tolist()[:3]
+        ['1,686', '0', '1,686']
+        """
+        from .accounting import TITLE, accounting
+
+        if self.report.prepared is not None:
+            return accounting(self.report.prepared, title, self.nobs)
+        rows, title = [Row(["Analysed", f"{self.nobs:,}"])], TITLE if title is None else title
+        return Table(["Rows", "Total"], rows, title=title, notes=list(self.report.notes))
+
+    @strict
+    def methods(self, alpha: float = 0.05) -> str:
+        """A paragraph for a paper's methods section, from what was run, and its references.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            One minus the level of the intervals.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> "logistic regression of surgery on age" in results.methods()
+        True
+        """
+        from .methods import describe
+
+        return describe(self, check_fraction("alpha", alpha))
 
     def __repr__(self) -> str:
         return self.summary().as_text()
@@ -186,7 +417,25 @@ class Results:
         return self.summary().as_html()
 
     def positions(self, **labels: Any) -> list[int]:
-        """Where the estimates with these labels are."""
+        """Where the estimates with these labels are.
+
+        Parameters
+        ----------
+        **labels
+            A value for any label of `summary_frame`.
+
+        Returns
+        -------
+        list of int
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> results.positions(estimator="dr")
+        [2]
+        """
         found = [
             i
             for i, row in enumerate(self.labels)

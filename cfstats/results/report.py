@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..study.grid import Grid
 from ..study.prepared import Prepared
@@ -22,7 +23,12 @@ class Report:
         The study and the grid, from which the summary tells the rows, the population and the
         assumptions.
     assumptions, method : tuple of str
-        Sentences for a model that has no grid to tell them from.
+        Sentences for a model that has no grid to tell them from. The summary shows the
+        assumptions, and the methods paragraph shows both.
+    errors : str, optional
+        How the standard errors were found, where the `cov_type` does not say it.
+    words : dict
+        For a label column, plain words for its codes.
     """
 
     title: str
@@ -33,3 +39,5 @@ class Report:
     grid: Grid | None = None
     assumptions: tuple[str, ...] = ()
     method: tuple[str, ...] = ()
+    errors: str | None = None
+    words: dict[str, dict[Any, str]] = field(default_factory=dict)

@@ -156,10 +156,15 @@ class Performance(Model[PerformanceResults]):
 
     def describe(self) -> tuple[str, str]:
         prepared = self.grid.prepared
-        words = ", ".join(as_list([row.what.metric.words for row in self.rows]))
+        name = prepared.outcomes[0].name
+        *first, last = as_list([row.what.metric.words for row in self.rows])
+        words = f"{', '.join(first)} and {last}" if first else last
+        which = "each model's predictions" if self.is_comparison else "the predictions"
+        strategy = "the strategy" if len(self.grid.policies) == 1 else "each strategy"
         return (
-            f"Counterfactual performance in predicting {prepared.outcomes[0].name}",
-            f"{words[0].upper()}{words[1:]} under strategies for {prepared.sample.arms.name}",
+            f"Counterfactual performance in predicting {name}",
+            f"The {words} of {which} of {name}, had everyone followed {strategy} for "
+            f"{prepared.sample.arms.name}",
         )
 
 

@@ -1,0 +1,215 @@
+"""Plain words for the labels of estimates, and the order in which tables and plots nest them."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..errors import CfstatsError
+
+if TYPE_CHECKING:
+    from .base import Results
+
+Labels = Mapping[str, Any]
+Path = tuple[tuple[str, Any], ...]  # label columns and their values, from the outermost
+
+QUANTITIES = ("metric", "measure")
+OUTER = (*QUANTITIES, "threshold", "model", "strategy", "group", "horizon")
+INNER = ("analysis", "estimator", "term")
+CODES: dict[str, dict[Any, str]] = {
+    "analysis": {
+        "observational": "Observational",
+        "transport": "Transport",
+        "joint": "Joint",
+        "trial": "Trial",
+        "benchmark": "Observational minus transport",
+        "combined": "Combined",
+    },
+    "estimator": {
+        "om": "Outcome model",
+        "ipw": "Weighting (IPW)",
+        "dr": "Doubly robust",
+        "tmle": "Targeted (TMLE)",
+        "unadjusted": "Unadjusted",
+        "matching": "Matching",
+        "twfe": "Two-way fixed effects",
+    },
+    "metric": {
+        "brier": "Brier score",
+        "mse": "Mean squared error",
+        "rmse": "Root mean squared error",
+        "mae": "Mean absolute error",
+        "log_loss": "Log loss",
+        "scaled_brier": "Scaled Brier score",
+        "r2": "R-squared",
+        "auc": "AUC",
+        "sensitivity": "Sensitivity",
+        "specificity": "Specificity",
+        "ppv": "Positive predictive value",
+        "npv": "Negative predictive value",
+        "net_benefit": "Net benefit",
+        "oe_ratio": "Observed to expected ratio",
+        "calibration_intercept": "Calibration intercept",
+        "calibration_slope": "Calibration slope",
+    },
+    "measure": {
+        "mean": "Mean",
+        "difference": "Difference in means",
+        "ratio": "Ratio of means",
+        "odds_ratio": "Odds ratio",
+        "rmst": "Restricted mean time",
+        "rmst_difference": "Difference in restricted mean time",
+        "rate": "Rate",
+        "rate_difference": "Rate difference",
+    },
+}
+RISKS = {"mean": "Risk", "difference": "Risk difference", "ratio": "Risk ratio"}
+
+
+def series(words: Iterable[Any], last: str = "and") -> str:
+    """Distinct words as a phrase.
+
+    Examples
+    --------
+    >>> series(["a", "b", "a", "c"])
+    'a, b and c'
+    """
+    *first, final = list(dict.fromkeys(map(str, words))) or [""]
+    return f"{', '.join(first)} {last} {final}" if first else final
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def sentence(text: str) -> str:
+    return text if text.endswith((".", "?", "!")) else f"{text}."
+
+
+def plain(value: Any) -> str:
+    """A label as text, without the noise of a float's last digits."""
+    inexact = isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral)
+    return f"{float(value):z.10g}" if inexact else str(value)
+
+
+def distinct(rows: Iterable[Labels], column: str) -> list[Any]:
+    """The values of a label, in the order in which they first appear."""
+    return list(dict.fromkeys(row[column] for row in rows if row.get(column) is not None))
+
+
+def nesting(rows: Sequence[Labels]) -> tuple[list[str], Path]:
+    """The columns that differ between rows, outermost first, and the labels that all share."""
+    used = dict.fromkeys(c for row in rows for c, value in row.items() if value is not None)
+    order = [c for c in dict.fromkeys([*OUTER, *used]) if c not in INNER] + list(INNER)
+    varying = [c for c in order if len({row.get(c) for row in rows}) > 1]
+    return varying, path(rows[0], [c for c in order if c not in varying])
+
+
+def path(row: Labels, columns: Iterable[str]) -> Path:
+    return tuple((c, row[c]) for c in columns if row.get(c) is not None)
+
+
+def sections(rows: Sequence[Labels], columns: Sequence[str]) -> dict[Path, dict[Path, list[int]]]:
+    """The positions of the rows, by section and then by line. The innermost label names a line."""
+    found: dict[Path, dict[Path, list[int]]] = {}
+    for position, row in enumerate(rows):
+        own = path(row, columns)
+        found.setdefault(own[:-1], {}).setdefault(own[-1:], []).append(position)
+    if all(len(lines) == 1 for lines in found.values()):  # no heading is worth a line of its own
+        return {(): {head + k: v for head, lines in found.items() for k, v in lines.items()}}
+    return dict(sorted(found.items(), key=lambda section: bool(section[0])))
+
+
+class Wording:
+    """The words for one result's labels, with the user's `labels=` in place of the defaults."""
+
+    def __init__(self, results: Results, labels: Any = None) -> None:
+        if not isinstance(labels, Mapping | None):
+            raise CfstatsError(
+                'labels= takes a dict of code to text, such as {"dr": "AIPW", 1: "Surgery"}.'
+            )
+        self.given, report = dict(labels or {}), results.report
+        self.codes = {
+            c: CODES.get(c, {}) | report.words.get(c, {}) for c in {*CODES, *report.words}
+        }
+        self.sources: dict[str, Any] = {}  # the data's column behind a label
+        self.arms: dict[str, Any] = {}
+        if (prepared := report.prepared) is not None:
+            self.sources["strategy"] = prepared.sample.arms.name
+            self.arms = {str(level): level for level in prepared.sample.arms.levels}
+            own = RISKS if prepared.outcomes[0].binary else {}
+            own = own if prepared.offset is None else {"ratio": "Rate ratio"}
+            self.codes["measure"] |= own | report.words.get("measure", {})
+        if report.grid is not None and report.grid.by is not None:
+            self.sources["group"] = report.grid.by
+
+    def _entry(self, key: Any) -> tuple[Any, Mapping[Any, Any]]:
+        """A new name and new levels: an entry is either or a pair of both, as in `table_one`."""
+        entry = self.given.get(key)
+        if isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[1], Mapping):
+            return entry
+        return (None, entry) if isinstance(entry, Mapping) else (entry, {})
+
+    def _renamed(self, column: str, value: Any) -> str | None:
+        for key in (column, self.sources.get(column)):
+            if value in (levels := self._entry(key)[1]):
+                return str(levels[value])
+        # A bare 0 or 1 means an arm, and must not rename a subgroup or a horizon too.
+        name = self._entry(value)[0] if isinstance(value, str) or column == "strategy" else None
+        return None if name is None else str(name)
+
+    def _source(self, column: str) -> str:
+        return str(self._entry(self.sources[column])[0] or self.sources[column])
+
+    def header(self, column: str) -> str:
+        return str(self._entry(column)[0] or capital(column.replace("_", " ")))
+
+    def value(self, column: str, value: Any) -> str:
+        """A label, under its column's header."""
+        if (renamed := self._renamed(column, value)) is not None:
+            return renamed
+        if column == "strategy":
+            return self._strategy(value)
+        if column == "group" and column in self.sources:
+            return f"{self._source(column)} = {plain(value)}"
+        return self.codes.get(column, {}).get(value, plain(value))
+
+    def _strategy(self, value: Any) -> str:
+        words, named = [], False
+        for part in str(value).split(" vs "):
+            text = self._renamed("strategy", self.arms.get(part, part))
+            if text is None and part in self.arms and not named:
+                text, named = f"{self._source('strategy')} = {part}", True
+            words.append(part if text is None else text)
+        return " vs ".join(words)
+
+    def phrase(self, labels: Path) -> str:
+        """Labels with no header over them, so that a bare number has to say what it is."""
+        words = []
+        for column, value in labels:
+            text = self.value(column, value)
+            if text == plain(value) and not isinstance(value, str):
+                text = f"{self._entry(column)[0] or column.replace('_', ' ')} {text}"
+            elif column == "analysis" and len(labels) > 1 and text == capital(str(value)):
+                text = f"{value if words else text} analysis"
+            words.append(text)
+        return ", ".join(words)
+
+    def stubs(self, lines: Iterable[Path]) -> tuple[str, dict[Path, str]]:
+        """The header over some lines, and the words for each."""
+        lines = list(lines)
+        columns = {column for line in lines for column, _ in line}
+        if len(columns) != 1:
+            return "", {line: self.phrase(line) or "Overall" for line in lines}
+        words = {line: self.value(*line[0]) if line else "Overall" for line in lines}
+        return self.header(columns.pop()), words
+
+    def shared(self, labels: Path) -> str:
+        """The labels that every row has, as short sentences."""
+        return " ".join(sentence(f"{self.header(c)}: {self.value(c, v)}") for c, v in labels)
+
+    def quantity(self, rows: Sequence[Labels]) -> str | None:
+        """The name of what is estimated, if it is the same in every row."""
+        shared = [(c, value) for c, value in nesting(rows)[1] if c in QUANTITIES]
+        return self.phrase(tuple(shared)) or None
