@@ -11,7 +11,11 @@ import pandas as pd
 from ..design import freeze
 from ..errors import CfstatsError, check_fraction, check_keywords, check_option, strict, warn
 from ..parallel import seed_sequence
+from .balance import Balance
+from .diagnostics import propensities, weigh
+from .fitted import Models
 from .folds import choose_fraction
+from .overlap import Overlap
 from .prepared import Prepared
 from .sample import COHORT, TRIAL
 from .settings import parse_settings
@@ -147,6 +151,104 @@ class Study:
     def nobs(self) -> int:
         """The number of rows that are analysed."""
         return self.prepared.sample.count
+
+    @property
+    def models(self) -> Mapping[str, Any]:
+        """The parametric nuisance fits by name, as statsmodels results.
+
+        A model is fitted when it is first asked for. Its errors are model-based, unless the study
+        has sampling weights, clusters or censoring weights: then they are the sandwich.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> list(study.models)
+        ['treatment', 'outcome:0', 'outcome:1']
+        >>> list(study.models["treatment"].params.index)
+        ['Intercept', 'age']
+        """
+        return Models(self.prepared)
+
+    @strict
+    def weights(
+        self, analysis: str | None = None, target: str | None = None, horizon: float | None = None
+    ) -> pd.Series:
+        """The weight that the ``"ipw"`` estimator gives each analysed row, on the data's index.
+
+        It includes the weights for missing or censored outcomes, and any sampling weights (scaled
+        to a mean of one). It is zero for a row that supplies no outcome.
+
+        Parameters
+        ----------
+        analysis : str, optional
+            By default the first of ``"observational"``, ``"transport"`` and ``"joint"`` that has
+            every arm. The Series' ``attrs`` name the analysis and the target.
+        target : str, optional
+            As in `TreatmentEffect`.
+        horizon : float, optional
+            One of the study's horizons. By default the last.
+
+        Returns
+        -------
+        Series
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> round(float(study.weights().mean()), 1)
+        2.0
+        """
+        weighting = weigh(self.prepared, analysis, target, horizon)
+        for note, is_warning in weighting.notes.items():
+            if is_warning and note not in self.prepared.notes:
+                warn(note)
+        weights = self.prepared.sample.to_series(weighting.weights, "weight")
+        weights.attrs = {"analysis": weighting.analysis, "target": weighting.target.name}
+        return weights
+
+    @strict
+    def balance(
+        self, analysis: str | None = None, target: str | None = None, horizon: float | None = None
+    ) -> Balance:
+        """Standardized differences before and after weighting. The arguments are as in `weights`.
+
+        Returns
+        -------
+        Balance
+            It has ``summary_frame()``, ``summary()``, and ``plot()`` for a Love plot.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> bool(study.balance().summary_frame()["after"].abs().max() < 0.1)
+        True
+        """
+        return Balance(weigh(self.prepared, analysis, target, horizon))
+
+    @strict
+    def overlap(
+        self, analysis: str | None = None, target: str | None = None, horizon: float | None = None
+    ) -> Overlap:
+        """Propensity ranges, effective sizes and largest weights. Arguments are as in `weights`.
+
+        Returns
+        -------
+        Overlap
+            It has ``summary_frame()``, ``summary()``, ``largest()``, and ``plot()`` for mirrored
+            histograms.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> int(study.overlap().summary_frame()["rows"].sum())
+        1686
+        """
+        weighting = weigh(self.prepared, analysis, target, horizon)
+        return Overlap(weighting, propensities(weighting))
 
     def replace(self, **changes: Any) -> Study:
         """A new study with some arguments changed.

@@ -1,0 +1,144 @@
+"""One set of row weights and the groups that it should make alike, from weighting or matching."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import CfstatsError, check_option, listing, plural
+from ..inference.dual import column_of
+from .grid import Grid
+from .nuisances import BOTH, Nuisances
+from .outcome import Outcome
+from .positivity import check_positivity, check_weights
+from .prepared import Prepared
+from .sample import SOURCE_NAMES
+from .targets import ANALYSES, Target
+from .weighting import Weight, target_mass
+
+UNBOUNDED = 1e100  # a weight beyond this came from a probability of zero
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """What the diagnostics describe.
+
+    Attributes
+    ----------
+    weights, mass : ndarray
+        Each analysed row's weight, and its mass in the target. Both include sampling weights.
+    members : dict
+        A mask of the rows of each arm.
+    how, words : str
+        "weighting" or "matching", and a sentence that says which weights these are.
+    """
+
+    prepared: Prepared
+    analysis: str
+    target: Target
+    weights: np.ndarray
+    mass: np.ndarray
+    members: dict[int, np.ndarray]
+    how: str
+    words: str
+    notes: dict[str, bool]
+
+    def shares(self, rows: np.ndarray) -> np.ndarray:
+        """The weights of a mask of rows, summing to one. Infinite weights share everything."""
+        weights = self.weights[rows]
+        if np.isinf(weights).any():
+            weights = 1.0 * np.isinf(weights)
+        return weights / (weights.sum() or 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Propensity:
+    """One fitted probability, and the groups of rows among which it should overlap."""
+
+    model: str
+    words: str
+    values: np.ndarray
+    groups: dict[str, np.ndarray]
+
+
+def weigh(prepared: Prepared, analysis: Any, target: Any, horizon: Any) -> Weighting:
+    """The weights of one analysis. They are found even where an estimate would be refused."""
+    if analysis is not None:
+        check_option("analysis", analysis, ANALYSES)
+    grid = Grid(prepared, analysis=analysis, target=target)
+    sample, outcome = prepared.sample, find_outcome(prepared, horizon)
+    allowed = [name for _, name in grid.allowed([[policy] for policy in grid.policies])]
+    # The first analysis that has the most arms: observational, then transport, then joint.
+    name = max(grid.analyses, key=allowed.count)
+    chosen, nuisances = grid.target_of(name), Nuisances.plain(prepared)
+    mass = column_of(target_mass(nuisances, chosen, name))
+    weights, members = np.zeros(sample.count), {}
+    for arm, policy in enumerate(grid.policies):
+        if grid.obstacle(name, [policy]):
+            continue
+        weight = Weight(nuisances, name, chosen, arm, outcome)
+        weights += np.where(weight.rows, column_of(weight.value), 0)
+        members[arm] = weight.members
+        check_positivity(weight, mass > 1e-7, refuse=False)
+        if weights.max() < UNBOUNDED:
+            check_weights(weight)
+    notes = prepared.notes | nuisances.stack.notes
+    if count := int(np.sum(weights >= UNBOUNDED)):
+        weights[weights >= UNBOUNDED] = np.inf
+        notes[
+            f"The weight is infinite in {plural(count, 'row')}, whose fitted probability is zero. "
+            "Smooth the learner, or give trim=."
+        ] = True
+    if prepared.settings.learners and prepared.settings.repeats > 1:
+        notes["Cross-fitted probabilities are those of the first repeat."] = False
+    others = [a for a in grid.analyses if a != name and a in allowed]
+    words = f"Weights for {chosen.words}"
+    if sample.sizes.all():
+        words = f"Weights of the {name} analysis, for {chosen.words}"
+    words += "." if outcome.horizon is None else f", at the horizon {outcome.horizon:g}."
+    words += f" For another analysis, give analysis={' or '.join(map(repr, others))}." * bool(
+        others
+    )
+    weights, mass = weights * sample.weights, mass * sample.weights
+    return Weighting(prepared, name, chosen, weights, mass, members, "weighting", words, notes)
+
+
+def find_outcome(prepared: Prepared, horizon: Any) -> Outcome:
+    """The outcome at one of the study's horizons, by default the last."""
+    found = [o for o in prepared.outcomes if horizon is None or o.horizon == horizon]
+    if not found:
+        known = listing(prepared.settings.horizon or ()) or "none"
+        raise CfstatsError(f"horizon={horizon!r} is not one of the study's, which are {known}.")
+    return found[-1]
+
+
+def propensities(weighting: Weighting) -> list[Propensity]:
+    """The probabilities in the weights. Each row takes its own source's treatment model."""
+    prepared, members = weighting.prepared, weighting.members
+    sample, arms, nuisances = prepared.sample, prepared.sample.arms, Nuisances.plain(prepared)
+    sources = ANALYSES[weighting.analysis]
+    pooled = sources == BOTH and prepared.settings.joint_propensity == "pooled"
+    chance = np.zeros((len(arms), sample.count))
+    for group in [BOTH] if pooled else [(source,) for source in sources]:
+        for arm, p in nuisances.treatment(group, weighting.analysis == "observational").of.items():
+            chance[arm] += sample.among(group) * column_of(p)
+    groups = {arms.label(arm): members[arm] for arm in sorted(members, reverse=True)}
+    shown = list(members)[-1:] if len(members) < 3 else list(members)
+    found = [
+        Propensity(
+            "treatment" if len(shown) == 1 else f"treatment:{arms.levels[arm]}",
+            f"Probability of {arms.label(arm)}",
+            chance[arm],
+            {arms.label(arm): members[arm]} | groups,
+        )
+        for arm in shown
+    ]
+    if len({*sources, *weighting.target.sources}) == 2:
+        by_source = {
+            SOURCE_NAMES[s].removeprefix("the ").capitalize(): sample.source == s for s in (1, 0)
+        }
+        in_trial = column_of(nuisances.trial().of[1])
+        found.append(Propensity("trial", "Probability of being in the trial", in_trial, by_source))
+    return found

@@ -1,0 +1,223 @@
+"""The parametric nuisance fits by name. Each is the very fit that the estimates use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import CfstatsError, listing, suggest
+from ..inference.dual import column_of, slopes_of
+from ..inference.influence import Influence, Predictor, Sandwich
+from ..inference.links import LOGIT, Link
+from ..inference.stack import Stack
+from ..nuisance.categorical import Chances
+from ..nuisance.terms import Terms
+from .expectations import OutcomeModels
+from .nuisances import BOTH, Nuisances
+from .outcome import Outcome
+from .outcome_design import OutcomeDesign
+from .prepared import Prepared
+from .sample import COHORT, TRIAL
+from .targets import ANALYSES
+
+
+class UnknownModel(CfstatsError, KeyError):
+    """A name that is not in `Study.models`."""
+
+    __str__ = ValueError.__str__
+
+
+@dataclass
+class Fitted:
+    """A fit in the engine's own basis, with what it takes to show it in the user's terms."""
+
+    name: str
+    y: np.ndarray  # on every row of the study
+    rows: np.ndarray
+    terms: Terms
+    x: np.ndarray  # the engine's design on `rows`
+    coefficients: np.ndarray
+    influence: Influence
+    link: Link = LOGIT
+    gained: dict[str, np.ndarray] = field(default_factory=dict)  # columns beyond the formula's
+    mass: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    classes: list[Any] | None = None  # of a multinomial model
+    time: np.ndarray | None = None  # of a Cox model
+
+
+class Models(Mapping[str, Any]):
+    """A read-only mapping of name to statsmodels results. It fits a model when it is asked for."""
+
+    def __init__(self, prepared: Prepared) -> None:
+        self._prepared, self._makers = prepared, dict(_catalogue(prepared))
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            learned = " A model that a learner fits has no coefficients, and is not listed."
+            raise UnknownModel(
+                f"The study has no model {name!r}.{suggest(name, self)} Its models are "
+                f"{listing(self, most=30) or 'none'}."
+                + learned
+                * bool(self._prepared.settings.learners)
+            )
+        from .statsmodels_view import as_statsmodels
+
+        prepared, sample = self._prepared, self._prepared.sample
+        sandwich = Sandwich(sample.units, sample.weights, 0.0)
+        stack = Stack(sample.weights[None], sandwich, shared=prepared.cache)
+        return as_statsmodels(self._makers[name](Nuisances(prepared, stack)), sample)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._makers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+    def __repr__(self) -> str:
+        return f"Models({listing(self, most=30)})"
+
+
+def _catalogue(prepared: Prepared) -> Iterator[tuple[str, Callable[[Nuisances], Fitted]]]:
+    sample, settings, plain = prepared.sample, prepared.settings, Nuisances.plain(prepared)
+    both = bool(sample.sizes.all())
+    prefix = {COHORT: "", TRIAL: "trial_" * both}
+    horizons = {o: f":{o.horizon:g}" if prepared.outcomes[1:] else "" for o in prepared.outcomes}
+    if both and "trial" not in settings.learners:
+        yield "trial", _trial
+    groups: dict[str, tuple[int, ...]] = {
+        f"{prefix[source]}treatment": (source,) for source in BOTH if sample.sizes[source]
+    }
+    if both and settings.joint_propensity == "pooled":
+        groups["pooled_treatment"] = BOTH
+    for name, sources in groups.items():
+        varies = np.count_nonzero(sample.counts[list(sources)].sum(axis=0)) > 1
+        known = sources == (TRIAL,) and prepared.known_chances
+        if varies and not known and "treatment" not in settings.learners:
+            yield name, partial(_treatment, sources=sources)
+    pooled = prepared.mentions_treatment(settings.outcome)
+    for analysis in ("observational", "transport", "joint"):
+        recorded = prepared.recorded[list(ANALYSES[analysis])]
+        refused = analysis == "joint" and settings.extra_confounders is not None
+        lacking = "outcome" in settings.learners or sample.dose is not None
+        if refused or lacking or not recorded.any(axis=1).all():
+            continue
+        for arm in map(int, np.flatnonzero(recorded.sum(axis=0))[: 1 if pooled else None]):
+            name = "outcome" + f":{analysis}" * both + f":{sample.arms.levels[arm]}" * (not pooled)
+            for outcome, when in horizons.items():
+                yield name + when, partial(_outcome, analysis=analysis, arm=arm, outcome=outcome)
+    for source in BOTH:
+        counts, recorded = sample.counts[source], prepared.recorded[source]
+        if (counts - recorded)[recorded > 0].any():
+            yield f"{prefix[source]}observed", partial(_observed, source=source)
+        for outcome, when in horizons.items():
+            design = outcome.horizon and plain._censoring_design(source, outcome, True)
+            if design and design.size:
+                make = partial(_censoring, source=source, outcome=outcome)
+                yield f"{prefix[source]}censoring{when}", make
+
+
+def _latest(nuisances: Nuisances) -> np.ndarray:
+    """The coefficients of the last fit of a pass, which is the one that was asked for."""
+    return list(nuisances.stack.solutions.values())[-1].coefficients[0]
+
+
+def _predictor(quantity: Any) -> Predictor:
+    return next(source for source in slopes_of(quantity) if isinstance(source, Predictor))
+
+
+def _of_chances(
+    nuisances: Nuisances, chances: Chances, name: str, y: np.ndarray, rows: np.ndarray, terms: Terms
+) -> Fitted:
+    predictor, classes = _predictor(next(iter(chances.of.values()))), list(chances.of)
+    x, y = predictor.design.take(np.flatnonzero(rows)), np.searchsorted(classes, y)
+    fitted = Fitted(name, y, rows, terms, x, _latest(nuisances), predictor.influence)
+    if len(classes) > 2:
+        fitted.classes = [nuisances.prepared.sample.arms.levels[c] for c in classes]
+    return fitted
+
+
+def _with_offset(fitted: Fitted, prepared: Prepared) -> Fitted:
+    if len(fitted.x) > fitted.terms.matrix.size:
+        assert prepared.settings.offset is not None and prepared.offset is not None
+        fitted.gained = {prepared.settings.offset.text: prepared.offset}
+    return fitted
+
+
+def _trial(nuisances: Nuisances) -> Fitted:
+    prepared, sample = nuisances.prepared, nuisances.prepared.sample
+    formula = prepared.settings.trial
+    assert formula is not None
+    name, rows, terms = str(formula.left), sample.among(BOTH), prepared.terms(formula)
+    fitted = _of_chances(nuisances, nuisances.trial(), name, sample.source, rows, terms)
+    return _with_offset(fitted, prepared)
+
+
+def _treatment(nuisances: Nuisances, sources: tuple[int, ...]) -> Fitted:
+    sample, extra = nuisances.prepared.sample, sources == (COHORT,)
+    chances, terms = nuisances.treatment(sources, extra), nuisances.treatment_terms(sources, extra)
+    name = sample.arms.name
+    if len(chances.of) == 2 and not (sample.arms.yes_no and sample.arms.levels[1] == 1):
+        name = sample.arms.label(max(chances.of))
+    fitted = _of_chances(nuisances, chances, name, sample.arm, sample.among(sources), terms)
+    return _with_offset(fitted, nuisances.prepared)
+
+
+def _observed(nuisances: Nuisances, source: int) -> Fitted:
+    prepared, sample = nuisances.prepared, nuisances.prepared.sample
+    arms = tuple(int(a) for a in np.flatnonzero(prepared.recorded[source]))
+    chances, y = nuisances.recorded(source), 1 * prepared.outcomes[0].recorded
+    assert chances is not None
+    terms = nuisances.observed_terms(source, prepared.settings.treatment)
+    fitted = _of_chances(nuisances, chances, "observed", y, sample.among((source,), arms), terms)
+    if prepared.settings.observed is None:
+        name, levels = sample.arms.name, sample.arms.levels
+        fitted.gained = {f"{name}[T.{levels[a]}]": 1.0 * (sample.arm == a) for a in arms[1:]}
+    return fitted
+
+
+def _outcome(nuisances: Nuisances, analysis: str, arm: int, outcome: Outcome) -> Fitted:
+    prepared = nuisances.prepared
+    design = OutcomeDesign(prepared, prepared.settings.outcome, analysis == "observational")
+    models = OutcomeModels(nuisances, analysis, outcome, design)
+    influence, arms = _predictor(models.mean(arm)).influence, models.fitted_with(arm, design)
+    rows, mass = models.rows(arms), column_of(models.mass(arms))
+    return Fitted(
+        outcome.name,
+        outcome.values,
+        rows,
+        design.terms,
+        design.terms.matrix.take(np.flatnonzero(rows)),
+        _latest(nuisances),
+        influence,
+        outcome.link,
+        mass=mass if len(mass) > 1 else None,
+        offset=prepared.offset,
+    )
+
+
+def _censoring(nuisances: Nuisances, source: int, outcome: Outcome) -> Fitted:
+    prepared = nuisances.prepared
+    model = nuisances.censoring(source, outcome, True)
+    design = nuisances._censoring_design(source, outcome, True)
+    assert model is not None and design is not None and outcome.time is not None
+    positions = np.concatenate([sets.rows for sets in design.strata.values()])
+    censored = outcome.recorded & ~outcome.seen
+    return Fitted(
+        "censored",
+        1 * censored,
+        np.bincount(positions, minlength=prepared.sample.count) > 0,
+        nuisances.observed_terms(source, prepared.settings.outcome),
+        np.hstack(list(design.xs.values()))[:, np.argsort(positions)],
+        _latest(nuisances),
+        _predictor(model.weight).influence,
+        # At a tie, events leave the risk set first.
+        time=np.where(censored, outcome.time, np.nextafter(outcome.time, 0)),
+    )

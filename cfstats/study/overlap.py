@@ -1,0 +1,153 @@
+"""How far the groups' propensities overlap, and how evenly the weight is spread."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .. import plotting
+from ..errors import check_count, check_option, strict
+from ..tables import Row, Spanner, Table, numbers
+from .diagnostics import Propensity, Weighting
+from .positivity import effective_size
+from .sample import COHORT
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Overlap:
+    """Propensity ranges, effective sample sizes and the largest weights.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+    >>> study.overlap().summary_frame()["group"].tolist()
+    ['surgery = 1', 'surgery = 0']
+    """
+
+    def __init__(self, weighting: Weighting, propensities: Sequence[Propensity]) -> None:
+        self.analysis, self.target = weighting.analysis, weighting.target.name
+        self._weighting, self._propensities = weighting, {p.model: p for p in propensities}
+
+    def summary_frame(self) -> pd.DataFrame:
+        """One row for each fitted probability and group of rows.
+
+        `lowest`, `median` and `highest` describe the probability. `outside` counts the rows
+        beyond its range in every other group. `effective_size` is Kish's, and `largest_share` is
+        the largest weight's share of the group's total.
+        """
+        weighting, records = self._weighting, []
+        for model, score in self._propensities.items():
+            values = {group: score.values[rows] for group, rows in score.groups.items()}
+            for group, rows in score.groups.items():
+                p, shares = values[group], weighting.shares(rows)
+                others = np.concatenate([v for g, v in values.items() if g != group] or [p])
+                outside = (p < others.min() - 1e-9) | (p > others.max() + 1e-9)
+                spread = [effective_size(shares), weighting.weights[rows].max(), shares.max()]
+                records.append(
+                    [model, group, len(p), *np.quantile(p, [0, 0.5, 1]), int(outside.sum())]
+                    + (spread if shares.any() else [np.nan] * 3)
+                )
+        columns = ["model", "group", "rows", "lowest", "median", "highest", "outside"]
+        return pd.DataFrame(
+            records, columns=[*columns, "effective_size", "largest_weight", "largest_share"]
+        )
+
+    @strict
+    def largest(self, count: int = 5) -> pd.Series:
+        """The largest weights, on the data's index."""
+        weighting = self._weighting
+        weights = weighting.prepared.sample.to_series(weighting.weights, "weight")
+        return weights.iloc[np.argsort(-weighting.weights)[: check_count("count", count)]]
+
+    @strict
+    def summary(self, *, digits: int = 3, title: str | None = None) -> Table:
+        """A table with a section for each fitted probability."""
+        rows, weighting = [], self._weighting
+        for model, part in self.summary_frame().groupby("model", sort=False):
+            rows.append(Row([self._propensities[str(model)].words], heading=True))
+            for _, group, *figures, share in part.itertuples(index=False):
+                places = (0, digits, digits, digits, 0, 0, 2)
+                cells = [numbers.number(x, d) for x, d in zip(figures, places, strict=True)]
+                cells.append(numbers.DASH if np.isnan(share) else f"{share:.1%}")
+                rows.append(Row([group, *cells], indent=1))
+        columns = ["Group", "Rows", "Lowest", "Median", "Highest", "Outside"]
+        key = (
+            "Outside: rows beyond the range of the other groups. Effective rows: the square of the "
+            "weights' sum, over the sum of their squares. Share: of the group's total weight."
+        )
+        return Table(
+            [*columns, "Effective\nrows", "Value", "Share"],
+            rows,
+            title=title or "Overlap",
+            spanners=[Spanner("Probability", 2, 6), Spanner("Largest weight", 7, 9)],
+            preamble=[weighting.words],
+            notes=[key, *(n.removesuffix(" See study.overlap().") for n in weighting.notes)],
+        )
+
+    def _default(self) -> str:
+        """The probability that the weights mostly come from."""
+        weighting, scores = self._weighting, self._propensities
+        one_arm = np.count_nonzero(weighting.prepared.sample.counts[COHORT]) < 2
+        if weighting.target.is_published:
+            return "weights"
+        if "trial" in scores and (self.analysis == "transport" or one_arm):
+            return "trial"
+        return next(iter(scores))
+
+    @strict
+    def plot(self, ax: Axes | None = None, *, of: str | None = None, bins: int = 30) -> Axes:
+        """Mirrored histograms: shaded as observed, and outlined after weighting or matching.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+        of : str, optional
+            A `model` of `summary_frame`, or ``"weights"``. By default it is the treatment
+            model, or the trial model where that is what the weights come from.
+        bins : int, default 30
+        """
+        from matplotlib.ticker import FuncFormatter
+
+        weighting, scores = self._weighting, self._propensities
+        of = check_option("of", self._default() if of is None else of, [*scores, "weights"])
+        arms = next(iter(scores.values())).groups
+        usable = (weighting.weights > 0) & np.isfinite(weighting.weights)
+        weighted = {group: rows & usable for group, rows in arms.items()}
+        score = scores.get(of) or Propensity(of, "Weight", weighting.weights, weighted)
+        (label, top), *rest = score.groups.items()
+        sides = [(label, top)]
+        if rest:
+            below = np.any([rows for _, rows in rest], axis=0)
+            sides.append((rest[0][0] if len(rest) == 1 else "Other arms", below))
+        shown = np.concatenate([score.values[rows] for _, rows in sides])
+        bins = check_count("bins", bins)
+        edges = np.histogram_bin_edges(np.round(shown, 9), bins)
+        edges[[0, -1]] += (-1e-9, 1e-9)
+        ax = plotting.axes(ax)
+        for series, (label, rows) in enumerate(sides):
+            sign, x = 100 * (1 - 2 * series), score.values[rows]
+            base, shares = weighting.prepared.sample.weights[rows], weighting.shares(rows)
+            heights = sign * np.histogram(x, edges, weights=base / base.sum())[0]
+            look: dict[str, Any] = {"color": plotting.colour(series), "alpha": 0.45}
+            ax.stairs(heights, edges, fill=True, label=plotting.literal(label), **look)
+            if of != "weights" and shares.any():
+                heights = sign * np.histogram(x, edges, weights=shares)[0]
+                ax.stairs(heights, edges, color="black", linewidth=0.8)
+        if of != "weights":
+            ax.plot([], [], color="black", linewidth=0.8, label=f"After {weighting.how}")
+        ax.axhline(0, **plotting.GUIDE)
+        ax.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{abs(y):g}"))
+        place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
+        return plotting.finish(ax, score.words, "Share of the group (%)", ncols=2, **place)
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
