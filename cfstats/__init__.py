@@ -8,8 +8,8 @@ from .models.forest import CausalForest
 from .models.performance import Performance
 from .models.structural import MarginalStructuralModel
 from .models.tailored import TailoredModel
-from .reporting import table_one
-from .results import Results, benchmark
+from .reporting import summary_col, table_one
+from .results import Results, benchmark, pool
 from .study import Strategy, Study
 from .tables import Table
 
@@ -28,6 +28,8 @@ __all__ = [
     "TreatmentEffect",
     "benchmark",
     "datasets",
+    "pool",
     "simulation",
+    "summary_col",
     "table_one",
 ]

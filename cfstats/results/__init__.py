@@ -3,6 +3,7 @@
 from .base import Results
 from .benchmarking import benchmark
 from .comparisons import GridResults, differences
+from .pooling import pool
 from .report import Report
 
-__all__ = ["GridResults", "Report", "Results", "benchmark", "differences"]
+__all__ = ["GridResults", "Report", "Results", "benchmark", "differences", "pool"]

@@ -195,7 +195,7 @@ def narrowed(report: Report, analyses: Sequence[Any]) -> Report:
 
 
 def _members(blend: Blend) -> list[tuple[Results, int]]:
-    return [member for i, j in blend.pairs for member in ((blend.first, i), (blend.second, j))]
+    return [member for position in range(len(blend.pairs)) for member in blend.sources(position)]
 
 
 def _cautions(blend: Blend) -> dict[str, bool]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import strict
+from ..errors import CfstatsError, strict
 from ..inference.estimates import Estimates
 from ..inference.intervals import Scale
 from ..inference.links import LOG
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from .sensitivity import SensitivityResults
 
 MOST_LISTED = 12  # values in one footnote
+
+Request = tuple[int, Callable[[Any], Any]]  # a position, and a change to the model's row there
 
 
 class Annotated(Results):
@@ -96,6 +98,37 @@ class Blend:
         left, right = reported(self.first), reported(self.second)
         return left.take(self.pairs[:, 0]).blend(self.own, right.take(self.pairs[:, 1]), self.its)
 
+    def refit(self, requests: Sequence[Request]) -> Estimates:
+        left, right = (
+            refit(side, [(pairs[position], change) for position, change in requests])
+            for side, pairs in zip((self.first, self.second), self.pairs.T, strict=True)
+        )
+        at = [position for position, _ in requests]
+        return left.blend(self.own[at], right, self.its[at])
+
+    def sources(self, position: int) -> list[tuple[Results, int]]:
+        return list(zip((self.first, self.second), self.pairs[position], strict=True))
+
+
+def refit(results: Results, requests: Sequence[Request]) -> Estimates:
+    """Some estimates again, each after a change to the rows of the models that it came from."""
+    if (origin := getattr(results, "origin", None)) is not None:
+        return origin.refit(requests)
+    rows = [change(results.model.rows[position]) for position, change in requests]
+    return reported(results.model.fit_rows(rows, results.model.options))
+
+
+def cells_of(results: Results, position: int, method: str) -> list[Any]:
+    """The cells of the grid that an estimate came from."""
+    if (origin := getattr(results, "origin", None)) is not None:
+        return [cell for source in origin.sources(position) for cell in cells_of(*source, method)]
+    if not hasattr(results.model, "fit_rows"):
+        raise CfstatsError(
+            f"{method}() needs results that come from Performance, TreatmentEffect, TailoredModel "
+            "or MarginalStructuralModel, and these do not."
+        )
+    return list(results.model.rows[position].cells)
+
 
 def reported(results: Results) -> Estimates:
     """The estimates as `params` has them, within their bounds."""
@@ -145,3 +178,8 @@ def p_text(pvalue: float) -> str:
     if np.isnan(pvalue):
         return "no test"
     return "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:.3f}"
+
+
+def spread(outcome: Any, weights: np.ndarray) -> float:
+    """The weighted standard deviation of the outcomes that were seen."""
+    return float(np.sqrt(np.cov(outcome.values, aweights=weights * outcome.seen)))

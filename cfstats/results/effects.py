@@ -1,9 +1,147 @@
-"""Results of treatment effects."""
+"""Results of treatment effects, and their E-values (VanderWeele and Ding 2017):
+
+    E = RR + sqrt(RR (RR - 1))
+
+for a risk ratio above 1, and the same of 1 / RR for one below. Other measures are first turned
+into a risk ratio.
+"""
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import CfstatsError, as_list, listing, strict
+from ..inference.estimates import Estimates
+from ..inference.intervals import critical_value
+from ..inference.links import LOG
+from ..study.targets import ANALYSES
 from .comparisons import GridResults
+from .derived import cells_of, refit, spread
+
+RARE = 0.15  # below this risk, an odds ratio is near the risk ratio
+LOG_RATIO_PER_SD = 0.91
+MEASURES = ("ratio", "odds_ratio", "difference", "rate_difference")
+
+
+def e_value(ratio: Any) -> Any:
+    """The E-value of a risk ratio.
+
+    >>> float(e_value(3.9).round(2))
+    7.26
+    """
+    with np.errstate(divide="ignore"):
+        away = np.maximum(ratio, np.divide(1, ratio))
+    return away + np.sqrt(away * (away - 1))
+
+
+def bias_to_reach_zero(means: Estimates, critical: float) -> float:
+    """The least B for which the interval of (the larger mean) - B (the smaller) includes zero."""
+    order = np.argsort(means.values)
+    (low, high), v = means.values[order], critical**2 * means.take(order).covariance
+    # The root above 1 of (high - B low)^2 = v[1, 1] - 2 B v[0, 1] + B^2 v[0, 0].
+    a, b, c = low**2 - v[0, 0], low * high - v[0, 1], high**2 - v[1, 1]
+    return float(c / (b + np.sqrt(np.maximum(b * b - a * c, 0))))
+
+
+def _mean_row(side: int, row: Any) -> Any:
+    return replace(row, cells=(row.cells[side],), what="mean", scale=row.cells[0].outcome.scale)
 
 
 class EffectResults(GridResults):
-    """Results of `TreatmentEffect`."""
+    """Results of `TreatmentEffect`.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+    >>> effect = cf.TreatmentEffect(study, measure="ratio", estimator="dr").fit()
+    >>> bool(effect.e_value()["e_value"].item() > 1)
+    True
+    """
+
+    def _class_without_model(self) -> type[GridResults]:
+        return EffectResults
+
+    @strict
+    def e_value(self, alpha: float = 0.05, *, rare: bool | None = None) -> pd.DataFrame:
+        """How strong unmeasured confounding would have to be to explain each effect away.
+
+        An E-value is the least risk ratio that a confounder would need with both the treatment
+        and the outcome. It speaks to confounding alone: for a failure of transport, use
+        `sensitivity`.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+        rare : bool, optional
+            Whether an odds ratio stands for the risk ratio; if not, its square root does. By
+            default, whether both estimated risks are below 15%.
+
+        Returns
+        -------
+        DataFrame
+            A row for each ratio or difference: its labels, estimate, lower and upper, then
+            risk_ratio, e_value, e_value_limit (for the limit nearer the null, and 1 if the
+            interval includes it) and the approximation that gave the risk ratio.
+        """
+        if rare is not None and not isinstance(rare, bool):
+            raise CfstatsError(f"rare={rare!r} must be True, False or None.")
+        frame = self.summary_frame(alpha).drop(columns=["se", "pvalue"])
+        if (chosen := frame[frame["measure"].isin(MEASURES)]).empty:
+            raise CfstatsError(
+                f"measure={listing(as_list(frame['measure']))} has no E-value. Fit one of "
+                f"{listing(MEASURES)}."
+            )
+        outcome = cells_of(self, chosen.index[0], "e_value")[0].outcome
+        of_means = outcome.binary or outcome.link is LOG
+        needy = [i for i in chosen.index if of_means and frame["measure"][i] != "ratio"]
+        requests = [(i, partial(_mean_row, side)) for i in needy for side in (0, 1)]
+        means = refit(self, requests) if needy else self.estimates
+        pairs = {i: means.take([2 * j, 2 * j + 1]) for j, i in enumerate(needy)}
+        rows = []
+        for i, row in zip(chosen.index, chosen.itertuples(), strict=True):
+            ratio, limit, how = self._as_ratio(i, row, pairs.get(i), alpha, rare)
+            includes = row.lower <= self.scales[i].null <= row.upper
+            rows.append((ratio, e_value(ratio), 1.0 if includes else e_value(limit), how))
+        columns = ["risk_ratio", "e_value", "e_value_limit", "approximation"]
+        return chosen.reset_index(drop=True).join(pd.DataFrame(rows, columns=columns))
+
+    def _as_ratio(
+        self, position: int, row: Any, means: Estimates | None, alpha: float, rare: bool | None
+    ) -> tuple[float, float, str]:
+        """The estimate and its nearer limit as risk ratios, and how they were converted."""
+        limit = row.lower if row.estimate > self.scales[position].null else row.upper
+        if row.measure == "ratio":
+            if cells_of(self, position, "e_value")[0].outcome.values.min() < 0:
+                raise CfstatsError(
+                    "The outcome can be negative, so its ratio of means has no E-value. Use "
+                    'measure="difference".'
+                )
+            return row.estimate, limit, "none"
+        if means is None:
+            sd = self._outcome_sd(position)
+            ratio, limit = np.exp(LOG_RATIO_PER_SD * np.array([row.estimate, limit]) / sd)
+            return ratio, limit, f"exp(0.91 d), with d the difference over an SD of {sd:.4g}"
+        if row.measure == "odds_ratio":
+            if means.values.max() < RARE if rare is None else rare:
+                return row.estimate, limit, "the odds ratio, for a rare outcome"
+            root = np.sqrt([row.estimate, limit])
+            return root[0], root[1], "the square root of the odds ratio, for a common outcome"
+        critical = float(critical_value(alpha, self.estimates.dof[position]))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratio, limit = means.values[0] / means.values[1], bias_to_reach_zero(means, critical)
+        return ratio, limit, "the ratio of the two means in the difference"
+
+    def _outcome_sd(self, position: int) -> float:
+        """Among the rows of the subgroup that supply outcomes."""
+        assert self.report.prepared is not None
+        cells, sample = cells_of(self, position, "e_value"), self.report.prepared.sample
+        sources = tuple({source for cell in cells for source in ANALYSES[cell.analysis]})
+        return spread(
+            cells[0].outcome, sample.weights * sample.among(sources) * cells[0].group.indicator
+        )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,14 @@ import pandas as pd
 from ..design import freeze
 from ..errors import CfstatsError, check_fraction, listing, strict
 from ..inference.estimates import Estimates
-from ..inference.intervals import critical_value
+from ..inference.intervals import critical_value, simultaneous_value
 from ..inference.links import Link
-from .base import Results
+from ..parallel import seed_sequence
+from . import bands
+from .derived import Tiltable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Predictions:
     linear: np.ndarray
     linear_se: np.ndarray
     link: Link
-    dof: float
+    dof: Any  # one number, or one for each row
     index: pd.Index
 
     @property
@@ -66,7 +72,7 @@ class Predictions:
         return repr(self.summary_frame())
 
 
-class RegressionResults(Results):
+class RegressionResults(Tiltable):
     """The coefficients of a tailored or marginal structural model.
 
     Examples
@@ -77,6 +83,11 @@ class RegressionResults(Results):
     >>> model.params.index.tolist()
     ['Intercept', 'age']
     """
+
+    @property
+    def projection(self) -> Any:
+        """The model that has the formula, the link and the target."""
+        return self.model
 
     def _coefficients(self, horizon: float | None) -> Estimates:
         """The coefficients at one horizon, in the orthonormal basis."""
@@ -113,12 +124,102 @@ class RegressionResults(Results):
             Which horizon, if the study has several.
         """
         index, x, offset, coefficients, _ = self.linear_parts(data, horizon)
-        return pd.Series(self.model.link.inverse(coefficients @ x + offset), index=index)
+        return pd.Series(self.projection.link.inverse(coefficients @ x + offset), index=index)
 
     @strict
     def get_prediction(self, data: Any = None, *, horizon: float | None = None) -> Predictions:
         """Predictions with standard errors and intervals. The arguments are those of `predict`."""
-        index, x, offset, coefficients, covariance = self.linear_parts(data, horizon)
+        return self._predictions(*self.linear_parts(data, horizon))
+
+    def _predictions(
+        self, index: pd.Index, x: np.ndarray, offset: Any, coefficients: Any, covariance: Any
+    ) -> Predictions:
         errors = np.sqrt(np.maximum(np.einsum("pn,pn->n", x, covariance @ x), 0))
         dof = float(self.estimates.dof.min())
-        return Predictions(coefficients @ x + offset, errors, self.model.link, dof, index)
+        return Predictions(coefficients @ x + offset, errors, self.projection.link, dof, index)
+
+    @strict
+    def confidence_band(
+        self,
+        data: Any = None,
+        alpha: float = 0.05,
+        seed: int | None = None,
+        *,
+        horizon: float | None = None,
+    ) -> pd.DataFrame:
+        """Predictions with limits that hold at every row at once.
+
+        Parameters
+        ----------
+        data : DataFrame, optional
+            By default a Latin hypercube over the values that the predictors take in the target,
+            whose columns then come first in the answer.
+        alpha : float, default 0.05
+        seed : int, optional
+            Seeds the hypercube and the multiplier bootstrap. By default the study's, or else 0.
+        horizon : float, optional
+            Which horizon, if the study has several.
+
+        Returns
+        -------
+        DataFrame
+            estimate, se, lower and upper, with the sup-t value in ``attrs["critical_value"]``.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> cf.TailoredModel("~ age", study, strategy=1).fit().confidence_band().columns.tolist()
+        ['age', 'estimate', 'se', 'lower', 'upper']
+        """
+        alpha, model = check_fraction("alpha", alpha), self.projection
+        root = seed_sequence((model.grid.prepared.settings.seed or 0) if seed is None else seed)
+        for_grid, for_draws = root.spawn(2)
+        grid = bands.hypercube(model, for_grid) if data is None else data
+        _, x, _, _, covariance = parts = self.linear_parts(grid, horizon)
+        if np.isnan(covariance).any():
+            raise CfstatsError(
+                'These coefficients have no standard errors, so no band. Use estimator="dr".'
+            )
+        found = self._predictions(*parts)
+        known = np.isfinite(found.linear)
+        dof = np.broadcast_to(found.dof, known.shape)[known].min(initial=np.inf)
+        critical = simultaneous_value(x.T[known], covariance, alpha, dof, for_draws)
+        band = found.frame_at(critical)
+        if data is None:
+            if taken := [name for name in grid if name in band]:
+                raise CfstatsError(
+                    f"The predictor {taken[0]!r} has the name of a column of the band. Rename it, "
+                    "or give the rows in data=."
+                )
+            band = grid.join(band)
+        band.attrs["critical_value"] = critical
+        return band
+
+    @strict
+    def plot_band(
+        self,
+        ax: Axes | None = None,
+        *,
+        predictor: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        seed: int | None = None,
+        horizon: float | None = None,
+    ) -> Axes:
+        """The prediction against one predictor, with a band that is simultaneous over the plot.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        predictor : str, optional
+            The column for the horizontal axis. By default the one with the most values.
+        at : dict, optional
+            Values for the other predictors. By default the target's median, or its commonest
+            category. A marginal structural model has a curve for each arm.
+        alpha, seed, horizon
+            As in `confidence_band`.
+        """
+        profile = bands.Profile(self.projection, predictor, at)
+        band = self.confidence_band(profile.frame, alpha, seed, horizon=horizon)
+        return profile.plot(ax, band, alpha)

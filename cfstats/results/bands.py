@@ -1,0 +1,128 @@
+"""The rows over which a band is simultaneous: a Latin hypercube, or one predictor's range."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .. import plotting
+from ..errors import CfstatsError, check_option
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+HYPERCUBE_POINTS = 1000
+CURVE_POINTS = 200
+
+
+def predictors(model: Any) -> dict[str, pd.Series]:
+    """Each column that a prediction needs, in the target's rows. The treatment has every arm."""
+    prepared, target = model.grid.prepared, model.grid.target_of(model.grid.analyses[0])
+    sample, names = prepared.sample, list(model.formula.columns)
+    names += prepared.settings.offset.columns if model.has_offset else []
+    inside = sample.among(target.sources, target.arms)
+    columns = {name: sample.frame[name][inside] for name in names}
+    if (name := sample.arms.name) in columns:
+        columns[name] = pd.concat(sample.under(a)[name][:1] for a in range(len(sample.arms)))
+    return columns
+
+
+def _distinct(column: pd.Series) -> pd.Series:
+    codes = pd.factorize(column, sort=True)[0]
+    return column.iloc[np.unique(codes, return_index=True)[1]].reset_index(drop=True)
+
+
+def _strata(column: pd.Series, count: int) -> pd.Series:
+    """`count` values, spread evenly over the distinct ones from the first to the last."""
+    values = _distinct(column)
+    ranks = np.arange(count) * len(values) // count
+    ranks[-1] = len(values) - 1
+    return values.iloc[ranks].reset_index(drop=True)
+
+
+def hypercube(model: Any, seed: np.random.SeedSequence) -> pd.DataFrame:
+    """Each predictor's strata in a random order. Only values that occur in the target are used."""
+    generator, size = np.random.default_rng(seed), HYPERCUBE_POINTS
+    columns = {
+        name: _strata(column, size).iloc[generator.permutation(size)].reset_index(drop=True)
+        for name, column in predictors(model).items()
+    }
+    if not columns:
+        return pd.DataFrame(index=range(1))
+    return pd.DataFrame(columns).drop_duplicates().sort_values(list(columns), ignore_index=True)
+
+
+class Profile:
+    """Rows in which one predictor varies and the others are held, once for each arm in a model."""
+
+    def __init__(self, model: Any, predictor: str | None, at: Mapping[str, Any] | None) -> None:
+        self.model, columns = model, predictors(model)
+        if not columns:
+            raise CfstatsError("This model has no predictor to plot against. Use plot().")
+        if at is not None and not isinstance(at, Mapping):
+            raise CfstatsError('at= takes a dict of predictor to value, such as {"age": 60}.')
+        at, treatment = dict(at or {}), model.grid.prepared.sample.arms.name
+        if predictor is None:
+            predictor = max(
+                columns, key=lambda c: (c not in at, c != treatment, columns[c].nunique())
+            )
+        self.predictor = check_option("predictor", predictor, columns)
+        for name, value in at.items():
+            check_option("at", name, [c for c in columns if c != predictor])
+            if np.ndim(value) or pd.isna(value):
+                raise CfstatsError(f"at= takes one value for {name!r}, not {value!r}.")
+        self.is_curve = self._is_number(columns[predictor])
+        count = CURVE_POINTS if self.is_curve else columns[predictor].nunique()
+        self.x = _distinct(_strata(columns[predictor], count))
+        varying = {predictor: list(self.x)}
+        if treatment in columns and treatment not in (predictor, *at):
+            varying = {treatment: list(columns[treatment])} | varying
+        self.series = (
+            [f"{treatment} = {arm}" for arm in varying[treatment]] if len(varying) > 1 else [""]
+        )
+        self.held = {c: self._typical(v) for c, v in columns.items() if c not in varying} | at
+        rows = itertools.product(*varying.values(), *([value] for value in self.held.values()))
+        self.frame = pd.DataFrame(rows, columns=[*varying, *self.held])
+
+    def _is_number(self, column: pd.Series) -> bool:
+        numeric = pd.api.types.is_numeric_dtype(column) and column.nunique() > 2
+        return numeric and column.name not in self.model.terms.categories
+
+    def _typical(self, column: pd.Series) -> Any:
+        if self._is_number(column):
+            return column.quantile(0.5, interpolation="lower")
+        return column.mode().iloc[0]
+
+    def plot(self, ax: Axes | None, band: pd.DataFrame, alpha: float) -> Axes:
+        ax, size, model = plotting.axes(ax), len(self.x), self.model
+        for i, label in enumerate(self.series):
+            y, lower, upper = band[["estimate", "lower", "upper"]].to_numpy()[i * size :][:size].T
+            if self.is_curve:
+                plotting.curve(ax, i, self.x.to_numpy(float), y, (lower, upper), label or None)
+                continue
+            x, name = (
+                np.arange(size) + 0.12 * (i - (len(self.series) - 1) / 2),
+                plotting.literal(label),
+            )
+            ax.vlines(x, lower, upper, color=plotting.colour(i), linewidth=1.3)
+            ax.plot(x, y, linestyle="", label=name or None, **plotting.point_style(i))
+            ax.set_xticks(range(size), [plotting.literal(level) for level in self.x])
+            ax.set_xlim(-0.5, size - 0.5)
+        outcome = model.grid.prepared.outcomes[0]
+        what = "risk" if outcome.binary else "mean"
+        if model.grid.versus is not None:
+            what = f"difference in {what}"
+            ax.axhline(0, **plotting.GUIDE)
+        held = ", ".join(
+            f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}"
+            for name, value in self.held.items()
+        )
+        return plotting.finish(
+            ax,
+            self.predictor + f"\n(at {held})" * bool(held),
+            f"{what.capitalize()} of {outcome.name}\n({100 * (1 - alpha):g}% simultaneous band)",
+        )

@@ -1,0 +1,239 @@
+"""Results pooled over imputed data sets. The arithmetic is in `rubin`."""
+
+from __future__ import annotations
+
+import numbers
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import CfstatsError, strict
+from .base import Results
+from .benchmarking import BenchmarkResults
+from .comparisons import GridResults
+from .derived import Request, Tiltable, are_ratios, by_row, refit, reported
+from .effects import EffectResults
+from .regression import Predictions, RegressionResults
+from .rubin import Pooled, barnard_rubin, rubin
+from .sensitivity import SensitivityResults
+
+
+@dataclass(frozen=True, eq=False)
+class Imputations:
+    """The results from each data set, and the complete-data degrees of freedom if given."""
+
+    parts: list[Any]
+    dof: float | None
+
+    def refit(self, requests: Sequence[Request]) -> Pooled:
+        ratios = are_ratios(self.parts[0].scales[position] for position, _ in requests)
+        return rubin([refit(part, requests) for part in self.parts], ratios, self.dof)
+
+    def sources(self, position: int) -> list[tuple[Results, int]]:
+        return [(self.parts[0], position)]
+
+
+class PooledResults(Tiltable):
+    """Results pooled by Rubin's rules.
+
+    Attributes
+    ----------
+    fmi : Series
+        The fraction of missing information of each estimate.
+    dof : Series
+        Barnard and Rubin's degrees of freedom.
+    """
+
+    estimates: Pooled
+
+    @property
+    def fmi(self) -> pd.Series:
+        return self._series(self.estimates.missing_information)
+
+    @property
+    def dof(self) -> pd.Series:
+        return self._series(self.estimates.dof)
+
+    def findings(self, alpha: float) -> list[str]:
+        shares = ["not known" if np.isnan(x) else f"{x:.2f}" for x in self.fmi]
+        logs = ", and ratios on the log scale" * bool(are_ratios(self.scales).any())
+        return [
+            f"Pooled over {self.estimates.imputations} imputed data sets by Rubin's rules, with "
+            f"Barnard-Rubin degrees of freedom{logs}. Fraction of missing information: "
+            f"{by_row(self.labels, shares, '.fmi')}.",
+            *super().findings(alpha),
+        ]
+
+
+class PooledGrid(PooledResults, GridResults):
+    """Pooled results over analyses and estimators."""
+
+
+class PooledEffects(PooledResults, EffectResults):
+    """Pooled treatment effects."""
+
+
+class PooledBenchmark(PooledResults, BenchmarkResults):
+    """Pooled benchmarks."""
+
+
+class PooledRegression(PooledResults, RegressionResults):
+    """Pooled coefficients. Each model predicts with its own terms, and those are pooled."""
+
+    @property
+    def projection(self) -> Any:
+        return self.origin.parts[0].model
+
+    def linear_parts(self, data: Any, horizon: float | None) -> tuple[Any, ...]:
+        """Every model's design, then the spread between their predictions, as one design."""
+        from scipy.linalg import block_diag
+
+        if data is None:
+            raise CfstatsError(
+                "Pooled results have no rows of their own, since each imputation has different "
+                "ones. Give the rows to predict for in data=."
+            )
+        each = [part.linear_parts(data, horizon) for part in self.origin.parts]
+        m, (indexes, designs, offsets, coefficients, covariances) = (
+            len(each),
+            zip(*each, strict=True),
+        )
+        linear = np.array([b @ x for b, x in zip(coefficients, designs, strict=True)])
+        between = (linear - linear.mean(axis=0)) * np.sqrt((1 + 1 / m) / (m - 1))
+        stacked = np.r_[np.concatenate(coefficients) / m, np.zeros(m)]
+        covariance = block_diag(*(v / m for v in covariances), np.eye(m))
+        return indexes[0], np.vstack([*designs, between]), offsets[0], stacked, covariance
+
+    def _predictions(
+        self, index: pd.Index, x: np.ndarray, offset: Any, coefficients: Any, covariance: Any
+    ) -> Predictions:
+        found, m = (
+            super()._predictions(index, x, offset, coefficients, covariance),
+            len(self.origin.parts),
+        )
+        share = np.square(x[-m:]).sum(axis=0) / np.maximum(np.square(found.linear_se), 1e-300)
+        return replace(found, dof=barnard_rubin(share, m, self.estimates.complete.min()))
+
+
+KINDS: dict[type, type[PooledResults]] = {
+    BenchmarkResults: PooledBenchmark,
+    EffectResults: PooledEffects,
+    GridResults: PooledGrid,
+    RegressionResults: PooledRegression,
+    Results: PooledResults,
+}
+
+
+@strict
+def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
+    """Pool one analysis over imputed data sets, by Rubin's rules.
+
+    Parameters
+    ----------
+    results : list of Results
+        One from each data set, with the same labels. Ratios are pooled on the log scale.
+    dof : float, optional
+        The degrees of freedom had no data been missing, for Barnard and Rubin's formula. By
+        default those of the results' own intervals, which are infinite without clusters.
+
+    Returns
+    -------
+    Results
+        With `fmi`, the fraction of missing information, and `dof`. They keep `benchmark`,
+        `combine`, `e_value`, `test_interaction`, `sensitivity` and predictions, where the
+        originals had them.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> data = cf.datasets.coronary()
+    >>> filled = [data.assign(age=data["age"].mask(data.index < 50, x)) for x in (45, 50, 55)]
+    >>> studies = [cf.Study(each, "died ~ age", "surgery ~ age") for each in filled]
+    >>> pooled = cf.pool([cf.TreatmentEffect(study).fit() for study in studies])
+    >>> bool(pooled.fmi.between(0, 1).all())
+    True
+    """
+    parts = _checked(results)
+    if dof is not None and not (isinstance(dof, numbers.Real) and float(dof) > 0):
+        raise CfstatsError(f"dof={dof!r} must be a positive number, or None.")
+    first = parts[0]
+    if isinstance(first, SensitivityResults):
+        return pool([part.untilted for part in parts], dof=dof).sensitivity(*first.arguments)
+    estimates = rubin([reported(part) for part in parts], are_ratios(first.scales), dof)
+    report = replace(first.report, notes=_notes(parts))
+    kind = next(pooled for plain, pooled in KINDS.items() if isinstance(first, plain))
+    made = kind(estimates, first.labels, first.scales, report)
+    made.origin = Imputations(parts, dof)
+    if isinstance(made, BenchmarkResults):
+        made.margin = first.margin
+    return made.announce(dict.fromkeys(report.notes.keys() - _cautions(parts).keys(), True))
+
+
+def _checked(results: Any) -> list[Any]:
+    parts = list(results) if isinstance(results, Iterable) else []
+    if len(parts) < 2 or not all(isinstance(part, Results) for part in parts):
+        raise CfstatsError(
+            "pool() takes a list of two or more results with standard errors, one from fit() on "
+            "each imputed data set."
+        )
+    if any(isinstance(part.estimates, Pooled) for part in parts):
+        raise CfstatsError("Some of these results are pooled already. Pool the originals at once.")
+    expected = _identity(parts[0])
+    for number, part in enumerate(parts[1:], 2):
+        for what, value in _identity(part).items():
+            if value != expected[what]:
+                raise CfstatsError(
+                    f"Results {number} and 1 differ in their {what}, so they cannot be pooled. Run "
+                    "the same analysis on each data set, and merge any category that some lack."
+                )
+    return parts
+
+
+def _identity(results: Any) -> dict[str, Any]:
+    """What must be the same for results to estimate the same things."""
+    grid, prepared = results.report.grid, results.report.prepared
+    return {
+        "labels": results.labels,
+        "kind": (type(results), results.scales),
+        "title": results.report.title,
+        "link": getattr(results.model, "link", None),
+        "target": grid and grid.target,
+        "horizon or cause": prepared and (prepared.settings.horizon, prepared.settings.cause),
+        "margin": np.asarray(getattr(results, "margin", None)).tolist(),
+    }
+
+
+def _notes(parts: Sequence[Results]) -> dict[str, bool]:
+    counts, notes = Counter(note for part in parts for note in part.report.notes), {}
+    for part in parts:
+        for note, is_warning in part.report.notes.items():
+            some = f"In {counts[note]} of {len(parts)} data sets: " * (counts[note] < len(parts))
+            notes[some + note] = is_warning
+    return notes | _cautions(parts)
+
+
+def _cautions(parts: Sequence[Any]) -> dict[str, bool]:
+    first, notes = parts[0], {}
+    if all(np.array_equal(part.estimates.values, first.estimates.values) for part in parts):
+        notes[
+            "Every data set gave the same estimates, so the errors allow nothing for imputation. "
+            "If values were imputed, draw them at random, and afresh for each data set."
+        ] = True
+    if isinstance(first, RegressionResults):
+        rows = first.model.terms.frame.iloc[:50]
+        try:
+            designs = [part.model.terms.design.matrix(rows) for part in parts]
+            alike = all(np.allclose(x, designs[0], rtol=1e-8, atol=0) for x in designs)
+        except CfstatsError:  # beyond another data set's boundary knots
+            alike = False
+        if not alike:
+            notes[
+                "The terms have different knots, centres or scales in each data set, so the pooled "
+                "coefficients mix different quantities. Predictions are not affected. To read the "
+                "coefficients, write those numbers in the formula."
+            ] = True
+    return notes

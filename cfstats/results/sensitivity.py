@@ -1,0 +1,314 @@
+"""Sensitivity to an assumption, by exponential tilting. Where an outcome is not seen,
+
+    odds(Y^a | X) = exp(delta) odds(mu_a(X))        or        E[Y^a | X] = mu_a(X) + delta
+
+`study/columns.py` tilts the columns. Here the tilt is varied, and its tipping point is found.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .. import plotting
+from ..errors import CfstatsError, as_list, check_fraction, check_option, listing, strict
+from ..inference.estimates import Estimates
+from ..inference.intervals import critical_value
+from ..inference.links import IDENTITY, LOGIT
+from .base import Results
+from .benchmarking import QUANTITIES, narrowed
+from .derived import Annotated, Request, by_row, cells_of, refit, short_names, spread
+from .tilts import Path, nearest_roots
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+ASSUMPTIONS = {"observational": "confounding", "transport": "transport", "joint": "joint"}
+UNSEEN = {
+    "observational": "in the observational analysis, those of people who had another treatment",
+    "transport": "in the transport analysis, those of the target",
+    "joint": "in the joint analysis, those of people in the target who had another treatment",
+}
+BATCH_NUMBERS = 10_000_000  # influence values held at once
+LARGEST_LOG_TILT = 30
+
+
+class Deferred(Estimates):
+    """Estimates that keep their errors, and find their bulky deviations again when asked."""
+
+    def __init__(self, make: Callable[[], Estimates], method: Any, *columns: np.ndarray) -> None:
+        values, errors, dof = columns
+        vars(self).update(values=values, errors=errors, dof=dof, method=method, make=make)
+
+    @cached_property
+    def whole(self) -> Estimates:
+        return vars(self)["make"]()
+
+    @property
+    def deviations(self) -> np.ndarray:  # type: ignore[override]
+        return self.whole.deviations
+
+    def take(self, positions: Sequence[int] | np.ndarray) -> Estimates:
+        return self.whole.take(positions)
+
+    def linear(self, matrix: np.ndarray) -> Estimates:
+        return self.whole.linear(matrix)
+
+
+def in_batches(results: Results, requests: Sequence[Request]) -> np.ndarray:
+    """The value, error and degrees of freedom of each request, without holding many deviations."""
+    size, found = max(BATCH_NUMBERS // results.nobs, 1), []
+    for first in range(0, len(requests), size):
+        part = refit(results, requests[first : first + size])
+        found.append([part.values, part.errors, part.dof])
+    return np.hstack(found)
+
+
+class SensitivityResults(Annotated):
+    """Estimates over a range of delta.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+    >>> tilted = cf.TreatmentEffect(study, estimator="dr").fit().sensitivity()
+    >>> tipping = tilted.tipping_point()
+    >>> bool(0 < tipping["delta_limit"].item() < tipping["delta"].item())
+    True
+    """
+
+    untilted: Results
+    arguments: tuple[Any, str | None]
+    path: Path
+    curves: list[tuple[int, str, dict[str, Any]]]  # a position, the analysis tilted, and labels
+    _tipping: dict[tuple[float, float | None], pd.DataFrame]
+
+    @strict
+    def tipping_point(self, alpha: float = 0.05, *, null: float | None = None) -> pd.DataFrame:
+        """The delta nearest zero at which each estimate, and its interval, reaches the null value.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+        null : float, optional
+            The value to reach. By default that of the p-value, such as 0 for a difference, 1 for
+            a ratio and 0.5 for an AUC. A risk or a loss has none.
+
+        Returns
+        -------
+        DataFrame
+            The labels, then null, delta (for the estimate) and delta_limit (for the nearer limit,
+            and 0 if the interval includes the null already). They are NaN where there is none
+            within 8 of zero, or within 8 SDs of a continuous outcome.
+        """
+        if null is not None and not (isinstance(null, numbers.Real) and np.isfinite(float(null))):
+            raise CfstatsError(f"null={null!r} must be a finite number.")
+        self._require_line("tipping_point")
+        if (key := (check_fraction("alpha", alpha), null)) not in self._tipping:
+            self._tipping[key] = self._search(*key)
+        return self._tipping[key].copy()
+
+    def _require_line(self, method: str) -> None:
+        if not self.path.is_line:
+            raise CfstatsError(
+                f"{method}() needs deltas for the arms that change in step, along one line. Vary "
+                "one arm at a time, or read summary_frame()."
+            )
+
+    def _search(self, alpha: float, null: float | None) -> pd.DataFrame:
+        scales = [self.untilted.scales[position] for position, _, _ in self.curves]
+        nulls = np.array([scale.null if null is None else null for scale in scales], dtype=float)
+        count = len(scales)
+
+        def gaps(curves: np.ndarray, deltas: np.ndarray) -> np.ndarray:
+            """The estimate, lower limit and upper limit, less the null."""
+            values, errors, dof = self._at(curves, deltas)
+            each = zip(curves, values, errors, critical_value(alpha, dof), strict=True)
+            limits = [scales[curve].interval(*rest) for curve, *rest in each]
+            return np.vstack([values, np.transpose(limits)]) - nulls[curves]
+
+        start, tested = np.full((3, count), np.nan), np.flatnonzero(~np.isnan(nulls))
+        if len(tested):
+            start[:, tested] = gaps(tested, 0.0 * tested)
+        nearer = np.where(start[0] > 0, 1, 2)
+        limit = np.where(start[1] * start[2] <= 0, 0, start[nearer, np.arange(count)])
+        kinds = np.r_[0 * nearer, nearer]
+
+        def gap(which: np.ndarray, deltas: np.ndarray) -> np.ndarray:
+            return gaps(which % count, deltas)[kinds[which], np.arange(len(which))]
+
+        roots = nearest_roots(gap, np.r_[start[0], limit], self.path.steps)
+        frame = pd.DataFrame([labels for _, _, labels in self.curves])
+        return frame.assign(null=nulls, delta=roots[:count], delta_limit=roots[count:])
+
+    def _at(self, curves: np.ndarray, deltas: np.ndarray) -> np.ndarray:
+        """As `in_batches`, with NaN where a tilt leaves an estimate, like a ratio, undefined."""
+        requests = [
+            (self.curves[curve][0], self.path.at(float(delta), self.curves[curve][1]))
+            for curve, delta in zip(curves, deltas, strict=True)
+        ]
+        try:
+            return in_batches(self.untilted, requests)
+        except CfstatsError:
+            if len(curves) == 1:
+                return np.full((3, 1), np.nan)
+            halves = np.array_split(np.arange(len(curves)), 2)
+            return np.hstack([self._at(curves[half], deltas[half]) for half in halves])
+
+    def findings(self, alpha: float) -> list[str]:
+        if not self.path.is_line:
+            return ["There is no tipping point, since the arms' deltas do not lie on one line."]
+        tipping = self.tipping_point(alpha)
+        if not len(tipping := tipping[tipping["null"].notna()]):
+            return [
+                "There is no tipping point, since these estimates have no null value. Name a "
+                "value to reach with tipping_point(null=...)."
+            ]
+        labels = [self.curves[i][2] for i in tipping.index]
+        none = f"none found within ±{self.path.steps[-1]:g}"
+
+        def listed(column: str, zero: str) -> str:
+            texts = [
+                none if np.isnan(x) else f"delta = {x:.3g}" if x else zero for x in tipping[column]
+            ]
+            if column == "delta_limit":
+                lacking = np.isnan(self.untilted.estimates.errors[[c[0] for c in self.curves]])
+                texts = np.where(lacking[tipping.index], "no interval", texts).tolist()
+            return by_row(labels, texts, "tipping_point()")
+
+        return [
+            f"Tipping point, where the estimate reaches its null value: {listed('delta', '0')}.",
+            f"Where the {100 * (1 - alpha):g}% interval first includes the null value: "
+            f"{listed('delta_limit', 'already at delta = 0')}.",
+        ]
+
+    @strict
+    def plot(
+        self, ax: Axes | None = None, *, alpha: float = 0.05, only: dict[str, Any] | None = None
+    ) -> Axes:
+        """Each estimate against delta, with pointwise intervals and a mark at its tipping point.
+
+        `only` picks curves by their labels, as in ``{"term": "age"}``. By default they are those
+        of the first metric or measure, or of the last term, by ``"dr"`` if it is among several
+        estimators.
+        """
+        self._require_line("plot")
+        shown, frame, size = self._shown(only), self.summary_frame(alpha), len(self.path.deltas)
+        labels, tipping = [self.curves[i][2] for i in shown], self.tipping_point(alpha)
+        ax, x = plotting.axes(ax), self.path.deltas
+        for series, (i, name) in enumerate(zip(shown, short_names(labels), strict=True)):
+            y, *band = frame[["estimate", "lower", "upper"]].to_numpy()[i * size :][:size].T
+            plotting.curve(ax, series, x, y, band, name or None)
+            if size == 1:
+                ax.vlines(x, *band, color=plotting.colour(series))
+                ax.plot(x, y, **plotting.point_style(series))
+            if x[0] <= tipping["delta"][i] <= x[-1]:
+                ax.plot(tipping["delta"][i], tipping["null"][i], **plotting.point_style(series))
+        for null in tipping["null"][shown].dropna().unique():
+            ax.axhline(null, **plotting.GUIDE)
+        ax.axvline(0, **plotting.GUIDE)
+        same = [
+            str(labels[0][key]).replace("_", " ")
+            for key in (*QUANTITIES, "analysis", "estimator")
+            if key in labels[0] and len({row.get(key) for row in labels}) == 1
+        ]
+        lead = "" if self.path.lead is None else f" for {self.path.arms.label(self.path.lead)}"
+        ylabel = f"Estimate ({100 * (1 - alpha):g}% CI)\n{', '.join(same)}"
+        return plotting.finish(ax, f"Tilt of unseen outcomes, delta{lead}", ylabel)
+
+    def _shown(self, only: dict[str, Any] | None) -> list[int]:
+        rows = {i: labels for i, (_, _, labels) in enumerate(self.curves)}
+        rows = {i: row for i, row in rows.items() if (only or {}).items() <= row.items()}
+        if not rows:
+            raise CfstatsError(f"only={only!r} matches no curve. See summary_frame() for labels.")
+        for key in (*QUANTITIES, "estimator"):
+            values = as_list([row.get(key) for row in rows.values()])
+            choice = "dr" if "dr" in values else values[-1 if key == "term" else 0]
+            rows = {i: row for i, row in rows.items() if row.get(key) == choice}
+        return list(rows)
+
+
+def analyse(results: Results, delta: Any, assumption: str | None) -> SensitivityResults:
+    """What `sensitivity()` returns."""
+    curves, notes = _curves(results, assumption)
+    outcome, prepared = (
+        cells_of(results, curves[0][0], "sensitivity")[0].outcome,
+        results.report.prepared,
+    )
+    assert prepared is not None
+    shifted = outcome.link is IDENTITY
+    unit = float(f"{spread(outcome, prepared.sample.weights):.2g}") if shifted else 1.0
+    path = Path(delta, prepared.sample.arms, unit)
+    points = range(len(path.deltas))
+    widest = np.abs(path.deltas if path.lead is None else path.points).max()
+    if not shifted and widest > LARGEST_LOG_TILT:
+        raise CfstatsError(
+            f"delta={widest:g} is on the log scale, where it is beyond any meaning. To multiply "
+            "the odds or the rate by r, give log(r)."
+        )
+    requests = [(position, path.point(k, name)) for position, name, _ in curves for k in points]
+    try:
+        columns = in_batches(results, requests)
+    except CfstatsError as error:
+        raise CfstatsError(
+            f"With delta from {path.deltas[0]:g} to {path.deltas[-1]:g}: {error}"
+        ) from error
+    analyses = as_list([name for _, name, _ in curves])
+    how = "have their mean multiplied by exp(delta)"
+    how = "have their odds multiplied by exp(delta)" if outcome.link is LOGIT else how
+    how = f"are shifted by delta, in the units of {outcome.name}" if shifted else how
+    words = f"Unseen outcomes {how}: {'; '.join(UNSEEN[name] for name in analyses)}."
+    if path.lead is not None:
+        words += f" Each arm has its own delta; that of {path.arms.label(path.lead)} names the row."
+    elif any(len({c.policy for c in cells_of(results, p, "")}) > 1 for p, _, _ in curves):
+        words += " In a contrast, the reference is tilted by -delta, as equal tilts would cancel."
+    used = [cell.analysis for p, _, _ in curves for cell in cells_of(results, p, "")]
+    report = replace(
+        narrowed(results.report, as_list(used)),
+        title=f"Sensitivity analysis. {results.report.title}",
+        notes={words: False} | notes | results.report.notes,
+    )
+    made = SensitivityResults(
+        Deferred(partial(refit, results, requests), results.estimates.method, *columns),
+        [labels | path.labels(k) for _, _, labels in curves for k in points],
+        [results.scales[position] for position, _ in requests],
+        report,
+    )
+    made.untilted, made.arguments, made.path = results, (delta, assumption), path
+    made.curves, made._tipping = curves, {}
+    return made
+
+
+def _curves(
+    results: Results, assumption: str | None
+) -> tuple[list[tuple[int, str, dict[str, Any]]], dict[str, bool]]:
+    """Each estimate with each analysis to tilt in it, and a note of what cannot be tilted."""
+    if assumption is not None:
+        check_option("assumption", assumption, ("confounding", "transport"))
+    curves, notes, held = [], {}, []
+    for position, labels in enumerate(results.labels):
+        cells = cells_of(results, position, "sensitivity")
+        analyses = as_list([cell.analysis for cell in cells])
+        held += analyses
+        for name in analyses:
+            own = [cell for cell in cells if cell.analysis == name]
+            if name == "trial" or any(cell.estimator == "unadjusted" for cell in own):
+                notes[
+                    "The trial analysis and the unadjusted estimator model no unseen outcome, so "
+                    "they are not tilted."
+                ] = False
+            elif assumption in (None, ASSUMPTIONS[name]):
+                which = {"assumption": ASSUMPTIONS[name]} if len(analyses) > 1 else {}
+                curves.append((position, name, dict(labels) | which))
+    if not curves:
+        raise CfstatsError(
+            f"There is nothing to tilt: these results hold the analyses {listing(as_list(held))}. "
+            + (" ".join(notes) or f"Leave out assumption={assumption!r}, or fit its analysis.")
+        )
+    return curves, notes
