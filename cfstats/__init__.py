@@ -3,8 +3,10 @@
 from . import datasets, simulation
 from .errors import CfstatsError, CfstatsWarning
 from .models.did import DiD
+from .models.double_ml import DoubleML
 from .models.effect import TreatmentEffect
 from .models.forest import CausalForest
+from .models.m_estimator import MEstimator
 from .models.performance import Performance
 from .models.structural import MarginalStructuralModel
 from .models.tailored import TailoredModel
@@ -18,6 +20,8 @@ __all__ = [
     "CfstatsError",
     "CfstatsWarning",
     "DiD",
+    "DoubleML",
+    "MEstimator",
     "MarginalStructuralModel",
     "Performance",
     "Results",

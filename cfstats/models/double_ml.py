@@ -1,0 +1,279 @@
+"""Double machine learning for the partially linear model Y = theta A + g(X) + error.
+
+With cross-fitted residuals u = Y - E[Y | X] and v = A - E[A | X],
+
+    theta = sum(w v u) / sum(w v v)
+
+Both models' errors enter only as a product, so the influence v (u - theta v) / sum(w v v) has no
+nuisance term (Chernozhukov et al. 2018). Repeats give their median, and their spread joins the error.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..design import Formula
+from ..errors import CfstatsError, listing, plural, strict
+from ..inference.dual import value_of
+from ..inference.estimates import Estimates, Method
+from ..inference.influence import LEVERAGE, Sandwich, influence_of
+from ..inference.intervals import DIFFERENCE
+from ..inference.links import IDENTITY, LOGIT, Link
+from ..inference.regression import Block, regress
+from ..inference.stack import Stack
+from ..nuisance.terms import Terms, describe
+from ..results import Report, Results
+from ..study import Study
+from ..study.engine import Options
+from ..study.nuisances import Nuisances
+from ..study.prepared import Prepared
+from ..study.study import check_study
+from ..study.targets import is_external_control
+
+NO_VARIATION, LITTLE_VARIATION = 1e-6, 0.05  # shares of the treatment's variance left unexplained
+
+
+def partial_out(stack: Stack, u: np.ndarray, v: np.ndarray, method: Method) -> Estimates:
+    """Regress the outcome's residual `u` on the treatment's, `v`."""
+    assert stack.sandwich is not None
+    theta, units = stack.ratio(v * u, v * v), stack.sandwich.units
+    influence = influence_of(theta, units.count)[None]
+    return Estimates.from_influence(np.ravel(value_of(theta)), influence, units, method)
+
+
+class DoubleML:
+    """The effect of a binary treatment, or of one unit of a dose, by double machine learning.
+
+    It uses the study's learners, folds and repeats. A model with no learner is a cross-fitted
+    linear, logistic or Poisson regression. Both models get the covariates of both formulas, unless
+    the study has ``augment=False``. When effects vary, the estimand is their average weighted by
+    the treatment's conditional variance; for the average effect, or the effect on the treated, use
+    `TreatmentEffect` on a study with ``learners=``.
+
+    Parameters
+    ----------
+    study : Study
+        One source, or a trial with external controls.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> x = "age + ejection_fraction + C(smoking)"
+    >>> cohort = cf.datasets.coronary().query("randomized == 0")
+    >>> cf.DoubleML(cf.Study(cohort, f"died ~ {x}", f"surgery ~ {x}")).fit().params.round(1)
+    surgery   -0.1
+    dtype: float64
+    """
+
+    @strict
+    def __init__(self, study: Study) -> None:
+        self.study, prepared = study, check_study(study, "DoubleML")
+        _check_features(prepared)
+        self.formulas, self._notes = _formulas(prepared)
+
+    @strict
+    def fit(
+        self,
+        cov_type: str = "corrected",
+        *,
+        n_boot: int = 500,
+        seed: int | None = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Results:
+        """Estimate the effect.
+
+        Parameters
+        ----------
+        cov_type : {"corrected", "HC0", "HC3"}
+            The correction for each row's leverage in the last regression. The bootstrap is
+            refused, and with it goes any use of `n_boot`.
+        seed : int, optional
+            Seeds the folds and the learners, in place of the study's seed.
+        n_jobs : int, optional
+            Workers for the learners' folds. By default, every core.
+        progress : bool, optional
+            Whether to show a progress bar. By default, once the work has lasted two seconds.
+
+        Returns
+        -------
+        Results
+        """
+        if Options(cov_type, n_boot, seed, n_jobs, progress).cov_type == "bootstrap":
+            raise CfstatsError(
+                'cov_type="bootstrap" is not valid for DoubleML: a resample repeats rows across '
+                "folds. Leave cov_type out, for errors from the influence function."
+            )
+        prepared = (self.study if seed is None else self.study.replace(seed=seed)).prepared
+        sample, outcome = prepared.sample, prepared.outcomes[0]
+        a, link = (1.0 * sample.arm, LOGIT) if sample.dose is None else (sample.dose, IDENTITY)
+        stack = Stack(
+            sample.weights[None], Sandwich(sample.units, sample.weights, LEVERAGE[cov_type])
+        )
+        spread, repeats = np.sqrt(np.cov(a, aweights=sample.weights, ddof=0)), []
+        for repeat in range(prepared.settings.repeats):
+            nuisances = Nuisances(prepared, stack, repeat, n_jobs, progress)
+            u = outcome.values - self._predict(nuisances, "outcome", outcome.values, outcome.link)
+            v = a - self._predict(nuisances, "treatment", a, link)
+            _check_variation(stack, v / spread, sample.arms.name)
+            repeats.append(
+                partial_out(stack, u / spread, v / spread, Method(cov_type, sample.token))
+            )
+        report = _report(prepared, prepared.notes | self._notes | stack.notes)
+        labels = [{"term": sample.arms.name}]
+        results = Results(Estimates.over_repeats(repeats), labels, [DIFFERENCE], report, self)
+        return results.announce(self.study.prepared.notes)
+
+    def _predict(self, nuisances: Nuisances, role: str, y: np.ndarray, link: Link) -> np.ndarray:
+        """E[y | X] for each row, from a model that was fitted on the other folds."""
+        prepared = nuisances.prepared
+        terms = prepared.terms(self.formulas[role])
+        if role not in prepared.settings.learners:
+            return _cross_regress(nuisances, role, terms, y, link)
+        binary = prepared.outcomes[0].binary if role == "outcome" else link is LOGIT
+        rows, classes = np.ones(len(y), dtype=bool), [0, 1] if binary else None
+        key = ("partialled", role, terms)
+        return nuisances.cross_fit(role, key, terms.raw().T, y, rows, classes=classes)[0, -1]
+
+
+def _cross_regress(
+    nuisances: Nuisances, role: str, terms: Terms, y: np.ndarray, link: Link
+) -> np.ndarray:
+    folds, weights = nuisances.prepared.folds(nuisances.repeat), nuisances.stack.weights
+    fitted, unlike = np.empty(len(y)), np.zeros(len(y), dtype=bool)
+    for fold in range(folds.max() + 1):
+        held = folds == fold
+        failure = f"Outside fold {fold + 1}, the {role} model did not converge. Use fewer terms."
+        fit = regress(
+            Stack(weights * ~held), link, Block(terms.matrix, y), key=role, failure=failure
+        )
+        fitted[held] = link.inverse(fit.linear(terms.matrix))[0, held]
+        if (unsupported := fit.unsupported(terms.matrix)) is not None:
+            unlike |= unsupported[0] & held
+    if unlike.any():
+        nuisances.stack.warn(
+            f"The {role} model predicts {plural(int(unlike.sum()), 'row')} "
+            f"{describe([terms], unlike, ~unlike)} from folds that have none like them, so it "
+            "cannot adjust for that. Merge rare levels, or use fewer terms."
+        )
+    return fitted
+
+
+def _check_variation(stack: Stack, residual: np.ndarray, name: str) -> None:
+    share = np.average(residual**2, weights=stack.weights[0])
+    stack.refuse(
+        not share > NO_VARIATION,
+        f"The covariates predict {name!r} exactly, so nothing is left to show its effect. Remove "
+        "the terms that determine it.",
+    )
+    if share < LITTLE_VARIATION:
+        stack.warn(
+            f"The covariates explain over {1 - LITTLE_VARIATION:.0%} of the variance of {name!r}, "
+            "so the estimate rests on little overlap and on the models' small errors."
+        )
+
+
+def _check_features(prepared: Prepared) -> None:
+    s, sample = prepared.settings, prepared.sample
+    other = "Use TreatmentEffect on a study with learners=."
+    lacking = {
+        f"a censored outcome (horizon=). {other}": s.horizon is not None,
+        f"target_means=. {other}": s.target_means is not None,
+        f"offset=. {other}": s.offset is not None,
+        "extra_confounders=. Move those terms into the formulas.": s.extra_confounders is not None,
+        "trim=, since it never divides by a propensity. Remove it.": s.trim is not None,
+        "trial_treatment=, since it has one treatment model. Remove it.": (
+            s.trial_treatment is not None
+        ),
+        "two sources, unless only the trial's rows are treated. Analyse one source, or leave "
+        "trial= out and make the source a covariate.": (
+            sample.sizes.all() and not is_external_control(prepared)
+        ),
+        f"the {len(sample.arms)} arms of {sample.arms.name!r}: it takes two, or a dose with over "
+        f"ten values. {other}": len(sample.arms) > 2,
+        f"one arm alone: {sample.arms.name!r} never varies. Add the other arm's rows.": (
+            not sample.counts.sum(axis=0).all() if sample.dose is None else not np.ptp(sample.dose)
+        ),
+        f"missing outcomes, of which there are {np.sum(~prepared.outcomes[0].seen):,}. Remove "
+        "those rows, impute them, or use TreatmentEffect.": not prepared.outcomes[0].seen.all(),
+    }
+    for what, found in lacking.items():
+        if found:
+            raise CfstatsError(f"DoubleML cannot use {what}")
+
+
+def _formulas(prepared: Prepared) -> tuple[dict[str, Formula], dict[str, bool]]:
+    """Each model's terms, and notes on how they differ from those typed.
+
+    A covariate that predicts the treatment but is in one model alone would bias theta.
+    """
+    s, notes = prepared.settings, {}
+    own = {"outcome": s.outcome, "treatment": s.treatment}
+    if prepared.mentions_treatment(s.outcome):
+        kept = [f for f in s.outcome.factors if s.treatment_columns.isdisjoint(f.columns)]
+        terms = [
+            tuple(kept.index(s.outcome.factors[i]) for i in term if s.outcome.factors[i] in kept)
+            for term in s.outcome.terms
+        ]
+        own["outcome"] = s.outcome._with_terms(kept, terms).plus(Formula("1", ()))
+        if lost := set(s.outcome.columns) - {*s.treatment_columns, *own["outcome"].columns}:
+            raise CfstatsError(
+                f"The outcome formula has {listing(sorted(lost))} only inside a function of the "
+                "treatment, which DoubleML leaves out. Add it as a term of its own."
+            )
+        notes[f"The outcome model leaves out the treatment: {own['outcome'].right}."] = False
+    if s.augment:
+        both = {role: f.plus(own["outcome"]).plus(own["treatment"]) for role, f in own.items()}
+        for role in own:
+            if len(both[role].terms) > len(own[role].terms):
+                notes[f"The {role} model gained the other's terms: {both[role].right}."] = False
+                own[role] = both[role]
+    return own, notes
+
+
+def _report(prepared: Prepared, notes: dict[str, bool]) -> Report:
+    s, sample, outcome = prepared.settings, prepared.sample, prepared.outcomes[0]
+    name, levels = sample.arms.name, sample.arms.levels
+    mean = f"{'risk of' if outcome.binary else 'mean'} {outcome.name}"
+    if sample.dose is None:
+        estimand = f"Difference in {mean} between {name} = {levels[1]} and {levels[0]}"
+        varying = (
+            "If effects vary, this is a variance-weighted average of them, which counts most those "
+            "whose propensity is near one half. It is not the average effect, nor that on the treated."
+        )
+    else:
+        estimand = f"Change in {mean} for one more unit of {name}"
+        varying = (
+            "If effects vary, this is a variance-weighted average of them, which counts most those "
+            "whose dose the covariates predict least. A curved response gives an average slope."
+        )
+    assumptions = [
+        "There is no unmeasured confounding, and the treatment varies among like rows.",
+        "The models of the outcome and of the treatment are both close to the truth.",
+    ]
+    if sample.sizes.all():
+        assumptions.append(
+            "The trial and the external controls are exchangeable given the covariates."
+        )
+    by = {
+        role: type(s.learners[role]).__name__ if role in s.learners else "regression"
+        for role in ("outcome", "treatment")
+    }
+    fitting = (
+        f"The outcome ({by['outcome']}) and the treatment ({by['treatment']}) were predicted from "
+        f"the covariates by {prepared.folds(0).max() + 1}-fold cross-fitting"
+        + (f", with the median of {s.repeats} repeats." if s.repeats > 1 else ".")
+    )
+    return Report(
+        f"Effect of {name} on {outcome.name}, by double machine learning",
+        estimand,
+        sample.count,
+        {varying: False} | notes,
+        prepared,
+        assumptions=tuple(assumptions),
+        method=(
+            "We fitted a partially linear model by double machine learning (Chernozhukov et al. "
+            "2018), regressing the outcome's residual on the treatment's.",
+            fitting,
+        ),
+    )
