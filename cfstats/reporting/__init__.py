@@ -1,5 +1,6 @@
 """Tables for a paper."""
 
+from .summary_col import summary_col
 from .table_one import TableOne, table_one
 
-__all__ = ["TableOne", "table_one"]
+__all__ = ["TableOne", "summary_col", "table_one"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..errors import plural
 from ..study.columns import ESTIMATORS
@@ -20,6 +20,12 @@ SANDWICHES = {
     "HC0": "sandwich (HC0)",
     "HC3": "sandwich with the one-step jackknife correction (HC3)",
 }
+
+
+def model_of(results: Results) -> Any:
+    """The model behind some results, or behind those that they were derived from."""
+    source = getattr(getattr(results, "origin", None), "first", None)
+    return results.model if results.model is not None or source is None else model_of(source)
 
 
 def analyses_of(results: Results) -> list[str]:
@@ -104,7 +110,7 @@ def assumptions(results: Results) -> list[str]:
     if len(needs) == 1:
         listed = series(["consistency", "positivity", *needs[analyses[0]]])
         return [f"Given the covariates, the analysis assumes {listed}.", *own]
-    found = ["Every analysis assumes consistency and positivity, and conditions on the covariates."]
+    found = ["Given the covariates, every analysis assumes consistency and positivity."]
     for name in (name for name in ANALYSES if name in needs):
         if name == "joint" and {"observational", "transport"} <= needs.keys():
             found.append("The joint analysis assumes what both of those do.")
@@ -129,6 +135,9 @@ def model_needs(results: Results) -> list[str]:
             either += ", and for valid intervals both, learned accurately enough"
         needs.append(f"{series(robust)} need{'s' * (len(robust) == 1)} {either}")
     found = [sentence("; ".join(needs))] if needs else []
+    last = None if prepared is None else prepared.outcomes[-1]
+    if needs and last is not None and (last.recorded & ~last.seen).any():
+        found.append("Where rows are censored, the censoring model must be correct too.")
     if "unadjusted" in estimators:
         found.append("Unadjusted estimates ignore confounding and the target population.")
     return [capital(text) for text in found]

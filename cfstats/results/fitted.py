@@ -16,7 +16,7 @@ from ..study.nuisances import Memo, Nuisances
 from ..study.prepared import Prepared
 from ..study.sample import TRIAL
 from ..study.weighting import Weight, target_mass
-from .assumptions import analyses_of, estimators_of
+from .assumptions import analyses_of, estimators_of, model_of
 
 if TYPE_CHECKING:
     from .base import Results
@@ -101,7 +101,9 @@ def _cells(results: Results) -> list[Cell]:
     """The model's own cells, as far as they are shown, or else those of the grid."""
     grid, analyses, estimators = results.report.grid, analyses_of(results), estimators_of(results)
     assert grid is not None
-    own = [cell for row in getattr(results.model, "rows", ()) for cell in getattr(row, "cells", ())]
+    own = [
+        cell for row in getattr(model_of(results), "rows", ()) for cell in getattr(row, "cells", ())
+    ]
     own = [cell for cell in own if cell.analysis in analyses and cell.estimator in estimators]
     if {(c.analysis, c.estimator) for c in own} == {(a, e) for a in analyses for e in estimators}:
         return own

@@ -55,11 +55,11 @@ def plot(
     if scale.null is not None and scale.link.name == "log" and np.nanmin(shown.numbers) > 0:
         plotting.log_axis(ax, "y" if over_time else "x")
     shared = [pair for pair in nesting(rows)[1] if pair[0] not in QUANTITIES]
-    if shared and not ax.get_title("left"):
+    if shared and not any(ax.get_title(side) for side in ("left", "center", "right")):
         legend = ax.get_legend()
         above = 0 if legend is None or over_time else -(-len(legend.get_texts()) // 3)
-        title = _wrapped(wording.phrase(tuple(shared)), 44)
-        ax.set_title(title, loc="left", fontsize=FONT_SIZE, pad=6 + 13 * above)
+        title = _wrapped(wording.phrase(tuple(shared)), 52)
+        ax.set_title(title, loc="right", fontsize=FONT_SIZE, pad=6 + 13 * above)
     return ax
 
 
@@ -110,7 +110,7 @@ def _wrapped(text: str, width: int) -> str:
 
 def _points(ax: Axes, x: Any, y: Any, held: np.ndarray, series: int, label: str | None) -> None:
     """Markers, which are hollow where an estimate is held at a bound."""
-    style = plotting.point_style(series) | {"linestyle": "none"}
+    style: dict[str, Any] = plotting.point_style(series) | {"linestyle": "none"}
     ax.plot(x[~held], y[~held], label=None if label is None else literal(label), **style)
     if held.any():
         ax.plot(x[held], y[held], markerfacecolor="white", **style)
@@ -159,7 +159,12 @@ def _forest(shown: Shown, ax: Axes | None, name: str) -> Axes:
     ax.set_ylim(depth, 0)
     ax.tick_params(axis="y", length=0)
     ax.locator_params(axis="x", nbins=5)
-    legend = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 3, "borderaxespad": 0}
+    legend: dict[str, Any] = {
+        "loc": "lower right",
+        "bbox_to_anchor": (1, 1),
+        "ncols": 3,
+        "borderaxespad": 0,
+    }
     return plotting.finish(
         ax, name, columnspacing=0.8, handlelength=0.8, handletextpad=0.3, **legend
     )

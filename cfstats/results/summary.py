@@ -59,10 +59,12 @@ def decimals(results: list[Results], digits: int | None) -> list[list[int]]:
         kinds.setdefault(path(row, QUANTITIES), []).append(position)
     places = np.empty(len(rows), dtype=int)
     for members in kinds.values():
-        places[members] = numbers.decimals(values[members], errors[members])
-    for i, row in enumerate(rows):
-        if "term" in row and np.isfinite(errors[i]):  # each coefficient has units of its own
-            places[i] = max(places[i], numbers.decimals(values[[i]], errors[[i]]) - 1)
+        places[members] = typical = numbers.decimals(values[members], errors[members])
+        # Each coefficient has units of its own. All get one more decimal if any needs it, and one
+        # that would still have no digit of its error gets more.
+        terms = [i for i in members if "term" in rows[i] and np.isfinite(errors[i])]
+        own = np.array([numbers.decimals(values[[i]], errors[[i]]) for i in terms], dtype=int)
+        places[terms] = np.maximum(typical + (own > typical).any(), own - 1)
     ends = np.cumsum([len(each.labels) for each in results])
     return [part.tolist() for part in np.split(places, ends[:-1])]
 
@@ -144,10 +146,10 @@ def preamble(results: Results, wording: Wording, shared: Path) -> list[str]:
     told = (*QUANTITIES, "horizon") if when else QUANTITIES
     labels = wording.shared(tuple(pair for pair in shared if pair[0] not in told))
     first = [sentence(report.estimand)] if report.estimand else []
-    return [" ".join([*first, labels]).strip(), " ".join(facts)][not (first or labels) :]
+    return [text for text in (*first, labels, " ".join(facts)) if text]
 
 
-def footnotes(results: Results) -> list[str]:
+def footnotes(results: Results, with_pvalues: bool = True) -> list[str]:
     """The assumptions, the errors, and then every note and warning."""
     notes = [AT_BOUND] if results.at_bound.any() else []
     if rests_on := [*said.assumptions(results), *said.model_needs(results)]:
@@ -156,7 +158,7 @@ def footnotes(results: Results) -> list[str]:
     if np.isnan(results.estimates.errors).all():
         inference = ["No standard errors are available."]
     tested = zip(results.scales, pvalues(results), strict=True)
-    if nulls := [f"{scale.null:g}" for scale, text in tested if text]:
+    if nulls := [f"{scale.null:g}" for scale, text in tested if text and with_pvalues]:
         which = " (the null value of each quantity)" * (len(set(nulls)) > 1)
         inference.append(f"P values are two-sided, against {series(nulls, 'or')}{which}.")
     if learned := _learners(results):

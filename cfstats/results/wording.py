@@ -23,7 +23,6 @@ CODES: dict[str, dict[Any, str]] = {
         "transport": "Transport",
         "joint": "Joint",
         "trial": "Trial",
-        "benchmark": "Observational minus transport",
         "combined": "Combined",
     },
     "estimator": {
@@ -173,7 +172,21 @@ class Wording:
             return self._strategy(value)
         if column == "group" and column in self.sources:
             return f"{self._source(column)} = {plain(value)}"
-        return self.codes.get(column, {}).get(value, plain(value))
+        codes = self.codes.get(column, {})
+        if len(pair := self._pair(column, value)) == 2:
+            first, second = (self.value(column, part) for part in pair)
+            return f"{first} minus {self.within(column, pair[1], second)}"
+        return codes.get(value, plain(value))
+
+    def _pair(self, column: str, value: Any) -> list[str]:
+        """The two codes of a contrast such as "observational - transport", or nothing."""
+        parts = str(value).split(" - ")
+        return parts if len(parts) == 2 and set(parts) <= self.codes.get(column, {}).keys() else []
+
+    def within(self, column: str, value: Any, text: str) -> str:
+        """A code's words, where they do not begin a phrase. The user's text is left alone."""
+        ours = column in CODES and self._renamed(column, value) is None and text != plain(value)
+        return text[0].lower() + text[1:] if ours and text[1:2].islower() else text
 
     def _strategy(self, value: Any) -> str:
         words, named = [], False
@@ -193,7 +206,7 @@ class Wording:
                 text = f"{self._entry(column)[0] or column.replace('_', ' ')} {text}"
             elif column == "analysis" and len(labels) > 1 and text == capital(str(value)):
                 text = f"{value if words else text} analysis"
-            words.append(text)
+            words.append(self.within(column, value, text) if words else text)
         return ", ".join(words)
 
     def stubs(self, lines: Iterable[Path]) -> tuple[str, dict[Path, str]]:
@@ -212,4 +225,7 @@ class Wording:
     def quantity(self, rows: Sequence[Labels]) -> str | None:
         """The name of what is estimated, if it is the same in every row."""
         shared = [(c, value) for c, value in nesting(rows)[1] if c in QUANTITIES]
-        return self.phrase(tuple(shared)) or None
+        name = self.phrase(tuple(shared))
+        if all(self._pair("analysis", row.get("analysis")) for row in rows):
+            return f"{name}, difference between analyses" if name else "Difference between analyses"
+        return name or None
