@@ -74,6 +74,8 @@ def log_axis(ax: Axes, which: str = "x") -> None:
     low, high = sorted(axis.get_view_interval())
     if high < 4 * low:
         axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    elif high < 10 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
     elif high < 200 * low:
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))

@@ -107,6 +107,8 @@ def assumptions(results: Results) -> list[str]:
     needs = {name: conditions(report.grid, name) for name in analyses}
     if estimators_of(results) == ["unadjusted"]:
         return own
+    if distinct(results.labels, "delta"):
+        own.append("That is at delta = 0; other values relax exchangeability.")
     if len(needs) == 1:
         listed = series(["consistency", "positivity", *needs[analyses[0]]])
         return [f"Given the covariates, the analysis assumes {listed}.", *own]

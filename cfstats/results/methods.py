@@ -53,6 +53,8 @@ LISTED = (
     ("strategy", "strategy or contrast", "strategies or contrasts"),
     ("threshold", "threshold for a positive prediction", "thresholds for a positive prediction"),
 )
+# How the notes begin that describe a step after the fit, for a report with no `method` of its own.
+LATER_STEPS = ("Combined as ", "Pooled over ", "Unseen outcomes ")
 OUTCOMES_FROM = {
     (COHORT,): "the observational study",
     (TRIAL,): "the trial",
@@ -66,8 +68,8 @@ def describe(results: Results, alpha: float) -> str:
     parts = [*_question(results), *_rows(results)]
     if report.grid is not None and said.estimators_of(results):
         parts += [*_analyses(results, report.grid), *describe_models(results)]
-    combined = [note for note in report.notes if note.startswith("Combined as ")]
-    parts += [*(report.method or combined), *said.assumptions(results), *said.model_needs(results)]
+    later = [note for note in report.notes if note.startswith(LATER_STEPS)]
+    parts += [*(report.method or later), *said.assumptions(results), *said.model_needs(results)]
     parts += [*_inference(results, alpha), "Analyses used the Python package cfstats."]
     text = " ".join(map(sentence, parts))
     cited = [entry for key, entry in REFERENCES.items() if key in text]

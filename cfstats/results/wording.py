@@ -117,7 +117,8 @@ def sections(rows: Sequence[Labels], columns: Sequence[str]) -> dict[Path, dict[
         found.setdefault(own[:-1], {}).setdefault(own[-1:], []).append(position)
     if all(len(lines) == 1 for lines in found.values()):  # no heading is worth a line of its own
         return {(): {head + k: v for head, lines in found.items() for k, v in lines.items()}}
-    return dict(sorted(found.items(), key=lambda section: bool(section[0])))
+    outermost = list(dict.fromkeys([(), *(head[:1] for head in found)]))
+    return dict(sorted(found.items(), key=lambda section: outermost.index(section[0][:1])))
 
 
 class Wording:

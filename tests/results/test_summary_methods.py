@@ -101,3 +101,10 @@ def test_the_accounts_add_up(seed, share):
     assert (counts.loc["Excluded"] == counts.filter(regex="^Missing", axis=0).sum()).all()
     lacking = complete.query("randomized == 1 and surgery == 0")["died"].isna().sum()
     assert counts.loc["Outcome missing", "Trial / surgery = 0"] == lacking
+
+
+def test_pooling_and_tilting_are_described(make_study):
+    fit = cf.TreatmentEffect(make_study(), analysis="observational", estimator="dr").fit()
+    assert "Rubin's rules" in cf.pool([fit, fit]).methods()
+    assert "exp(delta)" in fit.sensitivity([0, 1]).methods()
+    assert not any(word in fit.methods() for word in ("Rubin", "delta"))
