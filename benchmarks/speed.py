@@ -4,6 +4,7 @@ Our times run from the DataFrame to the estimates and their errors. Each job che
 answers agree.
 """
 
+import compileall
 import subprocess
 import sys
 
@@ -92,6 +93,8 @@ def effect():
 
 
 def imports():
+    compileall.compile_dir(cf.__path__[0], quiet=1)  # as pip does when it installs
+
     def run(statement):
         return best_time(lambda: subprocess.run([sys.executable, "-c", statement], check=True))[0]
 

@@ -11,7 +11,7 @@ from ..errors import CfstatsError
 from ..parallel import run_tasks
 from .influence import Units
 
-BATCH_NUMBERS = 110_000  # counts in a batch: enough to hide Python, few enough to stay in cache
+BATCH_NUMBERS = 150_000  # counts in a batch: enough to hide Python, few enough to stay in cache
 MOST_FAILED = 0.5
 
 
@@ -58,6 +58,9 @@ def bootstrap(
     strata = [np.flatnonzero(stratum == label) for label in np.unique(stratum)]
     tasks = list(zip(sizes, seed.spawn(batches), strict=True))
     resampler = Resampler(statistic, units, strata)
+    # Freeing one large block makes glibc keep freed memory for reuse (see M_MMAP_THRESHOLD in
+    # mallopt(3)). Otherwise every batch faults its pages in again, which is a third of the time.
+    np.empty(30 * 2**20, dtype=np.uint8)
     values = np.vstack(
         run_tasks(resampler, tasks, label="Bootstrap", n_jobs=n_jobs, progress=progress)
     )

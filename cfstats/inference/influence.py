@@ -19,7 +19,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .dual import Quantity, slopes_of, value_of
+from .dual import Quantity, slopes_of, times, value_of
 from .matrix import EVERY_ROW, Matrix, Rows, blocks, pick
 
 LEVERAGE = {"HC0": 0.0, "corrected": 0.5, "HC3": 1.0}
@@ -66,20 +66,24 @@ class Sandwich:
     """What every stage shares: the units, the sampling weights and lambda."""
 
     units: Units
-    weights: np.ndarray
+    weights: Any  # a column, or 1.0 for none
     leverage: float
 
     def drive(self, residual: Quantity, x: Any, rows: Rows = EVERY_ROW) -> np.ndarray:
         """The right side for the equations sum of w x r = 0, with `x` given on `rows`."""
-        weighted = np.atleast_2d(x * pick(self.weights, rows))
-        side = self.units.total(weighted * pick(value_of(residual), rows), rows)
+        count = self.units.rows if isinstance(rows, slice) else len(rows)
+        weighted = times(x, pick(self.weights, rows))
+        side = self.units.total(np.atleast_2d(weighted * pick(value_of(residual), rows)), rows)
         for source, slope in slopes_of(residual).items():
-            side += source.carry(scatter(weighted * pick(slope, rows), rows, self.units.rows))
+            slopes = times(weighted, pick(slope, rows))
+            if np.shape(slopes)[-1:] != (count,):
+                slopes = slopes * np.ones(count)
+            side += source.carry(scatter(np.atleast_2d(slopes), rows, self.units.rows))
         return side
 
     def scalar(self, residual: Quantity, curvature: np.ndarray) -> Scalar:
         """The stage of one parameter, whose equation has derivative -`curvature` in each row."""
-        own = self.units.total(np.atleast_2d(self.weights * curvature))[0]
+        own = self.units.total(np.atleast_2d(times(self.weights, curvature)))[0]
         whole = own.sum()
         room = np.maximum(1 - (self.leverage / whole) * own, LEAST_ROOM) if self.leverage else 1.0
         return Scalar(self, self.drive(residual, 1.0)[0] / (whole * room))
@@ -202,7 +206,11 @@ class Predictor:
         out = self.influence.project(self.design.cross(slopes), self.block)
         if sandwich.leverage:
             rows, move = self._own
-            out -= sandwich.units.total(pick(slopes, rows) * (sandwich.leverage * move), rows)
+            own = pick(slopes, rows) * (sandwich.leverage * move)
+            if sandwich.units.cluster is None:
+                out[:, rows] -= own
+            else:
+                out -= sandwich.units.total(own, rows)
         return out
 
 

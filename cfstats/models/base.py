@@ -22,6 +22,8 @@ from ..study.nuisances import Nuisances
 
 R = TypeVar("R", bound=Results)
 NEEDS_A_FORMULA = ("om", "ipw")
+ORDER = ("joint", "transport", "trial", "observational")
+MANY_ROWS = 2_000_000  # beyond this, recomputing a column is cheaper than keeping it
 
 
 @dataclass(frozen=True)
@@ -104,14 +106,24 @@ class Model(Generic[R]):
         return model
 
     def _statistic(self, nuisances: Nuisances) -> Iterator[tuple[int, Quantity]]:
-        # Rows that share fits are estimated together, so that few fits are held at once.
-        def shared(position: int) -> tuple[Any, ...]:
-            cell = self.rows[position].cells[0]
-            return cell.analysis, cell.outcome.restricted, cell.outcome.horizon or 0
-
-        columns = self.grid.columns(nuisances)
-        for position in sorted(range(len(self.rows)), key=shared):
-            yield position, self.estimate_row(columns, self.rows[position])
+        # Rows that share fits are estimated together, so that few fits are held at once. The
+        # analyses that hold most go first, while the influence values still take little room.
+        batches: dict[tuple[Any, ...], list[int]] = {}
+        for position, row in enumerate(self.rows):
+            first, policies = row.cells[0], tuple(cell.policy for cell in row.cells)
+            key = (
+                ORDER.index(first.analysis),
+                first.outcome.restricted,
+                first.outcome.horizon or 0,
+            )
+            batches.setdefault((key, policies), []).append(position)
+        columns, previous = self.grid.columns(nuisances), None
+        for key, policies in sorted(batches, key=lambda batch: batch[0]):
+            if self.grid.prepared.sample.count > MANY_ROWS and nuisances.stack.exact:
+                columns.forget(propensities=key[0] != previous)
+            previous = key[0]
+            for position in batches[key, policies]:
+                yield position, self.estimate_row(columns, self.rows[position])
 
 
 def _withhold_errors(estimates: Estimates, rows: Sequence[Row]) -> dict[str, bool]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,9 +25,27 @@ class Chances:
     limit, and `unsupported` those that are unlike every fitted row.
     """
 
-    of: dict[int, Quantity]
+    of: Mapping[int, Quantity]
     never: dict[int, np.ndarray] | None = None
     unsupported: np.ndarray | None = None
+
+
+class _Pair(Mapping[int, Quantity]):
+    """The probabilities of two classes, of which only the second's is held."""
+
+    def __init__(self, *classes: int, chance: Quantity) -> None:
+        self.classes, self.chance = classes, chance
+
+    def __getitem__(self, key: int) -> Quantity:
+        if key not in self.classes:
+            raise KeyError(key)
+        return self.chance if key == self.classes[1] else 1 - self.chance
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.classes)
+
+    def __len__(self) -> int:
+        return 2
 
 
 def fit_chances(
@@ -47,12 +65,11 @@ def fit_chances(
     if len(others) == 1:
         block = Block(design, 1.0 * (codes == others[0]), rows=rows)
         fit = regress(stack, LOGIT, block, key=key, failure=failure, shared=True)
-        second = LOGIT.mean(fit.linear(design))
-        chances = [1 - second, second]
+        of: Mapping[int, Quantity] = _Pair(*classes, chance=LOGIT.mean(fit.linear(design)))
     else:
         fit = _multinomial(stack, design, codes, others, rows, blocks, key, failure)
         chances = _softmax([fit.linear(design, block) for block in blocks])
-    of = dict(zip(classes, chances, strict=True))
+        of = dict(zip(classes, chances, strict=True))
     if not stack.exact:
         return Chances(of)
     never, step = None, fit.solution.last_step.reshape(len(others), size)

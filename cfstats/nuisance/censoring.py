@@ -22,7 +22,7 @@ import numpy as np
 from ..inference.dual import Dual, Quantity
 from ..inference.influence import Dense, Predictor, Sandwich
 from ..inference.links import LOG
-from ..inference.matrix import EVERY_ROW, Matrix, Rows, gram, split_space
+from ..inference.matrix import EVERY_ROW, Matrix, Rows, gram, pick, split_space
 from ..inference.newton import Solution, newton
 from ..inference.stack import Stack
 
@@ -69,7 +69,9 @@ class Baseline:
         stake = sets.at_risk(slopes[:, sets.rows] * self.risk)
         own = sets.last(stake * in_count) + self.risk * sets.last(stake * in_censored)
         influence = sets.censored * own + self.risk * sets.accumulate(stake * in_risk)
-        return self.sandwich.units.total(influence * self.sandwich.weights[sets.rows], sets.rows)
+        return self.sandwich.units.total(
+            influence * pick(self.sandwich.weights, sets.rows), sets.rows
+        )
 
 
 @dataclass(frozen=True)

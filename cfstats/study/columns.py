@@ -97,6 +97,12 @@ class Columns:
             self._at, self._memo = (cell.outcome, cell.analysis), Memo()
         return self._memo
 
+    def forget(self, propensities: bool) -> None:
+        """Free the columns that are kept. Coefficients stay, so nothing is solved again."""
+        self._at, self._memo = None, Memo()
+        if propensities:
+            self.nuisances.memo.clear()
+
     def mean(self, cell: Cell, function: Function = MEAN) -> Quantity:
         """The mean of f in the target under the cell's strategy."""
 

@@ -56,7 +56,8 @@ def estimate(
             'cov_type="bootstrap" is not valid with learners: a resample repeats rows across '
             "folds. Leave cov_type out, for errors from the influence function."
         )
-    sandwich = None if resampled else Sandwich(units, sample.weights, LEVERAGE[options.cov_type])
+    weights = 1.0 if settings.weights is None else sample.weights
+    sandwich = None if resampled else Sandwich(units, weights, LEVERAGE[options.cov_type])
     method, repeats = Method(options.cov_type, sample.token), []
     notes: dict[str, bool] = {}
     for repeat in range(settings.repeats if settings.learners else 1):

@@ -63,7 +63,7 @@ class Weight:
         groups = [BOTH] if self.pooled else [(source,) for source in self.sources]
         return {sources: self.nuisances.treatment(sources, self.extra) for sources in groups}
 
-    @cached_property
+    @property
     def chance(self) -> Quantity:
         """q_a."""
         if self.is_target:
@@ -73,7 +73,7 @@ class Weight:
             for sources, chances in self.propensities().items()
         )
 
-    @cached_property
+    @property
     def belonging(self) -> Quantity:
         """t."""
         target = self.target
@@ -87,7 +87,7 @@ class Weight:
         chances = self.nuisances.treatment(target.sources, self.extra and COHORT in target.sources)
         return times(share, plus(chances.of[arm] for arm in target.arms if arm in chances.of))
 
-    @cached_property
+    @property
     def seen(self) -> Quantity:
         """R [A = a], times observed / P(observed) where outcomes are missing or censored."""
         nuisances, sample = self.nuisances, self.nuisances.prepared.sample
