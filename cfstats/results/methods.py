@@ -68,7 +68,8 @@ def describe(results: Results, alpha: float) -> str:
     parts = [*_question(results), *_rows(results)]
     if report.grid is not None and said.estimators_of(results):
         parts += [*_analyses(results, report.grid), *describe_models(results)]
-    later = [note for note in report.notes if note.startswith(LATER_STEPS)]
+    findings = results.findings(alpha) if hasattr(results, "findings") else []
+    later = [note for note in (*findings, *report.notes) if note.startswith(LATER_STEPS)]
     parts += [*(report.method or later), *said.assumptions(results), *said.model_needs(results)]
     parts += [*_inference(results, alpha), "Analyses used the Python package cfstats."]
     text = " ".join(map(sentence, parts))

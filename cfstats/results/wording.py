@@ -200,7 +200,7 @@ class Wording:
 
     def phrase(self, labels: Path) -> str:
         """Labels with no header over them, so that a bare number has to say what it is."""
-        words = []
+        words: list[str] = []
         for column, value in labels:
             text = self.value(column, value)
             if text == plain(value) and not isinstance(value, str):
