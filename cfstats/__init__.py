@@ -7,7 +7,7 @@ from .models.double_ml import DoubleML
 from .models.effect import TreatmentEffect
 from .models.forest import CausalForest
 from .models.m_estimator import MEstimator
-from .models.performance import Performance
+from .models.performance import Performance, cross_validate
 from .models.structural import MarginalStructuralModel
 from .models.tailored import TailoredModel
 from .reporting import summary_col, table_one
@@ -31,6 +31,7 @@ __all__ = [
     "TailoredModel",
     "TreatmentEffect",
     "benchmark",
+    "cross_validate",
     "datasets",
     "pool",
     "simulation",

@@ -8,19 +8,24 @@ mu_a(X) on X* among the target's rows. For an effect, c is the difference of two
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+from ..design import Formula
 from ..errors import CfstatsError, strict
 from ..inference.dual import plus
 from ..inference.links import IDENTITY
 from ..inference.regression import Block
+from ..nuisance.learners import check_learner
 from ..study import Study
 from ..study.columns import Columns
+from ..study.engine import Options
 from ..study.grid import Grid
 from ..study.outcome_design import gains_of
 from ..study.study import check_study
 from .base import Row
 from .projection import Projection
+from .second_step import check_second_step, fit_second_step
 
 
 class TailoredModel(Projection):
@@ -43,7 +48,8 @@ class TailoredModel(Projection):
     link : {"identity", "logit", "log"}, optional
         By default the logit for a 0/1 outcome, the log for a count, and else the identity.
     learner : estimator, optional
-        A scikit-learn regressor to fit as the second step, in place of the linear model.
+        A scikit-learn regressor to fit as the second step, in place of the linear model. It sees
+        the formula's columns. The results predict, but have no coefficients or intervals.
 
     Examples
     --------
@@ -59,7 +65,7 @@ class TailoredModel(Projection):
     @strict
     def __init__(
         self,
-        formula: str,
+        formula: str | Formula,
         study: Study,
         *,
         strategy: Any,
@@ -71,7 +77,13 @@ class TailoredModel(Projection):
         learner: Any = None,
     ) -> None:
         self.study, prepared = study, check_study(study, "TailoredModel")
-        self.read_formula(formula, prepared, treatment=False)
+        self.arguments = {"strategy": strategy, "versus": versus, "analysis": analysis}
+        self.arguments |= {"estimator": estimator, "target": target, "link": link}
+        self.learner = None if learner is None else check_learner(learner, "learner")
+        if isinstance(formula, Formula):  # from `on`, with the user's functions already found
+            self.formula = formula
+        else:
+            self.read_formula(formula, prepared, treatment=False)
         self.grid = grid = Grid(
             prepared,
             strategy=strategy,
@@ -96,6 +108,17 @@ class TailoredModel(Projection):
         self.set_up(policies, grid.prepared.sample.frame, link, default)
         grid.gains += gains_of(self.everyone, modifier=versus is not None)
         grid.conditions.append(self.everyone)
+        if learner is not None:
+            check_second_step(self, link)
+
+    def on(self, study: Study) -> TailoredModel:
+        """The same model, unfitted, on another study of the same columns."""
+        return TailoredModel(self.formula, study, learner=self.learner, **self.arguments)
+
+    def fit_rows(self, rows: Sequence[Row], options: Options) -> Any:
+        if self.learner is None:
+            return super().fit_rows(rows, options)
+        return fit_second_step(self, options)
 
     def blocks(self, columns: Columns, row: Row) -> list[Block]:
         first, *second = (columns.pieces(cell) for cell in row.cells)

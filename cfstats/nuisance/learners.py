@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,12 +49,12 @@ def fit_learner(
     unseeded = [k for k, v in settings.items() if k.endswith("random_state") and v is None]
     model.set_params(**dict.fromkeys(unseeded, seed))
     options = {}
-    if weights is not None and np.ptp(weights) > 0:
+    if weights is not None and np.ptp(weights) > 1e-12 * weights.max():
         last, prefix = model, ""
         while hasattr(last, "steps"):
             prefix, last = f"{prefix}{last.steps[-1][0]}__", last.steps[-1][1]
-        validation = require("sklearn.utils.validation", "ml")
-        if not (validation.has_fit_parameter(last, "sample_weight") or hasattr(last, "cv")):
+        takes = inspect.signature(last.fit).parameters.values()
+        if not any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in takes):
             raise CfstatsError(
                 f"{type(last).__name__} takes no sample_weight, which this fit needs for its "
                 "sampling, censoring or inverse probability weights. Choose a learner that does."
@@ -61,7 +62,7 @@ def fit_learner(
         options[f"{prefix}sample_weight"] = weights / weights.mean()
     try:
         return model.fit(x, y, **options)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise CfstatsError(f"{type(model).__name__} could not be fitted: {error}") from error
 
 

@@ -109,6 +109,13 @@ class Metric:
     ranks: bool = False  # uses only the order of predictions, which need not then be risks
     on_link: bool = False  # takes the logit or log of predictions
     is_loss: bool = False  # can use loss_model=
+    ideal: float = np.inf  # the best value
+
+    def shortfall(self, value: float) -> float:
+        """How bad a value is, for ranking: a number that is lowest for the best."""
+        if np.isinf(self.ideal):
+            return -np.sign(self.ideal) * value
+        return abs(self.scale.link.scale(value) - self.scale.link.scale(self.ideal))
 
 
 @dataclass(frozen=True)
@@ -121,13 +128,14 @@ class MeanLoss:
         return score.mean_loss(self.loss)
 
 
+LOSS: dict[str, Any] = {"is_loss": True, "ideal": -np.inf}
 AT_MOST_ONE = Scale(bounds=(-np.inf, 1.0), null=0.0)
 METRICS = {
-    "brier": Metric("Brier score", mse, PROPORTION, binary=True, is_loss=True),
-    "mse": Metric("mean squared error", mse, POSITIVE, is_loss=True),
-    "rmse": Metric("root mean squared error", rmse, POSITIVE, is_loss=True),
-    "mae": Metric("mean absolute error", mae, POSITIVE, is_loss=True),
-    "log_loss": Metric("log loss", log_loss, POSITIVE, binary=True, on_link=True, is_loss=True),
+    "brier": Metric("Brier score", mse, PROPORTION, binary=True, **LOSS),
+    "mse": Metric("mean squared error", mse, POSITIVE, **LOSS),
+    "rmse": Metric("root mean squared error", rmse, POSITIVE, **LOSS),
+    "mae": Metric("mean absolute error", mae, POSITIVE, **LOSS),
+    "log_loss": Metric("log loss", log_loss, POSITIVE, binary=True, on_link=True, **LOSS),
     "scaled_brier": Metric("scaled Brier score", r2, AT_MOST_ONE, binary=True, is_loss=True),
     "r2": Metric("R-squared", r2, AT_MOST_ONE, is_loss=True),
     "auc": Metric("AUC", auc, Scale(LOGIT, LOGIT.bounds, 0.5), binary=True, ranks=True),
@@ -136,11 +144,11 @@ METRICS = {
     "ppv": Metric("positive predictive value", ppv, PROPORTION, True, threshold=True, ranks=True),
     "npv": Metric("negative predictive value", npv, PROPORTION, True, threshold=True, ranks=True),
     "net_benefit": Metric("net benefit", net_benefit, AT_MOST_ONE, binary=True, threshold=True),
-    "oe_ratio": Metric("observed to expected ratio", oe_ratio, RATIO),
+    "oe_ratio": Metric("observed to expected ratio", oe_ratio, RATIO, ideal=1.0),
     "calibration_intercept": Metric(
-        "calibration intercept", calibration_intercept, DIFFERENCE, on_link=True
+        "calibration intercept", calibration_intercept, DIFFERENCE, on_link=True, ideal=0.0
     ),
     "calibration_slope": Metric(
-        "calibration slope", calibration_slope, Scale(null=1.0), on_link=True
+        "calibration slope", calibration_slope, Scale(null=1.0), on_link=True, ideal=1.0
     ),
 }

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,12 +21,13 @@ from ...inference.links import IDENTITY
 from ...parallel import Portable
 from ...study import Study
 from ...study.columns import Columns
+from ...study.engine import Options
 from ...study.grid import Grid
 from ...study.outcome import Outcome
 from ...study.prepared import Prepared
 from ...study.study import check_study
 from ..base import Model, Row
-from .metrics import METRICS, MeanLoss, Metric
+from .metrics import LOSS, METRICS, MeanLoss, Metric
 from .predictions import Prediction, evaluate
 from .results import PerformanceResults
 from .score import Score
@@ -100,9 +101,15 @@ class Performance(Model[PerformanceResults]):
         self.study, whole = study, check_study(study, "Performance")
         metrics = _find_metrics(metric, whole.outcomes[0])
         thresholds = _find_thresholds(threshold, metrics)
+        self.notes: dict[str, bool] = {}
+        if thresholds and not any(each.threshold for each in metrics.values()):
+            self.notes[
+                f"threshold={threshold!r} was not used: only sensitivity, specificity, ppv, npv "
+                "and net_benefit take one."
+            ] = True
         self.loss_model = _find_loss_model(loss_model, metrics, whole)
         self.is_comparison = isinstance(prediction, Mapping)
-        given = _named(prediction)
+        given = by_name(prediction)
         horizons = [outcome.horizon for outcome in whole.outcomes]
         values = {(n, h): evaluate(g, n, whole, h) for n, g in given.items() for h in horizons}
         missing: dict[str, Any] = {
@@ -145,6 +152,11 @@ class Performance(Model[PerformanceResults]):
             for labels, cell in cells
         ]
 
+    def fit_rows(self, rows: Sequence[Row], options: Options) -> PerformanceResults:
+        results = super().fit_rows(rows, options)
+        results.report = replace(results.report, notes=results.report.notes | self.notes)
+        return results
+
     def score(self, columns: Columns, row: Row) -> Score:
         (cell,), question = row.cells, row.what
         direct = self.grid.design(cell.analysis, self.loss_model) if self.loss_model else None
@@ -168,12 +180,16 @@ class Performance(Model[PerformanceResults]):
         )
 
 
-def _named(prediction: Any) -> dict[str, Any]:
+def by_name(prediction: Any) -> dict[str, Any]:
+    """One prediction or a dict of them, as a dict."""
     if not isinstance(prediction, Mapping):
         return {prediction if isinstance(prediction, str) else "prediction": prediction}
     if not prediction:
         raise CfstatsError("The dict of predictions is empty. Give it a name for each model.")
-    return {str(name): each for name, each in prediction.items()}
+    named = {str(name): each for name, each in prediction.items()}
+    if len(named) < len(prediction):
+        raise CfstatsError("Two predictions have names that read the same. Rename one.")
+    return named
 
 
 class _CheckedLoss(Portable):
@@ -202,13 +218,15 @@ class _CheckedLoss(Portable):
 
 def _find_metrics(metric: Any, outcome: Outcome) -> dict[str, Metric]:
     found: dict[str, Metric] = {}
-    for each in as_list(("brier" if outcome.binary else "mse") if metric is None else metric):
+    named = as_list(("brier" if outcome.binary else "mse") if metric is None else metric)
+    for each in named:
         if callable(each):
             name = getattr(each, "__name__", "loss").replace("<lambda>", "loss")
-            name += f" {len(found) + 1}" * (name in found)
-            found[name] = Metric(name, MeanLoss(_CheckedLoss(each)), ranks=True, is_loss=True)
+            name += f" {len(found) + 1}" * (name in found or name in named)
+            found[name] = Metric(name, MeanLoss(_CheckedLoss(each)), ranks=True, **LOSS)
             continue
-        found[each] = METRICS[check_option("metric", each, METRICS)]
+        each = check_option("metric", each, METRICS)
+        found[each] = METRICS[each]
         if found[each].binary and not outcome.binary:
             raise CfstatsError(
                 f"metric={each!r} needs a 0/1 outcome, and {outcome.name!r} is not one. Use "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,13 @@ import pandas as pd
 from ...design import as_binary, as_numbers, check_column, missing_rows
 from ...errors import CfstatsError, listing
 from ...inference.links import IDENTITY, Link
+from ...results import Results
 from ...study.functions import as_column, call, columns_read
+from ...study.nuisances import Memo
 from ...study.outcome_design import Gain
 from ...study.prepared import Prepared
 from ..base import Model
+from ..projection import Projection
 from .leakage import check_unseen
 
 
@@ -26,6 +29,7 @@ class Prediction:
 
     name: str
     values: Sequence[np.ndarray]
+    memo: Memo = field(default_factory=Memo, repr=False)  # what every metric and resample shares
 
     def under(self, arm: int) -> np.ndarray:
         return self.values[arm if len(self.values) > 1 else 0]
@@ -37,41 +41,80 @@ class Prediction:
             np.any((g < low) | (g > high) if closed else (g <= low) | (g >= high), axis=0).sum()
         )
 
-    def gain(self, link: Link) -> Gain:
-        """The prediction as a term of the outcome model: on the link's scale, if it fits there."""
+    def on_link(self, link: Link) -> Sequence[np.ndarray]:
+        """The values on the link's scale, or as they are if they do not fit there."""
         if link is IDENTITY or self.outside(*link.bounds):
-            return Gain(self.name, self.values)
+            return self.values
         # An exact 0 or 1 has no logit. It goes a little beyond the most extreme other value.
         low, high = link.bounds
         g = np.array(self.values)
         inner = g[(g > low) & (g < high)]
         margin = min(np.minimum(inner - low, high - inner).min(initial=1) / 2, 0.01)
         margin = max(margin, 1e-12)
-        return Gain(self.name, list(link.scale(np.clip(g, low + margin, high - margin))))
+        return list(link.scale(np.clip(g, low + margin, high - margin)))
+
+    def gain(self, link: Link) -> Gain:
+        """The prediction as a term of the outcome model."""
+        return Gain(self.name, self.on_link(link))
 
 
-def evaluate(given: Any, name: str, prepared: Prepared, horizon: float | None) -> list[np.ndarray]:
-    """The prediction on the study's analysed rows, with NaN where it has none."""
+@dataclass(frozen=True)
+class Evaluated:
+    """A prediction that is already numbers on the analysed rows, for each horizon."""
+
+    values: dict[float | None, list[np.ndarray]]
+
+
+def evaluate(
+    given: Any,
+    name: str,
+    prepared: Prepared,
+    horizon: float | None,
+    rows: np.ndarray | None = None,
+) -> list[np.ndarray]:
+    """The prediction on the study's analysed rows, with NaN where it has none.
+
+    A model or function is given only the rows in the mask `rows`.
+    """
     sample, role = prepared.sample, f"the prediction {name!r}"
+    if isinstance(given, Evaluated):
+        return given.values[horizon]
     if isinstance(given, str):
         prepared.settings.check_covariates([check_column(sample.frame, given, "prediction")], role)
         return [_numbers(sample.frame[given], role)]
+    _check_kind(given, role)
     if not callable(given) and not hasattr(given, "predict"):
-        if isinstance(given, Model) or hasattr(given, "fit"):
-            raise CfstatsError(f"Fit {role} before scoring it: call .fit() on it.")
         return [_numbers(as_column(given, sample.data, role), role)[sample.kept]]
-    function, columns = _as_function(given, prepared, horizon, role)
+    own = sample.frame if rows is None else sample.frame.iloc[np.flatnonzero(rows)]
+    function, columns = _as_function(given, prepared, own, horizon, role)
     by_arm = not prepared.settings.treatment_columns.isdisjoint(columns)
     prepared.settings.check_covariates(columns, role, treatment=True)
     needed = [c for c in columns if c not in prepared.settings.treatment_columns]
-    missing = missing_rows(sample.frame, needed)
-    rows = np.flatnonzero(~np.any([np.zeros(sample.count, dtype=bool), *missing.values()], axis=0))
-    out = []
+    lacking = np.zeros(sample.count, dtype=bool) if rows is None else ~rows
+    lacking = np.any([lacking, *missing_rows(sample.frame, needed).values()], axis=0)
+    out, complete = [], np.flatnonzero(~lacking)
     for frame in map(sample.under, range(len(sample.arms))) if by_arm else [sample.frame]:
-        values, known = np.full(sample.count, np.nan), frame.iloc[rows] if missing else frame
-        values[rows] = _numbers(as_column(call(function, known, role), known, role), role)
+        values = np.full(sample.count, np.nan)
+        if len(complete):
+            known = frame.iloc[complete] if lacking.any() else frame
+            values[complete] = _numbers(as_column(call(function, known, role), known, role), role)
         out.append(values)
     return out
+
+
+def _check_kind(given: Any, role: str) -> None:
+    """Refuse a model that is not fitted, or that does not predict the outcome."""
+    if given is None:
+        raise CfstatsError(f"The {role[4:]} is None. Give a column, values, a model or a function.")
+    if isinstance(given, Model):
+        raise CfstatsError(f"Fit {role} before scoring it: call .fit() on it.")
+    model = getattr(given, "model", None)
+    ours = isinstance(model, Projection)
+    if model.grid.versus is not None if ours else isinstance(given, Results):
+        raise CfstatsError(
+            f"The {role[4:]} does not predict the outcome: it estimates an effect or a summary. "
+            "Score a TailoredModel of one strategy."
+        )
 
 
 def _numbers(values: pd.Series, role: str) -> np.ndarray:
@@ -80,36 +123,42 @@ def _numbers(values: pd.Series, role: str) -> np.ndarray:
 
 
 def _as_function(
-    given: Any, prepared: Prepared, horizon: float | None, role: str
+    given: Any, prepared: Prepared, frame: pd.DataFrame, horizon: float | None, role: str
 ) -> tuple[Callable[[pd.DataFrame], Any], list[str]]:
     """A function of the frame, and the columns that it reads."""
-    frame, model = prepared.sample.frame, getattr(given, "model", None)
+    model = getattr(given, "model", None)
     if not hasattr(given, "predict"):
         function = given
-    elif hasattr(model, "grid"):
-        return _ours(given, prepared, horizon, role)
+    elif isinstance(model, Projection):
+        check_unseen(model.grid.prepared, prepared, frame, role)
+        return _ours(given, horizon)
     elif hasattr(given, "get_params"):
         return _scikit_learn(given, frame, role)
     elif hasattr(model, "exog_names"):
         function = _statsmodels(given, frame, role)
-    elif hasattr(given, "fit"):
+    elif hasattr(given, "exog_names"):
         raise CfstatsError(f"Fit {role} before scoring it: call .fit() on it.")
     else:
         function = given.predict
-    return function, columns_read(function, frame, role)
+    columns, outcomes = columns_read(function, frame, role), prepared.settings.outcome_columns
+    if outcomes.intersection(columns) and _ignores(function, frame, outcomes, role):
+        columns = [c for c in columns if c not in outcomes]
+    return function, columns
 
 
-def _ours(
-    results: Any, prepared: Prepared, horizon: float | None, role: str
-) -> tuple[Any, list[str]]:
+def _ignores(function: Any, frame: pd.DataFrame, columns: set[str], role: str) -> bool:
+    """Whether a function names these columns without using them, as d.drop(columns="y") does."""
+    blank = frame.assign(**dict.fromkeys(columns, np.nan))
+    try:
+        before, after = (as_column(call(function, f, role), f, role) for f in (frame, blank))
+    except CfstatsError:
+        return False
+    return before.equals(after)
+
+
+def _ours(results: Any, horizon: float | None) -> tuple[Any, list[str]]:
     model = results.model
-    if model.grid.versus is not None:
-        raise CfstatsError(
-            f"The {role[4:]} is a model of an effect, which no outcome can be compared with. "
-            "Score a model of one strategy."
-        )
     trained = model.grid.prepared
-    check_unseen(trained, prepared, role)
     columns = [
         *model.formula.columns,
         *(trained.settings.offset.columns if model.has_offset else ()),

@@ -54,7 +54,16 @@ class Score:
     def flagged(self) -> list[np.ndarray]:
         return [1.0 * (g >= self.threshold) for g in self.predicted]
 
-    def _where(self) -> str:
+    @property
+    def ranks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        arms = tuple(piece.arm for piece in self.pieces)
+        return self.prediction.memo(
+            arms if len(self.prediction.values) > 1 else len(arms),
+            lambda: ranks(np.concatenate(self.predicted)),
+        )
+
+    @property
+    def where(self) -> str:
         cell = self.cell
         at = "" if self.threshold is None else f" at the threshold {self.threshold:g}"
         return (
@@ -81,9 +90,9 @@ class Score:
         return self.columns.stack.ratio(value, plus(piece.mass for piece in self.pieces))
 
     def _ratio(self, values: Any, masses: Any, whom: str) -> Quantity:
-        empty = f'{self._where()} has no {whom}. Choose another threshold, or estimator="ipw".'
+        empty = f'{self.where} has no {whom}. Choose another threshold, or estimator="ipw".'
         if self.threshold is None:
-            empty = f'{self._where()} has no {whom}. Merge small subgroups, or use estimator="om".'
+            empty = f'{self.where} has no {whom}. Merge small subgroups, or use estimator="om".'
         return self.columns.stack.ratio(plus(values), plus(masses), empty)
 
     def mean_among(self, weights: Sequence[Quantity], values: Sequence[Any], whom: str) -> Quantity:
@@ -98,24 +107,23 @@ class Score:
     def positive(self, quantity: Quantity, what: str) -> Quantity:
         self.columns.stack.refuse(
             ~(value_of(quantity) > 0),
-            f'{self._where()} of the {what} is not positive. Use estimator="ipw", or more rows.',
+            f'{self.where} of the {what} is not positive. Use estimator="ipw", or more rows.',
         )
         return quantity
 
-    def share_below(self, weights: Sequence[Quantity]) -> list[np.ndarray]:
-        """For each row, the share of `weights` with a lower prediction, and half of that tied."""
-        arms = tuple(piece.arm for piece in self.pieces)
-        order, starts, rank = self.columns.nuisances.prepared.remember(
-            ("ranks", self.prediction, arms if len(self.prediction.values) > 1 else len(arms)),
-            lambda: ranks(np.concatenate(self.predicted)),
-        )
+    def weight_by_rank(self, weights: Sequence[Quantity]) -> np.ndarray:
+        """The total of `weights` at each distinct prediction, from the lowest."""
+        order, starts, _ = self.ranks
         mass = np.hstack([self.columns.stack.weights * value_of(w) for w in weights])
         tied = mass.take(order, axis=1)
-        if len(starts) < len(order):
-            tied = np.add.reduceat(tied, starts, axis=1)
+        return np.add.reduceat(tied, starts, axis=1) if len(starts) < len(order) else tied
+
+    def share_below(self, weights: Sequence[Quantity]) -> list[np.ndarray]:
+        """For each row, the share of `weights` with a lower prediction, and half of that tied."""
+        tied = self.weight_by_rank(weights)
         below = np.cumsum(tied, axis=1)
         whole = np.where(below[:, -1:] > 0, below[:, -1:], 1)
-        return np.hsplit(((below - tied / 2) / whole).take(rank, axis=1), len(arms))
+        return np.hsplit(((below - tied / 2) / whole).take(self.ranks[2], axis=1), len(weights))
 
     def calibration(self, slope: bool) -> Quantity:
         """The slope on the prediction's link, or the intercept with that link as an offset."""
@@ -129,7 +137,7 @@ class Score:
                 Block(Matrix(np.array(terms)), piece.value, piece.mass, None if slope else x)
             )
         failure = (
-            f"{self._where()} has no finite calibration {'slope' if slope else 'intercept'}: the "
+            f"{self.where} has no finite calibration {'slope' if slope else 'intercept'}: the "
             "prediction is constant, or the outcome never varies or is separated by it. Use more "
             'rows, or estimator="om".'
         )

@@ -1,0 +1,162 @@
+"""A family of labelled curves with pointwise intervals: its frame and its plot."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ... import plotting
+from ...errors import CfstatsError, as_list, check_fraction, check_keywords, listing, strict
+from ...inference.intervals import Scale, critical_value
+from ...study import Strategy
+from ...study.columns import ESTIMATOR_ALIASES
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LABELS = ("model", "strategy", "analysis", "estimator", "group", "horizon")
+TREAT_ALL, TREAT_NONE = "treat all", "treat none"
+MOST_DRAWN = 3  # curves in one plot, unless they are different models or were asked for
+MOST_POINTS = 2000  # of a curve in a plot, which cannot show more
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One curve. `points` holds the columns that place each point, with the x value last."""
+
+    labels: Mapping[str, Any]
+    points: Mapping[str, np.ndarray]
+    estimate: np.ndarray
+    se: np.ndarray
+    dof: Any
+    scale: Scale
+
+    def limits(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+        critical = critical_value(check_fraction("alpha", alpha), self.dof)
+        inside = np.clip(self.estimate, *self.scale.bounds)
+        lower, upper = self.scale.interval(inside, self.se, critical)
+        return np.minimum(lower, self.estimate), np.maximum(upper, self.estimate)
+
+
+def select(rows: Sequence[Mapping[str, Any]], wanted: Mapping[str, Any], where: str) -> list[int]:
+    """The positions of the rows that have, for each label, the value or a value that is wanted."""
+    check_keywords(where, wanted, dict.fromkeys([*LABELS, *rows[0]]))
+    found = list(range(len(rows)))
+    for label, values in wanted.items():
+        held = as_list([rows[i].get(label) for i in found])
+        values = [v.name if isinstance(v, Strategy) else v for v in as_list(values)]
+        if label == "estimator":
+            values = [ESTIMATOR_ALIASES.get(v, v) for v in values]
+        if absent := [v for v in values if v not in held]:
+            have = f"Choose from {listing(held)}." if held != [None] else "Leave it out."
+            raise CfstatsError(f"These results have no {label}={listing(absent)}. {have}")
+        found = [i for i in found if rows[i].get(label) in values]
+    return found
+
+
+class Curves:
+    """ROC, calibration or decision curves: one for each model and cell of some results.
+
+    Attributes
+    ----------
+    notes : dict
+        What a reader should know, each with whether it is a warning.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+    >>> results = cf.Performance(lambda d: d.age / 200, study, strategy=1).fit()
+    >>> results.decision_curve().summary_frame()["model"].unique().tolist()
+    ['prediction', 'treat all', 'treat none']
+    """
+
+    def __init__(
+        self, kind: str, axes: tuple[str, str], curves: Sequence[Curve], notes: dict[str, bool]
+    ) -> None:
+        self.kind, self.axes, self.curves, self.notes = kind, axes, list(curves), notes
+
+    @strict
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row for each point: its curve's labels, its x value, estimate, se, lower and upper."""
+        frames = []
+        for curve in self.curves:
+            lower, upper = curve.limits(alpha)
+            values = {"estimate": curve.estimate, "se": curve.se, "lower": lower, "upper": upper}
+            frames.append(pd.DataFrame({**curve.labels, **curve.points, **values}))
+        return pd.concat(frames, ignore_index=True)
+
+    def plot(self, ax: Axes | None = None, *, alpha: float = 0.05, **labels: Any) -> Axes:
+        """Draw a few of the curves with their intervals. The title and legend say which.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        alpha : float, default 0.05
+        **labels
+            Which curves to draw, as in ``analysis="transport", estimator=["om", "dr"]``. While
+            there are too many, the labels that you leave out are narrowed in turn: to the ``dr``
+            estimator, the last horizon, the last strategy, the first analysis and the first group.
+        """
+        check_keywords("plot", labels, ("ax", "alpha", *LABELS))
+        curves = self._chosen(labels)
+        models = [c for c in curves if not self._is_reference(c)]
+        varied = [k for k in curves[0].labels if len({c.labels[k] for c in curves}) > 1]
+        ax = plotting.axes(ax, height=3.4)
+        for series, curve in enumerate(models):
+            x = [*curve.points.values()][-1]
+            shown = np.unique(np.linspace(0, len(x) - 1, MOST_POINTS).astype(int))
+            band = [limit[shown] for limit in curve.limits(alpha)]
+            name = _words(curve.labels, varied) or None
+            plotting.curve(ax, series, x[shown], curve.estimate[shown], band, name)
+        if self.kind == "decision":
+            self._draw_references(ax, curves, varied)
+        else:
+            span = [0, 1] if self.kind == "ROC" else ax.get_xlim()
+            ax.plot(span, span, **plotting.GUIDE)
+        fixed = _words(curves[0].labels, [k for k in curves[0].labels if k not in varied])
+        ax.set_title(plotting.literal(fixed), fontsize=plotting.FONT_SIZE, wrap=True)
+        places = {"ROC": "lower right", "calibration": "upper left", "decision": "upper right"}
+        return plotting.finish(ax, *self.axes, loc=places[self.kind])
+
+    def _is_reference(self, curve: Curve) -> bool:
+        return self.kind == "decision" and curve.labels["model"] in (TREAT_ALL, TREAT_NONE)
+
+    def _chosen(self, wanted: dict[str, Any]) -> list[Curve]:
+        if self.kind == "decision" and "model" in wanted:
+            wanted = wanted | {"model": [*as_list(wanted["model"]), TREAT_ALL, TREAT_NONE]}
+        curves = [self.curves[i] for i in select([c.labels for c in self.curves], wanted, "plot")]
+        # Each decision curve has a treat-all line of its own, so one cell fills the plot.
+        most = 1 if self.kind == "decision" else MOST_DRAWN
+        for label in ("estimator", "horizon", "strategy", "analysis", "group"):
+            if label not in wanted and len(curves) > most:
+                held = as_list([c.labels.get(label) for c in curves])
+                kept = "dr" if label == "estimator" and "dr" in held else held[0]
+                kept = held[-1] if label in ("horizon", "strategy") else kept
+                curves = [c for c in curves if c.labels.get(label) == kept]
+        return curves
+
+    def _draw_references(self, ax: Axes, curves: Sequence[Curve], varied: Sequence[str]) -> None:
+        everyone = [c for c in curves if c.labels["model"] == TREAT_ALL]
+        for series, curve in enumerate(everyone):
+            style = plotting.GUIDE | {"linestyle": plotting.DASHES[series % len(plotting.DASHES)]}
+            name = plotting.literal(_words(curve.labels, varied))
+            ax.plot(curve.points["threshold"], curve.estimate, label=name, **style)
+        ax.axhline(0, color="black", linewidth=0.8, zorder=0, label=TREAT_NONE)
+        top = max(max(np.fmax(c.estimate, c.limits(0.05)[1]).max() for c in curves), 1e-3)
+        ax.set_ylim(-0.2 * top, 1.05 * top)
+
+    def __repr__(self) -> str:
+        count = len(self.curves)
+        head = f"{count} {self.kind} curve{'s' * (count != 1)}. Use plot() or summary_frame()."
+        return "\n".join([head, *self.notes])
+
+
+def _words(labels: Mapping[str, Any], keys: Sequence[str]) -> str:
+    """Labels as a phrase, with their names where the value alone would say nothing."""
+    bare = ("model", "analysis", "estimator")
+    return ", ".join(f"{labels[k]}" if k in bare else f"{k} {labels[k]}" for k in keys)

@@ -1,0 +1,117 @@
+"""What the three kinds of curve share: each point is one more row of the fitted model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...errors import CfstatsError, warn
+from ...inference.dual import Quantity
+from ...inference.intervals import REAL
+from ..base import Row
+from .curves import Curve, Curves, select
+from .metrics import Metric
+from .predictions import Prediction
+from .score import Score
+
+HELD_NUMBERS = 2**25  # the most influence values held at once: 270 MB
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A few estimates that belong together, without their influence values."""
+
+    values: np.ndarray
+    covariance: np.ndarray
+    dof: float
+
+
+class Tracer:
+    """One row of some results for each model and cell, and the means to ask more of each."""
+
+    def __init__(self, results: Any, wanted: Mapping[str, Any], where: str) -> None:
+        self.model, self.known = results.model, results.report.notes
+        self.notes = dict(self.model.notes)
+        rows = [
+            replace(
+                r, labels={k: v for k, v in r.labels.items() if k not in ("metric", "threshold")}
+            )
+            for r in {(r.what.model, r.cells): r for r in self.model.rows}.values()
+        ]
+        self.rows: list[Row] = [rows[i] for i in select([r.labels for r in rows], wanted, where)]
+        self.outcome, self.where = self.rows[0].cells[0].outcome, where
+
+    def prediction(self, row: Row) -> Prediction:
+        return self.model.predictions[row.what.model, row.cells[0].outcome.horizon]
+
+    def require(self, *, binary: bool, in_range: bool) -> None:
+        """Refuse an outcome that is not 0/1, or predictions beyond the outcome's range."""
+        if binary and not self.outcome.binary:
+            raise CfstatsError(
+                f"{self.where}() needs a 0/1 outcome, and {self.outcome.name!r} is not one. Use "
+                "calibration_curve()."
+            )
+        low, high = self.outcome.scale.bounds
+        for prediction in dict.fromkeys(map(self.prediction, self.rows)) if in_range else ():
+            if count := prediction.outside(low, high):
+                raise CfstatsError(
+                    f"The prediction {prediction.name!r} is outside [{low:g}, {high:g}] in "
+                    f"{count:,} rows, and {self.where}() needs it on the outcome's own scale. "
+                    "Turn a score or log odds into a predicted risk or mean."
+                )
+
+    def in_target(self, row: Row) -> np.ndarray:
+        """A mask of the rows that a curve describes."""
+        cell, sample = row.cells[0], self.model.grid.prepared.sample
+        return sample.among(cell.target.sources, cell.target.arms) & (cell.group.indicator > 0)
+
+    def met(self, row: Row, values: Sequence[np.ndarray]) -> np.ndarray:
+        """The values that occur in the target under the row's strategy, given them by arm."""
+        inside, chances = self.in_target(row), row.cells[0].policy.chances
+        if len(values) == 1:
+            return values[0][inside]
+        return np.concatenate([values[arm][inside & (p > 0)] for arm, p in chances.items()])
+
+    def ask(self, row: Row, compute: Callable[[Score], Quantity], threshold: Any = None) -> Row:
+        """The row for another function of the same prediction and cell."""
+        question = replace(row.what, metric=Metric(self.where, compute), threshold=threshold)
+        return replace(row, scale=REAL, what=question)
+
+    def fit(self, groups: Sequence[Sequence[Row]]) -> list[Fitted]:
+        """Estimate groups of rows with the fit's own errors, so many at a time as memory allows."""
+        out = []
+        for chunk in self._chunks(groups):
+            rows = [row for group in chunk for row in group]
+            results = self.model.fit_rows(rows, self.model.options)
+            estimates, start = results.estimates, 0
+            self.notes |= results.report.notes
+            for group in chunk:
+                own = slice(start, start := start + len(group))
+                spread, dof = estimates.deviations[own], float(estimates.dof[own].min())
+                out.append(Fitted(estimates.values[own], spread @ spread.T, dof))
+            del results, estimates, spread
+        return out
+
+    def points(self, rows: Sequence[Sequence[Row]]) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
+        """The estimates, variances and degrees of freedom of each list of rows."""
+        fits = iter(self.fit([[row] for curve in rows for row in curve]))
+        for curve in rows:
+            own = [next(fits) for _ in curve]
+            values, variances = [f.values[0] for f in own], [f.covariance[0, 0] for f in own]
+            yield np.array(values), np.array(variances), min(f.dof for f in own)
+
+    def _chunks(self, groups: Sequence[Sequence[Row]]) -> Iterator[Sequence[Sequence[Row]]]:
+        prepared, options = self.model.grid.prepared, self.model.options
+        width = prepared.sample.units.count * prepared.settings.repeats
+        width = options.n_boot if options.cov_type == "bootstrap" else width
+        step = max(HELD_NUMBERS // (width * max(map(len, groups))), 1)
+        return (groups[start : start + step] for start in range(0, len(groups), step))
+
+    def finish(self, kind: str, axes: tuple[str, str], curves: Sequence[Curve]) -> Curves:
+        for note, is_warning in self.notes.items():
+            if is_warning and note not in self.known:
+                warn(note)
+        return Curves(kind, axes, curves, self.notes)

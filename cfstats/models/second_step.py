@@ -1,0 +1,290 @@
+"""A scikit-learn regressor as the second step of a tailored model.
+
+A regression of c / m on X* with weights m estimates E[c | X*] / E[m | X*], which is E[Y^a | X*] in
+the target. That needs c = 0 wherever m = 0. It fails for dr when outcomes come from rows outside
+the target, so the two parts of c = T h + w (f - h) then get a learner each:
+
+    h on the target's rows, with weights T        plus        f - h on the arm's, with weights w
+
+If h is right the second has a mean of zero, and if w is right it is what the first lacks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .. import plotting
+from ..design import as_numbers, freeze, missing_rows
+from ..errors import CfstatsError, listing, plural, strict, warn
+from ..inference.dual import column_of, plus
+from ..inference.stack import Stack
+from ..nuisance.learners import fit_learner, is_classifier
+from ..parallel import seed_sequence
+from ..results import Report
+from ..study.columns import Cell, Columns
+from ..study.engine import Options
+from ..study.nuisances import Nuisances
+from ..tables import Row, Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from .tailored import TailoredModel
+
+RESPONSES = {
+    "om": "outcome model's mean",
+    "ipw": "outcome, weighted",
+    "unadjusted": "outcome",
+    "dr": "doubly robust pseudo-outcome",
+}
+INFERENCE = (
+    "params", "bse", "tvalues", "pvalues", "conf_int", "cov_params", "t_test", "wald_test",
+    "summary_frame", "get_prediction", "confidence_band", "estimates",
+)  # fmt: skip
+
+
+class NoInference(CfstatsError, AttributeError):
+    """A refusal that `hasattr` understands."""
+
+
+@dataclass(frozen=True)
+class Regression:
+    """What one copy of the learner is fitted to, and the sign with which it is added."""
+
+    words: str
+    sign: int
+    mass: np.ndarray
+    value: np.ndarray
+
+
+@dataclass(frozen=True)
+class Part:
+    """One fitted copy of the learner."""
+
+    words: str
+    sign: int
+    rows: int
+    learner: Any
+
+
+def check_second_step(model: TailoredModel, link: Any) -> None:
+    """Refuse what a learner cannot honour."""
+    problems = {
+        f"learner= must be a regressor, not {type(model.learner).__name__}: it is fitted to "
+        "estimated means, even for a 0/1 outcome.": is_classifier(model.learner),
+        f"A learner has no link={link!r}. Leave link= or learner= out.": link is not None,
+        'estimator="tmle" targets one mean, and not what a learner fits. Use estimator="dr".': (
+            model.grid.estimators == ["tmle"]
+        ),
+        "learner= needs at least one predictor in the formula.": not model.formula.columns,
+    }
+    for message, found in problems.items():
+        if found:
+            raise CfstatsError(message)
+
+
+def regressions(columns: Columns, cells: tuple[Cell, ...]) -> list[Regression]:
+    """The regressions whose signed sum is the model of one strategy, or of a difference."""
+
+    def pair(cell: Cell, estimator: str) -> tuple[np.ndarray, np.ndarray]:
+        pieces = columns.pieces(replace(cell, estimator=estimator))
+        return column_of(plus(p.mass for p in pieces)), column_of(plus(p.value for p in pieces))
+
+    def together(estimator: str) -> Regression:
+        (mass, value), *second = (pair(cell, estimator) for cell in cells)
+        words = ("difference in the " if second else "") + RESPONSES[estimator]
+        return Regression(words, 1, mass, value - second[0][1] if second else value)
+
+    estimator, signed = cells[0].estimator, list(zip(cells, (1, -1), strict=False))
+    if estimator in ("ipw", "unadjusted"):  # each strategy has weights of its own
+        return [
+            Regression(f"{RESPONSES[estimator]}, under {c.policy.label}", s, *pair(c, estimator))
+            for c, s in signed
+        ]
+    whole = together(estimator)
+    if estimator == "om":
+        return [whole]
+    weights = [pair(cell, "ipw")[0] for cell in cells]
+    if not np.any((plus(weights) > 0) & (whole.mass == 0)):
+        return [whole]
+    return [together("om")] + [
+        Regression(
+            f"residual, weighted, under {cell.policy.label}",
+            sign,
+            w,
+            pair(cell, "dr")[1] - pair(cell, "om")[1],
+        )
+        for (cell, sign), w in zip(signed, weights, strict=True)
+    ]
+
+
+def fit_second_step(model: TailoredModel, options: Options) -> LearnerResults:
+    """Fit the learner at each horizon. Repeats of cross-fitting have their columns averaged."""
+    if options.cov_type != Options().cov_type:
+        raise CfstatsError(
+            f"A model with learner= has no standard errors, so cov_type={options.cov_type!r} does "
+            "not apply. Leave it out."
+        )
+    prepared = model.grid.prepared
+    settings, weights = prepared.settings, prepared.sample.weights
+    stack = Stack(weights[None], shared=prepared.cache)
+    passes = [
+        model.grid.columns(Nuisances(prepared, stack, repeat, options.n_jobs, options.progress))
+        for repeat in range(settings.repeats if settings.learners else 1)
+    ]
+    root = prepared.seed(0) if options.seed is None else seed_sequence(options.seed)
+    features, seed = model.terms.raw().T, int(root.generate_state(1)[0])
+    exposure = np.exp(prepared.offset) if model.has_offset and prepared.offset is not None else 1.0
+
+    def fit(versions: tuple[Regression, ...]) -> Part:
+        mass = np.mean([v.mass for v in versions], axis=0) * exposure
+        value, rows = np.mean([v.value for v in versions], axis=0), mass > 0
+        response, weight = value[rows] / mass[rows], (weights * mass)[rows]
+        if model.terms.rows is not None:  # a category that the target lacks has no columns
+            known = np.isin(np.flatnonzero(rows), model.terms.rows)
+            response, weight, rows[rows] = response[known], weight[known], known
+        fitted = fit_learner(model.learner, features[rows], response, weight, seed)
+        return Part(versions[0].words, versions[0].sign, len(response), fitted)
+
+    parts = {
+        cells[0].outcome.horizon: [
+            fit(versions) for versions in zip(*(regressions(c, cells) for c in passes), strict=True)
+        ]
+        for cells in dict.fromkeys(row.cells for row in model.rows)
+    }
+    return LearnerResults(model, parts, prepared.notes | stack.notes)
+
+
+class LearnerResults:
+    """A tailored model whose second step is a learner. It predicts, but has no intervals.
+
+    Attributes
+    ----------
+    parts : dict
+        For each horizon, or for None, the fitted copies of the learner. A prediction is the sum of
+        ``part.sign * part.learner.predict(x)``, kept within the outcome's range.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+    >>> tree = DecisionTreeRegressor(max_depth=2)
+    >>> cf.TailoredModel("~ age", study, strategy=1, learner=tree).fit().predict().nunique()
+    4
+    """
+
+    def __init__(
+        self, model: TailoredModel, parts: dict[Any, list[Part]], notes: dict[str, bool]
+    ) -> None:
+        grid, outcome = model.grid, model.grid.prepared.outcomes[0]
+        self.model, self.parts, self.nobs = model, parts, grid.prepared.sample.count
+        self.bounds = outcome.scale.bounds
+        labels = " versus ".join(str(cell.policy.label) for cell in model.rows[0].cells)
+        what, analysis = "risk" if outcome.binary else "mean", grid.analyses[0]
+        if grid.versus is not None:
+            what = f"difference in {what}"
+            self.bounds = (-1.0, 1.0) if outcome.binary else (-np.inf, np.inf)
+        estimand = (
+            f"The {what} of {outcome.name} under {grid.prepared.sample.arms.name} strategy "
+            f"{labels}, given {model.formula.right}, in {grid.target_of(analysis).words}. It is "
+            f"from the {analysis} analysis of {plural(self.nobs, 'row')}, by the "
+            f"{grid.estimators[0]} estimator, with {' '.join(repr(model.learner).split())} as "
+            "the second step."
+        )
+        notes = notes | {
+            "A learner has no coefficients or intervals. Judge it on new rows, with "
+            "cf.Performance or cf.cross_validate.": False
+        }
+        if np.isfinite(self.bounds).any():
+            notes["Predictions are kept within [{:g}, {:g}].".format(*self.bounds)] = False
+        title = f"Tailored model of {outcome.name}"
+        self.report = Report(title, estimand, self.nobs, notes, grid.prepared, grid)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in INFERENCE:
+            raise NoInference(
+                f"A model with learner= has no coefficients or intervals, so it has no {name}. Use "
+                "predict(), score it with cf.Performance, or leave learner= out."
+            )
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def announce(self, known: Mapping[str, bool]) -> LearnerResults:
+        """Warn of each warning that the user has not had already, and return these results."""
+        for note, is_warning in self.report.notes.items():
+            if is_warning and note not in known:
+                warn(note)
+        return self
+
+    @strict
+    def predict(self, data: Any = None, *, horizon: float | None = None) -> pd.Series:
+        """The predicted mean for each row, which is NaN where one of its predictors is missing.
+
+        Parameters
+        ----------
+        data : DataFrame, optional
+            By default, the rows of the study.
+        horizon : float, optional
+            Which horizon, if the study has several.
+        """
+        model, prepared = self.model, self.model.grid.prepared
+        if horizon is None and len(self.parts) == 1:
+            (horizon,) = self.parts
+        if horizon not in self.parts:
+            raise CfstatsError(
+                "horizon= needs a model of a Surv(time, event) outcome."
+                if None in self.parts
+                else f"This model has the horizons {listing(self.parts)}. Name one with horizon=."
+            )
+        frame = prepared.sample.frame if data is None else freeze(data)
+        missing = missing_rows(frame, model.formula.columns).values()
+        rows = np.flatnonzero(~np.any([np.zeros(len(frame), dtype=bool), *missing], axis=0))
+        mean, design = np.full(len(frame), np.nan), model.terms.design
+        if len(rows):
+            x = design.matrix(frame.iloc[rows])[int(design.has_intercept) :].T
+            mean[rows] = sum(p.sign * np.ravel(p.learner.predict(x)) for p in self.parts[horizon])
+        if model.has_offset and prepared.settings.offset is not None:
+            mean *= np.exp(as_numbers(prepared.settings.offset.evaluate(frame), "the offset"))
+        return pd.Series(np.clip(mean, *self.bounds), index=frame.index)
+
+    @strict
+    def summary(self, *, title: str | None = None) -> Table:
+        """A table of what each copy of the learner was fitted to."""
+        timed = len(self.parts) > 1
+        rows = [
+            Row(
+                [f"{horizon}"] * timed
+                + [p.words, "added" if p.sign > 0 else "subtracted", f"{p.rows:,}"]
+            )
+            for horizon, parts in self.parts.items()
+            for p in parts
+        ]
+        return Table(
+            ["Horizon"] * timed + ["Learner fitted to", "Its prediction is", "Rows"],
+            rows,
+            title=title or self.report.title,
+            preamble=[self.report.estimand],
+            notes=list(self.report.notes),
+            stubs=2 + timed,
+        )
+
+    @strict
+    def plot(self, ax: Axes | None = None, *, horizon: float | None = None) -> Axes:
+        """A histogram of the predictions for the target's rows."""
+        grid = self.model.grid
+        target, sample = grid.target_of(grid.analyses[0]), grid.prepared.sample
+        rows = sample.frame.iloc[np.flatnonzero(sample.among(target.sources, target.arms))]
+        predicted, ax = self.predict(rows, horizon=horizon), plotting.axes(ax)
+        ax.hist(predicted, bins=30, color=plotting.colour(0))
+        return plotting.finish(ax, "Prediction", "Rows")
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
