@@ -15,7 +15,7 @@ from ..errors import CfstatsError, check_option
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-HYPERCUBE_POINTS = 1000
+POINTS_PER_PREDICTOR = 100
 CURVE_POINTS = 200
 
 
@@ -46,13 +46,14 @@ def _strata(column: pd.Series, count: int) -> pd.Series:
 
 def hypercube(model: Any, seed: np.random.SeedSequence) -> pd.DataFrame:
     """Each predictor's strata in a random order. Only values that occur in the target are used."""
-    generator, size = np.random.default_rng(seed), HYPERCUBE_POINTS
+    generator, observed = np.random.default_rng(seed), predictors(model)
+    size = POINTS_PER_PREDICTOR * len(observed)
     columns = {
         name: _strata(column, size).iloc[generator.permutation(size)].reset_index(drop=True)
-        for name, column in predictors(model).items()
+        for name, column in observed.items()
     }
     if not columns:
-        return pd.DataFrame(index=range(1))
+        return pd.DataFrame({"Intercept": [1]})
     return pd.DataFrame(columns).drop_duplicates().sort_values(list(columns), ignore_index=True)
 
 
@@ -125,4 +126,8 @@ class Profile:
             ax,
             self.predictor + f"\n(at {held})" * bool(held),
             f"{what.capitalize()} of {outcome.name}\n({100 * (1 - alpha):g}% simultaneous band)",
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            ncols=2,
+            borderaxespad=0,
         )

@@ -18,12 +18,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .. import plotting
 from ..errors import CfstatsError, as_list, check_fraction, listing, strict
 from ..inference.intervals import DIFFERENCE, two_sided
 from .base import Results
-from .derived import Blend, Tiltable, are_ratios, by_row, p_text, short_names, without
+from .derived import Blend, Tiltable, are_ratios, by_row, p_text, without
+from .plots import select
 from .report import Report
+from .wording import nesting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -93,26 +94,27 @@ class BenchmarkResults(Tiltable):
             caution,
         ]
 
-    @strict
-    def plot(self, ax: Axes | None = None, *, alpha: float = 0.05) -> Axes:
-        """Each difference with its interval, against zero and the shaded margin."""
-        frame, names = self.summary_frame(alpha), short_names(self.labels)
-        ax, y = plotting.axes(ax, height=1.2 + 0.22 * len(frame)), np.arange(len(frame))
-        ax.axvline(0, **plotting.GUIDE)
-        if self.margin is not None:
-            shade: dict[str, Any] = {"color": "0.9", "linewidth": 0, "zorder": -1}
-            ax.barh(y, 2 * self.margin, 1, -self.margin, label="Margin", **shade)
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        alpha: float = 0.05,
+        labels: Mapping[Any, Any] | None = None,
+        **selection: Any,
+    ) -> Axes:
+        """The differences against zero, with the margin shaded. See `Results.plot`."""
+        ax = super().plot(ax, alpha=alpha, labels=labels, **selection)
+        shown = select(self, selection)
+        # Terms with margins of their own share no margin that one band could show.
+        if self.margin is not None and len(margins := set(self.margin[shown])) == 1:
+            varying, margin = nesting([self.labels[i] for i in shown])[0], margins.pop()
+            over_time = "horizon" in varying and "term" not in varying
+            shade = ax.axhspan if over_time else ax.axvspan
             ax.use_sticky_edges = False
-        ax.hlines(y, frame["lower"], frame["upper"], color=plotting.colour(0), linewidth=1.3)
-        ax.plot(frame["estimate"], y, linestyle="", **plotting.point_style(0))
-        alone = str(self.labels[0].get("estimator", ""))
-        ax.set_yticks(y, [plotting.literal(name or alone) for name in names])
-        ax.set_ylim(len(y) - 0.5, -0.5)
-        compared = {str(row.get("analysis")) for row in self.labels}
-        what = compared.pop() if len(compared) == 1 else ""
-        what = what.replace(" - ", " minus ").capitalize() if " - " in what else "Difference"
-        above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
-        return plotting.finish(ax, f"{what} ({100 * (1 - alpha):g}% CI)", "", **above)
+            shade(-margin, margin, color="0.92", linewidth=0, zorder=-1)
+            name = ax.yaxis.label if over_time else ax.xaxis.label
+            name.set_text(f"{name.get_text()}\nShaded: the margin, ±{margin:g}")
+        return ax
 
 
 @strict
@@ -165,14 +167,15 @@ def benchmark_of(blend: Blend, margin: Any) -> BenchmarkResults:
         what = f"the {analyses[0]} analysis minus the {analyses[1]} analysis"
     estimand = first.report.estimand
     if second.report.estimand != estimand:
-        notes[f"The second results are: {second.report.estimand}."] = False
+        notes[f"The second results are: {second.report.estimand.rstrip('.')}."] = False
     if first is not second:
         notes |= _cautions(blend)
     report = replace(
         narrowed(first.report, as_list(analyses)),
         title=f"Benchmark: {what}",
-        estimand=f"{what.capitalize()}, for: {estimand}",
+        estimand=f"{estimand.rstrip('.')}. Each estimate is {what}",
         notes=notes,
+        method=(*first.report.method, f"We benchmarked by taking {what}, with their covariance"),
     )
     made = BenchmarkResults(blend.estimates(), labels, [DIFFERENCE] * len(labels), report)
     made.origin, made.margin = blend, _margins(margin, labels)

@@ -132,7 +132,11 @@ class GridResults(Tiltable):
             f"take it as fixed: {by_row(labels, [f'k = {x:.3f}' for x in k], '.k')}."
         )
         report = narrowed(self.report, ["observational", "transport"])
-        report = replace(report, notes={note: False} | report.notes)
+        method = (
+            "The observational and transport estimates were averaged, the weight of the first "
+            f"being {how}"
+        )
+        report = replace(report, notes={note: False} | report.notes, method=(method,))
         scales = [self.scales[i] for i in pairs[:, 0]]
         made = self._class_without_model()(blend.estimates(), labels, scales, report)
         made.origin, made.k = blend, pd.Series(k, index=made.params.index, name="k")

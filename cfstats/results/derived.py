@@ -99,10 +99,12 @@ class Blend:
         return left.take(self.pairs[:, 0]).blend(self.own, right.take(self.pairs[:, 1]), self.its)
 
     def refit(self, requests: Sequence[Request]) -> Estimates:
-        left, right = (
-            refit(side, [(pairs[position], change) for position, change in requests])
-            for side, pairs in zip((self.first, self.second), self.pairs.T, strict=True)
-        )
+        firsts, seconds = ([(rows[i], change) for i, change in requests] for rows in self.pairs.T)
+        if self.first is self.second:  # pooled deviations are aligned only within one call
+            both = refit(self.first, firsts + seconds)
+            left, right = (both.take(half) for half in np.split(np.arange(2 * len(requests)), 2))
+        else:
+            left, right = refit(self.first, firsts), refit(self.second, seconds)
         at = [position for position, _ in requests]
         return left.blend(self.own[at], right, self.its[at])
 
@@ -110,12 +112,13 @@ class Blend:
         return list(zip((self.first, self.second), self.pairs[position], strict=True))
 
 
-def refit(results: Results, requests: Sequence[Request]) -> Estimates:
+def refit(results: Results, requests: Sequence[Request], bounded: bool = True) -> Estimates:
     """Some estimates again, each after a change to the rows of the models that it came from."""
     if (origin := getattr(results, "origin", None)) is not None:
         return origin.refit(requests)
     rows = [change(results.model.rows[position]) for position, change in requests]
-    return reported(results.model.fit_rows(rows, results.model.options))
+    again = results.model.fit_rows(rows, results.model.options)
+    return reported(again) if bounded else again.estimates
 
 
 def cells_of(results: Results, position: int, method: str) -> list[Any]:

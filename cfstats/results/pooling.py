@@ -164,7 +164,11 @@ def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
     if isinstance(first, SensitivityResults):
         return pool([part.untilted for part in parts], dof=dof).sensitivity(*first.arguments)
     estimates = rubin([reported(part) for part in parts], are_ratios(first.scales), dof)
-    report = replace(first.report, notes=_notes(parts))
+    method = (
+        f"Estimates from {len(parts)} imputed data sets were pooled by Rubin's rules, with "
+        "Barnard-Rubin degrees of freedom"
+    )
+    report = replace(first.report, notes=_notes(parts), method=(*first.report.method, method))
     kind = next(pooled for plain, pooled in KINDS.items() if isinstance(first, plain))
     made = kind(estimates, first.labels, first.scales, report)
     made.origin = Imputations(parts, dof)

@@ -8,9 +8,10 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,15 +22,24 @@ from ..errors import CfstatsError, as_list, check_fraction, check_option, listin
 from ..inference.estimates import Estimates
 from ..inference.intervals import critical_value
 from ..inference.links import IDENTITY, LOGIT
+from ..study.sample import TRIAL
 from .base import Results
-from .benchmarking import QUANTITIES, narrowed
-from .derived import Annotated, Request, by_row, cells_of, refit, short_names, spread
+from .benchmarking import narrowed
+from .derived import Annotated, Request, by_row, cells_of, refit, spread
+from .plots import select
+from .summary import with_level
 from .tilts import Path, nearest_roots
+from .wording import QUANTITIES, Wording, nesting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 ASSUMPTIONS = {"observational": "confounding", "transport": "transport", "joint": "joint"}
+ASSUMPTION_WORDS = {
+    "confounding": "Unmeasured confounding",
+    "transport": "Failure of transport",
+    "joint": "Bias in the joint analysis",
+}
 UNSEEN = {
     "observational": "in the observational analysis, those of people who had another treatment",
     "transport": "in the transport analysis, those of the target",
@@ -65,7 +75,7 @@ def in_batches(results: Results, requests: Sequence[Request]) -> np.ndarray:
     """The value, error and degrees of freedom of each request, without holding many deviations."""
     size, found = max(BATCH_NUMBERS // results.nobs, 1), []
     for first in range(0, len(requests), size):
-        part = refit(results, requests[first : first + size])
+        part = refit(results, requests[first : first + size], bounded=False)
         found.append([part.values, part.errors, part.dof])
     return np.hstack(found)
 
@@ -188,21 +198,28 @@ class SensitivityResults(Annotated):
             f"{listed('delta_limit', 'already at delta = 0')}.",
         ]
 
-    @strict
     def plot(
-        self, ax: Axes | None = None, *, alpha: float = 0.05, only: dict[str, Any] | None = None
+        self,
+        ax: Axes | None = None,
+        *,
+        alpha: float = 0.05,
+        labels: Mapping[Any, Any] | None = None,
+        **selection: Any,
     ) -> Axes:
         """Each estimate against delta, with pointwise intervals and a mark at its tipping point.
 
-        `only` picks curves by their labels, as in ``{"term": "age"}``. By default they are those
-        of the first metric or measure, or of the last term, by ``"dr"`` if it is among several
-        estimators.
+        The arguments are those of `Results.plot`. Unless others are selected, it shows the first
+        metric or measure, the first term after the intercept (the treatment's, if there is one),
+        and of several estimators the doubly robust one.
         """
         self._require_line("plot")
-        shown, frame, size = self._shown(only), self.summary_frame(alpha), len(self.path.deltas)
-        labels, tipping = [self.curves[i][2] for i in shown], self.tipping_point(alpha)
+        size, frame = len(self.path.deltas), self.summary_frame(alpha)
+        shown, wording = self._shown(selection), Wording(self, labels)
+        rows, tipping = [self.curves[i][2] for i in shown], self.tipping_point(alpha)
+        varying, shared = nesting(rows)
         ax, x = plotting.axes(ax), self.path.deltas
-        for series, (i, name) in enumerate(zip(shown, short_names(labels), strict=True)):
+        for series, (i, row) in enumerate(zip(shown, rows, strict=True)):
+            name = wording.phrase(tuple((c, row[c]) for c in varying if c in row))
             y, *band = frame[["estimate", "lower", "upper"]].to_numpy()[i * size :][:size].T
             plotting.curve(ax, series, x, y, band, name or None)
             if size == 1:
@@ -213,25 +230,23 @@ class SensitivityResults(Annotated):
         for null in tipping["null"][shown].dropna().unique():
             ax.axhline(null, **plotting.GUIDE)
         ax.axvline(0, **plotting.GUIDE)
-        same = [
-            str(labels[0][key]).replace("_", " ")
-            for key in (*QUANTITIES, "analysis", "estimator")
-            if key in labels[0] and len({row.get(key) for row in labels}) == 1
-        ]
+        title = wording.phrase(tuple(pair for pair in shared if pair[0] not in QUANTITIES))
+        ax.set_title(plotting.literal(fill(title, 52)), loc="right", fontsize=plotting.FONT_SIZE)
         lead = "" if self.path.lead is None else f" for {self.path.arms.label(self.path.lead)}"
-        ylabel = f"Estimate ({100 * (1 - alpha):g}% CI)\n{', '.join(same)}"
+        ylabel = fill(with_level(wording.quantity(rows) or "Coefficient", alpha, self), 36)
         return plotting.finish(ax, f"Tilt of unseen outcomes, delta{lead}", ylabel)
 
-    def _shown(self, only: dict[str, Any] | None) -> list[int]:
-        rows = {i: labels for i, (_, _, labels) in enumerate(self.curves)}
-        rows = {i: row for i, row in rows.items() if (only or {}).items() <= row.items()}
-        if not rows:
-            raise CfstatsError(f"only={only!r} matches no curve. See summary_frame() for labels.")
-        for key in (*QUANTITIES, "estimator"):
-            values = as_list([row.get(key) for row in rows.values()])
-            choice = "dr" if "dr" in values else values[-1 if key == "term" else 0]
-            rows = {i: row for i, row in rows.items() if row.get(key) == choice}
-        return list(rows)
+    def _shown(self, selection: Mapping[str, Any]) -> list[int]:
+        """The curves to draw."""
+        shown = as_list([i // len(self.path.deltas) for i in select(self, selection)])
+        treatment = self.path.arms.name
+        for key in {"term", "estimator"} - selection.keys():
+            values = as_list([self.curves[i][2].get(key) for i in shown])
+            liked = [
+                v for v in values if (v == "dr" if key == "estimator" else treatment in str(v))
+            ]
+            shown = [i for i in shown if self.curves[i][2].get(key) == (liked or values)[0]]
+        return shown
 
 
 def analyse(results: Results, delta: Any, assumption: str | None) -> SensitivityResults:
@@ -273,16 +288,18 @@ def analyse(results: Results, delta: Any, assumption: str | None) -> Sensitivity
         narrowed(results.report, as_list(used)),
         title=f"Sensitivity analysis. {results.report.title}",
         notes={words: False} | notes | results.report.notes,
+        method=(*results.report.method, f"We assessed sensitivity by exponential tilting. {words}"),
+        words=results.report.words | {"assumption": ASSUMPTION_WORDS},
     )
     made = SensitivityResults(
-        Deferred(partial(refit, results, requests), results.estimates.method, *columns),
+        Deferred(partial(refit, results, requests, False), results.estimates.method, *columns),
         [labels | path.labels(k) for _, _, labels in curves for k in points],
         [results.scales[position] for position, _ in requests],
         report,
     )
     made.untilted, made.arguments, made.path = results, (delta, assumption), path
     made.curves, made._tipping = curves, {}
-    return made
+    return made.announce(results.report.notes)
 
 
 def _curves(
@@ -304,6 +321,11 @@ def _curves(
                     "they are not tilted."
                 ] = False
             elif assumption in (None, ASSUMPTIONS[name]):
+                if name == "transport" and TRIAL in own[0].target.sources:
+                    raise CfstatsError(
+                        "The transport analysis cannot be tilted when its target includes the "
+                        'trial\'s own rows. Leave target= out, or use assumption="confounding".'
+                    )
                 which = {"assumption": ASSUMPTIONS[name]} if len(analyses) > 1 else {}
                 curves.append((position, name, dict(labels) | which))
     if not curves:
