@@ -151,8 +151,8 @@ def inference(repeats=200):
         for seed in range(repeats):
             data, effect = simulate(design, 1000, 6, seed)
             results = fit(data, n_trees=400)[0]
-            predicted, groups = results.predict(), results.effect_by_quantile(3)
-            truths = pd.Series(effect).groupby(pd.qcut(predicted, 3, labels=False)).mean()
+            groups = results.effect_by_quantile(3)
+            truths = pd.Series(effect).groupby(groups.groups).mean().drop(0)
             slope = np.polyfit(data["x0"], effect, 1)[0]
             pvalue = results.test_calibration().pvalues["differential"]
             rows.append(

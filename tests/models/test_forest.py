@@ -1,5 +1,6 @@
 """CausalForest against known truths, statsmodels and the other models. The data are simulated."""
 
+import dataclasses
 import pickle
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import cfstats as cf
+from cfstats.models.forest.fitting import Fitting
 
 pytest.importorskip("numba")
 TERMS = "x + z + g"
@@ -83,12 +85,11 @@ def test_summaries_are_weighted_regressions_of_the_scores(clustered):
     e, y, score = parts(results, d)
     tau = results.predict()
     mean = np.average(tau, weights=d.w)
-    below = d.w[tau.sort_values().index].pipe(lambda w: (w.cumsum() - w / 2) / w.sum())
-    group = (3 * below).astype(int).sort_index()
+    thirds = results.effect_by_quantile(3)
     cases = [
         (results, score, np.ones(len(d))),
         (results.best_linear_projection("x + z"), score, sm.add_constant(d[["x", "z"]])),
-        (results.effect_by_quantile(3), score, pd.get_dummies(group, dtype=float)),
+        (thirds, score, pd.get_dummies(thirds.groups, dtype=float).drop(columns=0)),
         (results.average_effect("overlap"), y, d.a - e),
         (results.test_calibration(), y, np.c_[(d.a - e) * mean, (d.a - e) * (tau - mean)]),
     ]
@@ -99,8 +100,29 @@ def test_summaries_are_weighted_regressions_of_the_scores(clustered):
         np.testing.assert_allclose(ours.bse, theirs.bse * np.sqrt(40 / 39 if clustered else 1))
     reference = stats.t(39) if clustered else stats.norm()
     np.testing.assert_allclose(ours.summary_frame().pvalue, reference.sf(ours.tvalues), atol=1e-12)
-    predicted = (tau * d.w).groupby(group).sum() / d.w.groupby(group).sum()
-    np.testing.assert_allclose(results.effect_by_quantile(3).predicted, predicted)
+    shares = d.w.groupby(thirds.groups).sum() / d.w.sum()
+    np.testing.assert_allclose(shares, 1 / 4, atol=0.02)
+    assert not clustered or d.site[thirds.groups == 0].nunique() == 10
+
+
+def test_quantiles_follow_the_true_effect(large):
+    d, results = large
+    fifths = results.effect_by_quantile()
+    truth = d.tau.groupby(fifths.groups).mean().drop(0).to_numpy()
+    assert truth[0] < 0.2 and truth[-1] > 2.6 and fifths.predicted.is_monotonic_increasing
+    assert (abs(fifths.params - truth) < 3 * fifths.bse).all()
+
+
+def test_a_fold_is_ranked_by_earlier_folds_alone():
+    results = fit(study_of(simulate()))
+    fitting, scores = Fitting(results.model, results.options), results.scores
+    folds, before = fitting.in_sequence(scores)
+    moved = dataclasses.replace(
+        scores, mean=scores.mean + (folds == 2) * scores.prepared.sample.arm
+    )
+    after = fitting.in_sequence(moved)[1]
+    np.testing.assert_array_equal(before[folds <= 2], after[folds <= 2])
+    assert (before - after)[folds == 3].min() > 0.05
 
 
 def test_the_effect_on_the_treated():
@@ -202,6 +224,7 @@ def test_one_of_two_sources_is_named(analysis):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         named = fit(both, analysis=analysis)
+    assert "Warning" not in named.summary().as_text()
     alone = fit(study_of(d[d.s == (analysis == "trial")]))
     pd.testing.assert_series_equal(named.predict(), alone.predict())
     np.testing.assert_allclose(named.conf_int(), alone.conf_int())
@@ -277,6 +300,8 @@ def test_refusals_and_warnings_after_fitting():
             results.best_linear_projection(formula)
     with pytest.raises(cf.CfstatsError, match="groups=200"):
         results.effect_by_quantile(200)
+    with pytest.raises(cf.CfstatsError, match="16 clusters"):
+        fit(study_of(d.assign(site=d.site % 8), cluster="site")).effect_by_quantile()
     with pytest.warns(cf.CfstatsWarning, match="Most trees have no split"):
         assert fit(study_of(d), min_leaf=10**30).importance().sum() == 0
 
@@ -287,8 +312,13 @@ def test_results_pickle_print_and_plot():
     again = pickle.loads(pickle.dumps(results))
     assert again.get_prediction(d).summary_frame().equals(results.get_prediction(d).summary_frame())
     assert "Causal forest" in again.summary().as_text()
+    assert "regression forest of 50 trees" in again.methods()
+    text = " ".join(again.test_calibration().summary().notes)
+    assert "one-sided" in text and "two-sided" not in text
     groups = again.effect_by_quantile()
-    np.testing.assert_allclose(groups.plot().lines[0].get_ydata().astype(float), groups.params)
+    np.testing.assert_allclose(
+        groups.plot_calibration().lines[0].get_ydata().astype(float), groups.params
+    )
     np.testing.assert_allclose(again.plot_effects().lines[0].get_ydata(), sorted(again.predict()))
     widths = [bar.get_width() for bar in again.plot_importance().patches]
     np.testing.assert_allclose(widths, results.importance())

@@ -16,13 +16,14 @@ from ...study.expectations import OutcomeModels
 from ...study.nuisances import Nuisances
 from ...study.outcome_design import OutcomeDesign, gains_of
 from .features import Features
-from .scores import seen_weight
+from .scores import Scores, seen_weight
 from .trees import Forest
 
 if TYPE_CHECKING:
     from .model import CausalForest
 
 NUISANCE_LEAF = 5
+FOLDS = 4
 
 
 class Fitting:
@@ -32,12 +33,13 @@ class Fitting:
         self.model, self.options, self.prepared = model, options, model.prepared
         plain, sample = Nuisances.plain(self.prepared), self.prepared.sample
         self.nuisances = replace(plain, n_jobs=options.n_jobs, progress=options.progress)
-        self.stack = plain.stack
+        self.stack, self.fewer_trees = plain.stack, max(model.n_trees // 4, 50)
         self.weights = sample.weights * column_of(seen_weight(plain, model.analysis))
-        roles = ("treatment", "outcome", "effect")
-        self.seeds = dict(zip(roles, seed_sequence(options.seed).spawn(3), strict=True))
-        self.units = sample.units.cluster
-        if self.units is None:  # numbered by content, so that the order of the rows is immaterial
+        roles = ("treatment", "outcome", "effect", "ranking", "folds")
+        self.seeds = dict(zip(roles, seed_sequence(options.seed).spawn(len(roles)), strict=True))
+        if sample.units.cluster is not None:
+            self.units = sample.units.cluster
+        else:  # numbered by content, so that the order of the rows is immaterial
             keys = [sample.weights, sample.arm, self.prepared.outcomes[0].values]
             self.units = np.argsort(np.lexsort([*keys, *model.covariates.x.T]))
         if (count := len(np.unique(self.units[self.weights > 0]))) < 4:
@@ -65,7 +67,7 @@ class Fitting:
         if not self.prepared.settings.augment:
             x = Features([self.model.formulas[role]], self.prepared).x
             x = x if x.size else np.zeros((len(y), 1))
-        n_trees = max(self.model.n_trees // 4, 50)
+        n_trees = self.fewer_trees
         forest = self.grow(role, x, y, weights=weights, n_trees=n_trees, min_leaf=NUISANCE_LEAF)
         self.stack.note(
             f"The {role} model is a regression forest of {n_trees:,} trees, out of bag."
@@ -101,6 +103,27 @@ class Fitting:
             self.stack.note(f"The outcome model gained {', '.join(design.added)}.")
         models = OutcomeModels(self.nuisances, self.model.analysis, prepared.outcomes[0], design)
         return [column_of(models.mean(arm)) for arm in (0, 1)]
+
+    def in_sequence(self, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
+        """Random folds, and each row's effect from a forest grown on the folds before its own.
+
+        Out of bag, two rows each help to rank the other, and averages within ranks then have
+        errors that are too small. In sequence they do not. Fold 0 has no predictions.
+        """
+        x, arm = self.model.modifiers.x, self.prepared.sample.arm
+        a, y, _ = scores.residuals(self.nuisances)
+        shuffled = np.random.default_rng(self.seeds["folds"]).permutation(np.max(self.units) + 1)
+        folds, effects = shuffled[self.units] % FOLDS, np.zeros(len(y))
+        if len(np.unique(self.units[(folds == 0) & (self.weights > 0)])) < 4:
+            raise CfstatsError(
+                "Ranking starts from a forest on a quarter of the data, which needs about 16 "
+                "clusters or rows with an outcome in all. Use best_linear_projection() instead."
+            )
+        for fold in range(1, FOLDS):
+            earlier = {"weights": self.weights * (folds < fold), "n_trees": self.fewer_trees}
+            forest = self.grow("ranking", x, y, a=a, arm=arm, **earlier)
+            effects[folds == fold] = forest.predict(x[folds == fold])
+        return folds, effects
 
     def _note_learner(self, role: str) -> None:
         name = type(self.prepared.settings.learners[role]).__name__

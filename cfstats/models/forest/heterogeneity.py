@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from ...nuisance.terms import Terms
 from ...results import Results
 from ...study.nuisances import Nuisances
 from ...study.targets import Target
+from ...tables import Table
 from . import plots
 from .scores import Scores
 
@@ -51,23 +53,30 @@ def calibration(scores: Scores, nuisances: Nuisances, effects: np.ndarray) -> li
 
 
 def quantiles(
-    scores: Scores, target: Target, effects: np.ndarray, count: int
+    scores: Scores, target: Target, folds: np.ndarray, effects: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's group, with equal shares of the target in each, and each group's mean effect."""
+    """Each row's group from 1, or 0 in fold 0, and each group's mean prediction.
+
+    Within each fold the groups hold equal shares of the target, but tied rows stay together.
+    """
     sample, e = scores.prepared.sample, scores.propensity
     mass = sample.weights * sample.among(target.sources, target.arms)
     mass = mass * e * (1 - e) if target.is_overlap else mass
-    position = np.unique(effects, return_inverse=True)[1]
-    tied = np.bincount(position, mass) / mass.sum()
-    share_below = (np.cumsum(tied) - tied / 2)[position]
-    group = np.minimum(share_below * count, count - 1).astype(int)
-    seen = scores.prepared.outcomes[0].seen
+    group = np.zeros(sample.count, dtype=int)
+    for fold in np.unique(folds[(folds > 0) & (mass > 0)]):
+        rows = folds == fold
+        position = np.unique(effects[rows], return_inverse=True)[1]
+        tied = np.bincount(position, mass[rows]) / mass[rows].sum()
+        share_below = (np.cumsum(tied) - tied / 2)[position]
+        group[rows] = 1 + np.minimum(share_below * count, count - 1).astype(int)
+    seen = scores.prepared.outcomes[0].seen & (group > 0)
     cells = np.unique(2 * group[seen] + sample.arm[seen], return_counts=True)[1]
-    if len(cells) < 2 * count or cells.min() < 2:
+    if len(cells) < 2 * count or cells.min() < 2 or np.isnan(effects).any():
         raise CfstatsError(
-            f"With groups={count}, some group has fewer than two outcomes in an arm. Use fewer."
+            f"With groups={count}, some group has fewer than two outcomes in an arm: the rows, or "
+            "their distinct predictions, are too few. Use fewer, or best_linear_projection()."
         )
-    return group, np.bincount(group, mass * effects) / np.bincount(group, mass)
+    return group, np.bincount(group, mass * effects)[1:] / np.bincount(group, mass)[1:]
 
 
 class CalibrationResults(Results):
@@ -82,13 +91,28 @@ class CalibrationResults(Results):
         half = super().pvalues / 2
         return half.where(self.params > 0, 1 - half)
 
+    def summary(self, *args: Any, **kwargs: Any) -> Table:
+        """The table of `Results.summary`, whose notes say that the p-values are one-sided."""
+        table = super().summary(*args, **kwargs)
+        notes = [note.replace("two-sided, against", "one-sided, for above") for note in table.notes]
+        return replace(table, notes=tuple(notes))
+
 
 class QuantileResults(Results):
-    """Average effects by quantile of predicted effect. `predicted` has each group's mean."""
+    """Average effects by quantile of predicted effect.
 
+    Attributes
+    ----------
+    predicted : Series
+        Each group's mean prediction.
+    groups : Series
+        Each row's group from 1, or 0 if it served only to grow the first forest.
+    """
+
+    groups: pd.Series
     predicted: pd.Series
 
     @strict
-    def plot(self, ax: Axes | None = None, *, alpha: float = 0.05) -> Axes:
+    def plot_calibration(self, ax: Axes | None = None, *, alpha: float = 0.05) -> Axes:
         """Each group's estimated effect and interval, beside what the forest predicted."""
         return plots.by_quantile(self, alpha, ax)

@@ -20,6 +20,7 @@ from ...study.engine import Options
 from ...study.nuisances import Nuisances
 from ...study.targets import Target
 from . import heterogeneity, plots
+from .fitting import Fitting
 from .heterogeneity import CalibrationResults, QuantileResults
 from .scope import own_target
 from .scores import Scores
@@ -40,14 +41,8 @@ class CausalForestResults(Results):
     >>> x = "age + ejection_fraction + C(smoking)"
     >>> study = cf.Study(cf.datasets.coronary(), f"died ~ {x}", f"surgery ~ {x}")
     >>> forest = cf.CausalForest(study, n_trees=200).fit()
-    >>> sorted(forest.importance().index)
-    ['age', 'ejection_fraction', 'smoking']
-    >>> forest.best_linear_projection("age").params.index.tolist()
-    ['Intercept', 'age']
-    >>> forest.test_calibration().params.index.tolist()
-    ['mean', 'differential']
-    >>> forest.effect_by_quantile(3).summary_frame()["group"].tolist()
-    ['1 (lowest)', '2', '3 (highest)']
+    >>> len(forest.params), len(forest.predict())
+    (1, 1686)
     """
 
     def __init__(
@@ -81,8 +76,11 @@ class CausalForestResults(Results):
                 else "There is no unmeasured confounding, and every row has a chance of each arm.",
             ),
             method=(
-                f"{2 * len(forest.bags):,} honest trees (min_leaf={model.min_leaf}, "
-                f"seed={options.seed}) split on {variables}.",
+                f"We grew a causal forest (Athey, Tibshirani and Wager 2019) of "
+                f"{2 * len(forest.bags):,} honest trees on the centred outcome and treatment "
+                f"(min_leaf={model.min_leaf}, seed={options.seed}), splitting on {variables}.",
+                f"We adjusted for {', '.join(map(str, model.covariates.columns))}.",
+                *notes,
             ),
         )
         super().__init__(*self._average(model.target))
@@ -95,6 +93,9 @@ class CausalForestResults(Results):
                 f"A split needs {2 * model.min_leaf} rows of each arm in a quarter of the data, "
                 "and a modifier that varies. Lower min_leaf, or use more rows."
             ] = True
+        sample = model.prepared.sample
+        if sample.exclusions and not model.study.prepared.sample.excluded:
+            notes[sample.exclusions] = model.prepared is not model.source  # else it was asked for
         if set(model.covariates.columns) - set(model.modifiers.columns):
             notes[
                 "Each prediction averages over the covariates that are not modifiers, and gives "
@@ -127,6 +128,14 @@ class CausalForestResults(Results):
         ----------
         target : {"all", "treated", "untreated", "overlap"}, optional
             By default, every row.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> forest = cf.CausalForest(study, n_trees=100).fit()
+        >>> len(forest.average_effect("treated").params)
+        1
         """
         model = self.model
         found = own_target(model.study.prepared, model.prepared, model.analysis, target)
@@ -141,6 +150,14 @@ class CausalForestResults(Results):
         data : DataFrame, optional
             New rows. By default the study's rows, each predicted out of bag: by the trees that
             drew neither it nor its cluster.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> forest = cf.CausalForest(study, n_trees=100).fit()
+        >>> len(forest.predict(study.data.head(3)))
+        3
         """
         if data is None:
             return pd.Series(self.effects, self.model.prepared.sample.frame.index, copy=True)
@@ -152,6 +169,14 @@ class CausalForestResults(Results):
         """Conditional effects with pointwise errors from the little bags. See `predict`.
 
         The intervals allow for sampling error, and not for the bias that comes from smoothing.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> forest = cf.CausalForest(study, n_trees=100).fit()
+        >>> forest.get_prediction().summary_frame().columns.tolist()
+        ['estimate', 'se', 'lower', 'upper']
         """
         index, (effects, variances) = self._on(data, self.forest.predict_with_variance, 2)
         return Predictions(effects, np.sqrt(variances), IDENTITY, self.estimates.method.dof, index)
@@ -172,6 +197,14 @@ class CausalForestResults(Results):
 
         Splits at depths 1 to 4 count, weighted by 1 / depth^2. This is no test: a variable with
         many values takes more splits by chance than one with few.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> forest = cf.CausalForest(study, n_trees=100).fit()
+        >>> forest.importance().round(2).to_dict()
+        {'age': 1.0}
         """
         shares = pd.Series(self.forest.importance(), self.model.modifiers.variables, dtype=float)
         shares = shares.groupby(level=0, sort=False).sum().rename("importance")
@@ -185,6 +218,14 @@ class CausalForestResults(Results):
         ----------
         formula : str
             The terms, as in ``"age + C(stage)"`` or ``"~ age"``.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> forest = cf.CausalForest(study, n_trees=100).fit()
+        >>> forest.best_linear_projection("age").params.index.tolist()
+        ['Intercept', 'age']
         """
         prepared, target = self.model.prepared, self.model.target
         frame, outcome = prepared.sample.frame, prepared.settings.outcome.left
@@ -218,13 +259,21 @@ class CausalForestResults(Results):
 
         Each coefficient is 1 if so. A small p-value for "differential" is evidence that the
         effect varies, in the way that the forest says. The p-values are one-sided.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> forest = cf.CausalForest(study, n_trees=100).fit()
+        >>> forest.test_calibration().params.index.tolist()
+        ['mean', 'differential']
         """
         estimates, report = self._estimate(
             lambda nuisances: heterogeneity.calibration(self.scores, nuisances, self.effects),
             2,
             f"Calibration of the out-of-bag predictions of the {self._effect}.",
             "Both coefficients are 1 for calibrated predictions. A positive differential is "
-            "evidence that the effect varies. P-values are one-sided, for a coefficient above 0.",
+            "evidence that the effect varies.",
         )
         labels = [{"term": "mean"}, {"term": "differential"}]
         results = CalibrationResults(estimates, labels, [DIFFERENCE] * 2, report, self.model)
@@ -234,38 +283,70 @@ class CausalForestResults(Results):
     def effect_by_quantile(self, groups: int = 5) -> QuantileResults:
         """The doubly robust average effect in equal groups of the target, by predicted effect.
 
+        So that the intervals are valid, the rows are cut into random quarters, and each is ranked
+        by a new forest grown on those before it. The first quarter is in no group.
+
         Parameters
         ----------
         groups : int, default 5
-            The first has the lowest out-of-bag predictions. For a harmful outcome, it is the one
+            The first has the lowest predictions. For a harmful outcome, it is the one
             that is predicted to benefit most.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> forest = cf.CausalForest(study, n_trees=100).fit()
+        >>> forest.effect_by_quantile(3).params.index.tolist()
+        ['1 (lowest)', '2', '3 (highest)']
         """
         target, count = self.model.target, check_count("groups", groups, least=2)
-        group, predicted = heterogeneity.quantiles(self.scores, target, self.effects, count)
+        folds, effects = Fitting(self.model, self.options).in_sequence(self.scores)
+        group, predicted = heterogeneity.quantiles(self.scores, target, folds, effects, count)
 
         def statistic(nuisances: Nuisances) -> Sequence[Any]:
             mass, value = self.scores.columns(nuisances, target)
-            inside = (1.0 * (group == g) for g in range(count))
+            inside = (1.0 * (group == g + 1) for g in range(count))
             return [nuisances.stack.ratio(value * rows, mass * rows) for rows in inside]
 
         estimates, report = self._estimate(
             statistic,
             count,
             f"Doubly robust {self._effect}, in {target.words}, by quantile of predicted effect.",
-            "The groups come from out-of-bag predictions, and the intervals take them as given.",
+            "Each random quarter of the data is ranked by a forest grown on the quarters before "
+            f"it, so {plural(int(np.sum(group == 0)), 'row')} served only to rank the others.",
         )
         names = ["1 (lowest)", *map(str, range(2, count)), f"{count} (highest)"]
         labels = [{"group": name} for name in names]
         results = QuantileResults(estimates, labels, [self._scale] * count, report, self.model)
+        results.groups = self.model.prepared.sample.to_series(group, "group")
         results.predicted = pd.Series(predicted, names, name="predicted")
         return results.announce(self.report.notes)
 
     @strict
     def plot_effects(self, ax: Axes | None = None, *, alpha: float = 0.05) -> Axes:
-        """Every row's out-of-bag effect in order, with pointwise intervals and the average."""
+        """Every row's out-of-bag effect in order, with pointwise intervals and the average.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> forest = cf.CausalForest(study, n_trees=100).fit()
+        >>> forest.plot_effects().get_ylabel()
+        'Difference in risk of died'
+        """
         return plots.sorted_effects(self, alpha, ax)
 
     @strict
     def plot_importance(self, ax: Axes | None = None, *, most: int = 15) -> Axes:
-        """Bars for the `most` important variables."""
+        """Bars for the `most` important variables.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> forest = cf.CausalForest(study, n_trees=100).fit()
+        >>> len(forest.plot_importance().patches)
+        1
+        """
         return plots.importance(self.importance().head(check_count("most", most)), ax)
