@@ -5,7 +5,7 @@ With cross-fitted residuals u = Y - E[Y | X] and v = A - E[A | X],
     theta = sum(w v u) / sum(w v v)
 
 Both models' errors enter only as a product, so the influence v (u - theta v) / sum(w v v) has no
-nuisance term (Chernozhukov et al. 2018). Repeats give their median, and their spread joins the error.
+nuisance term (Chernozhukov et al. 2018). Repeats give their median, and add their spread.
 """
 
 from __future__ import annotations
@@ -236,13 +236,14 @@ def _report(prepared: Prepared, notes: dict[str, bool]) -> Report:
     name, levels = sample.arms.name, sample.arms.levels
     mean = f"{'risk of' if outcome.binary else 'mean'} {outcome.name}"
     if sample.dose is None:
-        estimand = f"Difference in {mean} between {name} = {levels[1]} and {levels[0]}"
+        estimand = f"The difference in {mean} between {name} = {levels[1]} and {levels[0]}"
         varying = (
             "If effects vary, this is a variance-weighted average of them, which counts most those "
-            "whose propensity is near one half. It is not the average effect, nor that on the treated."
+            "whose propensity is near one half. It is not the average effect, nor that on the "
+            "treated."
         )
     else:
-        estimand = f"Change in {mean} for one more unit of {name}"
+        estimand = f"The change in {mean} for one more unit of {name}"
         varying = (
             "If effects vary, this is a variance-weighted average of them, which counts most those "
             "whose dose the covariates predict least. A curved response gives an average slope."

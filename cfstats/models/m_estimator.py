@@ -12,17 +12,16 @@ triangular, so each unit's system is solved whole, with numerical derivatives.
 
 from __future__ import annotations
 
+import contextlib
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from ..design import as_labels, as_numbers
-from ..errors import CfstatsError, listing, plural, strict, suggest
+from ..errors import CfstatsError, listing, plural, strict
 from ..inference.bootstrap import bootstrap
 from ..inference.estimates import Estimates, Method
 from ..inference.influence import LEAST_ROOM, LEVERAGE, Units
@@ -30,7 +29,8 @@ from ..inference.intervals import DIFFERENCE
 from ..parallel import Portable, seed_sequence
 from ..results import Report, Results
 from ..study.engine import Options
-from .m_solver import Slope, System, solve
+from .m_inputs import Parameters, read_cluster, read_equations, read_start, read_weights
+from .m_solver import Slope, System, newton, solve
 
 HELD_NUMBERS = 2**23  # the most unit-by-unit derivatives held at once
 FEW_CLUSTERS = 10
@@ -78,13 +78,13 @@ class MEstimator:
                 f"psi must be a function of the parameters, not {type(psi).__name__}."
             )
         self.psi = Portable(psi)
-        self.start, self.names, self._places = _read_start(start, names)
+        self.start, self.names, self._places = read_start(start, names)
         first = self._evaluate(self.start)
         rows, self._token = first.shape[1], uuid.uuid4().hex
-        self.weights = _read_weights(weights, rows)
+        self.weights = read_weights(weights, rows)
         self._kept = slice(None) if self.weights.all() else np.flatnonzero(self.weights)
         self.nobs = len(self.weights[self._kept])
-        self.units = Units(self.nobs, _read_cluster(cluster, rows, self._kept))
+        self.units = Units(self.nobs, read_cluster(cluster, rows, self._kept))
         if self.nobs <= len(self.start):
             raise CfstatsError(
                 f"psi has {plural(self.nobs, 'row')} for {plural(len(self.start), 'parameter')}. "
@@ -92,8 +92,8 @@ class MEstimator:
             )
         if (broken := ~np.isfinite(first[:, self._kept])).any():
             raise CfstatsError(
-                f"At the start, psi is missing or infinite in {plural(broken.any(0).sum(), 'row')}, "
-                f"in the equations for {listing(np.array(self.names)[broken.any(1)])}. Remove "
+                f"At the start, psi is missing or infinite in {plural(broken.any(0).sum(), 'row')} "
+                f"of the equations for {listing(np.array(self.names)[broken.any(1)])}. Remove "
                 "incomplete rows, or start where nothing divides by zero."
             )
 
@@ -101,7 +101,7 @@ class MEstimator:
         named = theta.copy().view(Parameters)
         named.places = self._places
         with np.errstate(all="ignore"):
-            return _read_equations(self.psi(named), len(theta))
+            return read_equations(self.psi(named), len(theta))
 
     def _equations(self, theta: np.ndarray) -> np.ndarray:
         """psi on the analysed rows, and NaN where the solver has stepped out of its domain."""
@@ -217,119 +217,12 @@ def influence(
 
 
 def _resampled(system: System, theta: np.ndarray, slope: Slope, counts: np.ndarray) -> np.ndarray:
-    values = np.empty((len(counts), len(theta)))
-    for replicate, count in enumerate(counts):
-        try:
-            resample = replace(system, weights=system.weights * count)
-            values[replicate] = solve(resample, theta, slope)[0]
-        except CfstatsError:
-            values[replicate] = np.nan
+    """Each resample's root, from the full data's; NaN where it has none or many."""
+    weights, values = counts * system.weights, np.full((len(counts), len(theta)), np.nan)
+    columns = [weights @ system.difference(theta, j, h)[0].T for j, h in enumerate(slope.steps)]
+    shares = -slope.inverse @ np.stack(columns, axis=-1)  # each resample's A over the data's
+    for b in np.flatnonzero(np.abs(np.linalg.eigvals(shares)).min(axis=1) > 1e-6):
+        near = replace(slope, inverse=np.linalg.solve(shares[b], slope.inverse))
+        with contextlib.suppress(CfstatsError):
+            values[b] = newton(replace(system, weights=weights[b]), theta, near)[0]
     return values
-
-
-class Parameters(np.ndarray):
-    """An array that also answers to names. What is taken or computed from it is a plain array."""
-
-    places: Mapping[str, int | slice]
-
-    def __array_finalize__(self, source: Any) -> None:
-        self.places = getattr(source, "places", {})
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return np.asarray(array)[()]
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, str):
-            if key not in self.places:
-                raise CfstatsError(
-                    f"psi asked for the parameter {key!r}, which is not among "
-                    f"{listing(self.places)}.{suggest(key, self.places)}"
-                )
-            key = self.places[key]
-        elif isinstance(key, list | pd.Index) and len(key) and isinstance(key[0], str):
-            return np.hstack([self[name] for name in key])
-        return np.asarray(self)[key]
-
-
-def _read_start(start: Any, names: Any) -> tuple[np.ndarray, list[str], dict[str, int | slice]]:
-    """The starting values, their names, and where each name or vector of them lies."""
-    places: dict[str, int | slice] = {}
-    own: list[str] = []
-    if isinstance(start, Mapping | pd.Series):
-        values: list[Any] = []
-        for key, value in start.items():
-            if np.ndim(value):
-                index = value.index if isinstance(value, pd.Series) else range(len(value))
-                places[str(key)] = slice(len(own), len(own) + len(value))
-                own += [f"{key}[{label}]" for label in index]
-            else:
-                own.append(str(key))
-            values += list(np.atleast_1d(value))
-        start = values
-    try:
-        theta = np.array(start, dtype=float, ndmin=1)
-    except (TypeError, ValueError):
-        theta = np.empty(0)
-    if theta.ndim != 1 or not len(theta) or not np.isfinite(theta).all():
-        raise CfstatsError("start must hold one finite number for each parameter.")
-    if names is not None:
-        places |= {name: j for j, name in enumerate(own)}
-        own = [names] if isinstance(names, str) else [str(name) for name in names]
-    elif not own:
-        own = [f"theta[{j}]" for j in range(len(theta))]
-    if len(own) != len(theta) or len(set(own)) < len(own):
-        raise CfstatsError(
-            f"The {plural(len(theta), 'parameter')} need as many distinct names, not {listing(own)}."
-        )
-    return theta, own, places | {name: j for j, name in enumerate(own)}
-
-
-def _read_equations(output: Any, size: int) -> np.ndarray:
-    """What psi returned, as parameters by rows."""
-    try:
-        if isinstance(output, list | tuple) and len(output) <= size:
-            parts = [np.atleast_2d(np.asarray(part, dtype=float)) for part in output]
-            rows = max(part.shape[-1] for part in parts)
-            output = np.vstack([np.broadcast_to(part, (len(part), rows)) for part in parts])
-        values = np.array(output, dtype=float, ndmin=2)
-    except (TypeError, ValueError) as error:
-        raise CfstatsError(
-            "psi must return numbers: an array of parameters by rows, or a list of equally long "
-            f"arrays, one for each equation ({error})."
-        ) from error
-    if values.ndim != 2 or size not in values.shape:
-        raise CfstatsError(
-            f"psi returned the shape {values.shape} for {plural(size, 'parameter')}. It needs one "
-            f"equation for each parameter, with a value in every row: ({size}, rows)."
-        )
-    return values if len(values) == size else values.T
-
-
-def _column(values: Any, name: str, rows: int) -> pd.Series:
-    if np.shape(values) != (rows,):
-        raise CfstatsError(
-            f"{name}= must be an array with a value for each of psi's {rows:,} rows, but its "
-            f"shape is {np.shape(values)}."
-        )
-    column = pd.Series(values)
-    if missing := int(column.isna().sum()):
-        raise CfstatsError(f"{name}= is missing in {plural(missing, 'row')}. Remove those rows.")
-    return column
-
-
-def _read_weights(weights: Any, rows: int) -> np.ndarray:
-    if weights is None:
-        return np.ones(rows)
-    values = as_numbers(_column(weights, "weights", rows), "the weights")
-    if (values < 0).any() or not values.any():
-        raise CfstatsError("weights= must be positive, or zero in rows that are to be left out.")
-    return values / values.mean()
-
-
-def _read_cluster(cluster: Any, rows: int, kept: Any) -> np.ndarray | None:
-    if cluster is None:
-        return None
-    codes, levels = as_labels(_column(cluster, "cluster", rows).iloc[kept], "the cluster")
-    if len(levels) < 2:
-        raise CfstatsError("cluster= has one value. Name a finer unit, or leave it out.")
-    return codes

@@ -7,6 +7,7 @@ length of the next one and against the standard errors.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -31,6 +32,7 @@ class Slope:
     steps: np.ndarray  # of each numerical derivative
     rough: np.ndarray  # the parameters with no derivative
     undetermined: np.ndarray  # the parameters along which A is singular
+    uses: np.ndarray  # whether each equation moves with each parameter
 
 
 @dataclass(frozen=True)
@@ -72,19 +74,36 @@ class System:
                     break
         return best
 
-    def slope(self, theta: np.ndarray, values: np.ndarray, known: Slope | None) -> Slope:
+    def slope(
+        self, theta: np.ndarray, values: np.ndarray, guess: np.ndarray | None = None
+    ) -> Slope:
+        """The slope at `theta`, where psi has these `values`, from a `guess` at each step."""
         count, size = len(theta), np.abs(values) @ self.weights
-        steps = 1e-4 * np.maximum(np.abs(theta), 1) if known is None else known.steps.copy()
+        steps = 1e-4 * np.maximum(np.abs(theta), 1) if guess is None else guess.copy()
         matrix, mass, errors = np.empty((count, count)), np.empty((count, count)), np.empty(count)
         for j in range(count):
             rows, steps[j], errors[j] = self.derivative(theta, j, steps[j], size)
             matrix[:, j], mass[:, j] = -rows @ self.weights, np.abs(rows) @ self.weights
         across, scale = _balance(mass)
-        left, lengths, right = np.linalg.svd(across[:, None] * matrix * scale)
-        kept = lengths > SINGULAR
-        inverse = scale[:, None] * (right[kept].T / lengths[kept] @ left[:, kept].T) * across
+        balanced = across[:, None] * matrix * scale
+        left, lengths, right = np.linalg.svd(balanced)
+        if (kept := lengths > SINGULAR).all():  # elimination keeps a stack's tiny entries exact
+            inverse = np.linalg.inv(balanced)
+        else:
+            inverse = right[kept].T / lengths[kept] @ left[:, kept].T
+        inverse = scale[:, None] * inverse * across
         undetermined = np.abs(right[~kept]).max(axis=0, initial=0) > 0.01
-        return Slope(inverse, scale, steps, errors > ROUGH, undetermined)
+        return Slope(inverse, scale, steps, errors > ROUGH, undetermined, mass > 0)
+
+    def part(self, theta: np.ndarray, which: np.ndarray) -> System:
+        """Some parameters' own equations, with the other parameters held at `theta`."""
+
+        def psi(own: np.ndarray) -> np.ndarray:
+            whole = theta.copy()
+            whole[which] = own
+            return self.psi(whole)[which]
+
+        return System(psi, self.weights, [self.names[j] for j in which])
 
     def named(self, which: np.ndarray) -> str:
         return listing(np.array(self.names)[which])
@@ -99,14 +118,40 @@ def _balance(mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return across, scale
 
 
-def solve(system: System, theta: np.ndarray, near: Slope | None = None) -> tuple[np.ndarray, Slope]:
-    """The root, and the slope there. A resample starts `near` the full data's, and is less exact.
+def solve(system: System, start: np.ndarray) -> tuple[np.ndarray, Slope]:
+    """The root, and the slope there. If the stack fails as a whole, it is solved in stages."""
+    try:
+        return newton(system, start)
+    except CfstatsError:
+        theta = start.copy()
+        with contextlib.suppress(CfstatsError), np.errstate(all="ignore"):
+            stages = _stages(system.slope(start, system.psi(start)).uses)
+            for stage in stages if len(stages) > 1 else ():
+                theta[stage] = newton(system.part(theta, stage), theta[stage])[0]
+        if np.array_equal(theta, start):
+            raise
+    return newton(system, theta)
+
+
+def _stages(uses: np.ndarray) -> list[np.ndarray]:
+    """Groups of parameters that depend on each other, each after those that it depends on."""
+    needs = uses | np.eye(len(uses), dtype=bool)
+    for _ in range(len(uses).bit_length()):
+        needs = needs @ needs
+    groups = np.unique(needs & needs.T, axis=0)
+    return sorted(map(np.flatnonzero, groups), key=lambda group: needs[group[0]].sum())
+
+
+def newton(
+    system: System, theta: np.ndarray, near: Slope | None = None
+) -> tuple[np.ndarray, Slope]:
+    """The root, and the slope there. A resample starts with a slope `near` it, and is less exact.
 
     A slope is used again for as long as each step is under half of the last.
     """
     with np.errstate(all="ignore"):
         values = system.psi(theta)
-        slope, fresh, slopes = near or system.slope(theta, values, None), near is None, 1
+        slope, fresh, slopes = near or system.slope(theta, values), near is None, 1
         for _ in range(MOST_STEPS):
             pulls = slope.inverse @ (values * system.weights)
             step, errors = pulls.sum(axis=1), np.linalg.norm(pulls, axis=1)
@@ -121,11 +166,12 @@ def solve(system: System, theta: np.ndarray, near: Slope | None = None) -> tuple
             elif fresh or slopes == MOST_SLOPES:
                 break
             else:
-                slope, fresh, slopes = system.slope(theta, values, slope), True, slopes + 1
+                guess = np.fmax(slope.steps, 1e-3 * errors)  # large enough to move what matters
+                slope, fresh, slopes = system.slope(theta, values, guess), True, slopes + 1
     _check(system, slope)
     raise CfstatsError(
-        f"The equations did not converge in {system.named(~(gap <= EXACT * errors))}. They may have "
-        "no finite solution, as when a logistic model separates. Check them, or start nearer."
+        f"The equations did not converge in {system.named(~(gap <= EXACT * errors))}. They may "
+        "have no finite root, as when a logistic model separates. Check them, or start nearer."
     )
 
 
