@@ -26,6 +26,7 @@ from ..inference.stack import Stack
 from ..nuisance.learners import fit_learner, is_classifier
 from ..parallel import seed_sequence
 from ..results import Report
+from ..results.accounting import accounting
 from ..study.columns import Cell, Columns
 from ..study.engine import Options
 from ..study.nuisances import Nuisances
@@ -272,6 +273,11 @@ class LearnerResults:
             notes=list(self.report.notes),
             stubs=2 + timed,
         )
+
+    @strict
+    def accounting(self, *, title: str | None = None) -> Table:
+        """A table of the rows supplied, excluded and analysed, by source and arm."""
+        return accounting(self.model.grid.prepared, title, self.nobs)
 
     @strict
     def plot(self, ax: Axes | None = None, *, horizon: float | None = None) -> Axes:

@@ -30,6 +30,7 @@ def test_it_scores_the_predictions_made_out_of_fold(cohort, make_study):
         found = cf.cross_validate(procedure, study, folds="fold", **JOINT)
         pd.testing.assert_frame_equal(found.summary_frame(), expected)
     assert "leave out the variation from training" in " ".join(found.summary().notes)
+    assert "3-fold cross-validation" in found.methods()
     assert pickle.loads(pickle.dumps(found)).params.equals(found.params)
 
 

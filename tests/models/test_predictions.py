@@ -108,6 +108,17 @@ def test_predictions_that_are_refused(cohort, make_study):
             cf.Performance(prediction, study)
 
 
+def test_a_model_is_scored_at_its_own_horizon(cohort, make_study):
+    study = make_study(cohort.assign(event=1), y="Surv(score, event)", horizon=[48, 52])
+    (train, test), joint = study.split(seed=1), {"strategy": 1, "analysis": "joint"}
+    both = cf.TailoredModel("~ age", train, **joint).fit()
+    early = cf.TailoredModel("~ age", train.replace(horizon=48), **joint).fit()
+    expected = scores(early, test.replace(horizon=48), estimator="ipw")
+    np.testing.assert_allclose(scores(both, test, estimator="ipw")[::2], expected)
+    with pytest.warns(cf.CfstatsWarning, match="risk by time 48, but is scored at the horizon 52"):
+        scores(early, test)
+
+
 def discrete(n, seed, chance=0.5):
     rng = np.random.default_rng(seed)
     return pd.DataFrame({c: rng.binomial(1, chance, n) for c in ("x", "a", "y")})

@@ -75,6 +75,7 @@ def test_a_forest_predicts_risks_and_is_scored_on_new_rows(cohort, make_study):
     text = " ".join(fit.summary().as_text().split())
     assert "RandomForestRegressor(n_estimators=5)" in text and "residual" in text
     plt.close(fit.plot().figure)
+    assert fit.accounting().to_frame()["Total"].iloc[0] == str(train.nobs)
     by_model, by_value = (cf.Performance(g, test).fit() for g in (fit, fit.predict(test.data)))
     assert by_model.params.equals(by_value.params)
     with pytest.raises(cf.CfstatsError, match="cross_validate"):

@@ -43,9 +43,10 @@ class Spline:
             self.knots = np.unique(np.quantile(x, shares))
             if len(self.knots) < knots:  # many rows share one value
                 self.knots = np.quantile(self.points, shares)
-            self.points = np.unique(np.linspace(*np.quantile(x, [0.01, 0.99]), POINTS))
+            low, high = np.quantile(x, [0.01, 0.99])
+            self.points = np.unique(np.linspace(low, high, POINTS))
         self.basis = Basis(self._raw(x), True)
-        self.basis.matrix = self.basis.matrix[:, :0].copy()
+        self.basis.matrix = np.empty(0)  # only the rotation is needed, and there are many curves
         self.size = len(self.basis.kept)
 
     def _raw(self, x: np.ndarray) -> np.ndarray:

@@ -143,7 +143,7 @@ class Curves:
     def _draw_references(self, ax: Axes, curves: Sequence[Curve], varied: Sequence[str]) -> None:
         everyone = [c for c in curves if c.labels["model"] == TREAT_ALL]
         for series, curve in enumerate(everyone):
-            style = plotting.GUIDE | {"linestyle": plotting.DASHES[series % len(plotting.DASHES)]}
+            style = plotting.line_style(series) | plotting.GUIDE
             name = plotting.literal(_words(curve.labels, varied))
             ax.plot(curve.points["threshold"], curve.estimate, label=name, **style)
         ax.axhline(0, color="black", linewidth=0.8, zorder=0, label=TREAT_NONE)

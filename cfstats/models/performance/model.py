@@ -28,7 +28,7 @@ from ...study.prepared import Prepared
 from ...study.study import check_study
 from ..base import Model, Row
 from .metrics import LOSS, METRICS, MeanLoss, Metric
-from .predictions import Prediction, evaluate
+from .predictions import Prediction, evaluate, other_horizon
 from .results import PerformanceResults
 from .score import Score
 
@@ -112,6 +112,8 @@ class Performance(Model[PerformanceResults]):
         given = by_name(prediction)
         horizons = [outcome.horizon for outcome in whole.outcomes]
         values = {(n, h): evaluate(g, n, whole, h) for n, g in given.items() for h in horizons}
+        for name, each in given.items():
+            self.notes |= other_horizon(each, name, horizons)
         missing: dict[str, Any] = {
             f"missing {n}": np.isnan(v).any(axis=0) for (n, _), v in values.items()
         }
@@ -134,7 +136,10 @@ class Performance(Model[PerformanceResults]):
         for each in self.predictions.values():
             for name, chosen in metrics.items():
                 check_prediction(each, name, chosen, outcome)
-            grid.gains.append(each.gain(outcome.link))
+            gain = each.gain(outcome.link)
+            if self.is_comparison:  # a key such as "age" would read as a column
+                gain = replace(gain, name=f"the prediction {each.name!r}")
+            grid.gains.append(gain)
         cells = list(grid.cells([[policy] for policy in grid.policies]))
         self.rows = [
             Row(

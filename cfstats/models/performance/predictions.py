@@ -102,15 +102,30 @@ def evaluate(
     return out
 
 
+def other_horizon(given: Any, name: str, horizons: Sequence[float | None]) -> dict[str, bool]:
+    """A warning if a model of the risk by one time is scored against the event by another."""
+    if not isinstance(model := getattr(given, "model", None), Projection):
+        return {}
+    first, *rest = (outcome.horizon for outcome in model.grid.prepared.outcomes)
+    if rest or first is None or not (others := [h for h in horizons if h not in (None, first)]):
+        return {}
+    return {
+        f"The prediction {name!r} is a risk by time {first:g}, but is scored at the horizon "
+        f"{listing(others)}. Fit it with the same horizons, unless only its ranking matters.": True
+    }
+
+
 def _check_kind(given: Any, role: str) -> None:
     """Refuse a model that is not fitted, or that does not predict the outcome."""
     if given is None:
         raise CfstatsError(f"The {role[4:]} is None. Give a column, values, a model or a function.")
     if isinstance(given, Model):
         raise CfstatsError(f"Fit {role} before scoring it: call .fit() on it.")
-    model = getattr(given, "model", None)
-    ours = isinstance(model, Projection)
-    if model.grid.versus is not None if ours else isinstance(given, Results):
+    if isinstance(model := getattr(given, "model", None), Projection):
+        is_effect = model.grid.versus is not None
+    else:
+        is_effect = isinstance(given, Results)
+    if is_effect:
         raise CfstatsError(
             f"The {role[4:]} does not predict the outcome: it estimates an effect or a summary. "
             "Score a TailoredModel of one strategy."

@@ -96,8 +96,8 @@ def cross_validate(
     procedures = {
         name: _as_procedure(each, name, study, asked) for name, each in by_name(procedure).items()
     }
-    scoring = asked | {"metric": metric, "estimator": estimator, "by": by, "threshold": threshold}
-    scoring |= {"loss_model": loss_model, "normalize": normalize}
+    scoring: dict[str, Any] = {**asked, "metric": metric, "estimator": estimator, "by": by}
+    scoring |= {"threshold": threshold, "loss_model": loss_model, "normalize": normalize}
     Performance(0.5, study, **scoring)  # refuses a bad argument before any training
     fold = _folds(prepared, folds, root)
     masks = [fold == k for k in range(fold.max() + 1)]
@@ -119,10 +119,11 @@ def cross_validate(
         "the draw of folds, so they can be too narrow."
     ] = False
     results = model.fit_rows(model.rows, options)
-    if len(procedures) > 1:
-        results.report = replace(
-            results.report, notes=results.report.notes | {_verdict(results): False}
-        )
+    verdict = {_verdict(results): False} if len(procedures) > 1 else {}
+    estimand = f"{results.report.estimand}, by {len(masks)}-fold cross-validation"
+    results.report = replace(
+        results.report, estimand=estimand, notes=results.report.notes | verdict
+    )
     return results.announce(prepared.notes)
 
 
