@@ -33,12 +33,14 @@ class Estimates:
 
     The deviations have a row for each estimate. A column is one unit's influence, or one
     bootstrap replicate. Contrasts, benchmarks and combinations are all linear in them. An
-    estimate with no valid error has a row of NaN.
+    estimate with no valid error has a row of NaN. `sizes`, where known, are the effective numbers
+    of rows that the estimates average over.
     """
 
     values: np.ndarray
     deviations: np.ndarray
     method: Method
+    sizes: np.ndarray | None = None
 
     @classmethod
     def from_influence(
@@ -58,7 +60,7 @@ class Estimates:
         median = np.median([r.values for r in repeats], axis=0)
         parts = [part for r in repeats for part in (r.deviations, (r.values - median)[:, None])]
         method = replace(repeats[0].method, repeats=len(repeats))
-        return cls(median, np.hstack(parts) / np.sqrt(len(repeats)), method)
+        return cls(median, np.hstack(parts) / np.sqrt(len(repeats)), method, repeats[0].sizes)
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -71,12 +73,15 @@ class Estimates:
     @cached_property
     def dof(self) -> np.ndarray:
         """The degrees of freedom of each estimate's t interval."""
+        if self.method.cov_type == "corrected" and self.method.clusters is None:
+            return np.array([_satterthwaite(row) for row in self.deviations])
         return np.full(len(self.values), self.method.dof)
 
     def take(self, positions: Sequence[int] | np.ndarray) -> Estimates:
         """Some of the estimates."""
         index = np.asarray(positions, dtype=np.intp)
-        return Estimates(self.values[index], self.deviations[index], self.method)
+        sizes = None if self.sizes is None else self.sizes[index]
+        return Estimates(self.values[index], self.deviations[index], self.method, sizes)
 
     def blend(
         self, own: float | np.ndarray, other: Estimates, its: float | np.ndarray
@@ -91,3 +96,19 @@ class Estimates:
         used = np.flatnonzero(np.any(matrix != 0, axis=0))
         matrix = matrix[:, used]
         return Estimates(matrix @ self.values[used], matrix @ self.deviations[used], self.method)
+
+
+def _satterthwaite(influence: np.ndarray) -> float:
+    """Twice the squared variance over the variance of the variance, from the influence values.
+
+    It is near the count of rows for a normal mean, and small when a few rows decide the error.
+    The part of the variance's error that is correlated with the estimate is left out, since the
+    logit and log scales deal with it: a plain proportion gets infinite degrees of freedom.
+    """
+    variance = influence @ influence
+    if not variance > 0:
+        return np.inf
+    unit = influence / np.sqrt(variance)
+    squares = np.square(unit)
+    excess = squares @ squares - 1 / len(unit) - (squares @ unit) ** 2
+    return 2 / excess if excess > 1e-9 else np.inf

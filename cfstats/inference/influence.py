@@ -86,7 +86,7 @@ class Sandwich:
         own = self.units.total(np.atleast_2d(times(self.weights, curvature)))[0]
         whole = own.sum()
         room = np.maximum(1 - (self.leverage / whole) * own, LEAST_ROOM) if self.leverage else 1.0
-        return Scalar(self, self.drive(residual, 1.0)[0] / (whole * room))
+        return Scalar(self, self.drive(residual, 1.0)[0] / (whole * room), whole**2 / (own @ own))
 
     def vector(self, equations: Sequence[Equation], bread: np.ndarray) -> Influence:
         """The stage of several parameters, given the inverse of their information."""
@@ -125,10 +125,11 @@ class Equation:
 
 @dataclass(frozen=True, eq=False)
 class Scalar:
-    """One estimated number, with each unit's influence on it."""
+    """One estimated number, with each unit's influence on it. A mean has an effective `size`."""
 
     sandwich: Sandwich
     delta: np.ndarray
+    size: float = np.inf
 
     def carry(self, slopes: np.ndarray) -> np.ndarray:
         own = self.sandwich.leverage * self.sandwich.units.total(slopes)
@@ -220,6 +221,11 @@ def influence_of(estimate: Quantity, units: int) -> np.ndarray:
     for scalar, slope in slopes_of(estimate).items():
         total += np.ravel(slope) * scalar.delta
     return total
+
+
+def size_of(estimate: Quantity) -> float:
+    """The effective number of units behind the smallest mean in an estimate."""
+    return min((scalar.size for scalar in slopes_of(estimate)), default=np.inf)
 
 
 def _dot(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -24,8 +24,12 @@ class Scale:
     bounds: tuple[float, float] = (-np.inf, np.inf)
     null: float | None = None
 
-    def interval(self, value: Any, se: Any, critical: Any) -> tuple[Any, Any]:
-        """A Wald interval on the link's scale, kept within the bounds."""
+    def interval(self, value: Any, se: Any, critical: Any, size: Any = np.inf) -> tuple[Any, Any]:
+        """A Wald interval on the link's scale, kept within the bounds.
+
+        A proportion of 0 or 1 has no sampling variation to measure. So its interval reaches at
+        least as far as Wilson's does for no events in an effective `size` of rows.
+        """
         wald = (value - critical * se, value + critical * se)
         if self.link is IDENTITY:
             return np.clip(wald[0], *self.bounds), np.clip(wald[1], *self.bounds)
@@ -38,6 +42,9 @@ class Scale:
         lower, upper = self.link.inverse(centre - reach), self.link.inverse(centre + reach)
         lower = np.minimum(lower, np.where(near, wald[0], value))
         upper = np.maximum(upper, np.where(near, wald[1], value))
+        if self.link is LOGIT:
+            least = critical**2 / (size + critical**2)
+            lower, upper = np.minimum(lower, 1 - least), np.maximum(upper, least)
         return np.clip(lower, *self.bounds), np.clip(upper, *self.bounds)
 
     def statistic(self, value: Any, se: Any) -> Any:

@@ -162,7 +162,8 @@ class Results:
         """The lower and upper limits, in columns 0 and 1 as statsmodels has them.
 
         Intervals are Wald intervals on the logit scale for a proportion, and on the log scale
-        for a ratio or another positive quantity.
+        for a ratio or another positive quantity. With the default errors and no clusters, they
+        use the t distribution with Satterthwaite's degrees of freedom.
 
         Parameters
         ----------
@@ -182,7 +183,8 @@ class Results:
         (3, 2)
         """
         critical = critical_value(check_fraction("alpha", alpha), self.estimates.dof)
-        return pd.DataFrame(self._by_scale("interval", critical).T, index=self._names)
+        sizes = () if self.estimates.sizes is None else (self.estimates.sizes,)
+        return pd.DataFrame(self._by_scale("interval", critical, *sizes).T, index=self._names)
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of `params`.

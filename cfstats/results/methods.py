@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..inference.estimates import Estimates
 from ..study.grid import Grid
 from ..study.sample import COHORT, SOURCE_NAMES, TRIAL
 from ..study.targets import ANALYSES
@@ -164,6 +165,8 @@ def _inference(results: Results, alpha: float) -> Iterator[str]:
     reference = ""
     if np.isfinite(dof).any():
         count = f" with {dof[0]:g} degrees of freedom" if len(dof) == 1 else ""
+        if type(results.estimates) is Estimates and results.estimates.method.clusters is None:
+            count = " with Satterthwaite's degrees of freedom"
         reference = f", from the t distribution{count}"
     scales = series(words for link, words in names.items() if link in links)
     yield f"We report {100 * (1 - alpha):g}% Wald confidence intervals on {scales}{reference}"

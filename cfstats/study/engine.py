@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..errors import CfstatsError, check_count, check_option
 from ..inference.bootstrap import bootstrap
 from ..inference.dual import Quantity, value_of
 from ..inference.estimates import Estimates, Method
-from ..inference.influence import LEVERAGE, Sandwich, influence_of
+from ..inference.influence import LEVERAGE, Sandwich, influence_of, size_of
 from ..inference.stack import Stack
 from ..parallel import seed_sequence
 from .folds import unit_strata
@@ -63,17 +63,21 @@ def estimate(
     for repeat in range(settings.repeats if settings.learners else 1):
         stack = Stack(sample.weights[None], sandwich, shared=prepared.cache)
         values, influence = np.empty(count), np.empty((count, 0 if resampled else units.count))
+        sizes = np.empty(count)
         nuisances = Nuisances(prepared, stack, repeat, options.n_jobs, options.progress)
         for position, quantity in statistic(nuisances):
             values[position] = np.ravel(value_of(quantity))[0]
             influence[position] = influence_of(quantity, influence.shape[1])
+            sizes[position] = size_of(quantity)
         if not np.isfinite(values).all():
             raise CfstatsError(
                 "An estimate overflowed. Look for extreme values in the outcome, the prediction "
                 "and the weights; study.overlap() shows the last."
             )
         notes = notes or stack.notes
-        repeats.append(Estimates.from_influence(values, influence, units, method))
+        repeats.append(
+            replace(Estimates.from_influence(values, influence, units, method), sizes=sizes)
+        )
     if not resampled:
         return Estimates.over_repeats(repeats), prepared.notes | notes
     seed = seed_sequence(settings.seed if options.seed is None else options.seed)
