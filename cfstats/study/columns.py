@@ -165,9 +165,8 @@ class Columns:
             h = self._fluctuated(cell, function, weight, w, f, h)
         value = _value(estimator, target, w, f, h)
         if cell.tilt and cell.tilt[arm]:
-            # A row's outcome under this arm is unseen unless the row is in that arm.
-            unseen = target * (1.0 - weight.members)
-            w_unseen = None if w is None else w - target * weight.seen
+            unseen = times(target, weight.unseen)
+            w_unseen = None if w is None else times(weight.for_unseen, share)
             plain = function.tilted(models, arm, 0.0)
             tilted = function.tilted(models, arm, cell.tilt[arm])
             change = [after - before for after, before in zip(tilted, plain, strict=True)]

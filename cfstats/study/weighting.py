@@ -15,8 +15,8 @@ from ..inference.dual import Quantity, plus, times
 from ..nuisance.categorical import Chances
 from .nuisances import BOTH, Nuisances
 from .outcome import Outcome
-from .sample import COHORT
-from .targets import ANALYSES, Target
+from .sample import COHORT, TRIAL
+from .targets import ANALYSES, TRIAL_TARGET, Target
 
 
 def target_mass(nuisances: Nuisances, target: Target, analysis: str) -> Quantity:
@@ -110,3 +110,24 @@ class Weight:
             return self.seen * chances.of[1 - self.arm]
         # Other rows' q_a may be zero. Their weight is zero whatever is added to it.
         return times(self.seen, self.belonging) / (self.chance + (1e-300 + ~self.rows))
+
+    @property
+    def unseen(self) -> Quantity:
+        """The rows whose outcome under this arm rests on an untestable assumption.
+
+        Those are the rows of the other arms, except that randomization covers the whole trial
+        when it alone supplies outcomes.
+        """
+        if ANALYSES[self.analysis] != (TRIAL,):
+            return 1.0 - self.members
+        cohort = self.nuisances.prepared.sample.among((COHORT,))
+        return 1.0 if self.target.is_published else 1.0 * cohort
+
+    @property
+    def for_unseen(self) -> Quantity:
+        """The part of w_a that stands for the target's `unseen` rows."""
+        if ANALYSES[self.analysis] != (TRIAL,):
+            return self.value - self.seen * target_mass(self.nuisances, self.target, self.analysis)
+        if self.target.sources == BOTH:
+            return self.value * self._share(COHORT)
+        return self.value * float(self.target != TRIAL_TARGET)
