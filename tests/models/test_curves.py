@@ -64,7 +64,7 @@ def test_roc_errors_equal_the_binormal_formula():
     np.testing.assert_allclose(frame["se"], exact, rtol=0.15)
 
 
-@pytest.mark.parametrize("cov_type", ["HC0", "bootstrap"])
+@pytest.mark.parametrize("cov_type", ["corrected", "HC0", "bootstrap"])
 def test_decision_curve_is_net_benefit_with_the_fits_errors(make_study, cov_type):
     study, cuts = make_study(), [0.2, 0.5]
     fit = cf.Performance("risk", study, metric="net_benefit", threshold=cuts, **ONE)

@@ -119,6 +119,13 @@ def test_a_model_is_scored_at_its_own_horizon(cohort, make_study):
         scores(early, test)
 
 
+def test_a_pooled_model_is_scored(cohort, make_study):
+    studies = [make_study(cohort[:300].assign(bmi=cohort.bmi + k), trial=None) for k in (0, 1)]
+    pooled = cf.pool([cf.TailoredModel("~ bmi", study, strategy=1).fit() for study in studies])
+    test = make_study(cohort[300:])
+    np.testing.assert_allclose(scores(pooled, test), scores(pooled.predict(test.data), test))
+
+
 def discrete(n, seed, chance=0.5):
     rng = np.random.default_rng(seed)
     return pd.DataFrame({c: rng.binomial(1, chance, n) for c in ("x", "a", "y")})

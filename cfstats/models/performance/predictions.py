@@ -14,6 +14,7 @@ from ...design import as_binary, as_numbers, check_column, missing_rows
 from ...errors import CfstatsError, listing
 from ...inference.links import IDENTITY, Link
 from ...results import Results
+from ...results.regression import RegressionResults
 from ...study.functions import as_column, call, columns_read
 from ...study.nuisances import Memo
 from ...study.outcome_design import Gain
@@ -102,9 +103,16 @@ def evaluate(
     return out
 
 
+def _model_of(given: Any) -> Any:
+    """The model behind some results, even if they are pooled over imputations."""
+    return (
+        given.projection if isinstance(given, RegressionResults) else getattr(given, "model", None)
+    )
+
+
 def other_horizon(given: Any, name: str, horizons: Sequence[float | None]) -> dict[str, bool]:
     """A warning if a model of the risk by one time is scored against the event by another."""
-    if not isinstance(model := getattr(given, "model", None), Projection):
+    if not isinstance(model := _model_of(given), Projection):
         return {}
     first, *rest = (outcome.horizon for outcome in model.grid.prepared.outcomes)
     if rest or first is None or not (others := [h for h in horizons if h not in (None, first)]):
@@ -121,7 +129,7 @@ def _check_kind(given: Any, role: str) -> None:
         raise CfstatsError(f"The {role[4:]} is None. Give a column, values, a model or a function.")
     if isinstance(given, Model):
         raise CfstatsError(f"Fit {role} before scoring it: call .fit() on it.")
-    if isinstance(model := getattr(given, "model", None), Projection):
+    if isinstance(model := _model_of(given), Projection):
         is_effect = model.grid.versus is not None
     else:
         is_effect = isinstance(given, Results)
@@ -141,7 +149,7 @@ def _as_function(
     given: Any, prepared: Prepared, frame: pd.DataFrame, horizon: float | None, role: str
 ) -> tuple[Callable[[pd.DataFrame], Any], list[str]]:
     """A function of the frame, and the columns that it reads."""
-    model = getattr(given, "model", None)
+    model = _model_of(given)
     if not hasattr(given, "predict"):
         function = given
     elif isinstance(model, Projection):
@@ -172,7 +180,7 @@ def _ignores(function: Any, frame: pd.DataFrame, columns: set[str], role: str) -
 
 
 def _ours(results: Any, horizon: float | None) -> tuple[Any, list[str]]:
-    model = results.model
+    model = _model_of(results)
     trained = model.grid.prepared
     columns = [
         *model.formula.columns,

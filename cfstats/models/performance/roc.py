@@ -115,6 +115,8 @@ def roc_curves(tracer: Tracer) -> Curves:
     ):
         spread = np.interp(p.progress, p.progress[at], variance)
         spread[at] = variance
+        with np.errstate(divide="ignore"):
+            dof = 1 / np.interp(p.progress, p.progress[at], 1 / dof)
         points = {"threshold": p.threshold, "false_positive_rate": p.x}
         curves.append(Curve(row.labels, points, p.y, np.sqrt(spread), dof, PROPORTION))
         if max(np.abs(p.x - 0.5).max(), np.abs(p.y - 0.5).max()) > 0.5 + 1e-8:

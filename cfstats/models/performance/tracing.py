@@ -101,7 +101,7 @@ class Tracer:
         for curve in rows:
             own = [next(fits) for _ in curve]
             values, variances = [f.values[0] for f in own], [f.covariance[0, 0] for f in own]
-            yield np.array(values), np.array(variances), min(f.dof for f in own)
+            yield np.array(values), np.array(variances), np.array([f.dof for f in own])
 
     def _chunks(self, groups: Sequence[Sequence[Row]]) -> Iterator[Sequence[Sequence[Row]]]:
         prepared, options = self.model.grid.prepared, self.model.options
