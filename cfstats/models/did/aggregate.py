@@ -42,10 +42,10 @@ def aggregate(
         return mean, (values[shares] @ gradients + (effects - mean) @ basis[shares]) / whole
 
     parts = defaultdict(list)
+    elapsed = panel.timeline.elapsed([(panel.cohorts[g], t) for g, t in cells])
     for i, (cohort, period) in enumerate(cells):
         if kind == "dynamic" or period >= panel.cohorts[cohort].start:
-            elapsed = panel.timeline.elapsed(panel.cohorts[cohort], period)
-            key = {"simple": 0, "group": cohort, "dynamic": elapsed, "calendar": period}[kind]
+            key = {"simple": 0, "group": cohort, "dynamic": elapsed[i], "calendar": period}[kind]
             parts[key].append(((values[i], basis[i]), cohort))
     rows: dict[Any, Average] = {key: by_share(parts[key]) for key in sorted(parts)}
     if kind == "simple":

@@ -39,7 +39,7 @@ class Plan:
     """Every (cohort, period) cell that the data allow, grouped into comparisons.
 
     After treatment the base period is the last untreated one. Before it, the base is the
-    previous period, so that the cell is a placebo effect.
+    previous period, so that the cell is a placebo effect. No cell uses a period from `end` on.
     """
 
     def __init__(self, panel: Panel, control: str) -> None:
@@ -47,7 +47,7 @@ class Plan:
         self.cells: list[tuple[int, int]] = []
         self.notes: dict[str, bool] = {}
         self._found: dict[Hashable, Comparison] = {}
-        end = self._last_untreated(panel, control)
+        self.end = end = self._last_untreated(panel, control)
         seen = np.ones((len(starts), len(labels)), dtype=bool)
         if not panel.wide:
             seen[:] = False

@@ -117,8 +117,9 @@ class GroupTime:
             if deltas is not None:
                 for position, delta in zip(comparison.positions, deltas, strict=True):
                     influence[position][present] = delta
+        counted = 1.0 * (panel.period < self.plan.end)
         for cohort in range(len(panel.cohorts)):
-            share = stack.ratio(1.0 * (panel.cohort == cohort), 1.0)
+            share = stack.ratio(counted * (panel.cohort == cohort), counted)
             values[:, cells + cohort] = np.ravel(value_of(share))
             influence[cells + cohort] = influence_of(share, units)
         return values, influence

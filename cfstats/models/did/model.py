@@ -159,15 +159,7 @@ class DiD:
                 " ATT(g,t) is for the cohort first treated in g, at time t; before g it is a "
                 "placebo effect."
             )
-            periods = panel.timeline.labels
-            labels = [
-                {
-                    "term": cell_name(panel, g, t),
-                    "group": panel.cohorts[g].label,
-                    "time": periods[t],
-                }
-                for g, t in plan.cells
-            ]
+            labels = [{"term": cell_name(panel, *cell)} for cell in plan.cells]
         report = Report(
             title,
             estimand,

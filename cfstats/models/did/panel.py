@@ -51,6 +51,7 @@ class Panel:
     def __init__(self, formula: Formula, data: pd.DataFrame, names: Names, complete: bool) -> None:
         self.names, self.token = names, uuid.uuid4().hex
         self.wide = complete and names.unit is not None
+        self.supplied = len(data)
         self.notes: dict[str, bool] = {}
         self.timeline = timeline = Timeline(data[names.time], data[names.first_treated])
         self._unit, self._ids = np.arange(len(data)), range(len(data))  # type: np.ndarray, Any

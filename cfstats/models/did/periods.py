@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import datetime
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ...design.coding import factorize
+from ...design.coding import _plain, factorize
 from ...errors import CfstatsError, listing
+
+NUMBER = (numbers.Real, np.bool_)
+ROUNDING = 2.5e-7  # of a float32, and of a difference of two
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Timeline:
     def __init__(self, time: pd.Series, first_treated: pd.Series) -> None:
         self.time, self.first_treated = time.name, first_treated.name
         self.period, labels = factorize(time)
-        self.numeric = all(isinstance(label, numbers.Real) for label in labels)
+        self.numeric = all(isinstance(label, NUMBER) for label in labels)
         self._order: list[Any] | None = None
         if not self.numeric and not all(map(_is_date, labels)):
             if not (isinstance(time.dtype, pd.CategoricalDtype) and time.dtype.ordered):
@@ -57,6 +61,10 @@ class Timeline:
             self.period = np.append(np.argsort(order), -1)[self.period]
             labels, places = [labels[i] for i in order], places[order]
         self.labels, self.places = [_shown(label) for label in labels], places
+        step = np.diff(places).min() if len(places) > 1 else 1.0
+        # Fractional times this close are one time. Labels have three more digits than the step.
+        self._slack = min(ROUNDING * np.abs(places).max(initial=0), step / 100) * self.numeric
+        self._digits = 3 + max(-int(np.log10(step)), 0)
         codes, firsts = factorize(first_treated)
         self.zero_is_a_period = self.numeric and 0 in firsts and 0 in labels
         self.onsets, position = np.unique([*map(self._onset, firsts), np.inf], return_inverse=True)
@@ -65,19 +73,19 @@ class Timeline:
     def _place(self, label: Any) -> float:
         if self._order is not None:
             return self._order.index(label)
-        if self.numeric:  # a float32 period must equal the same period in float64
-            return float(label) if float(label).is_integer() else float(np.float32(label))
+        if self.numeric:
+            return float(label)
         return (
             label.start_time if isinstance(label, pd.Period) else pd.Timestamp(label)
         ).timestamp()
 
     def _onset(self, label: Any) -> float:
-        if isinstance(label, numbers.Real) and label in (0, np.inf):
+        if isinstance(label, NUMBER) and label in (0, np.inf):
             return np.inf
         if self._order is not None:
             fits = label in self._order
         elif self.numeric:
-            fits = isinstance(label, numbers.Real)
+            fits = isinstance(label, NUMBER)
         else:
             fits = _is_date(label) and bool(getattr(label, "tzinfo", None)) == self._zoned
         if not fits:
@@ -86,7 +94,9 @@ class Timeline:
                 f"compared with the periods of {self.time!r} ({listing(self.labels, 3)}). Give "
                 "both columns one type, with a missing value or 0 for never treated."
             )
-        return self._place(label)
+        place = self._place(label)
+        same = self.places[np.abs(self.places - place) <= self._slack]
+        return same[0] if len(same) else place
 
     def keep(self, used: np.ndarray) -> None:
         """Forget the periods that are not `used`."""
@@ -110,29 +120,28 @@ class Timeline:
         codes = np.empty(count, dtype=np.intp)
         for i in np.flatnonzero(seen):
             between = self.numeric and self.onsets[i] != self.places[starts[i]]
-            label = _number(self.onsets[i]) if between else self.labels[starts[i]]
+            label = _plain(self.onsets[i]) if between else self.labels[starts[i]]
             codes[i] = found.setdefault(Cohort(label, int(starts[i])), len(found))
         codes[~seen] = len(found)
         return list(found), codes[onset]
 
-    def elapsed(self, cohort: Cohort, period: int) -> float:
+    def elapsed(self, cells: Sequence[tuple[Cohort, int]]) -> list[float]:
         """Time since first treatment: in the units of numeric periods, or else a count of them."""
         if not self.numeric:
-            return period - cohort.start
-        return _number(self.labels[period] - cohort.label)
+            return [period - cohort.start for cohort, period in cells]
+        gaps = np.array([self.places[period] - cohort.label for cohort, period in cells])
+        distinct = np.sort(gaps)
+        distinct = distinct[np.diff(distinct, prepend=-np.inf) > self._slack]
+        gaps = distinct[np.searchsorted(distinct, gaps, side="right") - 1]
+        return [_plain(gap) for gap in gaps.round(self._digits)]
 
 
 def _is_date(label: Any) -> bool:
     return isinstance(label, datetime.date | pd.Period)
 
 
-def _number(value: float) -> float:
-    value = round(float(value), 3)
-    return int(value) if value.is_integer() else value
-
-
 def _shown(label: Any) -> Any:
     """A period as tables show it: a date has no time of day unless it needs one."""
     if isinstance(label, datetime.datetime) and label.time() == datetime.time():
         return label.date()
-    return int(label) if isinstance(label, bool) else label
+    return int(label) if isinstance(label, bool | np.bool_) else label

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,12 @@ import pandas as pd
 from ... import plotting
 from ...errors import CfstatsError, check_fraction, check_option, strict, warn
 from ...inference.estimates import Estimates
-from ...inference.intervals import DIFFERENCE, simultaneous_value
+from ...inference.intervals import DIFFERENCE, critical_value, simultaneous_value, two_sided
 from ...parallel import seed_sequence
 from ...results import Report, Results
+from ...results.accounting import TITLE
 from ...results.hypotheses import joint_wald
+from ...tables import Row, Table
 from .aggregate import KINDS, aggregate
 
 if TYPE_CHECKING:
@@ -61,8 +64,8 @@ class DiDResults(Results):
     Examples
     --------
     >>> import cfstats as cf, pandas as pd
-    >>> data = pd.DataFrame({"id": [*range(12)] * 2, "year": [1] * 12 + [2] * 12})
-    >>> data["first"] = 2 * (data.id < 6)
+    >>> data = pd.DataFrame({"id": [*range(24)] * 2, "year": [1] * 24 + [2] * 24})
+    >>> data["first"] = 2 * (data.id < 12)
     >>> data["y"] = data.year * (data.id % 3) + 5 * (data.year == data["first"])
     >>> results = cf.DiD("y ~ 1", data, unit="id", time="year", first_treated="first").fit()
     >>> results.aggregate("dynamic").params.round(6).to_dict()
@@ -87,6 +90,24 @@ class DiDResults(Results):
     @property
     def dropped(self) -> pd.DataFrame:
         return self.model.panel.dropped.copy()
+
+    @strict
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """One row for each estimate. Before aggregation, `group` and `time` say which cell."""
+        frame, panel, plan = super().summary_frame(alpha), self.model.panel, self.model.plan
+        if plan is not None and self._kind is None:
+            frame.insert(1, "group", [panel.cohorts[cohort].label for cohort, _ in plan.cells])
+            frame.insert(2, "time", [panel.timeline.labels[period] for _, period in plan.cells])
+        return frame
+
+    @strict
+    def accounting(self, *, title: str | None = None) -> Table:
+        """A table of the rows supplied, excluded and analysed. Its notes give the reasons."""
+        supplied = self.model.panel.supplied
+        counts = {"Supplied": supplied, "Excluded": supplied - self.nobs, "Analysed": self.nobs}
+        rows = [Row([name, f"{count:,}"]) for name, count in counts.items()]
+        title = TITLE if title is None else title
+        return Table(["Rows", "Total"], rows, title=title, notes=list(self.model.panel.notes))
 
     def _cells(self, what: str) -> list[tuple[int, int]]:
         if self.model.plan is None:
@@ -166,14 +187,21 @@ class DiDResults(Results):
             return frame
         rows = np.flatnonzero(frame["term"] != "overall")
         frame, some = frame.iloc[rows].reset_index(drop=True), self.estimates.take(rows)
-        critical = simultaneous_value(
-            np.eye(len(rows)), some.covariance, alpha, float(some.dof.min()), seed_sequence(seed)
-        )
-        reach = critical * frame["se"]
+        dof, draws = some.method.dof, seed_sequence(seed)
+        critical = simultaneous_value(np.eye(len(rows)), some.covariance, alpha, dof, draws)
+        # Every row gets the same pointwise level, on its own degrees of freedom.
+        reach = critical_value(two_sided(critical, dof), some.dof) * frame["se"]
         return frame.assign(lower=frame["estimate"] - reach, upper=frame["estimate"] + reach)
 
-    @strict
-    def plot(self, ax: Axes | None = None, *, alpha: float = 0.05, seed: int | None = 0) -> Axes:
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        alpha: float = 0.05,
+        labels: Mapping[Any, Any] | None = None,
+        seed: int | None = 0,
+        **selection: Any,
+    ) -> Axes:
         """The event study, with a simultaneous band. Other aggregations give a forest plot.
 
         Parameters
@@ -181,13 +209,17 @@ class DiDResults(Results):
         ax : matplotlib Axes, optional
         alpha, seed
             As in `confidence_band`.
+        labels : dict, optional
+            Words to show for the outcome and for the time column.
+        **selection
+            Asks for a forest plot of some rows, as in ``term=["0", "1"]``.
 
         Returns
         -------
         matplotlib Axes
         """
-        if self.model.plan is None or self._kind not in (None, "dynamic"):
-            return super().plot(ax, alpha=alpha)
+        if selection or self.model.plan is None or self._kind not in (None, "dynamic"):
+            return super().plot(ax, alpha=alpha, labels=labels, **selection)
         from matplotlib.ticker import MaxNLocator
 
         band = self.aggregate("dynamic").confidence_band(alpha, seed)
@@ -210,8 +242,10 @@ class DiDResults(Results):
                     **plotting.point_style(series),
                 )
         ax.xaxis.set_major_locator(MaxNLocator(integer=bool((elapsed % 1 == 0).all())))
-        since = f"Time since first treatment ({timeline.time if timeline.numeric else 'periods'})"
-        effect = f"Effect on {self.model.formula.left}\n({100 * (1 - alpha):g}% simultaneous band)"
+        words, left = labels or {}, self.model.formula.left
+        unit = words.get(timeline.time, timeline.time) if timeline.numeric else "periods"
+        since = f"Time since first treatment ({unit})"
+        effect = f"Effect on {words.get(left, left)}\n({100 * (1 - alpha):g}% simultaneous band)"
         return plotting.finish(
             ax, since, effect, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2
         )

@@ -24,7 +24,7 @@ from .twfe import FixedEffects
 # Gives (replicates, estimates), and with a sandwich the influence values, (estimates, units).
 Statistic = Callable[[Stack], tuple[np.ndarray, np.ndarray]]
 
-FEW = 5  # independent units in a group, below which its own variance is barely estimated
+FEW = 10  # independent units in a group, below which its intervals are much too narrow
 MOST_PLACEBOS = 999
 
 
