@@ -7,6 +7,7 @@ from .models.double_ml import DoubleML
 from .models.effect import TreatmentEffect
 from .models.forest import CausalForest
 from .models.m_estimator import MEstimator
+from .models.matching import Matching
 from .models.performance import Performance, cross_validate
 from .models.structural import MarginalStructuralModel
 from .models.tailored import TailoredModel
@@ -23,6 +24,7 @@ __all__ = [
     "DoubleML",
     "MEstimator",
     "MarginalStructuralModel",
+    "Matching",
     "Performance",
     "Results",
     "Strategy",

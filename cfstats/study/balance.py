@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from .. import plotting
-from ..design import as_numbers
+from ..design import Formula, as_numbers
 from ..errors import CfstatsError, check_option, strict
 from ..inference.describe import moments, standardized_difference
 from ..nuisance.terms import Terms
@@ -26,6 +26,8 @@ from .diagnostics import Weighting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+MOST_LEVELS = 20  # of a column that is matched exactly, for its levels to be listed
 
 
 class Balance:
@@ -123,12 +125,13 @@ class Balance:
         ax = plotting.axes(ax, height=1.1 + 0.19 * len(terms), width=width)
         edge = 1.15 * np.abs(values[np.isfinite(values)]).max(initial=threshold or 0.1)
         for x, when, look in zip(values, ("Before", "After"), (1, 0), strict=True):
-            style = plotting.point_style(look) | ({"markerfacecolor": "white"} if look else {})
+            style = plotting.point_style(look)
+            style["markerfacecolor"] = "white" if look else style["color"]
             finite = np.isfinite(x)
             ax.plot(x[finite], y[finite], linestyle="", label=f"{when} {self._how}", **style)
             for row in np.flatnonzero(np.isinf(x)):  # an arrow at the edge
-                marker = {"marker": ">" if x[row] > 0 else "<", "markersize": 4 + 3 * look}
-                ax.plot(np.sign(x[row]) * edge, row, **style | marker)
+                style.update(marker=">" if x[row] > 0 else "<", markersize=4 + 3 * look)
+                ax.plot(np.sign(x[row]) * edge, row, **style)
         ax.axvline(0, **plotting.GUIDE)
         for side in () if threshold is None else (1,) if absolute else (-1, 1):
             ax.axvline(side * (threshold or 0), linestyle="--", **plotting.GUIDE)
@@ -136,7 +139,7 @@ class Balance:
         ax.set_ylim(-0.6, len(terms) - 0.4)
         ax.grid(axis="y", color="0.92", linewidth=0.6)
         ax.set_axisbelow(True)
-        place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
+        place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
         return plotting.finish(ax, xlabel, ncols=2, handletextpad=0, columnspacing=0.8, **place)
 
     def __repr__(self) -> str:
@@ -186,6 +189,10 @@ def _covariates(weighting: Weighting) -> tuple[dict[str, np.ndarray], dict[str, 
         if role != "extra_confounders":
             terms = prepared.terms(formula, extra and role == "treatment")
             columns |= _columns(terms, settings.treatment_columns)
+    for column in weighting.exact:
+        if prepared.sample.frame[column].nunique() <= MOST_LEVELS and column not in columns:
+            formula = Formula.of_columns([column], categorical=True)
+            columns |= _columns(Terms(formula, prepared.sample.frame), set())
     if settings.offset is not None and prepared.offset is not None:
         columns[settings.offset.text] = prepared.offset
     published = {}

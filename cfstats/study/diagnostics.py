@@ -44,6 +44,7 @@ class Weighting:
     how: str
     words: str
     notes: dict[str, bool]
+    exact: tuple[str, ...] = ()  # further columns whose balance is shown
 
     def shares(self, rows: np.ndarray) -> np.ndarray:
         """The weights of a mask of rows, summing to one. Infinite weights share everything."""

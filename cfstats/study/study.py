@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,9 @@ from .overlap import Overlap
 from .prepared import Prepared
 from .sample import COHORT, TRIAL
 from .settings import parse_settings
+
+if TYPE_CHECKING:
+    from ..models.agreement import Agreement
 
 
 class Study:
@@ -249,6 +252,46 @@ class Study:
         """
         weighting = weigh(self.prepared, analysis, target, horizon)
         return Overlap(weighting, propensities(weighting))
+
+    @strict
+    def test_agreement(
+        self, prediction: Any = None, metric: Any = None, strategy: Any = None, method: str = "wald"
+    ) -> Agreement:
+        """Test that E[f | X, A = a] is the same in the trial and the observational study.
+
+        The joint analysis assumes so. A small p-value says that the cohort is confounded, or that
+        the trial does not transport, but not which.
+
+        Parameters
+        ----------
+        prediction : optional
+            One prediction, of any kind that `Performance` takes. f is then its loss, and
+            otherwise the outcome.
+        metric : str or callable, optional
+            ``"brier"``, ``"mse"``, ``"mae"``, ``"log_loss"`` or a function ``loss(y, prediction)``.
+        strategy : level, Strategy or list, optional
+            By default, every arm that both sources have.
+        method : {"wald", "sieve"}
+            Compare the coefficients of the outcome formula's terms, or those of a larger basis
+            with curves and interactions.
+
+        Returns
+        -------
+        Agreement
+            It has ``statistic``, ``df``, ``pvalue``, ``summary()`` and ``summary_frame()``.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(
+        ...     cf.datasets.coronary(), "died ~ age", "surgery ~ age", "randomized ~ age"
+        ... )
+        >>> study.test_agreement().df
+        4
+        """
+        from ..models.agreement import agreement
+
+        return agreement(self, prediction, metric, strategy, method)
 
     def replace(self, **changes: Any) -> Study:
         """A new study with some arguments changed.

@@ -1,0 +1,322 @@
+"""Is E[f | X, A = a] the same in both sources? This is equation 3 of Voter et al. (2025).
+
+In each arm, take the residual r = f - h_a(X) of the joint analysis's outcome model, and fit
+
+    r = b(X)' beta + S b(X)' gamma      with weights 1 - p in the trial and p in the cohort,
+
+where p = P(S = 1 | X, A = a). The weights give both sources the same covariates, so under the null
+gamma = 0 if either p or h_a is right. Unweighted, a wrong h_a would differ between the sources
+merely because their covariates do.
+
+The Wald statistic takes gamma in score form: the weighted means of S b(X) (r - b(X)' beta) with
+gamma held at zero, which are an invertible linear map of its estimate. Their covariance then
+comes from residuals under the null, with a small-sample correction that pools the sources.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
+
+from ..errors import CfstatsError, check_option, listing, strict, warn
+from ..inference.basis import Basis
+from ..inference.dual import Quantity, column_of, times
+from ..inference.influence import scatter
+from ..inference.intervals import joint_test
+from ..inference.links import IDENTITY
+from ..inference.matrix import Matrix
+from ..inference.regression import Block, regress
+from ..study import Study
+from ..study.engine import Options, estimate
+from ..study.expectations import MEAN, Function, Loss, OutcomeModels, squared_error
+from ..study.grid import Grid
+from ..study.nuisances import BOTH, Nuisances
+from ..study.outcome import Outcome
+from ..study.prepared import Prepared
+from ..study.sample import COHORT, TRIAL
+from ..study.weighting import Weight
+from ..tables import Row, Table, numbers
+from .performance import Performance
+from .performance.metrics import MeanLoss, absolute_error, deviance
+
+METHODS = {"wald": "Wald", "sieve": "Sieve"}
+LOSSES = dict.fromkeys(["brier", "mse", "rmse"], squared_error)
+LOSSES |= {"mae": absolute_error, "log_loss": deviance}
+ROWS_PER_TERM = 10  # in the smaller source of an arm, for the sieve to add another term
+MOST_ADDED = 30
+FADE = 1000  # rows for each degree of freedom at which the small-sample correction is halved
+LEAST_KEPT = 0.3
+
+
+class Comparison:
+    """The two sources in one arm, at one horizon."""
+
+    def __init__(
+        self, grid: Grid, arm: int, outcome: Outcome, function: Function, method: str
+    ) -> None:
+        self.grid, self.arm, self.outcome, self.function = grid, arm, outcome, function
+        sample = grid.prepared.sample
+        self.share = sum(policy.chances.get(arm, 0.0) for policy in grid.policies)
+        weight = column_of(self.weight(Nuisances.plain(grid.prepared))) * self.share
+        # A row that only one source could hold has no weight, and nothing to be compared with.
+        self.rows = np.flatnonzero(weight > 1e-6)
+        in_trial = sample.source[self.rows]
+        self.sizes = np.bincount(in_trial, minlength=2)
+        self.label = sample.arms.label(arm)
+        if len(grid.prepared.outcomes) > 1:
+            self.label += f", horizon {outcome.horizon:g}"
+        x = grid.design("joint").under[arm].take(self.rows)
+        if self.sizes.min() <= len(x):
+            raise CfstatsError(
+                f"With {self.label}, the trial has {self.sizes[TRIAL]:,} comparable rows and the "
+                f"observational study {self.sizes[COHORT]:,}: too few for {len(x)} terms. Use "
+                "fewer terms or another strategy, and see study.overlap('joint')."
+            )
+        b = Basis(np.vstack([np.ones(len(self.rows)), x]), has_intercept=True).matrix
+        if method == "sieve":
+            b = _sieve(b, _covariates(grid, arm)[:, self.rows], self.sizes.min() // ROWS_PER_TERM)
+        # Only the terms that vary in both sources can differ between them.
+        both = scatter(Basis(np.vstack([b, b * in_trial]), True).matrix, self.rows, sample.count)
+        self.common, self.differences = Matrix(both[: len(b)]), both[len(b) :]
+
+    def in_trial(self, nuisances: Nuisances) -> Quantity:
+        """p."""
+        q = [nuisances.trial().of[s] * nuisances.treatment((s,)).of[self.arm] for s in BOTH]
+        return q[TRIAL] / (q[COHORT] + q[TRIAL] + 1e-100)
+
+    def weight(self, nuisances: Nuisances) -> Quantity:
+        """1 - p in the trial and p in the cohort, times the weight for being observed."""
+        sample, arm = nuisances.prepared.sample, self.arm
+        p, in_trial = self.in_trial(nuisances), 1.0 * sample.source
+        in_cohort = (1 - in_trial) * p
+        if nuisances.prepared.settings.extra_confounders is not None:
+            shared, full = (nuisances.treatment((COHORT,), x).of[arm] for x in (False, True))
+            in_cohort = in_cohort * shared / (full + (1e-100 + ~sample.among((COHORT,), (arm,))))
+        seen = Weight(nuisances, "joint", self.grid.target, arm, self.outcome).seen
+        return seen * (in_trial * (1 - p) + in_cohort)
+
+    def scores(self, nuisances: Nuisances) -> Iterator[Quantity]:
+        """One estimate for each element of gamma. All have a mean of zero under the null."""
+        stack, count = nuisances.stack, nuisances.prepared.sample.count
+        models = OutcomeModels(nuisances, "joint", self.outcome, self.grid.design("joint"))
+        f = self.function.observed(self.outcome, self.arm)
+        r = f - self.function.expected(models, self.arm)
+        w = times(self.weight(nuisances), self.share, 1.0 * np.bincount(self.rows, None, count))
+        failure = f"The agreement test could not be fitted for {self.label}. Use fewer terms."
+        block = Block(self.common, w * r, w, rows=self.rows)
+        fit = regress(stack, IDENTITY, block, key=("agreement", self), failure=failure)
+        left = w * (r - fit.linear(self.common))
+        self.correction = self._correction(nuisances, column_of(w), column_of(left))
+        for term in self.differences:
+            yield stack.ratio(left * term, np.ones(count))
+
+    def _correction(self, nuisances: Nuisances, w: np.ndarray, left: np.ndarray) -> np.ndarray:
+        """What the scores' covariance gains when each row counts as it would in either source.
+
+        Where one source is thin, the sandwich rests on a few heavy rows, and is too small just
+        when they miss the rare large residuals. The other source's rows there know about those.
+        """
+        sample, rows = nuisances.prepared.sample, self.rows
+        base, p = sample.weights[rows], column_of(self.in_trial(nuisances))[rows]
+        b, terms, root = self.common.take(rows), self.differences[:, rows], np.sqrt(base * w[rows])
+        terms = terms - np.linalg.lstsq((b * root).T, (terms * root).T, rcond=None)[0].T @ b
+        source, own = sample.source[rows], base * left[rows] / sample.count
+        other = np.abs(source - p)  # the chance of the other source, and this row's weight
+        spread = np.bincount(source, own**2 / other) / np.bincount(source, other) + 1e-300
+        either = (1 - other) * (1 + (1 - other) / other * (spread[::-1] / spread)[source])
+        fading = 1 / (1 + len(rows) / (FADE * len(terms)))
+        return fading * (terms * own**2 * (either - 1)) @ terms.T
+
+
+def _corrected(covariance: np.ndarray, correction: np.ndarray) -> np.ndarray:
+    """The sum, with no direction's variance cut below a share of the sandwich's."""
+    values, vectors = np.linalg.eigh(covariance)
+    kept = values > 1e-12 * values.max()
+    root, inverse = (vectors[:, kept] * values[kept] ** power for power in (0.5, -0.5))
+    change, turn = np.linalg.eigh(inverse.T @ correction @ inverse)
+    return (root @ turn * np.maximum(1 + change, LEAST_KEPT)) @ (root @ turn).T
+
+
+def _covariates(grid: Grid, arm: int) -> np.ndarray:
+    """The columns of the three formulas and the prediction, with the treatment set to `arm`."""
+    prepared, settings = grid.prepared, grid.prepared.settings
+    assert settings.trial is not None
+    frame = prepared.sample.under(arm) if prepared.mentions_treatment(settings.outcome) else None
+    columns = [prepared.terms(settings.outcome).raw(frame)]
+    columns += [prepared.terms(formula).raw() for formula in (settings.treatment, settings.trial)]
+    return np.vstack([*columns, *(gain.under(arm) for gain in grid.gains)])
+
+
+def _sieve(b: np.ndarray, columns: np.ndarray, room: int) -> np.ndarray:
+    """`b`, then squares, products and cubes of the columns' ranks, as far as the rows allow."""
+    rounded = np.round(columns / np.maximum(columns.std(axis=1, keepdims=True), 1e-300), 9)
+    ranks = pd.DataFrame(rounded.T).rank(pct=True).to_numpy().T
+    distinct = Basis(np.vstack([b[0], ranks]), has_intercept=True).kept[1:] - 1
+    columns, u = columns[distinct], ranks[distinct] - 0.5
+    smooth = [len(np.unique(column)) > 2 for column in u]
+    pairs = sorted(
+        itertools.combinations(range(len(u)), 2), key=lambda p: -sum(smooth[j] for j in p)
+    )
+    candidates = itertools.chain(
+        columns,
+        (column**2 for column in u[smooth]),
+        (u[j] * u[k] for j, k in pairs if smooth[j] or smooth[k]),
+        (column**3 for column in u[smooth]),
+        (u[j] * u[k] for j, k in pairs if not (smooth[j] or smooth[k])),
+    )
+    x = np.vstack([b, *itertools.islice(candidates, len(columns) + 2 * MOST_ADDED)])
+    return Basis(x, has_intercept=True).matrix[: np.clip(room, len(b) + 1, len(b) + MOST_ADDED)]
+
+
+@dataclass(frozen=True, repr=False)
+class Agreement:
+    """A test that two sources agree.
+
+    Attributes
+    ----------
+    statistic, df, pvalue
+        Of the test over all arms together. The statistic is chi-squared on `df` degrees of
+        freedom; with clusters, the p-value allows for their number.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age", "randomized ~ age")
+    >>> study.test_agreement().summary_frame()["strategy"].tolist()
+    ['surgery = 0', 'surgery = 1', 'Together']
+    """
+
+    statistic: float
+    df: int
+    pvalue: float
+    method: str
+    _frame: pd.DataFrame
+    _null: str
+    _notes: tuple[str, ...]
+
+    def summary_frame(self) -> pd.DataFrame:
+        """The test in each arm, and then in all of them together."""
+        return self._frame.copy()
+
+    @strict
+    def summary(self, *, title: str | None = None) -> Table:
+        """The same as a table, which says what was tested."""
+        rows = [
+            Row([name, f"{n1:,}", f"{n0:,}", numbers.number(x, 2), str(df), numbers.pvalue(p)])
+            for name, n1, n0, x, df, p in self._frame.itertuples(index=False)
+        ]
+        return Table(
+            ["Arm", "Trial rows", "Observational rows", "Chi-squared", "df", "P value"],
+            rows,
+            title=title or f"{METHODS[self.method]} test of agreement between the sources",
+            preamble=[self._null],
+            notes=self._notes,
+        )
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def agreement(study: Study, prediction: Any, metric: Any, strategy: Any, method: str) -> Agreement:
+    """The test behind `Study.test_agreement`."""
+    check_option("method", method, METHODS)
+    _check_study(study.prepared)
+    grid, functions, what = _question(study, prediction, metric, strategy)
+    prepared, arms = grid.prepared, sorted({a for policy in grid.policies for a in policy.chances})
+    shared = [arm for arm in arms if prepared.recorded[:, arm].all()]
+    if not shared or (shared != arms and strategy is not None):
+        lacking = listing(prepared.sample.arms.label(a) for a in arms if a not in shared)
+        raise CfstatsError(
+            f"test_agreement needs outcomes from both sources in an arm, and one lacks {lacking}."
+            + " Choose another strategy." * bool(prepared.recorded.all(axis=0).any())
+        )
+    comparisons = [Comparison(grid, a, o, f, method) for a in shared for o, f in functions.items()]
+    ends = np.cumsum([0, *(len(c.differences) for c in comparisons)])
+    if prepared.settings.cluster is not None and prepared.sample.units.count <= ends[-1] + 1:
+        raise CfstatsError(
+            f"The test has {ends[-1]} degrees of freedom, and cluster= gives only "
+            f"{prepared.sample.units.count} clusters. Test one strategy, or use fewer terms."
+        )
+    estimates, notes = estimate(
+        prepared,
+        lambda nuisances: enumerate(s for c in comparisons for s in c.scores(nuisances)),
+        ends[-1],
+        Options("HC0"),
+    )
+
+    covariance = _corrected(estimates.covariance, block_diag(*(c.correction for c in comparisons)))
+
+    def test(start: int, stop: int) -> tuple[float, int, float]:
+        part = slice(start, stop)
+        return joint_test(estimates.values[part], covariance[part, part], estimates.method.dof)
+
+    records = [
+        (c.label, *c.sizes[::-1], *test(*span))
+        for c, span in zip(comparisons, itertools.pairwise(ends), strict=True)
+    ]
+    overall = test(0, ends[-1])
+    if len(records) > 1:
+        rows = np.unique(np.concatenate([c.rows for c in comparisons]))
+        records.append(("Together", *np.bincount(prepared.sample.source[rows])[::-1], *overall))
+    for note, is_warning in notes.items():
+        if is_warning and note not in study.prepared.notes:
+            warn(note)
+    columns = ["strategy", "trial_rows", "observational_rows", "statistic", "df", "pvalue"]
+    null = (
+        f"Null hypothesis: given the covariates and the treatment, the mean of {what} is the same "
+        "in the trial and the observational study."
+    )
+    caution = (
+        "A small p-value points to confounding in the observational study or to a trial that does "
+        "not transport. A large one does not show agreement: benchmark() bounds the difference."
+    )
+    return Agreement(
+        *overall, method, pd.DataFrame(records, columns=columns), null, (caution, *notes)
+    )
+
+
+def _check_study(prepared: Prepared) -> None:
+    if not prepared.sample.sizes.all():
+        raise CfstatsError(
+            "test_agreement compares a trial with an observational study, and this study has one "
+            "source. Stack both, and say which rows are the trial's with trial=."
+        )
+    for name in ("learners", "trim"):
+        if getattr(prepared.settings, name):
+            raise CfstatsError(
+                f"test_agreement does not keep its size with {name}=. Run it on "
+                f"study.replace({name}=None)."
+            )
+
+
+def _question(
+    study: Study, prediction: Any, metric: Any, strategy: Any
+) -> tuple[Grid, dict[Outcome, Function], str]:
+    """The rows and strategies, f at each horizon, and f in words."""
+    if prediction is None:
+        if metric is not None:
+            raise CfstatsError(f"metric={metric!r} is the loss of a prediction. Give prediction=.")
+        grid = Grid(study.prepared, strategy=strategy)
+        return grid, dict.fromkeys(grid.prepared.outcomes, MEAN), grid.prepared.outcomes[0].name
+    if isinstance(prediction, dict):
+        raise CfstatsError("test_agreement takes one prediction. Call it once for each.")
+    if metric is not None and not callable(metric):
+        check_option("metric", metric, LOSSES)
+    model = Performance(prediction, study, metric=metric, strategy=strategy, estimator="om")
+    row = model.rows[0]
+    compute = row.what.metric.compute
+    loss = compute.loss if isinstance(compute, MeanLoss) else LOSSES[row.labels["metric"]]
+    functions: dict[Outcome, Function] = {
+        outcome: Loss(loss, model.predictions[row.what.model, outcome.horizon])
+        for outcome in model.grid.prepared.outcomes
+    }
+    return model.grid, functions, f"the loss ({row.labels['metric']}) of {row.what.model!r}"

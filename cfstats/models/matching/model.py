@@ -1,0 +1,244 @@
+"""Matching. With M(i) the partners of focal row i, the effect on the treated is
+
+    mean over matched i of (Y_i - mean of Y_j over j in M(i))
+
+`pairing.py` and `neighbours.py` find the partners, and `matches.py` has the errors.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...design import check_column
+from ...errors import CfstatsError, as_list, check_count, check_option, strict
+from ...inference.links import LOGIT
+from ...study import Study
+from ...study.engine import Options
+from ...study.study import check_study
+from ...study.targets import TARGET_ALIASES, find_target, is_external_control
+from ..effect import ALIASES, MEASURES
+from . import pairing
+from .estimation import arm_means, measures_of
+from .matches import Matches, with_replacement, without_replacement
+from .results import MatchingResults
+from .scope import check_scope, find_members, propensity
+from .space import Space, codes_of, joint_codes, lottery, ranked, whitened
+from .wording import report
+
+FOCAL_ARMS = {"treated": (1,), "untreated": (0,), "all": (0, 1)}
+MATCHED_MEASURES = ("mean", "difference", "ratio", "odds_ratio")
+
+
+class Matching:
+    """An effect from comparing each row with the most similar rows of the other arm.
+
+    Rows are matched on the treatment formula, within the observational study. When only the
+    trial's rows are treated, they are matched to the untreated on the trial formula. The order of
+    the rows never changes a result.
+
+    Parameters
+    ----------
+    study : Study
+    ratio : int, default 1
+        The most partners for each row.
+    replace : bool, default False
+        Whether a row may be a partner more than once. Ties are then shared equally.
+    caliper : float, optional
+        The largest difference within a pair, in standard deviations of the propensity's logit.
+    exact : str or list of str, optional
+        Columns in which partners must be equal.
+    distance : {"propensity", "mahalanobis"}
+    order : {"largest", "smallest", "random"}
+        Who chooses first in nearest-neighbour matching without replacement, by the probability
+        of their own arm. ``"random"`` is fixed by the study's seed.
+    target : {"treated", "untreated", "all"}
+        Whose partners are sought. ``"all"`` needs ``replace=True``.
+    measure : str or list of str, default "difference"
+        ``"mean"``, ``"difference"``, ``"ratio"`` or ``"odds_ratio"``.
+    method : {"nearest", "optimal"}
+        Greedy matching, or the least total distance. ``order="optimal"`` and
+        ``distance="optimal"`` also ask for the latter.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> cohort = cf.datasets.coronary().query("randomized == 0")
+    >>> study = cf.Study(cohort, "died ~ 1", "surgery ~ age + ejection_fraction")
+    >>> matched = cf.Matching(study, replace=True).fit()
+    >>> matched.summary_frame()["strategy"].tolist()
+    ['1 vs 0']
+    """
+
+    @strict
+    def __init__(
+        self,
+        study: Study,
+        *,
+        ratio: int = 1,
+        replace: bool = False,
+        caliper: float | None = None,
+        exact: str | Sequence[str] | None = None,
+        distance: str = "propensity",
+        order: str = "largest",
+        target: str = "treated",
+        measure: str | Sequence[str] = "difference",
+        method: str = "nearest",
+    ) -> None:
+        self.study, prepared = study, check_study(study, "Matching")
+        check_option("distance", distance, ("propensity", "mahalanobis", "optimal"))
+        check_option("order", order, ("largest", "smallest", "random", "optimal"))
+        check_option("method", method, ("nearest", "optimal"))
+        self.method = "optimal" if "optimal" in (distance, order) else method
+        self.distance = "propensity" if distance == "optimal" else distance
+        self.order, self.ratio = order, check_count("ratio", ratio)
+        self.replace, self.caliper = replace, caliper
+        self.arms = FOCAL_ARMS[check_option("target", target, FOCAL_ARMS, TARGET_ALIASES)]
+        self.measures = as_list(
+            [check_option("measure", name, MATCHED_MEASURES, ALIASES) for name in as_list(measure)]
+        )
+        self.exact = [] if exact is None else as_list(exact)
+        for column in self.exact:
+            check_column(prepared.sample.frame, column, "exact")
+        prepared.settings.check_covariates(self.exact, "exact=")
+        check_scope(prepared, self.exact)
+        self.prepared = prepared = prepared.requiring(self.exact)
+        self.members, self.external = find_members(prepared), is_external_control(prepared)
+        self._check_options()
+        self.target = find_target(prepared, "observational" if len(self.arms) == 2 else target)
+
+    def _check_options(self) -> None:
+        caliper, binary = self.caliper, self.prepared.outcomes[0].binary
+        is_width = isinstance(caliper, numbers.Real) and not isinstance(caliper, bool)
+        problems = {
+            f"replace={self.replace!r} must be True or False.": (
+                not isinstance(self.replace, bool | np.bool_)
+            ),
+            f"caliper={caliper!r} must be a positive number of standard deviations, such as 0.2.": (
+                caliper is not None and not (is_width and 0 < caliper < np.inf)
+            ),
+            f"ratio={self.ratio} is more than the rows that could be partners. Lower it.": any(
+                self.ratio > self.members[1 - arm].sum() for arm in self.arms
+            ),
+            'target="all" finds partners for both arms, so it needs replace=True.': (
+                len(self.arms) == 2 and not self.replace
+            ),
+            'Only the trial\'s rows are treated, so Matching needs target="treated".': (
+                self.external and self.arms != (1,)
+            ),
+            'measure="odds_ratio" needs a 0/1 outcome. Use "ratio" for means.': (
+                "odds_ratio" in self.measures and not binary
+            ),
+        }
+        for message, found in problems.items():
+            if found:
+                raise CfstatsError(message)
+
+    @cached_property
+    def space(self) -> Space:
+        """The propensities, points and strata of the study's rows."""
+        chance, terms = propensity(self.prepared)
+        frame, eligible = self.prepared.sample.frame, self.members[0] | self.members[1]
+        logit, rank = ranked(LOGIT.scale(np.clip(chance, 1e-15, 1 - 1e-15)), self._lottery)
+        points = LOGIT.inverse(logit)[:, None]
+        if self.distance == "mahalanobis":
+            points = whitened(terms.matrix.take(slice(None)), self.members)
+            if not points.shape[1]:
+                raise CfstatsError(
+                    f'distance="mahalanobis" needs covariates, and {terms.formula.text!r} has none '
+                    "that vary within an arm."
+                )
+        stratum = np.zeros(len(frame), dtype=np.int64)
+        if self.exact:
+            stratum = joint_codes([codes_of(frame[column]) for column in self.exact])
+        width = np.inf if self.caliper is None else self.caliper * logit[eligible].std(ddof=1)
+        return Space(points, logit, stratum, width, rank, self.distance == "propensity")
+
+    def _lottery(self, rows: np.ndarray) -> np.ndarray:
+        settings, sample = self.prepared.settings, self.prepared.sample
+        formulas = (settings.treatment, settings.trial, settings.extra_confounders)
+        columns = dict.fromkeys([*(c for f in formulas if f for c in f.columns), *self.exact])
+        y = self.prepared.outcomes[0].values
+        return lottery(sample.frame[list(columns)], sample.cell, y, settings.seed or 0, rows)
+
+    @cached_property
+    def matches(self) -> Matches:
+        """Who was matched with whom."""
+        space, y, arm = self.space, self.prepared.outcomes[0].values, self.arms[0]
+        if self.replace:
+            return with_replacement(space, self.members, self.arms, self.ratio, y)
+        focal, pool = space.sort(self.members[arm]), space.sort(self.members[1 - arm])
+        if self.order == "random":
+            focal = focal[np.argsort(self._lottery(focal))]
+        elif (self.order == "largest") == (arm == 1):
+            focal = focal[::-1]
+        greedy = pairing.nearest_on_line if space.on_propensity else pairing.nearest_in_space
+        choose = pairing.optimal if self.method == "optimal" else greedy
+        return without_replacement(focal, pool, choose(space, focal, pool, self.ratio), arm, y)
+
+    @cached_property
+    def unmatched(self) -> dict[str, np.ndarray]:
+        """For each reason, the positions of the rows of the target that have no partner."""
+        reasons: dict[str, list[np.ndarray]] = {}
+        for arm in self.arms:
+            if not (lacking := self.members[arm] & (self.matches.partners == 0)).any():
+                continue
+            rows, pool = np.flatnonzero(lacking), self.space.sort(self.members[1 - arm])
+            alone = ~np.isin(self.space.stratum[rows], self.space.stratum[pool])
+            far = np.equal(*self.space.windows(rows, pool))
+            for reason, mask in (
+                ("no partner in the exact stratum", alone),
+                ("no partner within the caliper", far & ~alone),
+                ("all allowed partners taken", ~far),
+            ):
+                if mask.any():
+                    reasons.setdefault(reason, []).append(rows[mask])
+        return {reason: np.concatenate(parts) for reason, parts in reasons.items()}
+
+    @strict
+    def fit(
+        self,
+        cov_type: str = "corrected",
+        *,
+        n_boot: int = 500,
+        seed: int | None = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> MatchingResults:
+        """Match and estimate.
+
+        Parameters
+        ----------
+        cov_type : {"corrected", "HC0", "HC3", "bootstrap"}
+            Without replacement, errors are by matched set, and the bootstrap resamples sets.
+            With it they are Abadie and Imbens's, and the bootstrap is refused.
+        n_boot, seed, n_jobs, progress
+            For the bootstrap, as in `TreatmentEffect.fit`.
+
+        Returns
+        -------
+        MatchingResults
+        """
+        options, sample = Options(cov_type, n_boot, seed, n_jobs, progress), self.prepared.sample
+        if (count := len(self.matches.focal)) < 2:
+            why = "; ".join(f"{len(rows):,} with {why}" for why, rows in self.unmatched.items())
+            raise CfstatsError(
+                f"Matching found {count} of the 2 sets that an estimate needs ({why}). Widen "
+                "caliper=, or name fewer or coarser columns in exact=."
+            )
+        means, levels = arm_means(self.matches, sample, options), sample.arms.levels
+        rows = [(m, arm) for m in self.measures for arm in ((0, 1) if m == "mean" else (1,))]
+        versus = f"{levels[1]} vs {levels[0]}"
+        labels: list[dict[str, Any]] = [
+            {"measure": m, "strategy": levels[arm] if m == "mean" else versus} for m, arm in rows
+        ]
+        scales = [MEASURES[m].scale(self.prepared.outcomes[0]) for m, _ in rows]
+        results = MatchingResults(
+            measures_of(means, rows), labels, scales, report(self, means), self
+        )
+        results.means = means
+        return results.announce(self.study.prepared.notes)

@@ -1,0 +1,109 @@
+"""Matching with replacement. Rows at one point form a group, so that ties cost nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from ...errors import CfstatsError
+from .space import TIED, Space, joint_codes
+
+MOST_WORK = 20_000_000_000  # pairs times terms, beyond the few terms in which a tree is quick
+FEW_TERMS = 8
+HELD = 2_000_000  # candidates at once
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The rows of one arm, in groups that lie at the same point. All are in sorted order."""
+
+    rows: np.ndarray
+    of: np.ndarray  # the group of each of `rows`
+    first: np.ndarray  # a row of each group
+    size: np.ndarray
+
+    @classmethod
+    def among(cls, space: Space, mask: np.ndarray) -> Groups:
+        rows = space.sort(mask)
+        columns = [
+            space.logit[rows],
+            *(() if space.on_propensity else space.points[rows].T.round(9)),
+        ]
+        of = joint_codes([space.stratum[rows], *(pd.factorize(c, sort=True)[0] for c in columns)])
+        return cls(rows, of, rows[np.unique(of, return_index=True)[1]], np.bincount(of))
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """The sum in each group of a column of the study."""
+        return np.bincount(self.of, values[self.rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Links:
+    """Each focal group with each pool group that it is matched to."""
+
+    focal: Groups
+    pool: Groups
+    source: np.ndarray
+    partner: np.ndarray
+
+    def gather(self, by_pool: np.ndarray) -> np.ndarray:
+        """For each focal group, the sum over its partner groups."""
+        return np.bincount(self.source, by_pool[self.partner], len(self.focal.size))
+
+    def scatter(self, by_focal: np.ndarray) -> np.ndarray:
+        """For each pool group, the sum over the focal groups that use it."""
+        return np.bincount(self.partner, by_focal[self.source], len(self.pool.size))
+
+
+def neighbours(
+    space: Space, focal: Groups, pool: Groups, count: int, wanted: np.ndarray | None = None
+) -> Links:
+    """The `count` nearest allowed rows for each `wanted` group, and any that tie with the last."""
+    from scipy.spatial import KDTree
+
+    terms = space.points.shape[1]
+    if terms > FEW_TERMS and (work := len(focal.size) * len(pool.size) * terms) > MOST_WORK:
+        raise CfstatsError(
+            f'distance="mahalanobis" with replacement would take {work:,} pairs times terms, and '
+            f'the limit is {MOST_WORK:,}. Use at most {FEW_TERMS} terms, or distance="propensity".'
+        )
+    low, high = space.windows(focal.first, pool.first)
+    reached = np.r_[0, np.cumsum(pool.size)]
+    need = np.minimum(count, reached[high] - reached[low])
+    # Strata lie so far apart on an axis of their own that all of a row's own come first.
+    apart = 2 * np.linalg.norm(np.ptp(space.points, axis=0)) + 1
+    points = np.c_[space.points, space.stratum * apart]
+    tree, pending = (
+        KDTree(points[pool.first]),
+        np.flatnonzero(need * (1 if wanted is None else wanted)),
+    )
+    found, k = [np.empty((2, 0), dtype=np.intp)], count + 1
+    while len(pending):
+        k, unsettled = min(k, len(pool.size)), []
+        for part in np.array_split(pending, len(pending) * k // HELD + 1):
+            distance, place = tree.query(points[focal.first[part]], np.arange(1, k + 1))
+            allowed = (place >= low[part, None]) & (place < high[part, None])
+            enough = np.cumsum(pool.size[place] * allowed, axis=1) >= need[part, None]
+            radius = np.where(enough, distance, np.inf).min(axis=1, keepdims=True) + TIED
+            settled = (distance[:, -1] > radius[:, 0]) | (k == len(pool.size))
+            row, column = np.nonzero(allowed & (distance <= radius) & settled[:, None])
+            found.append(np.array([part[row], place[row, column]]))
+            unsettled.append(part[~settled])
+        pending, k = np.concatenate(unsettled), 4 * k
+    source, partner = np.hstack(found)
+    return Links(focal, pool, source, partner)
+
+
+def variances(space: Space, groups: Groups, y: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Var(Y | X) in each `wanted` group: the variance among it and its nearest rows in its arm."""
+    anywhere = replace(space, caliper=np.inf)
+    y = y - y[groups.rows].mean()
+    links = neighbours(anywhere, groups, groups, 2, wanted)
+    count, total, squares = (
+        links.gather(x) for x in (groups.size, groups.total(y), groups.total(y**2))
+    )
+    spread = (squares - total**2 / np.maximum(count, 1)) / np.maximum(count - 1, 1)
+    # A row that is alone in its stratum takes the variance of its whole arm.
+    return np.where(count > 1, np.maximum(spread, 0), y[groups.rows].var(ddof=1))

@@ -1,0 +1,166 @@
+"""Results of matching: the estimates, the matched rows, and their diagnostics."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...design import freeze
+from ...errors import CfstatsError, listing, strict
+from ...inference.estimates import Estimates
+from ...inference.links import LOGIT
+from ...results import Results
+from ...results.effects import EffectResults
+from ...study.balance import Balance
+from ...study.columns import Cell
+from ...study.diagnostics import Propensity, Weighting
+from ...study.overlap import Overlap
+from ...study.strategy import Policy
+from ..base import Row
+from .wording import design
+
+MOST_PAIRS = 10_000_000
+
+
+class MatchingResults(Results):
+    """Results of `Matching`. `nobs` counts the matched rows.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> cohort = cf.datasets.coronary().query("randomized == 0")
+    >>> study = cf.Study(cohort, "died ~ 1", "surgery ~ age + ejection_fraction")
+    >>> matched = cf.Matching(study).fit()
+    >>> list(matched.matched_data().columns[-3:])
+    ['propensity', 'weights', 'matched_set']
+    """
+
+    means: Estimates  # of the two arms
+
+    @strict
+    def matched_data(self, prefix: str = "") -> pd.DataFrame:
+        """The matched rows, once each and in your order, with up to three more columns.
+
+        `propensity` is the fitted probability of treatment. `weights` give each arm's estimated
+        mean, and average one within an arm. `matched_set` numbers the sets; with replacement a
+        row can be in many, so use `pairs` instead.
+
+        Parameters
+        ----------
+        prefix : str, optional
+            Put before the new names, if the data have columns so named.
+        """
+        model = self.model
+        rows = np.flatnonzero(model.matches.weights)
+        added = {"propensity": LOGIT.inverse(model.space.logit), "weights": self._weights()}
+        if model.matches.sets is not None:
+            added["matched_set"] = model.matches.sets + 1
+        frame = freeze(model.prepared.sample.frame.iloc[rows])
+        if taken := [prefix + name for name in added if prefix + name in frame.columns]:
+            raise CfstatsError(
+                f'The data already have {listing(taken)}. Use matched_data(prefix="match_").'
+            )
+        return frame.assign(**{prefix + name: values[rows] for name, values in added.items()})
+
+    def pairs(self) -> pd.DataFrame:
+        """Each `row` with each `partner`, by index label, and the partner's `share` of the set."""
+        matches, index = self.model.matches, self.model.prepared.sample.frame.index
+        if (count := int(matches.partners.sum())) > MOST_PAIRS:
+            raise CfstatsError(
+                f"Ties make {count:,} pairs, and the limit is {MOST_PAIRS:,}. Use matched_data()."
+            )
+        if matches.sets is not None:
+            partner = np.flatnonzero(matches.uses)
+            row = matches.focal[matches.sets[partner]]
+        else:
+            tables = [
+                pd.DataFrame({"source": links.focal.of, "row": links.focal.rows})
+                .merge(pd.DataFrame({"source": links.source, "group": links.partner}))
+                .merge(pd.DataFrame({"group": links.pool.of, "partner": links.pool.rows}))
+                for links in matches.links
+            ]
+            row, partner = pd.concat(tables)[["row", "partner"]].to_numpy().T
+        order = np.lexsort([partner, row])
+        row, partner = row[order], partner[order]
+        return pd.DataFrame(
+            {"row": list(index[row]), "partner": list(index[partner])}
+            | {"share": list(1 / matches.partners[row])}
+        )
+
+    def unmatched(self) -> pd.Series:
+        """Why each row of the target that has no partner has none, on the data's index."""
+        sample = self.model.prepared.sample
+        reasons = np.full(sample.count, "", dtype=object)
+        for reason, rows in self.model.unmatched.items():
+            reasons[rows] = reason
+        return sample.to_series(reasons, "reason").iloc[np.flatnonzero(reasons != "")]
+
+    def balance(self) -> Balance:
+        """Standardized differences before and after matching. Its ``plot()`` is a Love plot."""
+        return Balance(self._weighting())
+
+    def overlap(self) -> Overlap:
+        """Propensity ranges, effective sample sizes and largest weights, with a ``plot()``."""
+        model, arms = self.model, self.model.prepared.sample.arms
+        groups = {arms.label(arm): model.members[arm] for arm in (1, 0)}
+        chance = LOGIT.inverse(model.space.logit)
+        score = Propensity("treatment", f"Probability of {arms.label(1)}", chance, groups)
+        return Overlap(self._weighting(), [score])
+
+    @strict
+    def e_value(self, alpha: float = 0.05, *, rare: bool | None = None) -> pd.DataFrame:
+        """How strong unmeasured confounding would have to be to explain each effect away.
+
+        The arguments and the table are those of `TreatmentEffect`'s results.
+        """
+        return _AsEffect(self).results.e_value(alpha, rare=rare)
+
+    def _weights(self) -> np.ndarray:
+        weights = self.model.matches.weights
+        for rows in self.model.members:
+            weights[rows] *= np.count_nonzero(weights[rows]) / weights[rows].sum()
+        return weights
+
+    def _weighting(self) -> Weighting:
+        model: Any = self.model
+        words = f"From {design(model)}, for {model.target.words}."
+        return Weighting(
+            model.prepared,
+            "joint" if model.external else "observational",
+            model.target,
+            self._weights(),
+            1.0 * np.any([model.members[arm] for arm in model.arms], axis=0),
+            dict(enumerate(model.members)),
+            "matching",
+            words,
+            self.report.notes,
+            tuple(model.exact),
+        )
+
+
+class _AsEffect:
+    """A matching in the shape of a `TreatmentEffect`, as far as its E-value needs."""
+
+    options = None
+
+    def __init__(self, matched: MatchingResults) -> None:
+        model, self.matched = matched.model, matched
+        prepared, analysis = model.prepared, "joint" if model.external else "observational"
+        self.cells = tuple(
+            Cell(prepared.outcomes[0], analysis, model.target, "matching", Policy(a, {a: 1.0}))
+            for a in (1, 0)
+        )
+        parts = zip(matched.labels, matched.scales, strict=True)
+        self.rows = [Row(labels, scale, self.cells, labels["measure"]) for labels, scale in parts]
+        self.results = EffectResults(
+            matched.estimates, matched.labels, matched.scales, matched.report, self
+        )
+
+    def fit_rows(self, rows: Sequence[Row], options: None) -> Results:
+        """The mean of each row's arm."""
+        means = self.matched.means.take([row.cells[0].policy.label for row in rows])
+        labels, scales = [row.labels for row in rows], [row.scale for row in rows]
+        return Results(means, labels, scales, self.matched.report)

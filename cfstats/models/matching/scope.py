@@ -1,0 +1,82 @@
+"""Which rows of a study can be matched, on which propensity, and what matching cannot honour."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...errors import CfstatsError, plural
+from ...inference.dual import column_of
+from ...nuisance.terms import Terms
+from ...study.nuisances import BOTH, Nuisances
+from ...study.prepared import Prepared
+from ...study.sample import COHORT, TRIAL
+from ...study.targets import is_external_control
+
+REFUSED = {
+    "weights": "sampling weights",
+    "horizon": "a censored outcome",
+    "offset": "an offset",
+    "target_means": "a published target",
+    "learners": "machine-learned propensities",
+    "trim": "bounded propensities",
+}
+
+
+def check_scope(prepared: Prepared, exact: list[str]) -> None:
+    """Refuse, by name, each feature of a study that matching would otherwise ignore."""
+    settings, sample = prepared.settings, prepared.sample
+    for name, words in REFUSED.items():
+        if getattr(settings, name) not in (None, {}):
+            raise CfstatsError(
+                f"Matching cannot honour {words} ({name}=). Use TreatmentEffect, or make the "
+                f"study without {name}=."
+            )
+    if len(sample.arms) != 2:
+        raise CfstatsError(
+            f"Matching needs two arms, and {sample.arms.name!r} has more. Keep the rows of two, or "
+            "use TreatmentEffect."
+        )
+    if settings.cluster is not None and settings.cluster not in exact:
+        raise CfstatsError(
+            f"Matching honours cluster= only when sets lie within clusters. Give "
+            f"exact={settings.cluster!r}, or use TreatmentEffect."
+        )
+    if settings.extra_confounders is not None and is_external_control(prepared):
+        raise CfstatsError(
+            "Matching to external controls cannot use extra_confounders=, which the trial lacks."
+        )
+
+
+def find_members(prepared: Prepared) -> list[np.ndarray]:
+    """A mask for each arm: of the observational study, or of both sources for external controls."""
+    sample = prepared.sample
+    sources = (
+        BOTH if is_external_control(prepared) else (COHORT if sample.sizes[COHORT] else TRIAL,)
+    )
+    members = [sample.among(sources, (arm,)) for arm in (0, 1)]
+    for arm, rows in enumerate(members):
+        if (count := int(rows.sum())) < 2:
+            where = " of the observational study" * bool(sample.sizes.all() and sources != BOTH)
+            raise CfstatsError(
+                f"There {'is' if count == 1 else 'are'} {plural(count, 'row')}{where} with "
+                f"{sample.arms.label(arm)}, too few to match. Check the treatment's coding."
+            )
+    if missing := int(np.sum((members[0] | members[1]) & ~prepared.outcomes[0].seen)):
+        raise CfstatsError(
+            f"The outcome {prepared.outcomes[0].name!r} is missing in {plural(missing, 'row')}, "
+            "which Matching cannot allow for. Remove those rows, or use TreatmentEffect."
+        )
+    return members
+
+
+def propensity(prepared: Prepared) -> tuple[np.ndarray, Terms]:
+    """P(A = 1 | X) among the rows that can be matched, and the terms of its model."""
+    nuisances, trial = Nuisances.plain(prepared), prepared.settings.trial
+    if is_external_control(prepared):
+        assert trial is not None
+        chance = nuisances.trial().of[TRIAL] * nuisances.treatment((TRIAL,)).of[1]
+        return column_of(chance), prepared.terms(trial)
+    sources = (COHORT if prepared.sample.sizes[COHORT] else TRIAL,)
+    extra = sources == (COHORT,)
+    chance = column_of(nuisances.treatment(sources, extra).of[1])
+    return chance * np.ones(prepared.sample.count), nuisances.treatment_terms(sources, extra)
