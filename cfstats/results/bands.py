@@ -69,7 +69,8 @@ class Profile:
         at, treatment = dict(at or {}), model.grid.prepared.sample.arms.name
         if predictor is None:
             predictor = max(
-                columns, key=lambda c: (c not in at, c != treatment, columns[c].nunique())
+                model.formula.columns or columns,
+                key=lambda c: (c not in at, c != treatment, columns[c].nunique()),
             )
         self.predictor = check_option("predictor", predictor, columns)
         for name, value in at.items():

@@ -13,6 +13,7 @@ import copy
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -103,16 +104,20 @@ class BenchmarkResults(Tiltable):
         **selection: Any,
     ) -> Axes:
         """The differences against zero, with the margin shaded. See `Results.plot`."""
-        ax = super().plot(ax, alpha=alpha, labels=labels, **selection)
+        is_new, ax = ax is None, super().plot(ax, alpha=alpha, labels=labels, **selection)
+        if is_new:  # room for the longer label
+            figure: Any = ax.figure
+            figure.set_figheight(figure.get_figheight() + 0.4)
         shown = select(self, selection)
+        varying = nesting([self.labels[i] for i in shown])[0]
+        over_time = "horizon" in varying and "term" not in varying
+        name = ax.yaxis.label if over_time else ax.xaxis.label
+        name.set_text(fill(name.get_text(), 38))
         # Terms with margins of their own share no margin that one band could show.
         if self.margin is not None and len(margins := set(self.margin[shown])) == 1:
-            varying, margin = nesting([self.labels[i] for i in shown])[0], margins.pop()
-            over_time = "horizon" in varying and "term" not in varying
-            shade = ax.axhspan if over_time else ax.axvspan
+            shade, margin = ax.axhspan if over_time else ax.axvspan, margins.pop()
             ax.use_sticky_edges = False
             shade(-margin, margin, color="0.92", linewidth=0, zorder=-1)
-            name = ax.yaxis.label if over_time else ax.xaxis.label
             name.set_text(f"{name.get_text()}\nShaded: the margin, ±{margin:g}")
         return ax
 
@@ -224,7 +229,7 @@ def _pair(first: Results, second: Results) -> list[tuple[int, int]]:
         return [{row[key] for row in side.labels if key in row} for side in (first, second)]
 
     terms, links = values("term"), [getattr(side.model, "link", None) for side in (first, second)]
-    if terms[0] != terms[1] or links[0] != links[1]:
+    if all(terms) and (terms[0] != terms[1] or links[0] != links[1]):
         raise CfstatsError(
             "Coefficients can be compared only between models with the same terms and link, and "
             "these two differ. Fit both with one formula and one link=."

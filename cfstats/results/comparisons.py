@@ -175,7 +175,7 @@ class GridResults(Tiltable):
         -------
         DataFrame
             A row for each quantity: its labels, then statistic, df and pvalue. The statistic is
-            chi-squared, or F with clusters or imputations, when `df_denom` is given too.
+            chi-squared, or F where there is a finite `df_denom` too.
         """
         if not (sets := self._subgroups()):
             raise CfstatsError("test_interaction() needs two or more subgroups. Fit with by=.")

@@ -124,7 +124,7 @@ def refit(results: Results, requests: Sequence[Request], bounded: bool = True) -
 def cells_of(results: Results, position: int, method: str) -> list[Any]:
     """The cells of the grid that an estimate came from."""
     if (origin := getattr(results, "origin", None)) is not None:
-        return [cell for source in origin.sources(position) for cell in cells_of(*source, method)]
+        return [cell for part, i in origin.sources(position) for cell in cells_of(part, i, method)]
     if not hasattr(results.model, "fit_rows"):
         raise CfstatsError(
             f"{method}() needs results that come from Performance, TreatmentEffect, TailoredModel "

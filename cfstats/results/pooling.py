@@ -138,7 +138,7 @@ def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
         One from each data set, with the same labels. Ratios are pooled on the log scale.
     dof : float, optional
         The degrees of freedom had no data been missing, for Barnard and Rubin's formula. By
-        default those of the results' own intervals, which are infinite without clusters.
+        default those of the results' own intervals.
 
     Returns
     -------

@@ -54,22 +54,20 @@ class Pooled(Estimates):
     def missing_information(self) -> np.ndarray:
         return self.share + (1 - self.share) * 2 / (self.dof + 3)
 
+    def _with(self, made: Estimates, complete: np.ndarray) -> Pooled:
+        parts = made.values, made.deviations, made.method, made.sizes
+        return Pooled(*parts, imputations=self.imputations, complete=complete)
+
     def take(self, positions: Sequence[int] | np.ndarray) -> Pooled:
-        at = np.asarray(positions, dtype=np.intp)
-        return replace(
-            self, values=self.values[at], deviations=self.deviations[at], complete=self.complete[at]
-        )
+        return self._with(super().take(positions), self.complete[np.asarray(positions, np.intp)])
 
     def blend(self, own: Any, other: Estimates, its: Any) -> Pooled:
-        made = super().blend(own, other, its)
-        return replace(self, values=made.values, deviations=made.deviations)
+        assert isinstance(other, Pooled)
+        return self._with(super().blend(own, other, its), np.minimum(self.complete, other.complete))
 
     def linear(self, matrix: np.ndarray) -> Pooled:
-        made, least = (
-            super().linear(matrix),
-            np.where(matrix != 0, self.complete, np.inf).min(axis=1),
-        )
-        return replace(self, values=made.values, deviations=made.deviations, complete=least)
+        least = np.where(matrix != 0, self.complete, np.inf).min(axis=1)
+        return self._with(super().linear(matrix), least)
 
     def joint_test(self, constants: Any) -> tuple[float, int, float]:
         """The statistic D1 of Li, Raghunathan and Rubin (1991), and its degrees of freedom.
@@ -104,9 +102,9 @@ def rubin(parts: Sequence[Estimates], ratios: np.ndarray, complete: float | None
     deviations = np.hstack([_root(within), between])
     centre[ratios] = np.exp(centre[ratios])
     deviations[ratios] *= centre[ratios, None]
-    dof = np.min([p.dof for p in parts], axis=0) if complete is None else 0 * centre + complete
+    dof = np.median([p.dof for p in parts], axis=0) if complete is None else 0 * centre + complete
     method = replace(parts[0].method, rows=None)
-    return Pooled(centre, deviations, method, imputations=m, complete=dof)
+    return Pooled(centre, deviations, method, parts[0].sizes, imputations=m, complete=dof)
 
 
 def _root(covariance: Any) -> np.ndarray:

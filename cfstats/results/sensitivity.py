@@ -53,15 +53,15 @@ class Deferred(Estimates):
     """Estimates that keep their errors, and find their bulky deviations again when asked."""
 
     def __init__(self, make: Callable[[], Estimates], method: Any, *columns: np.ndarray) -> None:
-        values, errors, dof = columns
-        vars(self).update(values=values, errors=errors, dof=dof, method=method, make=make)
+        named = zip(("values", "errors", "dof", "sizes"), columns, strict=True)
+        vars(self).update(named, method=method, make=make)
 
     @cached_property
     def whole(self) -> Estimates:
         return vars(self)["make"]()
 
     @property
-    def deviations(self) -> np.ndarray:  # type: ignore[override]
+    def deviations(self) -> np.ndarray:
         return self.whole.deviations
 
     def take(self, positions: Sequence[int] | np.ndarray) -> Estimates:
@@ -72,11 +72,12 @@ class Deferred(Estimates):
 
 
 def in_batches(results: Results, requests: Sequence[Request]) -> np.ndarray:
-    """The value, error and degrees of freedom of each request, without holding many deviations."""
+    """Each request's value, error, degrees of freedom and size, holding few deviations."""
     size, found = max(BATCH_NUMBERS // results.nobs, 1), []
     for first in range(0, len(requests), size):
         part = refit(results, requests[first : first + size], bounded=False)
-        found.append([part.values, part.errors, part.dof])
+        sizes = np.full(len(part.values), np.inf) if part.sizes is None else part.sizes
+        found.append([part.values, part.errors, part.dof, sizes])
     return np.hstack(found)
 
 
@@ -138,8 +139,8 @@ class SensitivityResults(Annotated):
 
         def gaps(curves: np.ndarray, deltas: np.ndarray) -> np.ndarray:
             """The estimate, lower limit and upper limit, less the null."""
-            values, errors, dof = self._at(curves, deltas)
-            each = zip(curves, values, errors, critical_value(alpha, dof), strict=True)
+            values, errors, dof, sizes = self._at(curves, deltas)
+            each = zip(curves, values, errors, critical_value(alpha, dof), sizes, strict=True)
             limits = [scales[curve].interval(*rest) for curve, *rest in each]
             return np.vstack([values, np.transpose(limits)]) - nulls[curves]
 
@@ -167,7 +168,7 @@ class SensitivityResults(Annotated):
             return in_batches(self.untilted, requests)
         except CfstatsError:
             if len(curves) == 1:
-                return np.full((3, 1), np.nan)
+                return np.full((4, 1), np.nan)
             halves = np.array_split(np.arange(len(curves)), 2)
             return np.hstack([self._at(curves[half], deltas[half]) for half in halves])
 

@@ -8,12 +8,12 @@ import cfstats as cf
 
 
 def fit(study, formula, **options):
-    return cf.TailoredModel(formula, study, strategy=1, analysis="transport", **options).fit()
+    return cf.TailoredModel(formula, study, strategy=1, analysis="transport", **options).fit("HC0")
 
 
 def test_independent_points_give_sidaks_value(cohort):
     study = cf.Study(cohort, "y ~ 1", "a ~ 1")
-    model = cf.TailoredModel("~ C(stage)", study, strategy=1, estimator="unadjusted").fit()
+    model = cf.TailoredModel("~ C(stage)", study, strategy=1, estimator="unadjusted").fit("HC0")
     band, levels = model.confidence_band(), cohort["stage"].nunique()
     assert sorted(band["stage"]) == sorted(cohort["stage"].unique())
     expected = stats.norm.isf((1 - 0.95 ** (1 / levels)) / 2)

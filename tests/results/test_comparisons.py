@@ -11,7 +11,7 @@ from cfstats.results import differences
 
 @pytest.fixture
 def effect(make_study):
-    return cf.TreatmentEffect(make_study(), estimator="dr").fit()
+    return cf.TreatmentEffect(make_study(), estimator="dr").fit("HC0")
 
 
 def test_benchmark_uses_the_covariance(make_study):

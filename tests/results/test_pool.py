@@ -34,7 +34,7 @@ def by_hand(values, errors, complete=np.inf):
 
 
 def tailored(studies, formula="~ age + bmi"):
-    return [cf.TailoredModel(formula, s, strategy=1, analysis="joint").fit() for s in studies]
+    return [cf.TailoredModel(formula, s, strategy=1, analysis="joint").fit("HC0") for s in studies]
 
 
 @pytest.mark.parametrize("complete", [None, 30])
@@ -68,7 +68,7 @@ def test_hypotheses(studies):
 
 
 def test_ratios_are_pooled_on_the_log_scale(studies):
-    fits = [cf.TreatmentEffect(s, measure="ratio", estimator="dr").fit() for s in studies]
+    fits = [cf.TreatmentEffect(s, measure="ratio", estimator="dr").fit("HC0") for s in studies]
     value, se, dof, _ = by_hand([np.log(f.params) for f in fits], [f.bse / f.params for f in fits])
     pooled = cf.pool(fits)
     assert np.allclose(np.log(pooled.conf_int()[0]), value - stats.t.ppf(0.975, dof) * se)
@@ -76,7 +76,7 @@ def test_ratios_are_pooled_on_the_log_scale(studies):
 
 
 def test_pooling_commutes_with_benchmarks_and_tilts(studies):
-    fits = [cf.TreatmentEffect(s, estimator="dr").fit() for s in studies]
+    fits = [cf.TreatmentEffect(s, estimator="dr").fit("HC0") for s in studies]
     first, second = cf.pool(fits).benchmark(0.1), cf.pool([f.benchmark(0.1) for f in fits])
     assert np.allclose(first.conf_int(), second.conf_int())
     assert np.allclose(first.test_equivalence()["pvalue"], second.test_equivalence()["pvalue"])
@@ -101,7 +101,7 @@ def test_predictions_are_pooled_even_when_the_terms_differ(studies, cohort):
 
 
 def test_identical_results_pool_to_themselves(make_study):
-    fit = cf.Performance("risk", make_study(), metric=["brier", "oe_ratio"]).fit()
+    fit = cf.Performance("risk", make_study(), metric=["brier", "oe_ratio"]).fit("HC0")
     with pytest.warns(cf.CfstatsWarning, match="same estimates"):
         pooled = cf.pool([fit] * 3)
     assert np.allclose(pooled.conf_int(), fit.conf_int())
