@@ -115,16 +115,18 @@ def agreement(_):
 def replicate(seed):
     data = simulate(seed, 1000)
     fits = [ours(data, **options) for options in DESIGNS]
-    return [(fit.params.iloc[0], fit.bse.iloc[0]) for fit in fits]
+    return [(fit.params.iloc[0], fit.bse.iloc[0], *fit.conf_int().iloc[0]) for fit in fits]
 
 
 def coverage(options):
     seeds = range(options.replicates)
     found = run_tasks(replicate, seeds, label="", n_jobs=1, progress=False, prefer="processes")
-    for design, (estimate, se) in zip(DESIGNS, np.transpose(found, (1, 2, 0)), strict=True):
+    for design, (estimate, se, low, high) in zip(
+        DESIGNS, np.transpose(found, (1, 2, 0)), strict=True
+    ):
         print(
             f"bias {estimate.mean() - 1:6.3f}  SD {estimate.std():.3f}  mean SE {se.mean():.3f}  "
-            f"coverage {np.mean(np.abs(estimate - 1) < 1.96 * se):.1%}  {design}"
+            f"coverage {np.mean((low < 1) & (high > 1)):.1%}  {design}"
         )
 
 

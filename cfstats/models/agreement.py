@@ -46,7 +46,7 @@ from .performance import Performance
 from .performance.metrics import MeanLoss, absolute_error, deviance
 
 METHODS = {"wald": "Wald", "sieve": "Sieve"}
-LOSSES = dict.fromkeys(["brier", "mse", "rmse"], squared_error)
+LOSSES: dict[str, Any] = dict.fromkeys(["brier", "mse", "rmse"], squared_error)
 LOSSES |= {"mae": absolute_error, "log_loss": deviance}
 ROWS_PER_TERM = 10  # in the smaller source of an arm, for the sieve to add another term
 MOST_ADDED = 30
@@ -306,7 +306,9 @@ def _question(
         if metric is not None:
             raise CfstatsError(f"metric={metric!r} is the loss of a prediction. Give prediction=.")
         grid = Grid(study.prepared, strategy=strategy)
-        return grid, dict.fromkeys(grid.prepared.outcomes, MEAN), grid.prepared.outcomes[0].name
+        outcomes = grid.prepared.outcomes
+        what = outcomes[0].name if outcomes[0].horizon is None else "the event by the horizon"
+        return grid, dict.fromkeys(outcomes, MEAN), what
     if isinstance(prediction, dict):
         raise CfstatsError("test_agreement takes one prediction. Call it once for each.")
     if metric is not None and not callable(metric):

@@ -151,7 +151,7 @@ class Balance:
 
 def _columns(terms: Terms, treatment: set[str]) -> Iterator[tuple[str, np.ndarray]]:
     """Every level of each category, each number as recorded, and each other column of a design."""
-    formula, design, categories = terms.formula, terms.design, terms.categories
+    formula, design = terms.formula, terms.design
     rows = slice(None) if terms.rows is None else terms.rows
 
     def padded(values: Any) -> np.ndarray:
@@ -162,6 +162,12 @@ def _columns(terms: Terms, treatment: set[str]) -> Iterator[tuple[str, np.ndarra
     untreated = [f for f in formula.factors if treatment.isdisjoint(f.columns)]
     allowed = {name for f in untreated for name in (f.text, *f.columns)}
     labelled = {factor.expression.text for factor in design._factors if factor.levels is not None}
+    categories = {}
+    for name, values in terms.categories.items():
+        if name in formula.columns and terms.frame[name].nunique() > len(values.cat.categories):
+            # Levels that are cut from a column are not that column's own.
+            name = next(f.text for f in formula.factors if f.text in labelled and name in f.columns)
+        categories[name] = values
     for name in formula.columns:
         values = terms.frame[name]
         if name in allowed - set(categories) and pd.api.types.is_numeric_dtype(values):

@@ -133,3 +133,8 @@ def test_censoring(cohort):
     assert list(w == 0) == list((data["y"] == 0) & (data["time"] < 1))
     with pytest.raises(cf.CfstatsError, match="horizon=3"):
         study.weights(horizon=3)
+
+
+def test_levels_cut_from_a_number_keep_their_expression(cohort):
+    terms = cf.Study(cohort, "y ~ 1", "a ~ I(age > 60)").balance().summary_frame()["term"]
+    assert set(terms) == {"age", "I(age > 60)[False]", "I(age > 60)[True]"}

@@ -15,6 +15,7 @@ from ...inference.estimates import Estimates, Method
 from ...inference.influence import LEVERAGE, Sandwich, Units
 from ...parallel import seed_sequence
 from ...study.engine import Options
+from ...study.positivity import effective_size
 from ...study.sample import Sample
 from ..effect import MEASURES
 from .matches import Matches
@@ -51,9 +52,12 @@ def arm_means(matches: Matches, sample: Sample, options: Options) -> Estimates:
     sandwich = Sandwich(units, ones, LEVERAGE[options.cov_type])
     influence = np.array([sandwich.scalar(each - each.mean(), ones).delta for each in y])
     if matches.reuse is not None and cluster is None:  # a cluster holds all uses of its rows
-        added = [matches.reuse[sample.arm == arm].sum() for arm in (0, 1)]
-        influence = np.hstack([influence, np.diag(np.sqrt(added)) / len(ones)])
-    return Estimates.from_influence(means, influence, units, method)
+        rows = np.flatnonzero(matches.reuse)
+        added = np.sqrt(matches.reuse[rows]) * (sample.arm[rows] == np.array([[0], [1]]))
+        influence = np.hstack([influence, added / len(ones)])
+    weights = matches.weights
+    sizes = np.array([effective_size(weights * (sample.arm == arm)) for arm in (0, 1)])
+    return replace(Estimates.from_influence(means, influence, units, method), sizes=sizes)
 
 
 def _resampled(y: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -74,4 +78,5 @@ def measures_of(means: Estimates, rows: Sequence[tuple[str, int]]) -> Estimates:
             )
         found.append(measure.contrast(duals[1], duals[0]) if measure.contrast else duals[arm])
     slopes = np.array([[each.slopes.get(arm, 0.0) for arm in (0, 1)] for each in found])
-    return replace(means.linear(slopes), values=np.array([each.value for each in found]))
+    values, sizes = np.array([each.value for each in found]), means.take([a for _, a in rows]).sizes
+    return replace(means.linear(slopes), values=values, sizes=sizes)

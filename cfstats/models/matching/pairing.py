@@ -13,6 +13,7 @@ from .space import TIED, Space
 
 MOST_DISTANCES = 5_000_000_000  # pairs that greedy Mahalanobis matching will look through
 MOST_CELLS = 20_000_000  # of the cost matrix of one stratum, in optimal matching
+NUDGE = 1e-13  # above the rounding error of a probability
 GRID = 1e7  # optimal matching works in whole numbers, so that rounding breaks no tie
 
 
@@ -25,7 +26,7 @@ def nearest_on_line(space: Space, focal: np.ndarray, pool: np.ndarray, ratio: in
     start = np.searchsorted(space.position[pool], space.position[focal])
     low, high = space.windows(focal, pool)
     # A draw between the two sides is settled by a nudge that alternates.
-    doubled = 2 * space.points[focal, 0] + TIED * (1 - 2 * (np.arange(len(focal)) % 2))
+    doubled = 2 * space.points[focal, 0] + NUDGE * (1 - 2 * (np.arange(len(focal)) % 2))
     columns = [column.tolist() for column in (start, low, high, doubled)]
     # Places count from 1 here, so that 0 and len(pool) + 1 stop each search.
     score = [0.0, *space.points[pool, 0].tolist(), 0.0]
