@@ -73,8 +73,8 @@ class Estimates:
     @cached_property
     def dof(self) -> np.ndarray:
         """The degrees of freedom of each estimate's t interval."""
-        if self.method.cov_type == "corrected" and self.method.clusters is None:
-            return np.array([_satterthwaite(row) for row in self.deviations])
+        if self.method.cov_type == "corrected":
+            return np.minimum([_satterthwaite(row) for row in self.deviations], self.method.dof)
         return np.full(len(self.values), self.method.dof)
 
     def take(self, positions: Sequence[int] | np.ndarray) -> Estimates:

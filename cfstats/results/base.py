@@ -162,8 +162,8 @@ class Results:
         """The lower and upper limits, in columns 0 and 1 as statsmodels has them.
 
         Intervals are Wald intervals on the logit scale for a proportion, and on the log scale
-        for a ratio or another positive quantity. With the default errors and no clusters, they
-        use the t distribution with Satterthwaite's degrees of freedom.
+        for a ratio or another positive quantity. With the default errors they use the t
+        distribution with Satterthwaite's degrees of freedom, at most one less than the clusters.
 
         Parameters
         ----------

@@ -12,7 +12,8 @@ import numpy as np
 
 from ..nuisance.categorical import Chances
 from ..study.columns import Cell
-from ..study.nuisances import Memo, Nuisances
+from ..study.memo import Memo
+from ..study.nuisances import Nuisances
 from ..study.prepared import Prepared
 from ..study.sample import TRIAL
 from ..study.weighting import Weight, target_mass

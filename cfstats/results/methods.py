@@ -165,7 +165,7 @@ def _inference(results: Results, alpha: float) -> Iterator[str]:
     reference = ""
     if np.isfinite(dof).any():
         count = f" with {dof[0]:g} degrees of freedom" if len(dof) == 1 else ""
-        if type(results.estimates) is Estimates and results.estimates.method.clusters is None:
+        if type(results.estimates) is Estimates and results.cov_type == "corrected":
             count = " with Satterthwaite's degrees of freedom"
         reference = f", from the t distribution{count}"
     scales = series(words for link, words in names.items() if link in links)

@@ -26,7 +26,8 @@ from ..inference.matrix import Matrix
 from ..inference.regression import Block, regress
 from ..nuisance.terms import Terms
 from .expectations import MEAN, Function, OutcomeModels
-from .nuisances import Memo, Nuisances
+from .memo import Memo
+from .nuisances import Nuisances
 from .outcome import Outcome
 from .outcome_design import OutcomeDesign
 from .positivity import check_positivity, check_weights

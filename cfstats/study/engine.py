@@ -15,9 +15,9 @@ from ..inference.estimates import Estimates, Method
 from ..inference.influence import LEVERAGE, Sandwich, influence_of, size_of
 from ..inference.stack import Stack
 from ..parallel import seed_sequence
-from .folds import unit_strata
 from .nuisances import Nuisances
 from .prepared import Prepared
+from .sample import COHORT, TRIAL
 
 COV_TYPES = ("corrected", "HC0", "HC3", "bootstrap")
 
@@ -47,7 +47,8 @@ def estimate(
 ) -> tuple[Estimates, dict[str, bool]]:
     """The `count` estimates of `statistic`, and what the summary should say about them.
 
-    The bootstrap resamples within each source, unless the trial is `nested` in the cohort.
+    The bootstrap resamples within each source, unless the trial is `nested` in the cohort or a
+    cluster spans both.
     """
     settings, sample = prepared.settings, prepared.sample
     resampled, units = options.cov_type == "bootstrap", sample.units
@@ -81,10 +82,12 @@ def estimate(
     if not resampled:
         return Estimates.over_repeats(repeats), prepared.notes | notes
     seed = seed_sequence(settings.seed if options.seed is None else options.seed)
+    in_source = units.total(np.array([sample.source == COHORT, sample.source == TRIAL]) * 1.0) > 0
+    together = nested or in_source.all(axis=0).any()
     deviations, failed = bootstrap(
         _Replicates(prepared, statistic, count, stack.solutions),
         units,
-        np.zeros(units.count) if nested else unit_strata(sample, sample.source),
+        in_source[TRIAL] & (not together),
         replicates=options.n_boot,
         seed=seed,
         n_jobs=options.n_jobs,

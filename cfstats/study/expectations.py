@@ -13,7 +13,8 @@ from ..inference.dual import Dual, Quantity, chain, column_of, plus, times, valu
 from ..inference.links import IDENTITY, LOG, LOGIT, Link
 from ..inference.regression import Block, Fit, regress
 from ..nuisance.terms import Terms, describe
-from .nuisances import Memo, Nuisances, as_rows
+from .memo import Memo
+from .nuisances import Nuisances, as_rows
 from .outcome import Outcome
 from .outcome_design import OutcomeDesign
 from .targets import ANALYSES
@@ -75,6 +76,7 @@ class OutcomeModels:
             outcome.values / exposure,
             self.rows(arms),
             mass=column_of(self.mass(arms)) * exposure,
+            store=design.learned if design.added else None,
             classes=[0, 1] if outcome.binary else None,
             variants=[design.features(a) for a in arms] if design.pooled else (),
         )

@@ -9,7 +9,8 @@ from ..design import Formula, as_labels, check_column
 from ..errors import CfstatsError, as_list, check_option, listing
 from ..nuisance.terms import Terms
 from .columns import ESTIMATOR_ALIASES, ESTIMATORS, EVERYONE, Cell, Columns, Group
-from .nuisances import Memo, Nuisances
+from .memo import Memo
+from .nuisances import Nuisances
 from .outcome import Outcome
 from .outcome_design import Gain, OutcomeDesign, gains_of
 from .prepared import Prepared

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,23 +17,14 @@ from ..nuisance.categorical import Chances, fit_chances
 from ..nuisance.censoring import Censoring, CensoringDesign, RiskSets, fit_censoring
 from ..nuisance.learners import CrossFit
 from ..nuisance.terms import Terms
+from .memo import Memo
 from .outcome import Outcome
 from .outcome_design import extend
 from .prepared import Prepared
 from .sample import COHORT, SOURCE_NAMES, TRIAL
 
-T = TypeVar("T")
 BOTH = (COHORT, TRIAL)
 TREATMENT_MODELS = {(COHORT,): "treatment", (TRIAL,): "trial treatment", BOTH: "pooled treatment"}
-
-
-class Memo(dict[Hashable, Any]):
-    """Things that are made when first needed."""
-
-    def __call__(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self:
-            self[key] = make()
-        return self[key]
 
 
 def as_rows(mask: np.ndarray) -> Rows:
@@ -138,9 +129,13 @@ class Nuisances:
         *,
         mass: Any = 1.0,
         learner: Any = None,
+        store: Memo | None = None,
         **options: Any,
     ) -> np.ndarray:
-        """Out-of-fold predictions of the study's learner for `role`, made once for each repeat."""
+        """Out-of-fold predictions of the study's learner for `role`, made once for each repeat.
+
+        They are kept for the life of the study, or else of `store`.
+        """
         prepared = self.prepared
 
         def run() -> np.ndarray:
@@ -150,7 +145,8 @@ class Nuisances:
             task = CrossFit(chosen, role, folds, features, y, rows, weights, seed, **options)
             return task.run(self.n_jobs, self.progress)
 
-        return prepared.remember(("learned", key, self.repeat), run)
+        keep = prepared.remember if store is None else store
+        return keep(("learned", key, self.repeat), run)
 
     def observed_terms(self, source: int, default: Formula) -> Terms:
         given = self.prepared.settings.observed

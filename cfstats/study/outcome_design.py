@@ -17,6 +17,7 @@ import numpy as np
 from ..design import Formula
 from ..inference.matrix import Matrix
 from ..nuisance.terms import Terms
+from .memo import Memo
 from .prepared import Prepared
 
 EXPLAINED = 0.999
@@ -76,6 +77,7 @@ class OutcomeDesign:
     ) -> None:
         self.sample = sample = prepared.sample
         self.terms = terms = prepared.terms(formula, extra)
+        self.learned = Memo()  # predictions that used gained columns, which no other model shares
         self.pooled = prepared.mentions_treatment(formula)
         arms = range(len(sample.arms))
         gains = list(gains) if prepared.settings.augment else []

@@ -13,6 +13,7 @@ from ..errors import CfstatsError, listing, plural
 from ..nuisance.terms import Terms
 from .calibration import Calibration
 from .folds import assign_folds
+from .memo import Memo
 from .outcome import read_outcomes
 from .sample import COHORT, SOURCE_NAMES, Sample
 from .settings import Settings
@@ -44,7 +45,7 @@ class Prepared:
         self.settings, self.history = settings, tuple(history)
         self.sample = sample = Sample(data, settings, excluded or {})
         self.notes = dict.fromkeys(self.history, False)
-        self.cache: dict[Hashable, Any] = {}
+        self.cache = Memo()
         if sample.exclusions:
             self.notes[sample.exclusions] = True
         self.outcomes = read_outcomes(sample, self.notes)
@@ -67,9 +68,7 @@ class Prepared:
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something that depends only on the study, made when first needed."""
-        if key not in self.cache:
-            self.cache[key] = make()
-        return self.cache[key]
+        return self.cache(key, make)
 
     def mentions_treatment(self, formula: Formula) -> bool:
         return not self.settings.treatment_columns.isdisjoint(formula.columns)
@@ -118,11 +117,13 @@ class Prepared:
             excluded[why] = excluded.get(why, np.zeros_like(self.sample.kept)).copy()
             excluded[why][self.sample.kept] |= rows
 
-        masks = tuple((why, np.packbits(rows).tobytes()) for why, rows in sorted(reasons.items()))
-        return self.remember(
-            ("without", masks),
-            lambda: Prepared(self.sample.data, self.settings, excluded, self.history),
-        )
+        masks = {why: np.packbits(rows).tobytes() for why, rows in reasons.items()}
+        if self.cache.get("without", (None,))[0] != masks:  # only the latest is kept
+            smaller = Prepared(self.sample.data, self.settings, excluded, self.history)
+            # Results on the same rows of one study have a covariance, however they lost the rest.
+            smaller.sample.token = self.sample.token[0], np.packbits(smaller.sample.kept).tobytes()
+            self.cache["without"] = masks, smaller
+        return self.cache["without"][1]
 
     def _offset(self, values: pd.Series) -> np.ndarray:
         offset = as_numbers(values, "the offset")
@@ -177,14 +178,12 @@ class Prepared:
         sample = self.sample
         if sample.units.cluster is None or sample.dose is not None:
             return
-        for arm in range(len(sample.arms)):
-            if (
-                0
-                < (count := len(np.unique(sample.units.cluster[sample.arm == arm])))
-                < FEW_CLUSTERS
-            ):
+        for source, arm in np.argwhere(self.recorded):
+            count = len(np.unique(sample.units.cluster[sample.among((source,), (arm,))]))
+            where = f" of {SOURCE_NAMES[source]}" if sample.sizes.all() else ""
+            if count < FEW_CLUSTERS:
                 self.notes[
-                    f"The rows with {sample.arms.label(arm)} lie in only "
-                    f"{plural(count, 'cluster')} of {self.settings.cluster!r}, so the standard "
-                    "errors cannot be trusted."
+                    f"The rows{where} with {sample.arms.label(arm)} lie in only "
+                    f"{plural(count, 'cluster')} of {self.settings.cluster!r}, so standard errors "
+                    "that rest on them cannot be trusted."
                 ] = True

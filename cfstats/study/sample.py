@@ -38,7 +38,8 @@ class Sample:
     def __init__(
         self, data: pd.DataFrame, settings: Settings, excluded: Mapping[str, np.ndarray]
     ) -> None:
-        self.data, self.settings, self.token = data, settings, uuid.uuid4().hex
+        self.data, self.settings = data, settings
+        self.token = uuid.uuid4().hex, b""  # the study, and which of its rows if not all
         self.supplied_source = source = _source(data, settings)
         treatment = settings.treatment.response[0]
         name = treatment.column or treatment.text

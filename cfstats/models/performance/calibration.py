@@ -21,7 +21,7 @@ from ...inference.dual import Quantity
 from ...inference.links import IDENTITY
 from ...inference.matrix import Matrix
 from ...inference.regression import Block, regress
-from ...study.nuisances import Memo
+from ...study.memo import Memo
 from ...study.outcome_design import Gain
 from ..base import Row
 from .curves import Curve, Curves

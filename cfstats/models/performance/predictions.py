@@ -16,7 +16,7 @@ from ...inference.links import IDENTITY, Link
 from ...results import Results
 from ...results.regression import RegressionResults
 from ...study.functions import as_column, call, columns_read
-from ...study.nuisances import Memo
+from ...study.memo import Memo
 from ...study.outcome_design import Gain
 from ...study.prepared import Prepared
 from ..base import Model

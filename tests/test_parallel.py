@@ -1,0 +1,64 @@
+import _thread
+
+import joblib
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.ensemble import ExtraTreesClassifier
+
+import cfstats as cf
+from cfstats.parallel import run_tasks
+
+pytestmark = pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
+
+
+def test_a_dask_cluster_gives_the_numbers_of_one_core(make_study):
+    from distributed import Client, LocalCluster
+
+    def jobs(**workers):
+        learner = ExtraTreesClassifier(n_estimators=10, min_samples_leaf=15)
+        resampled = cf.Performance("risk", make_study()).fit(
+            "bootstrap", n_boot=900, seed=1, **workers
+        )
+        learned = cf.TreatmentEffect(make_study(learners=learner), analysis="transport").fit(
+            **workers
+        )
+        simulated = cf.simulation.monte_carlo(
+            lambda rng: rng.normal(size=9), lambda y: y.mean(), 0, replicates=40, seed=1, **workers
+        )
+        return resampled.bse, learned.params, simulated.replicates["estimate"]
+
+    expected = jobs(n_jobs=1)
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        with joblib.parallel_config("dask"):
+            found = jobs()
+        executed = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert len(executed) == 2
+    assert min(executed.values()) > 0
+    for one, other in zip(expected, found, strict=True):
+        assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_an_interrupt_stops_the_bootstrap_and_leaves_the_study_usable(make_study, n_jobs):
+    calls = []
+
+    def loss(y, prediction):
+        calls.append(1)
+        if len(calls) == 30:
+            _thread.interrupt_main()
+        return (y - prediction) ** 2
+
+    study = make_study()
+    model = cf.Performance("risk", study, metric=loss, strategy=1, analysis="joint")
+    with pytest.raises(KeyboardInterrupt):
+        model.fit("bootstrap", n_boot=300_000, seed=0, n_jobs=n_jobs)
+    assert len(calls) < 300  # of about 3,000
+    assert_array_equal(*(cf.Performance("risk", s).fit().bse for s in (study, make_study())))
+
+
+def test_progress_is_shown_only_when_asked_for_or_slow(capsys):
+    assert run_tasks(abs, [-1, -2], label="Quick") == [1, 2]
+    assert capsys.readouterr().err == ""
+    run_tasks(abs, [-1, -2], label="Quick", progress=True)
+    assert "Quick" in capsys.readouterr().err
