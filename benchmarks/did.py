@@ -214,12 +214,11 @@ def replicate(task):
 
 
 def coverage(arguments):
-    table = {}
     for name in DESIGNS:
         tasks = [(name, seed) for seed in range(arguments.replicates)]
         rows = run_tasks(replicate, tasks, label=name, n_jobs=arguments.jobs, prefer="processes")
-        table[name] = 100 * pd.DataFrame(rows).mean()
-    print(pd.DataFrame(table).T.round(1).to_string())
+        shares = (f"{what} {100 * share:.1f}" for what, share in pd.DataFrame(rows).mean().items())
+        print(f"{name}: {', '.join(shares)}", flush=True)
 
 
 if __name__ == "__main__":
