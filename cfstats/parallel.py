@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import numbers
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
@@ -37,7 +38,7 @@ def run_tasks(
 
     `n_jobs=None` takes joblib's `parallel_config` if that sets a count, and otherwise every
     core. `progress=None` shows a bar once the work has lasted two seconds. Every task runs
-    with one BLAS thread, so that its numbers do not depend on the count of workers.
+    with one BLAS and OpenMP thread, so its numbers do not depend on the count of workers.
     """
     import joblib
 
@@ -48,7 +49,7 @@ def run_tasks(
     pool = joblib.Parallel(n_jobs=n_jobs, prefer=prefer, return_as="generator")
     answers, bar, start = [], None, time.monotonic()
     with contextlib.ExitStack() as cleanup:
-        cleanup.enter_context(_one_blas_thread())
+        cleanup.enter_context(_one_thread())
         for answer in pool(joblib.delayed(_run)(function, task) for task in tasks):
             answers.append(answer)
             if bar is not None:
@@ -62,16 +63,17 @@ def run_tasks(
 
 
 def _run(function: Callable[[Any], T], task: Any) -> T:
-    with _one_blas_thread():
+    with _one_thread():
         return function(task)
 
 
-def _one_blas_thread() -> Any:
-    return _thread_pools().limit(limits=1, user_api="blas")
+def _one_thread() -> Any:
+    return _thread_pools("sklearn" in sys.modules).limit(limits=1)
 
 
 @functools.cache
-def _thread_pools() -> Any:
+def _thread_pools(with_openmp: bool) -> Any:
+    """The pools loaded so far. Finding them is slow, and scikit-learn brings OpenMP's."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

@@ -22,7 +22,6 @@ from ..errors import CfstatsError, as_list, check_fraction, check_option, listin
 from ..inference.estimates import Estimates
 from ..inference.intervals import critical_value
 from ..inference.links import IDENTITY, LOGIT
-from ..study.sample import TRIAL
 from .base import Results
 from .benchmarking import narrowed
 from .derived import Annotated, Request, by_row, cells_of, refit, spread
@@ -42,7 +41,7 @@ ASSUMPTION_WORDS = {
 }
 UNSEEN = {
     "observational": "in the observational analysis, those of people who had another treatment",
-    "transport": "in the transport analysis, those of the target",
+    "transport": "in the transport analysis, those of the target outside the trial",
     "joint": "in the joint analysis, those of people in the target who had another treatment",
 }
 BATCH_NUMBERS = 10_000_000  # influence values held at once
@@ -322,11 +321,6 @@ def _curves(
                     "they are not tilted."
                 ] = False
             elif assumption in (None, ASSUMPTIONS[name]):
-                if name == "transport" and TRIAL in own[0].target.sources:
-                    raise CfstatsError(
-                        "The transport analysis cannot be tilted when its target includes the "
-                        'trial\'s own rows. Leave target= out, or use assumption="confounding".'
-                    )
                 which = {"assumption": ASSUMPTIONS[name]} if len(analyses) > 1 else {}
                 curves.append((position, name, dict(labels) | which))
     if not curves:

@@ -84,6 +84,18 @@ def test_regressions_agree_with_the_effect(make_study):
         assert model.fit().sensitivity(0.5).params.iloc[-1] == pytest.approx(effect.params.item())
 
 
+@pytest.mark.parametrize("estimator", ["om", "dr"])
+def test_transport_tilts_only_the_target_outside_the_trial(cohort, make_study, estimator):
+    def shift(study, target=None):
+        options = {"analysis": "transport", "estimator": estimator, "target": target}
+        mean = cf.TreatmentEffect(study, measure="mean", strategy=1, **options).fit()
+        return mean.sensitivity(1).params.item() - mean.params.item()
+
+    assert shift(make_study(y="score"), "all") == pytest.approx(1 - cohort.s.mean())
+    assert shift(make_study(y="score"), "trial") == pytest.approx(0)
+    assert shift(make_study(y="score", trial=None, target_means={"age": 60})) == pytest.approx(1)
+
+
 def test_a_shift_has_a_tipping_point_in_closed_form(cohort, make_study):
     effect = cf.TreatmentEffect(make_study(y="score"), estimator="om", analysis="transport").fit()
     tilted, (lower, upper) = effect.sensitivity(), effect.conf_int().iloc[0]
