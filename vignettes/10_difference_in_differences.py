@@ -1,0 +1,188 @@
+# ---
+# jupyter:
+#   jupytext:
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Difference-in-differences
+#
+# ## The question
+#
+# What did a policy do, in the places that adopted it? We take two, both read through the causaldata
+# package.
+#
+# - In July 2011 California began to require a yes or a no to organ donor registration. Did sign-ups
+#   rise? Kessler and Roth (2014, NBER working paper 20378) give rates for 27 states, including
+#   California, in six quarters.
+# - From 2005 to 2009, 21 states widened the right to use lethal force in self-defence ("castle
+#   doctrine" laws). Did homicide change? Cheng and Hoekstra (2013, *Journal of Human Resources*
+#   48:821-854) give rates for 50 states, from 2000 to 2010.
+#
+# ## The assumptions
+#
+# The method compares the change among the treated with the change among controls. Any fixed
+# difference between them cancels, measured or not.
+#
+# - **Parallel trends.** Without the policy, both groups' means would have changed alike. This
+#   depends on the scale: trends that are parallel in logs are seldom parallel in rates.
+# - **No anticipation.** The policy has no effect before its start date.
+# - **No spillover** to the controls, and no state repeals the policy.
+#
+# ## The analysis
+#
+# ### One treated state
+#
+# The data have a row for each state and period. `first_treated` names a column with each state's
+# first treated period, or 0 for never.
+
+# %%
+import matplotlib.pyplot as plt
+from causaldata import castle, organ_donations
+
+import cfstats as cf
+
+donors = organ_donations.load_pandas().data
+donors["first"] = 4 * (donors["State"] == "California")
+
+rates = donors.pivot(index="Quarter_Num", columns="State", values="Rate")
+others = rates.drop(columns="California")
+
+figure, ax = plt.subplots(figsize=(5.5, 3.5), layout="constrained")
+ax.plot(others, color="0.85", linewidth=0.7)
+ax.plot(others.mean(axis=1), "s--", color="black", label="Mean of the other states")
+ax.plot(rates["California"], "o-", color="#D55E00", label="California")
+ax.axvline(3.5, color="0.5", linestyle=":")
+ax.set(xlabel="Quarter (4 is July to September 2011)", ylabel="Registration rate")
+legend = figure.legend(loc="outside upper center", ncols=2, frameon=False)
+
+# %% [markdown]
+# With one start date, the classical regression on state and period effects is sound. It is called
+# two-way fixed effects.
+
+# %%
+california = cf.DiD(
+    "Rate ~ 1", donors, unit="State", time="Quarter_Num", first_treated="first", estimator="twfe"
+).fit()
+print(california.summary())
+
+# %% [markdown]
+# Take the warning seriously. One state cannot show how much treated states vary by chance, so the
+# interval and its small p-value mean little. The permutation test gives the policy to each state in
+# turn, and asks how unusual California is. It is not very unusual.
+#
+# ### Staggered adoption
+#
+# When states adopt at different times, two-way fixed effects use earlier adopters as controls for
+# later ones. The default estimator (Callaway and Sant'Anna 2021) avoids that. It compares each
+# *cohort*, the states that adopted in one year, with those that never did, in every year.
+#
+# The column `post` is 1 from a law's first full year, so the law took effect in the year before.
+# The outcome is the log of the homicide rate: an effect of 0.1 is a rise of about 10%.
+
+# %%
+laws = castle.load_pandas().data
+full_year = laws["year"].where(laws["post"] == 1).groupby(laws["sid"]).transform("min")
+laws["first"] = (full_year - 1).fillna(0).astype(int)
+print(laws.groupby("first")["sid"].nunique().rename("states").to_frame().T)
+
+# %%
+panel = {"unit": "sid", "time": "year", "first_treated": "first"}
+staggered = cf.DiD("l_homicide ~ 1", laws, **panel).fit()
+
+print(staggered.aggregate("dynamic").summary())
+ax = staggered.plot()
+
+# %% [markdown]
+# This is an event study. From time 0, each point is the effect since the year before the law.
+# Earlier points are placebos, each a one-year change, and should be near zero. The bars are
+# simultaneous: they are meant to cover all the points at once.
+#
+# The warning names four cohorts with too few states for a variance. The three wild placebos on the
+# left come from one, three and seven states, and the last point on the right from one.
+#
+# ### Were trends parallel before?
+#
+# The test asks whether every cohort's placebos are all zero. It repeats the warning, because it
+# needs those same variances.
+
+# %%
+test = staggered.test_pretrends()
+print(f"All cohorts: statistic {float(test.statistic):.1f}, p = {float(test.pvalue):.2g}")
+
+# %% [markdown]
+# That p-value cannot be believed: it treats the yearly swings of a lone state as if they had no
+# noise. The 2006 cohort, with 13 states, is large enough to test.
+
+# %%
+largest = cf.DiD("l_homicide ~ 1", laws[laws["first"].isin([0, 2006])], **panel).fit()
+test = largest.test_pretrends()
+print(f"2006 cohort: statistic {float(test.statistic):.1f}, p = {float(test.pvalue):.2g}")
+
+print(largest.aggregate("simple").summary(digits=3))
+ax = largest.plot()
+
+# %% [markdown]
+# ## What it shows
+#
+# - California's sign-ups fell by about 2 percentage points against the other states. With one
+#   treated state, chance cannot be ruled out.
+# - If trends were parallel, the castle laws raised homicide by about 0.11 on the log scale, or 12%.
+#   The 2006 cohort alone gives the same estimate, with an interval that just includes zero.
+# - That cohort shows no sign of diverging beforehand. But its placebos' intervals are wide enough
+#   to hide a change as large as the effect, and no test sees what would have happened afterwards.
+# - Precision comes from the number of treated states, and not from the number of rows.
+#
+# ## Exercises
+#
+# 1. Compute California's estimate by hand. How many states changed at least as unusually?
+# 2. Fit the castle laws with not-yet-treated states as further controls, and by two-way fixed
+#    effects.
+# 3. Date each law from its first full year instead. What happens, and why?
+#
+# ### Solution 1
+#
+# The share of states whose change is as far from the others' as California's, counting California,
+# is the permutation p-value.
+
+# %%
+change = rates.loc[4:].mean() - rates.loc[:3].mean()
+gap = change - (change.sum() - change) / (len(change) - 1)
+extreme = gap.abs() >= abs(gap["California"])
+print(f"Estimate {gap['California']:.4f}; {extreme.sum()} of {len(gap)} states")
+print(f"p = {extreme.mean():.3f} by hand, and {california.permutation_pvalue:.3f} from the fit")
+
+# %% [markdown]
+# ### Solution 2
+#
+# The choice of controls hardly matters here. The first warning is about the small cohorts again.
+# The second is that two-way fixed effects meet staggered adoption. Their estimate is smaller, but
+# of the same sign.
+
+# %%
+not_yet = cf.DiD("l_homicide ~ 1", laws, **panel, control="not_yet").fit()
+fits = {
+    "Never treated": staggered.aggregate("simple"),
+    "Not yet treated": not_yet.aggregate("simple"),
+    "Two-way fixed effects": cf.DiD("l_homicide ~ 1", laws, **panel, estimator="twfe").fit(),
+}
+for name, fit in fits.items():
+    print(f"{name:22} {fit.params['overall']:.3f} (SE {fit.bse['overall']:.3f})")
+
+# %% [markdown]
+# ### Solution 3
+#
+# Most of the effect vanishes. The baseline is now the year in which the law began, when homicide
+# had already risen, and that rise moves into the placebo at time -1. A start date that is too late
+# breaks the assumption of no anticipation. The warning is the same as before.
+
+# %%
+misdated = cf.DiD("l_homicide ~ 1", laws.assign(first=full_year), **panel).fit()
+print(f"Average effect: {misdated.aggregate('simple').params['overall']:.3f}")
+print(f"Placebo at -1:  {misdated.aggregate('dynamic').params['-1']:.3f}")
