@@ -50,6 +50,7 @@ LOSSES: dict[str, Any] = dict.fromkeys(["brier", "mse", "rmse"], squared_error)
 LOSSES |= {"mae": absolute_error, "log_loss": deviance}
 ROWS_PER_TERM = 10  # in the smaller source of an arm, for the sieve to add another term
 MOST_ADDED = 30
+POOLING = 0.4  # by simulation: none rejects too often, and all too seldom for a skewed loss
 FADE = 1000  # rows for each degree of freedom at which the small-sample correction is halved
 LEAST_KEPT = 0.3
 
@@ -130,7 +131,7 @@ class Comparison:
         other = np.abs(source - p)  # the chance of the other source, and this row's weight
         spread = np.bincount(source, own**2 / other) / np.bincount(source, other) + 1e-300
         either = (1 - other) * (1 + (1 - other) / other * (spread[::-1] / spread)[source])
-        fading = 1 / (1 + len(rows) / (FADE * len(terms)))
+        fading = POOLING / (1 + len(rows) / (FADE * len(terms)))
         return fading * (terms * own**2 * (either - 1)) @ terms.T
 
 
