@@ -131,7 +131,8 @@ class Comparison:
         other = np.abs(source - p)  # the chance of the other source, and this row's weight
         spread = np.bincount(source, own**2 / other) / np.bincount(source, other) + 1e-300
         either = (1 - other) * (1 + (1 - other) / other * (spread[::-1] / spread)[source])
-        fading = POOLING / (1 + len(rows) / (FADE * len(terms)))
+        # Under the null, a 0/1 outcome has the same variance in both sources, so it pools in full.
+        fading = (1 if self.outcome.binary else POOLING) / (1 + len(rows) / (FADE * len(terms)))
         return fading * (terms * own**2 * (either - 1)) @ terms.T
 
 
