@@ -13,6 +13,7 @@ from .weighting import Weight, target_mass
 LEAST_EFFECTIVE = 0.1  # of the arm's rows
 LARGEST_SHARE = 0.1  # of the total weight
 REMOTE = 50  # times the mean weight: such a row is barely represented in the arm
+NO_CHANCE = 0.02  # and it is unlikely to be seen there
 MOST_REMOTE = 0.02  # of the target
 
 
@@ -108,6 +109,7 @@ def check_weights(weight: Weight) -> None:
     effective, share = effective_size(w), w.max() / max(w.sum(), 1e-300)
     mass = sample.weights * column_of(target_mass(nuisances, weight.target, weight.analysis))
     remote = column_of(weight.belonging) > REMOTE * own.mean() * column_of(weight.chance)
+    remote &= column_of(weight.chance) < NO_CHANCE
     uncovered = np.sum(mass * remote) / mass.sum()
     findings = {
         f"{plural(len(w), 'row')} count as only {effective:,.0f}": effective
