@@ -98,8 +98,7 @@ def structural(draw):
 def usual(estimators=THREE, analysis=ANALYSES, metrics=("brier", "auc")):
     """One effect, mean, set of scores and tailored model."""
     return {
-        "means": effects("mean", estimators, analysis=analysis),
-        "effects": effects("difference", estimators, analysis=analysis),
+        "effects": effects(["mean", "difference"], estimators, analysis=analysis),
         "scores": scores(metrics, estimators, analysis=analysis[-1]),
         **tailored(analysis[-1:], ["dr"]),
     }
@@ -221,14 +220,17 @@ DESIGNS = {
         "Binary outcome",
         BINARY,
         {
-            "means": effects("mean", [*THREE, "tmle"]),
-            "effects": effects(["difference", "ratio", "odds_ratio"], [*THREE, "tmle"]),
+            "effects": effects(["mean", "difference", "ratio", "odds_ratio"], [*THREE, "tmle"]),
             "trial": effects("difference", [*THREE, "unadjusted"], analysis="trial"),
-            "losses": scores(["brier", "rmse", "mae", "log_loss", "scaled_brier"]),
-            "ranks": scores(["auc", *CLASSIFYING], threshold=BINARY.threshold),
-            "calibration": scores(CALIBRATION),
+            "losses": scores(
+                ["brier", "rmse", "mae", "log_loss", "scaled_brier"], analysis="transport"
+            ),
+            "ranks": scores(
+                ["auc", *CLASSIFYING], threshold=BINARY.threshold, analysis="observational"
+            ),
+            "calibration": scores(CALIBRATION, analysis="joint"),
             "structural": structural,
-            **tailored(ANALYSES),
+            **tailored(["transport"]),
         },
         BINARY.truths,
     ),
@@ -320,8 +322,7 @@ DESIGNS = {
         "Target of published means",
         trial_only,
         {
-            "means": effects("mean"),
-            "effects": effects("difference"),
+            "effects": effects(["mean", "difference"]),
             "naive": effects("difference", "dr", analysis="trial"),
         },
         lambda: {"mean": 1.7, "difference": 1.5},
