@@ -1,0 +1,155 @@
+# ---
+# jupyter:
+#   jupytext:
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Missing outcomes and covariates
+#
+# ## The question
+#
+# What is the ten-year risk of death with and without surgery, when some outcomes or covariates were
+# not recorded? We delete values from a large **simulated** cohort, and try to recover its true
+# risks.
+
+# %%
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer
+
+import cfstats as cf
+
+cohort = cf.datasets.coronary(20_000, seed=1, truth=True).query("randomized == 0")
+truth = cohort[["risk_0", "risk_1"]].mean().to_numpy()
+full = cohort[["died", "surgery", "age", "ejection_fraction"]].assign(
+    former=1 * (cohort["smoking"] == "former"), current=1 * (cohort["smoking"] == "current")
+)
+x = "age + ejection_fraction + former + current"
+rng = np.random.default_rng(1)
+
+
+def risks(data, **options):
+    study = cf.Study(data, f"died ~ {x}", f"surgery ~ {x}", **options)
+    return cf.TreatmentEffect(study, measure="mean", estimator="dr").fit()
+
+
+def show(fits):
+    frames = {
+        name: fit.summary_frame().assign(truth=truth).set_index("strategy")
+        for name, fit in fits.items()
+    }
+    print(pd.concat(frames)[["estimate", "se", "lower", "upper", "truth"]].round(4))
+
+
+# %% [markdown]
+# ## The assumptions
+#
+# Beside the usual causal assumptions, values must be *missing at random*: given what was recorded,
+# being missing says nothing about the missing value. The data cannot verify that. cfstats treats
+# the two kinds of gap differently.
+#
+# | Missing | What cfstats does | What you should do |
+# |---|---|---|
+# | an outcome | keeps the row, and weights those with an outcome | check `observed=` |
+# | a covariate | leaves the row out, and warns | impute, and `pool` |
+#
+# ## The analysis
+#
+# ### Missing outcomes
+#
+# Older patients and current smokers are harder to trace.
+
+# %%
+lost = rng.random(len(full)) < expit(-1.5 + 0.1 * (full["age"] - 51) + full["current"])
+untraced = full.assign(died=full["died"].mask(lost))
+
+weighted = risks(untraced)
+print(weighted.accounting())
+show({"nothing missing": risks(full), "dropped": risks(untraced.dropna()), "weighted": weighted})
+
+# %% [markdown]
+# Dropping those rows leaves a younger population with fewer smokers, and so with lower risks. Left
+# in, they still count in the target, and patients like them are weighted to supply their outcomes.
+# By default the model for being traced has the treatment and the terms of its formula; `observed=`
+# sets others.
+#
+# ### Missing covariates
+#
+# Now suppose that the ejection fraction is more often missing from the notes of those who died.
+# The warning below says that those rows are left out. Take it seriously.
+
+# %%
+unmeasured = rng.random(len(full)) < np.where(full["died"], 0.45, 0.15)
+incomplete = full.assign(ejection_fraction=full["ejection_fraction"].mask(unmeasured))
+complete_cases = risks(incomplete)
+
+# %% [markdown]
+# Multiple imputation fills the gaps several times, and we analyse each data set. The imputation
+# model must include the outcome and the treatment, and must draw at random (`sample_posterior`).
+# `pool` applies Rubin's rules, which add the variation between the data sets to the error.
+
+
+# %%
+def impute(data, seed):
+    imputer = IterativeImputer(sample_posterior=True, skip_complete=True, random_state=seed)
+    return imputer.set_output(transform="pandas").fit_transform(data)
+
+
+filled = [impute(incomplete, seed) for seed in range(20)]
+pooled = cf.pool([risks(data) for data in filled])
+print(pooled.summary())
+show({"nothing missing": risks(full), "complete cases": complete_cases, "imputed": pooled})
+
+# %% [markdown]
+# ## What it shows
+#
+# - Analysing only the complete rows understated both risks, in both examples. Nothing in the
+#   intervals showed it.
+# - Weighting for missing outcomes, and imputing missing covariates, removed that bias. Both worked
+#   because what caused the gaps was recorded and was in the model.
+#
+# ## Exercises
+#
+# **1.** Leave the outcome out of the imputation model. What happens to the coefficient of ejection
+# fraction in a model tailored to surgery?
+
+
+# %%
+def coefficients(data):
+    study = cf.Study(data, f"died ~ {x}", f"surgery ~ {x}")
+    return cf.TailoredModel("~ age + ejection_fraction", study, strategy=1).fit()
+
+
+blind = [impute(incomplete.drop(columns="died"), seed).join(full["died"]) for seed in range(20)]
+fits = {
+    "nothing missing": coefficients(full),
+    "imputed with the outcome": cf.pool([coefficients(data) for data in filled]),
+    "imputed without it": cf.pool([coefficients(data) for data in blind]),
+}
+for name, fit in fits.items():
+    print(f"{name:26}{fit.params['ejection_fraction']:.4f} (SE {fit.bse['ejection_fraction']:.4f})")
+
+# %% [markdown]
+# *Solution.* It shrinks towards zero. The imputed values are unrelated to death, given the other
+# columns, and they dilute the recorded ones.
+#
+# **2.** Make the outcome itself the reason that it is missing: lose 40% of the deaths and 10% of
+# the survivors. Does weighting help?
+
+# %%
+hidden = rng.random(len(full)) < np.where(full["died"], 0.4, 0.1)
+not_at_random = full.assign(died=full["died"].mask(hidden))
+show({"dropped": risks(not_at_random.dropna()), "weighted": risks(not_at_random)})
+
+# %% [markdown]
+# *Solution.* Hardly. These outcomes are not missing at random, and nothing in the output says so.
+# Only knowing how the data were collected can warn you.
