@@ -214,7 +214,7 @@ print(brier.methods())
 # - Using both sources gives a smaller standard error than using either. The price is that both sets
 #   of assumptions must hold.
 # - A benchmark that includes zero does not prove those assumptions. Its interval may only be wide,
-#   or both analyses may be biased alike, as [lesson 4](04_when_assumptions_fail.py) shows.
+#   or both analyses may be biased alike, as lesson 4 shows.
 #
 # ## Exercises
 #

@@ -41,7 +41,7 @@ covariates = "decades + ejection_fraction + C(smoking)"
 # predictors $X^*$ that are part of $X$,
 #
 # $$
-# E[Y^1 \mid X^*, S = 0] = E\big[\, E[Y \mid X, S = 1, A = 1] \mid X^*, S = 0 \,\big].
+# E[Y^1 \mid X^*, S = 0] = E\left[\, E[Y \mid X, S = 1, A = 1] \mid X^*, S = 0 \,\right].
 # $$
 #
 # Two expectations mean two regressions. The inner model must be correct. The outer one need not

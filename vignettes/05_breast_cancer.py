@@ -20,7 +20,7 @@
 #
 # We have the German Breast Cancer Study Group's trial, and the Rotterdam cohort, as in Royston and
 # Altman (2013). The target is the population behind the cohort. The analysis is that of
-# [lesson 2](02_counterfactual_prediction.py). The data need the extra `data`.
+# lesson 2. The data need the extra `data`.
 
 # %%
 import numpy as np

@@ -24,7 +24,7 @@
 # | the nuisance models that adjust the score | `Study(..., learners=)` |
 # | the second step of a tailored model | `TailoredModel(..., learner=)` |
 #
-# The data are the simulated ones of [lesson 2](02_counterfactual_prediction.py). Learners need the
+# The data are the simulated ones of lesson 2. Learners need the
 # extra `ml`.
 
 # %%
@@ -93,7 +93,7 @@ print(pd.concat(frames, keys=names, names=["nuisance models"]).round(3))
 #
 # ### Tailor a forest
 #
-# `learner=` makes a forest the second step of [lesson 3](03_two_steps_by_hand.py). It is fitted to
+# `learner=` makes a forest the second step of lesson 3. It is fitted to
 # the first step's risks under surgery, so it is a regressor even though death is 0/1. The training
 # rows are all from the cohort, which makes this an observational analysis.
 

@@ -17,7 +17,7 @@
 #
 # Does a drug lower the five-year risk of stroke? In a real cohort, patients drop out, die of other
 # causes, share clinics, are sampled unequally, and have more than two treatments to choose from. We
-# take these one at a time. [Lesson 12](12_missing_data.py) adds missing data.
+# take these one at a time. Lesson 12 adds missing data.
 #
 # The cohort is **simulated**, so that each answer can be checked. Older and frailer patients have
 # more strokes, die sooner, get the drug more often and drop out sooner. The drug does not affect
