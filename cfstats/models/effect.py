@@ -11,7 +11,7 @@ target's mean exposure.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,9 @@ from ..inference.intervals import DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
 from ..results.effects import EffectResults
 from ..study import Study
 from ..study.columns import Cell, Columns
+from ..study.engine import Options
 from ..study.grid import Grid
+from ..study.one_cluster import permutation_test
 from ..study.outcome import Outcome
 from ..study.strategy import Policy
 from ..study.study import check_study
@@ -177,6 +179,14 @@ class TreatmentEffect(Model[EffectResults]):
         if of == "rate" and prepared.offset is None:
             raise CfstatsError(f"measure={name!r} needs a count outcome with an offset=.")
         return [o.restricted_time if of == "time" else o for o in prepared.outcomes]
+
+    def fit_rows(self, rows: Sequence[Row], options: Options) -> EffectResults:
+        results, prepared = super().fit_rows(rows, options), self.grid.prepared
+        test = prepared.remember("permutation", lambda: permutation_test(prepared))
+        if test and any(len(row.cells) > 1 for row in rows):
+            results.permutation_pvalue, doubt = test
+            results.report = replace(results.report, notes={doubt: True} | results.report.notes)
+        return results
 
     def estimate_row(self, columns: Columns, row: Row) -> Quantity:
         measure = MEASURES[row.what]

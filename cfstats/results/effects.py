@@ -55,6 +55,12 @@ def _mean_row(side: int, row: Any) -> Any:
 class EffectResults(GridResults):
     """Results of `TreatmentEffect`.
 
+    Attributes
+    ----------
+    permutation_pvalue : float or None
+        When one whole cluster is the treated arm, the p-value for no effect from treating each
+        cluster in turn.
+
     Examples
     --------
     >>> import cfstats as cf
@@ -63,6 +69,8 @@ class EffectResults(GridResults):
     >>> bool(effect.e_value()["e_value"].item() > 1)
     True
     """
+
+    permutation_pvalue: float | None = None
 
     def _class_without_model(self) -> type[GridResults]:
         return EffectResults

@@ -13,6 +13,7 @@ from ...errors import CfstatsError, plural
 from ...inference.bootstrap import bootstrap
 from ...inference.estimates import Estimates, Method
 from ...inference.influence import LEVERAGE, Sandwich
+from ...inference.permutation import one_treated
 from ...inference.stack import Stack
 from ...parallel import run_tasks, seed_sequence
 from ...study.engine import Options
@@ -100,11 +101,7 @@ def small_groups(panel: Panel, plan: Plan | None) -> str | None:
 
 
 def permutation_test(panel: Panel, twfe: bool, options: Options) -> tuple[float, str] | None:
-    """With one treated cluster, the p-value from treating each cluster in turn, and its words.
-
-    Under no effect and exchangeable clusters, the treated one's estimate is equally likely to
-    have any rank. A placebo that cannot be estimated counts as extreme, which is conservative.
-    """
+    """With one treated cluster, the p-value from treating each cluster in turn, and its words."""
     cluster, noun = panel.cluster, panel.noun
     treated = cluster[panel.cohort < len(panel.cohorts)]
     if (treated != treated[0]).any():
@@ -113,24 +110,17 @@ def permutation_test(panel: Panel, twfe: bool, options: Options) -> tuple[float,
     if len(others) > MOST_PLACEBOS:
         generator = np.random.default_rng(options.seed or 0)
         others = generator.choice(others, MOST_PLACEBOS, replace=False)
-    sizes = np.abs(
-        run_tasks(
-            _Placebo(panel, twfe),
-            [treated[0], *others],
-            label="Permutations",
-            n_jobs=options.n_jobs,
-            progress=options.progress,
-        )
+    effects = run_tasks(
+        _Placebo(panel, twfe),
+        [treated[0], *others],
+        label="Permutations",
+        n_jobs=options.n_jobs,
+        progress=options.progress,
     )
-    pvalue = float(np.mean(~(sizes < sizes[0] * (1 - 1e-9))))
     how = ", by the outcome model" if panel.terms is not None and not twfe else ""
     if len(np.unique(panel.cohort[cluster == treated[0]])) > 1:
         how += f", taking the whole {noun} as treated from its first treated period"
-    return pvalue, (
-        f"Only one {noun} is treated, so the standard errors, intervals and p-values cannot be "
-        f"trusted. The permutation p-value for the average effect is {pvalue:.3f}, from giving "
-        f"the treatment to each of {plural(len(sizes), noun)} in turn{how}."
-    )
+    return one_treated(effects, noun, "the average effect", how)
 
 
 @dataclass(frozen=True)
