@@ -3,13 +3,14 @@
 from .coding import as_binary, as_labels, as_numbers
 from .expression import Expression
 from .formula import Formula
-from .frames import check_column, freeze, missing_rows
+from .frames import admit, check_column, freeze, missing_rows
 from .matrix import Design, build_design
 
 __all__ = [
     "Design",
     "Expression",
     "Formula",
+    "admit",
     "as_binary",
     "as_labels",
     "as_numbers",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ OBJECT_KINDS = {
     **dict.fromkeys(["timedelta", "timedelta64"], "date"),
     "boolean": "boolean",
 }
+# What SAS, Stata, R, SQL, spreadsheets and .astype(str) write for a missing value.
+MARKERS = {".", "?", "NA", "N/A", "n/a", "#N/A", "NULL", "nan", "NaN", "<NA>"}
 
 
 def kind_of(values: pd.Series) -> str:
@@ -104,7 +107,8 @@ def as_numbers(values: pd.Series, role: str) -> np.ndarray:
             raise CfstatsError(
                 f"{describe(values, role)} must be numbers, but has text in "
                 f"{plural(int(np.isin(codes, text).sum()), 'row')}: "
-                f"{listing([labels[i] for i in text], most=4)}. Convert it with pd.to_numeric."
+                f"{listing([labels[i] for i in text], most=4)}.{obstacles(labels)} Convert it with "
+                "pd.to_numeric."
             )
         numbers = np.array([*labels, np.nan], dtype=float).take(codes)
     if count := int(np.count_nonzero(np.isinf(numbers))):
@@ -115,10 +119,30 @@ def as_numbers(values: pd.Series, role: str) -> np.ndarray:
     return numbers
 
 
-def as_labels(values: pd.Series, role: str) -> tuple[np.ndarray, list[Any]]:
-    """Codes (-1 for missing) and levels. Labels that differ only by case or spaces are refused."""
+def obstacles(labels: list[Any]) -> str:
+    """A sentence on the labels that keep a column from being numbers, if there are any."""
+    text = pd.Series([label for label in labels if isinstance(label, str)], dtype=object)
+    if (odd := text[pd.to_numeric(text, errors="coerce").isna()]).empty:
+        return ""
+    if odd.str.fullmatch(r"\s*[-+]?[\d. ]*,[\d,.]+\s*").all():
+        return f" A comma, as in {odd.iloc[0]!r}, needs decimal= or thousands= when it is read."
+    return f" What is not a number must be corrected or made missing: {listing(odd, most=4)}."
+
+
+def as_labels(values: pd.Series, role: str, declared: bool = False) -> tuple[np.ndarray, list[Any]]:
+    """Codes (-1 for missing) and levels. Labels that differ only by case or spaces are refused.
+
+    So is text that stands for a missing value, unless the labels are `declared` to be codes.
+    """
     codes, levels = factorize(values)
     if kind_of(values) == "text":
+        markers = [v for v in levels if isinstance(v, str) and v.strip() in MARKERS]
+        if markers and not declared:
+            raise CfstatsError(
+                f"{describe(values, role)} has the text {listing(markers)}, which usually marks a "
+                f"missing value. Make it one with .replace({markers[0]!r}, None), or use "
+                ".astype('category') if it is a level."
+            )
         folded = [fold(level) for level in levels]
         if len(set(folded)) < len(levels):
             alike = pd.Series(levels, index=folded).sort_index(kind="stable")
@@ -131,8 +155,8 @@ def as_labels(values: pd.Series, role: str) -> tuple[np.ndarray, list[Any]]:
 
 
 def fold(label: Any) -> str:
-    """A label without its case and its stray spaces."""
-    return " ".join(str(label).casefold().split())
+    """A label without its case and its stray spaces, and with one spelling of each letter."""
+    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
 
 
 def describe(values: pd.Series, role: str) -> str:

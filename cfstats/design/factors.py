@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, listing, plural
-from .coding import as_labels, as_numbers, date_refusal, factorize, is_missing, kind_of
+from .coding import as_labels, as_numbers, date_refusal, factorize, is_missing, kind_of, obstacles
 from .expression import Expression, Memory
 from .functions import Categories
 
@@ -42,9 +42,12 @@ class Factor:
         result = self.expression.compute(inputs, len(inputs[0]), self.memory, fitting=True)
         if isinstance(result, np.ndarray):
             self.width = result.shape[1]
+        declared = isinstance(result, Categories)
         if isinstance(result, pd.Series) and kind_of(result) != "number":
             result = self._undeclared(result)
-        values = self._fit_levels(result, inputs) if isinstance(result, Categories) else None
+        values = (
+            self._fit_levels(result, inputs, declared) if isinstance(result, Categories) else None
+        )
         values = self._encode(result) if values is None else values
         if not self.expression.row_wise and not self._is_row_wise(inputs, values):
             self.fitted_rows = _digest(inputs)
@@ -78,15 +81,18 @@ class Factor:
             for pattern, what in ((NUMBER_TEXT, "numeric"), (DATE_TEXT, "datetime")):
                 found = [label for label in labels if pattern.fullmatch(label)]
                 if 2 * len(found) > len(labels):
+                    odd = obstacles(factorize(values)[1]) if what == "numeric" else ""
                     raise self.expression.refusal(
                         f"It holds {'numbers' if what == 'numeric' else 'dates'} stored as text, "
-                        f"such as {listing(found[:3])}. Convert it with pd.to_{what}, or write "
-                        f"C({self.expression.text}) if they are codes."
+                        f"such as {listing(found[:3])}.{odd} Convert it with pd.to_{what}, or "
+                        f"write C({self.expression.text}) if they are codes."
                     )
         return Categories(values)
 
-    def _fit_levels(self, result: Categories, inputs: list[pd.Series]) -> np.ndarray:
-        codes, levels = as_labels(result.values, f"In {self.expression.role}, the term")
+    def _fit_levels(
+        self, result: Categories, inputs: list[pd.Series], declared: bool
+    ) -> np.ndarray:
+        codes, levels = as_labels(result.values, f"In {self.expression.role}, the term", declared)
         self.levels, self.contrast = levels, result.contrast
         if result.levels is not None:
             if left_out := [level for level in levels if level not in result.levels]:

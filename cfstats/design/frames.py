@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..errors import CfstatsError, listing, suggest
 from .coding import is_missing
 
 COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+FEWEST_SUMMED = 8  # values, since a few small numbers can add up to the next by chance
 
 
 def freeze(data: Any) -> pd.DataFrame:
@@ -38,6 +40,34 @@ def freeze(data: Any) -> pd.DataFrame:
     return frame
 
 
+def admit(data: Any) -> pd.DataFrame:
+    """A private frame of rows to analyse, of which the last must not be a spreadsheet's totals."""
+    frame = freeze(data)
+    totals = [name for name, values in frame.items() if _ends_in_total(values)]
+    if len(totals) > 1:
+        raise CfstatsError(
+            f"The last row of the data is a row of totals: in {listing(totals, most=3)} it is the "
+            "sum of the rows above. Remove it, as with data[:-1]."
+        )
+    return frame
+
+
+def _ends_in_total(values: pd.Series) -> bool:
+    if values.dtype.kind not in "fiu":
+        return False
+    first, last = (
+        np.abs(part.to_numpy(float, na_value=0))
+        for part in (values.array[:-1][:200], values.array[-1:])
+    )
+    if not last[0] > first.max(initial=0):  # which spares reading most columns
+        return False
+    numbers = values.to_numpy(float, na_value=np.nan)
+    above = numbers[:-1][np.isfinite(numbers[:-1]) & (numbers[:-1] != 0)]
+    if len(above) < FEWEST_SUMMED or not abs(numbers[-1]) > np.abs(above).max():
+        return False
+    return bool(np.isclose(numbers[-1], above.sum(), rtol=1e-4, atol=0))
+
+
 def _from_polars(series: Any) -> Any:
     """One polars column, without the pyarrow that `to_pandas` needs."""
     kind = type(series.dtype).__name__
@@ -62,7 +92,26 @@ def not_a_column(name: Any, columns: Iterable[Any]) -> str:
     for column in columns:
         if str(column).strip().casefold() == str(name).strip().casefold():
             return f"{start} Did you mean {column!r}? Spaces and case in a header count."
-    return start + (suggest(name, columns) or f" The columns are {listing(columns)}.")
+    return start + (
+        misread(name, columns) or suggest(name, columns) or f" The columns are {listing(columns)}."
+    )
+
+
+def misread(name: Any, columns: Iterable[Any]) -> str:
+    """A sentence on headers that show a file to have been read wrongly, if they do."""
+    headers = [str(column) for column in columns]
+    for header, mark in itertools.product(headers, ";\t|,"):
+        if header.count(mark) > 1 and str(name) in (p.strip('" ') for p in header.split(mark)):
+            return (
+                f" It is part of the one header {header[:80]!r}, so the file's columns were not "
+                f"split. Read it again with sep={mark!r}."
+            )
+    if 2 * sum(header.startswith("Unnamed: ") for header in headers) >= max(len(headers), 1):
+        return (
+            f" The columns are {listing(headers, most=4)}, so the header is probably not the "
+            "file's first row. Read it again with header= or skiprows=."
+        )
+    return ""
 
 
 def check_column(frame: pd.DataFrame, name: Any, role: str) -> Any:

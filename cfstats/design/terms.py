@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from ..errors import CfstatsError
-from .frames import not_a_column
+from .frames import misread, not_a_column
 from .syntax import MAX_COLUMNS, NAME, NUMBER, depths, spell
 
 ALGEBRA = {"+", "-", "*", "/", ":", "**", "^", "(", ")", "%in%"}
@@ -98,6 +98,7 @@ def _factor(piece: list[str], columns: frozenset[Any]) -> str:
     if name not in columns and name.partition(".dt.")[0] not in columns:
         spaced = any(name in re.split(r"\W+", str(column)) for column in columns)
         advice = " Put a name that has spaces or symbols in `backticks`." if spaced else ""
+        advice = "" if misread(name, columns) else advice
         raise CfstatsError(not_a_column(name, columns) + advice)
     return name
 

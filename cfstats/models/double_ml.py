@@ -70,6 +70,7 @@ class DoubleML:
         self.study, prepared = study, check_study(study, "DoubleML")
         _check_features(prepared)
         self.formulas, self._notes = _formulas(prepared)
+        self._notes |= _one_armed(prepared, prepared.terms(self.formulas["treatment"]))
 
     @strict
     def fit(
@@ -141,9 +142,13 @@ def _cross_regress(
 ) -> np.ndarray:
     folds, weights = nuisances.prepared.folds(nuisances.repeat), nuisances.stack.weights
     fitted, unlike = np.empty(len(y)), np.zeros(len(y), dtype=bool)
+    suspects = listing(terms.blame(y))
     for fold in range(folds.max() + 1):
         held = folds == fold
-        failure = f"Outside fold {fold + 1}, the {role} model did not converge. Use fewer terms."
+        failure = (
+            f"Outside fold {fold + 1}, the {role} model did not converge, as when {suspects} "
+            f"predicts the {role} exactly. Use fewer terms."
+        )
         fit = regress(
             Stack(weights * ~held), link, Block(terms.matrix, y), key=role, failure=failure
         )
@@ -157,6 +162,20 @@ def _cross_regress(
             "cannot adjust for that. Merge rare levels, or use fewer terms."
         )
     return fitted
+
+
+def _one_armed(prepared: Prepared, terms: Terms) -> dict[str, bool]:
+    """A warning for each category with levels that one arm lacks."""
+    sample, notes = prepared.sample, {}
+    for name, values in terms.categories.items() if sample.dose is None else ():
+        for arm in (0, 1):
+            if (lacking := ~values.isin(values[sample.arm == arm].unique())).any():
+                notes[
+                    f"None of the {plural(int(lacking.sum()), 'row')} with {name} = "
+                    f"{listing(sorted(values[lacking].unique(), key=str))} has "
+                    f"{sample.arms.label(arm)}, so the estimate says nothing of the effect there."
+                ] = True
+    return notes
 
 
 def _check_variation(stack: Stack, residual: np.ndarray, name: str) -> None:

@@ -29,7 +29,14 @@ from ..inference.intervals import DIFFERENCE
 from ..parallel import Portable, seed_sequence
 from ..results import Report, Results
 from ..study.engine import Options
-from .m_inputs import Parameters, read_cluster, read_equations, read_start, read_weights
+from .m_inputs import (
+    Parameters,
+    check_indexes,
+    read_cluster,
+    read_equations,
+    read_start,
+    read_weights,
+)
 from .m_solver import Slope, System, newton, solve
 
 HELD_NUMBERS = 2**23  # the most unit-by-unit derivatives held at once
@@ -79,7 +86,9 @@ class MEstimator:
             )
         self.psi = Portable(psi)
         self.start, self.names, self._places = read_start(start, names)
-        first = self._evaluate(self.start)
+        output = self._call(self.start)
+        first = read_equations(output, len(self.start))
+        check_indexes(output, weights=weights, cluster=cluster)
         rows, self._token = first.shape[1], uuid.uuid4().hex
         self.weights = read_weights(weights, rows)
         self._kept = slice(None) if self.weights.all() else np.flatnonzero(self.weights)
@@ -97,16 +106,16 @@ class MEstimator:
                 "incomplete rows, or start where nothing divides by zero."
             )
 
-    def _evaluate(self, theta: np.ndarray) -> np.ndarray:
+    def _call(self, theta: np.ndarray) -> Any:
         named = theta.copy().view(Parameters)
         named.places = self._places
         with np.errstate(all="ignore"):
-            return read_equations(self.psi(named), len(theta))
+            return self.psi(named)
 
     def _equations(self, theta: np.ndarray) -> np.ndarray:
         """psi on the analysed rows, and NaN where the solver has stepped out of its domain."""
         try:
-            values = self._evaluate(theta)
+            values = read_equations(self._call(theta), len(theta))
         except CfstatsError:
             raise
         except (ArithmeticError, ValueError):

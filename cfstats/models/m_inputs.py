@@ -90,6 +90,21 @@ def read_equations(output: Any, size: int) -> np.ndarray:
     return values if len(values) == size else values.T
 
 
+def check_indexes(output: Any, **columns: Any) -> None:
+    """Refuse Series whose indexes differ, since their rows are paired by position."""
+    parts = output if isinstance(output, list | tuple) else [output]
+    named = [("psi", part) for part in parts] + [(f"{k}=", v) for k, v in columns.items()]
+    indexes = [(name, part.index) for name, part in named if isinstance(part, pd.Series)]
+    for name, index in indexes[1:]:
+        first, own = indexes[0]
+        if len(index) == len(own) and not index.equals(own):
+            raise CfstatsError(
+                f"The index of a Series from {name} does not match that of one from {first}, so "
+                "its rows may be in another order. Use .reindex() to match by label, or "
+                ".to_numpy() to match by position."
+            )
+
+
 def _column(values: Any, name: str, rows: int) -> pd.Series:
     if np.shape(values) != (rows,):
         raise CfstatsError(
@@ -106,8 +121,11 @@ def read_weights(weights: Any, rows: int) -> np.ndarray:
     if weights is None:
         return np.ones(rows)
     values = as_numbers(_column(weights, "weights", rows), "the weights")
-    if (values < 0).any() or not values.any():
-        raise CfstatsError("weights= must be positive, or zero in rows that are to be left out.")
+    if (negative := int(np.sum(values < 0))) or not values.any():
+        found = f"negative in {plural(negative, 'row')}" if negative else "zero in every row"
+        raise CfstatsError(
+            f"weights= must be positive, or zero in rows that are to be left out, but is {found}."
+        )
     return values / values.mean()
 
 

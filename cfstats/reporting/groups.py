@@ -13,6 +13,7 @@ from ..design import as_binary, as_labels, as_numbers, check_column
 from ..errors import CfstatsError, listing, plural, suggest
 
 MAX_GROUPS = 50
+FEWEST_COLUMNS = 4
 
 
 def check_names(option: str, given: Any, known: Collection[Any]) -> dict[Any, Any]:
@@ -84,7 +85,7 @@ def usable_rows(
     frame: pd.DataFrame, by: list[Any], weights: Any
 ) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
     """A mask of the rows to describe, their weights, and words for those left out."""
-    faults = {}
+    faults = {"with nothing in any column": _empty_rows(frame)}
     for name in by:
         faults[f"with no value of {name}"] = (
             as_labels(frame[check_column(frame, name, "by")], "by")[0] < 0
@@ -105,6 +106,15 @@ def usable_rows(
     if not keep.any():
         raise CfstatsError(f"Nothing is left to describe: the data have {' and '.join(left_out)}.")
     return keep, None if w is None else w[keep], left_out
+
+
+def _empty_rows(frame: pd.DataFrame) -> np.ndarray:
+    """A spreadsheet's blank lines. With only a few columns, they could be people."""
+    empty = np.full(len(frame), frame.shape[1] >= FEWEST_COLUMNS)
+    for _, values in frame.items():
+        if empty.any():
+            empty &= values.isna().to_numpy()
+    return empty
 
 
 def split(frame: pd.DataFrame, by: list[Any], labels: Labels) -> list[Group]:

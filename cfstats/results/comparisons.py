@@ -84,7 +84,8 @@ class GridResults(Tiltable):
             raise CfstatsError(
                 f"{method}() needs the observational and the transport analysis of one quantity, "
                 f"and these results hold {held}. Give the Study a trial= and outcomes in both "
-                "sources, and leave analysis= out."
+                "sources, and leave analysis= out. If one source has a single arm, compare the "
+                'mean under that arm, as with measure="mean", strategy=0.'
             )
         return pairs
 

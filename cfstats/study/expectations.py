@@ -155,8 +155,13 @@ class OutcomeModels:
             which = describe([design.terms, *self.conditions], rows, self.rows((arm,)))
             return (
                 f"The {self._name((arm,))} cannot predict for {count} {which}: it has no row like "
-                "them. Leave those rows out, merge or drop the term, or ask about a population "
-                'without them, such as target="treated".'
+                "them, so positivity fails. Leave those rows out, merge or drop the term, or ask "
+                "about a population without them, "
+                + (
+                    "with target=."
+                    if self.nuisances.prepared.sample.sizes.all()
+                    else 'such as target="treated".'
+                )
             )
 
         return message

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import CfstatsError, listing, suggest
+from ..errors import CfstatsError, listing, plural, suggest, warn
 from ..inference.dual import column_of, slopes_of
 from ..inference.influence import Influence, Predictor, Sandwich
 from ..inference.links import LOGIT, Link
 from ..inference.stack import Stack
 from ..nuisance.categorical import Chances
-from ..nuisance.terms import Terms
+from ..nuisance.terms import Terms, describe
 from .expectations import OutcomeModels
 from .nuisances import BOTH, Nuisances
 from .outcome import Outcome
@@ -23,6 +23,8 @@ from .outcome_design import OutcomeDesign
 from .prepared import Prepared
 from .sample import COHORT, TRIAL
 from .targets import ANALYSES
+
+CERTAIN = 20  # log odds
 
 
 class UnknownModel(CfstatsError, KeyError):
@@ -70,7 +72,10 @@ class Models(Mapping[str, Any]):
         prepared, sample = self._prepared, self._prepared.sample
         sandwich = Sandwich(sample.units, sample.weights, 0.0)
         stack = Stack(sample.weights[None], sandwich, shared=prepared.cache)
-        return as_statsmodels(self._makers[name](Nuisances(prepared, stack)), sample)
+        fitted = self._makers[name](Nuisances(prepared, stack))
+        _note_separation(name, fitted)
+        with np.errstate(over="ignore"):  # a separated fit's exp() runs off to its limit
+            return as_statsmodels(fitted, sample)
 
     def __contains__(self, name: object) -> bool:
         return name in self._makers
@@ -83,6 +88,21 @@ class Models(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"Models({listing(self, most=30)})"
+
+
+def _note_separation(name: str, fit: Fitted) -> None:
+    if fit.link is not LOGIT or fit.classes or fit.time is not None:
+        return
+    certain = np.zeros_like(fit.rows)
+    certain[fit.rows] = np.abs(fit.coefficients @ fit.x) > CERTAIN
+    if certain.any():
+        y = np.where(fit.rows, fit.y, fit.y[fit.rows].mean())
+        warn(
+            f"The model {name!r} gives a probability of 0 or 1 to "
+            f"{plural(int(certain.sum()), 'row')} "
+            f"{describe([fit.terms], certain, fit.rows & ~certain, y)}. "
+            "Under separation, a coefficient and its standard error mean nothing."
+        )
 
 
 def _catalogue(prepared: Prepared) -> Iterator[tuple[str, Callable[[Nuisances], Fitted]]]:

@@ -98,12 +98,8 @@ def _plain(column: pd.Series, name: str, family: str | None) -> tuple[np.ndarray
             )
     values = as_numbers(column, f"the outcome {name!r}")
     low, high = np.nanmin(values), np.nanmax(values)
-    if family is None and low < high and not np.any((values > low) & (values < high)):
-        raise CfstatsError(
-            f"The outcome {name!r} takes only the values {low:g} and {high:g}. Say which is the "
-            f'event, as in "I({name} == {high:g}) ~ ...", or give family="gaussian" to analyse '
-            "it as a number."
-        )
+    if family is None:
+        check_not_codes(values, name, ', or give family="gaussian" to analyse it as a number')
     if family == "binomial":
         raise CfstatsError(
             f'family="binomial" needs a 0/1 outcome, but {name!r} runs from {low:g} to {high:g}. '
@@ -115,6 +111,16 @@ def _plain(column: pd.Series, name: str, family: str | None) -> tuple[np.ndarray
             f"{plural(int(np.sum(values < 0)), 'row')}. Correct them, or set them to missing."
         )
     return values, False
+
+
+def check_not_codes(values: np.ndarray, name: str, otherwise: str = "") -> None:
+    """Refuse an outcome with two values other than 0 and 1, since either could be the event."""
+    low, high = np.nanmin(values), np.nanmax(values)
+    if low < high and (low, high) != (0, 1) and not np.any((values > low) & (values < high)):
+        raise CfstatsError(
+            f"The outcome {name!r} takes only the values {low:g} and {high:g}. Say which is the "
+            f'event, as in "I({name} == {high:g}) ~ ..."{otherwise}.'
+        )
 
 
 def _times(column: pd.Series, name: str, horizons: tuple[float, ...]) -> np.ndarray:

@@ -66,8 +66,9 @@ def _no_chance(weight: Weight, needed: np.ndarray) -> str | None:
         which = describe(suspects, hopeless, weight.members, never)
         return (
             f"{plural(int(hopeless.sum()), 'row')} {which} "
-            f"have no chance of {arm}{where}, so the {weight.analysis} analysis has nothing to "
-            f"stand for them. Leave those rows out, merge or drop the term{learned}, or ask about "
+            f"{'has' if hopeless.sum() == 1 else 'have'} no chance of {arm}{where}, so the "
+            f"{weight.analysis} analysis has nothing to stand for them. "
+            f"Leave those rows out, merge or drop the term{learned}, or ask about "
             f"a population without them: {tip}."
         )
     if (arbitrary := unknown & weight.rows).any():

@@ -30,7 +30,7 @@ class _FromFormula:
     design: Design
 
     def predict(self, exog: Any = None, transform: bool = True, *args: Any, **kwargs: Any) -> Any:
-        if transform and hasattr(exog, "columns"):
+        if transform and (hasattr(exog, "columns") or isinstance(exog, dict)):
             frame, names = freeze(exog), self.model.data.xnames
             built = dict(zip(self.design.names, self.design.matrix(frame), strict=True))
             if lacking := [name for name in names if name not in built and name not in frame]:

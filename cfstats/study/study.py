@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..design import freeze
+from ..design import admit, freeze
 from ..errors import CfstatsError, check_fraction, check_keywords, check_option, strict, warn
 from ..parallel import seed_sequence
 from .balance import Balance
@@ -124,7 +124,7 @@ class Study:
         seed: int | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name not in ("self", "data")}
-        self._prepare(freeze(data), given)
+        self._prepare(admit(data), given)
 
     def _prepare(
         self, data: pd.DataFrame, given: Mapping[str, Any], history: Iterable[str] = ()
@@ -315,7 +315,7 @@ class Study:
         given, data, history = vars(self.prepared.settings), self.prepared.sample.data, ()
         check_keywords("Study.replace", changes, ["data", *given])
         if "data" in changes:
-            data = freeze(changes.pop("data"))
+            data = admit(changes.pop("data"))
         else:
             history = self.prepared.history  # type: ignore[assignment]
         return object.__new__(Study)._prepare(data, given | changes, history)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...design import Formula, check_column, freeze
+from ...design import Formula, admit, check_column
 from ...errors import CfstatsError, check_option, plural, strict
 from ...results import Report
 from ...study.engine import Options
@@ -87,7 +87,7 @@ class DiD:
     ) -> None:
         self.control = check_option("control", control, CONTROLS)
         self.estimator = check_option("estimator", estimator, ESTIMATORS, ALIASES)
-        twfe, frame = self.estimator == "twfe", freeze(data)
+        twfe, frame = self.estimator == "twfe", admit(data)
         if twfe and self.control != "never":
             raise CfstatsError(
                 'estimator="twfe" cannot honour control="not_yet": the regression uses every unit '

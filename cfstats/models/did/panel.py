@@ -15,6 +15,7 @@ from ...errors import CfstatsError, listing, plural
 from ...inference.influence import Units
 from ...inference.matrix import Matrix
 from ...nuisance.terms import Terms
+from ...study.outcome import check_not_codes
 from ...study.sample import _clusters, _weights
 from .periods import Timeline
 
@@ -265,4 +266,5 @@ def _outcome(formula: Formula, data: pd.DataFrame, rows: np.ndarray) -> np.ndarr
             f"In the formula, {role} is undefined in {plural(count, 'row')}, as after the log of "
             "a negative number. Correct or remove those rows, or use another transform."
         )
+    check_not_codes(outcome, str(formula.left))
     return outcome.reshape(rows.shape)

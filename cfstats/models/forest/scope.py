@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ...errors import CfstatsError, check_option, listing
 from ...study.prepared import Prepared
 from ...study.sample import COHORT, SOURCE_NAMES, TRIAL
@@ -45,6 +47,14 @@ def one_source(prepared: Prepared, analysis: Any) -> tuple[str, Prepared]:
     source = TRIAL if analysis == "trial" else COHORT
     if problem := obstacle(prepared, analysis, Target("all", "its own rows", (source,)), {0, 1}):
         raise CfstatsError(problem)
+    cluster = sample.units.cluster
+    for arm in (0, 1):
+        if cluster is not None and not np.ptp(cluster[sample.among((source,), (arm,))]):
+            raise CfstatsError(
+                f"A CausalForest predicts each cluster from the others, and the rows with "
+                f"{sample.arms.label(arm)} lie in 1 cluster of {prepared.settings.cluster!r}. Use "
+                "TreatmentEffect."
+            )
     return analysis, prepared.without({f"in {SOURCE_NAMES[1 - source]}": sample.source != source})
 
 
