@@ -22,7 +22,15 @@ FORMS = {"mean": "mean (SD)", "median": "median [Q1, Q3]", "yes": "n (%)", "leve
 
 
 class TableOne(Table):
-    """A baseline table, as `table_one` returns it: a Table that keeps its unrounded numbers."""
+    """A baseline table, as `table_one` returns it: a Table that keeps its unrounded numbers.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> table = cf.table_one("age + female", cf.datasets.coronary(), by="surgery")
+    >>> len(table.summary_frame())
+    4
+    """
 
     _numbers: pd.DataFrame
 

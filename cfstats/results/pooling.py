@@ -46,6 +46,16 @@ class PooledResults(Tiltable):
         The fraction of missing information of each estimate.
     dof : Series
         Barnard and Rubin's degrees of freedom.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> data = cf.datasets.coronary()
+    >>> filled = [data.assign(age=data.age.mask(data.index < 99, age)) for age in (45, 55)]
+    >>> studies = [cf.Study(d, "died ~ age", "surgery ~ age") for d in filled]  # as if imputed
+    >>> pooled = cf.pool([cf.TreatmentEffect(study).fit() for study in studies])
+    >>> bool(pooled.fmi.between(0, 1).all())
+    True
     """
 
     estimates: Pooled

@@ -44,10 +44,12 @@ class Predictions:
 
     @property
     def predicted_mean(self) -> np.ndarray:
+        """The predictions, on the outcome's scale."""
         return self.link.inverse(self.linear)
 
     @property
     def se_mean(self) -> np.ndarray:
+        """The standard errors of `predicted_mean`, by the delta method."""
         return self.linear_se * self.link.slope(self.predicted_mean)
 
     @strict

@@ -84,6 +84,14 @@ class CalibrationResults(Results):
 
     With no heterogeneity, leaving a row out moves its prediction away from its own outcome, so a
     differential far below zero is no evidence of anything.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+    >>> forest = cf.CausalForest(study, n_trees=100).fit()
+    >>> len(forest.test_calibration().pvalues)
+    2
     """
 
     @property
@@ -107,6 +115,14 @@ class QuantileResults(Results):
         Each group's mean prediction.
     groups : Series
         Each row's group from 1, or 0 if it served only to grow the first forest.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+    >>> forest = cf.CausalForest(study, n_trees=100).fit()
+    >>> sorted(forest.effect_by_quantile(2).groups.unique().tolist())
+    [0, 1, 2]
     """
 
     groups: pd.Series
