@@ -241,6 +241,10 @@ def _formulas(prepared: Prepared) -> tuple[dict[str, Formula], dict[str, bool]]:
                 "treatment, which DoubleML leaves out. Add it as a term of its own."
             )
         notes[f"The outcome model leaves out the treatment: {own['outcome'].right}."] = False
+    if s.trial is not None and prepared.sample.sizes.all():  # the source decides the treatment
+        own["treatment"] = s.treatment.plus(s.trial)
+        if len(own["treatment"].terms) > len(s.treatment.terms):
+            notes[f"The treatment model gained the terms of trial=: {s.trial.right}."] = False
     if s.augment:
         both = {role: f.plus(own["outcome"]).plus(own["treatment"]) for role, f in own.items()}
         for role in own:

@@ -8,14 +8,14 @@ s_a is the arm's share of the rows when the weights are stabilized, and else one
 from __future__ import annotations
 
 from ..design import Formula
-from ..errors import CfstatsError, strict
+from ..errors import CfstatsError, listing, strict
 from ..inference.dual import Quantity
 from ..inference.regression import Block
 from ..nuisance.terms import Terms
 from ..study import Study
 from ..study.columns import Cell, Columns
 from ..study.grid import Grid
-from ..study.outcome_design import Gain
+from ..study.outcome_design import Gain, aliased, extend_pooled
 from ..study.study import check_study
 from ..study.targets import ANALYSES
 from .base import Row
@@ -86,6 +86,13 @@ class MarginalStructuralModel(Projection):
         ]
         frames = [sample.under(arm) for arm in range(len(sample.arms))]
         self.designs = [self.terms.on(frame) for frame in frames]
+        dropped = aliased(self.terms, sample)
+        if unknown := extend_pooled(self.terms, sample, self.designs, dropped)[1]:
+            raise CfstatsError(
+                f"The MarginalStructuralModel cannot estimate {listing(g.name for g in unknown)}: "
+                f"a level has no row in one arm of {sample.arms.name!r}. Leave that level's rows "
+                "out, or merge it with another."
+            )
         if modifiers:
             names = self.everyone.design.names[int(self.everyone.design.has_intercept) :]
             under = zip(*(self.everyone.raw(frame) for frame in frames), strict=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..inference.estimates import Estimates
+from ..study.engine import resampling_strata
 from ..study.grid import Grid
 from ..study.sample import COHORT, SOURCE_NAMES, TRIAL
 from ..study.targets import ANALYSES
@@ -138,7 +139,7 @@ def _inference(results: Results, alpha: float) -> Iterator[str]:
         yield f"Standard errors: {words}"
     elif method.cov_type == "bootstrap":
         sample = report.grid.prepared.sample
-        apart = sample.sizes.all() and report.grid.target.name != "all"
+        apart = len(set(resampling_strata(sample, report.grid.target.name == "all"))) > 1
         within = " within each source" if apart else ""
         yield (
             f"Standard errors came from a {words}, resampling "

@@ -33,9 +33,18 @@ class Tilt:
         for i, cell in enumerate(row.cells):
             tilt = self.delta
             if not isinstance(tilt, tuple):
-                tilt = (-tilt if i == reference else tilt,) * self.arms
+                tilt = tuple(-tilt if down else tilt for down in self._down(row, i, reference))
             cells.append(replace(cell, tilt=tilt if any(tilt) else None))
         return replace(row, cells=tuple(cells))
+
+    def _down(self, row: Any, position: int, reference: int) -> list[bool]:
+        """For each arm, whether it is tilted down. An outcome under one arm moves one way only."""
+        if len(row.cells) == 2 and reference == 1:
+            first, second = (set(cell.policy.chances) for cell in row.cells)
+            if first & second:
+                lower = min(second) if len(second) == 1 or len(first) > 1 else min(second - first)
+                return [arm == lower for arm in range(self.arms)]
+        return [position == reference] * self.arms
 
 
 class Path:

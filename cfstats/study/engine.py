@@ -17,7 +17,7 @@ from ..inference.stack import Stack
 from ..parallel import seed_sequence
 from .nuisances import Nuisances
 from .prepared import Prepared
-from .sample import COHORT, TRIAL
+from .sample import COHORT, TRIAL, Sample
 
 COV_TYPES = ("corrected", "HC0", "HC3", "bootstrap")
 
@@ -45,11 +45,7 @@ class Options:
 def estimate(
     prepared: Prepared, statistic: Statistic, count: int, options: Options, nested: bool = False
 ) -> tuple[Estimates, dict[str, bool]]:
-    """The `count` estimates of `statistic`, and what the summary should say about them.
-
-    The bootstrap resamples within each source, unless the trial is `nested` in the cohort or a
-    cluster spans both.
-    """
+    """The `count` estimates of `statistic`, and what the summary should say about them."""
     settings, sample = prepared.settings, prepared.sample
     resampled, units = options.cov_type == "bootstrap", sample.units
     if resampled and settings.learners:
@@ -82,12 +78,10 @@ def estimate(
     if not resampled:
         return Estimates.over_repeats(repeats), prepared.notes | notes
     seed = seed_sequence(settings.seed if options.seed is None else options.seed)
-    in_source = units.total(np.array([sample.source == COHORT, sample.source == TRIAL]) * 1.0) > 0
-    together = nested or in_source.all(axis=0).any()
     deviations, failed = bootstrap(
         _Replicates(prepared, statistic, count, stack.solutions),
         units,
-        in_source[TRIAL] & (not together),
+        resampling_strata(sample, nested),
         replicates=options.n_boot,
         seed=seed,
         n_jobs=options.n_jobs,
@@ -104,6 +98,12 @@ def estimate(
     entropy: Any = seed.entropy
     method = Method("bootstrap", (sample.token, nested), clusters, options.n_boot, entropy)
     return Estimates(values, deviations, method), prepared.notes | notes
+
+
+def resampling_strata(sample: Sample, nested: bool) -> np.ndarray:
+    """Each unit's source, or one stratum if the trial is `nested` or a cluster spans both."""
+    in_source = sample.units.total(1.0 * (sample.source == np.array([[COHORT], [TRIAL]]))) > 0
+    return in_source[TRIAL] & (not nested and not in_source.all(axis=0).any())
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,19 @@ class OutcomeModels:
         )
 
     def mass(self, arms: tuple[int, ...]) -> Quantity:
-        """Censoring weights. Missing outcomes need none, since the model conditions on X."""
-        return self.nuisances.uncensored(ANALYSES[self.analysis], arms, self.outcome)
+        """Censoring weights. Missing outcomes need none, unless observed= knows more than X."""
+        nuisances, settings = self.nuisances, self.nuisances.prepared.settings
+        known = {*self.design.terms.formula.columns, *settings.treatment_columns}
+        mass = nuisances.uncensored(ANALYSES[self.analysis], arms, self.outcome)
+        if settings.observed is None or known.issuperset(settings.observed.columns):
+            return mass
+        recorded = nuisances.unmissed(ANALYSES[self.analysis], self.rows(arms))
+        if not isinstance(recorded, float):
+            nuisances.stack.note(
+                "The outcome model is weighted for missing outcomes, since observed= names "
+                "columns that it lacks."
+            )
+        return times(mass, recorded)
 
     def fitted_with(self, arm: int, design: OutcomeDesign) -> tuple[int, ...]:
         """The arms whose rows fit the model for `arm`."""
@@ -63,7 +74,9 @@ class OutcomeModels:
     def _mean(self, arm: int) -> Quantity:
         prepared, outcome, design = self.nuisances.prepared, self.outcome, self.design
         arms = self.fitted_with(arm, design)
-        key = ("outcome", ANALYSES[self.analysis], arms, outcome.key, design.key)
+        sources = ANALYSES[self.analysis]
+        weighting = outcome.horizon and tuple(self.nuisances.censoring_terms(s)[2] for s in sources)
+        key = ("outcome", sources, arms, outcome.key, design.key, weighting)
         if "outcome" not in prepared.settings.learners:
             return self.regression(
                 arm, design, lambda _: outcome.values, key, outcome.link, prepared.offset

@@ -164,10 +164,15 @@ def _of_chances(
     return fitted
 
 
-def _with_offset(fitted: Fitted, prepared: Prepared) -> Fitted:
-    if len(fitted.x) > fitted.terms.matrix.size:
+def _gaining(
+    fitted: Fitted, prepared: Prepared, arms: dict[str, np.ndarray] | None = None
+) -> Fitted:
+    """Name the columns beyond the formula's: the offset if it was gained, and then the arms."""
+    fitted.gained, arms = {}, arms or {}
+    if len(fitted.x) > fitted.terms.matrix.size + len(arms):
         assert prepared.settings.offset is not None and prepared.offset is not None
         fitted.gained = {prepared.settings.offset.text: prepared.offset}
+    fitted.gained |= arms
     return fitted
 
 
@@ -177,7 +182,7 @@ def _trial(nuisances: Nuisances) -> Fitted:
     assert formula is not None
     name, rows, terms = str(formula.left), sample.among(BOTH), prepared.terms(formula)
     fitted = _of_chances(nuisances, nuisances.trial(), name, sample.source, rows, terms)
-    return _with_offset(fitted, prepared)
+    return _gaining(fitted, prepared)
 
 
 def _treatment(nuisances: Nuisances, sources: tuple[int, ...]) -> Fitted:
@@ -187,7 +192,7 @@ def _treatment(nuisances: Nuisances, sources: tuple[int, ...]) -> Fitted:
     if len(chances.of) == 2 and not (sample.arms.yes_no and sample.arms.levels[1] == 1):
         name = sample.arms.label(max(chances.of))
     fitted = _of_chances(nuisances, chances, name, sample.arm, sample.among(sources), terms)
-    return _with_offset(fitted, nuisances.prepared)
+    return _gaining(fitted, nuisances.prepared)
 
 
 def _observed(nuisances: Nuisances, source: int) -> Fitted:
@@ -197,10 +202,11 @@ def _observed(nuisances: Nuisances, source: int) -> Fitted:
     assert chances is not None
     terms = nuisances.observed_terms(source, prepared.settings.treatment)
     fitted = _of_chances(nuisances, chances, "observed", y, sample.among((source,), arms), terms)
-    if prepared.settings.observed is None:
-        name, levels = sample.arms.name, sample.arms.levels
-        fitted.gained = {f"{name}[T.{levels[a]}]": 1.0 * (sample.arm == a) for a in arms[1:]}
-    return fitted
+    name, levels = sample.arms.name, sample.arms.levels
+    gained = arms[1:] if prepared.settings.observed is None else ()
+    return _gaining(
+        fitted, prepared, {f"{name}[T.{levels[a]}]": 1.0 * (sample.arm == a) for a in gained}
+    )
 
 
 def _outcome(nuisances: Nuisances, analysis: str, arm: int, outcome: Outcome) -> Fitted:
@@ -214,12 +220,13 @@ def _outcome(nuisances: Nuisances, analysis: str, arm: int, outcome: Outcome) ->
         outcome.values,
         rows,
         design.terms,
-        design.terms.matrix.take(np.flatnonzero(rows)),
+        (design.fitted if design.pooled else design.under[arm]).take(np.flatnonzero(rows)),
         _latest(nuisances),
         influence,
         outcome.link,
         mass=mass if len(mass) > 1 else None,
         offset=prepared.offset,
+        gained={gain.name: gain.as_treated(prepared.sample) for gain in design.gains[arm]},
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..errors import CfstatsError, as_list, check_option, listing
 from ..nuisance.terms import Terms
 from .columns import ESTIMATOR_ALIASES, ESTIMATORS, EVERYONE, Cell, Columns, Group
 from .memo import Memo
-from .nuisances import Nuisances
+from .nuisances import Conditions, Nuisances
 from .outcome import Outcome
 from .outcome_design import Gain, OutcomeDesign, gains_of
 from .prepared import Prepared
@@ -51,6 +52,11 @@ class Grid:
         if by is not None:
             needs.append(check_column(prepared.sample.frame, by, "by"))
             prepared.settings.check_covariates([by], "by=")
+            if prepared.settings.trial and by in prepared.settings.trial.response[0].columns:
+                raise CfstatsError(
+                    f"by={by!r} tells the sources apart, and each source's population is a target. "
+                    'Fit once with target="observational" and once with target="trial".'
+                )
         self.prepared = prepared = prepared.requiring([*columns, *needs])
         self.by, self.normalize, self.every_arm = by, normalize, strategy is None
         levels = strategies or prepared.sample.arms.levels
@@ -67,6 +73,7 @@ class Grid:
         )
         self.gains: list[Gain] = []
         self.conditions: list[Terms] = []
+        self._conditions = Conditions(self.conditions)
         self.groups = self._groups()
         for policy in (*self.policies, self.versus):
             for column in policy.columns if policy else ():
@@ -98,6 +105,7 @@ class Grid:
                 "it into groups, or model the effect's dependence on it with TailoredModel."
             )
         self._condition_on(self.by, subgroup=True)
+        self._conditions.groups = codes
         return [
             Group(level, f" where {self.by} = {level!r}", 1.0 * (codes == code))
             for code, level in enumerate(levels)
@@ -109,7 +117,13 @@ class Grid:
         )
         named = column in self.prepared.settings.outcome.columns
         self.conditions.append(terms)
-        self.gains += gains_of(terms, modifier=subgroup, named=named)
+        self.gains += gains_of(terms, modifier=subgroup, named=named, whole=True)
+
+    def gaining(self, gains: Iterable[Gain]) -> Grid:
+        """This grid, with more columns for the outcome model to gain."""
+        grid = copy.copy(self)
+        grid.gains, grid._designs = [*self.gains, *gains], Memo()
+        return grid
 
     def target_of(self, analysis: str) -> Target:
         return TRIAL_TARGET if analysis == "trial" else self.target
@@ -191,4 +205,5 @@ class Grid:
         )
 
     def columns(self, nuisances: Nuisances) -> Columns:
+        nuisances.conditions = self._conditions
         return Columns(nuisances, self.design, self.conditions, self.normalize)

@@ -19,7 +19,7 @@ from ..nuisance.learners import CrossFit
 from ..nuisance.terms import Terms
 from .memo import Memo
 from .outcome import Outcome
-from .outcome_design import extend
+from .outcome_design import extend, fingerprint, gains_of
 from .prepared import Prepared
 from .sample import COHORT, SOURCE_NAMES, TRIAL
 
@@ -32,6 +32,15 @@ def as_rows(mask: np.ndarray) -> Rows:
 
 
 @dataclass(eq=False)
+class Conditions:
+    """A model's subgroups, rules and tailored terms, on which censoring may depend too."""
+
+    terms: list[Terms] = field(default_factory=list)
+    groups: np.ndarray | None = None  # each row's subgroup
+    designs: Memo = field(default_factory=Memo)
+
+
+@dataclass(eq=False)
 class Nuisances:
     """Fits each model when an estimate first asks for it, and never otherwise."""
 
@@ -41,6 +50,7 @@ class Nuisances:
     n_jobs: int | None = None
     progress: bool | None = None
     memo: Memo = field(default_factory=Memo)
+    conditions: Conditions = field(default_factory=Conditions)
 
     @classmethod
     def plain(cls, prepared: Prepared) -> Nuisances:
@@ -80,26 +90,30 @@ class Nuisances:
         self, role: str, name: str, terms: Terms, codes: np.ndarray, classes: list[int], rows: Any
     ) -> Chances:
         prepared, key = self.prepared, (name, terms)
-        # Exposure drives a count, so the groups that are compared must be alike in it too.
-        offset = (
-            [] if prepared.offset is None or not prepared.settings.augment else [prepared.offset]
-        )
-        if offset:
-            self.stack.note(f"The {name} model gained the offset.")
         if role in prepared.settings.learners:
-            features = np.vstack([terms.raw(), *offset]).T
+            features = np.vstack([terms.raw(), *self._offset(name)]).T
             fitted = self.cross_fit(role, key, features, codes, rows, classes=classes)[0]
             of = dict(zip(classes, fitted, strict=True))
             chances = Chances(of, {c: p < 1e-12 for c, p in of.items()})
         else:
-            design = prepared.remember(
-                ("with offset", terms),
-                lambda: extend(terms, [terms.matrix], [[o] for o in offset])[0][0],
-            )
+            design = self._with_offset(terms, name)
             chances = fit_chances(
                 self.stack, design, codes, classes, as_rows(rows), key=key, name=name
             )
         return self._trimmed(chances, name, rows)
+
+    def _offset(self, name: str) -> list[np.ndarray]:
+        """Exposure drives a count, so the groups that are compared must be alike in it too."""
+        if self.prepared.offset is None or not self.prepared.settings.augment:
+            return []
+        self.stack.note(f"The {name} model gained the offset.")
+        return [self.prepared.offset]
+
+    def _with_offset(self, terms: Terms, name: str) -> Matrix:
+        columns = [[offset] for offset in self._offset(name)]
+        return self.prepared.remember(
+            ("with offset", terms), lambda: extend(terms, [terms.matrix], columns)[0][0]
+        )
 
     def _trimmed(self, chances: Chances, name: str, rows: np.ndarray) -> Chances:
         if (bounds := self.prepared.settings.trim) is None:
@@ -162,7 +176,8 @@ class Nuisances:
             return None
 
         def fit() -> Chances:
-            design = self.observed_terms(source, prepared.settings.treatment).matrix
+            terms = self.observed_terms(source, prepared.settings.treatment)
+            design = self._with_offset(terms, "observed")
             if prepared.settings.observed is None and len(arms) > 1:
                 design = Matrix(
                     *design.parts, np.array([1.0 * (sample.arm == a) for a in arms[1:]])
@@ -173,16 +188,28 @@ class Nuisances:
 
         return self.memo(("observed", source), fit)
 
+    def unmissed(self, sources: tuple[int, ...], rows: np.ndarray) -> Quantity:
+        """1 / P(the outcome is recorded) on `rows`, and 1 elsewhere."""
+        weight: Quantity = 1.0
+        for source in sources:
+            if (recorded := self.recorded(source)) is not None:
+                inside = 1.0 * (rows & (self.prepared.sample.source == source))
+                weight = weight / (inside * recorded.of[1] + (1 - inside))
+        return weight
+
     def censoring(self, source: int, outcome: Outcome, adjusted: bool) -> Censoring | None:
         """The censoring model of a source, stratified by arm, or None if nobody is censored."""
         if outcome.horizon is None:
             return None
-        key = ("censoring", source, outcome.horizon, adjusted)
-        design = self.prepared.remember(
-            ("design", key), lambda: self._censoring_design(source, outcome, adjusted)
-        )
+        _, gained, mark = self.censoring_terms(source)
+        own = bool(gained) if adjusted else self.conditions.groups is not None
+        key = ("censoring", source, outcome.horizon, adjusted, mark)
+        keep = self.conditions.designs if own else self.prepared.remember
+        design = keep(("design", key), lambda: self._censoring_design(source, outcome, adjusted))
         if design is None:
             return None
+        if adjusted and gained and not design.too_few:
+            self.stack.note(f"The censoring model gained {', '.join(gained)}.")
         if design.too_few:
             self.stack.warn(
                 f"Too few rows of {SOURCE_NAMES[source]} are censored before time "
@@ -191,20 +218,41 @@ class Nuisances:
             )
         return self.memo(key, lambda: fit_censoring(self.stack, design, key=key))
 
+    def censoring_terms(self, source: int) -> tuple[Matrix, list[str], bytes]:
+        """The censoring model's design, the columns that it gained, and their fingerprint."""
+        settings = self.prepared.settings
+
+        def make() -> tuple[Matrix, list[str], bytes]:
+            terms, gains = self.observed_terms(source, settings.outcome), []
+            if settings.observed is None and settings.augment:
+                new = (
+                    t
+                    for t in self.conditions.terms
+                    if {*t.formula.columns} - {*terms.formula.columns}
+                )
+                gains = [gain for each in new for gain in gains_of(each)]
+            (design,), added = extend(terms, [terms.matrix], [gain.values for gain in gains])
+            return design, [gains[j].name for j in added], fingerprint([design])
+
+        return self.conditions.designs(("terms", source), make)
+
     def _censoring_design(
         self, source: int, outcome: Outcome, adjusted: bool
     ) -> CensoringDesign | None:
         sample, censored = self.prepared.sample, outcome.recorded & ~outcome.seen
         assert outcome.time is not None
-        strata = {}
-        for arm in range(len(sample.arms)):
-            rows = np.flatnonzero(sample.among((source,), (arm,)) & outcome.recorded)
-            if censored[rows].any():
-                strata[arm] = RiskSets(rows, outcome.time, censored)
+        # A crude risk is its own subgroup's Kaplan-Meier estimate. Each stratum lies in one arm.
+        stratum = sample.arm.astype(np.intp)
+        if not adjusted and self.conditions.groups is not None:
+            stratum += len(sample.arms) * self.conditions.groups
+        inside = sample.among((source,)) & outcome.recorded
+        strata = {
+            int(k): RiskSets(np.flatnonzero(inside & (stratum == k)), outcome.time, censored)
+            for k in np.unique(stratum[inside & censored])
+        }
         if not strata:
             return None
-        terms = self.observed_terms(source, self.prepared.settings.outcome) if adjusted else None
-        return CensoringDesign(None if terms is None else terms.matrix, strata)
+        return CensoringDesign(self.censoring_terms(source)[0] if adjusted else None, strata)
 
     def uncensored(
         self,
@@ -218,12 +266,14 @@ class Nuisances:
         for source in sources:
             if (model := self.censoring(source, outcome, adjusted)) is None:
                 continue
-            for arm in set(arms).intersection(model.exhausted):
+            for stratum, exhausted in model.exhausted.items():
+                arm = stratum % len(self.prepared.sample.arms)
+                some = "" if adjusted or self.conditions.groups is None else "one subgroup of "
                 self.stack.refuse(
-                    model.exhausted[arm],
+                    exhausted & (arm in arms),
                     f"horizon={outcome.horizon:g} is beyond the follow-up of everyone with "
-                    f"{self.prepared.sample.arms.label(arm)} in {SOURCE_NAMES[source]}. Choose an "
-                    "earlier horizon.",
+                    f"{self.prepared.sample.arms.label(arm)} in {some}{SOURCE_NAMES[source]}. "
+                    "Choose an earlier horizon.",
                 )
             weight = times(weight, model.weight)
         return weight

@@ -26,10 +26,13 @@ def check_positivity(weight: Weight, needed: np.ndarray, refuse: bool) -> None:
         if refuse:
             raise
         return  # the outcome model's estimate does not rest on the model that failed
-    if problem and refuse and nuisances.prepared.settings.trim is None:
+    # A learner's exact zero may be noise, which trim= is there to bound. Separation is not.
+    settings = nuisances.prepared.settings
+    if problem and refuse and not (settings.trim and settings.learners):
         raise CfstatsError(problem)
     if problem:
-        nuisances.stack.warn(f"{problem} As it stands, the estimate extrapolates to them.")
+        result = "rests on trim= for" if refuse else "extrapolates to"
+        nuisances.stack.warn(f"{problem} As it stands, the estimate {result} them.")
 
 
 def _no_chance(weight: Weight, needed: np.ndarray) -> str | None:

@@ -54,6 +54,7 @@ class Strategy:
                 'A Strategy takes an expression such as "age > 60", a function of the data or a '
                 f"probability, not {type(rule).__name__}."
             )
+        self._is_number = isinstance(rule, numbers.Real)
         self.name = default if name is None else str(name)
 
     def __repr__(self) -> str:
@@ -88,7 +89,8 @@ class Strategy:
         codes, levels = as_labels(values, role)
         found = [arms.index(level) for level in levels[: len(arms) + 1]]
         true_false = as_binary(values) if isinstance(levels[0], bool | str) else None
-        if isinstance(levels[0], bool) or None in found or len(levels) > len(arms):
+        as_chance = isinstance(levels[0], bool) or (self._is_number and len(arms) == 2)
+        if as_chance or None in found or len(levels) > len(arms):
             if len(arms) != 2 or (true_false is None and isinstance(levels[0], str)):
                 raise CfstatsError(
                     f"The values of {role}, {listing(levels)}, are not all levels of "
@@ -96,6 +98,12 @@ class Strategy:
                 )
             treated = as_numbers(values, role) if true_false is None else true_false
             return _checked({0: pd.Series(1 - treated), 1: pd.Series(treated)}, role)
+        if len(arms) == 2 and set(levels) <= {0, 1} and found != levels:
+            raise CfstatsError(
+                f"The values of {role}, {listing(levels)}, could be levels of {arms.name!r} or "
+                f"probabilities of {arms.label(1)}, and the two differ. Give true or false for "
+                f"whether to give {arms.label(1)}."
+            )
         chosen = np.array(found)[codes]
         return {int(arm): 1.0 * (chosen == arm) for arm in np.unique(chosen)}
 

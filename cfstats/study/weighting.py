@@ -90,15 +90,8 @@ class Weight:
     @property
     def seen(self) -> Quantity:
         """R [A = a], times observed / P(observed) where outcomes are missing or censored."""
-        nuisances, sample = self.nuisances, self.nuisances.prepared.sample
-        weight = times(
-            1.0 * self.rows, nuisances.uncensored(self.sources, (self.arm,), self.outcome)
-        )
-        for source in self.sources:
-            if (recorded := nuisances.recorded(source)) is not None:
-                inside = 1.0 * (self.rows & (sample.source == source))
-                weight = weight / (inside * recorded.of[1] + (1 - inside))
-        return weight
+        uncensored = self.nuisances.uncensored(self.sources, (self.arm,), self.outcome)
+        return times(1.0 * self.rows, uncensored, self.nuisances.unmissed(self.sources, self.rows))
 
     @cached_property
     def value(self) -> Quantity:
@@ -116,9 +109,9 @@ class Weight:
         """The rows whose outcome under this arm rests on an untestable assumption.
 
         Those are the rows of the other arms, except that randomization covers the whole trial
-        when it alone supplies outcomes.
+        when it alone supplies the arm's outcomes.
         """
-        if ANALYSES[self.analysis] != (TRIAL,):
+        if self.sources != (TRIAL,):
             return 1.0 - self.members
         cohort = self.nuisances.prepared.sample.among((COHORT,))
         return 1.0 if self.target.is_published else 1.0 * cohort
@@ -126,7 +119,7 @@ class Weight:
     @property
     def for_unseen(self) -> Quantity:
         """The part of w_a that stands for the target's `unseen` rows."""
-        if ANALYSES[self.analysis] != (TRIAL,):
+        if self.sources != (TRIAL,):
             return self.value - self.seen * target_mass(self.nuisances, self.target, self.analysis)
         if self.target.sources == BOTH:
             return self.value * self._share(COHORT)

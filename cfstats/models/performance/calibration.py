@@ -21,7 +21,6 @@ from ...inference.dual import Quantity
 from ...inference.links import IDENTITY
 from ...inference.matrix import Matrix
 from ...inference.regression import Block, regress
-from ...study.memo import Memo
 from ...study.outcome_design import Gain
 from ..base import Row
 from .curves import Curve, Curves
@@ -88,14 +87,14 @@ class Coefficient:
 def _bend_outcome_model(tracer: Tracer, linear: dict[Any, Any], knots: int) -> None:
     """Let the outcome model gain each spline, or om could find only the shapes that it assumes."""
     tracer.model = model = copy.copy(tracer.model)
-    model.grid = grid = copy.copy(model.grid)
-    grid.gains, grid._designs = list(grid.gains), Memo()
+    grid, gains = model.grid, []
     inside = grid.prepared.sample.among(grid.target.sources, grid.target.arms)
     for prediction in model.predictions.values():
         values = linear[prediction]
         spline = Spline(np.concatenate([x[inside] for x in values]), knots)
         for columns in zip(*(spline(x)[1:] for x in values), strict=True):
-            grid.gains.append(Gain(f"a spline of {prediction.name}", columns))
+            gains.append(Gain(f"a spline of {prediction.name}", columns))
+    model.grid = grid.gaining(gains)
 
 
 def _fit_what_can_be(tracer: Tracer, groups: list[list[Row]]) -> list[Fitted | None]:

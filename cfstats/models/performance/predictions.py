@@ -158,7 +158,7 @@ def _as_function(
     elif hasattr(given, "get_params"):
         return _scikit_learn(given, frame, role)
     elif hasattr(model, "exog_names"):
-        function = _statsmodels(given, frame, role)
+        function = _statsmodels(given, prepared, role)
     elif hasattr(given, "exog_names"):
         raise CfstatsError(f"Fit {role} before scoring it: call .fit() on it.")
     else:
@@ -211,17 +211,37 @@ def _scikit_learn(learner: Any, frame: pd.DataFrame, role: str) -> tuple[Any, li
     return lambda d: learner.predict_proba(d[columns])[:, int(coded.argmax())], columns
 
 
-def _statsmodels(results: Any, frame: pd.DataFrame, role: str) -> Any:
-    model = results.model
+def _statsmodels(results: Any, prepared: Prepared, role: str) -> Any:
+    model, frame, settings = results.model, prepared.sample.frame, prepared.settings
     if not isinstance(model.endog_names, str):
         raise CfstatsError(
             f"The {role[4:]} was fitted to a boolean or text outcome, for which statsmodels "
             f"predicts {model.endog_names[0]}. Refit it with the outcome as the numbers 0 and 1."
         )
+    left, typed = (
+        name.replace(" ", "") for name in (model.endog_names, settings.outcome.left or "")
+    )
+    if left != typed and f"({typed}" in left and not prepared.outcomes[0].binary:
+        raise CfstatsError(
+            f"The {role[4:]} predicts {model.endog_names}, but the study's outcome is {typed}. "
+            "Pass a function that predicts on the outcome's scale, or change the study's outcome."
+        )
+    exposed = any(np.any(getattr(model, name, None)) for name in ("offset", "exposure"))
+    if exposed and settings.offset is None:
+        raise CfstatsError(
+            f"The {role[4:]} has an offset or an exposure, which statsmodels leaves out of new "
+            "predictions. Give the study that offset=, or pass a function that includes it."
+        )
+
+    def predict(x: pd.DataFrame, d: pd.DataFrame) -> Any:
+        if not exposed or settings.offset is None:
+            return results.predict(x)
+        return results.predict(x, offset=as_numbers(settings.offset.evaluate(d), "the offset"))
+
     if getattr(model, "formula", None) is not None:
-        return results.predict
+        return lambda d: predict(d, d)
     constant = {name: 1.0 for name in model.exog_names if name == "const"}
     names = [
         name if name in constant else check_column(frame, name, role) for name in model.exog_names
     ]
-    return lambda d: results.predict(d.assign(**constant)[names])
+    return lambda d: predict(d.assign(**constant)[names], d)
