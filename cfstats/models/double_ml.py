@@ -112,11 +112,12 @@ class DoubleML:
             sample.weights[None], Sandwich(sample.units, sample.weights, LEVERAGE[cov_type])
         )
         spread, repeats = np.sqrt(np.cov(a, aweights=sample.weights, ddof=0)), []
+        suspects = listing(prepared.terms(self.formulas["treatment"]).blame(a))
         for repeat in range(prepared.settings.repeats):
             nuisances = Nuisances(prepared, stack, repeat, n_jobs, progress)
             u = outcome.values - self._predict(nuisances, "outcome", outcome.values, outcome.link)
             v = a - self._predict(nuisances, "treatment", a, link)
-            _check_variation(stack, v / spread, sample.arms.name)
+            _check_variation(stack, v / spread, sample.arms.name, suspects)
             repeats.append(
                 partial_out(stack, u / spread, v / spread, Method(cov_type, sample.token))
             )
@@ -178,17 +179,18 @@ def _one_armed(prepared: Prepared, terms: Terms) -> dict[str, bool]:
     return notes
 
 
-def _check_variation(stack: Stack, residual: np.ndarray, name: str) -> None:
+def _check_variation(stack: Stack, residual: np.ndarray, name: str, suspects: str) -> None:
     share = np.average(residual**2, weights=stack.weights[0])
     stack.refuse(
         not share > NO_VARIATION,
         f"The covariates predict {name!r} exactly, so nothing is left to show its effect. Remove "
-        "the terms that determine it.",
+        f"the terms that determine it, such as {suspects}.",
     )
     if share < LITTLE_VARIATION:
         stack.warn(
             f"The covariates explain over {1 - LITTLE_VARIATION:.0%} of the variance of {name!r}, "
-            "so the estimate rests on little overlap and on the models' small errors."
+            "so the estimate rests on little overlap and on the models' small errors. The "
+            f"strongest: {suspects}."
         )
 
 

@@ -31,7 +31,7 @@ from ..results import Report, Results
 from ..study.engine import Options
 from .m_inputs import (
     Parameters,
-    check_indexes,
+    check_output,
     read_cluster,
     read_equations,
     read_start,
@@ -88,7 +88,7 @@ class MEstimator:
         self.start, self.names, self._places = read_start(start, names)
         output = self._call(self.start)
         first = read_equations(output, len(self.start))
-        check_indexes(output, weights=weights, cluster=cluster)
+        check_output(output, weights=weights, cluster=cluster)
         rows, self._token = first.shape[1], uuid.uuid4().hex
         self.weights = read_weights(weights, rows)
         self._kept = slice(None) if self.weights.all() else np.flatnonzero(self.weights)

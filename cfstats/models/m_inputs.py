@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -90,9 +91,14 @@ def read_equations(output: Any, size: int) -> np.ndarray:
     return values if len(values) == size else values.T
 
 
-def check_indexes(output: Any, **columns: Any) -> None:
-    """Refuse Series whose indexes differ, since their rows are paired by position."""
+def check_output(output: Any, **columns: Any) -> None:
+    """Refuse coarse numbers, and Series whose indexes differ, since rows pair by position."""
     parts = output if isinstance(output, list | tuple) else [output]
+    if any(re.match(r"[Ff]loat(16|32|\[)", str(getattr(part, "dtype", ""))) for part in parts):
+        raise CfstatsError(
+            "psi returned float32 numbers, which are too coarse to take derivatives of. Convert "
+            "the columns that it reads with .astype(float)."
+        )
     named = [("psi", part) for part in parts] + [(f"{k}=", v) for k, v in columns.items()]
     indexes = [(name, part.index) for name, part in named if isinstance(part, pd.Series)]
     for name, index in indexes[1:]:

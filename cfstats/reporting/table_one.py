@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design import freeze
+from ..design import admit
 from ..errors import CfstatsError, as_list, check_count, strict
 from ..tables import Row, Spanner, Table
 from ..tables.numbers import DASH, decimals, number
@@ -104,7 +104,7 @@ def table_one(
     >>> table.to_frame()["Characteristic"].tolist()
     ['Age, years', 'female', 'smoking', 'never', 'former', 'current']
     """
-    frame = freeze(data)
+    frame = admit(data)
     terms = named_terms(formula, frame)
     names = Labels(labels, units, [*terms, *frame.columns])
     if not isinstance(digits, Mapping):

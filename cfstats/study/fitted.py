@@ -24,7 +24,7 @@ from .prepared import Prepared
 from .sample import COHORT, TRIAL
 from .targets import ANALYSES
 
-CERTAIN = 20  # log odds
+CERTAIN, OVERFLOW = 20, 700  # log odds
 
 
 class UnknownModel(CfstatsError, KeyError):
@@ -74,8 +74,7 @@ class Models(Mapping[str, Any]):
         stack = Stack(sample.weights[None], sandwich, shared=prepared.cache)
         fitted = self._makers[name](Nuisances(prepared, stack))
         _note_separation(name, fitted)
-        with np.errstate(over="ignore"):  # a separated fit's exp() runs off to its limit
-            return as_statsmodels(fitted, sample)
+        return as_statsmodels(fitted, sample)
 
     def __contains__(self, name: object) -> bool:
         return name in self._makers
@@ -93,16 +92,22 @@ class Models(Mapping[str, Any]):
 def _note_separation(name: str, fit: Fitted) -> None:
     if fit.link is not LOGIT or fit.classes or fit.time is not None:
         return
-    certain = np.zeros_like(fit.rows)
-    certain[fit.rows] = np.abs(fit.coefficients @ fit.x) > CERTAIN
-    if certain.any():
-        y = np.where(fit.rows, fit.y, fit.y[fit.rows].mean())
-        warn(
-            f"The model {name!r} gives a probability of 0 or 1 to "
-            f"{plural(int(certain.sum()), 'row')} "
-            f"{describe([fit.terms], certain, fit.rows & ~certain, y)}. "
-            "Under separation, a coefficient and its standard error mean nothing."
-        )
+    size, certain = np.abs(fit.coefficients @ fit.x), np.zeros_like(fit.rows)
+    certain[fit.rows] = size > CERTAIN
+    if not certain.any():
+        return
+    # A few rows that are left would lack some levels by chance, so those say nothing.
+    others = fit.rows & ~certain if 2 * certain.sum() < len(size) else fit.rows
+    which = describe(
+        [fit.terms], certain, others, np.where(fit.rows, fit.y, fit.y[fit.rows].mean())
+    )
+    problem = (
+        f"The model {name!r} gives a probability of 0 or 1 to "
+        f"{plural(int(certain.sum()), 'row')} {which}."
+    )
+    if size.max() > OVERFLOW:
+        raise CfstatsError(f"{problem} It has no finite coefficients. Merge or drop the term.")
+    warn(f"{problem} Under separation, a coefficient and its standard error mean nothing.")
 
 
 def _catalogue(prepared: Prepared) -> Iterator[tuple[str, Callable[[Nuisances], Fitted]]]:

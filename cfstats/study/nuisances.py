@@ -57,6 +57,10 @@ class Nuisances:
         """A pass over the data as observed that finds no errors, for diagnostics."""
         return cls(prepared, Stack(prepared.sample.weights[None], shared=prepared.cache))
 
+    @property
+    def learns_treatment(self) -> bool:
+        return "treatment" in self.prepared.settings.learners
+
     def trial(self) -> Chances:
         """P(S = s | X) for each source s."""
         sample, formula = self.prepared.sample, self.prepared.settings.trial

@@ -66,7 +66,9 @@ def _no_chance(weight: Weight, needed: np.ndarray) -> str | None:
         if not weight.one_source:
             tip = 'target="trial" or target="observational"'
         learned = ", smooth the learner" if nuisances.prepared.settings.learners else ""
-        which = describe(suspects, hopeless, weight.members, never)
+        # Which rows a flexible model gives up on is partly chance, so the arm itself is explained.
+        pattern = weight.members if weight.one_source and nuisances.learns_treatment else never
+        which = describe(suspects, hopeless, weight.members, pattern)
         return (
             f"{plural(int(hopeless.sum()), 'row')} {which} "
             f"{'has' if hopeless.sum() == 1 else 'have'} no chance of {arm}{where}, so the "

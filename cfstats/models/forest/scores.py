@@ -95,6 +95,10 @@ class KnownPropensity(Nuisances):
         of = {0: 1 - propensity, 1: propensity}
         self.chances = Chances(of, {arm: p < 1e-12 for arm, p in of.items()})
 
+    @property
+    def learns_treatment(self) -> bool:
+        return True
+
     def treatment(self, sources: tuple[int, ...], extra: bool = False) -> Chances:
         rows = self.prepared.sample.among(sources)
         return self.memo("treatment", lambda: self._trimmed(self.chances, "treatment", rows))
