@@ -65,6 +65,18 @@ def listing(values: Iterable[Any], most: int = 8) -> str:
     return ", ".join(shown[:most]) + more
 
 
+def series(words: Iterable[Any], last: str = "and") -> str:
+    """Distinct words as a phrase.
+
+    Examples
+    --------
+    >>> series(["a", "b", "a", "c"])
+    'a, b and c'
+    """
+    *first, final = list(dict.fromkeys(map(str, words))) or [""]
+    return f"{', '.join(first)} {last} {final}" if first else final
+
+
 def plural(count: int, noun: str) -> str:
     """A count with its noun: "1 row", "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -65,6 +65,15 @@ def finish(ax: Axes, xlabel: str, ylabel: str = "", **legend: Any) -> Axes:
     return ax
 
 
+def below(ax: Axes, lines: int = 1) -> dict[str, Any]:
+    """Places a legend under a horizontal label of so many lines, which leaves room for a title."""
+    from matplotlib.transforms import ScaledTranslation
+
+    drop = ScaledTranslation(0, -(0.27 + 0.13 * lines), ax.figure.dpi_scale_trans)
+    anchor = {"bbox_to_anchor": (1, 0), "bbox_transform": ax.transAxes + drop}
+    return {"loc": "upper right", "borderaxespad": 0, **anchor}
+
+
 def log_axis(ax: Axes, which: str = "x") -> None:
     """Put a ratio's axis on the log scale, once it is drawn, with plain numbers at its ticks."""
     from matplotlib import ticker

@@ -57,7 +57,7 @@ print(table)
 #
 # 1. **Only part of the German study was randomized**, and hormone use there depends on menopause.
 #    So we model treatment in the trial too, which is the default, and must assume no unmeasured
-#    confounding there as well. Where a summary below says "randomization in the trial", read that.
+#    confounding there as well. The summaries list this as "no confounding in the trial".
 # 2. **The sources overlap poorly.** Grade 1 occurs in 81 trial rows and in no cohort row, and
 #    grade 3 is far commoner in the cohort.
 #

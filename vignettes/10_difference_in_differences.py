@@ -113,8 +113,7 @@ ax = staggered.plot()
 # needs those same variances.
 
 # %%
-test = staggered.test_pretrends()
-print(f"All cohorts: statistic {float(test.statistic):.1f}, p = {float(test.pvalue):.2g}")
+print(staggered.test_pretrends())
 
 # %% [markdown]
 # That p-value cannot be believed: it treats the yearly swings of a lone state as if they had no
@@ -122,8 +121,7 @@ print(f"All cohorts: statistic {float(test.statistic):.1f}, p = {float(test.pval
 
 # %%
 largest = cf.DiD("l_homicide ~ 1", laws[laws["first"].isin([0, 2006])], **panel).fit()
-test = largest.test_pretrends()
-print(f"2006 cohort: statistic {float(test.statistic):.1f}, p = {float(test.pvalue):.2g}")
+print(largest.test_pretrends())
 
 print(largest.aggregate("simple").summary(digits=3))
 ax = largest.plot()

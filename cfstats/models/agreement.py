@@ -16,7 +16,7 @@ comes from residuals under the null, with a small-sample correction that pools t
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,7 @@ from ..inference.links import IDENTITY
 from ..inference.matrix import Matrix
 from ..inference.regression import Block, regress
 from ..study import Study
+from ..study.arms import Arms
 from ..study.engine import Options, estimate
 from ..study.expectations import MEAN, Function, Loss, OutcomeModels, squared_error
 from ..study.grid import Grid
@@ -41,7 +42,7 @@ from ..study.outcome import Outcome
 from ..study.prepared import Prepared
 from ..study.sample import COHORT, TRIAL
 from ..study.weighting import Weight
-from ..tables import Row, Table, numbers
+from ..tables import Names, Row, Summarized, Table, numbers
 from .performance import Performance
 from .performance.metrics import MeanLoss, absolute_error, deviance
 
@@ -69,6 +70,7 @@ class Comparison:
         self.rows = np.flatnonzero(weight > 1e-6)
         in_trial = sample.source[self.rows]
         self.sizes = np.bincount(in_trial, minlength=2)
+        self.left_out = int(np.sum(weight <= 1e-6, where=self._candidates()))
         self.label = sample.arms.label(arm)
         if len(grid.prepared.outcomes) > 1:
             self.label += f", horizon {outcome.horizon:g}"
@@ -85,6 +87,11 @@ class Comparison:
         # Only the terms that vary in both sources can differ between them.
         both = scatter(Basis(np.vstack([b, b * in_trial]), True).matrix, self.rows, sample.count)
         self.common, self.differences = Matrix(both[: len(b)]), both[len(b) :]
+
+    def _candidates(self) -> np.ndarray:
+        """The rows with an outcome in this arm, among those whom the strategy could give it."""
+        in_arm = self.grid.prepared.sample.among(BOTH, (self.arm,))
+        return in_arm & self.outcome.seen & (self.share > 0)
 
     def in_trial(self, nuisances: Nuisances) -> Quantity:
         """p."""
@@ -177,7 +184,7 @@ def _sieve(b: np.ndarray, columns: np.ndarray, room: int) -> np.ndarray:
 
 
 @dataclass(frozen=True, repr=False)
-class Agreement:
+class Agreement(Summarized):
     """A test that two sources agree.
 
     Attributes
@@ -201,18 +208,23 @@ class Agreement:
     _frame: pd.DataFrame
     _null: str
     _notes: tuple[str, ...]
+    _arms: Arms
 
     def summary_frame(self) -> pd.DataFrame:
         """The test in each arm, and then in all of them together."""
         return self._frame.copy()
 
     @strict
-    def summary(self, *, title: str | None = None) -> Table:
+    def summary(
+        self, *, labels: Mapping[Any, Any] | None = None, title: str | None = None
+    ) -> Table:
         """The same as a table, which says what was tested."""
-        rows = [
-            Row([name, f"{n1:,}", f"{n0:,}", numbers.number(x, 2), str(df), numbers.pvalue(p)])
-            for name, n1, n0, x, df, p in self._frame.itertuples(index=False)
-        ]
+        arms, names, rows = self._arms, Names(labels), []
+        words = {arms.label(a): names.arm(arms.name, level) for a, level in enumerate(arms.levels)}
+        for name, n1, n0, x, df, p in self._frame.itertuples(index=False):
+            arm, *when = name.partition(", horizon ")
+            figures = f"{n1:,}", f"{n0:,}", numbers.number(x, 2), str(df), numbers.pvalue(p)
+            rows.append(Row(["".join([words.get(arm, arm), *when]), *figures]))
         return Table(
             ["Arm", "Trial rows", "Observational rows", "Chi-squared", "df", "P value"],
             rows,
@@ -220,12 +232,6 @@ class Agreement:
             preamble=[self._null],
             notes=self._notes,
         )
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 def agreement(study: Study, prediction: Any, metric: Any, strategy: Any, method: str) -> Agreement:
@@ -281,9 +287,22 @@ def agreement(study: Study, prediction: Any, metric: Any, strategy: Any, method:
         "A small p-value points to confounding in the observational study or to a trial that does "
         "not transport. A large one does not show agreement: benchmark() bounds the difference."
     )
-    return Agreement(
-        *overall, method, pd.DataFrame(records, columns=columns), null, (caution, *notes)
+    frame, said = (
+        pd.DataFrame(records, columns=columns),
+        (caution, *_uncounted(comparisons), *notes),
     )
+    return Agreement(*overall, method, frame, null, said, prepared.sample.arms)
+
+
+def _uncounted(comparisons: list[Comparison]) -> Iterator[str]:
+    """Why the table has fewer rows than the arms do."""
+    if lost := [f"{c.left_out:,} with {c.label}" for c in comparisons if c.left_out]:
+        yield (
+            "Rows whose covariates give them almost no chance of the other source have nothing to "
+            f"be compared with, and are not counted: {'; '.join(lost)}."
+        )
+    if not all(c.outcome.seen.all() for c in comparisons):
+        yield "Rows whose outcome is missing or censored are not counted; weights allow for them."
 
 
 def _check_study(prepared: Prepared) -> None:

@@ -123,6 +123,9 @@ class DoubleML:
             )
         report = _report(prepared, prepared.notes | self._notes | stack.notes)
         labels = [{"term": sample.arms.name}]
+        if sample.dose is None:
+            strategy = f"{sample.arms.levels[1]} vs {sample.arms.levels[0]}"
+            labels = [{"measure": "difference", "strategy": strategy, "estimator": "dml"}]
         results = Results(Estimates.over_repeats(repeats), labels, [DIFFERENCE], report, self)
         return results.announce(self.study.prepared.notes)
 
@@ -297,6 +300,7 @@ def _report(prepared: Prepared, notes: dict[str, bool]) -> Report:
         {varying: False} | notes,
         prepared,
         assumptions=tuple(assumptions),
+        names=(name,),
         method=(
             "We fitted a partially linear model by double machine learning (Chernozhukov et al. "
             "2018), regressing the outcome's residual on the treatment's.",

@@ -223,9 +223,6 @@ class TreatmentEffect(Model[EffectResults]):
         prepared, measures = self.grid.prepared, [MEASURES[row.what] for row in self.rows]
         outcome, treatment = prepared.outcomes[0], prepared.sample.arms.name
         name = outcome.name
-        if outcome.horizon is not None:
-            name, cause = prepared.settings.outcome.response[1].text, prepared.settings.cause
-            name += "" if cause is None else f" = {cause}"
         by = "" if outcome.horizon is None else " by the horizon"
         means = {
             "outcome": f"risk of {name}{by}" if outcome.binary else f"mean of {name}",

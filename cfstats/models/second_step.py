@@ -26,11 +26,12 @@ from ..inference.stack import Stack
 from ..nuisance.learners import fit_learner, is_classifier
 from ..parallel import seed_sequence
 from ..results import Report
-from ..results.accounting import accounting
+from ..results.methods import describe_without_errors
+from ..study.accounting import accounting
 from ..study.columns import Cell, Columns
 from ..study.engine import Options
 from ..study.nuisances import Nuisances
-from ..tables import Row, Table
+from ..tables import Row, Summarized, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -161,7 +162,7 @@ def fit_second_step(model: TailoredModel, options: Options) -> LearnerResults:
     return LearnerResults(model, parts, prepared.notes | stack.notes)
 
 
-class LearnerResults:
+class LearnerResults(Summarized):
     """A tailored model whose second step is a learner. It predicts, but has no intervals.
 
     Attributes
@@ -193,11 +194,22 @@ class LearnerResults:
             self.bounds = (-1.0, 1.0) if outcome.binary else (-np.inf, np.inf)
         estimand = (
             f"The {what} of {outcome.name} under {grid.prepared.sample.arms.name} strategy "
-            f"{labels}, given {model.formula.right}, in {grid.target_of(analysis).words}. It is "
-            f"from the {analysis} analysis of {plural(self.nobs, 'row')}, by the "
-            f"{grid.estimators[0]} estimator, with {' '.join(repr(model.learner).split())} as "
-            "the second step."
+            f"{labels}, given {model.formula.right}"
         )
+        learner = " ".join(repr(model.learner).split())
+        self._how = (
+            f"{estimand}, in {grid.target_of(analysis).words}. It is from the {analysis} analysis "
+            f"of {plural(self.nobs, 'row')}, by the {grid.estimators[0]} estimator, with {learner} "
+            "as the second step."
+        )
+        first = next(iter(parts.values()))
+        fits = [f"the {p.words} ({'added' if p.sign > 0 else 'subtracted'})" for p in first]
+        method = (
+            f"In the second step, {learner} was fitted to the {first[0].words}"
+            if len(fits) == 1
+            else f"In the second step, copies of {learner} were fitted to these: {'; '.join(fits)}"
+        )
+        self.labels = list({row.cells: dict(row.labels) for row in model.rows}.values())
         notes = notes | {
             "A learner has no coefficients or intervals. Judge it on new rows, with "
             "cf.Performance or cf.cross_validate.": False
@@ -205,7 +217,9 @@ class LearnerResults:
         if np.isfinite(self.bounds).any():
             notes["Predictions are kept within [{:g}, {:g}].".format(*self.bounds)] = False
         title = f"Tailored model of {outcome.name}"
-        self.report = Report(title, estimand, self.nobs, notes, grid.prepared, grid)
+        self.report = Report(
+            title, estimand, self.nobs, notes, grid.prepared, grid, method=(method,)
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name in INFERENCE:
@@ -269,15 +283,21 @@ class LearnerResults:
             ["Horizon"] * timed + ["Learner fitted to", "Its prediction is", "Rows"],
             rows,
             title=title or self.report.title,
-            preamble=[self.report.estimand],
+            preamble=[self._how],
             notes=list(self.report.notes),
             stubs=2 + timed,
         )
 
     @strict
-    def accounting(self, *, title: str | None = None) -> Table:
+    def accounting(
+        self, *, labels: Mapping[Any, Any] | None = None, title: str | None = None
+    ) -> Table:
         """A table of the rows supplied, excluded and analysed, by source and arm."""
-        return accounting(self.model.grid.prepared, title, self.nobs)
+        return accounting(self.model.grid.prepared, title, self.nobs, labels)
+
+    def methods(self) -> str:
+        """A paragraph for a paper's methods section, from what was run, and its references."""
+        return describe_without_errors(self)
 
     @strict
     def plot(self, ax: Axes | None = None, *, horizon: float | None = None) -> Axes:
@@ -288,9 +308,3 @@ class LearnerResults:
         predicted, ax = self.predict(rows, horizon=horizon), plotting.axes(ax)
         ax.hist(predicted, bins=30, color=plotting.colour(0))
         return plotting.finish(ax, "Prediction", "Rows")
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()

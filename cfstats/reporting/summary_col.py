@@ -5,10 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..errors import CfstatsError, check_fraction, strict
+from ..errors import CfstatsError, check_fraction, plural, series, strict
 from ..results import Results
-from ..results.summary import AT_BOUND, decimals, figures, footnotes, preamble, with_level
-from ..results.wording import QUANTITIES, Wording, nesting, path, sections, series
+from ..results.summary import (
+    AT_BOUND,
+    decimals,
+    figures,
+    fits_page,
+    footnotes,
+    preamble,
+    with_level,
+)
+from ..results.wording import QUANTITIES, Wording, nesting, path, sections
 from ..tables import Row, Spanner, Table, numbers
 
 
@@ -23,6 +31,9 @@ def summary_col(
     title: str | None = None,
 ) -> Table:
     """Several analyses in one table, with a column for each and rows aligned by their labels.
+
+    When each result is one estimate of the same quantity, and they are too many for the page, each
+    has a row instead.
 
     Parameters
     ----------
@@ -48,7 +59,7 @@ def summary_col(
     """
     fits, names = _checked(results, names)
     alpha, every = check_fraction("alpha", alpha), [row for fit in fits for row in fit.labels]
-    wordings = [Wording(fit, labels) for fit in fits]
+    wordings = [Wording(fit.report, labels) for fit in fits]
     inside = {column for fit in fits for column in nesting(fit.labels)[0]}
     varying = nesting(every)[0]
     # A label that is fixed within each result describes its column, unless it says what the
@@ -85,14 +96,17 @@ def summary_col(
     quantities = {wording.quantity(every) for wording in wordings}
     heading = (quantities.pop() if len(quantities) == 1 else None) or "Estimate"
     titles = {fit.report.title for fit in fits}
-    notes = _notes(fits, names, wordings, told)
-    return Table(
-        [stubs[0][0], *names],
-        rows,
-        title=(titles.pop() if len(titles) == 1 else None) if title is None else title,
-        spanners=[Spanner(with_level(heading, alpha, *fits), 1, len(fits) + 1)],
-        notes=notes,
-    )
+    heading = with_level(heading, alpha, *fits)
+    parts: dict[str, Any] = {
+        "title": (titles.pop() if len(titles) == 1 else None) if title is None else title,
+        "notes": _notes(fits, names, wordings, told),
+    }
+    spanners = [Spanner(heading, 1, len(fits) + 1)]
+    table = Table([stubs[0][0], *names], rows, spanners=spanners, **parts)
+    if down or fits_page(table):
+        return table
+    turned = zip(names, *(row.cells[1:] for row in rows), strict=True)
+    return Table(["Analysis", heading, "Rows analysed"], [Row(row) for row in turned], **parts)
 
 
 def _checked(results: Any, names: Any) -> tuple[list[Results], list[str] | None]:
@@ -121,17 +135,17 @@ def _notes(
     fits: list[Results], names: Sequence[str], wordings: list[Wording], told: list[str]
 ) -> list[str]:
     """Each distinct statement once, with the columns that it is about unless it is about all."""
-    about: dict[tuple[int, str], list[str]] = {}
+    about: dict[str, list[str]] = {}
     for fit, name, wording in zip(fits, names, wordings, strict=True):
-        above = preamble(fit, wording, tuple(p for p in nesting(fit.labels)[1] if p[0] not in told))
-        below = [note for note in footnotes(fit, with_pvalues=False) if note != AT_BOUND]
-        for place, text in (
-            *enumerate(above, -len(above)),
-            *((min(i, 2), t) for i, t in enumerate(below)),
-        ):
-            about.setdefault((place, text), []).append(name)
-    notes = [
-        text if len(columns) == len(fits) else f"{series(columns)}. {text}"
-        for (_, text), columns in sorted(about.items(), key=lambda item: item[0][0])
-    ]
-    return [AT_BOUND] * any(fit.at_bound.any() for fit in fits) + notes
+        shared = tuple(pair for pair in nesting(fit.labels)[1] if pair[0] not in told)
+        above = [text for line in preamble(fit, wording, shared) for text in line]
+        in_table = AT_BOUND, f"Analysed: {plural(fit.nobs, 'row')}."
+        for text in dict.fromkeys([*above, *footnotes(fit, with_pvalues=False)]):
+            if text not in in_table:
+                about.setdefault(text, []).append(name)
+    together: dict[tuple[str, ...], list[str]] = {tuple(names): []}
+    for text, columns in about.items():
+        together.setdefault(tuple(columns), []).append(text)
+    common = together.pop(tuple(names))
+    own = [f"{series(columns)}: {' '.join(texts)}" for columns, texts in together.items()]
+    return [AT_BOUND] * any(fit.at_bound.any() for fit in fits) + common + own

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..errors import plural
+from ..errors import plural, series
 from ..study.columns import ESTIMATORS
 from ..study.grid import Grid
 from ..study.sample import COHORT, TRIAL
 from ..study.targets import ANALYSES
 from .report import Report
-from .wording import capital, distinct, plain, sentence, series
+from .wording import capital, distinct, plain, sentence
 
 if TYPE_CHECKING:
     from .base import Results
@@ -54,7 +54,7 @@ def population(results: Results) -> str | None:
     if (grid := results.report.grid) is None or not (analyses := analyses_of(results)):
         return None
     if estimators_of(results) == ["unadjusted"]:
-        return "the rows of each arm as they are, with no adjustment to a target"
+        return "the rows of each arm as they are, with no adjustment"
     targets = {grid.target_of(name).words: name for name in analyses}
     if len(targets) == 1:
         return next(iter(targets))
@@ -90,7 +90,7 @@ def conditions(grid: Grid, analysis: str) -> list[str]:
         where = " in the observational study" if sample.sizes.all() else ""
         found.append(f"no unmeasured confounding{where}")
     if TRIAL in sources:
-        found.append("randomization in the trial")
+        found.append("no confounding in the trial (as randomization would ensure)")
     if target.is_published:
         found.append("exchangeability of the trial and the target, given the published terms")
     elif len({*sources, *target.sources}) == 2:
@@ -101,7 +101,8 @@ def conditions(grid: Grid, analysis: str) -> list[str]:
 def assumptions(results: Results) -> list[str]:
     """Sentences on what the analyses shown assume."""
     report, analyses = results.report, analyses_of(results)
-    own = [sentence(text) for text in report.assumptions]
+    clauses = [text[0].lower() + text[1:].removesuffix(".") for text in report.assumptions]
+    own = [f"The analysis assumes that {'; that '.join(clauses)}."] if clauses else []
     if report.grid is None or not analyses:
         return own
     needs = {name: conditions(report.grid, name) for name in analyses}

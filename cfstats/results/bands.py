@@ -11,6 +11,7 @@ import pandas as pd
 
 from .. import plotting
 from ..errors import CfstatsError, check_option
+from ..tables import Names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -83,9 +84,8 @@ class Profile:
         varying = {predictor: list(self.x)}
         if treatment in columns and treatment not in (predictor, *at):
             varying = {treatment: list(columns[treatment])} | varying
-        self.series = (
-            [f"{treatment} = {arm}" for arm in varying[treatment]] if len(varying) > 1 else [""]
-        )
+        self.treatment = treatment
+        self.series = varying[treatment] if len(varying) > 1 else [None]
         self.held = {c: self._typical(v) for c, v in columns.items() if c not in varying} | at
         rows = itertools.product(*varying.values(), *([value] for value in self.held.values()))
         self.frame = pd.DataFrame(rows, columns=[*varying, *self.held])
@@ -99,9 +99,11 @@ class Profile:
             return column.quantile(0.5, interpolation="lower")
         return column.mode().iloc[0]
 
-    def plot(self, ax: Axes | None, band: pd.DataFrame, alpha: float) -> Axes:
+    def plot(self, ax: Axes | None, band: pd.DataFrame, alpha: float, labels: Any = None) -> Axes:
+        names = Names(labels)
         ax, size, model = plotting.axes(ax), len(self.x), self.model
-        for i, label in enumerate(self.series):
+        for i, arm in enumerate(self.series):
+            label = "" if arm is None else names.arm(self.treatment, arm)
             y, lower, upper = band[["estimate", "lower", "upper"]].to_numpy()[i * size :][:size].T
             if self.is_curve:
                 plotting.curve(ax, i, self.x.to_numpy(float), y, (lower, upper), label or None)
@@ -112,7 +114,8 @@ class Profile:
             )
             ax.vlines(x, lower, upper, color=plotting.colour(i), linewidth=1.3)
             ax.plot(x, y, linestyle="", label=name or None, **plotting.point_style(i))
-            ax.set_xticks(range(size), [plotting.literal(level) for level in self.x])
+            levels = [names.level(self.predictor, level) or level for level in self.x]
+            ax.set_xticks(range(size), [plotting.literal(level) for level in levels])
             ax.set_xlim(-0.5, size - 0.5)
         outcome = model.grid.prepared.outcomes[0]
         what = "risk" if outcome.binary else "mean"
@@ -120,13 +123,15 @@ class Profile:
             what = f"difference in {what}"
             ax.axhline(0, **plotting.GUIDE)
         held = ", ".join(
-            f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}"
+            names.level(name, value)
+            or names.equals(name, f"{value:.4g}" if isinstance(value, float) else value)
             for name, value in self.held.items()
         )
         return plotting.finish(
             ax,
-            self.predictor + f"\n(at {held})" * bool(held),
-            f"{what.capitalize()} of {outcome.name}\n({100 * (1 - alpha):g}% simultaneous band)",
+            names.variable(self.predictor) + f"\n(at {held})" * bool(held),
+            f"{what.capitalize()} of {names.variable(outcome.name)}\n"
+            f"({100 * (1 - alpha):g}% simultaneous band)",
             loc="lower right",
             bbox_to_anchor=(1, 1),
             ncols=2,

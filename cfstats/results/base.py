@@ -13,7 +13,8 @@ import pandas as pd
 from ..errors import CfstatsError, check_fraction, listing, strict, warn
 from ..inference.estimates import Estimates
 from ..inference.intervals import Scale, critical_value, two_sided
-from ..tables import Row, Table
+from ..study.accounting import TITLE, accounting
+from ..tables import Row, Summarized, Table
 from .report import Report
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ LABEL_ORDER = (
 )  # fmt: skip
 
 
-class Results:
+class Results(Summarized):
     """Labelled estimates with a covariance.
 
     Attributes
@@ -57,6 +58,7 @@ class Results:
     ) -> None:
         self.estimates, self.labels, self.scales = estimates, list(labels), list(scales)
         self.model, self.nobs, self.cov_type = model, report.nobs, estimates.method.cov_type
+        self.report = report
         low, high = np.array([scale.bounds for scale in scales]).T
         self._values = np.clip(estimates.values, low, high)
         self.at_bound = np.abs(self._values - estimates.values) > 1e-8
@@ -66,8 +68,7 @@ class Results:
                 f"Reported at the bound of its range: {names}. In a small sample an estimate can "
                 'fall outside it; estimator="ipw", normalized, cannot.'
             )
-            report = replace(report, notes=report.notes | {note: True})
-        self.report = report
+            self.report = replace(report, notes=report.notes | {note: True})
 
     def announce(self, known: Mapping[str, bool] | None = None) -> Any:
         """Warn of each warning that the user has not had already, and return these results."""
@@ -84,6 +85,8 @@ class Results:
     @cached_property
     def _names(self) -> list[str]:
         """A name for each estimate: its term if that is enough, else all its labels."""
+        if self.report.names:
+            return list(self.report.names)
         terms = [labels.get("term") for labels in self.labels]
         if None not in terms and len(set(terms)) == len(terms):
             return [str(term) for term in terms]
@@ -359,14 +362,17 @@ class Results:
         return plot(self, ax, alpha, labels, selection)
 
     @strict
-    def accounting(self, *, title: str | None = None) -> Table:
+    def accounting(
+        self, *, labels: Mapping[Any, Any] | None = None, title: str | None = None
+    ) -> Table:
         """A table of the rows supplied, excluded and analysed, by source and arm.
 
         A row with several reasons for exclusion counts under the first, so the table adds up.
 
         Parameters
         ----------
-        title : str, optional
+        labels, title
+            As in `summary`.
 
         Returns
         -------
@@ -380,10 +386,8 @@ class Results:
         >>> results.accounting().to_frame()["Total"].tolist()[:3]
         ['1,686', '0', '1,686']
         """
-        from .accounting import TITLE, accounting
-
         if self.report.prepared is not None:
-            return accounting(self.report.prepared, title, self.nobs)
+            return accounting(self.report.prepared, title, self.nobs, labels)
         rows, title = [Row(["Analysed", f"{self.nobs:,}"])], TITLE if title is None else title
         return Table(["Rows", "Total"], rows, title=title, notes=list(self.report.notes))
 
@@ -411,12 +415,6 @@ class Results:
         from .methods import describe
 
         return describe(self, check_fraction("alpha", alpha))
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
     def positions(self, **labels: Any) -> list[int]:
         """Where the estimates with these labels are.

@@ -13,7 +13,6 @@ import copy
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +20,8 @@ import pandas as pd
 
 from ..errors import CfstatsError, as_list, check_fraction, listing, strict
 from ..inference.intervals import DIFFERENCE, two_sided
+from ..study.positivity import Finding
+from ..study.targets import ANALYSES
 from .base import Results
 from .derived import Blend, Tiltable, are_ratios, by_row, p_text, without
 from .plots import select
@@ -112,7 +113,6 @@ class BenchmarkResults(Tiltable):
         varying = nesting([self.labels[i] for i in shown])[0]
         over_time = "horizon" in varying and "term" not in varying
         name = ax.yaxis.label if over_time else ax.xaxis.label
-        name.set_text(fill(name.get_text(), 38))
         # Terms with margins of their own share no margin that one band could show.
         if self.margin is not None and len(margins := set(self.margin[shown])) == 1:
             shade, margin = ax.axhspan if over_time else ax.axvspan, margins.pop()
@@ -164,12 +164,12 @@ def benchmark_of(blend: Blend, margin: Any) -> BenchmarkResults:
     first, second, pairs = blend.first, blend.second, blend.pairs
     labels = [contrast_labels(first.labels[i], second.labels[j]) for i, j in pairs]
     analyses = [side.labels[i].get("analysis") for side, i in _members(blend)]
-    notes = first.report.notes | second.report.notes
+    notes = _concerning(first.report.notes | second.report.notes, analyses)
     if are_ratios(first.scales[i] for i in pairs[:, 0]).any():
         notes["Ratios are compared by their difference, not by their ratio."] = False
-    what = "the first results minus the second"
-    if set(analyses) != {None} and len(as_list(analyses)) == 2 == len(set(analyses[:2])):
-        what = f"the {analyses[0]} analysis minus the {analyses[1]} analysis"
+    what, between = "the first results minus the second", "results"
+    if None not in analyses and len(as_list(analyses)) == 2 == len(set(analyses[:2])):
+        what, between = f"the {analyses[0]} analysis minus the {analyses[1]} analysis", "analyses"
     estimand = first.report.estimand
     if second.report.estimand != estimand:
         notes[f"The second results are: {second.report.estimand.rstrip('.')}."] = False
@@ -180,7 +180,12 @@ def benchmark_of(blend: Blend, margin: Any) -> BenchmarkResults:
         title=f"Benchmark: {what}",
         estimand=f"{estimand.rstrip('.')}. Each estimate is {what}",
         notes=notes,
-        method=(*first.report.method, f"We benchmarked by taking {what}, with their covariance"),
+        method=(
+            *dict.fromkeys(first.report.method + second.report.method),
+            f"We benchmarked by taking {what}, with their covariance",
+        ),
+        between=(*first.report.between, between),
+        names=(),
     )
     made = BenchmarkResults(blend.estimates(), labels, [DIFFERENCE] * len(labels), report)
     made.origin, made.margin = blend, _margins(margin, labels)
@@ -199,7 +204,13 @@ def narrowed(report: Report, analyses: Sequence[Any]) -> Report:
         return report
     grid = copy.copy(report.grid)
     grid.analyses = [name for name in analyses if name is not None]
-    return replace(report, grid=grid)
+    return replace(report, grid=grid, notes=_concerning(report.notes, analyses))
+
+
+def _concerning(notes: Mapping[str, bool], analyses: Sequence[Any]) -> dict[str, bool]:
+    """The notes, without the warnings of other analyses than these."""
+    others = ANALYSES.keys() - set(analyses) if set(analyses) <= ANALYSES.keys() else ()
+    return {n: w for n, w in notes.items() if not (isinstance(n, Finding) and n.analysis in others)}
 
 
 def _members(blend: Blend) -> list[tuple[Results, int]]:

@@ -50,7 +50,8 @@ def differences(
         raise CfstatsError(f"These results have no pair of rows that differ only in {label}.")
     blend = Blend.difference(results, results, pairs)
     labels = [contrast_labels(results.labels[i], results.labels[j]) for i, j in pairs]
-    report = replace(results.report, title=title, estimand=estimand)
+    between = (*results.report.between, f"{label}s")
+    report = replace(results.report, title=title, estimand=estimand, between=between)
     made = GridResults(blend.estimates(), labels, [DIFFERENCE] * len(pairs), report)
     made.origin = blend
     return made

@@ -14,6 +14,7 @@ from ..design.constraints import linear_constraints
 from ..errors import CfstatsError
 from ..inference.estimates import Estimates
 from ..inference.intervals import joint_test
+from ..tables import Row, Summarized, Table, numbers
 from .base import Results
 from .derived import are_ratios, reported
 from .rubin import Pooled
@@ -40,17 +41,9 @@ def t_test(estimates: Estimates, names: list[str], given: Any) -> Any:
 
 
 def wald_test(estimates: Estimates, names: list[str], given: Any) -> Any:
-    contrast, constants = _contrast(estimates, names, given)
-    return joint_wald(contrast, constants)
-
-
-def joint_wald(contrast: Estimates, constants: Any = 0.0) -> Any:
-    """statsmodels' results for the test that every one of `contrast` equals its constant."""
     from statsmodels.stats.contrast import ContrastResults
 
-    statistic, rank, room = _wald(contrast, constants)
-    if rank == 0:
-        raise CfstatsError("The contrast does not vary between samples, so it cannot be tested.")
+    statistic, rank, room = _varying(*_wald(*_contrast(estimates, names, given)))
     if np.isinf(room):
         return ContrastResults(
             chi2=statistic,
@@ -60,6 +53,47 @@ def joint_wald(contrast: Estimates, constants: Any = 0.0) -> Any:
             dist_args=(rank,),
         )
     return ContrastResults(F=statistic, df_denom=room, df_num=rank)
+
+
+class JointTest(Summarized):
+    """Wald's test that some estimates are all zero.
+
+    Attributes
+    ----------
+    statistic, df, df_denom, pvalue
+        The statistic is F, or chi-squared where `df_denom` is infinite.
+    """
+
+    def __init__(self, contrast: Estimates, title: str, null: str, notes: Sequence[str]) -> None:
+        self.statistic, self.df, self.df_denom = _varying(*_wald(contrast, 0.0))
+        self.pvalue = _pvalue(self.statistic, self.df, self.df_denom)
+        self._title, self._null, self._notes = title, null, list(notes)
+
+    def summary(self) -> Table:
+        """The test as a table, which says what was tested."""
+        name, df = "Chi-squared", str(self.df)
+        if np.isfinite(self.df_denom):
+            name, df = "F", f"{df} and {round(self.df_denom, 1):g}"
+        return Table(
+            [name, "df", "P value"],
+            [Row([numbers.number(self.statistic, 2), df, numbers.pvalue(self.pvalue)])],
+            title=self._title,
+            preamble=[f"Null hypothesis: {self._null}."],
+            notes=self._notes,
+            stubs=0,
+        )
+
+
+def _varying(statistic: float, rank: int, room: float) -> tuple[float, int, float]:
+    if rank == 0:
+        raise CfstatsError("The contrast does not vary between samples, so it cannot be tested.")
+    return statistic, rank, room
+
+
+def _pvalue(statistic: float, rank: int, room: float) -> float:
+    if np.isinf(room):
+        return float(special.chdtrc(rank, statistic))
+    return float(special.fdtrc(rank, room, statistic))
 
 
 def _wald(contrast: Estimates, constants: Any) -> tuple[float, int, float]:
@@ -88,11 +122,6 @@ def equality_tests(results: Results, sets: Sequence[Sequence[int]]) -> pd.DataFr
         statistic, rank, room = (np.nan, 0, np.inf)
         if np.isfinite(contrast.errors).all():
             statistic, rank, room = _wald(contrast, 0.0)
-        pvalue = (
-            special.chdtrc(rank, statistic)
-            if np.isinf(room)
-            else special.fdtrc(rank, room, statistic)
-        )
-        tests.append((statistic, rank, room, pvalue if rank else np.nan))
+        tests.append((statistic, rank, room, _pvalue(statistic, rank, room) if rank else np.nan))
     frame = pd.DataFrame(tests, columns=["statistic", "df", "df_denom", "pvalue"])
     return frame.drop(columns="df_denom") if np.isinf(frame["df_denom"]).all() else frame

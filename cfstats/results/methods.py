@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..errors import series
 from ..inference.estimates import Estimates
 from ..study.engine import resampling_strata
 from ..study.grid import Grid
@@ -14,35 +15,12 @@ from ..study.sample import COHORT, SOURCE_NAMES, TRIAL
 from ..study.targets import ANALYSES
 from . import assumptions as said
 from .methods_models import describe_models
-from .wording import Wording, capital, distinct, sentence, series
+from .references import with_references
+from .wording import Wording, capital, distinct, sentence
 
 if TYPE_CHECKING:
     from .base import Results
 
-# Each is listed when the paragraph cites it.
-REFERENCES = {
-    "Bang and Robins 2005": "Bang H, Robins JM. Doubly robust estimation in missing data and "
-    "causal inference models. Biometrics. 2005;61:962-973.",
-    "Chernozhukov et al. 2018": "Chernozhukov V, Chetverikov D, Demirer M, et al. Double/debiased "
-    "machine learning for treatment and structural parameters. Econom J. 2018;21:C1-C68.",
-    "Efron and Tibshirani 1993": "Efron B, Tibshirani RJ. An Introduction to the Bootstrap. New "
-    "York: Chapman & Hall; 1993.",
-    "Hainmueller 2012": "Hainmueller J. Entropy balancing for causal effects: a multivariate "
-    "reweighting method to produce balanced samples in observational studies. Polit Anal. "
-    "2012;20:25-46.",
-    "Robins 1986": "Robins J. A new approach to causal inference in mortality studies with a "
-    "sustained exposure period: application to control of the healthy worker survivor effect. "
-    "Math Model. 1986;7:1393-1512.",
-    "Robins et al. 2000": "Robins JM, Hernán MA, Brumback B. Marginal structural models and causal "
-    "inference in epidemiology. Epidemiology. 2000;11:550-560.",
-    "Stefanski and Boos 2002": "Stefanski LA, Boos DD. The calculus of M-estimation. Am Stat. "
-    "2002;56:29-38.",
-    "van der Laan and Rubin 2006": "van der Laan MJ, Rubin D. Targeted maximum likelihood "
-    "learning. Int J Biostat. 2006;2(1):Article 11.",
-    "Voter et al. 2025": "Voter SC, Dahabreh IJ, Boyer CB, Rahbar H, Kontos D, Steingrimsson JA. "
-    "Counterfactual prediction from machine learning models: transportability and joint analysis "
-    "for model development and evaluation using multi-source data. Diagn Progn Res. 2025.",
-}
 ESTIMATORS = {
     "om": "standardization of an outcome model (Robins 1986)",
     "ipw": "inverse probability weighting{} (Robins et al. 2000)",
@@ -50,13 +28,7 @@ ESTIMATORS = {
     "tmle": "targeted maximum likelihood (van der Laan and Rubin 2006)",
     "unadjusted": "an unadjusted analysis of each arm",
 }
-LISTED = (
-    ("measure", "measure", "measures"),
-    ("strategy", "strategy or contrast", "strategies or contrasts"),
-    ("threshold", "threshold for a positive prediction", "thresholds for a positive prediction"),
-)
-# How the notes begin that describe a step after the fit, for a report with no `method` of its own.
-LATER_STEPS = ("Combined as ", "Pooled over ", "Unseen outcomes ")
+NO_ERRORS = "No standard errors or intervals were calculated"
 OUTCOMES_FROM = {
     (COHORT,): "the observational study",
     (TRIAL,): "the trial",
@@ -66,17 +38,22 @@ OUTCOMES_FROM = {
 
 def describe(results: Results, alpha: float) -> str:
     """The paragraph, then a blank line and the references that it cites."""
+    return _paragraph(results, _inference(results, alpha))
+
+
+def describe_without_errors(results: Any) -> str:
+    """The same for a fit that has a `report`, `labels` and a `model`, but no estimates."""
+    return _paragraph(results, [NO_ERRORS])
+
+
+def _paragraph(results: Results, inference: Iterable[str]) -> str:
     report = results.report
     parts = [*_question(results), *_rows(results)]
     if report.grid is not None and said.estimators_of(results):
         parts += [*_analyses(results, report.grid), *describe_models(results)]
-    findings = results.findings(alpha) if hasattr(results, "findings") else []
-    later = [note for note in (*findings, *report.notes) if note.startswith(LATER_STEPS)]
-    parts += [*(report.method or later), *said.assumptions(results), *said.model_needs(results)]
-    parts += [*_inference(results, alpha), "Analyses used the Python package cfstats."]
-    text = " ".join(map(sentence, parts))
-    cited = [entry for key, entry in REFERENCES.items() if key in text]
-    return "\n".join([text, *(["", "References", *cited] if cited else [])])
+    parts += [*report.method, *said.assumptions(results), *said.model_needs(results)]
+    parts += [*inference, "Analyses used the Python package cfstats."]
+    return with_references(" ".join(map(sentence, parts)))
 
 
 def _question(results: Results) -> Iterator[str]:
@@ -85,14 +62,18 @@ def _question(results: Results) -> Iterator[str]:
         yield f"We estimated the {report.estimand.removeprefix('The ')}"
     elif report.estimand:
         yield f"The estimand was as follows: {report.estimand}"
-    wording = Wording(results)
-    for column, one, many in LISTED:
-        if values := distinct(results.labels, column):
-            the = "the " * (column == "measure")
-            words = series(
-                the + wording.within(column, v, wording.value(column, v)) for v in values
-            )
-            yield f"The {one} was {words}" if len(values) == 1 else f"The {many} were {words}"
+    wording = Wording(report)
+
+    def listed(column: str, the: str = "") -> list[str]:
+        values = distinct(results.labels, column)
+        return [the + wording.within(column, v, wording.value(column, v)) for v in values]
+
+    if (measures := listed("measure", "the ")) and distinct(results.labels, "measure") != ["mean"]:
+        yield f"Results are given as {series(measures)}"
+    if strategies := listed("strategy"):
+        yield f"Estimates were for {series(strategies)}"
+    if thresholds := listed("threshold"):
+        yield f"A prediction was positive from a threshold of {series(thresholds, 'or')}"
     if whom := said.population(results):
         yield f"The estimates describe {whom}"
     if when := said.horizons(results):
@@ -132,7 +113,7 @@ def _inference(results: Results, alpha: float) -> Iterator[str]:
     report, method = results.report, results.estimates.method
     known = np.isfinite(results.estimates.errors)
     if not known.any():
-        yield "No standard errors or intervals were calculated"
+        yield NO_ERRORS
         return
     words = said.errors(results)
     if report.grid is None or report.errors is not None or not said.estimators_of(results):

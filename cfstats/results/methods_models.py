@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ..design import Formula
+from ..errors import series
 from ..study.grid import Grid
 from ..study.prepared import Prepared
 from ..study.sample import COHORT, SOURCE_NAMES, TRIAL
 from ..study.targets import ANALYSES
 from . import assumptions as said
 from .fitted import Fitted
-from .wording import plain, series
+from .wording import plain
 
 if TYPE_CHECKING:
     from .base import Results

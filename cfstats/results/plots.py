@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import plotting
-from ..errors import CfstatsError, as_list, check_keywords, listing, suggest
+from ..errors import CfstatsError, as_list, check_keywords
 from ..plotting import FONT_SIZE, GUIDE, literal
+from .selection import having
 from .summary import with_level
 from .wording import QUANTITIES, Labels, Wording, distinct, nesting, path, sections
 
@@ -38,7 +39,7 @@ def plot(
     results: Results, ax: Axes | None, alpha: float, labels: Any, selection: Mapping[str, Any]
 ) -> Axes:
     """Draw the selected estimates of one quantity."""
-    wording, chosen = Wording(results, labels), select(results, selection)
+    wording, chosen = Wording(results.report, labels), select(results, selection)
     varying = nesting([results.labels[i] for i in chosen])[0]
     over_time = "horizon" in varying and "term" not in varying
     if over_time:
@@ -67,16 +68,7 @@ def select(results: Results, selection: Mapping[str, Any]) -> list[int]:
     """The positions with the selected labels, narrowed to the first quantity among them."""
     rows = results.labels
     check_keywords("plot", selection, ["ax", "alpha", "labels", *(c for r in rows for c in r)])
-    chosen = list(range(len(rows)))
-    for column, wanted in selection.items():
-        known, values = distinct((rows[i] for i in chosen), column), as_list(wanted)
-        for value in values:
-            if value not in known:
-                raise CfstatsError(
-                    f"No estimate to plot has {column}={value!r}.{suggest(value, known)} "
-                    + (f"Choose from {listing(known, most=20)}." if known else "Leave it out.")
-                )
-        chosen = [i for i in chosen if rows[i].get(column) in values]
+    chosen = having(rows, selection)
     free = [column for column in QUANTITIES if column not in selection]
     first = path(rows[chosen[0]], free)
     chosen = [i for i in chosen if path(rows[i], free) == first]
@@ -166,7 +158,12 @@ def _forest(shown: Shown, ax: Axes | None, name: str) -> Axes:
         "borderaxespad": 0,
     }
     return plotting.finish(
-        ax, name, columnspacing=0.8, handlelength=0.8, handletextpad=0.3, **legend
+        ax,
+        textwrap.fill(name, 38),
+        columnspacing=0.8,
+        handlelength=0.8,
+        handletextpad=0.3,
+        **legend,
     )
 
 
@@ -184,7 +181,7 @@ def _curves(shown: Shown, ax: Axes | None, name: str) -> Axes:
         if (held := shown.held[members]).any():
             _points(ax, times[held], estimate[held], held[held], series, None)
     time = shown.wording.header("horizon")
-    return plotting.finish(ax, "Time" if time == "Horizon" else time, name)
+    return plotting.finish(ax, "Time" if time == "Horizon" else time, textwrap.fill(name, 38))
 
 
 def _unnamed(results: Results) -> str:

@@ -175,8 +175,8 @@ def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
         return pool([part.untilted for part in parts], dof=dof).sensitivity(*first.arguments)
     estimates = rubin([reported(part) for part in parts], are_ratios(first.scales), dof)
     method = (
-        f"Estimates from {len(parts)} imputed data sets were pooled by Rubin's rules, with "
-        "Barnard-Rubin degrees of freedom"
+        f"Estimates from {len(parts)} imputed data sets were pooled by Rubin's rules (Rubin 1987), "
+        "with Barnard-Rubin degrees of freedom (Barnard and Rubin 1999)"
     )
     report = replace(first.report, notes=_notes(parts), method=(*first.report.method, method))
     kind = next(pooled for plain, pooled in KINDS.items() if isinstance(first, plain))

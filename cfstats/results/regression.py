@@ -208,6 +208,7 @@ class RegressionResults(Tiltable):
         alpha: float = 0.05,
         seed: int | None = None,
         horizon: float | None = None,
+        labels: Mapping[Any, Any] | None = None,
     ) -> Axes:
         """The prediction against one predictor, with a band that is simultaneous over the plot.
 
@@ -221,7 +222,9 @@ class RegressionResults(Tiltable):
             category. A marginal structural model has a curve for each arm.
         alpha, seed, horizon
             As in `confidence_band`.
+        labels : dict, optional
+            As in `summary`.
         """
         profile = bands.Profile(self.projection, predictor, at)
         band = self.confidence_band(profile.frame, alpha, seed, horizon=horizon)
-        return profile.plot(ax, band, alpha)
+        return profile.plot(ax, band, alpha, labels)

@@ -23,12 +23,18 @@ class Report:
         The study and the grid, from which the summary tells the rows, the population and the
         assumptions.
     assumptions, method : tuple of str
-        Sentences for a model that has no grid to tell them from. The summary shows the
-        assumptions, and the methods paragraph shows both.
+        Sentences for a model that has no grid to tell them from. Each assumption must read well
+        after "assumes that". The summary shows those, and the methods paragraph shows both.
     errors : str, optional
         How the standard errors were found, where the `cov_type` does not say it.
     words : dict
         For a label column, plain words for its codes.
+    between : tuple of str
+        What the estimates are differences between, such as "models", if they are differences.
+    one_sided : bool
+        Whether the p-values are for values above the null alone.
+    names : tuple of str
+        The index of `params`, where the labels would make a clumsy one.
     """
 
     title: str
@@ -41,3 +47,6 @@ class Report:
     method: tuple[str, ...] = ()
     errors: str | None = None
     words: dict[str, dict[Any, str]] = field(default_factory=dict)
+    between: tuple[str, ...] = ()
+    one_sided: bool = False
+    names: tuple[str, ...] = ()

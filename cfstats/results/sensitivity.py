@@ -214,7 +214,7 @@ class SensitivityResults(Annotated):
         """
         self._require_line("plot")
         size, frame = len(self.path.deltas), self.summary_frame(alpha)
-        shown, wording = self._shown(selection), Wording(self, labels)
+        shown, wording = self._shown(selection), Wording(self.report, labels)
         rows, tipping = [self.curves[i][2] for i in shown], self.tipping_point(alpha)
         varying, shared = nesting(rows)
         ax, x = plotting.axes(ax), self.path.deltas
@@ -232,7 +232,8 @@ class SensitivityResults(Annotated):
         ax.axvline(0, **plotting.GUIDE)
         title = wording.phrase(tuple(pair for pair in shared if pair[0] not in QUANTITIES))
         ax.set_title(plotting.literal(fill(title, 52)), loc="right", fontsize=plotting.FONT_SIZE)
-        lead = "" if self.path.lead is None else f" for {self.path.arms.label(self.path.lead)}"
+        arms, arm = self.path.arms, self.path.lead
+        lead = "" if arm is None else f" for {wording.names.arm(arms.name, arms.levels[arm])}"
         ylabel = fill(with_level(wording.quantity(rows) or "Coefficient", alpha, self), 36)
         return plotting.finish(ax, f"Tilt of unseen outcomes, delta{lead}", ylabel)
 

@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import check_count
+from ..errors import check_count, series
 from ..tables import Row, Spanner, Table, numbers
 from ..tables.layout import column_widths
 from ..tables.text import GAP
 from . import assumptions as said
 from .fitted import Fitted
-from .wording import QUANTITIES, Path, Wording, distinct, nesting, path, sections, sentence, series
+from .wording import QUANTITIES, Path, Wording, distinct, nesting, path, sections, sentence
 
 if TYPE_CHECKING:
     from .base import Results
 
 WIDEST = 100  # characters, beyond which estimators are listed down the page
+# A difference has the decimals of the quantities that it is a difference of.
+SAME_UNITS = {"difference": "mean", "rmst_difference": "rmst", "rate_difference": "rate"}
 AT_BOUND = "* Held at the bound of its range."
 
 
@@ -25,19 +27,23 @@ def summarize(
     results: Results, alpha: float, digits: int | None, labels: Any, title: str | None
 ) -> Table:
     """The summary: estimators side by side where they fit, and else one estimate to a line."""
-    wording, (varying, shared) = Wording(results, labels), nesting(results.labels)
+    wording, (varying, shared) = Wording(results.report, labels), nesting(results.labels)
     cells = figures(results, alpha, decimals([results], digits)[0]), pvalues(results)
     heading = with_level(wording.quantity(results.labels) or "Estimate", alpha, results)
     parts: dict[str, Any] = {
         "title": results.report.title if title is None else title,
-        "preamble": preamble(results, wording, shared),
+        "preamble": [" ".join(line) for line in preamble(results, wording, shared)],
         "notes": footnotes(results),
     }
     if "estimator" in varying and len(varying) > 1 and _can_cross(results, varying):
         table = _across(results, wording, varying, heading, *cells, parts)
-        if sum(column_widths(table, GAP)) + GAP * (len(table.columns) - 1) <= WIDEST:
+        if fits_page(table):
             return table
     return _down(results, wording, varying, heading, *cells, parts)
+
+
+def fits_page(table: Table) -> bool:
+    return sum(column_widths(table, GAP)) + GAP * (len(table.columns) - 1) <= WIDEST
 
 
 def with_level(name: str, alpha: float, *results: Results) -> str:
@@ -56,7 +62,8 @@ def decimals(results: list[Results], digits: int | None) -> list[list[int]]:
     errors = np.where(errors > 1e-10 * np.abs(values), errors, np.nan)  # else rounding error
     kinds: dict[Path, list[int]] = {}
     for position, row in enumerate(rows):
-        kinds.setdefault(path(row, QUANTITIES), []).append(position)
+        kind = tuple((c, SAME_UNITS.get(name, name)) for c, name in path(row, QUANTITIES))
+        kinds.setdefault(kind, []).append(position)
     places = np.empty(len(rows), dtype=int)
     for members in kinds.values():
         places[members] = typical = numbers.decimals(values[members], errors[members])
@@ -136,17 +143,17 @@ def _down(
     return Table([header, heading, "P value"][shown], rows, stubs=int(bool(varying)), **parts)
 
 
-def preamble(results: Results, wording: Wording, shared: Path) -> list[str]:
-    """What was estimated, for whom and from how many rows, and the labels that all rows share."""
+def preamble(results: Results, wording: Wording, shared: Path) -> list[list[str]]:
+    """Lines of sentences: what was estimated, the labels of every row, and whom it describes."""
     report = results.report
     whom, when = said.population(results), said.horizons(results)
-    facts = [f"Population: {whom}."] if whom else []
+    facts = [f"The estimates describe {whom}."] if whom else []
     facts.append(f"Analysed: {said.rows_analysed(report)}.")
     facts += [f"Horizon: {when}."] if when else []
     told = (*QUANTITIES, "horizon") if when else QUANTITIES
     labels = wording.shared(tuple(pair for pair in shared if pair[0] not in told))
     first = [sentence(report.estimand)] if report.estimand else []
-    return [text for text in (*first, labels, " ".join(facts)) if text]
+    return [line for line in (first, labels, facts) if line]
 
 
 def footnotes(results: Results, with_pvalues: bool = True) -> list[str]:
@@ -160,7 +167,8 @@ def footnotes(results: Results, with_pvalues: bool = True) -> list[str]:
     tested = zip(results.scales, pvalues(results), strict=True)
     if nulls := [f"{scale.null:g}" for scale, text in tested if text and with_pvalues]:
         which = " (the null value of each quantity)" * (len(set(nulls)) > 1)
-        inference.append(f"P values are two-sided, against {series(nulls, 'or')}{which}.")
+        sides = "one-sided, for above" if results.report.one_sided else "two-sided, against"
+        inference.append(f"P values are {sides} {series(nulls, 'or')}{which}.")
     if learned := _learners(results):
         inference.append(learned)
     notes.append(" ".join(inference))

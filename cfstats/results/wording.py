@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..errors import CfstatsError
-
-if TYPE_CHECKING:
-    from .base import Results
+from ..tables import Names
+from .report import Report
 
 Labels = Mapping[str, Any]
 Path = tuple[tuple[str, Any], ...]  # label columns and their values, from the outermost
@@ -32,6 +30,7 @@ CODES: dict[str, dict[Any, str]] = {
         "tmle": "Targeted (TMLE)",
         "unadjusted": "Unadjusted",
         "matching": "Matching",
+        "dml": "Double machine learning",
         "twfe": "Two-way fixed effects",
     },
     "metric": {
@@ -64,18 +63,6 @@ CODES: dict[str, dict[Any, str]] = {
     },
 }
 RISKS = {"mean": "Risk", "difference": "Risk difference", "ratio": "Risk ratio"}
-
-
-def series(words: Iterable[Any], last: str = "and") -> str:
-    """Distinct words as a phrase.
-
-    Examples
-    --------
-    >>> series(["a", "b", "a", "c"])
-    'a, b and c'
-    """
-    *first, final = list(dict.fromkeys(map(str, words))) or [""]
-    return f"{', '.join(first)} {last} {final}" if first else final
 
 
 def capital(text: str) -> str:
@@ -124,12 +111,8 @@ def sections(rows: Sequence[Labels], columns: Sequence[str]) -> dict[Path, dict[
 class Wording:
     """The words for one result's labels, with the user's `labels=` in place of the defaults."""
 
-    def __init__(self, results: Results, labels: Any = None) -> None:
-        if not isinstance(labels, Mapping | None):
-            raise CfstatsError(
-                'labels= takes a dict of code to text, such as {"dr": "AIPW", 1: "Surgery"}.'
-            )
-        self.given, report = dict(labels or {}), results.report
+    def __init__(self, report: Report, labels: Any = None) -> None:
+        self.names, self.between = Names(labels), report.between
         self.codes = {
             c: CODES.get(c, {}) | report.words.get(c, {}) for c in {*CODES, *report.words}
         }
@@ -144,26 +127,18 @@ class Wording:
         if report.grid is not None and report.grid.by is not None:
             self.sources["group"] = report.grid.by
 
-    def _entry(self, key: Any) -> tuple[Any, Mapping[Any, Any]]:
-        """A new name and new levels: an entry is either or a pair of both, as in `table_one`."""
-        entry = self.given.get(key)
-        if isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[1], Mapping):
-            return entry
-        return (None, entry) if isinstance(entry, Mapping) else (entry, {})
-
     def _renamed(self, column: str, value: Any) -> str | None:
         for key in (column, self.sources.get(column)):
-            if value in (levels := self._entry(key)[1]):
-                return str(levels[value])
+            if (level := self.names.level(key, value)) is not None:
+                return level
         # A bare 0 or 1 means an arm, and must not rename a subgroup or a horizon too.
-        name = self._entry(value)[0] if isinstance(value, str) or column == "strategy" else None
-        return None if name is None else str(name)
+        return self.names.name(value) if isinstance(value, str) or column == "strategy" else None
 
     def _source(self, column: str) -> str:
-        return str(self._entry(self.sources[column])[0] or self.sources[column])
+        return self.names.variable(self.sources[column])
 
     def header(self, column: str) -> str:
-        return str(self._entry(column)[0] or capital(column.replace("_", " ")))
+        return self.names.name(column) or capital(column.replace("_", " "))
 
     def value(self, column: str, value: Any) -> str:
         """A label, under its column's header."""
@@ -177,6 +152,8 @@ class Wording:
         if len(pair := self._pair(column, value)) == 2:
             first, second = (self.value(column, part) for part in pair)
             return f"{first} minus {self.within(column, pair[1], second)}"
+        if column == "term" and value not in codes:
+            return self.names.term(plain(value))
         return codes.get(value, plain(value))
 
     def _pair(self, column: str, value: Any) -> list[str]:
@@ -204,7 +181,7 @@ class Wording:
         for column, value in labels:
             text = self.value(column, value)
             if text == plain(value) and not isinstance(value, str):
-                text = f"{self._entry(column)[0] or column.replace('_', ' ')} {text}"
+                text = f"{self.names.name(column) or column.replace('_', ' ')} {text}"
             elif column == "analysis" and len(labels) > 1 and text == capital(str(value)):
                 text = f"{value if words else text} analysis"
             words.append(self.within(column, value, text) if words else text)
@@ -219,14 +196,14 @@ class Wording:
         words = {line: self.value(*line[0]) if line else "Overall" for line in lines}
         return self.header(columns.pop()), words
 
-    def shared(self, labels: Path) -> str:
+    def shared(self, labels: Path) -> list[str]:
         """The labels that every row has, as short sentences."""
-        return " ".join(sentence(f"{self.header(c)}: {self.value(c, v)}") for c, v in labels)
+        return [sentence(f"{self.header(c)}: {self.value(c, v)}") for c, v in labels]
 
     def quantity(self, rows: Sequence[Labels]) -> str | None:
         """The name of what is estimated, if it is the same in every row."""
         shared = [(c, value) for c, value in nesting(rows)[1] if c in QUANTITIES]
         name = self.phrase(tuple(shared))
-        if all(self._pair("analysis", row.get("analysis")) for row in rows):
-            return f"{name}, difference between analyses" if name else "Difference between analyses"
+        for kind in self.between:
+            name = f"{name}, difference between {kind}" if name else f"Difference between {kind}"
         return name or None

@@ -17,11 +17,14 @@ from ..design import Formula, as_labels, check_column, freeze
 from ..errors import CfstatsError, check_fraction, listing, plural, strict, suggest
 from ..models.effect import TreatmentEffect
 from ..study import Study
-from ..tables import Row, Table, numbers
+from ..tables import Row, Summarized, Table, numbers
 from .external import Estimators, check_estimators, one_estimate
+from .results import problem_notes
+from .runner import recording
 from .tidy import VALUES
 
 MARK = "experimental_arm"
+ARMS = ("trial", "arm", "control_trial", "control_arm")
 HEADINGS = {
     "mse": "MSE",
     "mae": "MAE",
@@ -34,7 +37,7 @@ HEADINGS = {
 }
 
 
-class Experiments:
+class Experiments(Summarized):
     """The outcome of `negative_control` or `trial_replication`.
 
     Attributes
@@ -42,6 +45,8 @@ class Experiments:
     experiments : DataFrame
         A row for each method in each experiment: the arms, the estimate, any ``refusal``, and the
         row's part in each measure.
+    problems : DataFrame
+        A row for each refusal and warning: the arms, ``method``, ``kind`` and ``message``.
 
     Examples
     --------
@@ -53,7 +58,10 @@ class Experiments:
     (10, (5, 7))
     """
 
-    def __init__(self, experiments: pd.DataFrame, title: str, notes: Sequence[str]) -> None:
+    def __init__(
+        self, experiments: pd.DataFrame, problems: list[Any], title: str, notes: Sequence[str]
+    ) -> None:
+        self.problems = pd.DataFrame(problems, columns=[*ARMS, "method", "kind", "message"])
         self.experiments, self._title, self._notes = experiments, title, list(notes)
 
     def summary_frame(self) -> pd.DataFrame:
@@ -75,19 +83,18 @@ class Experiments:
                 cells = [numbers.number(x, numbers.decimals(frame[name], [])) for x in frame[name]]
             columns[HEADINGS[name]] = cells
         notes = list(self._notes)
-        if len(refusals := self.experiments["refusal"].dropna()):
+        if frame["refused"].any():
             columns["Refused"] = [str(count) for count in frame["refused"]]
-            notes.append(
-                f"{plural(len(refusals), 'refusal')} left out. The first: {refusals.iloc[0]}"
-            )
+            notes.append("Each measure leaves out the refusals.")
+        warned = self.problems.query("kind == 'warning'").drop_duplicates([*ARMS, "method"])
+        if len(warned):
+            columns["Warned"] = [str(sum(warned["method"] == name)) for name in frame["method"]]
+            notes.append("Experiments with a warning stay in the measures.")
+        notes += problem_notes(self.problems)
+        if any(MARK in note for note in notes):
+            notes.append(f"{MARK} is 1 in an experiment's own arm, and 0 in its control arm.")
         rows = [Row(cells) for cells in zip(*columns.values(), strict=True)]
         return Table(list(columns), rows, title=self._title, notes=notes)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 class _Trials:
@@ -95,6 +102,7 @@ class _Trials:
 
     def __init__(self, data: Any, outcome: str, trial: str, arm: str, alpha: float) -> None:
         self.data, self.alpha = freeze(data), check_fraction("alpha", alpha)
+        self.problems: list[tuple[Any, ...]] = []
         self.formula = Formula(outcome, self.data.columns, "outcome")
         if used := {trial, arm}.intersection(self.formula.columns):
             raise CfstatsError(
@@ -120,6 +128,25 @@ class _Trials:
         data = self.data.iloc[np.concatenate([first, second])].assign(**marks)
         return Study(data, self.formula.text, f"{MARK} ~ {self.formula.right}")
 
+    def analyse(self, treated: Any, control: Any, estimators: Any) -> list[dict[str, Any]]:
+        """Each estimator's answer for one pair of arms. Refusals and warnings go in `problems`."""
+        rows = []
+        with recording() as caught:
+            study, shared = self.study(treated, control), len(caught)
+            for name, estimator in estimators.items():
+                row = {"method": name} | dict.fromkeys(VALUES[:5], np.nan)
+                try:
+                    row |= one_estimate(estimator, self.alpha, study) | {"refusal": None}
+                except CfstatsError as error:
+                    row["refusal"] = str(error)
+                    self.problems.append((*treated, *control, name, "refusal", str(error)))
+                for text in dict.fromkeys(str(warning.message) for warning in caught):
+                    text = text.removesuffix(" See study.overlap().")
+                    self.problems.append((*treated, *control, name, "warning", text))
+                del caught[shared:]
+                rows.append(row)
+        return rows
+
     def compare(self, pairs: Sequence[tuple[Any, Any]], estimators: Any) -> pd.DataFrame:
         """Every estimator on every pair of arms."""
         if not pairs:
@@ -129,16 +156,8 @@ class _Trials:
             )
         records, estimators = [], check_estimators(estimators)
         for treated, control in pairs:
-            study = self.study(treated, control)
-            names = ("trial", "arm", "control_trial", "control_arm")
-            labels = dict(zip(names, (*treated, *control), strict=True))
-            for name, estimator in estimators.items():
-                row = labels | {"method": name} | dict.fromkeys(VALUES[:5], np.nan)
-                try:
-                    row |= one_estimate(estimator, self.alpha, study) | {"refusal": None}
-                except CfstatsError as error:
-                    row["refusal"] = str(error)
-                records.append(row)
+            labels = dict(zip(ARMS, (*treated, *control), strict=True))
+            records += [labels | row for row in self.analyse(treated, control, estimators)]
         return pd.DataFrame(records).assign(width=lambda f: f["upper"] - f["lower"])
 
 
@@ -187,7 +206,7 @@ def negative_control(
         "Both arms of each experiment had the same treatment, so the true effect is zero. Coverage "
         f"is the share of {100 * (1 - alpha):g}% intervals that hold it."
     )
-    return Experiments(f, "Negative-control experiments", [note])
+    return Experiments(f, trials.problems, "Negative-control experiments", [note])
 
 
 @strict
@@ -240,9 +259,11 @@ def trial_replication(
     f, own = trials.compare(pairs, estimators), {}
     keys = list(zip(f["trial"], f["arm"], f["control_arm"], strict=True))
     for name, first, second in dict.fromkeys(keys):
-        study = trials.study((name, first), (name, second))
-        own[name, first, second] = one_estimate(_randomized, alpha, study)
-    rct = pd.DataFrame([own[key] for key in keys])
+        (row,) = trials.analyse((name, first), (name, second), {"the trial itself": _randomized})
+        if row["refusal"] is not None:
+            raise CfstatsError(row["refusal"])
+        own[name, first, second] = row
+    rct = pd.DataFrame([own[key] for key in keys]).drop(columns=["method", "refusal"])
     gap, within = f["estimate"] - rct["estimate"], f["estimate"].between(rct["lower"], rct["upper"])
     verdicts = [np.sign(r["estimate"]) * (r["pvalue"] < alpha) for r in (f, rct)]
     f = f.join(rct.add_prefix("trial_")).assign(
@@ -257,7 +278,7 @@ def trial_replication(
         f"Regulatory agreement: at p < {alpha:g}, neither result is significant, or both are in "
         "the same direction.",
     ]
-    return Experiments(f, "Replication of trials with external controls", notes)
+    return Experiments(f, trials.problems, "Replication of trials with external controls", notes)
 
 
 def _randomized(study: Study) -> Any:

@@ -20,7 +20,7 @@ import pandas as pd
 
 from .. import plotting
 from ..errors import as_list, check_count, check_option, plural, strict
-from ..tables import Row, Table, numbers
+from ..tables import Row, Summarized, Table, numbers
 from .tidy import VALUES
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _groups(frame: pd.DataFrame, by: list[str]) -> Iterator[tuple[dict[str, Any]
         yield {}, frame
 
 
-class Simulation:
+class Simulation(Summarized):
     """The outcome of `monte_carlo`.
 
     Attributes
@@ -195,6 +195,9 @@ class Simulation:
         """The labels that differ between rows, and the others in words."""
         varying = [name for name in self.labels if frame[name].nunique(dropna=False) > 1]
         same = [f"{name} = {frame[name].iloc[0]}" for name in self.labels if name not in varying]
+        if "method" in varying:  # leave out what the method's name already determines
+            within = frame.groupby("method")[varying].nunique(dropna=False).max()
+            varying = [name for name in varying if name == "method" or within[name] > 1]
         return varying, ", ".join(same)
 
     def _notes(self, frame: pd.DataFrame, chosen: list[str]) -> list[str]:
@@ -208,15 +211,7 @@ class Simulation:
             )
         if frame["intervals"].between(1, frame["replicates"] - 1).any():
             notes.append("Some estimates lacked an interval; coverage and width leave them out.")
-        for kind, found in self.problems.groupby("kind"):
-            # Messages that differ only in their figures are one complaint.
-            shapes = found["message"].str.replace(r"[\d.,]+", "", regex=True)
-            common = found["message"][shapes == shapes.mode().iloc[0]]
-            notes.append(
-                f"{plural(len(found), kind)}, listed in .problems; {len(common):,} like this: "
-                f"{common.iloc[0]}"
-            )
-        return notes
+        return notes + problem_notes(self.problems)
 
     @strict
     def plot(self, ax: Axes | None = None, *, measure: str = "bias") -> Axes:
@@ -252,11 +247,19 @@ class Simulation:
         ax.set_ylim(len(places) - 0.5, -0.5)
         return plotting.finish(ax, MEASURES[measure], loc="upper left", bbox_to_anchor=(1, 1))
 
-    def __repr__(self) -> str:
-        return self.summary().as_text()
 
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
+def problem_notes(problems: pd.DataFrame) -> list[str]:
+    """For refusals and for warnings, how many there were, and the commonest."""
+    notes = []
+    for kind, found in problems.groupby("kind"):
+        # Messages that differ only in their figures are one complaint.
+        shapes = found["message"].str.replace(r"[\d.,]+", "", regex=True)
+        common = found["message"][shapes == shapes.mode().iloc[0]]
+        notes.append(
+            f"{plural(len(found), str(kind))}, listed in .problems; {len(common):,} like this: "
+            f"{common.iloc[0]}"
+        )
+    return notes
 
 
 def _within(run: Mapping[str, Any], labels: Mapping[str, Any]) -> bool:

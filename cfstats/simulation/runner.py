@@ -5,7 +5,8 @@ from __future__ import annotations
 import numbers
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,14 @@ from .tidy import Answer, read_answer, true_value
 
 CHUNKS = 50  # enough for a smooth progress bar and even loads, few enough to hide their cost
 _RECORDING = threading.RLock()  # Python's record of warnings is shared by a process's threads
+
+
+@contextmanager
+def recording() -> Iterator[list[Any]]:
+    """Keep every warning in a list, in place of showing it."""
+    with _RECORDING, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield caught
 
 
 @strict
@@ -135,8 +144,7 @@ class _Plan:
         attempts: list[_Attempt] = []
         # The replicates already fill the cores, so nothing within one starts workers.
         serial = joblib.parallel_config(backend="sequential", n_jobs=1)
-        with serial, _RECORDING, warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        with serial, recording() as caught:
             for scenario, replicate in work:
                 try:
                     attempts += self._replicate(scenario, replicate, caught)

@@ -21,7 +21,7 @@ from ..design import Formula, as_numbers
 from ..errors import CfstatsError, check_option, strict
 from ..inference.describe import moments, standardized_difference
 from ..nuisance.terms import Terms
-from ..tables import Row, Spanner, Table, numbers
+from ..tables import Names, Row, Spanner, Summarized, Table, numbers
 from .diagnostics import Weighting
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 MOST_LEVELS = 20  # of a column that is matched exactly, for its levels to be listed
 
 
-class Balance:
+class Balance(Summarized):
     """Standardized differences between the arms, and between each arm and the target.
 
     Examples
@@ -44,6 +44,10 @@ class Balance:
     def __init__(self, weighting: Weighting) -> None:
         self.analysis, self.target = weighting.analysis, weighting.target.name
         self._how, self._words = weighting.how, weighting.words
+        self._treatment, self._levels = (
+            weighting.prepared.sample.arms.name,
+            weighting.prepared.sample.arms.levels,
+        )
         self._frame, spread = _differences(weighting)
         self._notes = [f"Differences in means are divided by {spread}.", *weighting.notes]
         self._across_sources = weighting.target.is_published or weighting.analysis == "transport"
@@ -56,6 +60,11 @@ class Balance:
         """
         return self._frame.copy()
 
+    def _comparison(self, code: str, names: Names) -> str:
+        """A comparison such as "1 vs 0", with the user's names for the arms."""
+        words = {str(a): names.level(self._treatment, a) or names.name(a) for a in self._levels}
+        return " vs ".join(words.get(part) or part for part in code.split(" vs "))
+
     def _wide(self, column: str) -> pd.DataFrame:
         frame = self._frame
         wide = frame.pivot(index="term", columns="comparison", values=column)
@@ -63,20 +72,23 @@ class Balance:
 
     @strict
     def summary(
-        self, *, digits: int = 2, labels: Mapping[str, str] | None = None, title: str | None = None
+        self, *, digits: int = 2, labels: Mapping[Any, Any] | None = None, title: str | None = None
     ) -> Table:
-        """A table with a row for each term. `labels` renames terms."""
-        before, after = self._wide("before"), self._wide("after")
+        """A table with a row for each term. `labels` is as in `Results.summary`."""
+        before, after, names = self._wide("before"), self._wide("after"), Names(labels)
         cells = np.stack([before, after], axis=2).reshape(len(before), -1)
         rows = [
-            Row([(labels or {}).get(term, term), *(numbers.number(x, digits) for x in values)])
+            Row([names.term(term), *(numbers.number(x, digits) for x in values)])
             for term, values in zip(before.index, cells, strict=True)
         ]
         return Table(
             ["Term", *["Before", "After"] * before.shape[1]],
             rows,
             title=title or f"Standardized differences before and after {self._how}",
-            spanners=[Spanner(c, 2 * j + 1, 2 * j + 3) for j, c in enumerate(before.columns)],
+            spanners=[
+                Spanner(self._comparison(c, names), 2 * j + 1, 2 * j + 3)
+                for j, c in enumerate(before.columns)
+            ],
             preamble=[self._words],
             notes=self._notes,
         )
@@ -89,7 +101,7 @@ class Balance:
         comparison: str | None = None,
         threshold: float | None = 0.1,
         absolute: bool = False,
-        labels: Mapping[str, str] | None = None,
+        labels: Mapping[Any, Any] | None = None,
     ) -> Axes:
         """A Love plot, with the terms in order of their imbalance beforehand.
 
@@ -105,10 +117,10 @@ class Balance:
         absolute : bool, default False
             Whether to drop the signs.
         labels : dict, optional
-            New names for terms.
+            As in `Results.summary`.
         """
         wide = [self._wide("before"), self._wide("after")]
-        known = list(wide[0].columns)
+        known, words = list(wide[0].columns), Names(labels)
         if comparison is None:
             between = [c for c in known if not c.endswith(" vs target")]
             comparison = "largest" if self._across_sources or len(between) != 1 else between[0]
@@ -117,12 +129,14 @@ class Balance:
             xlabel = "Largest absolute standardized difference"
         else:
             series = [w[comparison].abs() if absolute else w[comparison] for w in wide]
-            xlabel = f"{'Absolute s' if absolute else 'S'}tandardized difference, {comparison}"
+            xlabel = "Absolute standardized difference" if absolute else "Standardized difference"
+            groups = self._comparison(comparison, words)
+            xlabel += (", " if len(xlabel + groups) < 44 else ",\n") + groups
         terms = series[0].dropna().abs().sort_values(kind="stable").index
         values, y = np.array([s[terms] for s in series]), np.arange(len(terms))
-        names = [plotting.literal((labels or {}).get(term, term)) for term in terms]
+        names = [plotting.literal(words.term(term)) for term in terms]
         width = max(plotting.COLUMN_WIDTH, 2.9 + 0.065 * max(map(len, names)))
-        ax = plotting.axes(ax, height=1.1 + 0.19 * len(terms), width=width)
+        ax = plotting.axes(ax, height=1.25 + 0.19 * len(terms), width=width)
         edge = 1.15 * np.abs(values[np.isfinite(values)]).max(initial=threshold or 0.1)
         for x, when, look in zip(values, ("Before", "After"), (1, 0), strict=True):
             style = plotting.point_style(look)
@@ -139,14 +153,8 @@ class Balance:
         ax.set_ylim(-0.6, len(terms) - 0.4)
         ax.grid(axis="y", color="0.92", linewidth=0.6)
         ax.set_axisbelow(True)
-        place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
+        place = plotting.below(ax, lines=xlabel.count("\n") + 1)
         return plotting.finish(ax, xlabel, ncols=2, handletextpad=0, columnspacing=0.8, **place)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 def _columns(terms: Terms, treatment: set[str]) -> Iterator[tuple[str, np.ndarray]]:
@@ -174,7 +182,8 @@ def _columns(terms: Terms, treatment: set[str]) -> Iterator[tuple[str, np.ndarra
             yield str(name), padded(as_numbers(values, repr(name)))
     for name, values in categories.items():
         for code, level in enumerate(values.cat.categories if name in allowed else ()):
-            yield f"{name}[{level}]", padded(values.cat.codes.to_numpy() == code)
+            if code or list(map(str, values.cat.categories)) != ["False", "True"]:  # else a mirror
+                yield f"{name}[{level}]", padded(values.cat.codes.to_numpy() == code)
     wanted = set()
     for factors in ([formula.factors[i] for i in term] for term in formula.terms if term):
         shown = len(factors) == 1 and (factors[0].column or factors[0].text in labelled)

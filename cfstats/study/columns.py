@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import CfstatsError
+from ..errors import CfstatsError, series
 from ..inference.dual import Quantity, clip, column_of, plus, times, value_of
 from ..inference.links import LOGIT
 from ..inference.matrix import Matrix
@@ -130,7 +130,7 @@ class Columns:
         def make() -> OutcomeModels:
             design = self._design(cell.analysis)
             if design.added:
-                self.stack.note(f"The outcome model gained {', '.join(design.added)}.")
+                self.stack.note(f"The outcome model gained {series(design.added)}.")
             return OutcomeModels(
                 self.nuisances, cell.analysis, cell.outcome, design, self._conditions
             )

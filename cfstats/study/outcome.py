@@ -75,6 +75,7 @@ def read_outcomes(sample: Sample, notes: dict[str, bool]) -> list[Outcome]:
         time = _times(columns[0], names[0], settings.horizon)
         ended, event = _events(columns[1], names[1], settings.cause, notes)
         recorded = ~np.isnan(time + ended) & treated
+        name = names[1] if settings.cause is None else f"{names[1]} = {settings.cause}"
         outcomes = []
         for horizon in settings.horizon:
             seen = recorded & ((ended == 1) | (time >= horizon))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 
 from .. import plotting
 from ..errors import check_count, check_option, strict
-from ..tables import Row, Spanner, Table, numbers
+from ..tables import Names, Row, Spanner, Summarized, Table, numbers
 from .diagnostics import Propensity, Weighting
 from .positivity import effective_size
 from .sample import COHORT
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Overlap:
+class Overlap(Summarized):
     """Propensity ranges, effective sample sizes and the largest weights.
 
     Examples
@@ -66,16 +66,19 @@ class Overlap:
         return weights.iloc[np.argsort(-weighting.weights)[: check_count("count", count)]]
 
     @strict
-    def summary(self, *, digits: int = 3, title: str | None = None) -> Table:
-        """A table with a section for each fitted probability."""
-        rows, weighting = [], self._weighting
+    def summary(
+        self, *, digits: int = 3, labels: Mapping[Any, Any] | None = None, title: str | None = None
+    ) -> Table:
+        """A table with a section for each probability. `labels` is as in `Results.summary`."""
+        rows, weighting, words = [], self._weighting, self._renamed(labels)
         for model, part in self.summary_frame().groupby("model", sort=False):
-            rows.append(Row([self._propensities[str(model)].words], heading=True))
+            heading = self._propensities[str(model)].words
+            rows.append(Row([words.get(heading, heading)], heading=True))
             for _, group, *figures, share in part.itertuples(index=False):
                 places = (0, digits, digits, digits, 0, 0, 2)
                 cells = [numbers.number(x, d) for x, d in zip(figures, places, strict=True)]
                 cells.append(numbers.DASH if np.isnan(share) else f"{share:.1%}")
-                rows.append(Row([group, *cells], indent=1))
+                rows.append(Row([words.get(group, group), *cells], indent=1))
         columns = ["Group", "Rows", "Lowest", "Median", "Highest", "Outside"]
         key = (
             "Outside: rows beyond the range of the other groups. Effective rows: the square of the "
@@ -90,6 +93,15 @@ class Overlap:
             notes=[key, *(n.removesuffix(" See study.overlap().") for n in weighting.notes)],
         )
 
+    def _renamed(self, labels: Any) -> dict[str, str]:
+        """The user's words for each arm, and for its probability."""
+        arms, names = self._weighting.prepared.sample.arms, Names(labels)
+        return {
+            lead + arms.label(arm): lead + names.arm(arms.name, level)
+            for arm, level in enumerate(arms.levels)
+            for lead in ("", "Probability of ")
+        }
+
     def _default(self) -> str:
         """The probability that the weights mostly come from."""
         weighting, scores = self._weighting, self._propensities
@@ -101,7 +113,14 @@ class Overlap:
         return next(iter(scores))
 
     @strict
-    def plot(self, ax: Axes | None = None, *, of: str | None = None, bins: int = 30) -> Axes:
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        of: str | None = None,
+        bins: int = 30,
+        labels: Mapping[Any, Any] | None = None,
+    ) -> Axes:
         """Mirrored histograms: shaded as observed, and outlined after weighting or matching.
 
         Parameters
@@ -111,6 +130,8 @@ class Overlap:
             A `model` of `summary_frame`, or ``"weights"``. By default it is the treatment
             model, or the trial model where that is what the weights come from.
         bins : int, default 30
+        labels : dict, optional
+            As in `Results.summary`.
         """
         from matplotlib.ticker import FuncFormatter
 
@@ -129,13 +150,14 @@ class Overlap:
         bins = check_count("bins", bins)
         edges = np.histogram_bin_edges(np.round(shown, 9), bins)
         edges[[0, -1]] += (-1e-9, 1e-9)
-        ax = plotting.axes(ax)
+        ax, words = plotting.axes(ax), self._renamed(labels)
         for series, (label, rows) in enumerate(sides):
             sign, x = 100 * (1 - 2 * series), score.values[rows]
             base, shares = weighting.prepared.sample.weights[rows], weighting.shares(rows)
             heights = sign * np.histogram(x, edges, weights=base / base.sum())[0]
             look: dict[str, Any] = {"color": plotting.colour(series), "alpha": 0.45}
-            ax.stairs(heights, edges, fill=True, label=plotting.literal(label), **look)
+            name = plotting.literal(words.get(label, label))
+            ax.stairs(heights, edges, fill=True, label=name, **look)
             if of != "weights" and shares.any():
                 heights = sign * np.histogram(x, edges, weights=shares)[0]
                 ax.stairs(heights, edges, color="black", linewidth=0.8)
@@ -143,11 +165,5 @@ class Overlap:
             ax.plot([], [], color="black", linewidth=0.8, label=f"After {weighting.how}")
         ax.axhline(0, **plotting.GUIDE)
         ax.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{abs(y):g}"))
-        place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
-        return plotting.finish(ax, score.words, "Share of the group (%)", ncols=2, **place)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
+        xlabel = words.get(score.words, score.words)
+        return plotting.finish(ax, xlabel, "Share of the group (%)", ncols=2, **plotting.below(ax))

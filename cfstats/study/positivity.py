@@ -17,6 +17,18 @@ NO_CHANCE = 0.02  # and it is unlikely to be seen there
 MOST_REMOTE = 0.02  # of the target
 
 
+class Finding(str):
+    """A warning about one analysis, which results that do not use that analysis leave out."""
+
+    analysis: str
+
+    @classmethod
+    def of(cls, analysis: str, text: str) -> Finding:
+        made = cls(text)
+        made.analysis = analysis
+        return made
+
+
 def check_positivity(weight: Weight, needed: np.ndarray, refuse: bool) -> None:
     """Refuse, or warn of, `needed` rows of the target that could never be seen in the arm."""
     nuisances = weight.nuisances
@@ -32,7 +44,8 @@ def check_positivity(weight: Weight, needed: np.ndarray, refuse: bool) -> None:
         raise CfstatsError(problem)
     if problem:
         result = "rests on trim= for" if refuse else "extrapolates to"
-        nuisances.stack.warn(f"{problem} As it stands, the estimate {result} them.")
+        text = f"{problem} As it stands, the estimate {result} them."
+        nuisances.stack.warn(Finding.of(weight.analysis, text))
 
 
 def _no_chance(weight: Weight, needed: np.ndarray) -> str | None:
@@ -124,7 +137,8 @@ def check_weights(weight: Weight) -> None:
         f"{uncovered:.0%} of the target has almost no chance of that arm": uncovered > MOST_REMOTE,
     }
     if found := [text for text, is_so in findings.items() if is_so]:
-        nuisances.stack.warn(
+        text = (
             f"Weak overlap for {sample.arms.label(weight.arm)} in the {weight.analysis} analysis: "
             f"{', and '.join(found)}. Its intervals may be too narrow. See study.overlap()."
         )
+        nuisances.stack.warn(Finding.of(weight.analysis, text))

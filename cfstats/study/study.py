@@ -11,6 +11,8 @@ import pandas as pd
 from ..design import admit, freeze
 from ..errors import CfstatsError, check_fraction, check_keywords, check_option, strict, warn
 from ..parallel import seed_sequence
+from ..tables import Table
+from .accounting import accounting
 from .balance import Balance
 from .diagnostics import propensities, weigh
 from .fitted import Models
@@ -252,6 +254,30 @@ class Study:
         """
         weighting = weigh(self.prepared, analysis, target, horizon)
         return Overlap(weighting, propensities(weighting))
+
+    @strict
+    def accounting(
+        self, *, labels: Mapping[Any, Any] | None = None, title: str | None = None
+    ) -> Table:
+        """A table of the rows supplied, excluded and analysed, by source and arm.
+
+        Parameters
+        ----------
+        labels, title
+            As in `Results.summary`.
+
+        Returns
+        -------
+        Table
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> study.accounting().to_frame()["Total"].tolist()[:3]
+        ['1,686', '0', '1,686']
+        """
+        return accounting(self.prepared, title, labels=labels)
 
     @strict
     def test_agreement(

@@ -1,6 +1,8 @@
 """One table of formatted cells, and a writer for each format."""
 
 from .layout import Row, Spanner
+from .names import Names
+from .summarized import Summarized
 from .table import Table
 
-__all__ = ["Row", "Spanner", "Table"]
+__all__ = ["Names", "Row", "Spanner", "Summarized", "Table"]

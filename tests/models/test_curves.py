@@ -157,8 +157,9 @@ def test_plots_say_what_they_show(make_study):
 
     roc = fit.roc_curve()
     assert len(roc.curves) == 18
-    assert shown(roc.plot()) == ("strategy 1, dr", ["observational", "transport", "joint"])
-    assert shown(roc.plot(analysis="joint", estimator=["om", "aipw"]))[1] == ["om", "dr"]
+    assert shown(roc.plot()) == ("a = 1, doubly robust", ["Observational", "Transport", "Joint"])
+    ax = roc.plot(analysis="joint", estimator=["om", "aipw"], labels={1: "Drug", "dr": "AIPW"})
+    assert shown(ax) == ("Drug, joint analysis", ["Outcome model", "AIPW"])
     decision = fit.decision_curve([0.1, 0.3])
     assert shown(decision.plot(model="risk"))[1] == ["risk", "treat all", "treat none"]
     with pytest.raises(cf.CfstatsError, match=r"no analysis='trial'\. Choose from"):

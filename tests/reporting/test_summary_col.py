@@ -17,8 +17,8 @@ def test_rows_are_aligned_by_their_labels(make_study):
     assert table.columns == ("Term", "Joint", "Transport")
     assert rows["bmi"] == (cell(small, "bmi"), cell(large, "bmi"))
     assert rows["age"] == ("\N{EN DASH}", cell(large, "age"))
-    confounding = [note for note in table.notes if "confounding" in note]
-    assert [note.split(".")[0] for note in confounding] == ["Joint"]
+    confounding = [note for note in table.notes if "unmeasured confounding" in note]
+    assert [note.split(":")[0] for note in confounding] == ["Joint"]
     assert "P value" not in table.as_text()
 
 

@@ -106,10 +106,10 @@ def test_a_fine_coefficient_keeps_its_digits():
     ],
 )
 def test_no_estimate_is_lost_whatever_the_labels(labels):
-    results = bare([11, 22, 33], [1, 1, 1], labels, assumptions=("Parallel trends",))
+    results = bare([11, 22, 33], [1, 1, 1], labels, assumptions=("Trends are parallel",))
     text = results.summary(digits=0).as_text()
     assert all(text.count(f"{x} ({x - 2} to {x + 2})") == 1 for x in (11, 22, 33))
-    assert "Parallel trends." in text
+    assert "assumes that trends are parallel." in text
 
 
 def test_a_number_in_labels_renames_only_the_arm(make_study):

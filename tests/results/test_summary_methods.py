@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 import cfstats as cf
-from cfstats.results.accounting import accounting
+from cfstats.study.accounting import accounting
 from cfstats.study.nuisances import Nuisances
 
 pytestmark = pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
@@ -40,7 +40,7 @@ def test_an_outcome_model_estimate_claims_no_weights(make_study):
     study = make_study(outcome="y ~ age", trim=(0.1, 0.9))
     text = cf.Performance("risk", study, estimator="om").fit().methods()
     assert "logistic regression of y on age, fitted separately in each arm" in text
-    assert "gained risk" in text
+    assert "gained the prediction 'risk'" in text
     assert not any(word in text for word in ("probability of", "bounded", "Bang", "bootstrap"))
 
 

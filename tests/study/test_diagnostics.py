@@ -137,4 +137,4 @@ def test_censoring(cohort):
 
 def test_levels_cut_from_a_number_keep_their_expression(cohort):
     terms = cf.Study(cohort, "y ~ 1", "a ~ I(age > 60)").balance().summary_frame()["term"]
-    assert set(terms) == {"age", "I(age > 60)[False]", "I(age > 60)[True]"}
+    assert set(terms) == {"age", "I(age > 60)[True]"}

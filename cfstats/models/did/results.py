@@ -15,9 +15,9 @@ from ...inference.estimates import Estimates
 from ...inference.intervals import DIFFERENCE, critical_value, simultaneous_value, two_sided
 from ...parallel import seed_sequence
 from ...results import Report, Results
-from ...results.accounting import TITLE
-from ...results.hypotheses import joint_wald
-from ...tables import Row, Table
+from ...results.hypotheses import JointTest
+from ...study.accounting import TITLE
+from ...tables import Names, Row, Table
 from .aggregate import KINDS, aggregate
 
 if TYPE_CHECKING:
@@ -101,7 +101,9 @@ class DiDResults(Results):
         return frame
 
     @strict
-    def accounting(self, *, title: str | None = None) -> Table:
+    def accounting(
+        self, *, labels: Mapping[Any, Any] | None = None, title: str | None = None
+    ) -> Table:
         """A table of the rows supplied, excluded and analysed. Its notes give the reasons."""
         supplied = self.model.panel.supplied
         counts = {"Supplied": supplied, "Excluded": supplied - self.nobs, "Analysed": self.nobs}
@@ -146,15 +148,15 @@ class DiDResults(Results):
         return DiDResults(estimates, labels, report, self.model, self._fitted, kind)
 
     @strict
-    def test_pretrends(self) -> Any:
+    def test_pretrends(self) -> JointTest:
         """Wald's test that every cohort's effect is zero in every period before its treatment.
 
         A large p-value does not show that trends are parallel: the test often has little power.
 
         Returns
         -------
-        statsmodels.stats.contrast.ContrastResults
-            With `statistic` and `pvalue`.
+        JointTest
+            With `statistic`, `df` and `pvalue`. It prints as a table.
         """
         cells, starts = self._cells("test_pretrends()"), self.model.panel.starts
         before = [i for i, (cohort, period) in enumerate(cells) if period < starts[cohort]]
@@ -164,7 +166,15 @@ class DiDResults(Results):
             )
         if self._fitted.doubt:
             warn(self._fitted.doubt)
-        return joint_wald(self._fitted.estimates.take(before))
+        return JointTest(
+            self._fitted.estimates.take(before),
+            "Wald test of trends before treatment",
+            "every cohort's effect is zero in every period before its treatment",
+            [
+                "A large p-value does not show that trends are parallel.",
+                *([f"Warning: {self._fitted.doubt}"] if self._fitted.doubt else []),
+            ],
+        )
 
     @strict
     def confidence_band(self, alpha: float = 0.05, seed: int | None = 0) -> pd.DataFrame:
@@ -242,10 +252,10 @@ class DiDResults(Results):
                     **plotting.point_style(series),
                 )
         ax.xaxis.set_major_locator(MaxNLocator(integer=bool((elapsed % 1 == 0).all())))
-        words, left = labels or {}, self.model.formula.left
-        unit = words.get(timeline.time, timeline.time) if timeline.numeric else "periods"
+        words, left = Names(labels), self.model.formula.left
+        unit = words.variable(timeline.time) if timeline.numeric else "periods"
         since = f"Time since first treatment ({unit})"
-        effect = f"Effect on {words.get(left, left)}\n({100 * (1 - alpha):g}% simultaneous band)"
+        effect = f"Effect on {words.variable(left)}\n({100 * (1 - alpha):g}% simultaneous band)"
         return plotting.finish(
             ax, since, effect, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2
         )

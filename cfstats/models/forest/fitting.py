@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...errors import CfstatsError, plural
+from ...errors import CfstatsError, plural, series
 from ...inference.dual import column_of
 from ...nuisance.terms import Terms
 from ...parallel import seed_sequence
@@ -100,7 +100,7 @@ class Fitting:
         gains = [gain for terms in others for gain in gains_of(terms)]
         design = OutcomeDesign(prepared, formulas["outcome"], False, gains)
         if design.added:
-            self.stack.note(f"The outcome model gained {', '.join(design.added)}.")
+            self.stack.note(f"The outcome model gained {series(design.added)}.")
         models = OutcomeModels(self.nuisances, self.model.analysis, prepared.outcomes[0], design)
         return [column_of(models.mean(arm)) for arm in (0, 1)]
 

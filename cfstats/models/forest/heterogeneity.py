@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from ...nuisance.terms import Terms
 from ...results import Results
 from ...study.nuisances import Nuisances
 from ...study.targets import Target
-from ...tables import Table
 from . import plots
 from .scores import Scores
 
@@ -99,12 +98,6 @@ class CalibrationResults(Results):
         half = super().pvalues / 2
         return half.where(self.params > 0, 1 - half)
 
-    def summary(self, *args: Any, **kwargs: Any) -> Table:
-        """The table of `Results.summary`, whose notes say that the p-values are one-sided."""
-        table = super().summary(*args, **kwargs)
-        notes = [note.replace("two-sided, against", "one-sided, for above") for note in table.notes]
-        return replace(table, notes=tuple(notes))
-
 
 class QuantileResults(Results):
     """Average effects by quantile of predicted effect.
@@ -129,6 +122,12 @@ class QuantileResults(Results):
     predicted: pd.Series
 
     @strict
-    def plot_calibration(self, ax: Axes | None = None, *, alpha: float = 0.05) -> Axes:
+    def plot_calibration(
+        self,
+        ax: Axes | None = None,
+        *,
+        alpha: float = 0.05,
+        labels: Mapping[Any, Any] | None = None,
+    ) -> Axes:
         """Each group's estimated effect and interval, beside what the forest predicted."""
-        return plots.by_quantile(self, alpha, ax)
+        return plots.by_quantile(self, alpha, ax, labels)

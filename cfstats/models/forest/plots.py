@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ...plotting import GUIDE, axes, colour, finish, line_style, literal, point_style
+from ...tables import Names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,7 +17,7 @@ MOST_INTERVALS = 200
 ABOVE = {"loc": "lower center", "bbox_to_anchor": (0.45, 1), "ncols": 3, "columnspacing": 0.8}
 
 
-def sorted_effects(results: Any, alpha: float, ax: Axes | None) -> Axes:
+def sorted_effects(results: Any, alpha: float, ax: Axes | None, labels: Any = None) -> Axes:
     frame = results.get_prediction().summary_frame(alpha).sort_values("estimate")
     percentile = 100 * (np.arange(len(frame)) + 0.5) / len(frame)
     shown = np.unique(np.linspace(0, len(frame) - 1, MOST_INTERVALS).astype(int))
@@ -28,10 +29,12 @@ def sorted_effects(results: Any, alpha: float, ax: Axes | None) -> Axes:
     ax.axhline(results.params.iloc[0], label="Average", **line_style(1))
     ax.axhline(0, **GUIDE)
     xlabel = "Percentile of out-of-bag effect"
-    return finish(ax, xlabel, _effect_label(results), handlelength=1.4, handletextpad=0.4, **ABOVE)
+    return finish(
+        ax, xlabel, _effect_label(results, labels), handlelength=1.4, handletextpad=0.4, **ABOVE
+    )
 
 
-def by_quantile(results: Any, alpha: float, ax: Axes | None) -> Axes:
+def by_quantile(results: Any, alpha: float, ax: Axes | None, labels: Any = None) -> Axes:
     frame = results.summary_frame(alpha)
     at, estimate = np.arange(1, len(frame) + 1), frame["estimate"].to_numpy()
     reach = np.abs(frame[["lower", "upper"]].to_numpy().T - estimate)
@@ -41,16 +44,17 @@ def by_quantile(results: Any, alpha: float, ax: Axes | None) -> Axes:
     ax.axhline(0, **GUIDE)
     ax.set_xticks(at)
     xlabel = "Quantile of predicted effect (1 = lowest)"
-    return finish(ax, xlabel, _effect_label(results), handletextpad=0.1, **ABOVE)
+    return finish(ax, xlabel, _effect_label(results, labels), handletextpad=0.1, **ABOVE)
 
 
-def importance(shares: pd.Series, ax: Axes | None) -> Axes:
+def importance(shares: pd.Series, ax: Axes | None, labels: Any = None) -> Axes:
     ax, at = axes(ax, height=0.8 + 0.2 * len(shares)), -np.arange(len(shares))
     ax.barh(at, shares.to_numpy(), color=colour(0), height=0.65)
-    ax.set_yticks(at, [literal(name) for name in shares.index])
+    ax.set_yticks(at, [literal(Names(labels).term(name)) for name in shares.index])
     return finish(ax, "Share of splits, weighted by depth")
 
 
-def _effect_label(results: Any) -> str:
+def _effect_label(results: Any, labels: Any) -> str:
     outcome = results.model.prepared.outcomes[0]
-    return f"Difference in {'risk of' if outcome.binary else 'mean'} {outcome.name}"
+    name = Names(labels).variable(outcome.name)
+    return f"Difference in {'risk of' if outcome.binary else 'mean'} {name}"

@@ -71,7 +71,7 @@ class CausalForestResults(Results):
             dict(notes) | self._cautions(),
             model.prepared,
             assumptions=(
-                "Treatment is randomized."
+                "There is no confounding, as randomization would ensure."
                 if model.analysis == "trial"
                 else "There is no unmeasured confounding, and every row has a chance of each arm.",
             ),
@@ -276,6 +276,7 @@ class CausalForestResults(Results):
             "evidence that the effect varies.",
         )
         labels = [{"term": "mean"}, {"term": "differential"}]
+        report = replace(report, one_sided=True)
         results = CalibrationResults(estimates, labels, [DIFFERENCE] * 2, report, self.model)
         return results.announce(self.report.notes)
 
@@ -324,7 +325,13 @@ class CausalForestResults(Results):
         return results.announce(self.report.notes)
 
     @strict
-    def plot_effects(self, ax: Axes | None = None, *, alpha: float = 0.05) -> Axes:
+    def plot_effects(
+        self,
+        ax: Axes | None = None,
+        *,
+        alpha: float = 0.05,
+        labels: Mapping[Any, Any] | None = None,
+    ) -> Axes:
         """Every row's out-of-bag effect in order, with pointwise intervals and the average.
 
         Examples
@@ -335,10 +342,12 @@ class CausalForestResults(Results):
         >>> forest.plot_effects().get_ylabel()
         'Difference in risk of died'
         """
-        return plots.sorted_effects(self, alpha, ax)
+        return plots.sorted_effects(self, alpha, ax, labels)
 
     @strict
-    def plot_importance(self, ax: Axes | None = None, *, most: int = 15) -> Axes:
+    def plot_importance(
+        self, ax: Axes | None = None, *, most: int = 15, labels: Mapping[Any, Any] | None = None
+    ) -> Axes:
         """Bars for the `most` important variables.
 
         Examples
@@ -349,4 +358,4 @@ class CausalForestResults(Results):
         >>> len(forest.plot_importance().patches)
         1
         """
-        return plots.importance(self.importance().head(check_count("most", most)), ax)
+        return plots.importance(self.importance().head(check_count("most", most)), ax, labels)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ... import plotting
-from ...errors import CfstatsError, as_list, check_fraction, check_keywords, listing, strict
+from ...errors import as_list, check_fraction, check_keywords, strict
 from ...inference.intervals import Scale, critical_value
-from ...study import Strategy
-from ...study.columns import ESTIMATOR_ALIASES
+from ...results import Report
+from ...results.selection import having
+from ...results.wording import Wording, path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,22 +44,6 @@ class Curve:
         return np.minimum(lower, self.estimate), np.maximum(upper, self.estimate)
 
 
-def select(rows: Sequence[Mapping[str, Any]], wanted: Mapping[str, Any], where: str) -> list[int]:
-    """The positions of the rows that have, for each label, the value or a value that is wanted."""
-    check_keywords(where, wanted, dict.fromkeys([*LABELS, *rows[0]]))
-    found = list(range(len(rows)))
-    for label, values in wanted.items():
-        held = as_list([rows[i].get(label) for i in found])
-        values = [v.name if isinstance(v, Strategy) else v for v in as_list(values)]
-        if label == "estimator":
-            values = [ESTIMATOR_ALIASES.get(v, v) for v in values]
-        if absent := [v for v in values if v not in held]:
-            have = f"Choose from {listing(held)}." if held != [None] else "Leave it out."
-            raise CfstatsError(f"These results have no {label}={listing(absent)}. {have}")
-        found = [i for i in found if rows[i].get(label) in values]
-    return found
-
-
 class Curves:
     """ROC, calibration or decision curves: one for each model and cell of some results.
 
@@ -76,9 +62,10 @@ class Curves:
     """
 
     def __init__(
-        self, kind: str, axes: tuple[str, str], curves: Sequence[Curve], notes: dict[str, bool]
+        self, kind: str, axes: tuple[str, str], curves: Sequence[Curve], report: Report
     ) -> None:
-        self.kind, self.axes, self.curves, self.notes = kind, axes, list(curves), notes
+        self.kind, self.axes, self.curves = kind, axes, list(curves)
+        self.report, self.notes = report, report.notes
 
     @strict
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -90,20 +77,29 @@ class Curves:
             frames.append(pd.DataFrame({**curve.labels, **curve.points, **values}))
         return pd.concat(frames, ignore_index=True)
 
-    def plot(self, ax: Axes | None = None, *, alpha: float = 0.05, **labels: Any) -> Axes:
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        alpha: float = 0.05,
+        labels: Mapping[Any, Any] | None = None,
+        **selection: Any,
+    ) -> Axes:
         """Draw a few of the curves with their intervals. The title and legend say which.
 
         Parameters
         ----------
         ax : Axes, optional
         alpha : float, default 0.05
-        **labels
+        labels : dict, optional
+            As in `Results.summary`.
+        **selection
             Which curves to draw, as in ``analysis="transport", estimator=["om", "dr"]``. While
             there are too many, the labels that you leave out are narrowed in turn: to the ``dr``
             estimator, the last horizon, the last strategy, the first analysis and the first group.
         """
-        check_keywords("plot", labels, ("ax", "alpha", *LABELS))
-        curves = self._chosen(labels)
+        check_keywords("plot", selection, ("ax", "alpha", "labels", *LABELS))
+        curves, wording = self._chosen(selection), Wording(self.report, labels)
         models = [c for c in curves if not self._is_reference(c)]
         varied = [k for k in curves[0].labels if len({c.labels[k] for c in curves}) > 1]
         ax = plotting.axes(ax, height=3.4)
@@ -111,15 +107,15 @@ class Curves:
             x = [*curve.points.values()][-1]
             shown = np.unique(np.linspace(0, len(x) - 1, MOST_POINTS).astype(int))
             band = [limit[shown] for limit in curve.limits(alpha)]
-            name = _words(curve.labels, varied) or None
+            name = wording.phrase(path(curve.labels, varied)) or None
             plotting.curve(ax, series, x[shown], curve.estimate[shown], band, name)
         if self.kind == "decision":
-            self._draw_references(ax, curves, varied)
+            self._draw_references(ax, curves, varied, wording)
         else:
             span = [0, 1] if self.kind == "ROC" else ax.get_xlim()
             ax.plot(span, span, **plotting.GUIDE)
-        fixed = _words(curves[0].labels, [k for k in curves[0].labels if k not in varied])
-        ax.set_title(plotting.literal(fixed), fontsize=plotting.FONT_SIZE, wrap=True)
+        fixed = wording.phrase(path(curves[0].labels, [k for k in LABELS if k not in varied]))
+        ax.set_title(plotting.literal(fill(fixed, 48)), fontsize=plotting.FONT_SIZE)
         places = {"ROC": "lower right", "calibration": "upper left", "decision": "upper right"}
         return plotting.finish(ax, *self.axes, loc=places[self.kind])
 
@@ -129,7 +125,7 @@ class Curves:
     def _chosen(self, wanted: dict[str, Any]) -> list[Curve]:
         if self.kind == "decision" and "model" in wanted:
             wanted = wanted | {"model": [*as_list(wanted["model"]), TREAT_ALL, TREAT_NONE]}
-        curves = [self.curves[i] for i in select([c.labels for c in self.curves], wanted, "plot")]
+        curves = [self.curves[i] for i in having([c.labels for c in self.curves], wanted)]
         # Each decision curve has a treat-all line of its own, so one cell fills the plot.
         most = 1 if self.kind == "decision" else MOST_DRAWN
         for label in ("estimator", "horizon", "strategy", "analysis", "group"):
@@ -140,13 +136,21 @@ class Curves:
                 curves = [c for c in curves if c.labels.get(label) == kept]
         return curves
 
-    def _draw_references(self, ax: Axes, curves: Sequence[Curve], varied: Sequence[str]) -> None:
+    def _draw_references(
+        self, ax: Axes, curves: Sequence[Curve], varied: Sequence[str], wording: Wording
+    ) -> None:
         everyone = [c for c in curves if c.labels["model"] == TREAT_ALL]
         for series, curve in enumerate(everyone):
             style = plotting.line_style(series) | plotting.GUIDE
-            name = plotting.literal(_words(curve.labels, varied))
+            name = plotting.literal(wording.phrase(path(curve.labels, varied)))
             ax.plot(curve.points["threshold"], curve.estimate, label=name, **style)
-        ax.axhline(0, color="black", linewidth=0.8, zorder=0, label=TREAT_NONE)
+        ax.axhline(
+            0,
+            color="black",
+            linewidth=0.8,
+            zorder=0,
+            label=plotting.literal(wording.value("model", TREAT_NONE)),
+        )
         top = max(max(np.fmax(c.estimate, c.limits(0.05)[1]).max() for c in curves), 1e-3)
         ax.set_ylim(-0.2 * top, 1.05 * top)
 
@@ -154,9 +158,3 @@ class Curves:
         count = len(self.curves)
         head = f"{count} {self.kind} curve{'s' * (count != 1)}. Use plot() or summary_frame()."
         return "\n".join([head, *self.notes])
-
-
-def _words(labels: Mapping[str, Any], keys: Sequence[str]) -> str:
-    """Labels as a phrase, with their names where the value alone would say nothing."""
-    bare = ("model", "analysis", "estimator")
-    return ", ".join(f"{labels[k]}" if k in bare else f"{k} {labels[k]}" for k in keys)

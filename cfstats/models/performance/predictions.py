@@ -56,7 +56,8 @@ class Prediction:
 
     def gain(self, link: Link) -> Gain:
         """The prediction as a term of the outcome model."""
-        return Gain(self.name, self.on_link(link))
+        name = "the prediction" + f" {self.name!r}" * (self.name != "prediction")
+        return Gain(name, self.on_link(link))
 
 
 @dataclass(frozen=True)

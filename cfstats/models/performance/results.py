@@ -12,8 +12,9 @@ from ...errors import CfstatsError, as_list, check_keywords, check_option, listi
 from ...results import GridResults
 from ...results.comparisons import differences
 from ...results.derived import sets_of
+from ...results.selection import having
 from .calibration import calibration_curves
-from .curves import LABELS, Curves, select
+from .curves import LABELS, Curves
 from .decision import decision_curves
 from .roc import roc_curves
 from .tracing import Tracer
@@ -107,7 +108,7 @@ class PerformanceResults(GridResults):
         """
         names, ranking = self._models("best"), self.ranking()
         check_keywords("best", labels, ("metric", "threshold", *LABELS[1:]))
-        chosen = ranking.iloc[select(ranking.to_dict("records"), labels, "best")]
+        chosen = ranking.iloc[having(ranking.to_dict("records"), labels)]
         worst = chosen.groupby("model")["rank"].max()
         if not (winners := [name for name in names if worst[name] == 1]):
             varied = [c for c in chosen.columns[1:-6] if chosen[c].nunique() > 1]

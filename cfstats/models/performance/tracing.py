@@ -11,8 +11,9 @@ import numpy as np
 from ...errors import CfstatsError, warn
 from ...inference.dual import Quantity
 from ...inference.intervals import REAL
+from ...results.selection import having
 from ..base import Row
-from .curves import Curve, Curves, select
+from .curves import Curve, Curves
 from .metrics import Metric
 from .predictions import Prediction
 from .score import Score
@@ -33,7 +34,7 @@ class Tracer:
     """One row of some results for each model and cell, and the means to ask more of each."""
 
     def __init__(self, results: Any, wanted: Mapping[str, Any], where: str) -> None:
-        self.model, self.known = results.model, results.report.notes
+        self.model, self.report = results.model, results.report
         self.notes = dict(self.model.notes)
         rows = [
             replace(
@@ -41,7 +42,7 @@ class Tracer:
             )
             for r in {(r.what.model, r.cells): r for r in self.model.rows}.values()
         ]
-        self.rows: list[Row] = [rows[i] for i in select([r.labels for r in rows], wanted, where)]
+        self.rows: list[Row] = [rows[i] for i in having([r.labels for r in rows], wanted)]
         self.outcome, self.where = self.rows[0].cells[0].outcome, where
 
     def prediction(self, row: Row) -> Prediction:
@@ -112,6 +113,6 @@ class Tracer:
 
     def finish(self, kind: str, axes: tuple[str, str], curves: Sequence[Curve]) -> Curves:
         for note, is_warning in self.notes.items():
-            if is_warning and note not in self.known:
+            if is_warning and note not in self.report.notes:
                 warn(note)
-        return Curves(kind, axes, curves, self.notes)
+        return Curves(kind, axes, curves, replace(self.report, notes=self.notes))

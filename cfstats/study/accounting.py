@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..errors import plural
-from ..study.prepared import Prepared
-from ..tables import Row, Spanner, Table
+from ..tables import Names, Row, Spanner, Table
+from .prepared import Prepared
 
 TITLE = "Rows supplied, excluded and analysed"
 SOURCES = ("Observational", "Trial", "No source")
 
 
-def accounting(prepared: Prepared, title: str | None = None, used: int | None = None) -> Table:
+def accounting(
+    prepared: Prepared, title: str | None = None, used: int | None = None, labels: Any = None
+) -> Table:
     """A table of the rows supplied, excluded and analysed, and of the outcomes among the last.
 
     A row that is excluded for several reasons counts under the first, so that the table adds up.
@@ -47,8 +49,10 @@ def accounting(prepared: Prepared, title: str | None = None, used: int | None = 
     if used is not None and used != sample.count:
         notes.append(f"These estimates use {plural(used, 'row')}.")
     sources, arms = np.divmod(present, width)
-    levels = [f"{sample.arms.name} = {level}" for level in sample.arms.levels]
-    levels = [*(levels if sample.dose is None else [sample.arms.name]), "No treatment\nrecorded"]
+    names, treatment = Names(labels), sample.arms.name
+    levels = [names.arm(treatment, level) for level in sample.arms.levels]
+    levels = levels if sample.dose is None else [names.variable(treatment)]
+    levels.append("No treatment\nrecorded")
     spanners, start = [], 1
     for source, members in groupby(sources if prepared.settings.trial else ()):
         spanners.append(Spanner(SOURCES[source], start, start := start + len(list(members))))

@@ -1,0 +1,47 @@
+"""The works that a methods paragraph can cite."""
+
+import re
+
+REFERENCES = {
+    "Abadie and Imbens 2006": "Abadie A, Imbens GW. Large sample properties of matching estimators "
+    "for average treatment effects. Econometrica. 2006;74:235-267.",
+    "Abadie and Spiess 2022": "Abadie A, Spiess J. Robust post-matching inference. J Am Stat "
+    "Assoc. 2022;117:983-995.",
+    "Athey, Tibshirani and Wager 2019": "Athey S, Tibshirani J, Wager S. Generalized random "
+    "forests. Ann Stat. 2019;47:1148-1178.",
+    "Bang and Robins 2005": "Bang H, Robins JM. Doubly robust estimation in missing data and "
+    "causal inference models. Biometrics. 2005;61:962-973.",
+    "Barnard and Rubin 1999": "Barnard J, Rubin DB. Small-sample degrees of freedom with multiple "
+    "imputation. Biometrika. 1999;86:948-955.",
+    "Callaway and Sant'Anna 2021": "Callaway B, Sant'Anna PHC. Difference-in-differences with "
+    "multiple time periods. J Econom. 2021;225:200-230.",
+    "Chernozhukov et al. 2018": "Chernozhukov V, Chetverikov D, Demirer M, et al. Double/debiased "
+    "machine learning for treatment and structural parameters. Econom J. 2018;21:C1-C68.",
+    "Efron and Tibshirani 1993": "Efron B, Tibshirani RJ. An Introduction to the Bootstrap. New "
+    "York: Chapman & Hall; 1993.",
+    "Hainmueller 2012": "Hainmueller J. Entropy balancing for causal effects: a multivariate "
+    "reweighting method to produce balanced samples in observational studies. Polit Anal. "
+    "2012;20:25-46.",
+    "Robins 1986": "Robins J. A new approach to causal inference in mortality studies with a "
+    "sustained exposure period: application to control of the healthy worker survivor effect. "
+    "Math Model. 1986;7:1393-1512.",
+    "Robins et al. 2000": "Robins JM, Hernán MA, Brumback B. Marginal structural models and causal "
+    "inference in epidemiology. Epidemiology. 2000;11:550-560.",
+    "Rubin 1987": "Rubin DB. Multiple Imputation for Nonresponse in Surveys. Wiley; 1987.",
+    "Sant'Anna and Zhao 2020": "Sant'Anna PHC, Zhao J. Doubly robust difference-in-differences "
+    "estimators. J Econom. 2020;219:101-122.",
+    "Stefanski and Boos 2002": "Stefanski LA, Boos DD. The calculus of M-estimation. Am Stat. "
+    "2002;56:29-38.",
+    "van der Laan and Rubin 2006": "van der Laan MJ, Rubin D. Targeted maximum likelihood "
+    "learning. Int J Biostat. 2006;2(1).",
+    "Voter et al. 2025": "Voter SC, Dahabreh IJ, Boyer CB, Rahbar H, Kontos D, Steingrimsson JA. "
+    "Counterfactual prediction from machine learning models: transportability and joint analysis "
+    "for model development and evaluation using multi-source data. Diagn Progn Res. 2025.",
+}
+
+
+def with_references(text: str) -> str:
+    """A paragraph, then the works that it cites as "(Author 2000)" or as "Author (2000)"."""
+    flat = re.sub(r"[()]", "", text)
+    cited = [entry for key, entry in REFERENCES.items() if key in flat]
+    return "\n".join([text, *(["", "References", *cited] if cited else [])])

@@ -1,0 +1,29 @@
+"""Choosing rows by their labels, for plots and curves."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..errors import CfstatsError, as_list, listing, suggest
+from ..study import Strategy
+from ..study.columns import ESTIMATOR_ALIASES
+from .wording import Labels, distinct
+
+
+def having(rows: Sequence[Labels], wanted: Mapping[str, Any]) -> list[int]:
+    """The positions of the rows that have, for each label, the value or a value that is wanted."""
+    found = list(range(len(rows)))
+    for label, given in wanted.items():
+        held = distinct((rows[i] for i in found), label)
+        values = [v.name if isinstance(v, Strategy) else v for v in as_list(given)]
+        if label == "estimator":
+            values = [ESTIMATOR_ALIASES.get(v, v) for v in values]
+        for value in values or [given]:
+            if value not in held:
+                raise CfstatsError(
+                    f"These results have no {label}={value!r}.{suggest(value, held)} "
+                    + (f"Choose from {listing(held, most=20)}." if held else "Leave it out.")
+                )
+        found = [i for i in found if rows[i].get(label) in values]
+    return found

@@ -1,0 +1,79 @@
+"""The `labels=` of every summary and plot: the user's words for variables, levels and codes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import CfstatsError
+
+# A category's column in a design, such as C(stage, levels=...)[T.II] or stage[II].
+CATEGORY = re.compile(r"(?:(?:C|factor)\((?P<inner>[^,()]+).*\)|(?P<bare>[^\[]+))\[(?P<level>.*)\]")
+INTERACTION = re.compile(r":(?![^\[(]*[\])])")  # a colon outside brackets
+
+
+class Names:
+    """Each entry is a new name, a dict of new levels, or a pair of both. Any may go unused.
+
+    Examples
+    --------
+    >>> names = Names({"sex": ("Sex", {1: "Women"})})
+    >>> names.term("C(sex)[T.1]"), names.equals("sex", 1), names.equals("sex", 0)
+    ('Sex: Women', 'Women', 'Sex = 0')
+    """
+
+    def __init__(self, labels: Any) -> None:
+        if not isinstance(labels, Mapping | None):
+            raise CfstatsError(
+                'labels= takes a dict of code to text, such as {"dr": "AIPW", 1: "Surgery"}.'
+            )
+        self._names: dict[Any, str] = {}
+        self._levels: dict[Any, Mapping[Any, Any]] = {}
+        for key, entry in (labels or {}).items():
+            for part in entry if isinstance(entry, tuple | list) else [entry]:
+                if isinstance(part, Mapping):
+                    self._levels[key] = part
+                elif part is not None:
+                    self._names[key] = str(part)
+
+    def name(self, key: Any) -> str | None:
+        """The new name of a variable or a code, if it has one."""
+        return self._names.get(key)
+
+    def level(self, variable: Any, value: Any) -> str | None:
+        """The new name of a level, if it has one."""
+        levels = self._levels.get(variable, {})
+        return str(levels[value]) if value in levels else None
+
+    def variable(self, key: Any) -> str:
+        """What a variable is called."""
+        return self._names.get(key, str(key))
+
+    def equals(self, variable: Any, value: Any) -> str:
+        """A level that stands alone: its new name, or else the variable and the value."""
+        return self.level(variable, value) or f"{self.variable(variable)} = {value}"
+
+    def arm(self, treatment: Any, value: Any) -> str:
+        """The same for an arm, which a bare entry such as ``1: "Surgery"`` also names."""
+        return self.level(treatment, value) or self.name(value) or self.equals(treatment, value)
+
+    def term(self, term: str) -> str:
+        """A column of a design. It stays as it is unless some part of it has a new name."""
+        if term in self._names:
+            return self._names[term]
+        parts = INTERACTION.split(term)
+        words = [self._factor(part) for part in parts]
+        return term if words == parts else " \N{MULTIPLICATION SIGN} ".join(words)
+
+    def _factor(self, text: str) -> str:
+        if text in self._names or not (found := CATEGORY.fullmatch(text)):
+            return self.variable(text)
+        variable, level = found["inner"] or found["bare"], found["level"].removeprefix("T.")
+        if variable not in self._names and variable not in self._levels:
+            return text
+        value = {"True": 1, "False": 0}.get(level, level.removesuffix(".0"))
+        for key, words in self._levels.get(variable, {}).items():
+            if key == value or str(key) in (level, value):
+                return f"{self.variable(variable)}: {words}"
+        return self.variable(variable) + ("" if level == "True" else f": {level}")
