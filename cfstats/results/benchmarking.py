@@ -275,7 +275,8 @@ def _aligned(results: Results, like: Results) -> Results:
             "The results do not come from the same rows of one Study, so their covariance is not "
             "known. Build both models on one Study object, and first drop any row that only one "
             'of them leaves out. Bootstrap both or neither with target="all". With imputations, '
-            "benchmark within each data set and pool the benchmarks."
+            "benchmark within each data set and pool the benchmarks. The errors of Matching rest "
+            "on its matches, so show it beside other results with summary_col()."
         )
     if own != other and own.cov_type == "bootstrap" and hasattr(results.model, "fit_rows"):
         options = replace(results.model.options, n_boot=other.n_boot, seed=other.seed)
