@@ -146,10 +146,12 @@ def as_labels(values: pd.Series, role: str, declared: bool = False) -> tuple[np.
         folded = [fold(level) for level in levels]
         if len(set(folded)) < len(levels):
             alike = pd.Series(levels, index=folded).sort_index(kind="stable")
+            shown = listing(alike[alike.index.duplicated(keep=False)])
+            accents = "" if shown.isascii() else ".str.normalize('NFKC')"
             raise CfstatsError(
                 f"{describe(values, role)} has labels that differ only by case, spaces or type: "
-                f"{listing(alike[alike.index.duplicated(keep=False)])}. Make them agree, as with "
-                ".str.strip().str.lower(), or use .astype('category') if they are distinct."
+                f"{shown}. Make them agree, as with {accents}.str.strip().str.lower(), or use "
+                ".astype('category') if they are distinct."
             )
     return codes, levels
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..design import as_binary, as_labels, as_numbers, missing_rows
+from ..design.coding import kind_of
 from ..errors import CfstatsError, listing, plural
 from ..inference.influence import Units
 from .arms import code_arms
@@ -122,7 +123,11 @@ class Sample:
         """The frame with everyone's treatment set to `arm`, or else spelt one way in each arm."""
         arms = np.maximum(self.arm, 0) if arm is None else np.full(self.count, arm)
         frame = self.frame.copy(deep=False)
-        frame[self.arms.name] = self._spellings.iloc[arms].set_axis(frame.index)
+        spellings = self._spellings
+        if arm is None and kind_of(spellings) in ("text", "category"):
+            # In a formula the reference is then the first arm, however the labels sort.
+            spellings = pd.Series(pd.Categorical(list(spellings), list(spellings)))
+        frame[self.arms.name] = spellings.iloc[arms].set_axis(frame.index)
         return frame
 
     def to_series(self, values: np.ndarray, name: str) -> pd.Series:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ... import plotting
-from ...errors import CfstatsError, check_fraction, check_option, strict, warn
+from ...errors import CfstatsError, check_fraction, check_keywords, check_option, strict, warn
 from ...inference.estimates import Estimates
 from ...inference.intervals import DIFFERENCE, critical_value, simultaneous_value, two_sided
 from ...parallel import seed_sequence
@@ -228,6 +228,7 @@ class DiDResults(Results):
         -------
         matplotlib Axes
         """
+        check_keywords("plot", selection, ["ax", "alpha", "labels", "seed", *self._columns])
         if selection or self.model.plan is None or self._kind not in (None, "dynamic"):
             return super().plot(ax, alpha=alpha, labels=labels, **selection)
         from matplotlib.ticker import MaxNLocator
