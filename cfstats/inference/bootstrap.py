@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..errors import CfstatsError
 from ..parallel import run_tasks
 from .influence import Units
+from .stack import Stack
 
 BATCH_NUMBERS = 150_000  # counts in a batch: enough to hide Python, few enough to stay in cache
 MOST_FAILED = 0.5
@@ -35,6 +37,26 @@ class Resampler:
         counts = np.bincount(drawn.ravel(), minlength=size * count).reshape(size, count)
         with np.errstate(all="ignore"):  # a replicate that breaks down is counted, not announced
             return self.statistic(self.units.spread(counts.astype(float)))
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """A statistic of a `Stack`, with resampling counts as row weights.
+
+    `weights` are the sampling weights, if any, and `starts` the full data's solutions.
+    """
+
+    statistic: Callable[[Stack], np.ndarray]
+    weights: np.ndarray | None
+    starts: dict[Hashable, Any]
+
+    def __call__(self, counts: np.ndarray) -> np.ndarray:
+        if self.weights is not None:
+            counts *= self.weights
+        stack = Stack(counts, starts=self.starts)
+        values = self.statistic(stack)
+        values[stack.failed] = np.nan
+        return values
 
 
 def bootstrap(

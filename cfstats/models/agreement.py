@@ -31,10 +31,11 @@ from ..inference.influence import scatter
 from ..inference.intervals import joint_test
 from ..inference.links import IDENTITY
 from ..inference.matrix import Matrix
+from ..inference.options import Options
 from ..inference.regression import Block, regress
 from ..study import Study
 from ..study.arms import Arms
-from ..study.engine import Options, estimate
+from ..study.engine import estimate
 from ..study.expectations import MEAN, Function, Loss, OutcomeModels, squared_error
 from ..study.grid import Grid
 from ..study.nuisances import BOTH, Nuisances

@@ -13,10 +13,11 @@ from ..errors import strict
 from ..inference.dual import Quantity
 from ..inference.estimates import Estimates
 from ..inference.intervals import Scale
+from ..inference.options import Options
 from ..results import Report, Results
 from ..study import Study
 from ..study.columns import Cell, Columns
-from ..study.engine import Options, estimate
+from ..study.engine import estimate
 from ..study.grid import Grid
 from ..study.nuisances import Nuisances
 

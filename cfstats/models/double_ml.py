@@ -19,12 +19,12 @@ from ..inference.estimates import Estimates, Method
 from ..inference.influence import LEVERAGE, Sandwich, influence_of
 from ..inference.intervals import DIFFERENCE
 from ..inference.links import IDENTITY, LOGIT, Link
+from ..inference.options import Options
 from ..inference.regression import Block, regress
 from ..inference.stack import Stack
 from ..nuisance.terms import Terms, describe
 from ..results import Report, Results
 from ..study import Study
-from ..study.engine import Options
 from ..study.nuisances import Nuisances
 from ..study.prepared import Prepared
 from ..study.study import check_study
@@ -91,10 +91,8 @@ class DoubleML:
             refused, and with it goes any use of `n_boot`.
         seed : int, optional
             Seeds the folds and the learners, in place of the study's seed.
-        n_jobs : int, optional
-            Workers for the learners' folds. By default, every core.
-        progress : bool, optional
-            Whether to show a progress bar. By default, once the work has lasted two seconds.
+        n_jobs, progress
+            For the learners' folds, as in `TreatmentEffect.fit`.
 
         Returns
         -------

@@ -19,10 +19,10 @@ import numpy as np
 from ..errors import CfstatsError, as_list, check_option, strict
 from ..inference.dual import Quantity, times, value_of
 from ..inference.intervals import DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
+from ..inference.options import Options
 from ..results.effects import EffectResults
 from ..study import Study
 from ..study.columns import Cell, Columns
-from ..study.engine import Options
 from ..study.grid import Grid
 from ..study.one_cluster import permutation_test
 from ..study.outcome import Outcome

@@ -22,13 +22,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import CfstatsError, listing, plural, strict
-from ..inference.bootstrap import bootstrap
 from ..inference.estimates import Estimates, Method
 from ..inference.influence import LEAST_ROOM, LEVERAGE, Units
 from ..inference.intervals import DIFFERENCE
-from ..parallel import Portable, seed_sequence
+from ..inference.options import Options
+from ..parallel import Portable
 from ..results import Report, Results
-from ..study.engine import Options
 from .m_inputs import (
     Parameters,
     check_output,
@@ -142,7 +141,7 @@ class MEstimator:
             The sandwich with a correction for leverage, the plain sandwich, the one-step
             jackknife, or the bootstrap of rows or whole clusters.
         n_boot, seed, n_jobs, progress
-            The bootstrap's replicates, seed, workers and progress bar.
+            For the bootstrap, as in `TreatmentEffect.fit`.
 
         Returns
         -------
@@ -153,8 +152,13 @@ class MEstimator:
         theta, slope = solve(system, self.start)
         method, notes = Method(cov_type, self._token), self._notes()
         if cov_type == "bootstrap":
-            deviations, entropy = self._bootstrap(system, theta, slope, options, notes)
-            method = replace(method, n_boot=n_boot, seed=entropy)
+            deviations, method, failures = options.resample(
+                partial(_resampled, system, theta, slope),
+                self.units,
+                self._token,
+                cause="their equations had no unique solution",
+            )
+            notes |= failures
         else:
             deviations = influence(system, theta, slope, self.units, LEVERAGE[cov_type])
         report = Report(
@@ -182,26 +186,6 @@ class MEstimator:
         if self.units.cluster is not None and self.units.count < FEW_CLUSTERS:
             notes[f"With only {self.units.count} clusters, the standard errors are rough."] = True
         return notes
-
-    def _bootstrap(
-        self, system: System, theta: np.ndarray, slope: Slope, fit: Options, notes: dict[str, bool]
-    ) -> tuple[np.ndarray, Any]:
-        seed = seed_sequence(fit.seed)
-        deviations, failed = bootstrap(
-            partial(_resampled, system, theta, slope),
-            self.units,
-            np.zeros(self.units.count),
-            replicates=fit.n_boot,
-            seed=seed,
-            n_jobs=fit.n_jobs,
-            progress=fit.progress,
-        )
-        if failed:
-            notes[
-                f"{failed:,} of {fit.n_boot:,} bootstrap replicates failed and were left out, "
-                "because their equations had no unique solution."
-            ] = True
-        return deviations, seed.entropy
 
 
 def influence(

@@ -22,6 +22,7 @@ from .. import plotting
 from ..design import as_numbers, freeze, missing_rows
 from ..errors import CfstatsError, listing, plural, strict, warn
 from ..inference.dual import column_of, plus
+from ..inference.options import Options
 from ..inference.stack import Stack
 from ..nuisance.learners import fit_learner, is_classifier
 from ..parallel import seed_sequence
@@ -29,7 +30,6 @@ from ..results import Report
 from ..results.methods import describe_without_errors
 from ..study.accounting import accounting
 from ..study.columns import Cell, Columns
-from ..study.engine import Options
 from ..study.nuisances import Nuisances
 from ..tables import Row, Summarized, Table
 

@@ -15,11 +15,11 @@ from ..design import Formula
 from ..errors import CfstatsError, strict
 from ..inference.dual import plus
 from ..inference.links import IDENTITY
+from ..inference.options import Options
 from ..inference.regression import Block
 from ..nuisance.learners import check_learner
 from ..study import Study
 from ..study.columns import Columns
-from ..study.engine import Options
 from ..study.grid import Grid
 from ..study.outcome_design import gains_of
 from ..study.study import check_study

@@ -2,44 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from ..errors import CfstatsError, check_count, check_option
-from ..inference.bootstrap import bootstrap
+from ..errors import CfstatsError
+from ..inference.bootstrap import Replicates
 from ..inference.dual import Quantity, value_of
 from ..inference.estimates import Estimates, Method
-from ..inference.influence import LEVERAGE, Sandwich, influence_of, size_of
+from ..inference.influence import influence_of, size_of
+from ..inference.options import Options
 from ..inference.stack import Stack
-from ..parallel import seed_sequence
 from .nuisances import Nuisances
 from .prepared import Prepared
 from .sample import COHORT, TRIAL, Sample
 
-COV_TYPES = ("corrected", "HC0", "HC3", "bootstrap")
-
 # Yields each estimate with its position, in whatever order is cheapest.
 Statistic = Callable[[Nuisances], Iterable[tuple[int, Quantity]]]
-
-
-@dataclass(frozen=True)
-class Options:
-    """The arguments of `fit`."""
-
-    cov_type: str = "corrected"
-    n_boot: int = 500
-    seed: int | None = None
-    n_jobs: int | None = None
-    progress: bool | None = None
-
-    def __post_init__(self) -> None:
-        check_option("cov_type", self.cov_type, COV_TYPES)
-        check_count("n_boot", self.n_boot, least=2)
-        if self.seed is not None:
-            check_count("seed", self.seed, least=0)
 
 
 def estimate(
@@ -53,8 +34,8 @@ def estimate(
             'cov_type="bootstrap" is not valid with learners: a resample repeats rows across '
             "folds. Leave cov_type out, for errors from the influence function."
         )
-    weights = 1.0 if settings.weights is None else sample.weights
-    sandwich = None if resampled else Sandwich(units, weights, LEVERAGE[options.cov_type])
+    weights = None if settings.weights is None else sample.weights
+    sandwich = options.sandwich(units, 1.0 if weights is None else weights)
     method, repeats = Method(options.cov_type, sample.token), []
     notes: dict[str, bool] = {}
     for repeat in range(settings.repeats if settings.learners else 1):
@@ -77,27 +58,16 @@ def estimate(
         )
     if not resampled:
         return Estimates.over_repeats(repeats), prepared.notes | notes
-    seed = seed_sequence(settings.seed if options.seed is None else options.seed)
-    deviations, failed = bootstrap(
-        _Replicates(prepared, statistic, count, stack.solutions),
+    deviations, method, failures = options.resample(
+        Replicates(partial(_values, prepared, statistic, count), weights, stack.solutions),
         units,
-        resampling_strata(sample, nested),
-        replicates=options.n_boot,
-        seed=seed,
-        n_jobs=options.n_jobs,
-        progress=options.progress,
+        (sample.token, nested),
+        cause="a resample lost rows that a model needs",
+        stratum=resampling_strata(sample, nested),
+        default_seed=settings.seed,
     )
-    if failed:
-        notes[
-            f"{failed:,} of {options.n_boot:,} bootstrap replicates failed and were left out, "
-            "because a resample lost rows that a model needs."
-        ] = True
-    clusters = repeats[0].method.clusters
-    if clusters:
-        deviations *= np.sqrt(clusters / (clusters - 1))
-    entropy: Any = seed.entropy
-    method = Method("bootstrap", (sample.token, nested), clusters, options.n_boot, entropy)
-    return Estimates(values, deviations, method), prepared.notes | notes
+    estimates = Estimates.from_influence(values, deviations, units, method)
+    return estimates, prepared.notes | notes | failures
 
 
 def resampling_strata(sample: Sample, nested: bool) -> np.ndarray:
@@ -106,20 +76,8 @@ def resampling_strata(sample: Sample, nested: bool) -> np.ndarray:
     return in_source[TRIAL] & (not nested and not in_source.all(axis=0).any())
 
 
-@dataclass(frozen=True)
-class _Replicates:
-    """The same statistic, with resampling counts as row weights."""
-
-    prepared: Prepared
-    statistic: Statistic
-    count: int
-    starts: dict[Hashable, Any]
-
-    def __call__(self, counts: np.ndarray) -> np.ndarray:
-        if self.prepared.settings.weights is not None:
-            counts *= self.prepared.sample.weights
-        stack, values = Stack(counts, starts=self.starts), np.empty((len(counts), self.count))
-        for position, quantity in self.statistic(Nuisances(self.prepared, stack)):
-            values[:, position] = np.ravel(quantity)
-        values[stack.failed] = np.nan
-        return values
+def _values(prepared: Prepared, statistic: Statistic, count: int, stack: Stack) -> np.ndarray:
+    values = np.empty((len(stack.weights), count))
+    for position, quantity in statistic(Nuisances(prepared, stack)):
+        values[:, position] = np.ravel(quantity)
+    return values

@@ -10,8 +10,8 @@ import numpy as np
 
 from ...design import Formula, admit, check_column
 from ...errors import CfstatsError, check_option, plural, strict
+from ...inference.options import Options
 from ...results import Report
-from ...study.engine import Options
 from .comparisons import Plan, cell_name
 from .effects import GroupTime
 from .panel import Names, Panel
@@ -130,14 +130,8 @@ class DiD:
         cov_type : {"corrected", "HC0", "HC3", "bootstrap"}
             The stacked sandwich with a correction for leverage, the plain sandwich (as in R's
             did), the one-step jackknife, or the bootstrap of whole units or clusters.
-        n_boot : int, default 500
-            The count of bootstrap replicates.
-        seed : int, optional
-            Seeds the bootstrap. One seed gives one result on any number of workers.
-        n_jobs : int, optional
-            Workers for the bootstrap. By default, every core.
-        progress : bool, optional
-            Whether to show a progress bar. By default, once the work has lasted two seconds.
+        n_boot, seed, n_jobs, progress
+            For the bootstrap, as in `TreatmentEffect.fit`.
 
         Returns
         -------

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ...errors import CfstatsError, plural
-from ...inference.bootstrap import bootstrap
+from ...inference.bootstrap import Replicates
 from ...inference.estimates import Estimates, Method
-from ...inference.influence import LEVERAGE, Sandwich
+from ...inference.options import Options
 from ...inference.permutation import one_treated
 from ...inference.stack import Stack
-from ...parallel import run_tasks, seed_sequence
-from ...study.engine import Options
+from ...parallel import run_tasks
 from .comparisons import Plan
 from .effects import GroupTime
 from .panel import Panel
@@ -33,48 +32,27 @@ def estimate(
     panel: Panel, statistic: Statistic, options: Options
 ) -> tuple[Estimates, dict[str, bool]]:
     """The estimates with their errors, and what the summary should say about them."""
-    units, resampled = panel.units, options.cov_type == "bootstrap"
-    sandwich = None if resampled else Sandwich(units, panel.weights, LEVERAGE[options.cov_type])
-    stack = Stack(panel.weights[None], sandwich)
+    units = panel.units
+    stack = Stack(panel.weights[None], options.sandwich(units, panel.weights))
     (values,), deviations = statistic(stack)
     if not np.isfinite(values).all():
         raise CfstatsError("An estimate overflowed. Look for extreme outcomes and weights.")
     method = Method(options.cov_type, panel.token)
-    if resampled:
-        seed: Any = seed_sequence(options.seed)
-        deviations, failed = bootstrap(
-            _Replicates(statistic, panel.weights, stack.solutions),
+    if options.cov_type == "bootstrap":
+        deviations, method, failures = options.resample(
+            Replicates(partial(_values, statistic), panel.weights, stack.solutions),
             units,
-            np.zeros(units.count),
-            replicates=options.n_boot,
-            seed=seed,
-            n_jobs=options.n_jobs,
-            progress=options.progress,
+            panel.token,
+            cause="a resample lost a cohort or the controls that it needs",
         )
-        method = replace(method, n_boot=options.n_boot, seed=seed.entropy)
-        if failed:
-            stack.warn(
-                f"{failed:,} of {options.n_boot:,} bootstrap replicates failed and were left out, "
-                "because a resample lost a cohort or the controls that it needs."
-            )
+        stack.notes.update(failures)
     if panel.names.cluster is None:
         return Estimates(values, deviations, method), stack.notes
     return Estimates.from_influence(values, deviations, units, method), stack.notes
 
 
-@dataclass(frozen=True)
-class _Replicates:
-    """The same statistic, with resampling counts as row weights."""
-
-    statistic: Statistic
-    weights: np.ndarray
-    starts: dict[Hashable, Any]
-
-    def __call__(self, counts: np.ndarray) -> np.ndarray:
-        stack = Stack(counts * self.weights, starts=self.starts)
-        values = self.statistic(stack)[0]
-        values[stack.failed] = np.nan
-        return values
+def _values(statistic: Statistic, stack: Stack) -> np.ndarray:
+    return statistic(stack)[0]
 
 
 def small_groups(panel: Panel, plan: Plan | None) -> str | None:

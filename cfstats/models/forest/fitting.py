@@ -9,9 +9,9 @@ import numpy as np
 
 from ...errors import CfstatsError, plural, series
 from ...inference.dual import column_of
+from ...inference.options import Options
 from ...nuisance.terms import Terms
 from ...parallel import seed_sequence
-from ...study.engine import Options
 from ...study.expectations import OutcomeModels
 from ...study.nuisances import Nuisances
 from ...study.outcome_design import OutcomeDesign, gains_of

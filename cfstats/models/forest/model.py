@@ -14,8 +14,8 @@ from typing import Any
 
 from ...design import Formula, check_column
 from ...errors import CfstatsError, as_list, check_count, require, strict
+from ...inference.options import Options
 from ...study import Study
-from ...study.engine import Options
 from ...study.study import check_study
 from .features import Features
 from .fitting import Fitting, out_of_bag
@@ -130,7 +130,7 @@ class CausalForest:
         seed, n_jobs : int, optional
             In place of the model's own.
         progress : bool, optional
-            Whether to show a progress bar. By default, once the work has lasted two seconds.
+            As in `TreatmentEffect.fit`.
 
         Returns
         -------

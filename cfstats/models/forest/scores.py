@@ -17,8 +17,9 @@ import numpy as np
 from ...errors import CfstatsError, listing, plural
 from ...inference.dual import Quantity
 from ...inference.estimates import Estimates
+from ...inference.options import Options
 from ...nuisance.categorical import Chances
-from ...study.engine import Options, estimate
+from ...study.engine import estimate
 from ...study.nuisances import Nuisances
 from ...study.positivity import check_positivity, check_weights
 from ...study.prepared import Prepared

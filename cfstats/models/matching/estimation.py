@@ -9,12 +9,10 @@ from functools import partial
 import numpy as np
 
 from ...errors import CfstatsError
-from ...inference.bootstrap import bootstrap
 from ...inference.dual import Dual
 from ...inference.estimates import Estimates, Method
-from ...inference.influence import LEVERAGE, Sandwich, Units
-from ...parallel import seed_sequence
-from ...study.engine import Options
+from ...inference.influence import Units
+from ...inference.options import Options
 from ...study.positivity import effective_size
 from ...study.sample import Sample
 from ..effect import MEASURES
@@ -29,33 +27,27 @@ def arm_means(matches: Matches, sample: Sample, options: Options) -> Estimates:
     units, means = Units(y.shape[1], cluster), y.mean(axis=1)
     if units.count < 2:
         raise CfstatsError("All matched sets lie in one cluster, so there is no error to estimate.")
-    method = Method(options.cov_type, matches, None if cluster is None else units.count)
-    if options.cov_type == "bootstrap":
+    ones = np.ones(y.shape[1])
+    if (sandwich := options.sandwich(units, ones)) is None:
         if matches.reuse is not None:
             raise CfstatsError(
                 'cov_type="bootstrap" is not valid for matching with replacement (Abadie and '
                 "Imbens 2008). Leave cov_type out, for Abadie-Imbens errors."
             )
-        seed = seed_sequence(sample.settings.seed if options.seed is None else options.seed)
-        deviations, _ = bootstrap(
+        deviations, method, _ = options.resample(
             partial(_resampled, y),
             units,
-            np.zeros(units.count),
-            replicates=options.n_boot,
-            seed=seed,
-            n_jobs=options.n_jobs,
-            progress=options.progress,
+            matches,
+            cause="a mean overflowed",
+            default_seed=sample.settings.seed,
         )
-        method = replace(method, n_boot=options.n_boot, seed=seed.entropy)  # type: ignore[arg-type]
         return Estimates.from_influence(means, deviations, units, method)
-    ones = np.ones(y.shape[1])
-    sandwich = Sandwich(units, ones, LEVERAGE[options.cov_type])
     influence = np.array([sandwich.scalar(each - each.mean(), ones).delta for each in y])
     if matches.reuse is not None and cluster is None:  # a cluster holds all uses of its rows
         rows = np.flatnonzero(matches.reuse)
         added = np.sqrt(matches.reuse[rows]) * (sample.arm[rows] == np.array([[0], [1]]))
         influence = np.hstack([influence, added / len(ones)])
-    weights = matches.weights
+    weights, method = matches.weights, Method(options.cov_type, matches)
     sizes = np.array([effective_size(weights * (sample.arm == arm)) for arm in (0, 1)])
     return replace(Estimates.from_influence(means, influence, units, method), sizes=sizes)
 

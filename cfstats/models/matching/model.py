@@ -17,8 +17,8 @@ import numpy as np
 from ...design import check_column
 from ...errors import CfstatsError, as_list, check_count, check_option, strict
 from ...inference.links import LOGIT
+from ...inference.options import Options
 from ...study import Study
-from ...study.engine import Options
 from ...study.study import check_study
 from ...study.targets import TARGET_ALIASES, find_target, is_external_control
 from ..effect import ALIASES, MEASURES

@@ -18,10 +18,10 @@ from ...design import Formula
 from ...errors import CfstatsError, as_list, check_fraction, check_option, plural, strict
 from ...inference.dual import Quantity
 from ...inference.links import IDENTITY
+from ...inference.options import Options
 from ...parallel import Portable
 from ...study import Study
 from ...study.columns import Columns
-from ...study.engine import Options
 from ...study.grid import Grid
 from ...study.outcome import Outcome
 from ...study.prepared import Prepared

@@ -12,10 +12,10 @@ import numpy as np
 
 from ...design import check_column, missing_rows
 from ...errors import CfstatsError, as_list, check_count, listing, plural, strict
+from ...inference.options import Options
 from ...parallel import run_tasks, seed_sequence
 from ...results import Results
 from ...study import Study
-from ...study.engine import Options
 from ...study.folds import assign_folds
 from ...study.prepared import Prepared
 from ...study.study import check_study
