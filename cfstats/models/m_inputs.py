@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design import as_labels, as_numbers
+from ..design.rows import as_clusters, as_weights
 from ..errors import CfstatsError, listing, plural, suggest
 
 
@@ -126,11 +126,10 @@ def _column(values: Any, name: str, rows: int) -> pd.Series:
 def read_weights(weights: Any, rows: int) -> np.ndarray:
     if weights is None:
         return np.ones(rows)
-    values = as_numbers(_column(weights, "weights", rows), "the weights")
-    if (negative := int(np.sum(values < 0))) or not values.any():
-        found = f"negative in {plural(negative, 'row')}" if negative else "zero in every row"
+    values = as_weights(_column(weights, "weights", rows))
+    if not values.any():
         raise CfstatsError(
-            f"weights= must be positive, or zero in rows that are to be left out, but is {found}."
+            "weights= is zero in every row. Give the rows to analyse a positive one."
         )
     return values / values.mean()
 
@@ -138,7 +137,4 @@ def read_weights(weights: Any, rows: int) -> np.ndarray:
 def read_cluster(cluster: Any, rows: int, kept: Any) -> np.ndarray | None:
     if cluster is None:
         return None
-    codes, levels = as_labels(_column(cluster, "cluster", rows).iloc[kept], "the cluster")
-    if len(levels) < 2:
-        raise CfstatsError("cluster= has one value. Name a finer unit, or leave it out.")
-    return codes
+    return as_clusters(_column(cluster, "cluster", rows).iloc[kept])

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design import Formula, as_numbers, missing_rows
+from ..design import Formula, as_numbers
+from ..design.rows import complete_rows
 from ..errors import CfstatsError, check_option
 from ..inference.dual import Quantity
 from ..inference.intervals import DIFFERENCE
@@ -106,10 +107,9 @@ class Projection(Model[RegressionResults]):
     def design_on(self, frame: pd.DataFrame) -> tuple[np.ndarray, Any]:
         """The orthonormal design and the offset on new rows, NaN where a column is missing."""
         offset = self.grid.prepared.settings.offset if self.has_offset else None
-        missing = missing_rows(frame, self.formula.columns)
-        complete = ~np.any([np.zeros(len(frame), dtype=bool), *missing.values()], axis=0)
+        complete = complete_rows(frame, self.formula.columns)
         x = np.full((len(self.terms.names), len(frame)), np.nan)
         if complete.any():
-            known = frame.iloc[np.flatnonzero(complete)] if missing else frame
+            known = frame if complete.all() else frame.iloc[np.flatnonzero(complete)]
             x[:, complete] = self.terms.basis.apply(self.terms.design.matrix(known))
         return x, 0.0 if offset is None else as_numbers(offset.evaluate(frame), "the offset")

@@ -19,7 +19,8 @@ import numpy as np
 import pandas as pd
 
 from .. import plotting
-from ..design import as_numbers, freeze, missing_rows
+from ..design import as_numbers, freeze
+from ..design.rows import complete_rows
 from ..errors import CfstatsError, listing, plural, strict, warn
 from ..inference.dual import column_of, plus
 from ..inference.options import Options
@@ -257,8 +258,7 @@ class LearnerResults(Summarized):
                 else f"This model has the horizons {listing(self.parts)}. Name one with horizon=."
             )
         frame = prepared.sample.frame if data is None else freeze(data)
-        missing = missing_rows(frame, model.formula.columns).values()
-        rows = np.flatnonzero(~np.any([np.zeros(len(frame), dtype=bool), *missing], axis=0))
+        rows = np.flatnonzero(complete_rows(frame, model.formula.columns))
         mean, design = np.full(len(frame), np.nan), model.terms.design
         if len(rows):
             x = design.matrix(frame.iloc[rows])[int(design.has_intercept) :].T

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..design import Formula, as_numbers, missing_rows
+from ..design.rows import unusable_rows
 from ..errors import CfstatsError, listing, plural
 from ..nuisance.terms import Terms
 from .calibration import Calibration
@@ -105,7 +106,7 @@ class Prepared:
     def requiring(self, columns: Iterable[Any]) -> Prepared:
         """This study less the rows that lack any of `columns`."""
         missing = missing_rows(self.sample.frame, list(dict.fromkeys(columns)))
-        return self.without({f"missing {column}": rows for column, rows in missing.items()})
+        return self.without(unusable_rows(missing))
 
     def without(self, reasons: Mapping[str, np.ndarray]) -> Prepared:
         """This study less some of its analysed rows, each mask under its reason."""

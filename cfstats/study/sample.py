@@ -9,9 +9,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ..design import as_binary, as_labels, as_numbers, missing_rows
+from ..design import as_binary, as_labels, missing_rows
 from ..design.coding import kind_of
-from ..errors import CfstatsError, listing, plural
+from ..design.rows import as_clusters, as_weights, in_none, left_out, unusable_rows
+from ..errors import CfstatsError, listing
 from ..inference.influence import Units
 from .arms import code_arms
 from .settings import Settings
@@ -46,9 +47,13 @@ class Sample:
         name = treatment.column or treatment.text
         self.arms, arm, dose = code_arms(treatment.evaluate(data), name, settings.treated)
         self.supplied_arm = arm
-        weights = _weights(data, settings.weights)
+        weights = (
+            None
+            if settings.weights is None
+            else as_weights(data[settings.weights], settings.weights)
+        )
         self.excluded = {**self._incomplete(weights), **excluded}
-        self.kept = ~np.any([np.zeros(len(data), dtype=bool), *self.excluded.values()], axis=0)
+        self.kept = in_none(self.excluded.values(), len(data))
         if not self.kept.any():
             raise CfstatsError(f"No complete rows are left. {self.exclusions}")
         rows = np.flatnonzero(self.kept) if self.excluded else slice(None)
@@ -59,7 +64,9 @@ class Sample:
         self.weights = np.ones(self.count)
         if weights is not None:
             self.weights = weights[rows] / weights[rows].mean()
-        self.units = Units(self.count, _clusters(self.frame, settings.cluster))
+        column = settings.cluster
+        cluster = None if column is None else as_clusters(self.frame[column], column)
+        self.units = Units(self.count, cluster)
         cells = np.bincount(self.cell, minlength=2 * (len(self.arms) + 1)).reshape(2, -1)
         self.sizes, self.counts = cells.sum(axis=1), cells[:, 1:]  # by source; by source and arm
         if not self.counts.any():
@@ -77,19 +84,12 @@ class Sample:
             missing[str(s.trial.left)] = source < 0
         if lacking.any():  # a source with no treatment at all is a target of covariates only
             missing[self.arms.name] = lacking & np.isin(source, np.unique(source[~lacking]))
-        excluded = {f"missing {column}": rows for column, rows in missing.items()}
-        if weights is not None:
-            excluded[f"zero {s.weights}"] = weights == 0
-        return {reason: rows for reason, rows in excluded.items() if rows.any()}
+        return unusable_rows(missing, weights, s.weights)
 
     @property
     def exclusions(self) -> str | None:
         """A sentence that counts the rows left out, by reason."""
-        if not self.excluded:
-            return None
-        reasons = "; ".join(f"{rows.sum():,} {why}" for why, rows in self.excluded.items())
-        left = len(self.data) - int(self.kept.sum())
-        return f"Left out {left:,} of {plural(len(self.data), 'row')}: {reasons}."
+        return left_out(self.excluded, self.kept) if self.excluded else None
 
     @property
     def cell(self) -> np.ndarray:
@@ -146,27 +146,3 @@ def _source(data: pd.DataFrame, settings: Settings) -> np.ndarray:
             f'the values {listing(levels)}. Write it as in "I({name} == {levels[-1]!r}) ~ ...".'
         )
     return np.where(np.isnan(coded), -1, coded).astype(np.int8)
-
-
-def _weights(data: pd.DataFrame, column: str | None) -> np.ndarray | None:
-    if column is None:
-        return None
-    weights = as_numbers(data[column], f"the weights {column!r}")
-    if negative := int(np.sum(weights < 0)):
-        raise CfstatsError(
-            f"The weights {column!r} are negative in {plural(negative, 'row')}. Sampling weights "
-            "must be positive; correct or remove those rows."
-        )
-    return weights
-
-
-def _clusters(frame: pd.DataFrame, column: str | None) -> np.ndarray | None:
-    if column is None:
-        return None
-    codes, levels = as_labels(frame[column], f"the cluster {column!r}")
-    if len(levels) < 2:
-        raise CfstatsError(
-            f"cluster={column!r} has one value, so there are no independent units to find an "
-            "error from. Name a finer unit, or leave cluster= out."
-        )
-    return codes

@@ -11,12 +11,12 @@ import pandas as pd
 
 from ...design import Formula, as_binary, as_labels, as_numbers, missing_rows
 from ...design.coding import factorize
+from ...design.rows import as_clusters, as_weights, in_none, left_out, unusable_rows
 from ...errors import CfstatsError, listing, plural
 from ...inference.influence import Units
 from ...inference.matrix import Matrix
 from ...nuisance.terms import Terms
 from ...study.outcome import check_not_codes
-from ...study.sample import _clusters, _weights
 from .periods import Timeline
 
 
@@ -59,7 +59,7 @@ class Panel:
         if names.unit is not None:
             self._unit, self._ids = as_labels(data[names.unit], f"the unit {names.unit!r}")
             self._check_layout()
-        weights = _weights(data, names.weights)
+        weights = None if names.weights is None else as_weights(data[names.weights], names.weights)
         rows = self._select(self._incomplete(formula, data, weights), complete)
         self.nobs, records = rows.size, rows[0] if self.wide else rows
         self.period, self.unit = timeline.period[records], self._unit[records]
@@ -111,20 +111,14 @@ class Panel:
         missing = missing_rows(data, [*formula.response[0].columns, *formula.columns, *named])
         missing |= {names.unit: self._unit < 0} if names.unit is not None else {}
         missing[names.time] = self.timeline.period < 0
-        reasons = {f"missing {column}": rows for column, rows in missing.items()}
-        if weights is not None:
-            reasons[f"zero {names.weights}"] = weights == 0
-        return {reason: rows for reason, rows in reasons.items() if rows.any()}
+        return unusable_rows(missing, weights, names.weights)
 
     def _select(self, unusable: dict[str, np.ndarray], complete: bool) -> np.ndarray:
         """The rows to analyse: (periods, units) if the panel is wide."""
         timeline, unit, count = self.timeline, self._unit, len(self._ids)
-        usable = ~np.any([np.zeros(len(unit), dtype=bool), *unusable.values()], axis=0)
+        usable = in_none(unusable.values(), len(unit))
         if unusable:
-            counts = "; ".join(f"{rows.sum():,} {why}" for why, rows in unusable.items())
-            self.notes[f"Left out {np.sum(~usable):,} of {plural(len(unit), 'row')}: {counts}."] = (
-                True
-            )
+            self.notes[left_out(unusable, usable)] = True
             used = np.bincount(timeline.period[usable], minlength=len(timeline.labels)) > 0
             if not used.all():
                 lost = ", ".join(str(timeline.labels[t]) for t in np.flatnonzero(~used))
@@ -203,7 +197,7 @@ class Panel:
         if column is None:
             grouped = unit is not None and not self.wide
             return np.unique(self.unit, return_inverse=True)[1] if grouped else None
-        codes: Any = _clusters(data[[column]].iloc[rows.ravel()], column)
+        codes: Any = as_clusters(data[column].iloc[rows.ravel()], column)
         if unit is not None:
             cure = "Each unit must stay in one cluster: use its first, or a coarser grouping."
             self._check_constant(codes, rows.ravel(), "cluster", cure)

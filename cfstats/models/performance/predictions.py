@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...design import as_binary, as_numbers, check_column, missing_rows
+from ...design import as_binary, as_numbers, check_column
+from ...design.rows import complete_rows
 from ...errors import CfstatsError, listing
 from ...inference.links import IDENTITY, Link
 from ...results import Results
@@ -92,8 +93,9 @@ def evaluate(
     by_arm = not prepared.settings.treatment_columns.isdisjoint(columns)
     prepared.settings.check_covariates(columns, role, treatment=True)
     needed = [c for c in columns if c not in prepared.settings.treatment_columns]
-    lacking = np.zeros(sample.count, dtype=bool) if rows is None else ~rows
-    lacking = np.any([lacking, *missing_rows(sample.frame, needed).values()], axis=0)
+    lacking = ~complete_rows(sample.frame, needed)
+    if rows is not None:
+        lacking |= ~rows
     out, complete = [], np.flatnonzero(~lacking)
     for frame in map(sample.under, range(len(sample.arms))) if by_arm else [sample.frame]:
         values = np.full(sample.count, np.nan)
