@@ -67,13 +67,14 @@ def factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
     if found.dtype.kind not in "iub":
         keep = [bool(v.strip()) if isinstance(v, str) else v == v for v in labels]
         order = order[np.array(keep, dtype=bool)]
-        labels = [_plain(label) for label, kept in zip(labels, keep, strict=True) if kept]
+        labels = [plain_label(label) for label, kept in zip(labels, keep, strict=True) if kept]
     position = np.full(len(found) + 1, -1, dtype=np.intp)
     position[order] = np.arange(len(order))
     return position.take(codes), labels
 
 
-def _plain(label: Any) -> Any:
+def plain_label(label: Any) -> Any:
+    """A label as a Python value, with a whole float as an int."""
     label = label.item() if isinstance(label, np.generic) else label
     return int(label) if isinstance(label, float) and label.is_integer() else label
 

@@ -78,16 +78,17 @@ class Formula:
             for term in formula.terms:
                 moved = tuple(position[formula.factors[i].key] for i in term)
                 terms.setdefault(frozenset(moved), moved)
-        return self._with_terms(list(factors.values()), sorted(terms.values(), key=bool))
+        return self.with_terms(list(factors.values()), sorted(terms.values(), key=bool))
 
     @classmethod
     def of_columns(cls, names: Iterable[Any], categorical: bool = False) -> Formula:
         """An intercept and the main effects of these columns, whatever their names."""
         texts = {name: f"C({quote(name)})" if categorical else name for name in names}
         factors = [Expression(text, [name], "formula") for name, text in texts.items()]
-        return cls("1", ())._with_terms(factors, [(), *((i,) for i in range(len(factors)))])
+        return cls("1", ()).with_terms(factors, [(), *((i,) for i in range(len(factors)))])
 
-    def _with_terms(self, factors: list[Expression], terms: list[tuple[int, ...]]) -> Formula:
+    def with_terms(self, factors: list[Expression], terms: list[tuple[int, ...]]) -> Formula:
+        """A right side of these terms, each given as its factors' positions."""
         texts = [part.text if part.column is None else quote(part.column) for part in factors]
         written = [":".join(texts[i] for i in term) for term in terms if term]
         new = copy.copy(self)

@@ -39,19 +39,19 @@ class Design:
     names: tuple[str, ...]
     terms: tuple[str, ...]
     has_intercept: bool
-    _factors: list[Factor] = dataclasses.field(repr=False)
+    factors: list[Factor] = dataclasses.field(repr=False)
     _parts: list[list[Part]] = dataclasses.field(repr=False)
 
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
         """The (p, n) matrix of new rows."""
         if not len(frame):
             return np.empty((len(self.names), 0))
-        return self._fill([factor.values(frame) for factor in self._factors], len(frame))
+        return self._fill([factor.values(frame) for factor in self.factors], len(frame))
 
     def categories(self, frame: pd.DataFrame) -> dict[str, pd.Series]:
         """Each categorical factor's values, under its column's name if it reads just one."""
         found: dict[str, pd.Series] = {}
-        for factor in sorted(self._factors, key=lambda f: f.expression.column is None):
+        for factor in sorted(self.factors, key=lambda f: f.expression.column is None):
             if factor.levels is not None:
                 columns, text = factor.expression.columns, factor.expression.text
                 name = columns[0] if len(columns) == 1 and columns[0] not in found else text

@@ -237,7 +237,7 @@ def _formulas(prepared: Prepared) -> tuple[dict[str, Formula], dict[str, bool]]:
             tuple(kept.index(s.outcome.factors[i]) for i in term if s.outcome.factors[i] in kept)
             for term in s.outcome.terms
         ]
-        own["outcome"] = s.outcome._with_terms(kept, terms).plus(Formula("1", ()))
+        own["outcome"] = s.outcome.with_terms(kept, terms).plus(Formula("1", ()))
         if lost := set(s.outcome.columns) - {*s.treatment_columns, *own["outcome"].columns}:
             raise CfstatsError(
                 f"The outcome formula has {listing(sorted(lost))} only inside a function of the "

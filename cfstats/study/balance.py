@@ -169,7 +169,7 @@ def _columns(terms: Terms, treatment: set[str]) -> Iterator[tuple[str, np.ndarra
 
     untreated = [f for f in formula.factors if treatment.isdisjoint(f.columns)]
     allowed = {name for f in untreated for name in (f.text, *f.columns)}
-    labelled = {factor.expression.text for factor in design._factors if factor.levels is not None}
+    labelled = {factor.expression.text for factor in design.factors if factor.levels is not None}
     categories = {}
     for name, values in terms.categories.items():
         if name in formula.columns and terms.frame[name].nunique() > len(values.cat.categories):

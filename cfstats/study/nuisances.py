@@ -104,7 +104,7 @@ class Nuisances:
             chances = fit_chances(
                 self.stack, design, codes, classes, as_rows(rows), key=key, name=name
             )
-        return self._trimmed(chances, name, rows)
+        return self.trimmed(chances, name, rows)
 
     def _offset(self, name: str) -> list[np.ndarray]:
         """Exposure drives a count, so the groups that are compared must be alike in it too."""
@@ -119,7 +119,8 @@ class Nuisances:
             ("with offset", terms), lambda: extend(terms, [terms.matrix], columns)[0][0]
         )
 
-    def _trimmed(self, chances: Chances, name: str, rows: np.ndarray) -> Chances:
+    def trimmed(self, chances: Chances, name: str, rows: np.ndarray) -> Chances:
+        """The chances within the study's trim=, with a note of how many that moves."""
         if (bounds := self.prepared.settings.trim) is None:
             return chances
         of = {c: clip(p, *bounds) for c, p in chances.of.items()}

@@ -54,58 +54,60 @@ class Strategy:
                 'A Strategy takes an expression such as "age > 60", a function of the data or a '
                 f"probability, not {type(rule).__name__}."
             )
-        self._is_number = isinstance(rule, numbers.Real)
+        self.is_number = isinstance(rule, numbers.Real)
         self.name = default if name is None else str(name)
 
     def __repr__(self) -> str:
         return f"Strategy({self.name!r})"
 
-    def _columns(self, prepared: Prepared) -> list[str]:
-        """The columns that the rule reads."""
-        frame, role = prepared.sample.frame, f"The strategy {self.name!r}"
-        if isinstance(self.rule, str):
-            columns = list(Expression(self.rule, frame.columns, "strategy").columns)
-        else:
-            columns = columns_read(self.rule, frame, role)
-        prepared.settings.check_covariates(columns, role)
-        return columns
 
-    def _chances(self, prepared: Prepared) -> dict[int, np.ndarray]:
-        """Each row's probability of each arm."""
-        frame, arms = prepared.sample.frame, prepared.sample.arms
-        role = f"the strategy {self.name!r}"
-        if isinstance(self.rule, str):
-            given = Expression(self.rule, frame.columns, "strategy").evaluate(frame)
-        else:
-            given = call(self.rule, frame, role)
-        if isinstance(given, pd.DataFrame):
-            columns = {
-                arms.find(level, "a column of the strategy"): given[level] for level in given
-            }
-            return _checked({a: as_column(c, frame, role) for a, c in columns.items()}, role)
-        values = as_column(given, frame, role)
-        if values.isna().any():
-            raise CfstatsError(f"There are {values.isna().sum():,} missing values in {role}.")
-        codes, levels = as_labels(values, role)
-        found = [arms.index(level) for level in levels[: len(arms) + 1]]
-        true_false = as_binary(values) if isinstance(levels[0], bool | str) else None
-        as_chance = isinstance(levels[0], bool) or (self._is_number and len(arms) == 2)
-        if as_chance or None in found or len(levels) > len(arms):
-            if len(arms) != 2 or (true_false is None and isinstance(levels[0], str)):
-                raise CfstatsError(
-                    f"The values of {role}, {listing(levels)}, are not all levels of "
-                    f"{arms.name!r}, which are {listing(arms.levels)}."
-                )
-            treated = as_numbers(values, role) if true_false is None else true_false
-            return _checked({0: pd.Series(1 - treated), 1: pd.Series(treated)}, role)
-        if len(arms) == 2 and set(levels) <= {0, 1} and found != levels:
+def strategy_columns(strategy: Any, prepared: Prepared) -> list[str]:
+    """The columns that a rule reads. A level of the treatment reads none."""
+    if not isinstance(strategy, Strategy):
+        return []
+    frame, role = prepared.sample.frame, f"The strategy {strategy.name!r}"
+    if isinstance(strategy.rule, str):
+        columns = list(Expression(strategy.rule, frame.columns, "strategy").columns)
+    else:
+        columns = columns_read(strategy.rule, frame, role)
+    prepared.settings.check_covariates(columns, role)
+    return columns
+
+
+def _chances(strategy: Strategy, prepared: Prepared) -> dict[int, np.ndarray]:
+    """Each row's probability of each arm."""
+    frame, arms = prepared.sample.frame, prepared.sample.arms
+    role = f"the strategy {strategy.name!r}"
+    if isinstance(strategy.rule, str):
+        given = Expression(strategy.rule, frame.columns, "strategy").evaluate(frame)
+    else:
+        given = call(strategy.rule, frame, role)
+    if isinstance(given, pd.DataFrame):
+        columns = {arms.find(level, "a column of the strategy"): given[level] for level in given}
+        return _checked({a: as_column(c, frame, role) for a, c in columns.items()}, role)
+    values = as_column(given, frame, role)
+    if values.isna().any():
+        raise CfstatsError(f"There are {values.isna().sum():,} missing values in {role}.")
+    codes, levels = as_labels(values, role)
+    found = [arms.index(level) for level in levels[: len(arms) + 1]]
+    true_false = as_binary(values) if isinstance(levels[0], bool | str) else None
+    as_chance = isinstance(levels[0], bool) or (strategy.is_number and len(arms) == 2)
+    if as_chance or None in found or len(levels) > len(arms):
+        if len(arms) != 2 or (true_false is None and isinstance(levels[0], str)):
             raise CfstatsError(
-                f"The values of {role}, {listing(levels)}, could be levels of {arms.name!r} or "
-                f"probabilities of {arms.label(1)}, and the two differ. Give true or false for "
-                f"whether to give {arms.label(1)}."
+                f"The values of {role}, {listing(levels)}, are not all levels of "
+                f"{arms.name!r}, which are {listing(arms.levels)}."
             )
-        chosen = np.array(found)[codes]
-        return {int(arm): 1.0 * (chosen == arm) for arm in np.unique(chosen)}
+        treated = as_numbers(values, role) if true_false is None else true_false
+        return _checked({0: pd.Series(1 - treated), 1: pd.Series(treated)}, role)
+    if len(arms) == 2 and set(levels) <= {0, 1} and found != levels:
+        raise CfstatsError(
+            f"The values of {role}, {listing(levels)}, could be levels of {arms.name!r} or "
+            f"probabilities of {arms.label(1)}, and the two differ. Give true or false for "
+            f"whether to give {arms.label(1)}."
+        )
+    chosen = np.array(found)[codes]
+    return {int(arm): 1.0 * (chosen == arm) for arm in np.unique(chosen)}
 
 
 def _checked(columns: dict[int, pd.Series], role: str) -> dict[int, np.ndarray]:
@@ -129,14 +131,11 @@ class Policy:
     columns: tuple[str, ...] = ()
 
 
-def strategy_columns(strategy: Any, prepared: Prepared) -> list[str]:
-    return strategy._columns(prepared) if isinstance(strategy, Strategy) else []
-
-
 def find_policy(strategy: Any, prepared: Prepared, argument: str) -> Policy:
     """The policy that `strategy=` or `versus=` names."""
     if isinstance(strategy, Strategy):
-        return Policy(strategy.name, strategy._chances(prepared), (*strategy._columns(prepared),))
+        chances = _chances(strategy, prepared)
+        return Policy(strategy.name, chances, tuple(strategy_columns(strategy, prepared)))
     arm = prepared.sample.arms.find(strategy, argument)
     return prepared.remember(
         ("policy", arm), lambda: Policy(prepared.sample.arms.levels[arm], {arm: 1.0})

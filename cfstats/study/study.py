@@ -386,15 +386,16 @@ class Study:
                 "0.5"
                 + (f", or check that the {source} source has units of its own." if source else ".")
             )
-        return self._subset(train), self._subset(~train)
+        return subset(self, train), subset(self, ~train)
 
-    def _subset(self, rows: np.ndarray) -> Study:
-        """The study on a mask of its analysed rows."""
-        prepared, history = self.prepared, list(self.prepared.history)
-        if prepared.sample.exclusions:
-            history.append(f"Before the split: {prepared.sample.exclusions}")
-        data = prepared.sample.frame.iloc[np.flatnonzero(rows)]
-        return object.__new__(Study)._prepare(data, vars(prepared.settings), history)
+
+def subset(study: Study, rows: np.ndarray) -> Study:
+    """The study on a mask of its analysed rows."""
+    prepared, history = study.prepared, list(study.prepared.history)
+    if prepared.sample.exclusions:
+        history.append(f"Before the split: {prepared.sample.exclusions}")
+    data = prepared.sample.frame.iloc[np.flatnonzero(rows)]
+    return object.__new__(Study)._prepare(data, vars(prepared.settings), history)
 
 
 def check_study(study: Any, model: str) -> Prepared:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...design.coding import _plain, factorize
+from ...design.coding import factorize, plain_label
 from ...errors import CfstatsError, listing
 
 NUMBER = (numbers.Real, np.bool_)
@@ -120,7 +120,7 @@ class Timeline:
         codes = np.empty(count, dtype=np.intp)
         for i in np.flatnonzero(seen):
             between = self.numeric and self.onsets[i] != self.places[starts[i]]
-            label = _plain(self.onsets[i]) if between else self.labels[starts[i]]
+            label = plain_label(self.onsets[i]) if between else self.labels[starts[i]]
             codes[i] = found.setdefault(Cohort(label, int(starts[i])), len(found))
         codes[~seen] = len(found)
         return list(found), codes[onset]
@@ -133,7 +133,7 @@ class Timeline:
         distinct = np.sort(gaps)
         distinct = distinct[np.diff(distinct, prepend=-np.inf) > self._slack]
         gaps = distinct[np.searchsorted(distinct, gaps, side="right") - 1]
-        return [_plain(gap) for gap in gaps.round(self._digits)]
+        return [plain_label(gap) for gap in gaps.round(self._digits)]
 
 
 def _is_date(label: Any) -> bool:

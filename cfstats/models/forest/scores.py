@@ -102,7 +102,7 @@ class KnownPropensity(Nuisances):
 
     def treatment(self, sources: tuple[int, ...], extra: bool = False) -> Chances:
         rows = self.prepared.sample.among(sources)
-        return self.memo("treatment", lambda: self._trimmed(self.chances, "treatment", rows))
+        return self.memo("treatment", lambda: self.trimmed(self.chances, "treatment", rows))
 
 
 def seen_weight(nuisances: Nuisances, analysis: str) -> Quantity:

@@ -18,7 +18,7 @@ from ...results import Results
 from ...study import Study
 from ...study.folds import assign_folds
 from ...study.prepared import Prepared
-from ...study.study import check_study
+from ...study.study import check_study, subset
 from ..base import Model
 from ..tailored import TailoredModel
 from .model import Performance, by_name
@@ -171,7 +171,7 @@ class _Fold:
     def __call__(self, fold: int) -> dict[str, dict[Any, np.ndarray]]:
         held, prepared, out = self.masks[fold], self.study.prepared, {}
         try:
-            train = self.study._subset(~held)
+            train = subset(self.study, ~held)
             for name, procedure in self.procedures.items():
                 fits = [m.fit() if isinstance(m, Model) else m for m in procedure(train)]
                 out[name] = {
