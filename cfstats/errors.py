@@ -118,6 +118,13 @@ def check_fraction(name: str, value: Any) -> float:
     return float(value)
 
 
+def refuse_first(opening: str, problems: Mapping[str, Any]) -> None:
+    """Refuse the first problem that is found. Each key finishes the sentence of `opening`."""
+    for words, found in problems.items():
+        if found:
+            raise CfstatsError(f"{opening} {words}")
+
+
 def as_list(value: Any) -> list[Any]:
     """One value or several, as a list without repeats."""
     if isinstance(value, str) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:

@@ -13,7 +13,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..design import Formula
-from ..errors import CfstatsError, listing, plural, strict
+from ..errors import CfstatsError, listing, plural, refuse_first, strict
 from ..inference.dual import value_of
 from ..inference.estimates import Estimates, Method
 from ..inference.influence import LEVERAGE, Sandwich, influence_of
@@ -219,9 +219,7 @@ def _check_features(prepared: Prepared) -> None:
         f"missing outcomes, of which there are {np.sum(~prepared.outcomes[0].seen):,}. Remove "
         "those rows, impute them, or use TreatmentEffect.": not prepared.outcomes[0].seen.all(),
     }
-    for what, found in lacking.items():
-        if found:
-            raise CfstatsError(f"DoubleML cannot use {what}")
+    refuse_first("DoubleML cannot use", lacking)
 
 
 def _formulas(prepared: Prepared) -> tuple[dict[str, Formula], dict[str, bool]]:

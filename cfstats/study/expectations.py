@@ -16,7 +16,7 @@ from ..nuisance.terms import Terms, describe
 from .memo import Memo
 from .nuisances import Nuisances, as_rows
 from .outcome import Outcome
-from .outcome_design import OutcomeDesign
+from .outcome_design import ByArm, OutcomeDesign
 from .targets import ANALYSES
 
 NODES = np.linspace(-5, 5, 41)  # an even grid suits losses with a kink better than Gauss-Hermite
@@ -237,7 +237,7 @@ class Loss:
     """
 
     loss: Callable[[Any, Any], Any]
-    prediction: Any  # has under(arm), which is g when everyone gets that arm
+    prediction: ByArm
     model: OutcomeDesign | None = None
     delta: float = 0.0
 

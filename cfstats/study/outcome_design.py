@@ -26,20 +26,28 @@ ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Gain:
-    """A column that an estimate conditions on: one array, or one for each arm."""
+class ByArm:
+    """A named column: one array, or one for each arm if it depends on the treatment."""
 
     name: str
     values: Sequence[np.ndarray]
-    modifier: bool = False  # a model for all arms also gains its interaction with the treatment
-    named: bool = False  # the formula names its column, so only that interaction can be lacking
-    whole: bool = False  # however little of it is unexplained, as for a small subgroup
 
     def under(self, arm: int) -> np.ndarray:
+        """The column when everyone gets `arm`."""
         return self.values[arm if len(self.values) > 1 else 0]
 
     def as_treated(self, sample: Sample) -> np.ndarray:
+        """The column with each row in its own arm."""
         return np.choose(np.maximum(sample.arm, 0), self.values, mode="clip")
+
+
+@dataclass(frozen=True, eq=False)
+class Gain(ByArm):
+    """A column that an estimate conditions on."""
+
+    modifier: bool = False  # a model for all arms also gains its interaction with the treatment
+    named: bool = False  # the formula names its column, so only that interaction can be lacking
+    whole: bool = False  # however little of it is unexplained, as for a small subgroup
 
 
 def gains_of(terms: Terms, **kind: bool) -> list[Gain]:

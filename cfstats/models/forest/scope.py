@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import CfstatsError, check_option, listing
+from ...errors import CfstatsError, check_option, listing, refuse_first
 from ...study.prepared import Prepared
 from ...study.sample import COHORT, SOURCE_NAMES, TRIAL
 from ...study.targets import ANALYSES, Target, find_target, obstacle
@@ -29,9 +29,7 @@ def check_supported(prepared: Prepared) -> None:
         "is grown on one set of cross-fitted predictions, so it cannot use repeats=. Use "
         "study.replace(repeats=1).": settings.repeats > 1 and bool(settings.learners),
     }
-    for message, found in problems.items():
-        if found:
-            raise CfstatsError(f"A CausalForest {message}")
+    refuse_first("A CausalForest", problems)
 
 
 def one_source(prepared: Prepared, analysis: Any) -> tuple[str, Prepared]:

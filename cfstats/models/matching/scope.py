@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...errors import CfstatsError, plural
+from ...errors import CfstatsError, plural, refuse_first
 from ...inference.dual import column_of
 from ...nuisance.terms import Terms
 from ...study.nuisances import BOTH, Nuisances
@@ -25,26 +25,21 @@ REFUSED = {
 def check_scope(prepared: Prepared, exact: list[str]) -> None:
     """Refuse, by name, each feature of a study that matching would otherwise ignore."""
     settings, sample = prepared.settings, prepared.sample
-    for name, words in REFUSED.items():
-        if getattr(settings, name) not in (None, {}):
-            raise CfstatsError(
-                f"Matching cannot honour {words} ({name}=). Use TreatmentEffect, or make the "
-                f"study without {name}=."
-            )
-    if len(sample.arms) != 2:
-        raise CfstatsError(
-            f"Matching needs two arms, and {sample.arms.name!r} has more. Keep the rows of two, or "
-            "use TreatmentEffect."
-        )
-    if settings.cluster is not None and settings.cluster not in exact:
-        raise CfstatsError(
-            f"Matching honours cluster= only when sets lie within clusters. Give "
-            f"exact={settings.cluster!r}, or use TreatmentEffect."
-        )
-    if settings.extra_confounders is not None and is_external_control(prepared):
-        raise CfstatsError(
-            "Matching to external controls cannot use extra_confounders=, which the trial lacks."
-        )
+    problems = {
+        f"cannot honour {words} ({name}=). Use TreatmentEffect, or make the study without "
+        f"{name}=.": getattr(settings, name) not in (None, {})
+        for name, words in REFUSED.items()
+    }
+    problems |= {
+        f"needs two arms, and {sample.arms.name!r} has more. Keep the rows of two, or use "
+        "TreatmentEffect.": len(sample.arms) != 2,
+        f"honours cluster= only when sets lie within clusters. Give exact={settings.cluster!r}, "
+        "or use TreatmentEffect.": settings.cluster not in (None, *exact),
+        "to external controls cannot use extra_confounders=, which the trial lacks.": (
+            settings.extra_confounders is not None and is_external_control(prepared)
+        ),
+    }
+    refuse_first("Matching", problems)
 
 
 def find_members(prepared: Prepared) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ from ...results import Results
 from ...results.regression import RegressionResults
 from ...study.functions import as_column, call, columns_read
 from ...study.memo import Memo
-from ...study.outcome_design import Gain
+from ...study.outcome_design import ByArm, Gain
 from ...study.prepared import Prepared
 from ..base import Model
 from ..projection import Projection
@@ -26,15 +26,10 @@ from .leakage import check_unseen
 
 
 @dataclass(frozen=True, eq=False)
-class Prediction:
+class Prediction(ByArm):
     """g on each analysed row: one array, or one for each arm if it uses the treatment."""
 
-    name: str
-    values: Sequence[np.ndarray]
     memo: Memo = field(default_factory=Memo, repr=False)  # what every metric and resample shares
-
-    def under(self, arm: int) -> np.ndarray:
-        return self.values[arm if len(self.values) > 1 else 0]
 
     def outside(self, low: float, high: float, closed: bool = True) -> int:
         """The count of rows with a value outside these bounds."""
