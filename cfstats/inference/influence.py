@@ -54,11 +54,8 @@ def scatter(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
     return out
 
 
-class Source(Protocol):
-    """Something estimated, in which a `Dual` has a slope."""
-
-    def carry(self, slopes: np.ndarray) -> np.ndarray:
-        """Each unit's influence, through this source, on sums with these row-wise slopes."""
+# A source is something estimated, in which a `Dual` has a slope. Its `carry(slopes)` gives each
+# unit's influence, through that source, on sums with those row-wise slopes.
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,12 +22,14 @@ class Chances:
     """Each class's probability on every row.
 
     For the data as observed, `never` marks the rows whose probability of a class is zero in the
-    limit, and `unsupported` those that are unlike every fitted row.
+    limit, and `unsupported` those that are unlike every fitted row. `coefficients` are those of a
+    regression, in its design's basis.
     """
 
     of: Mapping[int, Quantity]
     never: dict[int, np.ndarray] | None = None
     unsupported: np.ndarray | None = None
+    coefficients: np.ndarray | None = None
 
 
 class _Pair(Mapping[int, Quantity]):
@@ -78,7 +80,9 @@ def fit_chances(
         falling = drift < drift.max(axis=0) - DRIFT
         never = {c: falling[j] & (column_of(of[c]) < 1e-3) for j, c in enumerate(classes)}
     unsupported = fit.unsupported(design)
-    return Chances(of, never, None if unsupported is None else unsupported[0])
+    return Chances(
+        of, never, None if unsupported is None else unsupported[0], fit.solution.coefficients[0]
+    )
 
 
 def _softmax(etas: list[Quantity]) -> list[Quantity]:

@@ -80,6 +80,7 @@ class Censoring:
 
     weight: Quantity
     exhausted: dict[int, np.ndarray]
+    coefficients: np.ndarray  # (replicates, terms), in the design's basis
 
 
 class CensoringDesign:
@@ -149,12 +150,12 @@ def fit_censoring(stack: Stack, design: CensoringDesign, *, key: Hashable) -> Ce
             gradient[:, sets.rows] = xs[k] * own + fit.risk * sets.accumulate(moves)
             scores[:, sets.rows] = fit.score_residuals()
     if stack.sandwich is None:
-        return Censoring(LOG.mean(hazard), exhausted)
+        return Censoring(LOG.mean(hazard), exhausted, beta)
     if design.size:
         bread = split_space(equations(beta, EVERY_ROW)[1][0])[0]
         influence = Dense(stack.sandwich, bread @ stack.sandwich.units.total(scores))
         slopes[Predictor(influence, Matrix(gradient), EVERY_ROW)] = 1.0
-    return Censoring(LOG.mean(Dual(hazard, slopes)), exhausted)
+    return Censoring(LOG.mean(Dual(hazard, slopes)), exhausted, beta)
 
 
 class _Breslow:

@@ -149,11 +149,6 @@ def _catalogue(prepared: Prepared) -> Iterator[tuple[str, Callable[[Nuisances], 
                 yield f"{prefix[source]}censoring{when}", make
 
 
-def _latest(nuisances: Nuisances) -> np.ndarray:
-    """The coefficients of the last fit of a pass, which is the one that was asked for."""
-    return list(nuisances.stack.solutions.values())[-1].coefficients[0]
-
-
 def _predictor(quantity: Any) -> Predictor:
     return next(source for source in slopes_of(quantity) if isinstance(source, Predictor))
 
@@ -163,7 +158,8 @@ def _of_chances(
 ) -> Fitted:
     predictor, classes = _predictor(next(iter(chances.of.values()))), list(chances.of)
     x, y = predictor.design.take(np.flatnonzero(rows)), np.searchsorted(classes, y)
-    fitted = Fitted(name, y, rows, terms, x, _latest(nuisances), predictor.influence)
+    assert chances.coefficients is not None
+    fitted = Fitted(name, y, rows, terms, x, chances.coefficients, predictor.influence)
     if len(classes) > 2:
         fitted.classes = [nuisances.prepared.sample.arms.levels[c] for c in classes]
     return fitted
@@ -226,7 +222,7 @@ def _outcome(nuisances: Nuisances, analysis: str, arm: int, outcome: Outcome) ->
         rows,
         design.terms,
         (design.fitted if design.pooled else design.under[arm]).take(np.flatnonzero(rows)),
-        _latest(nuisances),
+        models.fits[design, arm].solution.coefficients[0],
         influence,
         outcome.link,
         mass=mass if len(mass) > 1 else None,
@@ -248,7 +244,7 @@ def _censoring(nuisances: Nuisances, source: int, outcome: Outcome) -> Fitted:
         np.bincount(positions, minlength=prepared.sample.count) > 0,
         nuisances.observed_terms(source, prepared.settings.outcome),
         np.hstack(list(design.xs.values()))[:, np.argsort(positions)],
-        _latest(nuisances),
+        model.coefficients[0],
         _predictor(model.weight).influence,
         # At a tie, events leave the risk set first.
         time=np.where(censored, outcome.time, np.nextafter(outcome.time, 0)),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -136,7 +136,7 @@ class Nuisances:
                 f"{plural(int(np.sum(touched & rows)), 'row')}"
                 + (f" of its own source and {others:,} of the other." if others else ".")
             )
-        return Chances(of, chances.never, chances.unsupported)
+        return replace(chances, of=of)
 
     def cross_fit(
         self,
