@@ -36,10 +36,11 @@ from ..inference.regression import Block, regress
 from ..study import Study
 from ..study.arms import Arms
 from ..study.engine import estimate
-from ..study.expectations import MEAN, Function, Loss, OutcomeModels, squared_error
+from ..study.expectations import MEAN, Function, Loss, squared_error
 from ..study.grid import Grid
 from ..study.nuisances import BOTH, Nuisances
 from ..study.outcome import Outcome
+from ..study.outcome_models import OutcomeModels
 from ..study.prepared import Prepared
 from ..study.sample import COHORT, TRIAL
 from ..study.weighting import Weight

@@ -25,11 +25,15 @@ from ..inference.links import LOGIT
 from ..inference.matrix import Matrix
 from ..inference.regression import Block, regress
 from ..nuisance.terms import Terms
-from .expectations import MEAN, Function, OutcomeModels
+from .expectations import MEAN, Function
 from .memo import Memo
 from .nuisances import Nuisances
+from .observation import (
+    uncensored,
+)
 from .outcome import Outcome
 from .outcome_design import OutcomeDesign
+from .outcome_models import OutcomeModels
 from .positivity import check_positivity, check_weights
 from .strategy import Policy
 from .targets import Target
@@ -142,8 +146,8 @@ class Columns:
         f = memo(("f", function, arm), lambda: function.observed(cell.outcome, arm))
         if estimator == "unadjusted":
             self._check_rows(cell, weight, share)
-            uncensored = self.nuisances.uncensored(weight.sources, (arm,), cell.outcome, False)
-            mass = times(1.0 * weight.rows, share, uncensored)
+            followed = uncensored(self.nuisances, weight.sources, (arm,), cell.outcome, False)
+            mass = times(1.0 * weight.rows, share, followed)
             return Piece(arm, mass, mass * f, mass)
         target = times(target_mass(self.nuisances, cell.target, cell.analysis), share)
 

@@ -16,10 +16,16 @@ from ..inference.links import LOGIT, Link
 from ..inference.stack import Stack
 from ..nuisance.categorical import Chances
 from ..nuisance.terms import Terms, describe
-from .expectations import OutcomeModels
 from .nuisances import BOTH, Nuisances
+from .observation import (
+    censoring_design,
+    censoring_model,
+    observed_terms,
+    recording_model,
+)
 from .outcome import Outcome
 from .outcome_design import OutcomeDesign
+from .outcome_models import OutcomeModels
 from .prepared import Prepared
 from .sample import COHORT, TRIAL
 from .targets import ANALYSES
@@ -143,7 +149,7 @@ def _catalogue(prepared: Prepared) -> Iterator[tuple[str, Callable[[Nuisances], 
         if (counts - recorded)[recorded > 0].any():
             yield f"{prefix[source]}observed", partial(_observed, source=source)
         for outcome, when in horizons.items():
-            design = outcome.horizon and plain._censoring_design(source, outcome, True)
+            design = outcome.horizon and censoring_design(plain, source, outcome, True)
             if design and design.size:
                 make = partial(_censoring, source=source, outcome=outcome)
                 yield f"{prefix[source]}censoring{when}", make
@@ -199,9 +205,9 @@ def _treatment(nuisances: Nuisances, sources: tuple[int, ...]) -> Fitted:
 def _observed(nuisances: Nuisances, source: int) -> Fitted:
     prepared, sample = nuisances.prepared, nuisances.prepared.sample
     arms = tuple(int(a) for a in np.flatnonzero(prepared.recorded[source]))
-    chances, y = nuisances.recorded(source), 1 * prepared.outcomes[0].recorded
+    chances, y = recording_model(nuisances, source), 1 * prepared.outcomes[0].recorded
     assert chances is not None
-    terms = nuisances.observed_terms(source, prepared.settings.treatment)
+    terms = observed_terms(nuisances, source, prepared.settings.treatment)
     fitted = _of_chances(nuisances, chances, "observed", y, sample.among((source,), arms), terms)
     name, levels = sample.arms.name, sample.arms.levels
     gained = arms[1:] if prepared.settings.observed is None else ()
@@ -233,8 +239,8 @@ def _outcome(nuisances: Nuisances, analysis: str, arm: int, outcome: Outcome) ->
 
 def _censoring(nuisances: Nuisances, source: int, outcome: Outcome) -> Fitted:
     prepared = nuisances.prepared
-    model = nuisances.censoring(source, outcome, True)
-    design = nuisances._censoring_design(source, outcome, True)
+    model = censoring_model(nuisances, source, outcome, True)
+    design = censoring_design(nuisances, source, outcome, True)
     assert model is not None and design is not None and outcome.time is not None
     positions = np.concatenate([sets.rows for sets in design.strata.values()])
     censored = outcome.recorded & ~outcome.seen
@@ -242,7 +248,7 @@ def _censoring(nuisances: Nuisances, source: int, outcome: Outcome) -> Fitted:
         "censored",
         1 * censored,
         np.bincount(positions, minlength=prepared.sample.count) > 0,
-        nuisances.observed_terms(source, prepared.settings.outcome),
+        observed_terms(nuisances, source, prepared.settings.outcome),
         np.hstack(list(design.xs.values()))[:, np.argsort(positions)],
         model.coefficients[0],
         _predictor(model.weight).influence,

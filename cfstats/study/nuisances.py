@@ -1,4 +1,4 @@
-"""The models for being in the trial, being treated and being observed, within one pass."""
+"""The models for being in the trial and being treated, within one pass."""
 
 from __future__ import annotations
 
@@ -10,18 +10,16 @@ import numpy as np
 
 from ..design import Formula
 from ..errors import plural
-from ..inference.dual import Quantity, clip, column_of, times
+from ..inference.dual import Quantity, clip, column_of
 from ..inference.matrix import EVERY_ROW, Matrix, Rows
 from ..inference.stack import Stack
 from ..nuisance.categorical import Chances, fit_chances
-from ..nuisance.censoring import Censoring, CensoringDesign, RiskSets, fit_censoring
 from ..nuisance.learners import CrossFit
 from ..nuisance.terms import Terms
 from .memo import Memo
-from .outcome import Outcome
-from .outcome_design import extend, fingerprint, gains_of
+from .outcome_design import extend
 from .prepared import Prepared
-from .sample import COHORT, SOURCE_NAMES, TRIAL
+from .sample import COHORT, TRIAL
 
 BOTH = (COHORT, TRIAL)
 TREATMENT_MODELS = {(COHORT,): "treatment", (TRIAL,): "trial treatment", BOTH: "pooled treatment"}
@@ -100,7 +98,7 @@ class Nuisances:
             of = dict(zip(classes, fitted, strict=True))
             chances = Chances(of, {c: p < 1e-12 for c, p in of.items()})
         else:
-            design = self._with_offset(terms, name)
+            design = self.with_offset(terms, name)
             chances = fit_chances(
                 self.stack, design, codes, classes, as_rows(rows), key=key, name=name
             )
@@ -113,7 +111,8 @@ class Nuisances:
         self.stack.note(f"The {name} model gained the offset.")
         return [self.prepared.offset]
 
-    def _with_offset(self, terms: Terms, name: str) -> Matrix:
+    def with_offset(self, terms: Terms, name: str) -> Matrix:
+        """The design of the model `name`, with the offset among its terms if there is one."""
         columns = [[offset] for offset in self._offset(name)]
         return self.prepared.remember(
             ("with offset", terms), lambda: extend(terms, [terms.matrix], columns)[0][0]
@@ -166,122 +165,6 @@ class Nuisances:
 
         keep = prepared.remember if store is None else store
         return keep(("learned", key, self.repeat), run)
-
-    def observed_terms(self, source: int, default: Formula) -> Terms:
-        given = self.prepared.settings.observed
-        if given is not None:
-            return self.prepared.terms(given)
-        return self.prepared.terms(default, extra=source == COHORT)
-
-    def recorded(self, source: int) -> Chances | None:
-        """P(the outcome is recorded | A, X) in a source, or None if it always is."""
-        prepared, sample = self.prepared, self.prepared.sample
-        arms = tuple(int(a) for a in np.flatnonzero(prepared.recorded[source]))
-        if all(prepared.recorded[source, a] == sample.counts[source, a] for a in arms):
-            return None
-
-        def fit() -> Chances:
-            terms = self.observed_terms(source, prepared.settings.treatment)
-            design = self._with_offset(terms, "observed")
-            if prepared.settings.observed is None and len(arms) > 1:
-                design = Matrix(
-                    *design.parts, np.array([1.0 * (sample.arm == a) for a in arms[1:]])
-                )
-            rows, codes = as_rows(sample.among((source,), arms)), prepared.outcomes[0].recorded
-            key = ("observed", source)
-            return fit_chances(self.stack, design, codes, [0, 1], rows, key=key, name="observed")
-
-        return self.memo(("observed", source), fit)
-
-    def unmissed(self, sources: tuple[int, ...], rows: np.ndarray) -> Quantity:
-        """1 / P(the outcome is recorded) on `rows`, and 1 elsewhere."""
-        weight: Quantity = 1.0
-        for source in sources:
-            if (recorded := self.recorded(source)) is not None:
-                inside = 1.0 * (rows & (self.prepared.sample.source == source))
-                weight = weight / (inside * recorded.of[1] + (1 - inside))
-        return weight
-
-    def censoring(self, source: int, outcome: Outcome, adjusted: bool) -> Censoring | None:
-        """The censoring model of a source, stratified by arm, or None if nobody is censored."""
-        if outcome.horizon is None:
-            return None
-        _, gained, mark = self.censoring_terms(source)
-        own = bool(gained) if adjusted else self.conditions.groups is not None
-        key = ("censoring", source, outcome.horizon, adjusted, mark)
-        keep = self.conditions.designs if own else self.prepared.remember
-        design = keep(("design", key), lambda: self._censoring_design(source, outcome, adjusted))
-        if design is None:
-            return None
-        if adjusted and gained and not design.too_few:
-            self.stack.note(f"The censoring model gained {', '.join(gained)}.")
-        if design.too_few:
-            self.stack.warn(
-                f"Too few rows of {SOURCE_NAMES[source]} are censored before time "
-                f"{outcome.horizon:g} to fit the censoring model's terms, so its weights there "
-                "are the reverse Kaplan-Meier curve of each arm."
-            )
-        return self.memo(key, lambda: fit_censoring(self.stack, design, key=key))
-
-    def censoring_terms(self, source: int) -> tuple[Matrix, list[str], bytes]:
-        """The censoring model's design, the columns that it gained, and their fingerprint."""
-        settings = self.prepared.settings
-
-        def make() -> tuple[Matrix, list[str], bytes]:
-            terms, gains = self.observed_terms(source, settings.outcome), []
-            if settings.observed is None and settings.augment:
-                new = (
-                    t
-                    for t in self.conditions.terms
-                    if {*t.formula.columns} - {*terms.formula.columns}
-                )
-                gains = [gain for each in new for gain in gains_of(each)]
-            (design,), added = extend(terms, [terms.matrix], [gain.values for gain in gains])
-            return design, [gains[j].name for j in added], fingerprint([design])
-
-        return self.conditions.designs(("terms", source), make)
-
-    def _censoring_design(
-        self, source: int, outcome: Outcome, adjusted: bool
-    ) -> CensoringDesign | None:
-        sample, censored = self.prepared.sample, outcome.recorded & ~outcome.seen
-        assert outcome.time is not None
-        # A crude risk is its own subgroup's Kaplan-Meier estimate. Each stratum lies in one arm.
-        stratum = sample.arm.astype(np.intp)
-        if not adjusted and self.conditions.groups is not None:
-            stratum += len(sample.arms) * self.conditions.groups
-        inside = sample.among((source,)) & outcome.recorded
-        strata = {
-            int(k): RiskSets(np.flatnonzero(inside & (stratum == k)), outcome.time, censored)
-            for k in np.unique(stratum[inside & censored])
-        }
-        if not strata:
-            return None
-        return CensoringDesign(self.censoring_terms(source)[0] if adjusted else None, strata)
-
-    def uncensored(
-        self,
-        sources: tuple[int, ...],
-        arms: tuple[int, ...],
-        outcome: Outcome,
-        adjusted: bool = True,
-    ) -> Quantity:
-        """1 / G on the rows of these sources and arms."""
-        weight: Quantity = 1.0
-        for source in sources:
-            if (model := self.censoring(source, outcome, adjusted)) is None:
-                continue
-            for stratum, exhausted in model.exhausted.items():
-                arm = stratum % len(self.prepared.sample.arms)
-                some = "" if adjusted or self.conditions.groups is None else "one subgroup of "
-                self.stack.refuse(
-                    exhausted & (arm in arms),
-                    f"horizon={outcome.horizon:g} is beyond the follow-up of everyone with "
-                    f"{self.prepared.sample.arms.label(arm)} in {some}{SOURCE_NAMES[source]}. "
-                    "Choose an earlier horizon.",
-                )
-            weight = times(weight, model.weight)
-        return weight
 
     def published_mass(self) -> Quantity:
         """Each trial row's mass in a target that is known by its means."""

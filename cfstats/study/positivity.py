@@ -7,6 +7,10 @@ import numpy as np
 from ..errors import CfstatsError, plural
 from ..inference.dual import column_of
 from ..nuisance.terms import Terms, describe
+from .observation import (
+    observed_terms,
+    recording_model,
+)
 from .sample import SOURCE_NAMES
 from .weighting import Weight, target_mass
 
@@ -102,11 +106,11 @@ def _no_chance(weight: Weight, needed: np.ndarray) -> str | None:
 def _never_observed(weight: Weight) -> str | None:
     nuisances, prepared = weight.nuisances, weight.nuisances.prepared
     for source in weight.sources:
-        if (recorded := nuisances.recorded(source)) is None or not recorded.never:
+        if (recorded := recording_model(nuisances, source)) is None or not recorded.never:
             continue
         lost = recorded.never[1] & weight.members & (prepared.sample.source == source)
         if lost.any():
-            terms = [nuisances.observed_terms(source, prepared.settings.treatment)]
+            terms = [observed_terms(nuisances, source, prepared.settings.treatment)]
             return (
                 f"{plural(int(lost.sum()), 'row')} {describe(terms, lost, weight.rows)} and "
                 f"{prepared.sample.arms.label(weight.arm)} have no chance of a recorded outcome. "

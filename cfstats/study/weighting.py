@@ -14,6 +14,10 @@ from functools import cached_property
 from ..inference.dual import Quantity, plus, times
 from ..nuisance.categorical import Chances
 from .nuisances import BOTH, Nuisances
+from .observation import (
+    uncensored,
+    unmissed,
+)
 from .outcome import Outcome
 from .sample import COHORT, TRIAL
 from .targets import ANALYSES, TRIAL_TARGET, Target
@@ -90,8 +94,8 @@ class Weight:
     @property
     def seen(self) -> Quantity:
         """R [A = a], times observed / P(observed) where outcomes are missing or censored."""
-        uncensored = self.nuisances.uncensored(self.sources, (self.arm,), self.outcome)
-        return times(1.0 * self.rows, uncensored, self.nuisances.unmissed(self.sources, self.rows))
+        followed = uncensored(self.nuisances, self.sources, (self.arm,), self.outcome)
+        return times(1.0 * self.rows, followed, unmissed(self.nuisances, self.sources, self.rows))
 
     @cached_property
     def value(self) -> Quantity:

@@ -12,9 +12,9 @@ from ...inference.dual import column_of
 from ...inference.options import Options
 from ...nuisance.terms import Terms
 from ...parallel import seed_sequence
-from ...study.expectations import OutcomeModels
 from ...study.nuisances import Nuisances
 from ...study.outcome_design import OutcomeDesign, gains_of
+from ...study.outcome_models import OutcomeModels
 from .features import Features
 from .scores import Scores, seen_weight
 from .trees import Forest
