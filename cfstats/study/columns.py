@@ -28,9 +28,7 @@ from ..nuisance.terms import Terms
 from .expectations import MEAN, Function
 from .memo import Memo
 from .nuisances import Nuisances
-from .observation import (
-    uncensored,
-)
+from .observation import uncensored
 from .outcome import Outcome
 from .outcome_design import OutcomeDesign
 from .outcome_models import OutcomeModels

@@ -17,12 +17,7 @@ from ..inference.stack import Stack
 from ..nuisance.categorical import Chances
 from ..nuisance.terms import Terms, describe
 from .nuisances import BOTH, Nuisances
-from .observation import (
-    censoring_design,
-    censoring_model,
-    observed_terms,
-    recording_model,
-)
+from .observation import censoring_design, censoring_model, observed_terms, recording_model
 from .outcome import Outcome
 from .outcome_design import OutcomeDesign
 from .outcome_models import OutcomeModels

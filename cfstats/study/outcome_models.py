@@ -14,11 +14,7 @@ from ..inference.regression import Block, Fit, regress
 from ..nuisance.terms import Terms, describe
 from .memo import Memo
 from .nuisances import Nuisances, as_rows
-from .observation import (
-    censoring_terms,
-    uncensored,
-    unmissed,
-)
+from .observation import censoring_terms, uncensored, unmissed
 from .outcome import Outcome
 from .outcome_design import OutcomeDesign
 from .targets import ANALYSES

@@ -7,10 +7,7 @@ import numpy as np
 from ..errors import CfstatsError, plural
 from ..inference.dual import column_of
 from ..nuisance.terms import Terms, describe
-from .observation import (
-    observed_terms,
-    recording_model,
-)
+from .observation import observed_terms, recording_model
 from .sample import SOURCE_NAMES
 from .weighting import Weight, target_mass
 

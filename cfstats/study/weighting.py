@@ -14,10 +14,7 @@ from functools import cached_property
 from ..inference.dual import Quantity, plus, times
 from ..nuisance.categorical import Chances
 from .nuisances import BOTH, Nuisances
-from .observation import (
-    uncensored,
-    unmissed,
-)
+from .observation import uncensored, unmissed
 from .outcome import Outcome
 from .sample import COHORT, TRIAL
 from .targets import ANALYSES, TRIAL_TARGET, Target

@@ -1,0 +1,5 @@
+"""Double machine learning. The equation is in model.py."""
+
+from .model import DoubleML
+
+__all__ = ["DoubleML"]
