@@ -32,7 +32,8 @@ class MarginalStructuralModel(Projection):
     study : Study
     analysis : {"observational", "transport", "joint", "trial"}, optional
         It must be named when the study allows several.
-    estimator : {"ipw", "om", "dr", "tmle", "unadjusted"}, default "ipw"
+    estimator : {"ipw", "om", "dr", "tmle", "unadjusted"}, optional
+        By default "ipw", or "dr" if the study has learners, with which "ipw" has no intervals.
     link : {"identity", "logit", "log"}, optional
         By default the logit for a 0/1 outcome, the log for a count, and else the identity.
     stabilize : bool, default True
@@ -57,7 +58,7 @@ class MarginalStructuralModel(Projection):
         study: Study,
         *,
         analysis: str | None = None,
-        estimator: str = "ipw",
+        estimator: str | None = None,
         link: str | None = None,
         stabilize: bool = True,
         target: str | None = None,
@@ -73,7 +74,7 @@ class MarginalStructuralModel(Projection):
         self.grid = grid = Grid(
             prepared,
             analysis=analysis,
-            estimator=estimator or "ipw",
+            estimator=estimator or ("dr" if prepared.settings.learners else "ipw"),
             target=target,
             columns=modifiers,
         )

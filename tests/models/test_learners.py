@@ -109,3 +109,14 @@ def test_a_propensity_of_zero_is_refused_with_a_way_out(cohort):
 def test_a_classifier_is_refused_for_a_continuous_outcome(cohort):
     with pytest.raises(cf.CfstatsError, match="is a classifier"):
         cf.Performance("guess", learned(cohort, "score", learners=LOGISTIC)).fit()
+
+
+@pytest.mark.parametrize(("learners", "default"), [(None, "ipw"), ({"treatment": LOGISTIC}, "dr")])
+def test_a_marginal_structural_model_has_intervals_by_default(cohort, learners, default):
+    study = learned(cohort, learners=learners)
+    left_out, named = (
+        cf.MarginalStructuralModel("~ a", study, **given).fit(n_jobs=1)
+        for given in ({}, {"estimator": default})
+    )
+    assert left_out.params.equals(named.params)
+    assert (left_out.bse > 0).all()
