@@ -25,6 +25,12 @@ def seed_sequence(seed: int | None) -> np.random.SeedSequence:
     return np.random.SeedSequence(check_count("seed", seed, least=0))
 
 
+def check_jobs(n_jobs: Any) -> None:
+    """Refuse anything but None or a count of workers as joblib reads it."""
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise CfstatsError(f"n_jobs={n_jobs!r} must be a count of workers, or -1 for every core.")
+
+
 def run_tasks(
     function: Callable[[Any], T],
     tasks: Sequence[Any],
@@ -42,10 +48,9 @@ def run_tasks(
     """
     import joblib
 
+    check_jobs(n_jobs)
     if n_jobs is None:
         n_jobs = joblib.parallel.get_active_backend()[1] or -1
-    if not isinstance(n_jobs, numbers.Integral) or n_jobs == 0:
-        raise CfstatsError(f"n_jobs={n_jobs!r} must be a count of workers, or -1 for every core.")
     pool = joblib.Parallel(n_jobs=n_jobs, prefer=prefer, return_as="generator")
     answers, bar, start = [], None, time.monotonic()
     with contextlib.ExitStack() as cleanup:

@@ -1,9 +1,11 @@
 import _thread
 
 import joblib
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import Ridge
 
 import cfstats as cf
 from cfstats.parallel import run_tasks
@@ -62,3 +64,30 @@ def test_progress_is_shown_only_when_asked_for_or_slow(capsys):
     assert capsys.readouterr().err == ""
     run_tasks(abs, [-1, -2], label="Quick", progress=True)
     assert "Quick" in capsys.readouterr().err
+
+
+MODELS = {
+    "effect": cf.TreatmentEffect,
+    "performance": lambda s: cf.Performance("risk", s),
+    "tailored": lambda s: cf.TailoredModel("~ age", s, strategy=1),
+    "second step": lambda s: cf.TailoredModel("~ age", s, strategy=1, learner=Ridge()),
+    "structural": lambda s: cf.MarginalStructuralModel("~ a", s),
+    "matching": cf.Matching,
+    "double_ml": cf.DoubleML,
+    "forest": cf.CausalForest,
+    "equations": lambda s: cf.MEstimator(lambda theta: [s.data["age"] - theta[0]], [0]),
+    "did": lambda s: cf.DiD(
+        "y ~ 1",
+        s.data.assign(t=1 + np.arange(s.nobs) % 2, g=2 * s.data["a"]),
+        time="t",
+        first_treated="g",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_fit_refuses_a_bad_count_of_workers(cohort, name):
+    model = MODELS[name](cf.Study(cohort, "y ~ age", "a ~ age"))
+    for n_jobs in (0, 1.5, "all"):
+        with pytest.raises(cf.CfstatsError, match="must be a count of workers"):
+            model.fit(n_jobs=n_jobs)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import check_count, check_option
-from ..parallel import seed_sequence
+from ..parallel import check_jobs, seed_sequence
 from .bootstrap import bootstrap
 from .estimates import Method
 from .influence import LEVERAGE, Sandwich, Units
@@ -30,6 +30,7 @@ class Options:
     def __post_init__(self) -> None:
         check_option("cov_type", self.cov_type, COV_TYPES)
         check_count("n_boot", self.n_boot, least=2)
+        check_jobs(self.n_jobs)
         if self.seed is not None:
             check_count("seed", self.seed, least=0)
 
