@@ -6,14 +6,14 @@ the first row is one statsmodels logistic fit, from the formula, to the same dat
 
 import argparse
 import io
-import time
 import warnings
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
 import statsmodels.formula.api as smf
 from sklearn.linear_model import LogisticRegression
-from timing import two_sources
+from timing import timed, two_sources
 
 import cfstats as cf
 
@@ -141,9 +141,7 @@ def seconds(prepare, call):
     """The best of up to three runs, or of one when the call takes over a second."""
     times = []
     while len(times) < 3 and sum(times) < 1:
-        given, start = prepare(), time.perf_counter()
-        call(given)
-        times.append(time.perf_counter() - start)
+        times.append(timed(partial(call, prepare()))[0])
     return min(times)
 
 

@@ -13,11 +13,12 @@ import subprocess
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
+from timing import least_time, peer_time
 
 import cfstats as cf
 from cfstats.parallel import run_tasks
@@ -130,21 +131,11 @@ def in_r(data, jobs, mended=False):
     return pd.read_csv(io.StringIO(out), header=None, index_col=0).groupby(level=0)
 
 
-def fastest(function, clock, repeats):
-    """The best time in seconds over one and two BLAS threads, and the function's answer."""
-    times = []
-    for threads in (1, 2):
-        with threadpool_limits(threads):
-            for _ in range(repeats):
-                start, answer = clock(), function()
-                times.append(clock() - start)
-    return min(times), answer
-
-
 def speed(arguments):
     from diff_diff import CallawaySantAnna
 
     clock = time.process_time if arguments.cpu else time.perf_counter
+    measure = partial(least_time, clock=clock)
     jobs = [
         (20_000, (4, 6, 8), "never"),
         (20_000, (3, 4, 5, 6, 7, 8, 9), "never"),
@@ -163,7 +154,7 @@ def speed(arguments):
             return model.fit(data, "y", "id", "period", "first", covariates=["x1", "x2"])
 
         repeats = 7 if units < 100_000 else 2
-        (own, (cells, _)), (peer, fit) = (fastest(f, clock, repeats) for f in (ours, theirs))
+        (own, (cells, _)), (peer, fit) = (peer_time(f, repeats, measure) for f in (ours, theirs))
         found = [fit.group_time_effects[key] for key in zip(cells.group, cells.time, strict=True)]
         gap = np.abs(cells.estimate - [cell["effect"] for cell in found]).max()
         spread = np.abs(cells.se / [cell["se"] for cell in found] - 1).max()

@@ -11,11 +11,13 @@ import subprocess
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+from timing import least_time
 
 import cfstats as cf
 from cfstats.parallel import run_tasks
@@ -81,12 +83,8 @@ def theirs(data, arguments, times):
 
 
 def timed(data, times, **options):
-    seconds = []
-    for _ in range(times):
-        start = time.process_time()
-        estimate = ours(data, **options).params.iloc[0]
-        seconds.append(time.process_time() - start)
-    return estimate, min(seconds)
+    seconds, results = least_time(partial(ours, data, **options), times, time.process_time)
+    return results.params.iloc[0], seconds
 
 
 def speed(_):

@@ -5,24 +5,22 @@ Each size runs in a fresh process. Peak memory is that of the whole process, wit
 
 import resource
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 
-from timing import two_sources
+from timing import least_time, two_sources
 
 import cfstats as cf
 
 
 def table(n):
     data, right = two_sources(n, 20)
-    times = []
-    for _ in range(3 if n <= 1_000_000 else 1):
-        start = time.perf_counter()
+
+    def job():
         study = cf.Study(data, f"y ~ {right}", f"a ~ {right}", f"s ~ {right}")
         cf.Performance("risk", study).fit().summary()
-        times.append(time.perf_counter() - start)
-        del study
-    return min(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+    seconds, _ = least_time(job, 3 if n <= 1_000_000 else 1)
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 if __name__ == "__main__":

@@ -8,22 +8,34 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 
+def timed(job, clock=time.perf_counter):
+    """The seconds that one run of a job takes, and its answer."""
+    start = clock()
+    answer = job()
+    return clock() - start, answer
+
+
+def least_time(job, repeats, clock=time.perf_counter):
+    """The least time of several runs, and the last answer."""
+    least = np.inf
+    for _ in range(repeats):
+        seconds, answer = timed(job, clock)
+        least = min(least, seconds)
+    return least, answer
+
+
 def best_time(job, repeats=5):
     """The least wall-clock time of a job after one warm-up, and its answer."""
-    answer, times = job(), []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return min(times), answer
+    answer = job()
+    return min(timed(job)[0] for _ in range(repeats)), answer
 
 
-def peer_time(job, repeats=5):
-    """The same, with whichever of one and two BLAS threads suits the job better."""
+def peer_time(job, repeats=5, measure=best_time):
+    """A time and answer by `measure`, with whichever of one and two BLAS threads is quicker."""
     runs = []
     for threads in (1, 2):
         with threadpool_limits(threads, user_api="blas"):
-            runs.append(best_time(job, repeats))
+            runs.append(measure(job, repeats))
     return min(runs, key=lambda run: run[0])
 
 
