@@ -68,7 +68,10 @@ def run_tasks(
 
 
 def _run(function: Callable[[Any], T], task: Any) -> T:
-    with _one_thread():
+    import joblib
+
+    # Within a task, a learner starts workers only if its own n_jobs says so.
+    with _one_thread(), joblib.parallel_config(backend="threading", n_jobs=1):
         return function(task)
 
 

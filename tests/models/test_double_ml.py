@@ -29,6 +29,11 @@ def model(data=DATA, outcome="y ~ x + z", treatment="a ~ x + z", **options):
     return cf.DoubleML(cf.Study(data, outcome, treatment, **options))
 
 
+class Chances(RandomForestClassifier):
+    def predict(self, x):
+        return self.predict_proba(x)[:, 1]
+
+
 @pytest.mark.parametrize(("y", "a"), [("y", "a"), ("y", "dose"), ("b", "a")])
 def test_equals_the_doubleml_package(y, a):
     import doubleml
@@ -40,7 +45,9 @@ def test_equals_the_doubleml_package(y, a):
     learners = {"outcome": forest(y), "treatment": forest(a)}
     ours = model(DATA, f"{y} ~ x + z", f"{a} ~ x + z", learners=learners, folds="fold").fit("HC0")
     data = doubleml.DoubleMLData(DATA, y, a, ["x", "z"])
-    peer = doubleml.DoubleMLPLR(data, forest(y), forest(a), draw_sample_splitting=False)
+    # Before version 0.11 the package takes a classifier's labels for the outcome, not its chances.
+    outcome = Chances(**forest(y).get_params()) if y == "b" else forest(y)
+    peer = doubleml.DoubleMLPLR(data, outcome, forest(a), draw_sample_splitting=False)
     held = [DATA["fold"] == k for k in range(4)]
     peer.set_sample_splitting([(np.flatnonzero(~h), np.flatnonzero(h)) for h in held])
     peer.fit()

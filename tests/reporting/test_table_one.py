@@ -192,7 +192,7 @@ def test_missing_weights_are_counted_and_scale_changes_only_counts():
         lambda d: d.sample(frac=1, random_state=0).set_axis(np.arange(len(d)) % 7),
         lambda d: d.convert_dtypes(),
         lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
-        pl.from_pandas,
+        lambda d: pl.from_pandas(d.convert_dtypes()),
         lambda d: d.assign(flag=d["flag"] == 1),
         lambda d: d.assign(flag=d["flag"].map({0: "No", 1: "Yes"})),
         lambda d: d.assign(g=pd.Categorical(d["g"], ["a", "unused", "b", "c"])),
