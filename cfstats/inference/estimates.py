@@ -74,7 +74,9 @@ class Estimates:
     def dof(self) -> np.ndarray:
         """The degrees of freedom of each estimate's t interval."""
         if self.method.cov_type == "corrected":
-            return np.minimum([_satterthwaite(row) for row in self.deviations], self.method.dof)
+            clustered = self.method.clusters is not None
+            own = [_satterthwaite(row, clustered) for row in self.deviations]
+            return np.minimum(own, self.method.dof)
         return np.full(len(self.values), self.method.dof)
 
     def take(self, positions: Sequence[int] | np.ndarray) -> Estimates:
@@ -98,17 +100,18 @@ class Estimates:
         return Estimates(matrix @ self.values[used], matrix @ self.deviations[used], self.method)
 
 
-def _satterthwaite(influence: np.ndarray) -> float:
+def _satterthwaite(influence: np.ndarray, clustered: bool) -> float:
     """Twice the squared variance over the variance of the variance, from the influence values.
 
     It is near the count of rows for a normal mean, and small when a few rows decide the error.
     The part of the variance's error that is correlated with the estimate is left out, since the
     logit and log scales deal with it: a plain proportion gets infinite degrees of freedom.
+    With clusters nothing is left out, since an estimate may rest on the few in one arm.
     """
     variance = influence @ influence
     if not variance > 0:
         return np.inf
     unit = influence / np.sqrt(variance)
     squares = np.square(unit)
-    excess = squares @ squares - 1 / len(unit) - (squares @ unit) ** 2
+    excess = squares @ squares - (0 if clustered else 1 / len(unit) + (squares @ unit) ** 2)
     return 2 / excess if excess > 1e-9 else np.inf
