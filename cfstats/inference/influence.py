@@ -42,7 +42,7 @@ class Units:
 
     def spread(self, values: np.ndarray, rows: Rows = EVERY_ROW) -> np.ndarray:
         """Give each of `rows` the value of its unit."""
-        return pick(values, rows) if self.cluster is None else values[..., self.cluster[rows]]
+        return pick(values, rows) if self.cluster is None else pick(values, self.cluster[rows])
 
 
 def scatter(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 Rows: TypeAlias = np.ndarray | slice
 EVERY_ROW = slice(None)
 CACHED_NUMBERS = 2**16  # a block of this many numbers stays in the processor's cache
+WIDE = 16  # terms from which halving a product repays its square roots
 PAIRED_NUMBERS = 2**20  # the most pairwise products of terms held at once
 
 
@@ -67,7 +68,11 @@ def gram(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     for part in blocks(count, size):
         block = x[:, part]
         for total, w in zip(out, weights[:, part], strict=True):
-            total += (block * w) @ block.T
+            if size >= WIDE and w.min() >= 0:  # numpy computes half of a product with itself
+                scaled = block * np.sqrt(w)
+                total += scaled @ scaled.T
+            else:
+                total += (block * w) @ block.T
     return out
 
 

@@ -112,7 +112,7 @@ def _multinomial(
         score = np.hstack([(w * (y[rows] - q)) @ x.T for y, q in zip(chosen, p, strict=True)])
         information = np.empty((len(w), size, size))
         for j, k in itertools.combinations_with_replacement(range(len(others)), 2):
-            part = moments(w * p[j] * ((j == k) - p[k]))
+            part = moments(w * p[j] * (1 - p[j])) if j == k else -moments(w * p[j] * p[k])
             information[:, blocks[j], blocks[k]] = information[:, blocks[k], blocks[j]] = part
         return score, information
 

@@ -66,7 +66,9 @@ class Baseline:
 
     def carry(self, slopes: np.ndarray) -> np.ndarray:
         sets, (in_count, in_censored, in_risk) = self.sets, self.slopes
-        stake = sets.at_risk(slopes[:, sets.rows] * self.risk)
+        if not (slopes := slopes.take(sets.rows, axis=1)).any():  # an estimate of another arm
+            return np.zeros((len(slopes), self.sandwich.units.count))
+        stake = sets.at_risk(slopes * self.risk)
         own = sets.last(stake * in_count) + self.risk * sets.last(stake * in_censored)
         influence = sets.censored * own + self.risk * sets.accumulate(stake * in_risk)
         return self.sandwich.units.total(

@@ -67,7 +67,7 @@ def agreement(study: Study, prediction: Any, metric: Any, strategy: Any, method:
     ]
     overall = test(0, ends[-1])
     if len(records) > 1:
-        rows = np.unique(np.concatenate([c.rows for c in comparisons]))
+        rows = np.flatnonzero(np.bincount(np.concatenate([c.rows for c in comparisons])))
         records.append(("Together", *np.bincount(prepared.sample.source[rows])[::-1], *overall))
     for note, is_warning in notes.items():
         if is_warning and note not in study.prepared.notes:
