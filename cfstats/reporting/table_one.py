@@ -275,7 +275,7 @@ def _notes(
         if 2 in sizes:
             note += ", second group minus first"
         if kinds & {"yes", "levels"}:
-            note += "; for a categorical variable it has no sign and covers all levels"
+            note += "; for a yes/no or categorical variable it is a distance, with no sign"
         largest = " Largest SMD: the greatest in size over all pairs of groups."
         notes.append(f"{note}.{largest if max(sizes) > 2 else ''}")
     if left_out:
