@@ -148,7 +148,7 @@ class Results(Summarized):
 
     @property
     def pvalues(self) -> pd.Series:
-        """The two-sided p-values of `tvalues`.
+        """The p-values of `tvalues`, which are two-sided unless the summary says otherwise.
 
         Examples
         --------
@@ -158,7 +158,11 @@ class Results(Summarized):
         >>> bool(results.pvalues.between(0, 1).all())
         True
         """
-        return self._series(two_sided(self._by_scale("statistic")[0], self.estimates.dof))
+        statistics = self._by_scale("statistic")[0]
+        pvalues = two_sided(statistics, self.estimates.dof)
+        if self.report.one_sided:
+            pvalues = np.where(statistics > 0, pvalues / 2, 1 - pvalues / 2)
+        return self._series(pvalues)
 
     @strict
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:

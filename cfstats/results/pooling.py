@@ -153,9 +153,10 @@ def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
     Returns
     -------
     Results
-        With `fmi`, the fraction of missing information, and `dof`. They keep `benchmark`,
-        `combine`, `e_value`, `test_interaction`, `sensitivity` and predictions, where the
-        originals had them.
+        With `fmi`, the fraction of missing information, and `dof`. Those of `Performance`,
+        `TreatmentEffect` and the regression models keep their `benchmark`, `combine`, `e_value`,
+        `test_interaction`, `sensitivity` and predictions. For anything else, such as
+        `DiDResults.aggregate`, call it on each fit and pool the answers.
 
     Examples
     --------
@@ -211,14 +212,22 @@ def _identity(results: Any) -> dict[str, Any]:
     """What must be the same for results to estimate the same things."""
     grid, prepared = results.report.grid, results.report.prepared
     return {
-        "labels": results.labels,
+        "labels": _labels(results),
         "kind": (type(results), results.scales),
         "title": results.report.title,
         "link": getattr(results.model, "link", None),
         "target": grid and grid.target,
+        "outcome, target or method": results.report.question,
         "horizon or cause": prepared and (prepared.settings.horizon, prepared.settings.cause),
         "margin": np.asarray(getattr(results, "margin", None)).tolist(),
     }
+
+
+def _labels(results: Any) -> list[Any]:
+    """Less the default deltas, which follow the outcome's SD and so vary between data sets."""
+    if isinstance(results, SensitivityResults) and results.arguments[0] is None:
+        return [labels for _, _, labels in results.curves]
+    return results.labels
 
 
 def _notes(parts: Sequence[Results]) -> dict[str, bool]:
@@ -227,6 +236,11 @@ def _notes(parts: Sequence[Results]) -> dict[str, bool]:
         for note, is_warning in part.report.notes.items():
             some = f"In {counts[note]} of {len(parts)} data sets: " * (counts[note] < len(parts))
             notes[some + note] = is_warning
+    if len(sizes := {part.nobs for part in parts}) > 1:
+        notes[
+            f"From {min(sizes):,} to {max(sizes):,} rows were analysed in each data set. The count "
+            "shown is that of the first."
+        ] = False
     return notes | _cautions(parts)
 
 

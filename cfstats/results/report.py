@@ -35,6 +35,9 @@ class Report:
         Whether the p-values are for values above the null alone.
     names : tuple of str
         The index of `params`, where the labels would make a clumsy one.
+    question : str
+        Whatever else defines the estimand and its estimator, beyond the title, labels and grid.
+        It is never shown. Results are pooled only if it is the same.
     """
 
     title: str
@@ -50,3 +53,4 @@ class Report:
     between: tuple[str, ...] = ()
     one_sided: bool = False
     names: tuple[str, ...] = ()
+    question: str = ""

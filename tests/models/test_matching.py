@@ -252,3 +252,23 @@ def test_refusals(study, options, message):
 def test_optimal_refuses_a_large_problem():
     with pytest.raises(cf.CfstatsError, match="limit"):
         match(simulate(n=20_000), method="optimal")
+
+
+def test_a_trial_alone_has_the_e_value_of_the_same_rows_as_a_cohort():
+    d = simulate().assign(s=1)
+    trial = cf.Matching(cf.Study(d, "y ~ 1", "a ~ x + z", "s ~ x")).fit()
+    pd.testing.assert_frame_equal(trial.e_value(), match(d).e_value())
+    pd.testing.assert_frame_equal(
+        trial.balance().summary_frame(), match(d).balance().summary_frame()
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [(0.4, "the randomization probability, which is 0.4"), ("a ~ z", "regression of a on z,")],
+)
+def test_the_methods_name_a_trials_own_propensity(given, words):
+    d = simulate()
+    for s in (1, d["a"] | (d["k"] == 0)):
+        study = cf.Study(d.assign(s=s), "y ~ 1", "a ~ x", "s ~ x", trial_treatment=given)
+        assert words in cf.Matching(study).fit().methods()

@@ -117,3 +117,42 @@ def test_refusals(studies):
     }.items():
         with pytest.raises(cf.CfstatsError, match=message):
             cf.pool(given)
+
+
+@pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
+def test_a_forests_calibration_stays_one_sided(messy):
+    study = cf.Study(messy, "score ~ x + z", "a ~ x + z")
+    forests = [cf.CausalForest(study, n_trees=40, seed=seed).fit() for seed in (0, 1)]
+    pooled = cf.pool([forest.test_calibration() for forest in forests])
+    assert np.allclose(pooled.pvalues, stats.t.sf(pooled.tvalues, pooled.dof), atol=0)
+    with pytest.raises(cf.CfstatsError, match="outcome, target or method"):
+        cf.pool([forests[0].average_effect("treated"), forests[1].average_effect("untreated")])
+
+
+@pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
+def test_matchings_and_panels_must_ask_one_question(messy):
+    study = cf.Study(messy, "score ~ x", "a ~ x")
+    waves = messy.assign(first=2 * messy.a, wave=1 + messy.s)
+    for fits in (
+        [cf.Matching(study, replace=True, target=t).fit() for t in ("treated", "untreated")],
+        [cf.DiD(f"{y} ~ 1", waves, time="wave", first_treated="first").fit() for y in "xz"],
+    ):
+        with pytest.raises(cf.CfstatsError, match="outcome, target or method"):
+            cf.pool(fits)
+
+
+@pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
+def test_the_summary_says_when_the_rows_analysed_vary(messy):
+    studies = [cf.Study(messy.assign(x=messy.x + k * messy.z), "y ~ x", "a ~ x") for k in (0, 1)]
+    fits = [cf.Matching(study, caliper=0.02).fit() for study in studies]
+    low, high = sorted(fit.nobs for fit in fits)
+    assert f"From {low} to {high} rows" in " ".join(cf.pool(fits).summary().as_text().split())
+
+
+def test_default_tilts_pool_though_the_outcomes_spread_varies(messy):
+    frames = [messy.assign(score=k * messy.score) for k in (1, 1.2)]
+    studies = [cf.Study(frame, "score ~ x", "a ~ x") for frame in frames]
+    fits = [cf.TreatmentEffect(study, estimator="om").fit() for study in studies]
+    pooled = cf.pool([fit.sensitivity() for fit in fits]).summary_frame()
+    each = [fit.sensitivity(pooled["delta"].tolist()).params for fit in fits]
+    assert np.allclose(pooled["estimate"], np.mean(each, axis=0))

@@ -161,6 +161,7 @@ class DiD:
             notes,
             assumptions=self._assumptions(),
             method=self._method(),
+            question=f"{self.formula.left}, {self.control}, {self.estimator}",
         )
         shown = slice(len(labels))
         effects = replace(

@@ -93,11 +93,6 @@ class CalibrationResults(Results):
     2
     """
 
-    @property
-    def pvalues(self) -> pd.Series:
-        half = super().pvalues / 2
-        return half.where(self.params > 0, 1 - half)
-
 
 class QuantileResults(Results):
     """Average effects by quantile of predicted effect.

@@ -108,7 +108,7 @@ class CausalForestResults(Results):
     ) -> tuple[Any, Report]:
         estimates, found = self.scores.estimate(statistic, count, self.options)
         found = found | self._report.notes | dict.fromkeys(notes, False)
-        return estimates, replace(self._report, estimand=estimand, notes=found)
+        return estimates, replace(self._report, estimand=estimand, notes=found, question=estimand)
 
     def _average(self, target: Target) -> tuple[Any, ...]:
         def statistic(nuisances: Nuisances) -> Sequence[Any]:

@@ -19,6 +19,7 @@ from ...errors import CfstatsError, as_list, check_count, check_option, strict
 from ...inference.links import LOGIT
 from ...inference.options import Options
 from ...study import Study
+from ...study.sample import COHORT
 from ...study.study import check_study
 from ...study.targets import TARGET_ALIASES, find_target, is_external_control
 from ..effect import ALIASES, MEASURES
@@ -108,6 +109,8 @@ class Matching:
         check_scope(prepared, self.exact)
         self.prepared = prepared = prepared.requiring(self.exact)
         self.members, self.external = find_members(prepared), is_external_control(prepared)
+        own = "observational" if prepared.sample.sizes[COHORT] else "trial"
+        self.analysis = "joint" if self.external else own
         self._check_options()
         self.target = find_target(prepared, "observational" if len(self.arms) == 2 else target)
 

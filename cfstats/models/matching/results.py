@@ -129,7 +129,7 @@ class MatchingResults(Results):
         words = f"From {design(model)}, for {model.target.words}."
         return Weighting(
             model.prepared,
-            "joint" if model.external else "observational",
+            model.analysis,
             model.target,
             self._weights(),
             1.0 * np.any([model.members[arm] for arm in model.arms], axis=0),
@@ -148,7 +148,7 @@ class _AsEffect:
 
     def __init__(self, matched: MatchingResults) -> None:
         model, self.matched = matched.model, matched
-        prepared, analysis = model.prepared, "joint" if model.external else "observational"
+        prepared, analysis = model.prepared, model.analysis
         self.cells = tuple(
             Cell(prepared.outcomes[0], analysis, model.target, "matching", Policy(a, {a: 1.0}))
             for a in (1, 0)

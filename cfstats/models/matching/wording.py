@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...design import Formula
 from ...errors import listing, plural
 from ...inference.estimates import Estimates
 from ...nuisance.terms import describe
 from ...results import Report
+from ...study.sample import TRIAL
 from .scope import propensity
 
 if TYPE_CHECKING:
@@ -72,14 +74,30 @@ def notes(model: Matching) -> dict[str, bool]:
     return found
 
 
+def _source(model: Matching) -> str:
+    """Where the propensity score came from, as a phrase."""
+    settings, sample = model.prepared.settings, model.prepared.sample
+    fitted = f"a logistic regression of {settings.treatment.left} on"
+    if model.analysis == "observational":
+        extra = settings.extra_confounders
+        return f"{fitted} {settings.treatment.right}" + (f" + {extra.right}" if extra else "")
+    own = settings.trial_treatment
+    within = f"{fitted} {(own if isinstance(own, Formula) else settings.treatment).right}"
+    if known := model.prepared.known_chances:
+        within = f"the randomization probability, which is {known[1]:g} for every row"
+    if not model.external:
+        return within
+    assert settings.trial is not None
+    words = f"a logistic regression of {settings.trial.left} on {settings.trial.right}"
+    if sample.counts[TRIAL].all():
+        words += f", times the chance of treatment in the trial from {within}"
+    return words
+
+
 def report(model: Matching, means: Estimates) -> Report:
     """The words of the summary and of the methods paragraph."""
     prepared, method = model.prepared, means.method
     outcome, treatment = prepared.outcomes[0], prepared.sample.arms.name
-    formula = prepared.settings.trial if model.external else prepared.settings.treatment
-    assert formula is not None
-    terms, extra = formula.right, prepared.settings.extra_confounders
-    terms += "" if extra is None else f" + {extra.right}"
     errors = "by matched set (Abadie and Spiess 2022)"
     if method.cov_type == "bootstrap":
         errors = f"bootstrap of matched sets with {method.n_boot:,} replicates (seed {method.seed})"
@@ -102,8 +120,9 @@ def report(model: Matching, means: Estimates) -> Report:
         ),
         method=(
             f"We used {design(model)}.",
-            f"The propensity score came from a logistic regression of {formula.left} on {terms}, "
-            "and the standard errors take it as known.",
+            f"The propensity score came from {_source(model)}, and the standard errors take it as "
+            "known.",
         ),
         errors=errors,
+        question=f"{design(model)}, for {model.target.words}",
     )
