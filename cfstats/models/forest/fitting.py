@@ -39,7 +39,7 @@ class Fitting:
         self.seeds = dict(zip(roles, seed_sequence(options.seed).spawn(len(roles)), strict=True))
         if sample.units.cluster is not None:
             self.units = sample.units.cluster
-        else:  # numbered by content, so that the order of the rows is immaterial
+        else:  # numbered by content, so that the order of the rows does not change the draws
             keys = [sample.weights, sample.arm, self.prepared.outcomes[0].values]
             self.units = np.argsort(np.lexsort([*keys, *model.covariates.x.T]))
         if (count := len(np.unique(self.units[self.weights > 0]))) < 4:
