@@ -245,6 +245,7 @@ class Simulation(Summarized):
         ax.axvline(ideal.get(measure, 0), **plotting.GUIDE)
         ax.set_yticks(range(len(places)), [plotting.literal(line) for line in places])
         ax.set_ylim(len(places) - 0.5, -0.5)
+        ax.locator_params(axis="x", nbins=5)
         return plotting.finish(ax, MEASURES[measure], loc="upper left", bbox_to_anchor=(1, 1))
 
 
