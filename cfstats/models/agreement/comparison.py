@@ -38,7 +38,7 @@ from ...study.weighting import Weight
 
 ROWS_PER_TERM = 10  # in the smaller source of an arm, for the sieve to add another term
 MOST_ADDED = 30
-POOLING = 0.4  # by simulation: none rejects too often, and all too seldom for a skewed loss
+POOLING = 0.3  # by simulation: none rejects too often, and all too seldom for a skewed loss
 FADE = 1000  # rows for each degree of freedom at which the small-sample correction is halved
 LEAST_KEPT = 0.3
 
