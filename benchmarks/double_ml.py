@@ -2,8 +2,8 @@
 
     python benchmarks/double_ml.py [--rows 2000] [--rounds 3]
 
-The package gets the quicker of one worker and every core. "Cores" is our CPU time over our
-elapsed time.
+Ratios are the package's time over ours. Its workers are processes that are already running, and ours
+are threads but for the last column. "Cores" is our CPU time over our elapsed time.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import time
 import warnings
 
 import doubleml
+import joblib
 import numpy as np
 from sklearn import ensemble, linear_model
 
@@ -38,6 +39,11 @@ def ours(data, x, outcome, treatment):
     return results.params.item(), results.bse.item()
 
 
+def on_processes(*arguments):
+    with joblib.parallel_config("loky"):
+        return ours(*arguments)
+
+
 def peer(data, x, outcome, treatment, n_jobs):
     frame = doubleml.DoubleMLData(data, "y", "a", x)
     model = doubleml.DoubleMLPLR(frame, outcome, treatment, draw_sample_splitting=False)
@@ -62,17 +68,16 @@ def main():
     data = cf.simulation.ExternalControls(options.rows, effect=0.3)(1)
     data["fold"] = np.arange(len(data)) % FOLDS
     x = [name for name in data if name.startswith("x")]
-    print(
-        "learners              ours, s  cores  CPU, s | peer: 1 worker  CPU, s  all cores | ratio"
-    )
+    print("| Learners | Ours, s | Cores | Against one worker | Against two | On processes |")
     for name, learners in LEARNERS.items():
-        jobs = [(ours, data, x, *learners), *((peer, data, x, *learners, n) for n in (1, -1))]
+        jobs = [(each, data, x, *learners) for each in (ours, on_processes)]
+        jobs += [(peer, data, x, *learners, n) for n in (1, -1)]
         rounds = [[timed(*job) for job in jobs] for _ in range(options.rounds)]
-        own, serial, parallel = (min(runs) for runs in zip(*rounds, strict=True))
+        own, pooled, serial, parallel = (min(runs) for runs in zip(*rounds, strict=True))
         np.testing.assert_allclose(own[2], serial[2], rtol=1e-6)
         print(
-            f"{name:20} {own[0]:8.3f} {own[1] / own[0]:6.2f} {own[1]:7.3f} | {serial[0]:14.3f} "
-            f"{serial[1]:7.3f} {parallel[0]:10.3f} | {min(serial[0], parallel[0]) / own[0]:4.2f}x"
+            f"| {name} | {own[0]:.2f} | {own[1] / own[0]:.1f} | {serial[0] / own[0]:.2f}x | "
+            f"{parallel[0] / own[0]:.2f}x | {min(serial[0], parallel[0]) / pooled[0]:.2f}x |"
         )
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -85,8 +87,7 @@ class CrossFit:
     classes: Sequence[int] | None = None
     variants: Sequence[np.ndarray] = ()  # features to predict on, if not those trained on
 
-    def run(self, n_jobs: int | None, progress: bool | None) -> np.ndarray:
-        """Predictions: (variants, classes or 1, rows)."""
+    def __post_init__(self) -> None:
         if is_classifier(self.learner) and self.classes is None:
             raise CfstatsError(
                 f"The {self.name} is not categorical, but its learner, "
@@ -95,9 +96,9 @@ class CrossFit:
             )
         if not self.features.shape[1]:
             raise CfstatsError(f"The learner for the {self.name} needs at least one covariate.")
-        folds = range(self.folds.max() + 1)
-        label = f"Cross-fitting the {self.name}"
-        parts = run_tasks(self._fold, folds, label=label, n_jobs=n_jobs, progress=progress)
+
+    def gather(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """The folds' predictions as one array: (variants, classes or 1, rows)."""
         out = np.empty((*parts[0].shape[:2], len(self.folds)))
         for fold, part in enumerate(parts):
             out[:, :, self.folds == fold] = part
@@ -105,7 +106,7 @@ class CrossFit:
             raise CfstatsError(f"The learner for the {self.name} predicted missing values.")
         return out
 
-    def _fold(self, fold: int) -> np.ndarray:
+    def predict_fold(self, fold: int) -> np.ndarray:
         held = self.folds == fold
         train = self.rows & ~held
         y, weights = self.y[train], None if self.weights is None else self.weights[train]
@@ -135,3 +136,14 @@ class CrossFit:
             )
         model = fitted(y.astype(int))
         return np.array([model.predict_proba(x).T for x in held_out])
+
+
+def cross_fit_all(
+    models: Sequence[CrossFit], n_jobs: int | None, progress: bool | None
+) -> list[np.ndarray]:
+    """Each model's predictions. Their folds share one queue, which keeps every worker busy."""
+    count = models[0].folds.max() + 1
+    tasks = [functools.partial(m.predict_fold, fold) for m in models for fold in range(count)]
+    label = "Cross-fitting the " + " and ".join(model.name for model in models)
+    parts = run_tasks(operator.call, tasks, label=label, n_jobs=n_jobs, progress=progress)
+    return [m.gather(parts[j * count : (j + 1) * count]) for j, m in enumerate(models)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..inference.dual import Quantity, clip, column_of
 from ..inference.matrix import EVERY_ROW, Matrix, Rows
 from ..inference.stack import Stack
 from ..nuisance.categorical import Chances, fit_chances
-from ..nuisance.learners import CrossFit
+from ..nuisance.learners import CrossFit, cross_fit_all
 from ..nuisance.terms import Terms
 from .memo import Memo
 from .outcome_design import extend
@@ -137,34 +137,39 @@ class Nuisances:
             )
         return replace(chances, of=of)
 
-    def cross_fit(
+    def learning(
         self,
         role: str,
-        key: Hashable,
         features: np.ndarray,
         y: np.ndarray,
         rows: np.ndarray,
         *,
         mass: Any = 1.0,
-        learner: Any = None,
-        store: Memo | None = None,
         **options: Any,
-    ) -> np.ndarray:
-        """Out-of-fold predictions of the study's learner for `role`, made once for each repeat.
-
-        They are kept for the life of the study, or else of `store`.
-        """
+    ) -> CrossFit:
+        """The cross-fitting of the study's learner for `role`, on this repeat's folds."""
         prepared = self.prepared
+        seed = int(prepared.seed(self.repeat).generate_state(1)[0])
+        folds, weights = prepared.folds(self.repeat), prepared.sample.weights * mass
+        learner = prepared.settings.learners[role]
+        return CrossFit(learner, role, folds, features, y, rows, weights, seed, **options)
 
-        def run() -> np.ndarray:
-            chosen = prepared.settings.learners[role] if learner is None else learner
-            seed = int(prepared.seed(self.repeat).generate_state(1)[0])
-            folds, weights = prepared.folds(self.repeat), prepared.sample.weights * mass
-            task = CrossFit(chosen, role, folds, features, y, rows, weights, seed, **options)
-            return task.run(self.n_jobs, self.progress)
+    def learned(
+        self, models: Mapping[Any, CrossFit], store: Memo | None = None
+    ) -> list[np.ndarray]:
+        """Out-of-fold predictions, kept by key for the life of the study, or else of `store`."""
+        store = self.prepared.cache if store is None else store
+        keyed = {("learned", key, self.repeat): model for key, model in models.items()}
+        if new := {key: model for key, model in keyed.items() if key not in store}:
+            made = cross_fit_all(list(new.values()), self.n_jobs, self.progress)
+            store.update(zip(new, made, strict=True))
+        return [store[key] for key in keyed]
 
-        keep = prepared.remember if store is None else store
-        return keep(("learned", key, self.repeat), run)
+    def cross_fit(
+        self, role: str, key: Hashable, *data: np.ndarray, store: Memo | None = None, **options: Any
+    ) -> np.ndarray:
+        """`learned` for one model, whose other arguments are those of `learning`."""
+        return self.learned({key: self.learning(role, *data, **options)}, store)[0]
 
     def published_mass(self) -> Quantity:
         """Each trial row's mass in a target that is known by its means."""

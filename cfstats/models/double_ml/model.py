@@ -110,10 +110,10 @@ class DoubleML:
         )
         spread, repeats = np.sqrt(np.cov(a, aweights=sample.weights, ddof=0)), []
         suspects = listing(prepared.terms(self.formulas["treatment"]).blame(a))
+        responses = {"outcome": (outcome.values, outcome.link), "treatment": (a, link)}
         for repeat in range(prepared.settings.repeats):
             nuisances = Nuisances(prepared, stack, repeat, n_jobs, progress)
-            u = outcome.values - self._predict(nuisances, "outcome", outcome.values, outcome.link)
-            v = a - self._predict(nuisances, "treatment", a, link)
+            u, v = self._residuals(nuisances, responses)
             _check_variation(stack, v / spread, sample.arms.name, suspects)
             repeats.append(
                 partial_out(stack, u / spread, v / spread, Method(cov_type, sample.token))
@@ -126,16 +126,24 @@ class DoubleML:
         results = Results(Estimates.over_repeats(repeats), labels, [DIFFERENCE], words, self)
         return results.announce(self.study.prepared.notes)
 
-    def _predict(self, nuisances: Nuisances, role: str, y: np.ndarray, link: Link) -> np.ndarray:
-        """E[y | X] for each row, from a model that was fitted on the other folds."""
-        prepared = nuisances.prepared
-        terms = prepared.terms(self.formulas[role])
-        if role not in prepared.settings.learners:
-            return _cross_regress(nuisances, role, terms, y, link)
-        binary = prepared.outcomes[0].binary if role == "outcome" else link is LOGIT
-        rows, classes = np.ones(len(y), dtype=bool), [0, 1] if binary else None
-        key = ("partialled", role, terms)
-        return nuisances.cross_fit(role, key, terms.raw().T, y, rows, classes=classes)[0, -1]
+    def _residuals(
+        self, nuisances: Nuisances, responses: dict[str, tuple[np.ndarray, Link]]
+    ) -> list[np.ndarray]:
+        """y - E[y | X] for each response, from models that were fitted on the other folds."""
+        prepared, fitted, models = nuisances.prepared, {}, {}
+        for role, (y, link) in responses.items():
+            terms, rows = prepared.terms(self.formulas[role]), np.ones(len(y), dtype=bool)
+            if role not in prepared.settings.learners:
+                fitted[role] = _cross_regress(nuisances, role, terms, y, link)
+                continue
+            binary = prepared.outcomes[0].binary if role == "outcome" else link is LOGIT
+            classes = [0, 1] if binary else None
+            models[role, terms, "partialled"] = nuisances.learning(
+                role, terms.raw().T, y, rows, classes=classes
+            )
+        for (role, *_), learned in zip(models, nuisances.learned(models), strict=True):
+            fitted[role] = learned[0, -1]
+        return [y - fitted[role] for role, (y, _) in responses.items()]
 
 
 def _cross_regress(
