@@ -94,16 +94,20 @@ class Sandwich:
         side = np.zeros((len(bread), self.units.count))
         for e in equations:
             side[e.block] += self.drive(e.residual, e.x, e.rows)
-        plain = delta = bread @ side
-        # delta = B (side + lambda A_i delta) contracts by lambda times the largest leverage.
+        term = delta = bread @ side
+        # delta = sum over k of (lambda B A_i)^k B side. The terms shrink by lambda times the
+        # largest leverage, so the last two foretell the next.
+        whole = size = _largest(delta)
         for _ in range(200 if self.leverage else 0):
-            moves = [_dot(e.x, self.units.spread(delta[e.block], e.rows)) for e in equations]
+            moves = [_dot(e.x, self.units.spread(term[e.block], e.rows)) for e in equations]
             side[:] = 0
             for e in equations:
                 pull = sum(v * moves[other] for other, v in e.curvature.items())
                 side[e.block] += self.units.total(e.x * (pull * pick(self.weights, e.rows)), e.rows)
-            previous, delta = delta, plain + (self.leverage * bread) @ side
-            if np.abs(delta - previous).max(initial=0) <= 1e-9 * np.abs(delta).max(initial=0):
+            term = (self.leverage * bread) @ side
+            delta += term
+            previous, size = size, _largest(term)
+            if size**2 <= 1e-10 * whole * previous:
                 break
         return Dense(self, delta)
 
@@ -223,6 +227,10 @@ def influence_of(estimate: Quantity, units: int) -> np.ndarray:
 def size_of(estimate: Quantity) -> float:
     """The effective number of units behind the smallest mean in an estimate."""
     return min((scalar.size for scalar in slopes_of(estimate)), default=np.inf)
+
+
+def _largest(values: np.ndarray) -> float:
+    return max(values.max(initial=0), -values.min(initial=0))
 
 
 def _dot(x: np.ndarray, y: np.ndarray) -> np.ndarray:

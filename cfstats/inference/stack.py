@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import CfstatsError
 from .dual import Dual, Quantity, column_of, value_of
-from .influence import Sandwich
+from .influence import Sandwich, Scalar
 from .newton import Solution
 
 
@@ -95,3 +95,14 @@ class Stack:
         if self.sandwich is None:
             return theta
         return Dual(theta, {self.sandwich.scalar(value - theta * mass, column_of(mass)): 1.0})
+
+    def means(self, column: Quantity, terms: np.ndarray) -> list[Quantity]:
+        """The mean of `column` times each of many terms, in one pass over the earlier stages."""
+        whole = self.total(1.0)
+        thetas = ((self.weights * value_of(column)) @ terms.T / whole).T[:, :, None]
+        if (sandwich := self.sandwich) is None:
+            return list(thetas)
+        own = sandwich.units.total(self.weights)
+        deltas = sandwich.drive(column, terms) - thetas[:, 0] * own
+        deltas /= whole - sandwich.leverage * own
+        return [Dual(t, {Scalar(sandwich, d): 1.0}) for t, d in zip(thetas, deltas, strict=True)]

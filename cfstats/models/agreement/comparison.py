@@ -108,8 +108,7 @@ class Comparison:
         fit = regress(stack, IDENTITY, block, key=("agreement", self), failure=failure)
         left = w * (r - fit.linear(self.common))
         self.correction = self._correction(nuisances, column_of(w), column_of(left))
-        for term in self.differences:
-            yield stack.ratio(left * term, np.ones(count))
+        yield from stack.means(left, self.differences)
 
     def _correction(self, nuisances: Nuisances, w: np.ndarray, left: np.ndarray) -> np.ndarray:
         """What the scores' covariance gains when each row counts as it would in either source.
