@@ -2,8 +2,8 @@
 
     python benchmarks/double_ml.py [--rows 2000] [--rounds 3]
 
-Ratios are the package's time over ours. Its workers are processes that are already running, and ours
-are threads but for the last column. "Cores" is our CPU time over our elapsed time.
+Ratios are the package's time over ours. Its workers are processes that are already running, and
+ours are threads but for the last column. "Cores" is our CPU time over our elapsed time.
 """
 
 import argparse

@@ -93,7 +93,9 @@ def test_html_keeps_labels_as_text(table):
 
 
 def test_markdown_renders_to_the_labels(table):
-    parser = pytest.importorskip("markdown_it").MarkdownIt("commonmark").enable("table")
+    from markdown_it import MarkdownIt
+
+    parser = MarkdownIt("commonmark").enable("table")
     root = ElementTree.fromstring(f"<p>{parser.render(table.as_markdown())}</p>")
     shown = ["".join(row[0].itertext()).strip() for row in root.find("table/tbody")]
     assert shown == ["Section", *LABELS]
