@@ -98,7 +98,7 @@ class MarginalStructuralModel(Projection):
             names = self.everyone.design.names[int(self.everyone.design.has_intercept) :]
             under = zip(*(self.everyone.raw(frame) for frame in frames), strict=True)
             grid.gains += [Gain(name, values) for name, values in zip(names, under, strict=True)]
-            grid.conditions.append(Terms(Formula.of_columns(modifiers), sample.frame))
+            grid.conditions.terms.append(Terms(Formula.of_columns(modifiers), sample.frame))
 
     def blocks(self, columns: Columns, row: Row) -> list[Block]:
         offset, blocks = self.grid.prepared.offset if self.has_offset else None, []

@@ -107,7 +107,7 @@ class TailoredModel(Projection):
         default = prepared.outcomes[0].link if versus is None else IDENTITY
         self.set_up(policies, grid.prepared.sample.frame, link, default)
         grid.gains += gains_of(self.everyone, modifier=versus is not None)
-        grid.conditions.append(self.everyone)
+        grid.conditions.terms.append(self.everyone)
         if learner is not None:
             check_second_step(self, link)
 

@@ -8,14 +8,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ..nuisance.categorical import Chances
 from ..study.columns import Cell
 from ..study.memo import Memo
 from ..study.nuisances import Nuisances
 from ..study.prepared import Prepared
-from ..study.sample import TRIAL
+from ..study.sample import TRIAL, arms_in
 from ..study.weighting import Weight, target_mass
 from .assumptions import analyses_of, estimators_of, model_of
 
@@ -40,7 +38,7 @@ class _Recorder(Nuisances):
 
     def treatment(self, sources: tuple[int, ...], extra: bool = False) -> Chances:
         prepared = self.prepared
-        arms = np.flatnonzero(prepared.sample.counts[list(sources)].sum(axis=0)).tolist()
+        arms = arms_in(prepared.sample.counts, sources)
         if len(arms) > 1 and sources == (TRIAL,) and prepared.known_chances:
             self.known = True
         elif len(arms) > 1:

@@ -13,7 +13,7 @@ its indicator. A mean is then sum(c) / sum(m).
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,6 @@ from ..inference.dual import Quantity, clip, column_of, plus, times, value_of
 from ..inference.links import LOGIT
 from ..inference.matrix import Matrix
 from ..inference.regression import Block, regress
-from ..nuisance.terms import Terms
 from .expectations import MEAN, Function
 from .memo import Memo
 from .nuisances import Nuisances
@@ -86,11 +85,10 @@ class Columns:
         self,
         nuisances: Nuisances,
         design: Callable[[str], OutcomeDesign],
-        conditions: Sequence[Terms] = (),
         normalize: bool = True,
     ) -> None:
         self.nuisances, self.stack = nuisances, nuisances.stack
-        self._design, self._conditions, self._normalize = design, conditions, normalize
+        self._design, self._normalize = design, normalize
         self._at: tuple[Outcome, str] | None = None
         self._memo = Memo()
 
@@ -133,9 +131,7 @@ class Columns:
             design = self._design(cell.analysis)
             if design.added:
                 self.stack.note(f"The outcome model gained {series(design.added)}.")
-            return OutcomeModels(
-                self.nuisances, cell.analysis, cell.outcome, design, self._conditions
-            )
+            return OutcomeModels(self.nuisances, cell.analysis, cell.outcome, design)
 
         return self.memo(cell)("models", make)
 

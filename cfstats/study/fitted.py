@@ -22,7 +22,7 @@ from .outcome import Outcome
 from .outcome_design import OutcomeDesign
 from .outcome_models import OutcomeModels
 from .prepared import Prepared
-from .sample import COHORT, TRIAL
+from .sample import COHORT, TRIAL, arms_in
 from .targets import ANALYSES
 
 CERTAIN, OVERFLOW = 20, 700  # log odds
@@ -135,7 +135,7 @@ def _catalogue(prepared: Prepared) -> Iterator[tuple[str, Callable[[Nuisances], 
         lacking = "outcome" in settings.learners or sample.dose is not None
         if refused or lacking or not recorded.any(axis=1).all():
             continue
-        for arm in map(int, np.flatnonzero(recorded.sum(axis=0))[: 1 if pooled else None]):
+        for arm in arms_in(prepared.recorded, ANALYSES[analysis])[: 1 if pooled else None]:
             name = "outcome" + f":{analysis}" * both + f":{sample.arms.levels[arm]}" * (not pooled)
             for outcome, when in horizons.items():
                 yield name + when, partial(_outcome, analysis=analysis, arm=arm, outcome=outcome)
@@ -199,7 +199,7 @@ def _treatment(nuisances: Nuisances, sources: tuple[int, ...]) -> Fitted:
 
 def _observed(nuisances: Nuisances, source: int) -> Fitted:
     prepared, sample = nuisances.prepared, nuisances.prepared.sample
-    arms = tuple(int(a) for a in np.flatnonzero(prepared.recorded[source]))
+    arms = arms_in(prepared.recorded, (source,))
     chances, y = recording_model(nuisances, source), 1 * prepared.outcomes[0].recorded
     assert chances is not None
     terms = observed_terms(nuisances, source, prepared.settings.treatment)

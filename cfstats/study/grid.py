@@ -72,8 +72,7 @@ class Grid:
             [check_option("estimator", e, ESTIMATORS, ESTIMATOR_ALIASES) for e in names]
         )
         self.gains: list[Gain] = []
-        self.conditions: list[Terms] = []
-        self._conditions = Conditions(self.conditions)
+        self.conditions = Conditions()
         self.groups = self._groups()
         for policy in (*self.policies, self.versus):
             for column in policy.columns if policy else ():
@@ -105,7 +104,7 @@ class Grid:
                 "it into groups, or model the effect's dependence on it with TailoredModel."
             )
         self._condition_on(self.by, subgroup=True)
-        self._conditions.groups = codes
+        self.conditions.groups = codes
         return [
             Group(level, f" where {self.by} = {level!r}", 1.0 * (codes == code))
             for code, level in enumerate(levels)
@@ -116,7 +115,7 @@ class Grid:
             Formula.of_columns([column], categorical=subgroup), self.prepared.sample.frame
         )
         named = column in self.prepared.settings.outcome.columns
-        self.conditions.append(terms)
+        self.conditions.terms.append(terms)
         self.gains += gains_of(terms, modifier=subgroup, named=named, whole=True)
 
     def gaining(self, gains: Iterable[Gain]) -> Grid:
@@ -205,5 +204,5 @@ class Grid:
         )
 
     def columns(self, nuisances: Nuisances) -> Columns:
-        nuisances.conditions = self._conditions
-        return Columns(nuisances, self.design, self.conditions, self.normalize)
+        nuisances.conditions = self.conditions
+        return Columns(nuisances, self.design, self.normalize)

@@ -19,7 +19,7 @@ from ..nuisance.terms import Terms
 from .memo import Memo
 from .outcome_design import extend
 from .prepared import Prepared
-from .sample import COHORT, TRIAL
+from .sample import COHORT, TRIAL, arms_in
 
 BOTH = (COHORT, TRIAL)
 TREATMENT_MODELS = {(COHORT,): "treatment", (TRIAL,): "trial treatment", BOTH: "pooled treatment"}
@@ -76,7 +76,7 @@ class Nuisances:
     def treatment(self, sources: tuple[int, ...], extra: bool = False) -> Chances:
         """P(A = a | X) among the rows of `sources`, for each arm a that they hold."""
         prepared, sample = self.prepared, self.prepared.sample
-        arms = [int(a) for a in np.flatnonzero(sample.counts[list(sources)].sum(axis=0))]
+        arms = list(arms_in(sample.counts, sources))
         if len(arms) == 1:
             return Chances({arms[0]: 1.0})
         if sources == (TRIAL,) and prepared.known_chances:

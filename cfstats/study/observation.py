@@ -13,7 +13,7 @@ from ..nuisance.terms import Terms
 from .nuisances import Nuisances, as_rows
 from .outcome import Outcome
 from .outcome_design import extend, fingerprint, gains_of
-from .sample import COHORT, SOURCE_NAMES
+from .sample import COHORT, SOURCE_NAMES, arms_in
 
 
 def observed_terms(nuisances: Nuisances, source: int, default: Formula) -> Terms:
@@ -26,7 +26,7 @@ def observed_terms(nuisances: Nuisances, source: int, default: Formula) -> Terms
 def recording_model(nuisances: Nuisances, source: int) -> Chances | None:
     """P(the outcome is recorded | A, X) in a source, or None if it always is."""
     prepared, sample = nuisances.prepared, nuisances.prepared.sample
-    arms = tuple(int(a) for a in np.flatnonzero(prepared.recorded[source]))
+    arms = arms_in(prepared.recorded, (source,))
     if all(prepared.recorded[source, a] == sample.counts[source, a] for a in arms):
         return None
 

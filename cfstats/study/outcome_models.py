@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +17,7 @@ from .nuisances import Nuisances, as_rows
 from .observation import censoring_terms, uncensored, unmissed
 from .outcome import Outcome
 from .outcome_design import OutcomeDesign
+from .sample import arms_in
 from .targets import ANALYSES
 
 
@@ -28,7 +29,6 @@ class OutcomeModels:
     analysis: str
     outcome: Outcome
     design: OutcomeDesign
-    conditions: Sequence[Terms] = ()  # what else to look in when naming a level that an arm lacks
     memo: Memo = field(default_factory=Memo)
     fits: dict[tuple[OutcomeDesign, int], Fit] = field(default_factory=dict)
 
@@ -54,8 +54,8 @@ class OutcomeModels:
 
     def fitted_with(self, arm: int, design: OutcomeDesign) -> tuple[int, ...]:
         """The arms whose rows fit the model for `arm`."""
-        counts = self.nuisances.prepared.recorded[list(ANALYSES[self.analysis])].sum(axis=0)
-        return tuple(int(a) for a in np.flatnonzero(counts)) if design.pooled else (arm,)
+        recorded = self.nuisances.prepared.recorded
+        return arms_in(recorded, ANALYSES[self.analysis]) if design.pooled else (arm,)
 
     def _name(self, arms: tuple[int, ...]) -> str:
         sample = self.nuisances.prepared.sample
@@ -63,6 +63,10 @@ class OutcomeModels:
         return f"outcome model{which}" + f" in the {self.analysis} analysis" * bool(
             sample.sizes.all()
         )
+
+    def _suspects(self, design: OutcomeDesign) -> list[Terms]:
+        """Where to look when naming a level that an arm lacks."""
+        return [design.terms, *self.nuisances.conditions.terms]
 
     def mean(self, arm: int) -> Quantity:
         """mu_a(X)."""
@@ -149,7 +153,7 @@ class OutcomeModels:
                 "its standard error is too small. Use fewer terms."
             )
         elif certain.any():
-            which = describe([design.terms, *self.conditions], certain, rows & ~certain, limit)
+            which = describe(self._suspects(design), certain, rows & ~certain, limit)
             stack.warn(
                 f"Separation in the {name}: the outcome never varies in "
                 f"{plural(int(certain.sum()), 'row')} {which}. The estimate is the limiting one."
@@ -164,7 +168,7 @@ class OutcomeModels:
     def _unsupported(self, design: OutcomeDesign, arm: int) -> Callable[[np.ndarray], str]:
         def message(rows: np.ndarray) -> str:
             count = plural(int(rows.sum()), "target row")
-            which = describe([design.terms, *self.conditions], rows, self.rows((arm,)))
+            which = describe(self._suspects(design), rows, self.rows((arm,)))
             return (
                 f"The {self._name((arm,))} cannot predict for {count} {which}: it has no row like "
                 "them, so positivity fails. Leave those rows out, merge or drop the term, or ask "

@@ -16,7 +16,7 @@ from .calibration import Calibration
 from .folds import assign_folds
 from .memo import Memo
 from .outcome import read_outcomes
-from .sample import COHORT, SOURCE_NAMES, Sample
+from .sample import COHORT, SOURCE_NAMES, TRIAL, Sample, arms_in
 from .settings import Settings
 
 T = TypeVar("T")
@@ -140,7 +140,7 @@ class Prepared:
         given, arms = self.settings.trial_treatment, self.sample.arms
         if not isinstance(given, float | dict):
             return None
-        present = [int(arm) for arm in np.flatnonzero(self.sample.counts[1])]
+        present = list(arms_in(self.sample.counts, (TRIAL,)))
         if isinstance(given, dict):
             chances = {arms.find(level, "trial_treatment"): p for level, p in given.items()}
         elif len(arms) == 2:

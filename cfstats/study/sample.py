@@ -21,6 +21,11 @@ COHORT, TRIAL = 0, 1
 SOURCE_NAMES = ("the observational study", "the trial")
 
 
+def arms_in(counts: np.ndarray, sources: tuple[int, ...]) -> tuple[int, ...]:
+    """The arms that have any row in `sources`, given counts by source and arm."""
+    return tuple(np.flatnonzero(counts[list(sources)].sum(axis=0)).tolist())
+
+
 class Sample:
     """The complete rows of a frame, with their source, arm, weight and cluster.
 

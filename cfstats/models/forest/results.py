@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from ...design import Formula, freeze, missing_rows
+from ...design.rows import complete_rows
 from ...errors import CfstatsError, check_count, plural, strict
 from ...inference.intervals import DIFFERENCE, RISK_DIFFERENCE
 from ...inference.links import IDENTITY
+from ...inference.options import Options
 from ...nuisance.terms import Terms
 from ...results import Report, Results
 from ...results.regression import Predictions
-from ...study.engine import Options
 from ...study.nuisances import Nuisances
 from ...study.targets import Target
 from . import heterogeneity, plots
@@ -185,8 +186,7 @@ class CausalForestResults(Results):
         if data is None:
             return self.model.prepared.sample.frame.index, predict(None)
         frame, features = freeze(data), self.model.modifiers
-        missing = missing_rows(frame, features.columns)
-        rows = np.flatnonzero(~np.any([np.zeros(len(frame), bool), *missing.values()], axis=0))
+        rows = np.flatnonzero(complete_rows(frame, features.columns))
         values = np.full((count, len(frame)), np.nan)
         if len(rows):
             values[:, rows] = predict(features.on(frame.iloc[rows]))
