@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -27,6 +28,16 @@ class Method:
         return np.inf if self.clusters is None else self.clusters - 1
 
 
+class Inversion(Protocol):
+    """A test of each possible value of one estimate, and the values that it does not reject."""
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        """The limits, or NaN where there are none."""
+
+    def pvalue(self, null: float) -> float:
+        """Two-sided, and below alpha exactly when `null` is outside that interval."""
+
+
 @dataclass(frozen=True, eq=False)
 class Estimates:
     """Values, and deviations whose cross-product is their covariance.
@@ -34,13 +45,17 @@ class Estimates:
     The deviations have a row for each estimate. A column is one unit's influence, or one
     bootstrap replicate. Contrasts, benchmarks and combinations are all linear in them. An
     estimate with no valid error has a row of NaN. `sizes`, where known, are the effective numbers
-    of rows that the estimates average over.
+    of rows that the estimates average over. An estimate's entry in `inversions`, if it has one,
+    gives its interval and its test in place of Wald's, and `given_dof` replaces the degrees of
+    freedom that the deviations imply.
     """
 
     values: np.ndarray
     deviations: np.ndarray
     method: Method
     sizes: np.ndarray | None = None
+    inversions: Sequence[Inversion | None] | None = None
+    given_dof: np.ndarray | None = None
 
     @classmethod
     def from_influence(
@@ -73,6 +88,8 @@ class Estimates:
     @cached_property
     def dof(self) -> np.ndarray:
         """The degrees of freedom of each estimate's t interval."""
+        if self.given_dof is not None:
+            return self.given_dof
         if self.method.cov_type == "corrected":
             clustered = self.method.clusters is not None
             own = [_satterthwaite(row, clustered) for row in self.deviations]
@@ -83,7 +100,9 @@ class Estimates:
         """Some of the estimates."""
         index = np.asarray(positions, dtype=np.intp)
         sizes = None if self.sizes is None else self.sizes[index]
-        return Estimates(self.values[index], self.deviations[index], self.method, sizes)
+        own = None if self.inversions is None else [self.inversions[i] for i in index]
+        dof = None if self.given_dof is None else self.given_dof[index]
+        return Estimates(self.values[index], self.deviations[index], self.method, sizes, own, dof)
 
     def blend(
         self, own: float | np.ndarray, other: Estimates, its: float | np.ndarray

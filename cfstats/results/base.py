@@ -160,6 +160,9 @@ class Results(Summarized):
         """
         statistics = self._by_scale("statistic")[0]
         pvalues = two_sided(statistics, self.estimates.dof)
+        for position, own in enumerate(self.estimates.inversions or ()):
+            if own is not None:
+                pvalues[position] = own.pvalue(self.scales[position].null or 0.0)
         if self.report.one_sided:
             pvalues = np.where(statistics > 0, pvalues / 2, 1 - pvalues / 2)
         return self._series(pvalues)
@@ -191,7 +194,11 @@ class Results(Summarized):
         """
         critical = critical_value(check_fraction("alpha", alpha), self.estimates.dof)
         sizes = () if self.estimates.sizes is None else (self.estimates.sizes,)
-        return pd.DataFrame(self._by_scale("interval", critical, *sizes).T, index=self._names)
+        limits = self._by_scale("interval", critical, *sizes).T
+        for position, own in enumerate(self.estimates.inversions or ()):
+            if own is not None:
+                limits[position] = np.clip(own.interval(alpha), *self.scales[position].bounds)
+        return pd.DataFrame(limits, index=self._names)
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of `params`.

@@ -44,6 +44,8 @@ class Settings:
     augment: bool
     joint_propensity: str
     seed: int | None
+    missing: str | None = None
+    target_n: int | None = None
 
     @property
     def formulas(self) -> dict[str, Formula]:
