@@ -58,6 +58,11 @@ class Study:
     observed : str, optional
         ``"~ a + x"``: what predicts that the outcome was seen. By default, missing outcomes
         take the treatment and the terms of `treatment`, and censoring the terms of `outcome`.
+    missing : {"drop", "weight"}, optional
+        What becomes of rows that lack a covariate. ``"weight"`` weights the complete rows by the
+        inverse of their chance of being complete, and ``"drop"`` describes those with complete
+        data. By default, ``"weight"`` when more than 5% of rows are incomplete, and else
+        ``"drop"``.
     horizon : float or list of float, optional
         The times by which a censored outcome's risk is wanted.
     cause : optional
@@ -66,6 +71,9 @@ class Study:
         For a count, the log of its exposure: a column, or an expression like ``"log(years)"``.
     target_means : dict, optional
         Term to mean, for a target known only from a published table. `data` is then the trial.
+    target_n : int, optional
+        The number of people behind `target_means`. The intervals then include the sampling error
+        of those means, which are otherwise taken as known.
     learners : estimator or dict, optional
         A scikit-learn estimator for every nuisance model, or a dict with any of the keys
         ``"outcome"``, ``"treatment"`` and ``"trial"``. They are cross-fitted.
@@ -80,8 +88,8 @@ class Study:
     joint_propensity : {"mixture", "pooled"}
         Whether the joint analysis mixes each source's treatment model, or fits one to all rows.
     seed : int, optional
-        Seeds the folds and learners (as 0 does, by default), and `split` and the bootstrap
-        where they are given no seed of their own.
+        Seeds the folds and learners, and `split`, `cross_validate` and the bootstrap where they
+        are given no seed of their own. By default 0.
 
     Examples
     --------
@@ -113,10 +121,12 @@ class Study:
         weights: str | None = None,
         cluster: str | None = None,
         observed: str | None = None,
+        missing: str | None = None,
         horizon: float | Sequence[float] | None = None,
         cause: Any = None,
         offset: str | None = None,
         target_means: Mapping[str, float] | None = None,
+        target_n: int | None = None,
         learners: Any = None,
         folds: int | str = 5,
         repeats: int = 1,
@@ -357,7 +367,7 @@ class Study:
         fraction : float, default 0.5
             The share that goes to training.
         seed : int, optional
-            By default the study's seed, or else a fresh one.
+            By default the study's seed, or else 0.
         source : {"observational", "trial"}, optional
             Split this source alone. The test study then holds the whole of the other.
 
