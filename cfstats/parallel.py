@@ -19,10 +19,8 @@ QUIET_SECONDS = 2.0
 
 
 def seed_sequence(seed: int | None) -> np.random.SeedSequence:
-    """The root of every random stream. Without a seed it is fresh, and `entropy` records it."""
-    if seed is None:
-        return np.random.SeedSequence(int(np.random.default_rng().integers(2**32)))
-    return np.random.SeedSequence(check_count("seed", seed, least=0))
+    """The root of every random stream. No seed means 0, so that a script repeats itself."""
+    return np.random.SeedSequence(check_count("seed", 0 if seed is None else seed, least=0))
 
 
 def check_jobs(n_jobs: Any) -> None:

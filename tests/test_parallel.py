@@ -59,6 +59,21 @@ def test_an_interrupt_stops_the_bootstrap_and_leaves_the_study_usable(make_study
     assert_array_equal(*(cf.Performance("risk", s).fit().bse for s in (study, make_study())))
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda s, **seed: s.split(**seed)[0].data["age"],
+        lambda s, **seed: cf.TreatmentEffect(s).fit("bootstrap", n_boot=20, n_jobs=1, **seed).bse,
+        lambda s, **seed: cf.cross_validate("~ age", s, strategy=1, folds=2, **seed).params,
+    ],
+    ids=["split", "bootstrap", "cross_validate"],
+)
+def test_no_seed_means_seed_0(cohort, draw):
+    study = cf.Study(cohort, "y ~ age", "a ~ age")
+    assert draw(study).equals(draw(study, seed=0))
+    assert not draw(study).equals(draw(study, seed=1))
+
+
 def test_progress_is_shown_only_when_asked_for_or_slow(capsys):
     assert run_tasks(abs, [-1, -2], label="Quick") == [1, 2]
     assert capsys.readouterr().err == ""
