@@ -16,7 +16,16 @@ from .outcome import Outcome
 from .outcome_design import Gain, OutcomeDesign, gains_of
 from .prepared import Prepared
 from .strategy import Policy, find_policy, strategy_columns
-from .targets import ANALYSES, TRIAL_TARGET, Target, find_target, is_external_control, obstacle
+from .targets import (
+    ANALYSES,
+    TRIAL_TARGET,
+    Target,
+    as_asked,
+    find_target,
+    is_external_control,
+    is_single_arm,
+    obstacle,
+)
 
 MOST_GROUPS = 100
 
@@ -47,6 +56,7 @@ class Grid:
             )
         if not isinstance(normalize, bool):
             raise CfstatsError(f"normalize={normalize!r} must be True or False.")
+        prepared = as_asked(prepared, analysis, target)
         strategies = [] if strategy is None else as_list(strategy)
         needs = [c for s in (*strategies, versus) for c in strategy_columns(s, prepared)]
         if by is not None:
@@ -64,6 +74,10 @@ class Grid:
         self.versus = None if versus is None else find_policy(versus, prepared, "versus")
         if len({str(p.label) for p in self.policies}) < len(self.policies):
             raise CfstatsError("Two strategies have one label. Give each a name=.")
+        if target is None and analysis is not None and is_single_arm(prepared):
+            # Neither of these can use the external controls, so they describe the outsiders.
+            apart = all(name in ("observational", "transport") for name in as_list(analysis))
+            target = "observational" if apart else None
         self.target, self.every_analysis = find_target(prepared, target), analysis is None
         self.analyses = self._analyses(analysis, target)
         default = ["dr"] if prepared.settings.learners else ["om", "ipw", "dr"]
@@ -88,7 +102,8 @@ class Grid:
                     f"target={target!r}. Choose another analysis, or leave target= out."
                 )
             return names
-        if self.target == TRIAL_TARGET and is_external_control(self.prepared) and target != "trial":
+        external = is_external_control(self.prepared) or is_single_arm(self.prepared)
+        if self.target == TRIAL_TARGET and external and target != "trial":
             return ["joint"]
         if self.target == TRIAL_TARGET and not self.prepared.sample.sizes.all():
             return ["trial"]

@@ -7,8 +7,10 @@ import numpy as np
 from ..errors import CfstatsError, plural
 from ..inference.dual import column_of
 from ..nuisance.terms import Terms, describe
+from .cures import positivity_cure
 from .observation import observed_terms, recording_model
 from .sample import SOURCE_NAMES
+from .targets import analysis_name
 from .weighting import Weight, target_mass
 
 LEAST_EFFECTIVE = 0.1  # of the arm's rows
@@ -32,16 +34,16 @@ class Finding(str):
 
 def check_positivity(weight: Weight, needed: np.ndarray, refuse: bool) -> None:
     """Refuse, or warn of, `needed` rows of the target that could never be seen in the arm."""
-    nuisances = weight.nuisances
+    nuisances, settings = weight.nuisances, weight.nuisances.prepared.settings
+    # A learner's exact zero may be noise, which trim= is there to bound. Separation is not.
+    fatal = refuse and not (settings.trim and settings.learners)
     try:
-        problem = _no_chance(weight, needed) or _never_observed(weight)
+        problem = _no_chance(weight, needed, fatal) or _never_observed(weight)
     except CfstatsError:
         if refuse:
             raise
         return  # the outcome model's estimate does not rest on the model that failed
-    # A learner's exact zero may be noise, which trim= is there to bound. Separation is not.
-    settings = nuisances.prepared.settings
-    if problem and refuse and not (settings.trim and settings.learners):
+    if problem and fatal:
         raise CfstatsError(problem)
     if problem:
         result = "rests on trim= for" if refuse else "extrapolates to"
@@ -49,7 +51,7 @@ def check_positivity(weight: Weight, needed: np.ndarray, refuse: bool) -> None:
         nuisances.stack.warn(Finding.of(weight.analysis, text))
 
 
-def _no_chance(weight: Weight, needed: np.ndarray) -> str | None:
+def _no_chance(weight: Weight, needed: np.ndarray, fatal: bool) -> str | None:
     if weight.is_target or weight.target.is_overlap:
         return None
     nuisances, sample = weight.nuisances, weight.nuisances.prepared.sample
@@ -76,19 +78,14 @@ def _no_chance(weight: Weight, needed: np.ndarray) -> str | None:
     if sample.sizes.all() and len(weight.sources) == 1:
         where = f" in {SOURCE_NAMES[weight.sources[0]]}"
     if (hopeless := never & (needed | weight.rows)).any():
-        tip = 'target="treated", target="untreated" or target="overlap"'
-        if not weight.one_source:
-            tip = 'target="trial" or target="observational"'
-        learned = ", smooth the learner" if nuisances.prepared.settings.learners else ""
         # Which rows a flexible model gives up on is partly chance, so the arm itself is explained.
         pattern = weight.members if weight.one_source and nuisances.learns_treatment else never
         which = describe(suspects, hopeless, weight.members, pattern)
         return (
             f"{plural(int(hopeless.sum()), 'row')} {which} "
-            f"{'has' if hopeless.sum() == 1 else 'have'} no chance of {arm}{where}, so the "
-            f"{weight.analysis} analysis has nothing to stand for them. "
-            f"Leave those rows out, merge or drop the term{learned}, or ask about "
-            f"a population without them: {tip}."
+            f"{'has' if hopeless.sum() == 1 else 'have'} no chance of {arm}{where}, so "
+            f"{analysis_name(sample, weight.analysis)} has nothing to stand for them. "
+            + positivity_cure(nuisances, weight.analysis, targets=fatal)
         )
     if (arbitrary := unknown & weight.rows).any():
         return (
@@ -102,6 +99,8 @@ def _no_chance(weight: Weight, needed: np.ndarray) -> str | None:
 
 def _never_observed(weight: Weight) -> str | None:
     nuisances, prepared = weight.nuisances, weight.nuisances.prepared
+    if np.array_equal(weight.rows, weight.members):
+        return None
     for source in weight.sources:
         if (recorded := recording_model(nuisances, source)) is None or not recorded.never:
             continue
@@ -138,8 +137,9 @@ def check_weights(weight: Weight) -> None:
         f"{uncovered:.0%} of the target has almost no chance of that arm": uncovered > MOST_REMOTE,
     }
     if found := [text for text, is_so in findings.items() if is_so]:
+        where = f" in the {weight.analysis} analysis" if sample.sizes.all() else ""
         text = (
-            f"Weak overlap for {sample.arms.label(weight.arm)} in the {weight.analysis} analysis: "
+            f"Weak overlap for {sample.arms.label(weight.arm)}{where}: "
             f"{', and '.join(found)}. Its intervals may be too narrow. See study.overlap()."
         )
         nuisances.stack.warn(Finding.of(weight.analysis, text))

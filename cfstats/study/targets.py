@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..errors import CfstatsError, check_option
+from ..errors import CfstatsError, as_list, check_option
 from .prepared import Prepared
-from .sample import COHORT, SOURCE_NAMES, TRIAL
+from .sample import COHORT, SOURCE_NAMES, TRIAL, Sample
 
 ANALYSES = {
     "observational": (COHORT,),
@@ -51,13 +51,51 @@ def is_external_control(prepared: Prepared) -> bool:
     return bool(in_trial and not in_cohort)
 
 
+def is_single_arm(prepared: Prepared) -> bool:
+    """Whether the trial has one arm, and its comparators' outcomes all come from outside."""
+    in_cohort, in_trial = prepared.recorded > 0
+    return bool(in_trial.sum() == 1 and in_cohort.any() and not (in_cohort & in_trial).any())
+
+
+def has_no_design(sample: Sample) -> bool:
+    """Whether the rows are one study that has not been called either a trial or a cohort."""
+    return sample.settings.trial is None and not sample.sizes[TRIAL]
+
+
+def analysis_name(sample: Sample, analysis: str) -> str:
+    """An analysis in a sentence. It needs its name only where there could be another."""
+    return f"the {analysis} analysis" if sample.sizes.all() else "the analysis"
+
+
+def source_name(sample: Sample, source: int) -> str:
+    """A source in a sentence."""
+    return "the study" if has_no_design(sample) and source == COHORT else SOURCE_NAMES[source]
+
+
+def as_asked(prepared: Prepared, analysis: Any, target: Any) -> Prepared:
+    """A study of one source is a trial when its trial's analysis or population is asked for."""
+    settings, sample = prepared.settings, prepared.sample
+    asked = as_list(target if analysis is None else analysis) == ["trial"]
+    if not (asked and has_no_design(sample)) or settings.extra_confounders is not None:
+        return prepared
+
+    def make() -> Prepared:
+        declared = replace(settings, trial_treatment=settings.treatment)
+        trial = Prepared(sample.data, declared, sample.excluded, prepared.history)
+        trial.sample.token = sample.token  # the same rows, so results have a covariance
+        return trial
+
+    return prepared.remember("as a trial", make)
+
+
 def find_target(prepared: Prepared, name: Any) -> Target:
     """The population that `target=` names in this study."""
     sample = prepared.sample
     present = tuple(int(source) for source in np.flatnonzero(sample.sizes))
     home = present[0]
     if name is None:
-        name = "trial" if home == TRIAL and not prepared.calibration else "observational"
+        of_trial = (home == TRIAL and not prepared.calibration) or is_single_arm(prepared)
+        name = "trial" if of_trial else "observational"
     name = check_option("target", name, TARGETS, TARGET_ALIASES)
     if prepared.calibration and name != "trial":
         if name != "observational":
@@ -91,7 +129,8 @@ def find_target(prepared: Prepared, name: Any) -> Target:
 def obstacle(prepared: Prepared, analysis: str, target: Target, arms: set[int]) -> str | None:
     """Why this analysis cannot estimate outcomes under `arms` in `target`, if it cannot."""
     sample, sources = prepared.sample, ANALYSES[analysis]
-    subject, extras = f"The {analysis} analysis", prepared.settings.extra_confounders
+    extras, own = prepared.settings.extra_confounders, sources == (COHORT,)
+    subject = "The analysis" if own and has_no_design(sample) else f"The {analysis} analysis"
     for source in sorted({*sources, *target.sources}):
         if not sample.sizes[source]:
             cure = "Say which rows are the trial's with trial=." if source else "Check trial=."
@@ -102,12 +141,12 @@ def obstacle(prepared: Prepared, analysis: str, target: Target, arms: set[int]) 
     for source in sources:
         if not prepared.recorded[source].any():
             return (
-                f"{subject} needs the treatment and the outcome in {SOURCE_NAMES[source]}, which "
-                "has no row with both. Choose another analysis."
+                f"{subject} needs the treatment and the outcome in {source_name(sample, source)}, "
+                "which has no row with both. Choose another analysis."
             )
     for arm in sorted(arms):
         if not prepared.recorded[list(sources), arm].any():
-            where = SOURCE_NAMES[sources[0]] if len(sources) == 1 else "either source"
+            where = source_name(sample, sources[0]) if len(sources) == 1 else "either source"
             return (
                 f"{subject} needs outcomes under {sample.arms.label(arm)}, and there are none in "
                 f"{where}. Choose another strategy or analysis."
