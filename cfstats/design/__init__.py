@@ -1,6 +1,7 @@
 """From a frame and a formula to checked arrays. No other layer knows formulaic."""
 
 from .coding import as_binary, as_labels, as_numbers
+from .decimals import as_typed
 from .expression import Expression
 from .formula import Formula
 from .frames import admit, check_column, freeze, missing_rows
@@ -14,6 +15,7 @@ __all__ = [
     "as_binary",
     "as_labels",
     "as_numbers",
+    "as_typed",
     "build_design",
     "check_column",
     "freeze",

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, listing, plural
+from .decimals import widen
 
 BINARY: dict[Any, float] = {
     **dict.fromkeys([0, "0", "0.0", "no", "n", "false"], 0.0),
@@ -97,7 +98,9 @@ def as_binary(values: pd.Series) -> np.ndarray | None:
 
 def as_numbers(values: pd.Series, role: str) -> np.ndarray:
     """A fresh float64 array, with NaN for missing. Text, dates and infinities are refused."""
-    if values.dtype.kind in "fiub":
+    if values.dtype.kind == "f":
+        numbers = widen(values.to_numpy(f"f{values.dtype.itemsize}", na_value=np.nan))
+    elif values.dtype.kind in "iub":
         numbers = _floats(values)
     elif kind_of(values) == "date":
         raise date_refusal(describe(values, role))

@@ -57,6 +57,8 @@ def as_column(values: Any, frame: pd.DataFrame, role: str) -> pd.Series:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series):
         array = np.asarray(values)
+        if np.ma.is_masked(values):
+            array = np.where(values.mask, np.nan if array.dtype.kind in "fiub" else None, array)
         if array.ndim == 0:
             array = np.full(len(frame), array)
         if array.ndim > 1 and array.shape[1:] != (1,):
