@@ -40,7 +40,8 @@ def with_few_clusters(
     """The estimates, given each one's cells, and what the summary should say about them."""
     if prepared.sample.units.cluster is None:
         return estimates, {}
-    leverage, notes = LEVERAGE.get(estimates.method.cov_type, LEVERAGE["corrected"]), {}
+    leverage = LEVERAGE.get(estimates.method.cov_type, LEVERAGE["corrected"])
+    notes: dict[str, bool] = {}
     found: dict[tuple[object, ...], float] = {}
     dof = np.full(len(cells), np.inf)
     for position, own in enumerate(cells):
