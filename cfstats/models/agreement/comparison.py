@@ -41,6 +41,7 @@ MOST_ADDED = 30
 POOLING = 0.3  # by simulation: none rejects too often, and all too seldom for a skewed loss
 FADE = 1000  # rows for each degree of freedom at which the small-sample correction is halved
 LEAST_KEPT = 0.3
+FEW_EVENTS, EVENTS_PER_TERM = 20, 2  # expected in the smaller source, for chi-squared to serve
 
 
 class Comparison:
@@ -75,6 +76,21 @@ class Comparison:
         both = scatter(Basis(np.vstack([b, b * in_trial]), True).matrix, self.rows, sample.count)
         self.common, self.differences = Matrix(both[: len(b)]), both[len(b) :]
 
+    @property
+    def varies(self) -> bool:
+        """Whether the outcome differs between any two of the rows."""
+        return bool(np.ptp(self.outcome.values[self.rows]))
+
+    @property
+    def has_few_events(self) -> bool:
+        """Whether the smaller source expects few rows with the event, or few without."""
+        if self.outcome.link is IDENTITY:
+            return not self.varies
+        share = np.mean(self.outcome.values[self.rows] > 0)
+        share = min(share, 1 - share) if self.outcome.binary else share
+        least = max(FEW_EVENTS, EVENTS_PER_TERM * len(self.differences))
+        return bool(share * self.sizes.min() < least)
+
     def _candidates(self) -> np.ndarray:
         """The rows with an outcome in this arm, among those whom the strategy could give it."""
         in_arm = self.grid.prepared.sample.among(BOTH, (self.arm,))
@@ -96,12 +112,16 @@ class Comparison:
         seen = Weight(nuisances, "joint", self.grid.target, arm, self.outcome).seen
         return seen * (in_trial * (1 - p) + in_cohort)
 
+    def residual(self, nuisances: Nuisances) -> Quantity:
+        """r."""
+        models = OutcomeModels(nuisances, "joint", self.outcome, self.grid.design("joint"))
+        f = self.function.observed(self.outcome, self.arm)
+        return f - self.function.expected(models, self.arm)
+
     def scores(self, nuisances: Nuisances) -> Iterator[Quantity]:
         """One estimate for each element of gamma. All have a mean of zero under the null."""
         stack, count = nuisances.stack, nuisances.prepared.sample.count
-        models = OutcomeModels(nuisances, "joint", self.outcome, self.grid.design("joint"))
-        f = self.function.observed(self.outcome, self.arm)
-        r = f - self.function.expected(models, self.arm)
+        r = self.residual(nuisances)
         w = times(self.weight(nuisances), self.share, 1.0 * np.bincount(self.rows, None, count))
         failure = f"The agreement test could not be fitted for {self.label}. Use fewer terms."
         block = Block(self.common, w * r, w, rows=self.rows)

@@ -17,15 +17,19 @@ from ...study import Study
 from ...study.engine import estimate
 from ...study.expectations import MEAN, Function, Loss, squared_error
 from ...study.grid import Grid
+from ...study.nuisances import Nuisances
 from ...study.outcome import Outcome
 from ...study.prepared import Prepared
 from ..performance import Performance
 from ..performance.metrics import MeanLoss, absolute_error, deviance
 from .comparison import Comparison, corrected
+from .few_events import DRAWS, Redrawing, randomization_test
 from .results import METHODS, Agreement
 
 LOSSES: dict[str, Any] = dict.fromkeys(["brier", "mse", "rmse"], squared_error)
 LOSSES |= {"mae": absolute_error, "log_loss": deviance}
+# The statistic, df and p-value of each comparison and then of all, and the notes.
+Tests = tuple[list[tuple[float, int, float]], dict[str, bool]]
 
 
 def agreement(study: Study, prediction: Any, metric: Any, strategy: Any, method: str) -> Agreement:
@@ -42,30 +46,15 @@ def agreement(study: Study, prediction: Any, metric: Any, strategy: Any, method:
             + " Choose another strategy." * bool(prepared.recorded.all(axis=0).any())
         )
     comparisons = [Comparison(grid, a, o, f, method) for a in shared for o, f in functions.items()]
-    ends = np.cumsum([0, *(len(c.differences) for c in comparisons)])
-    if prepared.settings.cluster is not None and prepared.sample.units.count <= ends[-1] + 1:
+    df = sum(len(c.differences) for c in comparisons)
+    if prepared.settings.cluster is not None and prepared.sample.units.count <= df + 1:
         raise CfstatsError(
-            f"The test has {ends[-1]} degrees of freedom, and cluster= gives only "
+            f"The test has {df} degrees of freedom, and cluster= gives only "
             f"{prepared.sample.units.count} clusters. Test one strategy, or use fewer terms."
         )
-    estimates, notes = estimate(
-        prepared,
-        lambda nuisances: enumerate(s for c in comparisons for s in c.scores(nuisances)),
-        ends[-1],
-        Options("HC0"),
-    )
-
-    covariance = corrected(estimates.covariance, block_diag(*(c.correction for c in comparisons)))
-
-    def test(start: int, stop: int) -> tuple[float, int, float]:
-        part = slice(start, stop)
-        return joint_test(estimates.values[part], covariance[part, part], estimates.method.dof)
-
-    records = [
-        (c.label, *c.sizes[::-1], *test(*span))
-        for c, span in zip(comparisons, itertools.pairwise(ends), strict=True)
-    ]
-    overall = test(0, ends[-1])
+    few = any(c.has_few_events for c in comparisons)
+    (*each, overall), notes = (_by_redrawing if few else _by_chi_squared)(prepared, comparisons)
+    records = [(c.label, *c.sizes[::-1], *test) for c, test in zip(comparisons, each, strict=True)]
     if len(records) > 1:
         rows = np.flatnonzero(np.bincount(np.concatenate([c.rows for c in comparisons])))
         records.append(("Together", *np.bincount(prepared.sample.source[rows])[::-1], *overall))
@@ -86,6 +75,35 @@ def agreement(study: Study, prediction: Any, metric: Any, strategy: Any, method:
         (caution, *_uncounted(comparisons), *notes),
     )
     return Agreement(*overall, method, frame, null, said, prepared.sample.arms)
+
+
+def _by_chi_squared(prepared: Prepared, comparisons: list[Comparison]) -> Tests:
+    ends = np.cumsum([0, *(len(c.differences) for c in comparisons)])
+    estimates, notes = estimate(
+        prepared,
+        lambda nuisances: enumerate(s for c in comparisons for s in c.scores(nuisances)),
+        ends[-1],
+        Options("HC0"),
+    )
+    covariance = corrected(estimates.covariance, block_diag(*(c.correction for c in comparisons)))
+    parts = [*itertools.starmap(slice, itertools.pairwise(ends)), slice(None)]
+    dof = estimates.method.dof
+    return [joint_test(estimates.values[at], covariance[at, at], dof) for at in parts], notes
+
+
+def _by_redrawing(prepared: Prepared, comparisons: list[Comparison]) -> Tests:
+    nuisances = Nuisances.plain(prepared)
+    parts = [Redrawing(c, nuisances) for c in comparisons]
+    tests = [randomization_test(some, nuisances) for some in (*([p] for p in parts), parts)]
+    notes = {
+        "Events are too few for the chi-squared distribution, so P values come from drawing each "
+        f"row's source again {DRAWS:,} times, by the trial and treatment models. The test has "
+        "little power.": False
+    }
+    if constant := [c.label for c in comparisons if not c.varies]:
+        notes[f"The outcome never varies with {'; '.join(constant)}, which gives no test."] = False
+    # The outcome model only sharpens this test, so its troubles with few events do not matter.
+    return tests, prepared.notes | notes
 
 
 def _uncounted(comparisons: list[Comparison]) -> Iterator[str]:

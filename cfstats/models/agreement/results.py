@@ -23,7 +23,8 @@ class Agreement(Summarized):
     ----------
     statistic, df, pvalue
         Of the test over all arms together. The statistic is chi-squared on `df` degrees of
-        freedom; with clusters, the p-value allows for their number.
+        freedom; with clusters, the p-value allows for their number. With few events the p-value
+        comes from a randomization test.
 
     Examples
     --------
