@@ -10,13 +10,15 @@ nuisance term (Chernozhukov et al. 2018). Repeats give their median, and add the
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ...errors import CfstatsError, listing, plural, strict
 from ...inference.dual import value_of
 from ...inference.estimates import Estimates, Method
 from ...inference.influence import LEVERAGE, Sandwich, influence_of
-from ...inference.intervals import DIFFERENCE
+from ...inference.intervals import DIFFERENCE, RISK_DIFFERENCE
 from ...inference.links import IDENTITY, LOGIT, Link
 from ...inference.options import Options
 from ...inference.regression import Block, regress
@@ -26,6 +28,7 @@ from ...results import Results
 from ...study import Study
 from ...study.nuisances import Nuisances
 from ...study.study import check_study
+from .few_events import NOTE, score_test
 from .scope import check_features, choose_formulas, one_armed
 from .wording import report
 
@@ -118,12 +121,17 @@ class DoubleML:
             repeats.append(
                 partial_out(stack, u / spread, v / spread, Method(cov_type, sample.token))
             )
-        words = report(prepared, prepared.notes | self._notes | stack.notes)
-        labels = [{"term": sample.arms.name}]
+        estimates = Estimates.over_repeats(repeats)
+        if (test := score_test(prepared, v, estimates)) is not None:
+            estimates = replace(estimates, inversions=[test])
+            stack.note(NOTE)
+        words = report(prepared, self.formulas, prepared.notes | self._notes | stack.notes)
+        labels, scale = [{"term": sample.arms.name}], DIFFERENCE
         if sample.dose is None:
             strategy = f"{sample.arms.levels[1]} vs {sample.arms.levels[0]}"
             labels = [{"measure": "difference", "strategy": strategy, "estimator": "dml"}]
-        results = Results(Estimates.over_repeats(repeats), labels, [DIFFERENCE], words, self)
+            scale = RISK_DIFFERENCE if outcome.binary else DIFFERENCE
+        results = Results(estimates, labels, [scale], words, self)
         return results.announce(self.study.prepared.notes)
 
     def _residuals(
