@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from ..errors import CfstatsError, check_fraction, plural, series, strict
@@ -16,7 +17,7 @@ from ..results.summary import (
     preamble,
     with_level,
 )
-from ..results.wording import QUANTITIES, Wording, nesting, path, sections
+from ..results.wording import QUANTITIES, Labels, Worded, Wording, nesting, path, sections
 from ..tables import Row, Spanner, Table, numbers
 
 
@@ -32,6 +33,7 @@ def summary_col(
 ) -> Table:
     """Several analyses in one table, with a column for each and rows aligned by their labels.
 
+    Each outcome has its own decimals, and estimates share a row only if they have the same name.
     When each result is one estimate of the same quantity, and they are too many for the page, each
     has a row instead.
 
@@ -40,7 +42,8 @@ def summary_col(
     results : list or dict of Results
         The keys of a dict name the columns.
     names : list of str, optional
-        By default the labels that tell the results apart, such as the analysis, or else numbers.
+        By default the labels that tell the results apart, such as the analysis, or else the
+        outcomes, or else numbers.
     alpha, digits, labels, title
         As in `Results.summary`.
 
@@ -70,13 +73,18 @@ def summary_col(
     if names is None:
         names = [w.phrase(path(f.labels[0], across)) for w, f in zip(wordings, fits, strict=True)]
         if not all(names) or len(set(names)) < len(names):
-            names, told = [f"({j + 1})" for j in range(len(fits))], down
+            names, told = (
+                [w.names.variable(_outcome(f)) for w, f in zip(wordings, fits, strict=True)],
+                down,
+            )
+            if not all(f.report.prepared for f in fits) or len(set(names)) < len(names):
+                names = [f"({j + 1})" for j in range(len(fits))]
     cells = [
         (j, text)
-        for j, (fit, places) in enumerate(zip(fits, decimals(fits, digits), strict=True))
+        for j, (fit, places) in enumerate(zip(fits, _decimals(fits, digits), strict=True))
         for text in figures(fit, alpha, places)
     ]
-    layout, rows = sections(every, down), []
+    layout, rows = sections(_in_own_words(fits, wordings, down), down), []
     lines = [line for section in layout.values() for line in section]
     stubs = [wording.stubs(lines) for wording in wordings]
     for section, members in layout.items():
@@ -93,20 +101,55 @@ def summary_col(
             shown = [found.get(j, numbers.DASH) for j in range(len(fits))]
             rows.append(Row([stub, *shown], int(bool(section))))
     rows.append(Row(["Rows analysed", *(f"{fit.nobs:,}" for fit in fits)]))
-    quantities = {wording.quantity(every) for wording in wordings}
-    heading = (quantities.pop() if len(quantities) == 1 else None) or "Estimate"
+    headings = [with_level(w.quantity(every) or "Estimate", alpha, *fits) for w in wordings]
     titles = {fit.report.title for fit in fits}
-    heading = with_level(heading, alpha, *fits)
     parts: dict[str, Any] = {
         "title": (titles.pop() if len(titles) == 1 else None) if title is None else title,
         "notes": _notes(fits, names, wordings, told),
     }
-    spanners = [Spanner(heading, 1, len(fits) + 1)]
+    spanners, start = [], 1
+    for heading, run in groupby(headings):
+        spanners.append(Spanner(heading, start, start := start + len(list(run))))
     table = Table([stubs[0][0], *names], rows, spanners=spanners, **parts)
     if down or fits_page(table):
         return table
-    turned = zip(names, *(row.cells[1:] for row in rows), strict=True)
-    return Table(["Analysis", heading, "Rows analysed"], [Row(row) for row in turned], **parts)
+    turned = [Row(row) for row in zip(names, *(row.cells[1:] for row in rows), strict=True)]
+    if len(spanners) == 1:
+        return Table(["Analysis", headings[0], "Rows analysed"], turned, **parts)
+    rows = []
+    for spanner in spanners:
+        rows.append(Row([spanner.text], heading=True))
+        rows += [Row(row.cells, 1) for row in turned[spanner.start - 1 : spanner.stop - 1]]
+    return Table(["Analysis", "Estimate", "Rows analysed"], rows, **parts)
+
+
+def _outcome(fit: Results) -> str:
+    """The name of the outcome, or the title of a result that has no study."""
+    prepared = fit.report.prepared
+    return fit.report.title if prepared is None else prepared.outcomes[0].name
+
+
+def _decimals(fits: list[Results], digits: int | None) -> list[list[int]]:
+    """Results on one outcome share their decimals, but none has fewer than it would alone."""
+    found = []
+    for fit in fits:
+        alike = [other for other in fits if _outcome(other) == _outcome(fit)]
+        shared, alone = decimals(alike, digits)[alike.index(fit)], decimals([fit], digits)[0]
+        found.append([max(pair) for pair in zip(shared, alone, strict=True)])
+    return found
+
+
+def _in_own_words(fits: list[Results], wordings: list[Wording], down: list[str]) -> list[Labels]:
+    """Every estimate's labels. A code that the results word differently becomes those words."""
+    rows = [(w, row) for fit, w in zip(fits, wordings, strict=True) for row in fit.labels]
+    meanings: dict[tuple[str, Any], set[str]] = {}
+    for wording, row in rows:
+        for pair in path(row, down):
+            meanings.setdefault(pair, set()).add(wording.value(*pair))
+    return [
+        {c: Worded(w.value(c, v)) if len(meanings[c, v]) > 1 else v for c, v in path(row, down)}
+        for w, row in rows
+    ]
 
 
 def _checked(results: Any, names: Any) -> tuple[list[Results], list[str] | None]:

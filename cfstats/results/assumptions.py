@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..errors import plural, series
 from ..study.columns import ESTIMATORS
 from ..study.grid import Grid
-from ..study.sample import COHORT, TRIAL
-from ..study.targets import ANALYSES
+from ..study.sample import COHORT, TRIAL, Sample
+from ..study.targets import ANALYSES, has_no_design, is_single_arm
 from .report import Report
 from .wording import capital, distinct, plain, sentence
 
@@ -20,6 +22,11 @@ SANDWICHES = {
     "HC0": "sandwich (HC0)",
     "HC3": "sandwich with the one-step jackknife correction (HC3)",
 }
+RANDOMIZED = "exchangeability of the arms{} (as randomization would ensure)"
+EXTERNAL = (
+    "exchangeability of the single-arm trial and its external controls (no unmeasured "
+    "confounding by who entered the trial, or by how outcomes were recorded)"
+)
 
 
 def model_of(results: Results) -> Any:
@@ -68,7 +75,11 @@ def rows_analysed(report: Report) -> str:
         return words
     sample = prepared.sample
     if sample.sizes.all() and report.nobs == sample.count:
-        words += f" ({sample.sizes[COHORT]:,} observational, {sample.sizes[TRIAL]:,} trial)"
+        outside, inside = sample.sizes
+        if is_single_arm(prepared):
+            words += f" ({inside:,} in the single-arm trial, {outside:,} external controls)"
+        else:
+            words += f" ({outside:,} observational, {inside:,} trial)"
     if prepared.settings.weights is not None:
         words += f", weighted by {prepared.settings.weights}"
     return words
@@ -82,15 +93,32 @@ def horizons(results: Results) -> str | None:
     return series(map(plain, times or prepared.settings.horizon))
 
 
+def like_a_trial(sample: Sample) -> bool:
+    """Whether the study is a lone trial, or has the treatment model of one."""
+    settings = sample.settings
+    unexplained = not settings.treatment.columns and settings.extra_confounders is None
+    return not sample.sizes[COHORT] or (has_no_design(sample) and unexplained)
+
+
+def exchangeable(sample: Sample) -> str:
+    """What makes the arms of a study of one source comparable."""
+    return RANDOMIZED.format("") if like_a_trial(sample) else "no unmeasured confounding"
+
+
 def conditions(grid: Grid, analysis: str) -> list[str]:
     """What identifies the estimand in one analysis, besides consistency and positivity."""
     sample, sources, target = grid.prepared.sample, ANALYSES[analysis], grid.target_of(analysis)
     found = []
-    if COHORT in sources:
-        where = " in the observational study" if sample.sizes.all() else ""
-        found.append(f"no unmeasured confounding{where}")
-    if TRIAL in sources:
-        found.append("no confounding in the trial (as randomization would ensure)")
+    if analysis == "joint" and is_single_arm(grid.prepared):
+        return [EXTERNAL]
+    # Within a source that has one arm, there is no choice of treatment to be confounded.
+    chooses = np.count_nonzero(sample.counts, axis=1) > 1
+    if not sample.sizes.all() and chooses.any():
+        found.append(exchangeable(sample))
+    if sample.sizes.all() and COHORT in sources and chooses[COHORT]:
+        found.append("no unmeasured confounding in the observational study")
+    if sample.sizes.all() and TRIAL in sources and chooses[TRIAL]:
+        found.append(RANDOMIZED.format(" in the trial"))
     if target.is_published:
         found.append("exchangeability of the trial and the target, given the published terms")
     elif len({*sources, *target.sources}) == 2:
@@ -115,9 +143,14 @@ def assumptions(results: Results) -> list[str]:
         return [f"Given the covariates, the analysis assumes {listed}.", *own]
     found = ["Given the covariates, every analysis assumes consistency and positivity."]
     for name in (name for name in ANALYSES if name in needs):
-        if name == "joint" and {"observational", "transport"} <= needs.keys():
+        both = {*needs.get("observational", ()), *needs.get("transport", ())}
+        if (
+            name == "joint"
+            and {"observational", "transport"} <= needs.keys()
+            and both == {*needs[name]}
+        ):
             found.append("The joint analysis assumes what both of those do.")
-        else:
+        elif needs[name]:
             found.append(f"The {name} analysis assumes {series(needs[name])}.")
     return [*found, *own]
 

@@ -12,7 +12,8 @@ from ..inference.estimates import Estimates
 from ..study.engine import resampling_strata
 from ..study.grid import Grid
 from ..study.sample import COHORT, SOURCE_NAMES, TRIAL
-from ..study.targets import ANALYSES
+from ..study.steps import Step
+from ..study.targets import ANALYSES, is_single_arm
 from . import assumptions as said
 from .methods_models import describe_models
 from .references import with_references
@@ -51,7 +52,8 @@ def _paragraph(results: Results, inference: Iterable[str]) -> str:
     parts = [*_question(results), *_rows(results)]
     if report.grid is not None and said.estimators_of(results):
         parts += [*_analyses(results, report.grid), *describe_models(results)]
-    parts += [*report.method, *said.assumptions(results), *said.model_needs(results)]
+    parts += [*report.method, *(note for note in report.notes if isinstance(note, Step))]
+    parts += [*said.assumptions(results), *said.model_needs(results)]
     parts += [*inference, "Analyses used the Python package cfstats."]
     return with_references(" ".join(map(sentence, parts)))
 
@@ -96,7 +98,9 @@ def _rows(results: Results) -> Iterator[str]:
 
 def _analyses(results: Results, grid: Grid) -> Iterator[str]:
     analyses = said.analyses_of(results)
-    if grid.prepared.sample.sizes.all():
+    if analyses == ["joint"] and is_single_arm(grid.prepared):
+        yield "The patients of a single-arm trial were compared with external controls"
+    elif grid.prepared.sample.sizes.all():
         uses = [
             f"the {a} analysis used outcomes from {OUTCOMES_FROM[ANALYSES[a]]}" for a in analyses
         ]
@@ -137,13 +141,15 @@ def _inference(results: Results, alpha: float) -> Iterator[str]:
             "nuisance model (Stefanski and Boos 2002)"
         )
     yield from (note for note in report.notes if "bootstrap replicates failed" in note)
-    links = {s.link.name for s, has in zip(results.scales, known, strict=True) if has}
+    inversions = results.estimates.inversions or [None] * len(known)
+    wald = known & np.array([own is None for own in inversions])
+    links = {s.link.name for s, has in zip(results.scales, wald, strict=True) if has}
     names = {
         "logit": "the logit scale for proportions",
         "log": "the log scale for ratios and other positive quantities",
         "identity": "the estimate's own scale" + " otherwise" * (len(links) > 1),
     }
-    dof = np.unique(np.round(results.estimates.dof[known], 1))
+    dof = np.unique(np.round(results.estimates.dof[wald], 1))
     reference = ""
     if np.isfinite(dof).any():
         count = f" with {dof[0]:g} degrees of freedom" if len(dof) == 1 else ""
@@ -151,7 +157,12 @@ def _inference(results: Results, alpha: float) -> Iterator[str]:
             count = " with Satterthwaite's degrees of freedom"
         reference = f", from the t distribution{count}"
     scales = series(words for link, words in names.items() if link in links)
-    yield f"We report {100 * (1 - alpha):g}% Wald confidence intervals on {scales}{reference}"
+    level = f"{100 * (1 - alpha):g}%"
+    if wald.any():
+        other = "" if wald[known].all() else ", except as described above"
+        yield f"We report {level} Wald confidence intervals on {scales}{reference}{other}"
+    else:
+        yield f"We report {level} confidence intervals, each from the same method as its P value"
     if not known.all():
         yield "Estimates with no valid standard error are given without an interval"
     if results.at_bound.any():

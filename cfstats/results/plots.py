@@ -55,11 +55,11 @@ def plot(
         (ax.axhline if over_time else ax.axvline)(scale.null, **GUIDE)
     if scale.null is not None and scale.link.name == "log" and np.nanmin(shown.numbers) > 0:
         plotting.log_axis(ax, "y" if over_time else "x")
-    shared = [pair for pair in nesting(rows)[1] if pair[0] not in QUANTITIES]
+    shared = wording.telling(pair for pair in nesting(rows)[1] if pair[0] not in QUANTITIES)
     if shared and not any(ax.get_title(side) for side in ("left", "center", "right")):
         legend = ax.get_legend()
         above = 0 if legend is None or over_time else -(-len(legend.get_texts()) // 3)
-        title = _wrapped(wording.phrase(tuple(shared)), 52)
+        title = _wrapped(wording.phrase(shared), 52)
         ax.set_title(title, loc="right", fontsize=FONT_SIZE, pad=6 + 13 * above)
     return ax
 

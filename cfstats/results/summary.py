@@ -28,7 +28,7 @@ def summarize(
 ) -> Table:
     """The summary: estimators side by side where they fit, and else one estimate to a line."""
     wording, (varying, shared) = Wording(results.report, labels), nesting(results.labels)
-    cells = figures(results, alpha, decimals([results], digits)[0]), pvalues(results)
+    cells = figures(results, alpha, decimals([results], digits)[0]), pvalues(results, alpha)
     heading = with_level(wording.quantity(results.labels) or "Estimate", alpha, results)
     parts: dict[str, Any] = {
         "title": results.report.title if title is None else title,
@@ -80,14 +80,19 @@ def figures(results: Results, alpha: float, places: list[int]) -> list[str]:
     """Each estimate with its interval, and a mark if it is held at a bound."""
     limits = results.conf_int(alpha).to_numpy(copy=True)
     limits[np.isnan(results.estimates.errors)] = np.nan
-    parts = zip(results.params, limits, places, results.at_bound, strict=True)
-    return [numbers.interval(x, lo, hi, d) + "*" * bool(held) for x, (lo, hi), d, held in parts]
+    parts = zip(results.params, limits, places, results.scales, results.at_bound, strict=True)
+    return [
+        numbers.interval(x, lo, hi, d, scale.null) + ("*" if held else "")
+        for x, (lo, hi), d, scale, held in parts
+    ]
 
 
-def pvalues(results: Results) -> list[str]:
+def pvalues(results: Results, alpha: float = 0.05) -> list[str]:
     """Each p-value, or nothing where there is no natural null value or no error."""
     pairs = zip(results.pvalues, results.scales, strict=True)
-    return ["" if scale.null is None or np.isnan(p) else numbers.pvalue(p) for p, scale in pairs]
+    return [
+        "" if scale.null is None or np.isnan(p) else numbers.pvalue(p, alpha) for p, scale in pairs
+    ]
 
 
 def _can_cross(results: Results, varying: list[str]) -> bool:

@@ -6,6 +6,7 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ..study.targets import has_no_design, is_single_arm
 from ..tables import Names
 from .report import Report
 
@@ -65,6 +66,10 @@ CODES: dict[str, dict[Any, str]] = {
 RISKS = {"mean": "Risk", "difference": "Risk difference", "ratio": "Risk ratio"}
 
 
+class Worded(str):
+    """A label that is already in words."""
+
+
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
@@ -118,7 +123,14 @@ class Wording:
         }
         self.sources: dict[str, Any] = {}  # the data's column behind a label
         self.arms: dict[str, Any] = {}
+        self.unsaid: Path = ()  # labels that tell a reader nothing when every row has them
         if (prepared := report.prepared) is not None:
+            if is_single_arm(prepared):
+                self.codes["analysis"]["joint"] = "Single-arm trial with external controls"
+            elif has_no_design(prepared.sample):
+                self.unsaid = (("analysis", "observational"),)
+            elif not prepared.sample.sizes.all() and prepared.calibration is None:
+                self.codes["analysis"]["transport"] = "Trial"
             self.sources["strategy"] = prepared.sample.arms.name
             self.arms = {str(level): level for level in prepared.sample.arms.levels}
             own = RISKS if prepared.outcomes[0].binary else {}
@@ -132,7 +144,9 @@ class Wording:
             if (level := self.names.level(key, value)) is not None:
                 return level
         # A bare 0 or 1 means an arm, and must not rename a subgroup or a horizon too.
-        return self.names.name(value) if isinstance(value, str) or column == "strategy" else None
+        if column == "strategy":
+            return self.names.bare_arm(value)
+        return self.names.name(value) if isinstance(value, str) else None
 
     def _source(self, column: str) -> str:
         return self.names.variable(self.sources[column])
@@ -142,6 +156,8 @@ class Wording:
 
     def value(self, column: str, value: Any) -> str:
         """A label, under its column's header."""
+        if isinstance(value, Worded):
+            return value
         if (renamed := self._renamed(column, value)) is not None:
             return renamed
         if column == "strategy":
@@ -198,7 +214,11 @@ class Wording:
 
     def shared(self, labels: Path) -> list[str]:
         """The labels that every row has, as short sentences."""
-        return [sentence(f"{self.header(c)}: {self.value(c, v)}") for c, v in labels]
+        return [sentence(f"{self.header(c)}: {self.value(c, v)}") for c, v in self.telling(labels)]
+
+    def telling(self, labels: Iterable[tuple[str, Any]]) -> Path:
+        """Those of the labels shared by every row that say something, or that the user named."""
+        return tuple(p for p in labels if p not in self.unsaid or self._renamed(*p) is not None)
 
     def quantity(self, rows: Sequence[Labels]) -> str | None:
         """The name of what is estimated, if it is the same in every row."""

@@ -10,9 +10,11 @@ import numpy as np
 from ..errors import plural
 from ..tables import Names, Row, Spanner, Table
 from .prepared import Prepared
+from .targets import is_single_arm
 
 TITLE = "Rows supplied, excluded and analysed"
 SOURCES = ("Observational", "Trial", "No source")
+SINGLE_ARM = ("External controls", "Single-arm trial", "No source")
 
 
 def accounting(
@@ -54,8 +56,9 @@ def accounting(
     levels = levels if sample.dose is None else [names.variable(treatment)]
     levels.append("No treatment\nrecorded")
     spanners, start = [], 1
+    heads = SINGLE_ARM if is_single_arm(prepared) else SOURCES
     for source, members in groupby(sources if prepared.settings.trial else ()):
-        spanners.append(Spanner(SOURCES[source], start, start := start + len(list(members))))
+        spanners.append(Spanner(heads[source], start, start := start + len(list(members))))
     columns = ["Rows", *(levels[arm] for arm in arms), "Total"]
     return Table(
         columns, rows, title=TITLE if title is None else title, spanners=spanners, notes=notes

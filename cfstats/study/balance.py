@@ -62,7 +62,7 @@ class Balance(Summarized):
 
     def _comparison(self, code: str, names: Names) -> str:
         """A comparison such as "1 vs 0", with the user's names for the arms."""
-        words = {str(a): names.level(self._treatment, a) or names.name(a) for a in self._levels}
+        words = {str(a): names.level(self._treatment, a) or names.bare_arm(a) for a in self._levels}
         return " vs ".join(words.get(part) or part for part in code.split(" vs "))
 
     def _wide(self, column: str) -> pd.DataFrame:
@@ -208,8 +208,6 @@ def _covariates(weighting: Weighting) -> tuple[dict[str, np.ndarray], dict[str, 
         if prepared.sample.frame[column].nunique() <= MOST_LEVELS and column not in columns:
             formula = Formula.of_columns([column], categorical=True)
             columns |= _columns(Terms(formula, prepared.sample.frame), set())
-    if settings.offset is not None and prepared.offset is not None:
-        columns[settings.offset.text] = prepared.offset
     published = {}
     if settings.target_means is not None:
         means, values = settings.target_means.means, settings.target_means.values

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from ..errors import CfstatsError, check_option, listing, plural
-from ..inference.dual import column_of
+from ..inference.dual import Quantity, column_of
 from .grid import Grid
 from .nuisances import BOTH, Nuisances
 from .outcome import Outcome
 from .positivity import check_positivity, check_weights
 from .prepared import Prepared
-from .sample import SOURCE_NAMES
-from .targets import ANALYSES, Target
+from .sample import COHORT, TRIAL
+from .targets import ANALYSES, Target, is_single_arm
 from .weighting import Weight, target_mass
 
 UNBOUNDED = 1e100  # a weight beyond this came from a probability of zero
@@ -64,11 +64,34 @@ class Propensity:
     groups: dict[str, np.ndarray]
 
 
-def weigh(prepared: Prepared, analysis: Any, target: Any, horizon: Any) -> Weighting:
+class Baseline(Weight):
+    """The weight before follow-up, when no outcome has yet been lost."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.rows = self.members
+
+    @property
+    def seen(self) -> Quantity:
+        return 1.0 * self.rows
+
+
+def weigh(
+    prepared: Prepared,
+    analysis: Any,
+    target: Any,
+    horizon: Any,
+    observed: bool,
+    stabilize: bool = False,
+) -> Weighting:
     """The weights of one analysis. They are found even where an estimate would be refused."""
+    for option, value in (("observed", observed), ("stabilize", stabilize)):
+        if not isinstance(value, bool | np.bool_):
+            raise CfstatsError(f"{option}={value!r} must be True or False.")
     if analysis is not None:
         check_option("analysis", analysis, ANALYSES)
     grid = Grid(prepared, analysis=analysis, target=target)
+    prepared = grid.prepared
     sample, outcome = prepared.sample, find_outcome(prepared, horizon)
     allowed = [name for _, name in grid.allowed([[policy] for policy in grid.policies])]
     # The first analysis that has the most arms: observational, then transport, then joint.
@@ -79,8 +102,9 @@ def weigh(prepared: Prepared, analysis: Any, target: Any, horizon: Any) -> Weigh
     for arm, policy in enumerate(grid.policies):
         if grid.obstacle(name, [policy]):
             continue
-        weight = Weight(nuisances, name, chosen, arm, outcome)
-        weights += np.where(weight.rows, column_of(weight.value), 0)
+        weight = (Weight if observed else Baseline)(nuisances, name, chosen, arm, outcome)
+        share = sample.weights @ weight.rows / np.sum(sample.weights * mass) if stabilize else 1
+        weights += np.where(weight.rows, share * column_of(weight.value), 0)
         members[arm] = weight.members
         check_positivity(weight, mass > 1e-7, refuse=False)
         if weights.max() < UNBOUNDED:
@@ -96,12 +120,21 @@ def weigh(prepared: Prepared, analysis: Any, target: Any, horizon: Any) -> Weigh
         notes["Cross-fitted probabilities are those of the first repeat."] = False
     others = [a for a in grid.analyses if a != name and a in allowed]
     words = f"Weights for {chosen.words}"
-    if sample.sizes.all():
+    if name == "joint" and is_single_arm(prepared):
+        words = f"Weights of the single-arm trial and its external controls, for {chosen.words}"
+    elif sample.sizes.all():
         words = f"Weights of the {name} analysis, for {chosen.words}"
-    words += "." if outcome.horizon is None else f", at the horizon {outcome.horizon:g}."
-    words += f" For another analysis, give analysis={' or '.join(map(repr, others))}." * bool(
-        others
-    )
+    words += "."
+    if any((rows & ~outcome.seen).any() for rows in members.values()):
+        lost = "missing outcomes"
+        if outcome.horizon is not None:
+            lost = f"outcomes that are unknown at time {outcome.horizon:g}"
+        if observed:
+            words += f" They include the weights for {lost}."
+        else:
+            words += f" To include the weights for {lost}, give observed=True."
+    if others:
+        words += f" For another analysis, give analysis={' or '.join(map(repr, others))}."
     weights, mass = weights * sample.weights, mass * sample.weights
     return Weighting(prepared, name, chosen, weights, mass, members, "weighting", words, notes)
 
@@ -111,7 +144,9 @@ def find_outcome(prepared: Prepared, horizon: Any) -> Outcome:
     found = [o for o in prepared.outcomes if horizon is None or o.horizon == horizon]
     if not found:
         known = listing(prepared.settings.horizon or ()) or "none"
-        raise CfstatsError(f"horizon={horizon!r} is not one of the study's, which are {known}.")
+        raise CfstatsError(
+            f"horizon={listing([horizon])} is not one of the study's, which are {known}."
+        )
     return found[-1]
 
 
@@ -137,9 +172,8 @@ def propensities(weighting: Weighting) -> list[Propensity]:
         for arm in shown
     ]
     if len({*sources, *weighting.target.sources}) == 2:
-        by_source = {
-            SOURCE_NAMES[s].removeprefix("the ").capitalize(): sample.source == s for s in (1, 0)
-        }
+        outside = "External controls" if is_single_arm(prepared) else "Observational study"
+        by_source = {"Trial": sample.source == TRIAL, outside: sample.source == COHORT}
         in_trial = column_of(nuisances.trial().of[1])
         found.append(Propensity("trial", "Probability of being in the trial", in_trial, by_source))
     return found

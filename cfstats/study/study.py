@@ -46,7 +46,8 @@ class Study:
         ``"s ~ x"``, whose left side is true for the trial's rows.
     trial_treatment : str, float or dict, optional
         The trial's own treatment formula, its known probability of the active arm, or a dict
-        with the probability of each arm. By default it is the right side of `treatment`.
+        with the probability of each arm. By default it is the right side of `treatment`. Without
+        `trial`, it says that every row is a trial's.
     extra_confounders : str, optional
         Terms that only the observational study records, such as ``"income + C(clinic)"``.
     family : {"binomial", "gaussian", "poisson"}, optional
@@ -187,12 +188,18 @@ class Study:
 
     @strict
     def weights(
-        self, analysis: str | None = None, target: str | None = None, horizon: float | None = None
+        self,
+        analysis: str | None = None,
+        target: str | None = None,
+        horizon: float | None = None,
+        *,
+        stabilize: bool = False,
+        observed: bool = False,
     ) -> pd.Series:
-        """The weight that the ``"ipw"`` estimator gives each analysed row, on the data's index.
+        """Each analysed row's weight for its treatment and its source, on the data's index.
 
-        It includes the weights for missing or censored outcomes, and any sampling weights (scaled
-        to a mean of one). It is zero for a row that supplies no outcome.
+        It includes any sampling weights (scaled to a mean of one). It is zero in a source whose
+        outcomes the analysis does not use.
 
         Parameters
         ----------
@@ -202,7 +209,13 @@ class Study:
         target : str, optional
             As in `TreatmentEffect`.
         horizon : float, optional
-            One of the study's horizons. By default the last.
+            With `observed`, one of the study's horizons. By default the last.
+        stabilize : bool, default False
+            Whether to multiply each arm's weights by its size over the target's, so that they
+            average about one. For the whole population that is the arm's share, P(A = a).
+        observed : bool, default False
+            Whether to include the weights for missing or censored outcomes, which are zero where
+            the outcome is unknown. The result is then the weight of the ``"ipw"`` estimator.
 
         Returns
         -------
@@ -215,7 +228,7 @@ class Study:
         >>> round(float(study.weights().mean()), 1)
         2.0
         """
-        weighting = weigh(self.prepared, analysis, target, horizon)
+        weighting = weigh(self.prepared, analysis, target, horizon, observed, stabilize)
         for note, is_warning in weighting.notes.items():
             if is_warning and note not in self.prepared.notes:
                 warn(note)
@@ -225,7 +238,12 @@ class Study:
 
     @strict
     def balance(
-        self, analysis: str | None = None, target: str | None = None, horizon: float | None = None
+        self,
+        analysis: str | None = None,
+        target: str | None = None,
+        horizon: float | None = None,
+        *,
+        observed: bool = False,
     ) -> Balance:
         """Standardized differences before and after weighting. The arguments are as in `weights`.
 
@@ -241,11 +259,16 @@ class Study:
         >>> bool(study.balance().summary_frame()["after"].abs().max() < 0.1)
         True
         """
-        return Balance(weigh(self.prepared, analysis, target, horizon))
+        return Balance(weigh(self.prepared, analysis, target, horizon, observed))
 
     @strict
     def overlap(
-        self, analysis: str | None = None, target: str | None = None, horizon: float | None = None
+        self,
+        analysis: str | None = None,
+        target: str | None = None,
+        horizon: float | None = None,
+        *,
+        observed: bool = False,
     ) -> Overlap:
         """Propensity ranges, effective sizes and largest weights. Arguments are as in `weights`.
 
@@ -262,7 +285,7 @@ class Study:
         >>> int(study.overlap().summary_frame()["rows"].sum())
         1686
         """
-        weighting = weigh(self.prepared, analysis, target, horizon)
+        weighting = weigh(self.prepared, analysis, target, horizon, observed)
         return Overlap(weighting, propensities(weighting))
 
     @strict

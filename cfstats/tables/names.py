@@ -6,11 +6,25 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ..design.coding import BINARY
 from ..errors import CfstatsError
 
 # A category's column in a design, such as C(stage, levels=...)[T.II] or stage[II].
 CATEGORY = re.compile(r"(?:(?:C|factor)\((?P<inner>[^,()]+).*\)|(?P<bare>[^\[]+))\[(?P<level>.*)\]")
 INTERACTION = re.compile(r":(?![^\[(]*[\])])")  # a colon outside brackets
+
+
+def _entry(entries: Mapping[Any, Any], value: Any) -> str | None:
+    """The entry for a value. Yes and no answer to 1 and 0, and those to them."""
+    if value in entries:
+        return str(entries[value])
+    code = _yes_or_no(value)
+    alike = (key for key in entries if code is not None and _yes_or_no(key) == code)
+    return next((str(entries[key]) for key in alike), None)
+
+
+def _yes_or_no(value: Any) -> float | None:
+    return BINARY.get(value.strip().lower() if isinstance(value, str) else value)
 
 
 class Names:
@@ -43,8 +57,11 @@ class Names:
 
     def level(self, variable: Any, value: Any) -> str | None:
         """The new name of a level, if it has one."""
-        levels = self._levels.get(variable, {})
-        return str(levels[value]) if value in levels else None
+        return _entry(self._levels.get(variable, {}), value)
+
+    def bare_arm(self, value: Any) -> str | None:
+        """The name that an entry such as ``1: "Surgery"`` gives an arm."""
+        return _entry(self._names, value)
 
     def variable(self, key: Any) -> str:
         """What a variable is called."""
@@ -56,7 +73,7 @@ class Names:
 
     def arm(self, treatment: Any, value: Any) -> str:
         """The same for an arm, which a bare entry such as ``1: "Surgery"`` also names."""
-        return self.level(treatment, value) or self.name(value) or self.equals(treatment, value)
+        return self.level(treatment, value) or self.bare_arm(value) or self.equals(treatment, value)
 
     def term(self, term: str) -> str:
         """A column of a design. It stays as it is unless some part of it has a new name."""

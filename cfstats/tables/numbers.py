@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 DASH = "\N{EN DASH}"
+MOST_ADDED = 9  # decimals, beyond which a gap is rounding error
 
 _NUMBER = r"-?(?:\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?%?|∞)"
 _FIGURES = re.compile(rf"{_NUMBER}(?: [(\[](?:{_NUMBER}|{DASH})(?:(?: to|,) {_NUMBER})?[)\]])?")
@@ -49,8 +50,25 @@ def number(x: float, digits: int) -> str:
     return f"{float(x):z,.{digits}f}"
 
 
-def interval(estimate: float, lower: float, upper: float, digits: int) -> str:
-    """An estimate with its limits, or alone when they are NaN.
+def beside(x: float, digits: int, mark: float | None) -> str:
+    """A number with as many more decimals as it takes to show which side of `mark` it is on.
+
+    Examples
+    --------
+    >>> beside(-0.00042, 3, 0), beside(1.004, 2, 1), beside(1.0, 2, 1)
+    ('-0.0004', '1.004', '1.00')
+    """
+    if mark is not None and math.isfinite(x):
+        for more in range(digits, digits + MOST_ADDED):
+            if (round(float(x), more) - mark) * (x - mark) > 0:
+                return number(x, more)
+    return number(x, digits)
+
+
+def interval(
+    estimate: float, lower: float, upper: float, digits: int, null: float | None = None
+) -> str:
+    """An estimate with its limits, or alone when they are NaN. No limit is rounded onto `null`.
 
     Examples
     --------
@@ -61,22 +79,33 @@ def interval(estimate: float, lower: float, upper: float, digits: int) -> str:
         return number(estimate, digits)
     if lower < upper and max(abs(lower), abs(upper)) < min(1e-4, 0.5 * 10.0**-digits):
         digits = 7  # scientific, where it would otherwise read 0.00 (0.00 to 0.00)
-    return f"{number(estimate, digits)} ({number(lower, digits)} to {number(upper, digits)})"
+    low, high = beside(lower, digits, null), beside(upper, digits, null)
+    # An estimate that is rounded more coarsely than a limit could seem to lie beyond it.
+    while lower < estimate < upper and not _read(low) <= _read(number(estimate, digits)) <= _read(
+        high
+    ):
+        digits += 1
+        low, high = beside(lower, digits, null), beside(upper, digits, null)
+    return f"{number(estimate, digits)} ({low} to {high})"
 
 
-def pvalue(p: float) -> str:
-    """A p-value with two decimals, or three below 0.1.
+def _read(text: str) -> float:
+    return float(text.replace(",", "").replace("∞", "inf"))
+
+
+def pvalue(p: float, alpha: float = 0.05) -> str:
+    """A p-value with two decimals, three below 0.1, or enough to show its side of `alpha`.
 
     Examples
     --------
-    >>> [pvalue(p) for p in (0.0004, 0.0493, 0.312, 0.999)]
-    ['<0.001', '0.049', '0.31', '>0.99']
+    >>> [pvalue(p) for p in (0.0004, 0.0493, 0.0497, 0.312, 0.999)]
+    ['<0.001', '0.049', '0.0497', '0.31', '>0.99']
     """
     if p < 0.001:
         return "<0.001"
     if p > 0.99:
         return ">0.99"
-    return number(p, 3 if p < 0.1 else 2)
+    return beside(p, 3 if p < 0.1 else 2, alpha)
 
 
 def is_figures(text: str) -> bool:

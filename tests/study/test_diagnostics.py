@@ -28,7 +28,7 @@ def show(study, **options):
 def test_weights_give_the_ipw_estimate(make_study, cohort, analysis, target):
     data = cohort.assign(w=1 + cohort["smoker"], y=cohort["y"].where(cohort.index % 9 > 0))
     study = make_study(data, weights="w")
-    w = study.weights(analysis, target)
+    w = study.weights(analysis, target, observed=True)
     means = [np.average(data["y"].fillna(9), weights=w * (data["a"] == a)) for a in (0, 1)]
     fit = cf.TreatmentEffect(study, analysis=analysis, target=target, estimator="ipw").fit()
     assert fit.params.iloc[0] == pytest.approx(means[1] - means[0])
@@ -129,7 +129,7 @@ def test_censoring(cohort):
     data = cohort.assign(time=np.random.default_rng(0).exponential(2, len(cohort)))
     study = cf.Study(data, "Surv(time, y) ~ age", "a ~ age", horizon=[1, 2])
     show(study)
-    w = study.weights(horizon=1)
+    w = study.weights(horizon=1, observed=True)
     assert list(w == 0) == list((data["y"] == 0) & (data["time"] < 1))
     with pytest.raises(cf.CfstatsError, match="horizon=3"):
         study.weights(horizon=3)
