@@ -194,6 +194,12 @@ def learner_name(learner: object) -> str:
     return " then ".join(type(step).__name__ for step in steps)
 
 
+def inverted(results: Results) -> np.ndarray:
+    """Which estimates have an interval and a test of their own, in place of Wald's."""
+    own = results.estimates.inversions or [None] * len(results.labels)
+    return np.array([each is not None for each in own])
+
+
 def errors(results: Results) -> str:
     """How the standard errors were found."""
     method, report = results.estimates.method, results.report

@@ -58,8 +58,8 @@ class EffectResults(GridResults):
     Attributes
     ----------
     permutation_pvalue : float or None
-        When one whole cluster is the treated arm, the p-value for no effect from treating each
-        cluster in turn.
+        The p-value of the last contrast in which one cluster is a whole arm, from giving that
+        arm to each cluster in turn.
 
     Examples
     --------

@@ -117,7 +117,7 @@ def _inference(results: Results, alpha: float) -> Iterator[str]:
     report, method = results.report, results.estimates.method
     known = np.isfinite(results.estimates.errors)
     if not known.any():
-        yield NO_ERRORS
+        yield "No standard errors were calculated" if said.inverted(results).any() else NO_ERRORS
         return
     words = said.errors(results)
     if report.grid is None or report.errors is not None or not said.estimators_of(results):
@@ -141,8 +141,7 @@ def _inference(results: Results, alpha: float) -> Iterator[str]:
             "nuisance model (Stefanski and Boos 2002)"
         )
     yield from (note for note in report.notes if "bootstrap replicates failed" in note)
-    inversions = results.estimates.inversions or [None] * len(known)
-    wald = known & np.array([own is None for own in inversions])
+    wald = known & ~said.inverted(results)
     links = {s.link.name for s, has in zip(results.scales, wald, strict=True) if has}
     names = {
         "logit": "the logit scale for proportions",
@@ -163,7 +162,7 @@ def _inference(results: Results, alpha: float) -> Iterator[str]:
         yield f"We report {level} Wald confidence intervals on {scales}{reference}{other}"
     else:
         yield f"We report {level} confidence intervals, each from the same method as its P value"
-    if not known.all():
+    if not (known | said.inverted(results)).all():
         yield "Estimates with no valid standard error are given without an interval"
     if results.at_bound.any():
         yield "Estimates that fell outside their possible range are reported at its bound"

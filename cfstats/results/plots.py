@@ -13,7 +13,7 @@ from .. import plotting
 from ..errors import CfstatsError, as_list, check_keywords
 from ..plotting import FONT_SIZE, GUIDE, literal
 from .selection import having
-from .summary import with_level
+from .summary import limits, with_level
 from .wording import QUANTITIES, Labels, Wording, distinct, nesting, path, sections
 
 if TYPE_CHECKING:
@@ -44,8 +44,7 @@ def plot(
     over_time = "horizon" in varying and "term" not in varying
     if over_time:
         chosen = _few_curves(results, chosen, selection)
-    numbers = np.column_stack([results.params, results.conf_int(alpha)])
-    numbers[np.isnan(results.estimates.errors), 1:] = np.nan
+    numbers = np.column_stack([results.params, limits(results, alpha)])
     rows, scale = [results.labels[i] for i in chosen], results.scales[chosen[0]]
     shown = Shown(rows, numbers[chosen], results.at_bound[chosen], wording)
     name = wording.quantity(rows) or _unnamed(results)

@@ -48,8 +48,15 @@ def fits_page(table: Table) -> bool:
 
 def with_level(name: str, alpha: float, *results: Results) -> str:
     """A quantity's name, with the level of its intervals if it has any."""
-    has_errors = any(np.isfinite(each.estimates.errors).any() for each in results)
-    return f"{name} ({100 * (1 - alpha):g}% CI)" if has_errors else name
+    has_limits = any(not np.isnan(limits(each, alpha)).all() for each in results)
+    return f"{name} ({100 * (1 - alpha):g}% CI)" if has_limits else name
+
+
+def limits(results: Results, alpha: float) -> np.ndarray:
+    """Each estimate's two limits, or NaN where it has neither an error nor a test to invert."""
+    found = results.conf_int(alpha).to_numpy(copy=True)
+    found[np.isnan(results.estimates.errors) & ~said.inverted(results)] = np.nan
+    return found
 
 
 def decimals(results: list[Results], digits: int | None) -> list[list[int]]:
@@ -78,9 +85,7 @@ def decimals(results: list[Results], digits: int | None) -> list[list[int]]:
 
 def figures(results: Results, alpha: float, places: list[int]) -> list[str]:
     """Each estimate with its interval, and a mark if it is held at a bound."""
-    limits = results.conf_int(alpha).to_numpy(copy=True)
-    limits[np.isnan(results.estimates.errors)] = np.nan
-    parts = zip(results.params, limits, places, results.scales, results.at_bound, strict=True)
+    parts = zip(results.params, limits(results, alpha), places, results.scales, results.at_bound, strict=True)
     return [
         numbers.interval(x, lo, hi, d, scale.null) + ("*" if held else "")
         for x, (lo, hi), d, scale, held in parts

@@ -61,7 +61,9 @@ class Names:
 
     def bare_arm(self, value: Any) -> str | None:
         """The name that an entry such as ``1: "Surgery"`` gives an arm."""
-        return _entry(self._names, value)
+        # Other text names a variable, which may well be called y or n.
+        arms = {k: name for k, name in self._names.items() if k == value or not isinstance(k, str)}
+        return _entry(arms, value)
 
     def variable(self, key: Any) -> str:
         """What a variable is called."""

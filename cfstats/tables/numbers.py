@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 DASH = "\N{EN DASH}"
 MOST_ADDED = 9  # decimals, beyond which a gap is rounding error
 
-_NUMBER = r"-?(?:\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?%?|∞)"
+_NUMBER = r"[<>]?-?(?:\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?%?|∞)"
 _FIGURES = re.compile(rf"{_NUMBER}(?: [(\[](?:{_NUMBER}|{DASH})(?:(?: to|,) {_NUMBER})?[)\]])?")
 
 
