@@ -32,6 +32,7 @@ from ..results.methods import describe_without_errors
 from ..study.accounting import accounting
 from ..study.columns import Cell, Columns
 from ..study.nuisances import Nuisances
+from ..study.targets import analysis_name
 from ..tables import Row, Summarized, Table
 
 if TYPE_CHECKING:
@@ -199,9 +200,9 @@ class LearnerResults(Summarized):
         )
         learner = " ".join(repr(model.learner).split())
         self._how = (
-            f"{estimand}, in {grid.target_of(analysis).words}. It is from the {analysis} analysis "
-            f"of {plural(self.nobs, 'row')}, by the {grid.estimators[0]} estimator, with {learner} "
-            "as the second step."
+            f"{estimand}, in {grid.target_of(analysis).words}. It is from "
+            f"{analysis_name(grid.prepared.sample, analysis)} of {plural(self.nobs, 'row')}, by "
+            f"the {grid.estimators[0]} estimator, with {learner} as the second step."
         )
         first = next(iter(parts.values()))
         fits = [f"the {p.words} ({'added' if p.sign > 0 else 'subtracted'})" for p in first]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,13 +28,20 @@ def check_learners(learners: Any) -> dict[str, Any]:
 
 
 def check_learner(learner: Any, argument: str) -> Any:
-    """An unfitted copy of a scikit-learn estimator."""
-    if isinstance(learner, type) or not all(hasattr(learner, m) for m in ("fit", "get_params")):
+    """An unfitted copy of a scikit-learn classifier or regressor."""
+    methods = ("fit", "get_params", "__sklearn_tags__")
+    if isinstance(learner, type) or not all(hasattr(learner, method) for method in methods):
+        shown = learner.__name__ if isinstance(learner, type) else type(learner).__name__
         raise CfstatsError(
             f"{argument}= takes a scikit-learn estimator such as RandomForestRegressor(), with "
-            f"its brackets, not {learner!r}."
+            f"its brackets, not {repr(learner) if isinstance(learner, str) else shown}. A class of "
+            "your own must inherit from sklearn.base.BaseEstimator."
         )
-    return require("sklearn.base", "ml").clone(learner)
+    copy = require("sklearn.base", "ml").clone(learner)
+    from .estimators import check_trainable
+
+    check_trainable(copy, argument)
+    return copy
 
 
 def is_classifier(learner: Any) -> bool:
@@ -46,26 +52,25 @@ def fit_learner(
     learner: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, seed: int
 ) -> Any:
     """A fitted copy of `learner`, with `seed` wherever it has no random_state of its own."""
-    model = require("sklearn.base", "ml").clone(learner)
-    settings = model.get_params()
-    unseeded = [k for k, v in settings.items() if k.endswith("random_state") and v is None]
-    model.set_params(**dict.fromkeys(unseeded, seed))
-    options = {}
+    import sklearn
+
+    from .estimators import accept_weights, own_stream, seed_parts
+
+    model, options = sklearn.clone(learner), {}
+    seed_parts(model, seed)
     if weights is not None and np.ptp(weights) > 1e-12 * weights.max():
-        last, prefix = model, ""
-        while hasattr(last, "steps"):
-            prefix, last = f"{prefix}{last.steps[-1][0]}__", last.steps[-1][1]
-        takes = inspect.signature(last.fit).parameters.values()
-        if not any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in takes):
-            raise CfstatsError(
-                f"{type(last).__name__} takes no sample_weight, which this fit needs for its "
-                "sampling, censoring or inverse probability weights. Choose a learner that does."
-            )
-        options[f"{prefix}sample_weight"] = weights / weights.mean()
+        accept_weights(model)
+        options["sample_weight"] = weights / weights.mean()
     try:
-        return model.fit(x, y, **options)
-    except (TypeError, ValueError) as error:
-        raise CfstatsError(f"{type(model).__name__} could not be fitted: {error}") from error
+        # The user's own choice of routing holds in one thread only, and would not reach workers.
+        with sklearn.config_context(enable_metadata_routing=False), own_stream(model):
+            return model.fit(x, y, **options)
+    except MemoryError:
+        raise
+    except Exception as error:
+        # A search reports its failed fits as whole tracebacks, which end with the cause.
+        cause = str(error).strip().rpartition("\n")[2] if "Traceback" in str(error) else error
+        raise CfstatsError(f"{type(model).__name__} could not be fitted: {cause}") from error
 
 
 @dataclass(frozen=True)
@@ -129,12 +134,12 @@ class CrossFit:
             rest = np.clip([[np.ravel(m.predict(x)) for m in models] for x in held_out], 0, 1)
             rest /= np.maximum(rest.sum(axis=1, keepdims=True), 1)
             return np.concatenate([1 - rest.sum(axis=1, keepdims=True), rest], axis=1)
-        if not hasattr(self.learner, "predict_proba"):
+        model = fitted(y.astype(int))
+        if not hasattr(model, "predict_proba"):  # which a stack knows only once it is fitted
             raise CfstatsError(
                 f"The learner for the {self.name}, {type(self.learner).__name__}, gives no "
                 "probabilities. Wrap it in CalibratedClassifierCV, or choose another."
             )
-        model = fitted(y.astype(int))
         return np.array([model.predict_proba(x).T for x in held_out])
 
 

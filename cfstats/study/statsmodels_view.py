@@ -29,16 +29,20 @@ class _FromFormula:
     model: Any
     design: Design
 
+    def terms_of(self, data: Any) -> pd.DataFrame:
+        """The model's columns for new rows."""
+        frame, names = freeze(data), self.model.data.xnames
+        built = dict(zip(self.design.names, self.design.matrix(frame), strict=True))
+        if lacking := [name for name in names if name not in built and name not in frame]:
+            raise CfstatsError(
+                f"This model gained {listing(lacking)}. Give the data a column of that name."
+            )
+        columns = {name: built[name] if name in built else frame[name].array for name in names}
+        return pd.DataFrame(columns, index=frame.index)
+
     def predict(self, exog: Any = None, transform: bool = True, *args: Any, **kwargs: Any) -> Any:
         if transform and (hasattr(exog, "columns") or isinstance(exog, dict)):
-            frame, names = freeze(exog), self.model.data.xnames
-            built = dict(zip(self.design.names, self.design.matrix(frame), strict=True))
-            if lacking := [name for name in names if name not in built and name not in frame]:
-                raise CfstatsError(
-                    f"This model gained {listing(lacking)}. Give the data a column of that name."
-                )
-            exog = pd.DataFrame({n: built[n] if n in built else frame[n].array for n in names})
-            exog.index = frame.index
+            exog = self.terms_of(exog)
         return super().predict(exog, False, *args, **kwargs)  # type: ignore[misc]
 
 
@@ -91,6 +95,8 @@ def as_statsmodels(fit: Fitted, sample: Sample) -> Any:
         cov_type, covariance = "nonrobust", root @ root.T
     exog = pd.DataFrame(raw[basis.kept].T, sample.frame.index[rows], names[basis.kept])
     results = _results(fit, _model(fit, sample, exog), back @ coefficients, covariance, cov_type)
+    if fit.offset is not None:  # kept as a formula's model keeps it, to show what the offset was
+        results.model.data.frame = sample.frame.iloc[np.flatnonzero(rows)]
     if clustered and fit.time is None:
         results._results.use_t, results._results.df_resid_inference = True, max(count - 1, 1)
     return results

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,12 +16,13 @@ from ...errors import CfstatsError, listing
 from ...inference.links import IDENTITY, Link
 from ...results import Results
 from ...results.regression import RegressionResults
-from ...study.functions import as_column, call, columns_read
+from ...study.functions import as_column, call
 from ...study.memo import Memo
 from ...study.outcome_design import ByArm, Gain
 from ...study.prepared import Prepared
 from ..base import Model
 from ..projection import Projection
+from .adapters import Predictor, Request, adapt, is_model
 from .leakage import check_unseen
 
 
@@ -81,13 +82,15 @@ def evaluate(
         prepared.settings.check_covariates([check_column(sample.frame, given, "prediction")], role)
         return [_numbers(sample.frame[given], role)]
     _check_kind(given, role)
-    if not callable(given) and not hasattr(given, "predict"):
+    if not is_model(given):
         return [_numbers(as_column(given, sample.data, role), role)[sample.kept]]
     own = sample.frame if rows is None else sample.frame.iloc[np.flatnonzero(rows)]
-    function, columns = _as_function(given, prepared, own, horizon, role)
+    predictor = _predictor(given, Request(prepared, own, horizon, role))
+    function, columns = predictor.function, predictor.columns
     by_arm = not prepared.settings.treatment_columns.isdisjoint(columns)
     prepared.settings.check_covariates(columns, role, treatment=True)
-    needed = [c for c in columns if c not in prepared.settings.treatment_columns]
+    spared = {*prepared.settings.treatment_columns, *predictor.optional}
+    needed = [c for c in columns if c not in spared]
     lacking = ~complete_rows(sample.frame, needed)
     if rows is not None:
         lacking |= ~rows
@@ -143,103 +146,14 @@ def _numbers(values: pd.Series, role: str) -> np.ndarray:
     return as_numbers(values, role) if coded is None else coded
 
 
-def _as_function(
-    given: Any, prepared: Prepared, frame: pd.DataFrame, horizon: float | None, role: str
-) -> tuple[Callable[[pd.DataFrame], Any], list[str]]:
-    """A function of the frame, and the columns that it reads."""
-    model = _model_of(given)
-    if not hasattr(given, "predict"):
-        function = given
-    elif isinstance(model, Projection):
-        check_unseen(model.grid.prepared, prepared, frame, role)
-        return _ours(given, horizon)
-    elif hasattr(given, "get_params"):
-        return _scikit_learn(given, frame, role)
-    elif hasattr(model, "exog_names"):
-        function = _statsmodels(given, prepared, role)
-    elif hasattr(given, "exog_names"):
-        raise CfstatsError(f"Fit {role} before scoring it: call .fit() on it.")
-    else:
-        function = given.predict
-    columns, outcomes = columns_read(function, frame, role), prepared.settings.outcome_columns
-    if outcomes.intersection(columns) and _ignores(function, frame, outcomes, role):
-        columns = [c for c in columns if c not in outcomes]
-    return function, columns
-
-
-def _ignores(function: Any, frame: pd.DataFrame, columns: set[str], role: str) -> bool:
-    """Whether a function names these columns without using them, as d.drop(columns="y") does."""
-    blank = frame.assign(**dict.fromkeys(columns, np.nan))
-    try:
-        before, after = (as_column(call(function, f, role), f, role) for f in (frame, blank))
-    except CfstatsError:
-        return False
-    return before.equals(after)
-
-
-def _ours(results: Any, horizon: float | None) -> tuple[Any, list[str]]:
-    model = _model_of(results)
+def _predictor(given: Any, request: Request) -> Predictor:
+    """A model of our own, or whatever an adapter makes of another."""
+    if not isinstance(model := _model_of(given), Projection):
+        return adapt(given, request)
     trained = model.grid.prepared
-    columns = [
-        *model.formula.columns,
-        *(trained.settings.offset.columns if model.has_offset else ()),
-    ]
+    check_unseen(trained, request.prepared, request.frame, request.role)
+    offset = trained.settings.offset if model.has_offset else None
+    columns = [*model.formula.columns, *(offset.columns if offset else ())]
     if len(trained.outcomes) > 1:
-        return functools.partial(results.predict, horizon=horizon), columns
-    return results.predict, columns
-
-
-def _scikit_learn(learner: Any, frame: pd.DataFrame, role: str) -> tuple[Any, list[str]]:
-    if not hasattr(learner, "feature_names_in_"):
-        raise CfstatsError(
-            f"The {role[4:]} does not know its columns: it is not fitted, or was fitted on an "
-            "array. Fit it on a data frame, or pass a function such as "
-            "lambda d: model.predict_proba(d[columns].to_numpy())[:, 1]."
-        )
-    columns = [check_column(frame, c, role) for c in learner.feature_names_in_]
-    if not hasattr(learner, "classes_"):
-        return lambda d: learner.predict(d[columns]), columns
-    coded = as_binary(pd.Series(learner.classes_))
-    if coded is None or len(coded) != 2 or not hasattr(learner, "predict_proba"):
-        raise CfstatsError(
-            f"The {role[4:]} must give the probability of a 0/1 outcome, but it has the "
-            f"classes {listing(learner.classes_)} or no predict_proba. Pass a function that gives "
-            "the event's probability."
-        )
-    return lambda d: learner.predict_proba(d[columns])[:, int(coded.argmax())], columns
-
-
-def _statsmodels(results: Any, prepared: Prepared, role: str) -> Any:
-    model, frame, settings = results.model, prepared.sample.frame, prepared.settings
-    if not isinstance(model.endog_names, str):
-        raise CfstatsError(
-            f"The {role[4:]} was fitted to a boolean or text outcome, for which statsmodels "
-            f"predicts {model.endog_names[0]}. Refit it with the outcome as the numbers 0 and 1."
-        )
-    left, typed = (
-        name.replace(" ", "") for name in (model.endog_names, settings.outcome.left or "")
-    )
-    if left != typed and f"({typed}" in left and not prepared.outcomes[0].binary:
-        raise CfstatsError(
-            f"The {role[4:]} predicts {model.endog_names}, but the study's outcome is {typed}. "
-            "Pass a function that predicts on the outcome's scale, or change the study's outcome."
-        )
-    exposed = any(np.any(getattr(model, name, None)) for name in ("offset", "exposure"))
-    if exposed and settings.offset is None:
-        raise CfstatsError(
-            f"The {role[4:]} has an offset or an exposure, which statsmodels leaves out of new "
-            "predictions. Give the study that offset=, or pass a function that includes it."
-        )
-
-    def predict(x: pd.DataFrame, d: pd.DataFrame) -> Any:
-        if not exposed or settings.offset is None:
-            return results.predict(x)
-        return results.predict(x, offset=as_numbers(settings.offset.evaluate(d), "the offset"))
-
-    if getattr(model, "formula", None) is not None:
-        return lambda d: predict(d, d)
-    constant = {name: 1.0 for name in model.exog_names if name == "const"}
-    names = [
-        name if name in constant else check_column(frame, name, role) for name in model.exog_names
-    ]
-    return lambda d: predict(d.assign(**constant)[names], d)
+        return Predictor(functools.partial(given.predict, horizon=request.horizon), columns)
+    return Predictor(given.predict, columns)

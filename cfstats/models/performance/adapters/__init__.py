@@ -1,0 +1,32 @@
+"""One adapter for each family of outside model. None of them imports its library until needed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import from_function, from_lifelines, from_scikit_learn, from_statsmodels, from_survival
+from .request import Predictor, Request, comes_from
+
+__all__ = ["Predictor", "Request", "adapt", "is_model"]
+METHODS = ("predict", "predict_proba", "fit")
+
+
+def is_model(given: Any) -> bool:
+    """Whether this is something to ask for predictions, and not the values themselves."""
+    return callable(given) or any(callable(getattr(given, m, None)) for m in METHODS)
+
+
+def adapt(given: Any, request: Request) -> Predictor:
+    """The model's prediction of the study's outcome. A kind that is not known is refused."""
+    if comes_from(given, "lifelines"):
+        return from_lifelines.adapt(given, request)
+    if comes_from(given, "statsmodels"):
+        return from_statsmodels.adapt(given, request)
+    if from_statsmodels.drops_offset(given):
+        return from_statsmodels.adapt(given.__self__, request)
+    if comes_from(given, "sklearn") and not isinstance(given, type):
+        is_survival = comes_from(from_scikit_learn.last_step(given), "sksurv")
+        return (from_survival if is_survival else from_scikit_learn).adapt(given, request)
+    if callable(given) and not hasattr(given, "predict"):
+        return from_function.adapt(given, request)
+    raise request.unknown(given)

@@ -1,0 +1,36 @@
+"""lifelines: one minus the model's survival function at the horizon."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import from_function
+from .request import Predictor, Request, in_blocks, step_at
+
+EXAMPLE = "1 - model.predict_survival_function(d, times=[5]).loc[5, d.index]"
+
+
+def adapt(model: Any, request: Request) -> Predictor:
+    """The risk by the horizon, from a regression or from a curve with no covariates."""
+    if not hasattr(model, "event_observed"):
+        raise request.unfitted()
+    is_regression = hasattr(model, "predict_survival_function")
+    if not is_regression and not hasattr(model, "survival_function_"):
+        raise request.refusal(f"is a {type(model).__name__}, which gives no survival function")
+    # A parametric model states a risk beyond its data. The others would only repeat their last.
+    followed = np.inf if hasattr(model, "_cumulative_hazard") else float(np.max(model.durations))
+    time = request.risk_time(EXAMPLE, getattr(model, "duration_col", None), followed)
+    if not is_regression:
+        return Predictor(lambda d: 1 - model.survival_function_at_times(time).iloc[0], [])
+
+    def risk(d: pd.DataFrame) -> np.ndarray:
+        # Curves come back sorted by stratum, and some models find their labels by reset_index().
+        d = d.drop(columns="index", errors="ignore").reset_index(drop=True)
+        curves = model.predict_survival_function(d, times=[time]).reindex(columns=d.index)
+        steps = step_at(curves.index, time)  # Aalen's model ignores times=, and gives all of them
+        return 1 - curves.iloc[steps - 1].to_numpy() if steps else np.zeros(len(d))
+
+    return from_function.adapt(in_blocks(risk), request)
