@@ -12,6 +12,7 @@ from ..inference.dual import Quantity, column_of, plus, times
 from ..inference.links import IDENTITY, Link
 from ..inference.regression import Block, Fit, regress
 from ..nuisance.terms import Terms, describe
+from .cures import positivity_cure
 from .memo import Memo
 from .nuisances import Nuisances, as_rows
 from .observation import censoring_terms, uncensored, unmissed
@@ -171,13 +172,7 @@ class OutcomeModels:
             which = describe(self._suspects(design), rows, self.rows((arm,)))
             return (
                 f"The {self._name((arm,))} cannot predict for {count} {which}: it has no row like "
-                "them, so positivity fails. Leave those rows out, merge or drop the term, or ask "
-                "about a population without them, "
-                + (
-                    "with target=."
-                    if self.nuisances.prepared.sample.sizes.all()
-                    else 'such as target="treated".'
-                )
+                f"them, so positivity fails. {positivity_cure(self.nuisances, self.analysis)}"
             )
 
         return message

@@ -142,7 +142,8 @@ class Sample:
 
 def _source(data: pd.DataFrame, settings: Settings) -> np.ndarray:
     if settings.trial is None:
-        return np.full(len(data), TRIAL if settings.target_means else COHORT, dtype=np.int8)
+        is_trial = settings.target_means or settings.trial_treatment is not None
+        return np.full(len(data), TRIAL if is_trial else COHORT, dtype=np.int8)
     values, name = settings.trial.response[0].evaluate(data), settings.trial.left
     if (coded := as_binary(values)) is None:
         levels = as_labels(values, f"the source {name!r}")[1]

@@ -200,8 +200,9 @@ def _check_together(s: Settings) -> None:
         'offset= is the log of the exposure of a count, so it needs family="poisson".': (
             s.offset and s.family != "poisson"
         ),
-        "trial_treatment= needs a trial. Say which rows are the trial's with trial=.": (
-            s.trial_treatment is not None and not has_trial
+        "trial_treatment= without trial= makes every row a trial's, and extra_confounders= are a "
+        "cohort's. Say which rows are the trial's with trial=.": (
+            s.trial_treatment is not None and s.extra_confounders and not has_trial
         ),
         "With target_means= the data are the trial alone, so trial= and extra_confounders= do "
         "not apply. Remove them.": s.target_means and (s.trial or s.extra_confounders),

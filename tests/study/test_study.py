@@ -61,7 +61,7 @@ SURVIVAL = {"outcome": "Surv(time, dead) ~ x", "horizon": 1}
         ({}, {"family": "poisson"}, "negative"),
         ({}, {"offset": "time"}, "poisson"),
         ({}, {"trim": (0.9, 0.1)}, "in order"),
-        ({}, {"trial_treatment": 0.5}, "needs a trial"),
+        ({}, {"trial_treatment": 0.5, "extra_confounders": "x"}, "with trial="),
         ({}, {"wieghts": "time"}, "'weights'"),
     ],
 )
