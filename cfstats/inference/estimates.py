@@ -90,11 +90,7 @@ class Estimates:
         """The degrees of freedom of each estimate's t interval."""
         if self.given_dof is not None:
             return self.given_dof
-        if self.method.cov_type == "corrected":
-            clustered = self.method.clusters is not None
-            own = [_satterthwaite(row, clustered) for row in self.deviations]
-            return np.minimum(own, self.method.dof)
-        return np.full(len(self.values), self.method.dof)
+        return np.array([satterthwaite(row, self.method) for row in self.deviations])
 
     def take(self, positions: Sequence[int] | np.ndarray) -> Estimates:
         """Some of the estimates."""
@@ -110,7 +106,13 @@ class Estimates:
         """`own` times each of these estimates plus `its` times the matching one of `other`."""
         deviations = np.reshape(own, (-1, 1)) * self.deviations
         deviations += np.reshape(its, (-1, 1)) * other.deviations
-        return Estimates(own * self.values + its * other.values, deviations, self.method)
+        values, sizes = own * self.values + its * other.values, None
+        same = np.abs(deviations).max(axis=1) < 1e-9 * np.abs(own) * self.errors
+        values[same & (np.abs(values) < 1e-9 * self.errors)] = deviations[same] = 0  # rounding
+        if self.sizes is not None and other.sizes is not None:
+            with np.errstate(divide="ignore"):
+                sizes = 1 / (np.square(own) / self.sizes + np.square(its) / other.sizes)
+        return Estimates(values, deviations, self.method, sizes)
 
     def linear(self, matrix: np.ndarray) -> Estimates:
         """Linear combinations of the estimates, one for each row of `matrix`."""
@@ -119,18 +121,19 @@ class Estimates:
         return Estimates(matrix @ self.values[used], matrix @ self.deviations[used], self.method)
 
 
-def _satterthwaite(influence: np.ndarray, clustered: bool) -> float:
+def satterthwaite(influence: np.ndarray, method: Method) -> float:
     """Twice the squared variance over the variance of the variance, from the influence values.
 
     It is near the count of rows for a normal mean, and small when a few rows decide the error.
     The part of the variance's error that is correlated with the estimate is left out, since the
     logit and log scales deal with it: a plain proportion gets infinite degrees of freedom.
     With clusters nothing is left out, since an estimate may rest on the few in one arm.
+    Only the default errors use it, and others take the degrees of freedom of their `method`.
     """
-    variance = influence @ influence
-    if not variance > 0:
-        return np.inf
+    if method.cov_type != "corrected" or not (variance := influence @ influence) > 0:
+        return method.dof
+    clustered = method.clusters is not None
     unit = influence / np.sqrt(variance)
     squares = np.square(unit)
     excess = squares @ squares - (0 if clustered else 1 / len(unit) + (squares @ unit) ** 2)
-    return 2 / excess if excess > 1e-9 else np.inf
+    return min(2 / excess if excess > 1e-9 else np.inf, method.dof)

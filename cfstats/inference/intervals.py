@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ from scipy import special
 
 from .links import IDENTITY, LOG, LOGIT, Link
 from .matrix import blocks
+
+SEARCH = np.linspace(0, 1, 25)[:, None]
 
 
 @dataclass(frozen=True)
@@ -23,21 +26,36 @@ class Scale:
     link: Link = IDENTITY
     bounds: tuple[float, float] = (-np.inf, np.inf)
     null: float | None = None
+    count: bool = False  # a mean count or a rate
+
+    @property
+    def counts_events(self) -> bool:
+        """Whether an estimate at a bound means that no event was seen."""
+        return self.count or self.link is LOGIT
+
+    def events(self, value: float, size: float) -> float:
+        """The events behind an estimate of this effective size, or the non-events if fewer."""
+        high = self.bounds[1]
+        return size * (value if self.count else min(value, high - value) / high)
 
     def interval(self, value: Any, se: Any, critical: Any, size: Any = np.inf) -> tuple[Any, Any]:
         """A Wald interval on the link's scale, kept within the bounds.
 
-        A proportion of 0 or 1 has no sampling variation to measure. So its interval reaches at
-        least as far as Wilson's does for no events in an effective `size` of rows.
+        A mean of no events has no sampling variation to measure. So its interval reaches at
+        least as far as the score interval does for no events in an effective `size` of rows or
+        of person-time. For a proportion that is Wilson's.
         """
         wald = (value - critical * se, value + critical * se)
         if self.link is IDENTITY:
             return np.clip(wald[0], *self.bounds), np.clip(wald[1], *self.bounds)
+        if self.link is LOGIT and (whole := self.bounds[1]) != 1:  # a share of the horizon
+            lower, upper = PROPORTION.interval(value / whole, se / whole, critical, size)
+            return whole * lower, whole * upper
         centre, spread = self._on_link(value, se)
         if self.null is not None and self.link is LOG:  # a ratio, which is never near its bound
             return LOG.inverse(centre - critical * spread), LOG.inverse(centre + critical * spread)
         # Within one error of a bound the link's slope says little, and it would stretch the
-        # interval over the whole range. There the plain interval takes over, continuously.
+        # interval over the whole range. There the plain interval takes over.
         near, reach = spread > 1, critical * np.minimum(spread, 1)
         lower, upper = self.link.inverse(centre - reach), self.link.inverse(centre + reach)
         lower = np.minimum(lower, np.where(near, wald[0], value))
@@ -45,7 +63,15 @@ class Scale:
         if self.link is LOGIT:
             least = critical**2 / (size + critical**2)
             lower, upper = np.minimum(lower, 1 - least), np.maximum(upper, least)
+        elif self.count:
+            upper = np.maximum(upper, critical**2 / size)
         return np.clip(lower, *self.bounds), np.clip(upper, *self.bounds)
+
+    def critical(self, value: Any, se: Any, size: Any = np.inf) -> Any:
+        """The critical value at which each interval touches the null value."""
+        if self.link is IDENTITY or (self.null is not None and self.link is LOG):
+            return np.abs(self.statistic(value, se))
+        return touching(lambda c: self.interval(value, se, c, size), self.null or 0.0)
 
     def statistic(self, value: Any, se: Any) -> Any:
         """The Wald statistic against the null value."""
@@ -68,7 +94,31 @@ DIFFERENCE = Scale(null=0.0)
 RISK_DIFFERENCE = Scale(bounds=(-1.0, 1.0), null=0.0)
 PROPORTION = Scale(LOGIT, LOGIT.bounds)
 POSITIVE = Scale(LOG, LOG.bounds)
+COUNT = Scale(LOG, LOG.bounds, count=True)
 RATIO = Scale(LOG, LOG.bounds, null=1.0)
+
+
+def touching(limits: Callable[[np.ndarray], tuple[Any, Any]], null: float) -> np.ndarray:
+    """The least critical value at which each interval holds `null`, or infinity if none does.
+
+    `limits` takes critical values as (points, intervals). The search narrows a grid three times,
+    and then interpolates. It is on c / (c + 4), which runs from 0 to 1.
+    """
+    low, width = np.zeros(1), 0.9999
+    for _ in range(3):
+        grid = low + width * SEARCH
+        lower, upper = limits(4 * grid / (1 - grid))
+        with np.errstate(invalid="ignore"):
+            outside = np.maximum(lower - null, null - upper)
+        last = np.clip(np.sum(outside > 0, axis=0) - 1, 0, len(SEARCH) - 2)
+        width /= len(SEARCH) - 1
+        low = low + width * last
+    before, after = (np.take_along_axis(outside, (last + i)[None], axis=0)[0] for i in (0, 1))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        found = low + width * np.where(before > 0, np.nan_to_num(before / (before - after)), 0)
+        return np.where(
+            after > 0, np.inf, np.where(np.isnan(after), np.nan, 4 * found / (1 - found))
+        )
 
 
 def critical_value(alpha: float, dof: Any) -> Any:

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import CfstatsError
 from .dual import Dual, Quantity, column_of, times, value_of
 from .influence import Equation, Influence, Predictor, Scalar
 from .links import IDENTITY, LOG, Link
@@ -23,6 +24,10 @@ from .newton import Solution, newton
 from .stack import Stack
 
 DRIFT = 0.05  # a linear predictor that still moves this far at convergence has no finite limit
+
+
+class NoSolution(CfstatsError):
+    """A regression's equations have no solution on the data as observed."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,9 @@ def regress(
     """
     xs = [block.design.take(block.used) for block in blocks]
     solution = stack.solve(key, lambda start: _solve(stack, link, blocks, xs, start), shared)
-    stack.refuse(~solution.converged, failure)
+    if stack.exact and not solution.converged[0]:
+        raise NoSolution(failure)
+    stack.failed |= ~solution.converged
     fit = Fit(stack, solution, blocks)
     if stack.sandwich is not None:
         equations, information = [], np.zeros((len(xs[0]),) * 2)

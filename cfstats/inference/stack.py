@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..errors import CfstatsError
 from .dual import Dual, Quantity, column_of, value_of
-from .influence import Sandwich, Scalar
+from .influence import Sandwich, Scalar, influence_of
 from .newton import Solution
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -25,7 +27,7 @@ class Stack:
     sandwich : Sandwich or None
         When given, every estimate carries its influence values.
     starts : dict or None
-        When given, the weights are resamples, and these are the full-data solutions.
+        When given, the weights are resamples, and these are the full data's `solutions`.
     shared : dict
         Solutions that outlive this pass, so that each nuisance model is fitted once.
     notes : dict
@@ -34,9 +36,9 @@ class Stack:
 
     weights: np.ndarray
     sandwich: Sandwich | None = None
-    starts: dict[Hashable, Solution] | None = None
+    starts: dict[Hashable, Any] | None = None
     shared: dict[Hashable, Any] = field(default_factory=dict)
-    solutions: dict[Hashable, Solution] = field(default_factory=dict)
+    solutions: dict[Hashable, Any] = field(default_factory=dict)
     notes: dict[str, bool] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -74,6 +76,13 @@ class Stack:
             self.shared[key] = solution
         return solution
 
+    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something that the data as observed decide, and that every resample inherits."""
+        if self.starts is not None:
+            return self.starts[key]
+        self.solutions[key] = made = make()
+        return made
+
     def total(self, column: Quantity) -> np.ndarray:
         """The weighted sum of a column's numbers in each replicate: (replicates, 1)."""
         values = np.asarray(value_of(column), dtype=float)
@@ -95,6 +104,13 @@ class Stack:
         if self.sandwich is None:
             return theta
         return Dual(theta, {self.sandwich.scalar(value - theta * mass, column_of(mass)): 1.0})
+
+    def sized(self, estimate: Quantity, size: Callable[[], float]) -> Quantity:
+        """The estimate, resting on this effective number of rows, or of person-time for a rate."""
+        if self.sandwich is None:
+            return estimate
+        delta = influence_of(estimate, self.sandwich.units.count)
+        return Dual(value_of(estimate), {Scalar(self.sandwich, delta, size()): 1.0})
 
     def means(self, column: Quantity, terms: np.ndarray) -> list[Quantity]:
         """The mean of `column` times each of many terms, in one pass over the earlier stages."""

@@ -74,7 +74,8 @@ class Model(Generic[R]):
         n_boot : int, default 500
             The count of bootstrap replicates.
         seed : int, optional
-            Seeds the bootstrap. One seed gives one result on any number of workers.
+            Seeds the bootstrap. By default the study's seed, or else 0. One seed gives one result
+            on any number of workers.
         n_jobs : int, optional
             Workers for the bootstrap and for cross-fitting. By default, every core.
         progress : bool, optional
@@ -90,16 +91,21 @@ class Model(Generic[R]):
     def fit_rows(self, rows: Sequence[Row], options: Options) -> R:
         """Results for any rows of this model, such as a curve's points. It warns of nothing."""
         model, prepared = self.with_rows(rows), self.grid.prepared
-        nested = self.grid.target.name == "all"
-        estimates, notes = estimate(prepared, model._statistic, len(rows), options, nested)
-        if prepared.settings.learners:
-            notes |= _withhold_errors(estimates, rows)
+        estimates, notes = model.estimates(options)
         if options.cov_type == "bootstrap":
             options = replace(options, seed=estimates.method.seed)
         model.options = options
         report = Report(*model.describe(), prepared.sample.count, notes, prepared, self.grid)
         labels, scales = [row.labels for row in rows], [row.scale for row in rows]
         return self.results_class(estimates, labels, scales, report, model)
+
+    def estimates(self, options: Options) -> tuple[Estimates, dict[str, bool]]:
+        """The estimate of each row, and what the summary should say about them."""
+        prepared, nested = self.grid.prepared, self.grid.target.name == "all"
+        estimates, notes = estimate(prepared, self._statistic, len(self.rows), options, nested)
+        if prepared.settings.learners:
+            notes |= _withhold_errors(estimates, self.rows)
+        return estimates, notes
 
     def with_rows(self, rows: Sequence[Row]) -> Self:
         model = copy.copy(self)

@@ -4,21 +4,24 @@
     ratio        theta_1 / theta_0
     odds_ratio   odds(theta_1) / odds(theta_0)
 
-A restricted mean is the mean of the time free of the event, and a rate is a mean count over the
-target's mean exposure.
+A restricted mean is the mean of the time free of the event. A rate is the events under s over the
+person-time under s, and the mean of such a count is that rate times the target's mean exposure.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import CfstatsError, as_list, check_option, strict
-from ..inference.dual import Quantity, times, value_of
-from ..inference.intervals import DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
+from ..inference.contrasts import Contrast, Wanted, compare, difference, odds_ratio, ratio
+from ..inference.dual import Quantity, column_of, plus
+from ..inference.estimates import Estimates
+from ..inference.intervals import COUNT, DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
+from ..inference.links import LOG, LOGIT
 from ..inference.options import Options
 from ..results.effects import EffectResults
 from ..study import Study
@@ -28,20 +31,7 @@ from ..study.one_cluster import permutation_test
 from ..study.outcome import Outcome
 from ..study.strategy import Policy
 from ..study.study import check_study
-from ..study.weighting import target_mass
 from .base import Model, Row
-
-
-def _difference(first: Quantity, second: Quantity) -> Quantity:
-    return first - second
-
-
-def _ratio(first: Quantity, second: Quantity) -> Quantity:
-    return first / second
-
-
-def _odds_ratio(first: Quantity, second: Quantity) -> Quantity:
-    return first / (1 - first) / (second / (1 - second))
 
 
 @dataclass(frozen=True)
@@ -49,25 +39,26 @@ class Measure:
     """A mean under one strategy, or a `contrast` of the means under two."""
 
     words: str
-    contrast: Callable[[Quantity, Quantity], Quantity] | None = None
-    within: tuple[float, float] | None = None  # where the means must lie, for a ratio
+    contrast: Contrast | None = None
     of: str = "outcome"  # or "time" free of the event, or "rate"
 
     def scale(self, outcome: Outcome) -> Scale:
         if self.contrast is None:
-            return outcome.scale
-        return RATIO if self.within else RISK_DIFFERENCE if outcome.binary else DIFFERENCE
+            return _scale_of(outcome)
+        if self.contrast is not difference:
+            return RATIO
+        return RISK_DIFFERENCE if outcome.binary else DIFFERENCE
 
 
 MEASURES = {
     "mean": Measure("mean"),
-    "difference": Measure("difference", _difference),
-    "ratio": Measure("ratio", _ratio, (0, np.inf)),
-    "odds_ratio": Measure("odds ratio", _odds_ratio, (0, 1)),
+    "difference": Measure("difference", difference),
+    "ratio": Measure("ratio", ratio),
+    "odds_ratio": Measure("odds ratio", odds_ratio),
     "rmst": Measure("restricted mean time", of="time"),
-    "rmst_difference": Measure("difference in restricted mean time", _difference, of="time"),
+    "rmst_difference": Measure("difference in restricted mean time", difference, of="time"),
     "rate": Measure("rate", of="rate"),
-    "rate_difference": Measure("rate difference", _difference, of="rate"),
+    "rate_difference": Measure("rate difference", difference, of="rate"),
 }
 ALIASES = {
     "risk": "mean",
@@ -188,36 +179,29 @@ class TreatmentEffect(Model[EffectResults]):
             results.report = replace(results.report, notes={doubt: True} | results.report.notes)
         return results
 
-    def estimate_row(self, columns: Columns, row: Row) -> Quantity:
-        measure = MEASURES[row.what]
-        means = [self._mean(columns, cell, measure) for cell in row.cells]
-        for cell, mean in zip(row.cells, means, strict=True):
-            if measure.within:
-                low, high = measure.within
-                columns.stack.refuse(
-                    (value_of(mean) < low + 1e-9) | (value_of(mean) > high - 1e-9),
-                    f"The {cell.estimator} mean under {cell.policy.label!r}{cell.group.words} is "
-                    f"{np.ravel(value_of(mean))[0]:z.4f}, so it has no {measure.words}: that needs "
-                    f"means that are positive{' and below 1' * (high == 1)}. Use "
-                    'measure="difference", or estimator="ipw" if there are events in both arms.',
-                )
-        return measure.contrast(*means) if measure.contrast else means[0]
+    def estimates(self, options: Options) -> tuple[Estimates, dict[str, bool]]:
+        """Each mean is estimated once, and every contrast is a function of two of those."""
+        means: dict[tuple[Cell, str], int] = {}
+        wanted: list[Wanted] = []
+        for row in self.rows:
+            measure = MEASURES[row.what]
+            places = [means.setdefault((cell, measure.of), len(means)) for cell in row.cells]
+            wanted.append((measure.contrast, places))
+        rows = [Row({}, _scale_of(cell.outcome), (cell,), of) for cell, of in means]
+        found, notes = Model.estimates(self.with_rows(rows), options)
+        for row, (_, places) in zip(self.rows, wanted, strict=True):
+            if row.scale is RATIO and not rows[places[0]].scale.counts_events:
+                _check_positive(row.cells, found.values[list(places)])
+        return compare(found, [row.scale for row in rows], wanted), notes
 
-    def _mean(self, columns: Columns, cell: Cell, measure: Measure) -> Quantity:
-        mean, offset = columns.mean(cell), self.grid.prepared.offset
-        if offset is None:
-            return mean
-        exposure = np.exp(offset)
-        mass = times(
-            target_mass(columns.nuisances, cell.target, cell.analysis), cell.group.indicator
-        )
-        if cell.estimator == "unadjusted":  # the arm's crude rate, at the target's exposure
-            own = sum(piece.mass for piece in columns.pieces(cell))
-            mean = mean / columns.stack.ratio(own * exposure, own)
-            return (
-                mean if measure.of == "rate" else mean * columns.stack.ratio(mass * exposure, mass)
-            )
-        return mean / columns.stack.ratio(mass * exposure, mass) if measure.of == "rate" else mean
+    def estimate_row(self, columns: Columns, row: Row) -> Quantity:
+        (cell,), stack = row.cells, columns.stack
+        if self.grid.prepared.offset is None:
+            return columns.mean(cell)
+        events = plus(piece.value for piece in columns.pieces(cell))
+        rate = stack.ratio(events, plus(columns.exposures(cell)))
+        exposure = 1.0 if row.what == "rate" else columns.mean_exposure(cell)
+        return stack.sized(rate * exposure, lambda: columns.size(cell) / column_of(exposure)[0])
 
     def describe(self) -> tuple[str, str]:
         prepared, measures = self.grid.prepared, [MEASURES[row.what] for row in self.rows]
@@ -236,3 +220,19 @@ class TreatmentEffect(Model[EffectResults]):
             f"The {what} had everyone followed each strategy for {treatment}"
             + ", compared between strategies" * compared,
         )
+
+
+def _scale_of(outcome: Outcome) -> Scale:
+    """The scale of a mean. A restricted mean is a share of its horizon."""
+    if outcome.restricted:
+        return Scale(LOGIT, outcome.scale.bounds)
+    return COUNT if outcome.link is LOG else outcome.scale
+
+
+def _check_positive(cells: Sequence[Cell], means: np.ndarray) -> None:
+    for cell, mean in zip(cells, means, strict=True):
+        if mean < 1e-9:
+            raise CfstatsError(
+                f"The {cell.estimator} mean under {cell.policy.label!r}{cell.group.words} is "
+                f'{mean:z.4f}, and a ratio needs means that are positive. Use measure="difference".'
+            )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,19 @@ import pandas as pd
 from ..design import Formula, as_numbers
 from ..design.rows import complete_rows
 from ..errors import CfstatsError, check_option
-from ..inference.dual import Quantity
+from ..inference.dual import Quantity, column_of, plus
 from ..inference.intervals import DIFFERENCE
-from ..inference.links import LINKS, LOG, Link
-from ..inference.regression import Block, Fit, regress
+from ..inference.inversions import FEW
+from ..inference.links import IDENTITY, LINKS, LOG, Link
+from ..inference.matrix import Matrix
+from ..inference.penalty import are_few
+from ..inference.regression import Block, Fit, NoSolution, regress
+from ..inference.sparse_data import at_least, model_covariance, penalized_coefficients
 from ..nuisance.terms import Terms
 from ..results.regression import RegressionResults
-from ..study.columns import Columns
+from ..study.columns import Cell, Columns
 from ..study.prepared import Prepared
+from ..study.steps import Step
 from ..study.strategy import Policy
 from .base import Model, Row
 
@@ -34,6 +41,18 @@ class Projection(Model[RegressionResults]):
 
     def blocks(self, columns: Columns, row: Row) -> list[Block]:
         raise NotImplementedError
+
+    def columns_of(self, columns: Columns, cell: Cell) -> tuple[Quantity, Quantity]:
+        """A cell's c and m. For a count with an offset, m is the person-time.
+
+        The log link then models the rate, and another link the count at the mean exposure.
+        """
+        pieces = columns.pieces(cell)
+        value = plus(piece.value for piece in pieces)
+        if self.grid.prepared.offset is None:
+            return value, plus(piece.mass for piece in pieces)
+        usual = 1.0 if self.has_offset else columns.mean_exposure(cell)
+        return value, plus(columns.exposures(cell)) / usual
 
     def read_formula(self, formula: Any, prepared: Prepared, *, treatment: bool) -> None:
         name, outcome = type(self).__name__, prepared.settings.outcome
@@ -70,30 +89,86 @@ class Projection(Model[RegressionResults]):
         ]
 
     def estimate_row(self, columns: Columns, row: Row) -> Quantity:
-        def coefficients() -> list[Quantity]:
-            fit = self.solve(columns, self.blocks(columns, row), key)
-            return fit.combinations(self.terms.basis.original)
-
         key = ("coefficients", row.cells)
-        return columns.memo(row.cells[0])(key, coefficients)[row.what]
+        return columns.memo(row.cells[0])(key, lambda: self._coefficients(columns, row))[row.what]
 
-    def solve(self, columns: Columns, blocks: Sequence[Block], key: Any) -> Fit:
-        stack = columns.stack
-        failure = (
+    def _coefficients(self, columns: Columns, row: Row) -> list[Quantity]:
+        stack, blocks, key = columns.stack, self.blocks(columns, row), ("coefficients", row.cells)
+        events = [columns.events(cell) for cell in row.cells]
+        few = min(events) < FEW or are_few(sum(events), self.terms.matrix.size)
+        # The om estimator has had the penalty already, in its outcome model.
+        plain = not few or self.link is IDENTITY or row.cells[0].estimator == "om"
+        tried = cache(lambda: self._maximum(columns, blocks, key))
+        if plain and stack.keep(("finite", key), lambda: tried() is not None):
+            fit = tried() or self.solve(columns, blocks, key)
+            if not few:
+                return fit.combinations(self.terms.basis.original)
+            found = fit.combinations(np.eye(self.terms.matrix.size))
+        elif row.cells[0].outcome.link is IDENTITY:
+            raise CfstatsError(self._failure)
+        else:
+            stack.note(
+                Step(
+                    f"The {type(self).__name__} has Firth's penalty (Firth 1993), since its "
+                    "events are few for its terms or are separated by them."
+                )
+            )
+            found = penalized_coefficients(
+                stack,
+                self.link,
+                blocks,
+                lambda: sum(columns.size(cell) for cell in row.cells),
+                shift=self.terms.design.has_intercept and sum(events) > 0,
+                key=key,
+                failure=self._failure,
+            )
+        found = at_least(stack, found, lambda: self._implied(columns, row, found), key)
+        return [plus(map(operator.mul, weights, found)) for weights in self.terms.basis.original]
+
+    def _maximum(self, columns: Columns, blocks: Sequence[Block], key: Hashable) -> Fit | None:
+        """The unpenalized fit, or None if the data as observed give it no finite coefficients."""
+        try:
+            fit = self.solve(columns, blocks, key)
+        except NoSolution:
+            return None
+        runs_off = columns.stack.exact and any(fit.limit(b.design) is not None for b in blocks)
+        return None if runs_off and self.link is not IDENTITY else fit
+
+    def designs_of(self, row: Row) -> list[Matrix]:
+        """The design under each cell's strategy."""
+        return [self.terms.matrix] * len(row.cells)
+
+    def _implied(self, columns: Columns, row: Row, coefficients: Sequence[Quantity]) -> np.ndarray:
+        """The coefficients' covariance if outcomes varied as a binomial or a Poisson does."""
+        prepared, outcome = self.grid.prepared, row.cells[0].outcome
+        beta, parts = np.concatenate([column_of(each) for each in coefficients]), []
+        time = np.ones(len(outcome.seen)) if prepared.offset is None else np.exp(prepared.offset)
+        unit = 1.0 if self.has_offset else time.mean()
+        for cell, design in zip(row.cells, self.designs_of(row), strict=True):
+            mean = self.link.inverse(design.predict(beta[None])[0])
+            slope = self.link.slope(mean) * time / unit
+            if self.link is IDENTITY:  # which can fit a risk of zero, so take that of all arms
+                mean = outcome.values.sum() / (time @ outcome.seen) * unit
+            variance = np.maximum(outcome.link.slope(mean), 0) * time / unit
+            w = columns.counted(cell) * prepared.sample.weights
+            parts.append((design, w, slope, variance))
+        if self.grid.versus is None:
+            return model_covariance(parts)
+        return plus(model_covariance([part]) for part in parts)
+
+    @property
+    def _failure(self) -> str:
+        return (
             f"The {type(self).__name__} {self.formula.right!r} has no finite coefficients on the "
             f"{self.link.name} link: for some rows the estimated mean is at or beyond the link's "
             'bounds. Use fewer terms, estimator="om", or link="identity".'
         )
-        fit = regress(stack, self.link, *blocks, key=key, failure=failure)
+
+    def solve(self, columns: Columns, blocks: Sequence[Block], key: Hashable) -> Fit:
+        stack = columns.stack
+        fit = regress(stack, self.link, *blocks, key=key, failure=self._failure)
         for block in blocks:
             fit.require(block.design, True, self._undetermined)
-            if stack.exact and (limit := fit.limit(block.design)) is not None:
-                stack.warn(
-                    f"Separation in the {type(self).__name__}: the outcome never varies in "
-                    f"{np.count_nonzero(limit):,} rows, set apart by "
-                    f"{', '.join(self.terms.blame(limit))}. Their predictions are at the limit, "
-                    "and the coefficients that give them, with their errors, mean nothing."
-                )
         if self.terms.collinear:
             stack.warn(self.terms.collinear)
         return fit

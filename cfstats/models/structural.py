@@ -10,6 +10,7 @@ from __future__ import annotations
 from ..design import Formula
 from ..errors import CfstatsError, listing, strict
 from ..inference.dual import Quantity
+from ..inference.matrix import Matrix
 from ..inference.regression import Block
 from ..nuisance.terms import Terms
 from ..study import Study
@@ -101,14 +102,14 @@ class MarginalStructuralModel(Projection):
             grid.conditions.terms.append(Terms(Formula.of_columns(modifiers), sample.frame))
 
     def blocks(self, columns: Columns, row: Row) -> list[Block]:
-        offset, blocks = self.grid.prepared.offset if self.has_offset else None, []
-        for cell in row.cells:
-            (piece,) = columns.pieces(cell)
-            share = self._share(columns, cell, piece.arm)
-            blocks.append(
-                Block(self.designs[piece.arm], share * piece.value, share * piece.mass, offset)
-            )
+        blocks = []
+        for arm, cell in enumerate(row.cells):
+            (value, mass), share = self.columns_of(columns, cell), self._share(columns, cell, arm)
+            blocks.append(Block(self.designs[arm], share * value, share * mass))
         return blocks
+
+    def designs_of(self, row: Row) -> list[Matrix]:
+        return self.designs
 
     def _share(self, columns: Columns, cell: Cell, arm: int) -> Quantity:
         if not self.stabilize or cell.estimator == "unadjusted":

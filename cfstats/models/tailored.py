@@ -13,7 +13,6 @@ from typing import Any
 
 from ..design import Formula
 from ..errors import CfstatsError, strict
-from ..inference.dual import plus
 from ..inference.links import IDENTITY
 from ..inference.options import Options
 from ..inference.regression import Block
@@ -121,17 +120,16 @@ class TailoredModel(Projection):
         return fit_second_step(self, options)
 
     def blocks(self, columns: Columns, row: Row) -> list[Block]:
-        first, *second = (columns.pieces(cell) for cell in row.cells)
-        mass, value = plus(p.mass for p in first), plus(p.value for p in first)
-        offset = self.grid.prepared.offset if self.has_offset else None
-        if not second:
-            return [Block(self.terms.matrix, value, mass, offset)]
-        if row.cells[0].estimator not in ("ipw", "unadjusted"):
-            return [Block(self.terms.matrix, value - plus(p.value for p in second[0]), mass)]
-        # Each arm has its own weights, so each is regressed on the terms before they are compared.
-        # Weighting raw outcomes against one mass would make the effect depend on Y's origin.
+        (value, mass), *second = (self.columns_of(columns, cell) for cell in row.cells)
         design = self.terms.matrix
-        other = Block(design, plus(p.value for p in second[0]), plus(p.mass for p in second[0]))
+        if not second:
+            return [Block(design, value, mass)]
+        weighted = row.cells[0].estimator in ("ipw", "unadjusted")
+        if not weighted and self.grid.prepared.offset is None:
+            return [Block(design, value - second[0][0], mass)]
+        # Each arm has its own weights or person-time, so each is regressed on the terms before
+        # they are compared. Against one mass, the effect would depend on Y's origin.
+        other = Block(design, *second[0])
         reference = self.solve(columns, [other], ("reference", row.cells)).linear(design)
         return [Block(design, value - mass * reference, mass)]
 

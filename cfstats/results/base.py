@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, check_fraction, listing, strict, warn
-from ..inference.estimates import Estimates
+from ..inference.estimates import Estimates, Inversion
 from ..inference.intervals import Scale, critical_value, two_sided
 from ..study.accounting import TITLE, accounting
 from ..tables import Row, Summarized, Table
@@ -61,7 +61,7 @@ class Results(Summarized):
         self.report = report
         low, high = np.array([scale.bounds for scale in scales]).T
         self._values = np.clip(estimates.values, low, high)
-        self.at_bound = np.abs(self._values - estimates.values) > 1e-8
+        self.at_bound = (estimates.values < low - 1e-8) | (estimates.values > high + 1e-8)
         if self.at_bound.any():
             names = listing(np.array(self._names)[self.at_bound], most=4)
             note = (
@@ -101,7 +101,8 @@ class Results(Summarized):
         for scale in set(self.scales):
             rows = np.array([own == scale for own in self.scales])
             arguments = (column[rows] for column in (self._values, self.estimates.errors, *columns))
-            out[:, rows] = getattr(scale, method)(*arguments)
+            with np.errstate(invalid="ignore"):  # an infinite ratio has no error
+                out[:, rows] = getattr(scale, method)(*arguments)
         return out
 
     @property
@@ -148,7 +149,10 @@ class Results(Summarized):
 
     @property
     def pvalues(self) -> pd.Series:
-        """The p-values of `tvalues`, which are two-sided unless the summary says otherwise.
+        """The p-values, which are two-sided unless the summary says otherwise.
+
+        Each inverts its interval: it is below alpha exactly when `conf_int(alpha)` excludes the
+        null value. Where an interval is not symmetric, it differs a little from that of `tvalues`.
 
         Examples
         --------
@@ -158,22 +162,43 @@ class Results(Summarized):
         >>> bool(results.pvalues.between(0, 1).all())
         True
         """
-        statistics = self._by_scale("statistic")[0]
-        pvalues = two_sided(statistics, self.estimates.dof)
-        for position, own in enumerate(self.estimates.inversions or ()):
-            if own is not None:
-                pvalues[position] = own.pvalue(self.scales[position].null or 0.0)
+        return self._series(self._pvalues)
+
+    @cached_property
+    def _pvalues(self) -> np.ndarray:
+        pvalues = two_sided(self._by_scale("critical", *self._sizes)[0], self.estimates.dof)
+        for position, own in self._inversions.items():
+            pvalues[position] = own.pvalue(self.scales[position].null or 0.0)
         if self.report.one_sided:
-            pvalues = np.where(statistics > 0, pvalues / 2, 1 - pvalues / 2)
-        return self._series(pvalues)
+            pvalues = np.where(self._by_scale("statistic")[0] > 0, pvalues / 2, 1 - pvalues / 2)
+        wald = [i for i in range(len(pvalues)) if i not in self._inversions]
+        pvalues[wald] = np.where(np.isnan(self._wald_limits(0.05)[wald, 0]), np.nan, pvalues[wald])
+        return pvalues
+
+    @property
+    def _sizes(self) -> tuple[np.ndarray, ...]:
+        return () if self.estimates.sizes is None else (self.estimates.sizes,)
+
+    @cached_property
+    def _inversions(self) -> dict[int, Inversion]:
+        return {i: own for i, own in enumerate(self.estimates.inversions or ()) if own is not None}
+
+    def _wald_limits(self, alpha: float) -> np.ndarray:
+        """Each scale's own limits. An estimate with no error, or no width to show, has none."""
+        critical = critical_value(alpha, self.estimates.dof)
+        limits = self._by_scale("interval", critical, *self._sizes).T
+        wide = limits[:, 1] - limits[:, 0] > 1e-12 * np.abs(self._values) + 1e-90
+        limits[~wide | np.isnan(self.estimates.errors)] = np.nan
+        return limits
 
     @strict
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """The lower and upper limits, in columns 0 and 1 as statsmodels has them.
 
         Intervals are Wald intervals on the logit scale for a proportion, and on the log scale
-        for a ratio or another positive quantity. With the default errors they use the t
-        distribution with Satterthwaite's degrees of freedom, at most one less than the clusters.
+        for a positive quantity. A contrast of risks or rates takes its limits from those of the
+        two arms. With the default errors they use the t distribution with Satterthwaite's degrees
+        of freedom, at most one less than the clusters. They are NaN where none is valid.
 
         Parameters
         ----------
@@ -192,12 +217,9 @@ class Results(Summarized):
         >>> results.conf_int(0.1).shape
         (3, 2)
         """
-        critical = critical_value(check_fraction("alpha", alpha), self.estimates.dof)
-        sizes = () if self.estimates.sizes is None else (self.estimates.sizes,)
-        limits = self._by_scale("interval", critical, *sizes).T
-        for position, own in enumerate(self.estimates.inversions or ()):
-            if own is not None:
-                limits[position] = np.clip(own.interval(alpha), *self.scales[position].bounds)
+        limits = self._wald_limits(check_fraction("alpha", alpha))
+        for position, own in self._inversions.items():
+            limits[position] = np.clip(own.interval(alpha), *self.scales[position].bounds)
         return pd.DataFrame(limits, index=self._names)
 
     def cov_params(self) -> pd.DataFrame:

@@ -72,6 +72,11 @@ class BenchmarkResults(Tiltable):
         with np.errstate(divide="ignore", invalid="ignore"):
             room = (self.margin - np.abs(found.values)) / found.errors
         tail = two_sided(room, found.dof) / 2
+        for i, own in enumerate(found.inversions or ()):
+            if own is not None:
+                tails = [own.pvalue(side * self.margin[i]) / 2 for side in (-1, 1)]
+                inside = abs(found.values[i]) < self.margin[i]
+                tail[i] = max(tails) if inside else tails[int(found.values[i] > 0)]
         pvalue = np.where(room > 0, tail, 1 - tail)
         verdict = np.select(
             [pvalue < alpha, pvalue > 1 - alpha], ["equivalent", "different"], "inconclusive"

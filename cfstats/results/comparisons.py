@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, as_list, check_option, listing, strict
+from ..inference.contrasts import has_few
 from ..inference.intervals import DIFFERENCE
 from .base import Results
 from .benchmarking import BenchmarkResults, benchmark_of, contrast_labels, narrowed
@@ -156,12 +157,18 @@ class GridResults(Tiltable):
             return np.full(len(first), sizes[0] / sizes.sum())
         v = self.estimates.covariance
         gap = v[first, first] + v[second, second] - 2 * v[first, second]
+        share, few = v[second, second] - v[first, second], has_few(self.estimates)
+        if (few := few[first] | few[second]).any():
+            # Fewer events give a smaller variance, which would earn the lower risk more weight.
+            # At one risk for both, the variances are inversely as the effective sizes.
+            assert self.estimates.sizes is not None
+            own, other = self.estimates.sizes[first], self.estimates.sizes[second]
+            share, gap = np.where(few, own, share), np.where(few, own + other, gap)
         if np.isnan(gap).any():
             raise CfstatsError(
                 'weights="inverse_variance" needs standard errors, which some of these estimates '
                 'lack. Fit estimator="dr" alone, or use weights="equal" or "sample_size".'
             )
-        share = v[second, second] - v[first, second]
         return np.clip(np.divide(share, gap, out=np.full(len(gap), 0.5), where=gap > 0), 0, 1)
 
     def _subgroups(self) -> list[list[int]]:

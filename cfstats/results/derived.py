@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import CfstatsError, strict
+from ..inference.contrasts import weighted_sums
 from ..inference.estimates import Estimates
 from ..inference.intervals import Scale
 from ..inference.links import LOG
@@ -96,7 +97,8 @@ class Blend:
 
     def estimates(self) -> Estimates:
         left, right = reported(self.first), reported(self.second)
-        return left.take(self.pairs[:, 0]).blend(self.own, right.take(self.pairs[:, 1]), self.its)
+        left, right = left.take(self.pairs[:, 0]), right.take(self.pairs[:, 1])
+        return weighted_sums(self.own, left, self.its, right)
 
     def refit(self, requests: Sequence[Request]) -> Estimates:
         firsts, seconds = ([(rows[i], change) for i, change in requests] for rows in self.pairs.T)
@@ -106,7 +108,7 @@ class Blend:
         else:
             left, right = refit(self.first, firsts), refit(self.second, seconds)
         at = [position for position, _ in requests]
-        return left.blend(self.own[at], right, self.its[at])
+        return weighted_sums(self.own[at], left, self.its[at], right)
 
     def sources(self, position: int) -> list[tuple[Results, int]]:
         return list(zip((self.first, self.second), self.pairs[position], strict=True))

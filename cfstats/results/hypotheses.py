@@ -12,16 +12,27 @@ from scipy import special
 
 from ..design.constraints import linear_constraints
 from ..errors import CfstatsError
+from ..inference.contrasts import has_few
 from ..inference.estimates import Estimates
 from ..inference.intervals import joint_test
+from ..inference.inversions import FEW, Limits
+from ..inference.links import IDENTITY, LOG, Link
 from ..tables import Row, Summarized, Table, numbers
 from .base import Results
 from .derived import are_ratios, reported
 from .rubin import Pooled
 
+CRITICAL = np.linspace(0, 8, 161)
+
 
 def _contrast(estimates: Estimates, names: list[str], given: Any) -> tuple[Estimates, np.ndarray]:
     matrix, constants = linear_constraints(given, names)
+    if has_few(estimates)[np.any(matrix != 0, axis=0)].any():
+        raise CfstatsError(
+            f"The hypothesis uses an estimate that rests on fewer than {FEW} effective events, "
+            "where a Wald test fails. Read pvalues and conf_int(), or compare two estimates with "
+            "benchmark() or test_interaction()."
+        )
     contrast = estimates.linear(matrix)
     if np.isnan(contrast.errors).any():
         raise CfstatsError("The hypothesis uses an estimate that has no standard error.")
@@ -114,8 +125,14 @@ def equality_tests(results: Results, sets: Sequence[Sequence[int]]) -> pd.DataFr
     """For each set of rows, the test that they have one value. Ratios are on the log scale."""
     tests, estimates = [], reported(results)
     for rows in sets:
-        own = estimates.take(rows)
-        if are_ratios([results.scales[rows[0]]]).all():
+        own, link = (
+            estimates.take(rows),
+            LOG if are_ratios([results.scales[rows[0]]]).all() else IDENTITY,
+        )
+        if has_few(own).any():
+            tests.append(_of_limits(own, link))
+            continue
+        if link is LOG:
             logs = own.linear(np.diag(1 / own.values))
             own = replace(logs, values=np.log(own.values))
         contrast = own.linear(np.diff(np.eye(len(rows)), axis=0))
@@ -125,3 +142,28 @@ def equality_tests(results: Results, sets: Sequence[Sequence[int]]) -> pd.DataFr
         tests.append((statistic, rank, room, _pvalue(statistic, rank, room) if rank else np.nan))
     frame = pd.DataFrame(tests, columns=["statistic", "df", "df_denom", "pvalue"])
     return frame.drop(columns="df_denom") if np.isinf(frame["df_denom"]).all() else frame
+
+
+def _of_limits(estimates: Estimates, link: Link) -> tuple[float, int, float, float]:
+    """Cochran's Q for subgroups with few events, whose standard errors cannot be trusted.
+
+    Each subgroup is as far from a common value as its own test of that value says. The statistic
+    is the least sum of those squared distances, which takes the subgroups as independent.
+    """
+    known = [
+        own
+        for own in estimates.inversions or ()
+        if isinstance(own, Limits) and not np.isnan(own.value)  # a ratio of no events to none
+    ]
+    if len(known) < 2:
+        return np.nan, 0, np.inf, np.nan
+    with np.errstate(divide="ignore"):
+        limits = link.scale(np.array([own.at(CRITICAL) for own in known])).clip(-1e100, 1e100)
+    centres = limits[:, 0, 0]
+    common = np.unique(limits[(limits >= centres.min()) & (limits <= centres.max())])
+    distances = [
+        np.interp(common, np.r_[lower[::-1], upper], np.r_[CRITICAL[::-1], CRITICAL])
+        for lower, upper in limits
+    ]
+    statistic, rank = float(np.square(distances).sum(axis=0).min()), len(known) - 1
+    return statistic, rank, np.inf, _pvalue(statistic, rank, np.inf)

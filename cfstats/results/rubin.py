@@ -17,8 +17,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import CfstatsError
-from ..inference.estimates import Estimates
+from ..inference.estimates import Estimates, Inversion
 from ..inference.intervals import joint_test
+from ..inference.inversions import Imputed, Limits
+from ..inference.links import IDENTITY, LOG
 
 
 def barnard_rubin(share: Any, imputations: int, complete: Any) -> Any:
@@ -55,7 +57,7 @@ class Pooled(Estimates):
         return self.share + (1 - self.share) * 2 / (self.dof + 3)
 
     def _with(self, made: Estimates, complete: np.ndarray) -> Pooled:
-        parts = made.values, made.deviations, made.method, made.sizes
+        parts = made.values, made.deviations, made.method, made.sizes, made.inversions
         return Pooled(*parts, imputations=self.imputations, complete=complete)
 
     def take(self, positions: Sequence[int] | np.ndarray) -> Pooled:
@@ -92,8 +94,10 @@ class Pooled(Estimates):
 def rubin(parts: Sequence[Estimates], ratios: np.ndarray, complete: float | None = None) -> Pooled:
     """Pool estimates, those marked as `ratios` on the log scale."""
     m, values = len(parts), np.array([part.values for part in parts])
-    if (values[:, ratios] <= 0).any():
-        raise CfstatsError("A ratio is zero in one data set, so it has no log. Pool a difference.")
+    if not np.all((values[:, ratios] > 0) & (values[:, ratios] < np.inf)):
+        raise CfstatsError(
+            "A ratio is zero or infinite in one data set, so it has no log. Pool a difference."
+        )
     slopes = 1 / np.where(ratios, values, 1)
     values[:, ratios] = np.log(values[:, ratios])
     within = sum(p.covariance * s * s[:, None] for p, s in zip(parts, slopes, strict=True)) / m
@@ -104,7 +108,15 @@ def rubin(parts: Sequence[Estimates], ratios: np.ndarray, complete: float | None
     deviations[ratios] *= centre[ratios, None]
     dof = np.median([p.dof for p in parts], axis=0) if complete is None else 0 * centre + complete
     method = replace(parts[0].method, rows=None)
-    return Pooled(centre, deviations, method, parts[0].sizes, imputations=m, complete=dof)
+    pooled = Pooled(centre, deviations, method, parts[0].sizes, imputations=m, complete=dof)
+    inversions: list[Inversion | None] = []
+    for i, spread in enumerate(np.square(between).sum(axis=1)):
+        each = [(part.inversions or [None] * (i + 1))[i] for part in parts]
+        limits = [own for own in each if isinstance(own, Limits)]
+        link = LOG if ratios[i] else IDENTITY
+        made = Imputed(centre[i], pooled.dof[i], limits, link, spread)
+        inversions.append(made if len(limits) == m else None)
+    return replace(pooled, inversions=inversions)
 
 
 def _root(covariance: Any) -> np.ndarray:

@@ -8,7 +8,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from textwrap import fill
@@ -20,7 +20,6 @@ import pandas as pd
 from .. import plotting
 from ..errors import CfstatsError, as_list, check_fraction, check_option, listing, strict
 from ..inference.estimates import Estimates
-from ..inference.intervals import critical_value
 from ..inference.links import IDENTITY, LOGIT
 from .base import Results
 from .benchmarking import narrowed
@@ -51,9 +50,16 @@ LARGEST_LOG_TILT = 30
 class Deferred(Estimates):
     """Estimates that keep their errors, and find their bulky deviations again when asked."""
 
-    def __init__(self, make: Callable[[], Estimates], method: Any, *columns: np.ndarray) -> None:
-        named = zip(("values", "errors", "dof", "sizes"), columns, strict=True)
-        vars(self).update(named, method=method, make=make)
+    def __init__(self, results: Results, requests: Sequence[Request]) -> None:
+        size, columns, inversions = max(BATCH_NUMBERS // results.nobs, 1), [], []
+        for first in range(0, len(requests), size):
+            part = refit(results, requests[first : first + size], bounded=False)
+            sizes = np.full(len(part.values), np.inf) if part.sizes is None else part.sizes
+            columns.append([part.values, part.errors, part.dof, sizes])
+            inversions += list(part.inversions or [None] * len(sizes))
+        named = zip(("values", "errors", "dof", "sizes"), np.hstack(columns), strict=True)
+        make = partial(refit, results, requests, False)
+        vars(self).update(named, method=results.estimates.method, inversions=inversions, make=make)
 
     @cached_property
     def whole(self) -> Estimates:
@@ -68,16 +74,6 @@ class Deferred(Estimates):
 
     def linear(self, matrix: np.ndarray) -> Estimates:
         return self.whole.linear(matrix)
-
-
-def in_batches(results: Results, requests: Sequence[Request]) -> np.ndarray:
-    """Each request's value, error, degrees of freedom and size, holding few deviations."""
-    size, found = max(BATCH_NUMBERS // results.nobs, 1), []
-    for first in range(0, len(requests), size):
-        part = refit(results, requests[first : first + size], bounded=False)
-        sizes = np.full(len(part.values), np.inf) if part.sizes is None else part.sizes
-        found.append([part.values, part.errors, part.dof, sizes])
-    return np.hstack(found)
 
 
 class SensitivityResults(Annotated):
@@ -138,10 +134,7 @@ class SensitivityResults(Annotated):
 
         def gaps(curves: np.ndarray, deltas: np.ndarray) -> np.ndarray:
             """The estimate, lower limit and upper limit, less the null."""
-            values, errors, dof, sizes = self._at(curves, deltas)
-            each = zip(curves, values, errors, critical_value(alpha, dof), sizes, strict=True)
-            limits = [scales[curve].interval(*rest) for curve, *rest in each]
-            return np.vstack([values, np.transpose(limits)]) - nulls[curves]
+            return self._at(curves, deltas, alpha) - nulls[curves]
 
         start, tested = np.full((3, count), np.nan), np.flatnonzero(~np.isnan(nulls))
         if len(tested):
@@ -157,19 +150,22 @@ class SensitivityResults(Annotated):
         frame = pd.DataFrame([labels for _, _, labels in self.curves])
         return frame.assign(null=nulls, delta=roots[:count], delta_limit=roots[count:])
 
-    def _at(self, curves: np.ndarray, deltas: np.ndarray) -> np.ndarray:
-        """As `in_batches`, with NaN where a tilt leaves an estimate, like a ratio, undefined."""
+    def _at(self, curves: np.ndarray, deltas: np.ndarray, alpha: float) -> np.ndarray:
+        """Estimates and limits, with NaN where a tilt leaves one, like a ratio, undefined."""
         requests = [
             (self.curves[curve][0], self.path.at(float(delta), self.curves[curve][1]))
             for curve, delta in zip(curves, deltas, strict=True)
         ]
         try:
-            return in_batches(self.untilted, requests)
+            found = Deferred(self.untilted, requests)
         except CfstatsError:
             if len(curves) == 1:
-                return np.full((4, 1), np.nan)
+                return np.full((3, 1), np.nan)
             halves = np.array_split(np.arange(len(curves)), 2)
-            return np.hstack([self._at(curves[half], deltas[half]) for half in halves])
+            return np.hstack([self._at(curves[half], deltas[half], alpha) for half in halves])
+        scales = [self.untilted.scales[position] for position, _ in requests]
+        shown = Results(found, [{}] * len(scales), scales, replace(self.report, names=()))
+        return np.vstack([found.values, shown.conf_int(alpha).to_numpy().T])
 
     def findings(self, alpha: float) -> list[str]:
         if not self.path.is_line:
@@ -270,7 +266,7 @@ def analyse(results: Results, delta: Any, assumption: str | None) -> Sensitivity
         )
     requests = [(position, path.point(k, name)) for position, name, _ in curves for k in points]
     try:
-        columns = in_batches(results, requests)
+        found = Deferred(results, requests)
     except CfstatsError as error:
         raise CfstatsError(
             f"With delta from {path.deltas[0]:g} to {path.deltas[-1]:g}: {error}"
@@ -293,7 +289,7 @@ def analyse(results: Results, delta: Any, assumption: str | None) -> Sensitivity
         words=results.report.words | {"assumption": ASSUMPTION_WORDS},
     )
     made = SensitivityResults(
-        Deferred(partial(refit, results, requests, False), results.estimates.method, *columns),
+        found,
         [labels | path.labels(k) for _, _, labels in curves for k in points],
         [results.scales[position] for position, _ in requests],
         report,

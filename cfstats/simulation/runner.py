@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import secrets
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -67,6 +68,7 @@ def monte_carlo(
         The level of the intervals and tests.
     seed : int, optional
         Each replicate has a stream of its own, so one seed gives one result on any workers.
+        By default a fresh one, which the result's ``seed`` records.
     n_jobs : int, optional
         Worker processes. By default every core, or what ``joblib.parallel_config`` sets.
     progress : bool, optional
@@ -100,7 +102,7 @@ def monte_carlo(
     settings = [{}] if scenarios is None else list(scenarios)
     if not settings or not all(isinstance(s, Mapping) and settings.count(s) == 1 for s in settings):
         raise CfstatsError('scenarios= takes distinct dicts, as in [{"n": 100}, {"n": 400}].')
-    entropy: Any = seed_sequence(seed).entropy
+    entropy: Any = seed_sequence(secrets.randbits(32) if seed is None else seed).entropy
     plan = _Plan(generate, methods, settings, check_fraction("alpha", alpha), entropy)
     work = [(s, r) for r in range(replicates) for s in range(len(settings))]
     attempts = plan(work[:1])

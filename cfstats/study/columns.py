@@ -8,23 +8,27 @@
 
 T is the row's mass in the target, w_a its weight, f a function of its outcome and h_a the modelled
 mean of f. A strategy multiplies each arm's pair by its probability of that arm, and a subgroup by
-its indicator. A mean is then sum(c) / sum(m).
+its indicator. A mean is then sum(c) / sum(m), and a rate is sum(c) for the events over sum(c) for
+the person-time. Where events are few, dr is fluctuated too, which keeps a risk above zero.
 """
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import CfstatsError, series
 from ..inference.dual import Quantity, clip, column_of, plus, times, value_of
-from ..inference.links import LOGIT
+from ..inference.inversions import FEW
+from ..inference.links import IDENTITY, LOGIT
 from ..inference.matrix import Matrix
 from ..inference.regression import Block, regress
-from .expectations import MEAN, Function
+from .effective import effective_size, rarer_events
+from .expectations import MEAN, Exposure, Function
 from .memo import Memo
 from .nuisances import Nuisances
 from .observation import uncensored
@@ -33,7 +37,7 @@ from .outcome_design import OutcomeDesign
 from .outcome_models import OutcomeModels
 from .positivity import check_positivity, check_weights
 from .strategy import Policy
-from .targets import Target
+from .targets import Target, analysis_name
 from .weighting import Weight, target_mass
 
 ESTIMATORS = ("om", "ipw", "dr", "tmle", "unadjusted")
@@ -109,9 +113,57 @@ class Columns:
 
         def make() -> Quantity:
             pieces = self.pieces(cell, function)
-            return self.stack.ratio(plus(p.value for p in pieces), plus(p.mass for p in pieces))
+            mean = self.stack.ratio(plus(p.value for p in pieces), plus(p.mass for p in pieces))
+            return self.stack.sized(mean, lambda: self.size(cell))
 
         return self.memo(cell)(("mean", cell, function), make)
+
+    def size(self, cell: Cell) -> float:
+        """The effective number of rows, or person-time, that give the cell its outcomes."""
+
+        def make() -> float:
+            if cell.outcome.link is IDENTITY and not cell.outcome.restricted:
+                return np.inf
+            return effective_size(self.nuisances.prepared, cell.outcome, self.counted(cell))
+
+        return self.memo(cell)(("size", cell), make)
+
+    def counted(self, cell: Cell) -> np.ndarray:
+        """How much each row's outcome counts in the cell, apart from its sampling weight."""
+        shares = {arm: p * cell.group.indicator for arm, p in cell.policy.chances.items()}
+        return plus(self._counted(cell, arm) * share for arm, share in shares.items())
+
+    def events(self, cell: Cell) -> float:
+        """The rows of the cell with an event, or without one if those are fewer."""
+        if cell.outcome.link is IDENTITY and not cell.outcome.restricted:
+            return np.inf
+        rows = [self.weight(cell, a).rows & (p > 0) for a, p in cell.policy.chances.items()]
+        return rarer_events(cell.outcome, np.any(rows, axis=0) & (cell.group.indicator > 0))
+
+    def _counted(self, cell: Cell, arm: int) -> np.ndarray:
+        """How much each of the arm's rows counts. With few events, om reaches as far as ipw."""
+        weight = self.weight(cell, arm)
+        if cell.estimator == "om" and self.events(cell) < FEW:
+            with contextlib.suppress(CfstatsError):  # om does not need the weight's models
+                return column_of(weight.value)
+        if cell.estimator in ("om", "unadjusted"):
+            return 1.0 * weight.rows
+        return column_of(weight.value)
+
+    def exposures(self, cell: Cell) -> list[Quantity]:
+        """For each of `pieces`, the person-time that its events occur in: c for f = t."""
+        prepared = self.nuisances.prepared
+        assert prepared.offset is not None
+        offset = prepared.offset
+        function = prepared.remember("exposure", lambda: Exposure(np.exp(offset)))
+        return [piece.value for piece in self.pieces(replace(cell, tilt=None), function)]
+
+    def mean_exposure(self, cell: Cell) -> Quantity:
+        """The target's own mean exposure, whatever its treatment."""
+        offset = self.nuisances.prepared.offset
+        assert offset is not None
+        mass = times(target_mass(self.nuisances, cell.target, cell.analysis), cell.group.indicator)
+        return self.stack.ratio(mass * np.exp(offset), mass)
 
     def pieces(self, cell: Cell, function: Function = MEAN) -> list[Piece]:
         """The columns of each arm that the strategy gives."""
@@ -160,7 +212,9 @@ class Columns:
             w = times(weight.value, share)
         elif self.stack.exact:
             self._check_overlap(cell, weight, needed)
-        if estimator == "tmle":
+        if estimator == "tmle" or (
+            estimator == "dr" and function is MEAN and models.is_penalized(arm)
+        ):
             h = self._fluctuated(cell, function, weight, w, f, h)
         value = _value(estimator, target, w, f, h)
         if cell.tilt and cell.tilt[arm]:
@@ -179,7 +233,8 @@ class Columns:
             arm = self.nuisances.prepared.sample.arms.label(weight.arm)
             among = cell.group.words or f" among those whom {cell.policy.label!r} would give it"
             raise CfstatsError(
-                f"The {cell.analysis} analysis has no outcome under {arm}{among}. Merge small "
+                f"{analysis_name(self.nuisances.prepared.sample, cell.analysis).capitalize()} has "
+                f"no outcome under {arm}{among}. Merge small "
                 "subgroups, or choose another strategy."
             )
 

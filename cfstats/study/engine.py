@@ -12,7 +12,7 @@ from ..errors import CfstatsError
 from ..inference.bootstrap import Replicates
 from ..inference.dual import Quantity, value_of
 from ..inference.estimates import Estimates, Method
-from ..inference.influence import influence_of, size_of
+from ..inference.influence import LEVERAGE, Sandwich, influence_of, size_of
 from ..inference.options import Options
 from ..inference.stack import Stack
 from .nuisances import Nuisances
@@ -35,7 +35,9 @@ def estimate(
             "folds. Leave cov_type out, for errors from the influence function."
         )
     weights = None if settings.weights is None else sample.weights
-    sandwich = options.sandwich(units, 1.0 if weights is None else weights)
+    # The bootstrap needs a sandwich too, for the effective sizes.
+    leverage = LEVERAGE.get(options.cov_type, 0.0)
+    sandwich = Sandwich(units, 1.0 if weights is None else weights, leverage)
     method, repeats = Method(options.cov_type, sample.token), []
     notes: dict[str, bool] = {}
     for repeat in range(settings.repeats if settings.learners else 1):
@@ -45,7 +47,8 @@ def estimate(
         nuisances = Nuisances(prepared, stack, repeat, options.n_jobs, options.progress)
         for position, quantity in statistic(nuisances):
             values[position] = np.ravel(value_of(quantity))[0]
-            influence[position] = influence_of(quantity, influence.shape[1])
+            if not resampled:
+                influence[position] = influence_of(quantity, units.count)
             sizes[position] = size_of(quantity)
         if not np.isfinite(values).all():
             raise CfstatsError(
@@ -66,7 +69,7 @@ def estimate(
         stratum=resampling_strata(sample, nested),
         default_seed=settings.seed,
     )
-    estimates = Estimates.from_influence(values, deviations, units, method)
+    estimates = replace(Estimates.from_influence(values, deviations, units, method), sizes=sizes)
     return estimates, prepared.notes | notes | failures
 
 

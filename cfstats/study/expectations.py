@@ -52,6 +52,22 @@ class Mean:
         return tilted + factor / np.square(norm) * (y - mu), tilted
 
 
+@dataclass(frozen=True, eq=False)
+class Exposure:
+    """f = t, the person-time of a count. No tilt moves it."""
+
+    time: np.ndarray
+
+    def observed(self, outcome: Outcome, arm: int) -> np.ndarray:
+        return self.time
+
+    def expected(self, models: OutcomeModels, arm: int) -> Quantity:
+        return models.exposure(arm)
+
+    def tilted(self, models: OutcomeModels, arm: int, delta: float) -> tuple[Quantity, Quantity]:
+        return self.time, models.exposure(arm)
+
+
 MEAN = Mean()
 
 
@@ -72,7 +88,8 @@ class Loss:
 
     For a 0/1 outcome, h = mu L(1, g) + (1 - mu) L(0, g) exactly. Otherwise h is the loss averaged
     over a normal residual about mu, plus a least-squares fit of what that leaves. With `model`,
-    h is the direct regression of the loss on that design.
+    h is the direct regression of the loss on that design. So it is for a count with an offset,
+    whose prediction holds a row's own exposure.
     """
 
     loss: Callable[[Any, Any], Any]
@@ -86,8 +103,9 @@ class Loss:
 
     def expected(self, models: OutcomeModels, arm: int) -> Quantity:
         outcome, key = models.outcome, ("loss", self, models.analysis)
-        if self.model is not None:
-            return models.regression(arm, self.model, lambda a: self.observed(outcome, a), key)
+        if self.model is not None or models.nuisances.prepared.offset is not None:
+            design = self.model or models.design
+            return models.regression(arm, design, lambda a: self.observed(outcome, a), key)
         if outcome.binary:
             return self._between(arm, models.mean(arm))[0]
 

@@ -166,25 +166,12 @@ def _of_chances(
     return fitted
 
 
-def _gaining(
-    fitted: Fitted, prepared: Prepared, arms: dict[str, np.ndarray] | None = None
-) -> Fitted:
-    """Name the columns beyond the formula's: the offset if it was gained, and then the arms."""
-    fitted.gained, arms = {}, arms or {}
-    if len(fitted.x) > fitted.terms.matrix.size + len(arms):
-        assert prepared.settings.offset is not None and prepared.offset is not None
-        fitted.gained = {prepared.settings.offset.text: prepared.offset}
-    fitted.gained |= arms
-    return fitted
-
-
 def _trial(nuisances: Nuisances) -> Fitted:
     prepared, sample = nuisances.prepared, nuisances.prepared.sample
     formula = prepared.settings.trial
     assert formula is not None
     name, rows, terms = str(formula.left), sample.among(BOTH), prepared.terms(formula)
-    fitted = _of_chances(nuisances, nuisances.trial(), name, sample.source, rows, terms)
-    return _gaining(fitted, prepared)
+    return _of_chances(nuisances, nuisances.trial(), name, sample.source, rows, terms)
 
 
 def _treatment(nuisances: Nuisances, sources: tuple[int, ...]) -> Fitted:
@@ -193,8 +180,7 @@ def _treatment(nuisances: Nuisances, sources: tuple[int, ...]) -> Fitted:
     name = sample.arms.name
     if len(chances.of) == 2 and not (sample.arms.yes_no and sample.arms.levels[1] == 1):
         name = sample.arms.label(max(chances.of))
-    fitted = _of_chances(nuisances, chances, name, sample.arm, sample.among(sources), terms)
-    return _gaining(fitted, nuisances.prepared)
+    return _of_chances(nuisances, chances, name, sample.arm, sample.among(sources), terms)
 
 
 def _observed(nuisances: Nuisances, source: int) -> Fitted:
@@ -206,16 +192,15 @@ def _observed(nuisances: Nuisances, source: int) -> Fitted:
     fitted = _of_chances(nuisances, chances, "observed", y, sample.among((source,), arms), terms)
     name, levels = sample.arms.name, sample.arms.levels
     gained = arms[1:] if prepared.settings.observed is None else ()
-    return _gaining(
-        fitted, prepared, {f"{name}[T.{levels[a]}]": 1.0 * (sample.arm == a) for a in gained}
-    )
+    fitted.gained = {f"{name}[T.{levels[a]}]": 1.0 * (sample.arm == a) for a in gained}
+    return fitted
 
 
 def _outcome(nuisances: Nuisances, analysis: str, arm: int, outcome: Outcome) -> Fitted:
     prepared = nuisances.prepared
     design = OutcomeDesign(prepared, prepared.settings.outcome, analysis == "observational")
     models = OutcomeModels(nuisances, analysis, outcome, design)
-    influence, arms = _predictor(models.mean(arm)).influence, models.fitted_with(arm, design)
+    influence, arms = _predictor(models.rate(arm)).influence, models.fitted_with(arm, design)
     rows, mass = models.rows(arms), column_of(models.mass(arms))
     return Fitted(
         outcome.name,

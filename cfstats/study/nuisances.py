@@ -11,13 +11,12 @@ import numpy as np
 from ..design import Formula
 from ..errors import plural
 from ..inference.dual import Quantity, clip, column_of
-from ..inference.matrix import EVERY_ROW, Matrix, Rows
+from ..inference.matrix import EVERY_ROW, Rows
 from ..inference.stack import Stack
 from ..nuisance.categorical import Chances, fit_chances
 from ..nuisance.learners import CrossFit, cross_fit_all
 from ..nuisance.terms import Terms
 from .memo import Memo
-from .outcome_design import extend
 from .prepared import Prepared
 from .sample import COHORT, TRIAL, arms_in
 
@@ -93,30 +92,15 @@ class Nuisances:
     ) -> Chances:
         prepared, key = self.prepared, (name, terms)
         if role in prepared.settings.learners:
-            features = np.vstack([terms.raw(), *self._offset(name)]).T
+            features = terms.raw().T
             fitted = self.cross_fit(role, key, features, codes, rows, classes=classes)[0]
             of = dict(zip(classes, fitted, strict=True))
             chances = Chances(of, {c: p < 1e-12 for c, p in of.items()})
         else:
-            design = self.with_offset(terms, name)
             chances = fit_chances(
-                self.stack, design, codes, classes, as_rows(rows), key=key, name=name
+                self.stack, terms.matrix, codes, classes, as_rows(rows), key=key, name=name
             )
         return self.trimmed(chances, name, rows)
-
-    def _offset(self, name: str) -> list[np.ndarray]:
-        """Exposure drives a count, so the groups that are compared must be alike in it too."""
-        if self.prepared.offset is None or not self.prepared.settings.augment:
-            return []
-        self.stack.note(f"The {name} model gained the offset.")
-        return [self.prepared.offset]
-
-    def with_offset(self, terms: Terms, name: str) -> Matrix:
-        """The design of the model `name`, with the offset among its terms if there is one."""
-        columns = [[offset] for offset in self._offset(name)]
-        return self.prepared.remember(
-            ("with offset", terms), lambda: extend(terms, [terms.matrix], columns)[0][0]
-        )
 
     def trimmed(self, chances: Chances, name: str, rows: np.ndarray) -> Chances:
         """The chances within the study's trim=, with a note of how many that moves."""

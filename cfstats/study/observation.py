@@ -32,7 +32,7 @@ def recording_model(nuisances: Nuisances, source: int) -> Chances | None:
 
     def fit() -> Chances:
         terms = observed_terms(nuisances, source, prepared.settings.treatment)
-        design = nuisances.with_offset(terms, "observed")
+        design = terms.matrix
         if prepared.settings.observed is None and len(arms) > 1:
             design = Matrix(*design.parts, np.array([1.0 * (sample.arm == a) for a in arms[1:]]))
         rows, codes = as_rows(sample.among((source,), arms)), prepared.outcomes[0].recorded

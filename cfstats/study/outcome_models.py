@@ -9,16 +9,21 @@ import numpy as np
 
 from ..errors import CfstatsError, plural
 from ..inference.dual import Quantity, column_of, plus, times
-from ..inference.links import IDENTITY, Link
+from ..inference.inversions import FEW
+from ..inference.links import IDENTITY, LOG, Link
+from ..inference.matrix import Matrix
+from ..inference.penalty import are_few, firth_counts, penalized
 from ..inference.regression import Block, Fit, regress
 from ..nuisance.terms import Terms, describe
 from .cures import positivity_cure
+from .effective import rarer_events
 from .memo import Memo
 from .nuisances import Nuisances, as_rows
 from .observation import censoring_terms, uncensored, unmissed
 from .outcome import Outcome
 from .outcome_design import OutcomeDesign
 from .sample import arms_in
+from .steps import Step
 from .targets import ANALYSES
 
 
@@ -70,34 +75,124 @@ class OutcomeModels:
         return [design.terms, *self.nuisances.conditions.terms]
 
     def mean(self, arm: int) -> Quantity:
-        """mu_a(X)."""
-        return self.memo(("mean", arm), lambda: self._mean(arm))
+        """mu_a(X). For a count with an offset, it is the rate times the arm's mean exposure."""
+        if self.nuisances.prepared.offset is None:
+            return self.rate(arm)
+        return self.memo(("mean", arm), lambda: self.rate(arm) * self.exposure(arm))
 
-    def _mean(self, arm: int) -> Quantity:
-        prepared, outcome, design = self.nuisances.prepared, self.outcome, self.design
-        arms = self.fitted_with(arm, design)
+    def rate(self, arm: int) -> Quantity:
+        """The mean outcome in a unit of exposure."""
+        return self.memo(("rate", arm), lambda: self._rate(arm))
+
+    def exposure(self, arm: int) -> Quantity:
+        """The mean exposure under `arm`. A row's own may depend on its treatment and outcome."""
+
+        def make() -> Quantity:
+            offset, key = self.nuisances.prepared.offset, ("exposure", *self._key(arm))
+            assert offset is not None
+            if self._learns(arm):
+                return self._learned(arm, key, np.exp(offset))
+            return self.regression(arm, self.design, lambda _: np.exp(offset), key, LOG)
+
+        return self.memo(("exposure", arm), make)
+
+    def _key(self, arm: int) -> tuple[Hashable, ...]:
         sources = ANALYSES[self.analysis]
-        weighting = outcome.horizon and tuple(
+        weighting = self.outcome.horizon and tuple(
             censoring_terms(self.nuisances, s)[2] for s in sources
         )
-        key = ("outcome", sources, arms, outcome.key, design.key, weighting)
-        if "outcome" not in prepared.settings.learners:
-            return self.regression(
-                arm, design, lambda _: outcome.values, key, outcome.link, prepared.offset
+        arms = self.fitted_with(arm, self.design)
+        return sources, arms, self.outcome.key, self.design.key, weighting
+
+    def events(self, arm: int) -> float:
+        """The events, or non-events if fewer, that fit the model for `arm`."""
+        if self.outcome.link is IDENTITY:
+            return np.inf
+        rows = self.fitted_with(arm, self.design)
+        return self.memo(("events", rows), lambda: rarer_events(self.outcome, self.rows(rows)))
+
+    def _learns(self, arm: int) -> bool:
+        if "outcome" not in self.nuisances.prepared.settings.learners:
+            return False
+        if (events := self.events(arm)) < FEW:
+            self.nuisances.stack.note(
+                Step(
+                    f"The {self._name(self.fitted_with(arm, self.design))} is a regression, since "
+                    f"{plural(int(events), 'event')} cannot train a learner."
+                )
             )
-        exposure = 1.0 if prepared.offset is None else np.exp(prepared.offset)
+        return events >= FEW
+
+    def _learned(
+        self, arm: int, key: Hashable, y: np.ndarray, exposure: Quantity = 1.0, binary: bool = False
+    ) -> np.ndarray:
+        design, arms = self.design, self.fitted_with(arm, self.design)
         learned = self.nuisances.cross_fit(
             "outcome",
             key,
             design.features(None if design.pooled else arm),
-            outcome.values / exposure,
+            y / exposure,
             self.rows(arms),
             mass=column_of(self.mass(arms)) * exposure,
             store=design.learned if design.added else None,
-            classes=[0, 1] if outcome.binary else None,
+            classes=[0, 1] if binary else None,
             variants=[design.features(a) for a in arms] if design.pooled else (),
         )
-        return learned[arms.index(arm), -1] * exposure
+        return learned[arms.index(arm), -1]
+
+    def _rate(self, arm: int) -> Quantity:
+        offset, outcome, design = self.nuisances.prepared.offset, self.outcome, self.design
+        key = ("outcome", *self._key(arm))
+        if self._learns(arm):
+            exposure = 1.0 if offset is None else np.exp(offset)
+            return self._learned(arm, key, outcome.values, exposure, outcome.binary)
+        block = self._block(arm, design, lambda _: outcome.values, offset)
+        eta = self._linear(arm, design, lambda: self._fit_outcome(arm, block(), key), key)
+        if self.is_penalized(arm):
+            eta = eta + self._shift(arm, eta, key)
+        return outcome.link.mean(eta)
+
+    def is_penalized(self, arm: int) -> bool:
+        """Whether the model for `arm`, once it is fitted, has Firth's penalty."""
+        return ("penalty", "outcome", *self._key(arm)) in self.nuisances.prepared.cache
+
+    def _fit_outcome(self, arm: int, block: Block, key: tuple[Hashable, ...]) -> Fit:
+        """Maximum likelihood, unless events are few for the coefficients or are all separated."""
+        stack, prepared, link = self.nuisances.stack, self.nuisances.prepared, self.outcome.link
+        arms = self.fitted_with(arm, self.design)
+        if not self.is_penalized(arm) and not are_few(self.events(arm), block.design.size):
+            fit = self._solve(arms, link, block, key, shared=True)
+            limit = fit.limit(block.design) if stack.exact and link is not IDENTITY else None
+            rows = self.rows(arms)
+            if limit is None or not self.events(arm) or not np.all(limit[rows]):
+                self._note_separation(limit, rows, self._name(arms))
+                return fit
+        key = ("penalty", *key)
+        (counts,) = prepared.remember(
+            key, lambda: firth_counts(prepared.sample.weights, link, block)
+        )
+        stack.note(
+            Step(
+                f"The {self._name(arms)} has Firth's penalty (Firth 1993), since its events are "
+                "few for its terms or are separated by them. Its intercept was then shifted to "
+                "match the observed events."
+            )
+        )
+        return self._solve(arms, link, penalized(block, link, counts), key, shared=True)
+
+    def _shift(self, arm: int, eta: Quantity, key: tuple[Hashable, ...]) -> Quantity:
+        """What undoes the penalty's pull on the arm's mean, in each subgroup."""
+        groups, offset = self.nuisances.conditions.groups, self.nuisances.prepared.offset
+        codes = np.zeros(len(self.outcome.seen), dtype=np.intp) if groups is None else groups
+        design, mass = Matrix(np.eye(codes.max() + 1)[:, codes]), self.mass((arm,))
+        block = Block(
+            design,
+            times(mass, self.outcome.values),
+            mass,
+            eta if offset is None else eta + offset,
+            as_rows(self.rows((arm,))),
+        )
+        return self._solve((arm,), self.outcome.link, block, ("shift", *key)).linear(design)
 
     def regression(
         self,
@@ -106,33 +201,55 @@ class OutcomeModels:
         response: Callable[[int], Quantity],
         key: tuple[Hashable, ...],
         link: Link = IDENTITY,
-        offset: np.ndarray | None = None,
     ) -> Quantity:
         """Regress each arm's `response` on `design`, and predict every row under `arm`."""
-        stack, sample = self.nuisances.stack, self.nuisances.prepared.sample
-        arms, is_outcome = self.fitted_with(arm, design), key[0] == "outcome"
+        arms, block = self.fitted_with(arm, design), self._block(arm, design, response)
+        return link.mean(
+            self._linear(arm, design, lambda: self._solve(arms, link, block(), key), key)
+        )
 
-        def fit() -> Fit:
+    def _block(
+        self,
+        arm: int,
+        design: OutcomeDesign,
+        response: Callable[[int], Quantity],
+        offset: np.ndarray | None = None,
+    ) -> Callable[[], Block]:
+        sample, arms = self.nuisances.prepared.sample, self.fitted_with(arm, design)
+
+        def make() -> Block:
             rows, mass = self.rows(arms), self.mass(arms)
             y = response(arm)
-            if design.pooled and not is_outcome:
+            if design.pooled:
                 y = plus(response(a) * (1.0 * (sample.arm == a)) for a in arms)
             matrix = design.fitted if design.pooled else design.under[arm]
             block = Block(matrix, times(mass, y), mass, offset, as_rows(rows))
-            failure = f"The {self._name(arms)} did not converge. Remove terms with few rows."
-            made = regress(stack, link, block, key=(*key, arms), failure=failure, shared=is_outcome)
-            if stack.exact:
-                self._check(made, block, link, rows, self._name(arms), design)
-            return made
+            if self.nuisances.stack.exact:
+                self._check_rows(block, int(rows.sum()), self._name(arms))
+            return block
 
-        self.fits[design, arm] = made = self.memo((*key, arms), fit)
-        eta = made.linear(design.under[arm])
-        return link.mean(eta if offset is None else eta + offset)
+        return make
 
-    def _check(
-        self, fit: Fit, block: Block, link: Link, rows: np.ndarray, name: str, design: OutcomeDesign
-    ) -> None:
-        count, stack = int(rows.sum()), self.nuisances.stack
+    def _linear(
+        self, arm: int, design: OutcomeDesign, fit: Callable[[], Fit], key: tuple[Hashable, ...]
+    ) -> Quantity:
+        made = self.memo((*key, self.fitted_with(arm, design)), fit)
+        self.fits.setdefault((design, arm), made)
+        return made.linear(design.under[arm])
+
+    def _solve(
+        self,
+        arms: tuple[int, ...],
+        link: Link,
+        block: Block,
+        key: tuple[Hashable, ...],
+        shared: bool = False,
+    ) -> Fit:
+        failure = f"The {self._name(arms)} did not converge. Remove terms with few rows."
+        stack = self.nuisances.stack
+        return regress(stack, link, block, key=(*key, arms), failure=failure, shared=shared)
+
+    def _check_rows(self, block: Block, count: int, name: str) -> None:
         if count <= block.design.size and count <= np.linalg.matrix_rank(
             block.design.take(block.used)
         ):
@@ -140,21 +257,18 @@ class OutcomeModels:
                 f"The {name} has {plural(count, 'row')} for {plural(block.design.size, 'term')}, "
                 "so it fits them exactly and has no error to estimate. Use fewer terms."
             )
-        if link is IDENTITY or (limit := fit.limit(block.design)) is None:
+
+    def _note_separation(self, limit: np.ndarray | None, rows: np.ndarray, name: str) -> None:
+        if limit is None or not (certain := (limit != 0) & rows).any():
             return
-        certain, y = (limit != 0) & rows, self.outcome.values[rows]
+        stack, y = self.nuisances.stack, self.outcome.values[rows]
         if y.min() == y.max():
             stack.warn(
-                f"The {name} has the outcome {y[0]:g} in all its {count:,} rows. Its estimate is "
-                "that limit, and its standard error is too small."
+                f"The {name} has the outcome {y[0]:g} in all its {len(y):,} rows. Its estimate is "
+                "that value, and its limits come from the effective number of rows."
             )
-        elif certain.sum() == count:
-            stack.warn(
-                f"The {name} separates the outcome completely, so its predictions are 0 or 1 and "
-                "its standard error is too small. Use fewer terms."
-            )
-        elif certain.any():
-            which = describe(self._suspects(design), certain, rows & ~certain, limit)
+        else:
+            which = describe(self._suspects(self.design), certain, rows & ~certain, limit)
             stack.warn(
                 f"Separation in the {name}: the outcome never varies in "
                 f"{plural(int(certain.sum()), 'row')} {which}. The estimate is the limiting one."

@@ -92,6 +92,7 @@ def test_a_fresh_seed_is_recorded():
     run = monte_carlo(normal, float, replicates=5, n_jobs=1)
     again = monte_carlo(normal, float, replicates=5, seed=run.seed, n_jobs=1)
     assert run.replicates.equals(again.replicates)
+    assert monte_carlo(normal, float, replicates=5, n_jobs=1).seed != run.seed
 
 
 def two_rows(z):

@@ -1,0 +1,142 @@
+"""Contrasts of means: errors by the delta method, and limits recovered from the means' own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .dual import Dual, Quantity
+from .estimates import Estimates, Inversion, satterthwaite
+from .intervals import REAL, Scale
+from .inversions import Limits, OnScale, Recovered, Skewed
+
+Contrast = Callable[[Quantity, Quantity], Quantity]
+# A contrast and the positions of its two means, or None and the position of a mean to keep.
+Wanted = tuple[Contrast | None, Sequence[int]]
+ROUNDING = 1e-9  # of an event: how near a fit that runs off to no events comes to zero
+
+
+def difference(first: Quantity, second: Quantity) -> Quantity:
+    return first - second
+
+
+def ratio(first: Quantity, second: Quantity) -> Quantity:
+    return first / second
+
+
+def odds_ratio(first: Quantity, second: Quantity) -> Quantity:
+    return first * (1 - second) / (second * (1 - first))
+
+
+def compare(means: Estimates, scales: Sequence[Scale], wanted: Sequence[Wanted]) -> Estimates:
+    """The `wanted` means and contrasts. `means` needs its `sizes`, and is changed in place.
+
+    A contrast is of the means as they are reported, within their bounds. Where a mean of events
+    is zero, a ratio is 0 or infinite, and still has one limit and a test.
+    """
+    assert means.sizes is not None
+    held = _held(means, scales)
+    count, errors = len(wanted), means.errors
+    values, sizes, dof = np.empty((3, count))
+    deviations = np.empty((count, means.deviations.shape[1]))
+    inversions: list[Inversion | None] = []
+    for row, (contrast, places) in enumerate(wanted):
+        sizes[row] = 1 / max(np.sum(1 / means.sizes[list(places)]), 1e-300)
+        own = means.deviations[list(places)]
+        if contrast is None:
+            (i,) = places
+            values[row], deviations[row] = means.values[i], own[0]
+            dof[row] = _dof(means, own[0])
+            inversions.append(_of_mean(means, i, held[i], scales[i], dof[row]))
+            continue
+        with np.errstate(divide="ignore", invalid="ignore"):
+            made = contrast(*(Dual(held[i], {side: 1.0}) for side, i in enumerate(places)))
+            values[row] = made.value
+            deviations[row] = made.slopes[0] * own[0] + made.slopes[1] * own[1]
+        if not np.isfinite(values[row]):
+            deviations[row] = np.nan
+        if not scales[places[0]].counts_events or np.isnan(errors[list(places)]).any():
+            if (errors[list(places)] == 0).any():  # a constant outcome hides its arm's error
+                deviations[row] = np.nan
+            dof[row] = _dof(means, deviations[row])
+            inversions.append(None)
+            continue
+        dof[row] = _dof(means, own[0] - own[1])
+        first, second = (
+            OnScale(held[i], dof[row], scales[i], errors[i], means.sizes[i]) for i in places
+        )
+        inversions.append(
+            Recovered(values[row], dof[row], contrast, first, second, _correlation(*own))
+        )
+    return Estimates(values, deviations, means.method, sizes, inversions, dof)
+
+
+def _held(means: Estimates, scales: Sequence[Scale]) -> np.ndarray:
+    """The means within their bounds. One that is at a bound but for rounding is put there."""
+    assert means.sizes is not None
+    held = means.values.copy()
+    for i, scale in enumerate(scales):
+        row, value = means.deviations[i], means.values[i]
+        held[i] = np.clip(value, *scale.bounds)
+        if scale.counts_events and abs(scale.events(value, means.sizes[i])) < 1e3 * ROUNDING:
+            means.values[i] = held[i] = min(scale.bounds, key=lambda bound: abs(bound - value))
+            row *= 0
+        elif np.sqrt(row @ row) < 1e-3 * ROUNDING * abs(value):
+            row *= 0
+    return held
+
+
+def _dof(means: Estimates, deviations: np.ndarray) -> float:
+    return satterthwaite(deviations, means.method)
+
+
+def _of_mean(means: Estimates, i: int, value: float, scale: Scale, dof: float) -> Limits | None:
+    assert means.sizes is not None
+    se = means.errors[i]
+    if scale.counts_events and not np.isnan(se):
+        return OnScale(value, dof, scale, se, means.sizes[i])
+    if scale == REAL and se > 0 and means.method.cov_type == "corrected":
+        unit = means.deviations[i] / se
+        return Skewed(value, dof, se, float(np.square(unit) @ unit))
+    return None
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    spread = np.sqrt((first @ first) * (second @ second))
+    return float(first @ second / spread) if spread > 0 else 0.0
+
+
+def has_few(estimates: Estimates) -> np.ndarray:
+    """Which estimates rest on so few events that their errors cannot stand for their limits."""
+    found = estimates.inversions or [None] * len(estimates.values)
+    return np.array([isinstance(own, Limits) and own.few for own in found])
+
+
+def weighted_sums(
+    own: np.ndarray, first: Estimates, its: np.ndarray, second: Estimates
+) -> Estimates:
+    """`first.blend(own, second, its)`, with recovered limits where either rests on few events."""
+    with np.errstate(invalid="ignore"):  # of infinite ratios
+        made = first.blend(own, second, its)
+    if first.inversions is None or second.inversions is None:
+        return made
+    inversions: list[Inversion | None] = [None] * len(made.values)
+    for i in np.flatnonzero(has_few(first) | has_few(second)):
+        left, right = first.inversions[i], second.inversions[i]
+        if isinstance(left, Limits) and isinstance(right, Limits):
+            inversions[i] = Recovered(
+                made.values[i],
+                made.dof[i],
+                partial(_weighted, own[i], its[i]),
+                left,
+                right,
+                _correlation(first.deviations[i], second.deviations[i]),
+            )
+    return replace(made, inversions=inversions)
+
+
+def _weighted(own: float, its: float, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return own * first + its * second

@@ -1,0 +1,87 @@
+"""A regression of few events, whose likelihood may have no maximum and whose sandwich is too small.
+
+It takes Firth's penalty, and its intercept is shifted back to match the events (Puhr et al. 2017).
+Its covariance is raised, in each direction where it falls short, to what the model itself implies:
+
+    B (sum of w^2 v x x') B        B = inverse(sum of w d x x')
+
+v is the variance of an outcome, and d the slope of its mean in the linear predictor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .dual import Quantity, column_of, plus
+from .influence import influence_of
+from .links import Link
+from .matrix import EVERY_ROW, Matrix, gram, split_space
+from .penalty import firth_counts, penalized
+from .regression import Block, regress
+from .stack import Stack
+
+
+def penalized_coefficients(
+    stack: Stack,
+    link: Link,
+    blocks: Sequence[Block],
+    size: Callable[[], float],
+    *,
+    shift: bool,
+    key: Hashable,
+    failure: str,
+) -> list[Quantity]:
+    """The coefficients, when the rows are worth `size`. To `shift`, the first term must be 1."""
+    counts = stack.keep(
+        ("counts", key), lambda: firth_counts(stack.weights[0], link, *blocks, size=size())
+    )
+    more = [penalized(block, link, added) for block, added in zip(blocks, counts, strict=True)]
+    fit = regress(stack, link, *more, key=("penalized", key), failure=failure)
+    coefficients = fit.combinations(np.eye(blocks[0].design.size))
+    if shift:
+        ones = Matrix(np.ones((1, stack.weights.shape[1])))
+        offsets = [fit.linear(b.design) + (0.0 if b.offset is None else b.offset) for b in blocks]
+        again = [replace(b, design=ones, offset=o) for b, o in zip(blocks, offsets, strict=True)]
+        moved = regress(stack, link, *again, key=("shift", key), failure=failure)
+        coefficients[0] = coefficients[0] + moved.combinations(np.eye(1))[0]
+    return coefficients
+
+
+def model_covariance(
+    parts: Sequence[tuple[Matrix, np.ndarray, Quantity, Quantity]],
+) -> np.ndarray:
+    """The covariance that a model implies, from each block's design, w, d and v."""
+    information = meat = np.zeros((parts[0][0].size,) * 2)
+    for design, w, slope, variance in parts:
+        x = design.take(EVERY_ROW)
+        information = information + gram(x, np.atleast_2d(w * slope))[0]
+        meat = meat + gram(x, np.atleast_2d(w * w * variance))[0]
+    bread = split_space(information)[0]
+    return bread @ meat @ bread
+
+
+def at_least(
+    stack: Stack, estimates: Sequence[Quantity], least: Callable[[], np.ndarray], key: Hashable
+) -> list[Quantity]:
+    """The estimates, with their deviations stretched to a covariance of at least `least`."""
+
+    def stretch() -> tuple[np.ndarray, np.ndarray]:
+        values = np.concatenate([column_of(each) for each in estimates])
+        if stack.sandwich is None:
+            return values, np.eye(len(values))
+        spread, directions = np.linalg.eigh(least())
+        root = directions * np.sqrt(np.maximum(spread, 1e-14 * spread.max()))
+        units = stack.sandwich.units.count
+        white = np.linalg.solve(root, [influence_of(each, units) for each in estimates])
+        found, axes = np.linalg.eigh(white @ white.T)
+        factors = 1 / np.sqrt(np.clip(found, 1e-14, 1))
+        return values, root @ (axes * factors) @ axes.T @ np.linalg.inv(root)
+
+    values, matrix = stack.keep(("stretch", key), stretch)
+    return [
+        value + plus(m * (each - v) for m, each, v in zip(row, estimates, values, strict=True))
+        for value, row in zip(values, matrix, strict=True)
+    ]
