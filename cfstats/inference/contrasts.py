@@ -115,6 +115,18 @@ def has_few(estimates: Estimates) -> np.ndarray:
     return np.array([isinstance(own, Limits) and own.few for own in found])
 
 
+def with_own_dof(estimates: Estimates) -> Estimates:
+    """The estimates, with limits that follow a change to their degrees of freedom or errors."""
+    if estimates.inversions is None:
+        return estimates
+    each = zip(estimates.inversions, estimates.dof, estimates.errors, strict=True)
+    inversions = [
+        replace(own, dof=dof) if isinstance(own, Limits) and not np.isnan(se) else None
+        for own, dof, se in each
+    ]
+    return replace(estimates, inversions=inversions)
+
+
 def weighted_sums(
     own: np.ndarray, first: Estimates, its: np.ndarray, second: Estimates
 ) -> Estimates:

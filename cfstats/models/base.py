@@ -10,6 +10,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from ..errors import strict
+from ..inference.contrasts import with_own_dof
 from ..inference.dual import Quantity
 from ..inference.estimates import Estimates
 from ..inference.intervals import Scale
@@ -18,6 +19,7 @@ from ..results import Report, Results
 from ..study import Study
 from ..study.columns import Cell, Columns
 from ..study.engine import estimate
+from ..study.few_clusters import with_few_clusters
 from ..study.grid import Grid
 from ..study.nuisances import Nuisances
 
@@ -92,6 +94,9 @@ class Model(Generic[R]):
         """Results for any rows of this model, such as a curve's points. It warns of nothing."""
         model, prepared = self.with_rows(rows), self.grid.prepared
         estimates, notes = model.estimates(options)
+        estimates, said = with_few_clusters(prepared, estimates, [row.cells for row in rows])
+        if said:
+            estimates, notes = with_own_dof(estimates), notes | said
         if options.cov_type == "bootstrap":
             options = replace(options, seed=estimates.method.seed)
         model.options = options

@@ -27,7 +27,7 @@ from ..results.effects import EffectResults
 from ..study import Study
 from ..study.columns import Cell, Columns
 from ..study.grid import Grid
-from ..study.one_cluster import permutation_test
+from ..study.one_cluster import with_permutations
 from ..study.outcome import Outcome
 from ..study.strategy import Policy
 from ..study.study import check_study
@@ -41,6 +41,10 @@ class Measure:
     words: str
     contrast: Contrast | None = None
     of: str = "outcome"  # or "time" free of the event, or "rate"
+
+    @property
+    def within(self) -> tuple[float, float] | None:
+        return {ratio: (0, np.inf), odds_ratio: (0, 1)}.get(self.contrast)  # type: ignore[arg-type]
 
     def scale(self, outcome: Outcome) -> Scale:
         if self.contrast is None:
@@ -173,10 +177,13 @@ class TreatmentEffect(Model[EffectResults]):
 
     def fit_rows(self, rows: Sequence[Row], options: Options) -> EffectResults:
         results, prepared = super().fit_rows(rows, options), self.grid.prepared
-        test = prepared.remember("permutation", lambda: permutation_test(prepared))
-        if test and any(len(row.cells) > 1 for row in rows):
-            results.permutation_pvalue, doubt = test
-            results.report = replace(results.report, notes={doubt: True} | results.report.notes)
+        results.estimates, results.permutation_pvalue, said = with_permutations(
+            prepared,
+            results.estimates,
+            [row.cells for row in rows],
+            [row.what == "difference" for row in rows],
+        )
+        results.report = replace(results.report, notes=results.report.notes | said)
         return results
 
     def estimates(self, options: Options) -> tuple[Estimates, dict[str, bool]]:

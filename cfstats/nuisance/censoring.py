@@ -36,6 +36,7 @@ class RiskSets:
         reach = np.searchsorted(times, time) + censored
         order = np.argsort(reach, kind="stable")[np.count_nonzero(reach == 0) :]
         self.rows, self.reach, self.censored = rows[order], reach[order], 1.0 * censored[order]
+        self.count = int(censored.sum())
         self._first = np.searchsorted(self.reach, np.arange(1, len(times) + 1))
 
     def leaving(self, values: np.ndarray) -> np.ndarray:
@@ -86,23 +87,36 @@ class Censoring:
 
 
 class CensoringDesign:
-    """The risk sets of each stratum, and the terms that vary within them."""
+    """The risk sets of each stratum, and the terms that vary within them.
 
-    def __init__(self, design: Matrix | None, strata: dict[int, RiskSets]) -> None:
-        self.strata = strata
-        self.xs = {k: np.empty((0, len(sets.rows))) for k, sets in strata.items()}
+    The strata in each of `sets` share coefficients, and each set has a block of its own.
+    """
+
+    def __init__(
+        self, design: Matrix | None, strata: dict[int, RiskSets], sets: list[list[int]]
+    ) -> None:
+        self.strata, self.sets = strata, sets
+        self.cases = {k: own.count for k, own in strata.items()}
+        self.xs = {k: np.empty((0, len(own.rows))) for k, own in strata.items()}
         self.size, self.too_few = 0, False
         if design is None:
             return
-        xs = {k: design.take(sets.rows) for k, sets in strata.items()}
+        xs = {k: design.take(own.rows) for k, own in strata.items()}
         for x in xs.values():
             x -= x.mean(axis=1, keepdims=True)
-        count = sum(x.shape[1] for x in xs.values())
-        spread, directions = np.linalg.eigh(sum(x @ x.T for x in xs.values()) / count)
-        varying = directions[:, spread > 1e-10].T
-        self.too_few = 0 < sum(sets.censored.sum() for sets in strata.values()) <= len(varying)
+        blocks = []
+        for members in sets:
+            count = sum(xs[k].shape[1] for k in members)
+            spread, directions = np.linalg.eigh(sum(xs[k] @ xs[k].T for k in members) / count)
+            blocks.append(directions[:, spread > 1e-10].T)
+        size = sum(map(len, blocks))
+        self.too_few = sum(self.cases.values()) <= size
         if not self.too_few:
-            self.size, self.xs = len(varying), {k: varying @ x for k, x in xs.items()}
+            self.size = size
+            for k, x in xs.items():
+                self.xs[k] = (
+                    np.vstack([b * (k in m) for b, m in zip(blocks, sets, strict=True)]) @ x
+                )
 
 
 def fit_censoring(stack: Stack, design: CensoringDesign, *, key: Hashable) -> Censoring:

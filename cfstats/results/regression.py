@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..design import freeze
+from ..design import as_typed, freeze
 from ..errors import CfstatsError, check_fraction, listing, strict
 from ..inference.estimates import Estimates
 from ..inference.intervals import critical_value, simultaneous_value
@@ -94,6 +94,7 @@ class RegressionResults(Tiltable):
     def _coefficients(self, horizon: float | None) -> Estimates:
         """The coefficients at one horizon, in the orthonormal basis."""
         horizons = [o.horizon for o in self.model.grid.prepared.outcomes]
+        horizon = as_typed(horizon) if isinstance(horizon, float | np.floating) else horizon
         if (horizon is None and len(horizons) > 1) or horizon not in (None, *horizons):
             raise CfstatsError(
                 f"This model has the horizons {listing(horizons)}. Name one with horizon=."

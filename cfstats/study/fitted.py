@@ -17,12 +17,18 @@ from ..inference.stack import Stack
 from ..nuisance.categorical import Chances
 from ..nuisance.terms import Terms, describe
 from .nuisances import BOTH, Nuisances
-from .observation import censoring_design, censoring_model, observed_terms, recording_model
+from .observation import (
+    censoring_design,
+    censoring_model,
+    predictors,
+    recording_design,
+    recording_model,
+)
 from .outcome import Outcome
-from .outcome_design import OutcomeDesign
+from .outcome_design import OutcomeDesign, gains_of
 from .outcome_models import OutcomeModels
 from .prepared import Prepared
-from .sample import COHORT, TRIAL, arms_in
+from .sample import COHORT, TRIAL, Sample, arms_in
 from .targets import ANALYSES
 
 CERTAIN, OVERFLOW = 20, 700  # log odds
@@ -178,7 +184,7 @@ def _treatment(nuisances: Nuisances, sources: tuple[int, ...]) -> Fitted:
     sample, extra = nuisances.prepared.sample, sources == (COHORT,)
     chances, terms = nuisances.treatment(sources, extra), nuisances.treatment_terms(sources, extra)
     name = sample.arms.name
-    if len(chances.of) == 2 and not (sample.arms.yes_no and sample.arms.levels[1] == 1):
+    if len(chances.of) == 2 and not (sample.arms.yes_no and sample.arms.index(1) == 1):
         name = sample.arms.label(max(chances.of))
     return _of_chances(nuisances, chances, name, sample.arm, sample.among(sources), terms)
 
@@ -188,12 +194,31 @@ def _observed(nuisances: Nuisances, source: int) -> Fitted:
     arms = arms_in(prepared.recorded, (source,))
     chances, y = recording_model(nuisances, source), 1 * prepared.outcomes[0].recorded
     assert chances is not None
-    terms = observed_terms(nuisances, source, prepared.settings.treatment)
-    fitted = _of_chances(nuisances, chances, "observed", y, sample.among((source,), arms), terms)
-    name, levels = sample.arms.name, sample.arms.levels
-    gained = arms[1:] if prepared.settings.observed is None else ()
-    fitted.gained = {f"{name}[T.{levels[a]}]": 1.0 * (sample.arm == a) for a in gained}
+    made, rows = recording_design(nuisances, source), sample.among((source,), arms)
+    fitted = _of_chances(nuisances, chances, "observed", y, rows, made.terms)
+    if made.sets:
+        fitted.gained = _beyond_terms(nuisances, source, made.marked, made.sets)
+    else:
+        fitted.gained = _arm_columns(sample, made.marked)
     return fitted
+
+
+def _arm_columns(sample: Sample, arms: list[int]) -> dict[str, np.ndarray]:
+    return {f"{sample.arms.name}[T.{sample.arms.levels[a]}]": 1.0 * (sample.arm == a) for a in arms}
+
+
+def _beyond_terms(
+    nuisances: Nuisances, source: int, marked: list[int], sets: list[list[int]]
+) -> dict[str, np.ndarray]:
+    """What an observation model gained, its arms' intercepts, and how their slopes differ."""
+    sample, used = nuisances.prepared.sample, predictors(nuisances, source)
+    slopes = {gain.name: gain.under(0) for gain in (*gains_of(used.terms), *used.gained)}
+    own = _arm_columns(sample, [arm for (arm,) in sets[1:]])
+    return (
+        {gain.name: gain.under(0) for gain in used.gained}
+        | _arm_columns(sample, marked)
+        | {f"{name}:{arm}": x * rows for arm, rows in own.items() for name, x in slopes.items()}
+    )
 
 
 def _outcome(nuisances: Nuisances, analysis: str, arm: int, outcome: Outcome) -> Fitted:
@@ -228,10 +253,11 @@ def _censoring(nuisances: Nuisances, source: int, outcome: Outcome) -> Fitted:
         "censored",
         1 * censored,
         np.bincount(positions, minlength=prepared.sample.count) > 0,
-        observed_terms(nuisances, source, prepared.settings.outcome),
+        predictors(nuisances, source).terms,
         np.hstack(list(design.xs.values()))[:, np.argsort(positions)],
         model.coefficients[0],
         _predictor(model.weight).influence,
+        gained=_beyond_terms(nuisances, source, [], design.sets),
         # At a tie, events leave the risk set first.
         time=np.where(censored, outcome.time, np.nextafter(outcome.time, 0)),
     )

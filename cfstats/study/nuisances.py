@@ -10,8 +10,9 @@ import numpy as np
 
 from ..design import Formula
 from ..errors import plural
+from ..inference.basis import Basis
 from ..inference.dual import Quantity, clip, column_of
-from ..inference.matrix import EVERY_ROW, Rows
+from ..inference.matrix import EVERY_ROW, Matrix, Rows
 from ..inference.stack import Stack
 from ..nuisance.categorical import Chances, fit_chances
 from ..nuisance.learners import CrossFit, cross_fit_all
@@ -19,8 +20,10 @@ from ..nuisance.terms import Terms
 from .memo import Memo
 from .prepared import Prepared
 from .sample import COHORT, TRIAL, arms_in
+from .steps import Step
 
 BOTH = (COHORT, TRIAL)
+CERTAIN = 1e-12  # a learned probability below this is zero
 TREATMENT_MODELS = {(COHORT,): "treatment", (TRIAL,): "trial treatment", BOTH: "pooled treatment"}
 
 
@@ -94,13 +97,43 @@ class Nuisances:
         if role in prepared.settings.learners:
             features = terms.raw().T
             fitted = self.cross_fit(role, key, features, codes, rows, classes=classes)[0]
-            of = dict(zip(classes, fitted, strict=True))
-            chances = Chances(of, {c: p < 1e-12 for c, p in of.items()})
+            chances = self._recalibrated(name, terms, fitted, codes, classes, rows)
         else:
             chances = fit_chances(
                 self.stack, terms.matrix, codes, classes, as_rows(rows), key=key, name=name
             )
         return self.trimmed(chances, name, rows)
+
+    def _recalibrated(
+        self,
+        name: str,
+        terms: Terms,
+        learned: np.ndarray,
+        codes: np.ndarray,
+        classes: list[int],
+        rows: np.ndarray,
+    ) -> Chances:
+        """A logistic model on a learner's out-of-fold log odds, which are often too extreme."""
+        self.stack.note(
+            Step(
+                f"The {name} learner's out-of-fold log odds were recalibrated by a logistic model."
+            )
+        )
+        least = np.where(learned > CERTAIN, learned, 1).min(axis=1, keepdims=True) / 2
+        logs = np.log(np.maximum(learned, least))
+        odds = np.vstack([np.ones(len(codes)), logs[1:] - logs[0]])
+        design, key = Matrix(Basis(odds, has_intercept=True).matrix), (name, terms, self.repeat)
+        chances = fit_chances(self.stack, design, codes, classes, as_rows(rows), key=key, name=name)
+        # A learner's zero may be noise. It is not where the class has no row of that category.
+        never = {}
+        for code, own in zip(classes, learned, strict=True):
+            never[code] = lacking = np.zeros(len(codes), dtype=bool)
+            for values in terms.categories.values() if (own < CERTAIN).any() else ():
+                members = (rows & (codes == code))[values.index]
+                lacking[values.index] |= ~values.isin(values[members].unique()).to_numpy()
+            lacking &= own < CERTAIN
+            lacking |= chances.never[code] if chances.never else False
+        return replace(chances, never=never)
 
     def trimmed(self, chances: Chances, name: str, rows: np.ndarray) -> Chances:
         """The chances within the study's trim=, with a note of how many that moves."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from .cures import positivity_cure
 from .effective import rarer_events
 from .memo import Memo
 from .nuisances import Nuisances, as_rows
-from .observation import censoring_terms, uncensored, unmissed
+from .observation import predictors, uncensored, unmissed
 from .outcome import Outcome
 from .outcome_design import OutcomeDesign
 from .sample import arms_in
@@ -43,18 +44,32 @@ class OutcomeModels:
             self.nuisances.prepared.sample.among(ANALYSES[self.analysis], arms) & self.outcome.seen
         )
 
+    @cached_property
+    def _is_incomplete(self) -> bool:
+        """Whether any outcome that the analysis would use is missing or censored."""
+        sample = self.nuisances.prepared.sample
+        return bool(
+            np.any(sample.among(ANALYSES[self.analysis]) & (sample.arm >= 0) & ~self.outcome.seen)
+        )
+
     def mass(self, arms: tuple[int, ...]) -> Quantity:
-        """Censoring weights. Missing outcomes need none, unless observed= knows more than X."""
+        """Censoring weights. Missing outcomes need none, unless their model knows more than X."""
         nuisances, settings = self.nuisances, self.nuisances.prepared.settings
+        if not self._is_incomplete:
+            return 1.0
+        sources = ANALYSES[self.analysis]
         known = {*self.design.terms.formula.columns, *settings.treatment_columns}
-        mass = uncensored(nuisances, ANALYSES[self.analysis], arms, self.outcome)
-        if settings.observed is None or known.issuperset(settings.observed.columns):
+        mass = uncensored(nuisances, sources, arms, self.outcome)
+        used = {c for s in sources for c in predictors(nuisances, s).terms.formula.columns}
+        if settings.offset is None and known.issuperset(used):
             return mass
-        recorded = unmissed(nuisances, ANALYSES[self.analysis], self.rows(arms))
+        recorded = unmissed(nuisances, sources, self.rows(arms))
         if not isinstance(recorded, float):
             nuisances.stack.note(
-                "The outcome model is weighted for missing outcomes, since observed= names "
-                "columns that it lacks."
+                Step(
+                    "The outcome model is weighted for missing outcomes, since the model for being "
+                    "observed has columns that it lacks."
+                )
             )
         return times(mass, recorded)
 
@@ -98,8 +113,8 @@ class OutcomeModels:
 
     def _key(self, arm: int) -> tuple[Hashable, ...]:
         sources = ANALYSES[self.analysis]
-        weighting = self.outcome.horizon and tuple(
-            censoring_terms(self.nuisances, s)[2] for s in sources
+        weighting = self._is_incomplete and tuple(
+            predictors(self.nuisances, s).mark for s in sources
         )
         arms = self.fitted_with(arm, self.design)
         return sources, arms, self.outcome.key, self.design.key, weighting

@@ -20,7 +20,6 @@ from .sample import COHORT, SOURCE_NAMES, TRIAL, Sample, arms_in
 from .settings import Settings
 
 T = TypeVar("T")
-FEW_CLUSTERS = 5
 
 
 class Prepared:
@@ -65,7 +64,6 @@ class Prepared:
             elif sample.sizes[COHORT]:
                 self.terms(settings.treatment, extra=True)
         self._note_outcomes()
-        self._note_clusters()
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something that depends only on the study, made when first needed."""
@@ -74,8 +72,11 @@ class Prepared:
     def mentions_treatment(self, formula: Formula) -> bool:
         return not self.settings.treatment_columns.isdisjoint(formula.columns)
 
-    def terms(self, formula: Formula, extra: bool = False) -> Terms:
-        """A right side, built once. `extra` adds the extra confounders, on the cohort's rows."""
+    def terms(self, formula: Formula, extra: bool = False, typed: bool = True) -> Terms:
+        """A right side, built once. `extra` adds the extra confounders, on the cohort's rows.
+
+        Collinear terms are dropped with a warning, if the user `typed` them together.
+        """
         rows = None
         if extra and self.settings.extra_confounders is not None:
             formula, rows = (
@@ -86,7 +87,7 @@ class Prepared:
         def build() -> Terms:
             uses_arm = self.mentions_treatment(formula) and self.sample.dose is None
             terms = Terms(formula, self.sample.under() if uses_arm else self.sample.frame, rows)
-            if terms.collinear:
+            if terms.collinear and typed:
                 self.notes[terms.collinear] = True
             return terms
 
@@ -174,17 +175,3 @@ class Prepared:
                     f"{plural(censored, 'row')} censored before time {last.horizon:g}. Censoring "
                     "is taken to be independent of the event given the censoring model."
                 ] = False
-
-    def _note_clusters(self) -> None:
-        sample = self.sample
-        if sample.units.cluster is None or sample.dose is not None:
-            return
-        for source, arm in np.argwhere(self.recorded):
-            count = len(np.unique(sample.units.cluster[sample.among((source,), (arm,))]))
-            where = f" of {SOURCE_NAMES[source]}" if sample.sizes.all() else ""
-            if count < FEW_CLUSTERS:
-                self.notes[
-                    f"The rows{where} with {sample.arms.label(arm)} lie in only "
-                    f"{plural(count, 'cluster')} of {self.settings.cluster!r}, so standard errors "
-                    "that rest on them cannot be trusted."
-                ] = True

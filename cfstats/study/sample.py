@@ -149,6 +149,7 @@ def _source(data: pd.DataFrame, settings: Settings) -> np.ndarray:
         levels = as_labels(values, f"the source {name!r}")[1]
         raise CfstatsError(
             f"The left side of trial=, {name!r}, must be true for the trial's rows, but it has "
-            f'the values {listing(levels)}. Write it as in "I({name} == {levels[-1]!r}) ~ ...".'
+            f'the values {listing(levels)}. Write "I({name} == <label>) ~ ...", with the '
+            "trial's value in place of <label>."
         )
     return np.where(np.isnan(coded), -1, coded).astype(np.int8)

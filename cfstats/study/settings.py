@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design import Expression, Formula, check_column
+from ..design import Expression, Formula, as_typed, check_column
 from ..errors import CfstatsError, as_list, check_count, check_fraction, check_option, listing
 from ..nuisance.learners import check_learners
 from .calibration import TargetMeans
@@ -92,7 +92,7 @@ class Settings:
 def as_formula(value: Any, data: pd.DataFrame, role: str) -> Formula:
     """Parse a formula, or check one that is already parsed against these columns."""
     if not isinstance(value, Formula):
-        return Formula(value, data.columns, role)
+        return Formula(value, data, role)
     for column in (*value.columns, *(c for part in value.response for c in part.columns)):
         check_column(data, column, role)
     return value
@@ -164,7 +164,9 @@ def _horizons(value: Any) -> tuple[float, ...] | None:
     times = as_list(value)
     if not all(isinstance(t, numbers.Real) and 0 < float(t) < np.inf for t in times):
         raise CfstatsError(f"horizon={value!r} must be one positive time, or a list of them.")
-    return tuple(sorted(t.item() if isinstance(t, np.generic) else t for t in times))
+    return tuple(
+        sorted({int(t) if isinstance(t, numbers.Integral) else as_typed(t) for t in times})
+    )
 
 
 def _trim(value: Any) -> tuple[float, float] | None:
@@ -176,7 +178,7 @@ def _trim(value: Any) -> tuple[float, float] | None:
         raise CfstatsError(
             f"trim={value!r} must be two probabilities in order, as in (0.01, 0.99)."
         )
-    return float(bounds[0]), float(bounds[1])
+    return as_typed(bounds[0]), as_typed(bounds[1])
 
 
 def _check_together(s: Settings) -> None:

@@ -44,7 +44,7 @@ def test_bootstrap_and_sandwich_agree(outcome):
 def test_a_replicate_equals_a_fresh_fit_to_its_rows(messy, settings):
     def model(data):
         study = cf.Study(data, trial="s ~ x", **settings)
-        return cf.TreatmentEffect(study, estimator=["om", "ipw", "dr"])
+        return cf.TreatmentEffect(study, measure="mean", estimator=["om", "ipw", "dr"])
 
     whole, n = model(messy), len(messy)
     prepared = whole.grid.prepared

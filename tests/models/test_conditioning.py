@@ -76,7 +76,10 @@ def test_a_missing_count_may_depend_on_its_exposure(d):
     lost = d.assign(count=d["count"].mask(d.u < expit(d.z - 1)))
     study = cf.Study(lost, "count ~ x", "a ~ x", family="poisson", offset="log(years)")
     assert near(cf.TreatmentEffect(study, measure="rate").fit(), np.exp(0.3**2 / 2))
-    expected = smf.logit("seen ~ x + np.log(years) + a", d.assign(seen=1 * lost["count"].notna()))
+    expected = smf.logit(
+        "seen ~ x + np.log(years) + a + (x + np.log(years)):a",
+        d.assign(seen=1 * lost["count"].notna()),
+    )
     assert_allclose(study.models["observed"].params, expected.fit(disp=0).params)
 
 

@@ -143,7 +143,12 @@ def test_counts_with_an_offset(messy):
     study = cf.Study(messy, "count ~ a + x", "a ~ x", family="poisson", offset="log(years)")
     glm = smf.poisson("count ~ a + x", messy, exposure=messy.years).fit(disp=0, cov_type="HC0")
     ratio = cf.TreatmentEffect(study, measure="ratio", estimator="om").fit("HC0")
-    assert_allclose(np.log(ratio.conf_int().iloc[0]), glm.conf_int().loc["a"], rtol=1e-6)
+    time = smf.glm("years ~ a + x", messy, family=sm.families.Poisson()).fit()
+    years = [time.predict(messy.assign(a=arm)) for arm in (0, 1)]
+    rates = [np.average(glm.predict(messy.assign(a=arm)), weights=years[arm]) for arm in (0, 1)]
+    assert_allclose(ratio.params, [rates[1] / rates[0]], rtol=1e-6)
+    assert_allclose(ratio.params, np.exp(glm.params["a"]), rtol=1e-6)
+    assert_allclose(ratio.bse / ratio.params, glm.bse["a"], rtol=1e-6)
     crude = cf.TreatmentEffect(study, measure="rate", estimator="unadjusted").fit()
     totals = messy.groupby("a")[["count", "years"]].sum()
     assert_allclose(crude.params, totals["count"] / totals["years"])

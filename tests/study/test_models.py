@@ -85,13 +85,19 @@ def test_observed_censoring_and_offset(cohort):
         time=rng.exponential(2, len(cohort)), seen=1 * (cohort["bmi"] * 7 % 1 < 0.8)
     )
     missing = cf.Study(data.assign(y=data["y"].where(data["seen"] == 1)), "y ~ 1", "a ~ age")
-    theirs = smf.logit("seen ~ age + a", data).fit(disp=0)
+    theirs = smf.logit("seen ~ age * a", data).fit(disp=0)
     np.testing.assert_allclose(missing.models["observed"].params, theirs.params, rtol=1e-6)
+    shared = missing.replace(observed="~ age + a").models["observed"]
+    np.testing.assert_allclose(shared.params, smf.logit("seen ~ age + a", data).fit(disp=0).params)
     study = cf.Study(data, "Surv(time, y) ~ age + C(stage)", "a ~ age", horizon=2)
     censored = 1 * ((data["y"] == 0) & (data["time"] < 2))
     cox = smf.phreg("time ~ age + C(stage)", data, status=censored, strata=data["a"]).fit()
-    ours = study.models["censoring"]
+    ours = study.replace(observed="~ a + age + C(stage)").models["censoring"]
     np.testing.assert_allclose([ours.params, ours.bse], [cox.params, cox.bse], rtol=1e-5)
+    ours = study.models["censoring"]
+    for arm, rows in data.groupby("a"):
+        cox = smf.phreg("time ~ age + C(stage)", rows, status=censored[rows.index]).fit()
+        np.testing.assert_allclose(ours.params[:3] + arm * ours.params[3:], cox.params, rtol=1e-5)
     assert "age" in str(ours.summary())
     om = cf.TreatmentEffect(study, measure="mean", strategy=0, estimator="om").fit()
     assert om.params.iloc[0] == pytest.approx(study.models["outcome:0"].predict(data).mean())
@@ -99,7 +105,7 @@ def test_observed_censoring_and_offset(cohort):
     rows = data.query("a == 1")
     poisson = smf.poisson("y ~ age", rows, exposure=rows["time"]).fit(disp=0)
     same(counts.models["outcome:1"], poisson)
-    assert list(counts.models["treatment"].params.index) == ["Intercept", "age", "log(time)"]
+    assert list(counts.models["treatment"].params.index) == ["Intercept", "age"]
 
 
 def test_a_level_that_an_arm_lacks_is_dropped(cohort):
