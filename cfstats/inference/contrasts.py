@@ -136,7 +136,7 @@ def weighted_sums(
     if first.inversions is None or second.inversions is None:
         return made
     inversions: list[Inversion | None] = [None] * len(made.values)
-    for i in np.flatnonzero(has_few(first) | has_few(second)):
+    for i in np.flatnonzero(has_few(first) | has_few(second)).tolist():
         left, right = first.inversions[i], second.inversions[i]
         if isinstance(left, Limits) and isinstance(right, Limits):
             inversions[i] = Recovered(

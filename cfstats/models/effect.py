@@ -196,9 +196,9 @@ class TreatmentEffect(Model[EffectResults]):
             wanted.append((measure.contrast, places))
         rows = [Row({}, _scale_of(cell.outcome), (cell,), of) for cell, of in means]
         found, notes = Model.estimates(self.with_rows(rows), options)
-        for row, (_, places) in zip(self.rows, wanted, strict=True):
-            if row.scale is RATIO and not rows[places[0]].scale.counts_events:
-                _check_positive(row.cells, found.values[list(places)])
+        for row, (_, own) in zip(self.rows, wanted, strict=True):
+            if row.scale == RATIO and not rows[own[0]].scale.counts_events:
+                _check_positive(row.cells, found.values[list(own)])
         return compare(found, [row.scale for row in rows], wanted), notes
 
     def estimate_row(self, columns: Columns, row: Row) -> Quantity:

@@ -15,7 +15,7 @@ from ..inference.contrasts import weighted_sums
 from ..inference.estimates import Estimates
 from ..inference.intervals import Scale
 from ..inference.links import LOG
-from ..tables import Table
+from ..tables import Table, numbers
 from .base import Results
 
 if TYPE_CHECKING:
@@ -182,7 +182,7 @@ def by_row(labels: Sequence[Mapping[str, Any]], texts: Sequence[str], rest: str)
 def p_text(pvalue: float) -> str:
     if np.isnan(pvalue):
         return "no test"
-    return "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:.3f}"
+    return "p < 0.001" if pvalue < 0.001 else f"p = {numbers.beside(pvalue, 3, 0.05)}"
 
 
 def spread(outcome: Any, weights: np.ndarray) -> float:

@@ -115,7 +115,7 @@ def rubin(parts: Sequence[Estimates], ratios: np.ndarray, complete: float | None
         limits = [own for own in each if isinstance(own, Limits)]
         link = LOG if ratios[i] else IDENTITY
         made = Imputed(centre[i], pooled.dof[i], limits, link, spread)
-        inversions.append(made if len(limits) == m else None)
+        inversions.append(made if len(limits) == m and made.few else None)
     return replace(pooled, inversions=inversions)
 
 

@@ -36,7 +36,7 @@ def test_bootstrap_and_sandwich_agree(outcome):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"outcome": "lost ~ x + g", "treatment": "arm ~ x + z"},
+        {"outcome": "lost ~ x + g", "treatment": "arm ~ x + z", "observed": "~ x"},
         {"outcome": "Surv(time, event) ~ x + z", "treatment": "a ~ x", "horizon": 3},
         {"outcome": "score ~ a + x", "treatment": "a ~ x"},
     ],

@@ -87,8 +87,8 @@ def test_a_statsmodels_prediction_keeps_its_exposure_and_scale(d):
     study = cf.Study(d, "count ~ x", "a ~ x", family="poisson", offset="log(years)")
     model = smf.poisson("count ~ x", d, exposure=d.years).fit(disp=0)
     assert_allclose(*(cf.Performance(p, study).fit().params for p in (model, model.predict())))
-    with pytest.raises(cf.CfstatsError, match="exposure"):
-        cf.Performance(model, study.replace(offset=None))
+    alone = cf.Performance(model, study.replace(offset=None), estimator="ipw").fit()
+    assert_allclose(alone.params, cf.Performance(model, study, estimator="ipw").fit().params)
     with pytest.raises(cf.CfstatsError, match="outcome's scale"):
         cf.Performance(smf.ols("np.log(years) ~ x", d).fit(), cf.Study(d, "years ~ x", "a ~ x"))
 

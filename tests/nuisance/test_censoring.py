@@ -30,17 +30,19 @@ def test_without_covariates_restricted_means_are_kaplan_meier(messy, estimator):
     assert_allclose(3 - free, [0.539246474892, 0.611121390763])  # time lost to the first cause
 
 
-def test_weights_are_those_of_a_stratified_cox_model(messy):
+@pytest.mark.parametrize("observed", [None, "~ a + x + z"])
+def test_weights_are_those_of_a_cox_model_in_the_arm_or_stratified_by_arm(messy, observed):
     d = messy.assign(time=messy.time + np.random.default_rng(0).uniform(0, 0.01, len(messy)))
     censored = (d.event == 0) & (d.time < 3)
-    cox = sm.PHReg(d.time, d[["x", "z"]], status=1.0 * censored, strata=d.a).fit(tol=1e-12)
+    own = d.assign(status=1.0 * censored).query("a >= 0" if observed else "a == 1")
+    cox = sm.PHReg(own.time, own[["x", "z"]], status=own.status, strata=own.a).fit(tol=1e-12)
     e = np.exp(d[["x", "z"]] @ cox.params)
     staying = np.ones(len(d))
     for i in d.index[censored]:
         at_risk = (d.a == d.a[i]) & (d.time >= d.time[i])
         staying *= np.where(at_risk, (1 - e[i] / e[at_risk].sum()) ** (e / e[i]), 1)
     w, y = (~censored * d.a) / staying, (d.event == 1) & (d.time <= 3)
-    study = cf.Study(d, "Surv(time, event) ~ x + z", "a ~ 1", horizon=3)
+    study = cf.Study(d, "Surv(time, event) ~ x + z", "a ~ 1", horizon=3, observed=observed)
     fit = cf.TreatmentEffect(study, measure="mean", strategy=1, estimator="ipw").fit()
     assert_allclose(fit.params, np.average(y, weights=w), rtol=1e-7)
 

@@ -71,13 +71,7 @@ def test_ratios_are_pooled_on_the_log_scale(studies):
     fits = [cf.TreatmentEffect(s, measure="ratio", estimator="dr").fit("HC0") for s in studies]
     value, se, dof, _ = by_hand([np.log(f.params) for f in fits], [f.bse / f.params for f in fits])
     pooled = cf.pool(fits)
-    assert np.allclose([np.log(pooled.params), pooled.bse / pooled.params], [value, se])
-    # Each side is pooled apart, with each data set's distance to that limit as its error.
-    for row, critical in enumerate(stats.t.ppf(0.975, dof)):
-        logs = np.log([[f.params.iloc[row]] for f in fits])
-        lowers = np.log([f.conf_int(2 * stats.norm.sf(critical)).iloc[row, :1] for f in fits])
-        side = by_hand(logs, (logs - lowers) / critical)[1][0]
-        assert np.log(pooled.conf_int().iloc[row, 0]) == pytest.approx(value[row] - critical * side)
+    assert np.allclose(np.log(pooled.conf_int()[0]), value - stats.t.ppf(0.975, dof) * se)
     assert np.allclose(pooled.e_value()["risk_ratio"], np.exp(value))
 
 
