@@ -1,7 +1,7 @@
 """The causal forest beside R's grf, on simulated data: accuracy, coverage, speed and memory.
 
     python benchmarks/forest.py                    # every part
-    python benchmarks/forest.py speed              # or accuracy, inference or memory
+    python benchmarks/forest.py speed              # or pointwise, accuracy, inference or memory
     python benchmarks/forest.py accuracy --keep DIR    # reuse grf's answers between runs
 
 Rscript, with grf, comes from the RSCRIPT variable or the PATH. Only accuracy and speed need it.
@@ -75,7 +75,52 @@ def survey(rng, n, p):
     return confounded(rng, n, p)
 
 
+def curved(rng, n, p):
+    """A trial whose effect is a parabola in one covariate and a wave in another."""
+    x = rng.normal(size=(n, p))
+    return x, 0.5, x[:, 0], 0.4 * x[:, 0] ** 2 + 0.6 * np.sin(2 * x[:, 1])
+
+
+def stepped(rng, n, p):
+    """Confounding, and an effect with a step in each of three covariates."""
+    x = rng.normal(size=(n, p))
+    return x, 0.2 + 0.6 * expit(x[:, 0]), x[:, 1], 0.6 * (x[:, :3] > [0, 0.5, -0.5]).sum(axis=1)
+
+
+def product(rng, n, p):
+    """A trial whose effect is mostly the product of two covariates."""
+    x = rng.normal(size=(n, p))
+    return x, 0.5, x[:, 1], 0.4 * x[:, 0] * x[:, 1] + 0.3 * x[:, 0]
+
+
+def diffuse(rng, n, p):
+    """A trial whose effect varies a little with every covariate."""
+    x = rng.normal(size=(n, p))
+    return x, 0.5, x[:, 1], 0.08 * x.sum(axis=1)
+
+
+def skewed(rng, n, p):
+    """Correlated lognormal covariates, with an effect logarithmic in one and capped in one."""
+    z = 0.7 * rng.normal(size=(n, 1)) + 0.7 * rng.normal(size=(n, p))
+    effect = 0.4 * z[:, 0] + 0.3 * np.minimum(np.exp(z[:, 1]), 2)
+    return np.exp(z), 0.2 + 0.6 * expit(z[:, 2]), 0.5 * z[:, 2], effect
+
+
+def subgroup(rng, n, p):
+    """A trial in which one row in seven, at a corner of two covariates, has any effect."""
+    x = rng.normal(size=(n, p))
+    return x, 0.5, x[:, 2], 1.0 * (x[:, 0] > 0.3) * (x[:, 1] > 0.3)
+
+
+def binary(rng, n, p):
+    """A 0/1 outcome with a risk near 30%, and one odds ratio for everybody."""
+    x = rng.normal(size=(n, p))
+    low, high = (expit(-1 + x[:, 0] + 0.5 * x[:, 1] + shift) for shift in (-0.5, 0.5))
+    return x, 0.2 + 0.6 * expit(x[:, 0]), (low + high) / 2, high - low
+
+
 DESIGNS = [smooth, confounded, constant, discrete, rare, survey]
+DESIGNS += [curved, stepped, product, diffuse, skewed, subgroup, binary]
 
 
 def simulate(design, n, p, seed):
@@ -85,6 +130,8 @@ def simulate(design, n, p, seed):
     data = pd.DataFrame(x).add_prefix("x")
     data["a"] = 1 * (rng.uniform(size=n) < propensity)
     data["y"] = main + (data["a"] - 0.5) * effect + rng.normal(size=n)
+    if design is binary:
+        data["y"] = 1 * (rng.uniform(size=n) < main + (data["a"] - 0.5) * effect)
     if design is survey:
         data["site"], data["weight"] = np.arange(n) // 20, rng.uniform(0.5, 3, n)
         level, slope = rng.normal(scale=0.5, size=(2, n // 20 + 1))[:, data["site"]]
@@ -119,10 +166,35 @@ def fit_grf(data, folder):
     return pd.read_csv(answer)
 
 
+def pointwise(repeats, n=2000):
+    """Each person's effect, for the study's rows and for new ones, beside the trees' own."""
+    print(f"Effects for one person: {n:,} rows, 10 covariates, {repeats} data sets for each design")
+    rows = []
+    for design in DESIGNS:
+        for seed in range(repeats):
+            (data, effect), (new, truth) = (simulate(design, n, 10, s) for s in (seed, 1000 + seed))
+            results = fit(data)[0]
+            own, fresh = (results.get_prediction(d).summary_frame() for d in (None, new[:500]))
+            rows.append(
+                {
+                    "design": design.__name__,
+                    "trees' rmse": np.sqrt(np.mean((results.effects - effect) ** 2)),
+                    "rmse": np.sqrt(np.mean((own["estimate"] - effect) ** 2)),
+                    "se": own["se"].mean(),
+                    "cover": 100 * np.mean((own["lower"] <= effect) & (effect <= own["upper"])),
+                    "new rmse": np.sqrt(np.mean((fresh["estimate"] - truth[:500]) ** 2)),
+                    "new cover": 100
+                    * pd.Series(truth[:500]).between(fresh["lower"], fresh["upper"]).mean(),
+                }
+            )
+    print(pd.DataFrame(rows).groupby("design", sort=False).mean().round(3).to_string())
+    print("Targets on the first six: cover at least 90; rmse at most the trees'\n")
+
+
 def accuracy(folder, repeats):
     print(f"Out-of-bag effects: 2,000 rows, 10 covariates, {repeats} data sets for each design")
     rows = []
-    for design in DESIGNS:
+    for design in DESIGNS[:6]:
         for seed in range(repeats):
             data, effect = simulate(design, 2000, 10, seed)
             results, theirs = fit(data)[0], fit_grf(data, folder)
@@ -217,10 +289,14 @@ def memory():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("part", nargs="?", choices=["accuracy", "inference", "speed", "memory"])
+    parser.add_argument(
+        "part", nargs="?", choices=["pointwise", "accuracy", "inference", "speed", "memory"]
+    )
     parser.add_argument("--repeats", type=int, default=6, help="data sets for each design")
     parser.add_argument("--keep", type=Path, help="a folder for grf's answers on accuracy")
     options = parser.parse_args()
+    if options.part in (None, "pointwise"):
+        pointwise(options.repeats)
     if options.part in (None, "accuracy"):
         with tempfile.TemporaryDirectory() as scratch:
             folder = options.keep or Path(scratch)

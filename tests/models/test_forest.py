@@ -45,7 +45,7 @@ def fit(study, cov_type="corrected", **options):
 
 def parts(results, d):
     """The propensity, the centred outcome, and the textbook doubly robust score."""
-    e, y, tau = results.scores.propensity, d.y - results.scores.mean, results.predict()
+    e, y, tau = results.scores.propensity, d.y - results.scores.mean, results.effects
     return e, y, tau + (d.a - e) / (e * (1 - e)) * (y - (d.a - e) * tau)
 
 
@@ -83,7 +83,7 @@ def test_summaries_are_weighted_regressions_of_the_scores(clustered):
     d = simulate()
     results = fit(study_of(d, weights="w", cluster="site" if clustered else None), "HC0")
     e, y, score = parts(results, d)
-    tau = results.predict()
+    tau = results.effects
     mean = np.average(tau, weights=d.w)
     thirds = results.effect_by_quantile(3)
     cases = [
@@ -129,7 +129,7 @@ def test_the_effect_on_the_treated():
     d = simulate()
     results = fit(study_of(d), target="treated")
     e, y, _ = parts(results, d)
-    expected = np.sum((d.a - e) / (1 - e) * (y + e * results.predict())) / d.a.sum()
+    expected = np.sum((d.a - e) / (1 - e) * (y + e * results.effects)) / d.a.sum()
     assert results.params.iloc[0] == pytest.approx(expected)
     assert results.best_linear_projection("1").params.iloc[0] == pytest.approx(expected)
 

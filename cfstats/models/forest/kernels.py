@@ -9,12 +9,16 @@ whose sums are all that a weighted regression of y on a needs.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Floats = NDArray[np.float64]
 Indices = NDArray[np.uint32]  # unsigned, which spares numba its check for negative indices
 Flags = NDArray[np.uint8]
@@ -29,8 +33,15 @@ MARGIN = 1 + 1e-9  # by which a later cut must win, so that rounding never settl
 
 # Entry points that nothing uses are left out, which saves compiling them.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
-kernel = njit(nogil=True, cache=True, **OPTIONS)
 inner = njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)  # type: ignore[call-overload]
+
+
+def kernel(function: Callable[P, T]) -> Callable[P, T]:
+    """Compile on first use, and keep the machine code on disk if a folder will take it."""
+    compiled = njit(nogil=True, **OPTIONS)(function)
+    with suppress(RuntimeError):  # numba's word for having no writable cache folder
+        compiled.enable_caching()
+    return compiled
 
 
 @kernel

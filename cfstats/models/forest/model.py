@@ -4,7 +4,8 @@
 
 so the effect tau(x) is the slope of the centred outcome on the centred treatment, among the rows
 that the forest weights as being like x (trees.py). The arms' means mu_a = m + (a - e) tau then
-give doubly robust scores (scores.py), and so the average effect.
+give doubly robust scores (scores.py), and so the average effect. Each row's own effect is
+corrected for the trees' smoothing (correction.py).
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ from ...errors import CfstatsError, as_list, check_count, require, strict
 from ...inference.options import Options
 from ...study import Study
 from ...study.study import check_study
+from ...study.targets import as_asked
+from .correction import Correction
 from .features import Features
 from .fitting import Fitting, out_of_bag
 from .results import CausalForestResults
@@ -71,7 +74,8 @@ class CausalForest:
         seed: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.study, whole = study, check_study(study, "CausalForest")
+        self.study = study
+        self.whole = whole = as_asked(check_study(study, "CausalForest"), analysis, target)
         require("numba", "ml")
         check_supported(whole)
         self.n_trees = check_count("n_trees", n_trees, least=2)
@@ -91,7 +95,7 @@ class CausalForest:
             )
 
     def _formulas(self, modifiers: Any) -> dict[str, Formula]:
-        settings, frame = self.source.settings, self.source.sample.frame
+        settings, frame = self.source.settings, self.source.sample.data
         formulas = {"outcome": settings.outcome, "treatment": settings.treatment}
         if self.analysis == "trial" and isinstance(settings.trial_treatment, Formula):
             formulas["treatment"] = settings.trial_treatment
@@ -100,7 +104,7 @@ class CausalForest:
         if modifiers is None:
             return formulas
         if isinstance(modifiers, str):
-            named = Formula(modifiers, frame.columns, "modifiers")
+            named = Formula(modifiers, frame, "modifiers")
         else:
             names = [check_column(frame, name, "modifiers") for name in as_list(modifiers)]
             named = Formula.of_columns(names)
@@ -157,6 +161,12 @@ class CausalForest:
         mu = mu or [m - e * tau, m + (1 - e) * tau]
 
         scores = Scores(self.prepared, self.analysis, self.covariates, e, m, mu)
-        results = CausalForestResults(self, forest, tau, scores, options, fitting.stack.notes)
+        x, units = self.modifiers.x, self.prepared.sample.units
+        correction = Correction(
+            x, forest.importance(), tau, arm - e, y - m, arm, fitting.weights, units
+        )
+        results = CausalForestResults(
+            self, forest, tau, correction, scores, options, fitting.stack.notes
+        )
         asked_for = {str(self.source.sample.exclusions): True}  # leaving out the other source
         return results.announce(self.study.prepared.notes | asked_for)

@@ -17,10 +17,12 @@ from ...inference.links import IDENTITY
 from ...inference.options import Options
 from ...nuisance.terms import Terms
 from ...results import Report, Results
+from ...results.assumptions import exchangeable
 from ...results.regression import Predictions
 from ...study.nuisances import Nuisances
 from ...study.targets import Target
 from . import heterogeneity, plots
+from .correction import Correction
 from .fitting import Fitting
 from .heterogeneity import CalibrationResults, QuantileResults
 from .scope import own_target
@@ -35,6 +37,11 @@ if TYPE_CHECKING:
 
 class CausalForestResults(Results):
     """A fitted causal forest. `params` is the doubly robust average effect in its target.
+
+    Attributes
+    ----------
+    effects : ndarray
+        The trees' own out-of-bag effects, before the correction that `predict` makes.
 
     Examples
     --------
@@ -51,12 +58,13 @@ class CausalForestResults(Results):
         model: CausalForest,
         forest: Forest,
         effects: np.ndarray,
+        correction: Correction,
         scores: Scores,
         options: Options,
         notes: Mapping[str, bool],
     ) -> None:
         self.model, self.forest, self.effects = model, forest, effects
-        self.scores, self.options = scores, options
+        self.correction, self.scores, self.options = correction, scores, options
         outcome, arms = model.prepared.outcomes[0], model.prepared.sample.arms
         self._scale = RISK_DIFFERENCE if outcome.binary else DIFFERENCE
         when = "" if outcome.horizon is None else f" by time {outcome.horizon:g}"
@@ -74,13 +82,17 @@ class CausalForestResults(Results):
             assumptions=(
                 "There is no confounding, as randomization would ensure."
                 if model.analysis == "trial"
-                else "There is no unmeasured confounding, and every row has a chance of each arm.",
+                else f"There is {exchangeable(model.whole.sample)}, and every row has a chance of "
+                "each arm.",
             ),
             method=(
                 f"We grew a causal forest (Athey, Tibshirani and Wager 2019) of "
                 f"{2 * len(forest.bags):,} honest trees on the centred outcome and treatment "
                 f"(min_leaf={model.min_leaf}, seed={options.seed}), splitting on {variables}.",
                 f"We adjusted for {', '.join(map(str, model.covariates.columns))}.",
+                "Each person's predicted effect was corrected for the trees' smoothing, by a "
+                "shrunken regression of the centred outcome on the centred treatment times the "
+                "modifiers and the trees' prediction.",
                 *notes,
             ),
         )
@@ -139,12 +151,14 @@ class CausalForestResults(Results):
         1
         """
         model = self.model
-        found = own_target(model.study.prepared, model.prepared, model.analysis, target)
+        found = own_target(model.whole, model.prepared, model.analysis, target)
         return Results(*self._average(found)).announce(self.report.notes)
 
     @strict
     def predict(self, data: Any = None) -> pd.Series:
         """The conditional effect for each row, which is NaN where one of its modifiers is missing.
+
+        It is the trees' estimate, corrected for their pull towards the average.
 
         Parameters
         ----------
@@ -160,16 +174,17 @@ class CausalForestResults(Results):
         >>> len(forest.predict(study.data.head(3)))
         3
         """
-        if data is None:
-            return pd.Series(self.effects, self.model.prepared.sample.frame.index, copy=True)
-        index, values = self._on(data, lambda x: [self.forest.predict(x)], 1)
-        return pd.Series(values[0], index)
+        index, (effects, _) = self._on(
+            data, lambda x: [self.effects if x is None else self.forest.predict(x)]
+        )
+        return pd.Series(effects, index)
 
     @strict
     def get_prediction(self, data: Any = None) -> Predictions:
-        """Conditional effects with pointwise errors from the little bags. See `predict`.
+        """Conditional effects with pointwise errors. See `predict`.
 
-        The intervals allow for sampling error, and not for the bias that comes from smoothing.
+        The errors are those of the trees, from their little bags, and of the correction. Coverage
+        holds on average over people, and is lower beside a sharp step or at an extreme.
 
         Examples
         --------
@@ -179,15 +194,23 @@ class CausalForestResults(Results):
         >>> forest.get_prediction().summary_frame().columns.tolist()
         ['estimate', 'se', 'lower', 'upper']
         """
-        index, (effects, variances) = self._on(data, self.forest.predict_with_variance, 2)
+        index, (effects, variances) = self._on(data, self.forest.predict_with_variance)
         return Predictions(effects, np.sqrt(variances), IDENTITY, self.estimates.method.dof, index)
 
-    def _on(self, data: Any, predict: Callable[[Any], Any], count: int) -> tuple[pd.Index, Any]:
+    def _on(
+        self, data: Any, trees: Callable[[np.ndarray | None], Sequence[np.ndarray]]
+    ) -> tuple[pd.Index, np.ndarray]:
+        """The index of the rows, and their corrected effects and variances."""
+
+        def predict(x: np.ndarray | None) -> np.ndarray:
+            effects, variances = self.correction.apply(x, *trees(x))
+            return np.array([np.clip(effects, *self._scale.bounds), variances])
+
         if data is None:
             return self.model.prepared.sample.frame.index, predict(None)
         frame, features = freeze(data), self.model.modifiers
         rows = np.flatnonzero(complete_rows(frame, features.columns))
-        values = np.full((count, len(frame)), np.nan)
+        values = np.full((2, len(frame)), np.nan)
         if len(rows):
             values[:, rows] = predict(features.on(frame.iloc[rows]))
         return frame.index, values
@@ -229,7 +252,7 @@ class CausalForestResults(Results):
         """
         prepared, target = self.model.prepared, self.model.target
         frame, outcome = prepared.sample.frame, prepared.settings.outcome.left
-        parsed = Formula(formula, frame.columns, "best_linear_projection")
+        parsed = Formula(formula, prepared.sample.data, "best_linear_projection")
         if parsed.left not in (None, outcome):
             raise CfstatsError(f"The left side {parsed.left!r} is not the outcome. Leave it out.")
         prepared.settings.check_covariates(parsed.columns, "best_linear_projection")
@@ -255,10 +278,11 @@ class CausalForestResults(Results):
         return results.announce(self.report.notes)
 
     def test_calibration(self) -> CalibrationResults:
-        """Whether the out-of-bag predictions have the right mean and the right spread.
+        """Whether the trees' out-of-bag predictions have the right mean and the right spread.
 
         Each coefficient is 1 if so. A small p-value for "differential" is evidence that the
-        effect varies, in the way that the forest says. The p-values are one-sided.
+        effect varies, in the way that the forest says. The p-values are one-sided. The
+        correction in `predict` is fitted to these same rows, so it is left out of the test.
 
         Examples
         --------
@@ -271,7 +295,7 @@ class CausalForestResults(Results):
         estimates, report = self._estimate(
             lambda nuisances: heterogeneity.calibration(self.scores, nuisances, self.effects),
             2,
-            f"Calibration of the out-of-bag predictions of the {self._effect}.",
+            f"Calibration of the trees' out-of-bag predictions of the {self._effect}.",
             "Both coefficients are 1 for calibrated predictions. A positive differential is "
             "evidence that the effect varies.",
         )
