@@ -1,6 +1,6 @@
 """Matching against R's MatchIt, and the coverage of its intervals, on simulated data.
 
-    python benchmarks/matching.py speed agreement coverage --replicates 1000
+    python benchmarks/matching.py speed agreement coverage --replicates 2000
 
 Rscript is taken from the RSCRIPT variable, or else from the PATH.
 """
@@ -16,11 +16,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matching_designs import DESIGNS
 from scipy.special import expit
 from timing import least_time
 
 import cfstats as cf
-from cfstats.parallel import run_tasks
 
 TERMS = "x0 + x1 + x2 + x3 + x4"
 SCRIPT = """
@@ -47,13 +47,7 @@ PEERS = [
         "mahvars = f[-2], m.order = 'largest', link = 'linear.logit', caliper = 0.2",
     ),
 ]
-DESIGNS = [
-    {"caliper": 0.2},
-    {"method": "optimal"},
-    {"replace": True},
-    {"replace": True, "ratio": 3, "target": "all"},
-    {"replace": True, "distance": "mahalanobis"},
-]
+PLAIN = {"replace": False, "adjust": False}
 
 
 def simulate(seed, rows):
@@ -89,16 +83,18 @@ def timed(data, times, **options):
 
 def speed(_):
     data = simulate(0, 100_000)
-    (estimate, seconds), (peer, peer_seconds) = timed(data, 5), theirs(data, [""], 3)[0]
-    print(
-        f"1:1, 100,000 rows: {seconds:.3f} s of CPU against MatchIt's {peer_seconds:.3f} s, ",
-        end="",
-    )
-    print(f"{peer_seconds / seconds:.1f}x; estimates {estimate:.8f} and {peer:.8f}")
+    peers = theirs(data, ["", "replace = TRUE"], 3)
+    for options, (peer, peer_seconds) in zip([PLAIN, {}, {}], peers[[0, 0, 1]], strict=True):
+        estimate, seconds = timed(data, 5, **options)
+        print(
+            f"1:1, 100,000 rows, {options}: {seconds:.3f} s of CPU against MatchIt's "
+            f"{peer_seconds:.3f} s, {peer_seconds / seconds:.1f}x; estimates {estimate:.8f} and "
+            f"{peer:.8f}"
+        )
+    print("The last of those is against MatchIt with replacement.")
     for rows, options in [
-        (100_000, {"replace": True}),
-        (100_000, {"replace": True, "distance": "mahalanobis"}),
         (100_000, {"distance": "mahalanobis"}),
+        (100_000, {"replace": False, "distance": "mahalanobis"}),
         (10_000, {"method": "optimal"}),
     ]:
         print(f"{rows:,} rows, {options}: {timed(simulate(0, rows), 1, **options)[1]:.2f} s")
@@ -107,32 +103,26 @@ def speed(_):
 def agreement(_):
     data = simulate(1, 2000)
     for (options, _), (peer, _) in zip(PEERS, theirs(data, [a for _, a in PEERS], 1), strict=True):
-        print(f"{ours(data, **options).params.iloc[0]:.8f}  MatchIt {peer:.8f}  {options}")
-
-
-def replicate(seed):
-    data = simulate(seed, 1000)
-    fits = [ours(data, **options) for options in DESIGNS]
-    return [(fit.params.iloc[0], fit.bse.iloc[0], *fit.conf_int().iloc[0]) for fit in fits]
+        print(f"{ours(data, **PLAIN | options).params.iloc[0]:.8f}  MatchIt {peer:.8f}  {options}")
 
 
 def coverage(options):
-    seeds = range(options.replicates)
-    found = run_tasks(replicate, seeds, label="", n_jobs=1, progress=False, prefer="processes")
-    for design, (estimate, se, low, high) in zip(
-        DESIGNS, np.transpose(found, (1, 2, 0)), strict=True
-    ):
-        print(
-            f"bias {estimate.mean() - 1:6.3f}  SD {estimate.std():.3f}  mean SE {se.mean():.3f}  "
-            f"coverage {np.mean((low < 1) & (high > 1)):.1%}  {design}"
-        )
+    """The table of docs/matching.md. A refusal counts as a miss."""
+    print("| Design | Bias | SD | Mean SE | 95% coverage |\n|---|--:|--:|--:|--:|")
+    for name, design in DESIGNS.items():
+        if options.only in name:
+            bias, spread, error, covered = design.measure(options.replicates)
+            print(
+                f"| {name} | {bias:.3f} | {spread:.3f} | {error:.3f} | {covered:.1%} |", flush=True
+            )
 
 
 if __name__ == "__main__":
     parts = {"speed": speed, "agreement": agreement, "coverage": coverage}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--replicates", type=int, default=1000)
+    parser.add_argument("--replicates", type=int, default=2000)
+    parser.add_argument("--only", default="", help="part of the name of a design")
     given = parser.parse_args()
     for name in given.parts:
         parts[name](given)

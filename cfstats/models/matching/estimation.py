@@ -1,8 +1,20 @@
-"""The two mean outcomes of a matching as estimates, and their contrasts."""
+"""The two mean outcomes of a matching as estimates, and their contrasts.
+
+Each matched focal row has its own outcome in one arm, and in the other its partners' mean, perhaps
+adjusted (adjustment.py). The estimates are the means of those two columns over the N such rows.
+
+Without replacement the matched sets are the independent units (Abadie and Spiess 2022). With it, a
+row j that serves several sets with shares W_ij adds to the variance of its arm's mean
+
+    (c_j^2 (K_j^2 - sum over i of W_ij^2) + 2 c_j F_j K_j) Var(Y | X_j) / N^2
+
+where F_j is 1 if it is also a focal row (Abadie and Imbens 2006), and c_j = L_j / K_j allows for
+the adjustment's coefficients. With clusters, each row's part is summed within its cluster instead.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,49 +23,119 @@ import numpy as np
 from ...errors import CfstatsError
 from ...inference.dual import Dual
 from ...inference.estimates import Estimates, Method
-from ...inference.influence import Units
+from ...inference.influence import LEVERAGE, Sandwich, Units
 from ...inference.options import Options
 from ...study.positivity import effective_size
-from ...study.sample import Sample
+from ...study.prepared import Prepared
 from ..effect import MEASURES
+from .adjustment import Adjustment
 from .matches import Matches
+from .neighbours import variances
+from .space import Space
 
 
-def arm_means(matches: Matches, sample: Sample, options: Options) -> Estimates:
-    """The mean outcome of each arm, with matched sets or the study's clusters as the units."""
-    cluster, y = sample.units.cluster, matches.outcomes
-    if cluster is not None:
-        cluster = np.unique(cluster[matches.focal], return_inverse=True)[1]
-    units, means = Units(y.shape[1], cluster), y.mean(axis=1)
-    if units.count < 2:
-        raise CfstatsError("All matched sets lie in one cluster, so there is no error to estimate.")
-    ones = np.ones(y.shape[1])
-    if (sandwich := options.sandwich(units, ones)) is None:
-        if matches.reuse is not None:
-            raise CfstatsError(
-                'cov_type="bootstrap" is not valid for matching with replacement (Abadie and '
-                "Imbens 2008). Leave cov_type out, for Abadie-Imbens errors."
-            )
-        deviations, method, _ = options.resample(
-            partial(_resampled, y),
-            units,
+def arm_means(
+    prepared: Prepared,
+    space: Space,
+    matches: Matches,
+    adjustments: Mapping[int, Adjustment],
+    options: Options,
+    alike: int,
+) -> Estimates:
+    """The mean outcome of each arm, with matched sets or the study's clusters as the units.
+
+    Var(Y | X_j) is taken among the `alike` nearest rows, counting j itself.
+    """
+    sample, y, focal = prepared.sample, prepared.outcomes[0].values, matches.focal
+    if options.cov_type == "bootstrap" and matches.sets is None:
+        raise CfstatsError(
+            'cov_type="bootstrap" is not valid for matching with replacement (Abadie and Imbens '
+            "2008). Leave cov_type out, for Abadie-Imbens errors, or use replace=False."
+        )
+    leverage = LEVERAGE.get(options.cov_type, 0.0)
+    inside = sample.arm == np.array([[0], [1]])
+    outcomes, residuals, pull = np.array([y[focal]] * 2), np.zeros(len(y)), np.zeros(len(y))
+    for arm, made in adjustments.items():
+        outcomes[arm] = np.where(inside[arm, focal], y[focal], made.fitted[focal])
+        residuals += inside[arm] * (y - made.fitted) / made.room**leverage
+        pull += made.pull
+    means = outcomes.mean(axis=1)
+    outcomes -= means[:, None]
+
+    if sample.units.cluster is None:
+        influence = _by_set(space, matches, inside, outcomes, residuals, pull, leverage, alike)
+        units = Units(influence.shape[1])
+    else:
+        units, influence = _by_cluster(
+            sample.units.cluster, matches, inside, outcomes, pull * residuals, leverage
+        )
+    method = Method(options.cov_type, matches)
+    if options.cov_type == "bootstrap":
+        influence, method, _ = options.resample(
+            partial(_resampled, influence),
+            Units(units.count),
             matches,
             cause="a mean overflowed",
             default_seed=sample.settings.seed,
         )
-        return Estimates.from_influence(means, deviations, units, method)
-    influence = np.array([sandwich.scalar(each - each.mean(), ones).delta for each in y])
-    if matches.reuse is not None and cluster is None:  # a cluster holds all uses of its rows
-        rows = np.flatnonzero(matches.reuse)
-        added = np.sqrt(matches.reuse[rows]) * (sample.arm[rows] == np.array([[0], [1]]))
-        influence = np.hstack([influence, added / len(ones)])
-    weights, method = matches.weights, Method(options.cov_type, matches)
-    sizes = np.array([effective_size(weights * (sample.arm == arm)) for arm in (0, 1)])
+    sizes = np.array([effective_size(matches.weights * rows) for rows in inside])
     return replace(Estimates.from_influence(means, influence, units, method), sizes=sizes)
 
 
-def _resampled(y: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return counts @ y.T / counts.sum(axis=1, keepdims=True)
+def _by_set(
+    space: Space,
+    matches: Matches,
+    inside: np.ndarray,
+    outcomes: np.ndarray,
+    residuals: np.ndarray,
+    pull: np.ndarray,
+    leverage: float,
+    alike: int,
+) -> np.ndarray:
+    """The influence of each set, and then of each row that is reused or shapes only the slopes."""
+    focal, uses = matches.focal, matches.uses
+    c = np.divide(pull, uses, out=np.zeros(len(uses)), where=uses > 0)
+    sets = outcomes + ~inside[:, focal] * matches.across(c * residuals)
+    added = (uses == 0) * pull * residuals
+    if matches.links:
+        repeated = c**2 * (uses**2 - matches.squares()) + 2 * (matches.partners > 0) * pull
+        for pool in (links.pool for links in matches.links.values()):
+            wanted = pool.total(np.maximum(repeated, 0)) > 1e-12
+            spread = variances(space, pool, residuals, wanted, alike)[pool.of] * wanted[pool.of]
+            added[pool.rows] += np.sqrt(np.maximum(repeated[pool.rows], 0) * spread)
+    rows = np.flatnonzero(added)
+    return np.hstack([sets / (len(focal) - leverage), added[rows] * inside[:, rows] / len(focal)])
+
+
+def _by_cluster(
+    cluster: np.ndarray,
+    matches: Matches,
+    inside: np.ndarray,
+    outcomes: np.ndarray,
+    pulled: np.ndarray,
+    leverage: float,
+) -> tuple[Units, np.ndarray]:
+    """The clusters that matter, and the influence of each through its focal rows and partners."""
+    weights, focal = matches.weights, 1.0 * (matches.partners > 0)
+    if any(not np.ptp(cluster[rows & (weights > 0)]) for rows in inside):
+        raise CfstatsError(
+            "The matched rows of an arm lie in one cluster, so there is no error to estimate. Use "
+            "TreatmentEffect, or a finer cluster=."
+        )
+    rows = np.flatnonzero((weights > 0) | (pulled != 0))
+    units = Units(len(rows), np.unique(cluster[rows], return_inverse=True)[1])
+    sandwich, own = Sandwich(units, 1.0, leverage), np.zeros((2, len(weights)))
+    own[:, matches.focal] = outcomes
+    influence = [
+        sandwich.scalar(own[arm, rows], focal[rows]).delta
+        + sandwich.scalar((pulled * inside[arm])[rows], (weights * inside[arm])[rows]).delta
+        for arm in (0, 1)
+    ]
+    return units, np.array(influence)
+
+
+def _resampled(influence: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return counts @ influence.T
 
 
 def measures_of(means: Estimates, rows: Sequence[tuple[str, int]]) -> Estimates:

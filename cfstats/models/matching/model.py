@@ -1,8 +1,9 @@
 """Matching. With M(i) the partners of focal row i, the effect on the treated is
 
-    mean over matched i of (Y_i - mean of Y_j over j in M(i))
+    mean over matched i of (Y_i - mu(X_i) - mean of Y_j - mu(X_j) over j in M(i))
 
-`pairing.py` and `neighbours.py` find the partners, and `matches.py` has the errors.
+where mu, a regression among the partners, corrects for what still differs (`adjustment.py`).
+`pairing.py` and `neighbours.py` find the partners, and `estimation.py` has the errors.
 """
 
 from __future__ import annotations
@@ -14,23 +15,33 @@ from typing import Any
 
 import numpy as np
 
-from ...design import check_column
+from ...design import Formula, check_column
 from ...errors import CfstatsError, as_list, check_count, check_option, strict
+from ...inference.estimates import Estimates
 from ...inference.links import LOGIT
 from ...inference.options import Options
+from ...nuisance.terms import describe
 from ...study import Study
+from ...study.columns import Cell
+from ...study.few_clusters import with_few_clusters
+from ...study.outcome_design import OutcomeDesign
 from ...study.sample import COHORT
+from ...study.strategy import Policy
 from ...study.study import check_study
 from ...study.targets import TARGET_ALIASES, find_target, is_external_control
 from ..effect import ALIASES, MEASURES
 from . import pairing
+from .adjustment import Adjustment, adjust, unadjusted
 from .estimation import arm_means, measures_of
 from .matches import Matches, with_replacement, without_replacement
 from .results import MatchingResults
-from .scope import check_scope, find_members, propensity
+from .scope import check_scope, find_members, matching_formula, propensity
 from .space import Space, codes_of, joint_codes, lottery, ranked, whitened
 from .wording import report
 
+CERTAIN = 13.0  # a logit beyond this is a probability of zero or one
+# Rows that give a partner's variance, by `adjust`. Residuals have little trend, so more serve.
+ALIKE = {False: 2, True: 6}
 FOCAL_ARMS = {"treated": (1,), "untreated": (0,), "all": (0, 1)}
 MATCHED_MEASURES = ("mean", "difference", "ratio", "odds_ratio")
 
@@ -47,8 +58,13 @@ class Matching:
     study : Study
     ratio : int, default 1
         The most partners for each row.
-    replace : bool, default False
-        Whether a row may be a partner more than once. Ties are then shared equally.
+    replace : bool, optional
+        Whether a row may be a partner more than once. Ties are then shared equally. By default it
+        may, unless ``method="optimal"``.
+    adjust : bool, default True
+        Whether to correct for what still differs between partners, by a regression on the outcome
+        formula's terms, or on the matching formula's if it has none.
+        ``replace=False, adjust=False`` is the plain matching of R's MatchIt.
     caliper : float, optional
         The largest difference within a pair, in standard deviations of the propensity's logit.
     exact : str or list of str, optional
@@ -58,7 +74,7 @@ class Matching:
         Who chooses first in nearest-neighbour matching without replacement, by the probability
         of their own arm. ``"random"`` is fixed by the study's seed.
     target : {"treated", "untreated", "all"}
-        Whose partners are sought. ``"all"`` needs ``replace=True``.
+        Whose partners are sought. ``"all"`` needs replacement.
     measure : str or list of str, default "difference"
         ``"mean"``, ``"difference"``, ``"ratio"`` or ``"odds_ratio"``.
     method : {"nearest", "optimal"}
@@ -70,7 +86,7 @@ class Matching:
     >>> import cfstats as cf
     >>> cohort = cf.datasets.coronary().query("randomized == 0")
     >>> study = cf.Study(cohort, "died ~ 1", "surgery ~ age + ejection_fraction")
-    >>> matched = cf.Matching(study, replace=True).fit()
+    >>> matched = cf.Matching(study).fit()
     >>> matched.summary_frame()["strategy"].tolist()
     ['1 vs 0']
     """
@@ -81,7 +97,8 @@ class Matching:
         study: Study,
         *,
         ratio: int = 1,
-        replace: bool = False,
+        replace: bool | None = None,
+        adjust: bool = True,
         caliper: float | None = None,
         exact: str | Sequence[str] | None = None,
         distance: str = "propensity",
@@ -97,7 +114,8 @@ class Matching:
         self.method = "optimal" if "optimal" in (distance, order) else method
         self.distance = "propensity" if distance == "optimal" else distance
         self.order, self.ratio = order, check_count("ratio", ratio)
-        self.replace, self.caliper = replace, caliper
+        self.replace = self.method != "optimal" if replace is None else replace
+        self.adjust, self.caliper = adjust, caliper
         self.arms = FOCAL_ARMS[check_option("target", target, FOCAL_ARMS, TARGET_ALIASES)]
         self.measures = as_list(
             [check_option("measure", name, MATCHED_MEASURES, ALIASES) for name in as_list(measure)]
@@ -106,7 +124,7 @@ class Matching:
         for column in self.exact:
             check_column(prepared.sample.frame, column, "exact")
         prepared.settings.check_covariates(self.exact, "exact=")
-        check_scope(prepared, self.exact)
+        check_scope(prepared)
         self.prepared = prepared = prepared.requiring(self.exact)
         self.members, self.external = find_members(prepared), is_external_control(prepared)
         own = "observational" if prepared.sample.sizes[COHORT] else "trial"
@@ -120,6 +138,9 @@ class Matching:
         problems = {
             f"replace={self.replace!r} must be True or False.": (
                 not isinstance(self.replace, bool | np.bool_)
+            ),
+            f"adjust={self.adjust!r} must be True or False.": (
+                not isinstance(self.adjust, bool | np.bool_)
             ),
             f"caliper={caliper!r} must be a positive number of standard deviations, such as 0.2.": (
                 caliper is not None and not (is_width and 0 < caliper < np.inf)
@@ -171,17 +192,66 @@ class Matching:
     @cached_property
     def matches(self) -> Matches:
         """Who was matched with whom."""
-        space, y, arm = self.space, self.prepared.outcomes[0].values, self.arms[0]
+        space, arm = self.space, self.arms[0]
+        members = [rows & ~self.barred for rows in self.members]
+        if not all(rows.any() for rows in members):
+            raise CfstatsError(
+                f"The rows {self.set_apart(self.barred)} had no chance of the other arm, which "
+                "leaves none to match. Remove the terms that determine the treatment."
+            )
         if self.replace:
-            return with_replacement(space, self.members, self.arms, self.ratio, y)
-        focal, pool = space.sort(self.members[arm]), space.sort(self.members[1 - arm])
+            return with_replacement(space, members, self.arms, self.ratio)
+        focal, pool = space.sort(members[arm]), space.sort(members[1 - arm])
         if self.order == "random":
             focal = focal[np.argsort(self._lottery(focal))]
         elif (self.order == "largest") == (arm == 1):
             focal = focal[::-1]
         greedy = pairing.nearest_on_line if space.on_propensity else pairing.nearest_in_space
         choose = pairing.optimal if self.method == "optimal" else greedy
-        return without_replacement(focal, pool, choose(space, focal, pool, self.ratio), arm, y)
+        chosen = choose(space, focal, pool, self.ratio)
+        return without_replacement(focal, pool, chosen, len(space.logit))
+
+    @cached_property
+    def certain(self) -> np.ndarray:
+        """The rows of the target that had no chance of the other arm."""
+        beyond = [self.members[a] & ((2 * a - 1) * self.space.logit > CERTAIN) for a in self.arms]
+        return np.any(beyond, axis=0)
+
+    @property
+    def barred(self) -> np.ndarray:
+        """No partner is like a certain row, so only plain matching gives it one."""
+        return self.certain & self.adjust
+
+    def set_apart(self, rows: np.ndarray) -> str:
+        """What marks out some certain rows, as a phrase."""
+        others = self.members[1 - self.prepared.sample.arm[rows][0]]
+        return describe([propensity(self.prepared)[1]], rows, others)
+
+    @cached_property
+    def adjusted_for(self) -> Formula | None:
+        """The formula whose terms the adjustment takes, if there is one with a covariate."""
+        settings = self.prepared.settings
+        for formula in (settings.outcome, matching_formula(self.prepared)):
+            if self.adjust and set(formula.columns) - settings.treatment_columns:
+                return formula
+        extra = self.adjust and self.analysis == "observational" and settings.extra_confounders
+        return settings.treatment if extra else None
+
+    @cached_property
+    def adjustments(self) -> dict[int, Adjustment]:
+        """For each arm that supplies partners, the regression that corrects their outcomes."""
+        prepared, matches, found = self.prepared, self.matches, {}
+        outcome, formula = prepared.outcomes[0], self.adjusted_for
+        design = formula and OutcomeDesign(prepared, formula, self.analysis == "observational")
+        for arm in (1 - focal for focal in self.arms):
+            rows, label = self.members[arm], prepared.sample.arms.label(arm)
+            uses, served = matches.uses * rows, (matches.partners > 0) & ~rows
+            found[arm] = (
+                adjust(outcome, design.terms, design.under[arm], rows, uses, served, label)
+                if design
+                else unadjusted(outcome.values, uses)
+            )
+        return found
 
     @cached_property
     def unmatched(self) -> dict[str, np.ndarray]:
@@ -193,10 +263,12 @@ class Matching:
             rows, pool = np.flatnonzero(lacking), self.space.sort(self.members[1 - arm])
             alone = ~np.isin(self.space.stratum[rows], self.space.stratum[pool])
             far = np.equal(*self.space.windows(rows, pool))
+            barred = self.barred[rows] & ~far
             for reason, mask in (
                 ("no partner in the exact stratum", alone),
                 ("no partner within the caliper", far & ~alone),
-                ("all allowed partners taken", ~far),
+                ("no chance of the other arm", barred),
+                ("all allowed partners taken", ~far & ~barred),
             ):
                 if mask.any():
                     reasons.setdefault(reason, []).append(rows[mask])
@@ -233,15 +305,31 @@ class Matching:
                 f"Matching found {count} of the 2 sets that an estimate needs ({why}). Widen "
                 "caliper=, or name fewer or coarser columns in exact=."
             )
-        means, levels = arm_means(self.matches, sample, options), sample.arms.levels
+        alike = ALIKE[bool(self.adjust)]
+        means = arm_means(self.prepared, self.space, self.matches, self.adjustments, options, alike)
+        levels = sample.arms.levels
         rows = [(m, arm) for m in self.measures for arm in ((0, 1) if m == "mean" else (1,))]
         versus = f"{levels[1]} vs {levels[0]}"
         labels: list[dict[str, Any]] = [
             {"measure": m, "strategy": levels[arm] if m == "mean" else versus} for m, arm in rows
         ]
         scales = [MEASURES[m].scale(self.prepared.outcomes[0]) for m, _ in rows]
-        results = MatchingResults(
-            measures_of(means, rows), labels, scales, report(self, means), self
-        )
+        estimates, notes = self.estimates_of(means, rows)
+        results = MatchingResults(estimates, labels, scales, report(self, means, notes), self)
         results.means = means
         return results.announce(self.study.prepared.notes)
+
+    def cells(self, measure: str, arm: int) -> tuple[Cell, ...]:
+        """The arms that one row of the results rests on."""
+        outcome = self.prepared.outcomes[0]
+        return tuple(
+            Cell(outcome, self.analysis, self.target, "matching", Policy(a, {a: 1.0}))
+            for a in ((arm,) if measure == "mean" else (1, 0))
+        )
+
+    def estimates_of(
+        self, means: Estimates, rows: Sequence[tuple[str, int]]
+    ) -> tuple[Estimates, dict[str, bool]]:
+        """Each (measure, arm) from the two means, and notes for the summary."""
+        cells = [self.cells(*row) for row in rows]
+        return with_few_clusters(self.prepared, measures_of(means, rows), cells)

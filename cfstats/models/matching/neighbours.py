@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from .space import TIED, Space, joint_codes
 
 MOST_WORK = 20_000_000_000  # pairs times terms, beyond the few terms in which a tree is quick
 FEW_TERMS = 8
+# (rows, k) -> the distances to each row's k nearest in a pool, in order, and their places in it
+Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 HELD = 2_000_000  # candidates at once
 
 
@@ -27,12 +30,13 @@ class Groups:
     @classmethod
     def among(cls, space: Space, mask: np.ndarray) -> Groups:
         rows = space.sort(mask)
-        columns = [
-            space.logit[rows],
-            *(() if space.on_propensity else space.points[rows].T.round(9)),
-        ]
-        of = joint_codes([space.stratum[rows], *(pd.factorize(c, sort=True)[0] for c in columns)])
-        return cls(rows, of, rows[np.unique(of, return_index=True)[1]], np.bincount(of))
+        new = np.r_[True, (np.diff(space.logit[rows]) != 0) | (np.diff(space.stratum[rows]) != 0)]
+        of, first = np.cumsum(new) - 1, rows[new]
+        if not space.on_propensity:
+            columns = space.points[rows].T.round(9)
+            of = joint_codes([of, *(pd.factorize(column, sort=True)[0] for column in columns)])
+            first = rows[np.unique(of, return_index=True)[1]]
+        return cls(rows, of, first, np.bincount(of))
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """The sum in each group of a column of the study."""
@@ -61,8 +65,6 @@ def neighbours(
     space: Space, focal: Groups, pool: Groups, count: int, wanted: np.ndarray | None = None
 ) -> Links:
     """The `count` nearest allowed rows for each `wanted` group, and any that tie with the last."""
-    from scipy.spatial import KDTree
-
     terms = space.points.shape[1]
     if terms > FEW_TERMS and (work := len(focal.size) * len(pool.size) * terms) > MOST_WORK:
         raise CfstatsError(
@@ -72,18 +74,13 @@ def neighbours(
     low, high = space.windows(focal.first, pool.first)
     reached = np.r_[0, np.cumsum(pool.size)]
     need = np.minimum(count, reached[high] - reached[low])
-    # Strata lie so far apart on an axis of their own that all of a row's own come first.
-    apart = 2 * np.linalg.norm(np.ptp(space.points, axis=0)) + 1
-    points = np.c_[space.points, space.stratum * apart]
-    tree, pending = (
-        KDTree(points[pool.first]),
-        np.flatnonzero(need * (1 if wanted is None else wanted)),
-    )
+    nearest = (_on_line if space.on_propensity else _in_space)(space, pool.first)
+    pending = np.flatnonzero(need * (1 if wanted is None else wanted))
     found, k = [np.empty((2, 0), dtype=np.intp)], count + 1
     while len(pending):
         k, unsettled = min(k, len(pool.size)), []
         for part in np.array_split(pending, len(pending) * k // HELD + 1):
-            distance, place = tree.query(points[focal.first[part]], np.arange(1, k + 1))
+            distance, place = nearest(focal.first[part], k)
             allowed = (place >= low[part, None]) & (place < high[part, None])
             enough = np.cumsum(pool.size[place] * allowed, axis=1) >= need[part, None]
             radius = np.where(enough, distance, np.inf).min(axis=1, keepdims=True) + TIED
@@ -96,14 +93,43 @@ def neighbours(
     return Links(focal, pool, source, partner)
 
 
-def variances(space: Space, groups: Groups, y: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Var(Y | X) in each `wanted` group: the variance among it and its nearest rows in its arm."""
+def _in_space(space: Space, pool: np.ndarray) -> Search:
+    from scipy.spatial import KDTree
+
+    # Strata lie so far apart on an axis of their own that all of a row's own come first.
+    apart = 2 * np.linalg.norm(np.ptp(space.points, axis=0)) + 1
+    points = np.c_[space.points, space.stratum * apart]
+    tree = KDTree(points[pool])
+    return lambda rows, k: tree.query(points[rows], np.arange(1, k + 1))
+
+
+def _on_line(space: Space, pool: np.ndarray) -> Search:
+    """The pool is sorted, so a row's k nearest are among the k on each side of its place."""
+    positions, score, stratum = space.position[pool], space.points[pool, 0], space.stratum[pool]
+
+    def nearest(rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        width = min(2 * k, len(pool))
+        first = np.clip(np.searchsorted(positions, space.position[rows]) - k, 0, len(pool) - width)
+        place = first[:, None] + np.arange(width)
+        distance = np.abs(score[place] - space.points[rows])
+        if space.stratum.any():
+            distance += 2 * (stratum[place] != space.stratum[rows, None])
+        order = np.argsort(distance, axis=1)[:, :k]
+        return np.take_along_axis(distance, order, axis=1), first[:, None] + order
+
+    return nearest
+
+
+def variances(
+    space: Space, groups: Groups, y: np.ndarray, wanted: np.ndarray, count: int
+) -> np.ndarray:
+    """Var(Y | X) in each `wanted` group: the variance among the nearest `count` in its arm."""
     anywhere = replace(space, caliper=np.inf)
     y = y - y[groups.rows].mean()
-    links = neighbours(anywhere, groups, groups, 2, wanted)
-    count, total, squares = (
+    links = neighbours(anywhere, groups, groups, count, wanted)
+    size, total, squares = (
         links.gather(x) for x in (groups.size, groups.total(y), groups.total(y**2))
     )
-    spread = (squares - total**2 / np.maximum(count, 1)) / np.maximum(count - 1, 1)
+    spread = (squares - total**2 / np.maximum(size, 1)) / np.maximum(size - 1, 1)
     # A row that is alone in its stratum takes the variance of its whole arm.
-    return np.where(count > 1, np.maximum(spread, 0), y[groups.rows].var(ddof=1))
+    return np.where(size > 1, np.maximum(spread, 0), y[groups.rows].var(ddof=1))

@@ -15,10 +15,8 @@ from ...inference.links import LOGIT
 from ...results import Results
 from ...results.effects import EffectResults
 from ...study.balance import Balance
-from ...study.columns import Cell
 from ...study.diagnostics import Propensity, Weighting
 from ...study.overlap import Overlap
-from ...study.strategy import Policy
 from ..base import Row
 from .wording import design
 
@@ -33,7 +31,7 @@ class MatchingResults(Results):
     >>> import cfstats as cf
     >>> cohort = cf.datasets.coronary().query("randomized == 0")
     >>> study = cf.Study(cohort, "died ~ 1", "surgery ~ age + ejection_fraction")
-    >>> matched = cf.Matching(study).fit()
+    >>> matched = cf.Matching(study, replace=False).fit()
     >>> list(matched.matched_data().columns[-3:])
     ['propensity', 'weights', 'matched_set']
     """
@@ -44,9 +42,9 @@ class MatchingResults(Results):
     def matched_data(self, prefix: str = "") -> pd.DataFrame:
         """The matched rows, once each and in your order, with up to three more columns.
 
-        `propensity` is the fitted probability of treatment. `weights` give each arm's estimated
-        mean, and average one within an arm. `matched_set` numbers the sets; with replacement a
-        row can be in many, so use `pairs` instead.
+        `propensity` is the fitted probability of treatment. `weights` give each arm's mean
+        before any adjustment, and average one within an arm. `matched_set` numbers the sets; with
+        replacement a row can be in many, so use `pairs` instead.
 
         Parameters
         ----------
@@ -80,7 +78,7 @@ class MatchingResults(Results):
                 pd.DataFrame({"source": links.focal.of, "row": links.focal.rows})
                 .merge(pd.DataFrame({"source": links.source, "group": links.partner}))
                 .merge(pd.DataFrame({"group": links.pool.of, "partner": links.pool.rows}))
-                for links in matches.links
+                for links in matches.links.values()
             ]
             row, partner = pd.concat(tables)[["row", "partner"]].to_numpy().T
         order = np.lexsort([partner, row])
@@ -148,11 +146,7 @@ class _AsEffect:
 
     def __init__(self, matched: MatchingResults) -> None:
         model, self.matched = matched.model, matched
-        prepared, analysis = model.prepared, model.analysis
-        self.cells = tuple(
-            Cell(prepared.outcomes[0], analysis, model.target, "matching", Policy(a, {a: 1.0}))
-            for a in (1, 0)
-        )
+        self.cells = model.cells("difference", 1)
         parts = zip(matched.labels, matched.scales, strict=True)
         self.rows = [Row(labels, scale, self.cells, labels["measure"]) for labels, scale in parts]
         self.results = EffectResults(
@@ -160,7 +154,8 @@ class _AsEffect:
         )
 
     def fit_rows(self, rows: Sequence[Row], options: None) -> Results:
-        """The mean of each row's arm."""
-        means = self.matched.means.take([row.cells[0].policy.label for row in rows])
+        """Each row's measure, from the same two means."""
+        asked = [(row.what, row.cells[0].policy.label) for row in rows]
+        estimates = self.matched.model.estimates_of(self.matched.means, asked)[0]
         labels, scales = [row.labels for row in rows], [row.scale for row in rows]
-        return Results(means, labels, scales, self.matched.report)
+        return Results(estimates, labels, scales, self.matched.report)

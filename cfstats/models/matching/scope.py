@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...design import Formula
 from ...errors import CfstatsError, plural, refuse_first
 from ...inference.dual import column_of
 from ...nuisance.terms import Terms
@@ -22,7 +23,7 @@ REFUSED = {
 }
 
 
-def check_scope(prepared: Prepared, exact: list[str]) -> None:
+def check_scope(prepared: Prepared) -> None:
     """Refuse, by name, each feature of a study that matching would otherwise ignore."""
     settings, sample = prepared.settings, prepared.sample
     problems = {
@@ -33,8 +34,6 @@ def check_scope(prepared: Prepared, exact: list[str]) -> None:
     problems |= {
         f"needs two arms, and {sample.arms.name!r} has more. Keep the rows of two, or use "
         "TreatmentEffect.": len(sample.arms) != 2,
-        f"honours cluster= only when sets lie within clusters. Give exact={settings.cluster!r}, "
-        "or use TreatmentEffect.": settings.cluster not in (None, *exact),
         "to external controls cannot use extra_confounders=, which the trial lacks.": (
             settings.extra_confounders is not None and is_external_control(prepared)
         ),
@@ -62,6 +61,16 @@ def find_members(prepared: Prepared) -> list[np.ndarray]:
             "which Matching cannot allow for. Remove those rows, or use TreatmentEffect."
         )
     return members
+
+
+def matching_formula(prepared: Prepared) -> Formula:
+    """The formula on which rows are matched, less any extra confounders."""
+    settings = prepared.settings
+    if is_external_control(prepared):
+        assert settings.trial is not None
+        return settings.trial
+    own = None if prepared.sample.sizes[COHORT] else settings.trial_treatment
+    return own if isinstance(own, Formula) else settings.treatment
 
 
 def propensity(prepared: Prepared) -> tuple[np.ndarray, Terms]:

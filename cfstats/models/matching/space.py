@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ...design import as_binary, as_labels
+from ...design.coding import factorize
 from ...inference.basis import Basis
 
 TIED = 1e-10  # distances closer than this differ only by rounding
@@ -109,7 +110,7 @@ def lottery(
 def codes_of(values: pd.Series) -> np.ndarray:
     """Codes in an order that depends on neither the dtype nor the units. Missing is 0."""
     if pd.api.types.is_numeric_dtype(values):
-        return pd.factorize(values.to_numpy(float, na_value=np.nan), sort=True)[0] + 1
+        return factorize(values)[0] + 1
     if (coded := as_binary(values)) is not None:
         return pd.factorize(coded, sort=True)[0] + 1
     codes, levels = as_labels(values, f"the column {values.name!r}")

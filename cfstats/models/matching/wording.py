@@ -9,16 +9,14 @@ import numpy as np
 from ...design import Formula
 from ...errors import listing, plural
 from ...inference.estimates import Estimates
-from ...nuisance.terms import describe
 from ...results import Report
+from ...results.assumptions import exchangeable
 from ...study.sample import TRIAL
-from .scope import propensity
 
 if TYPE_CHECKING:
     from .model import Matching
 
-FEW_SETS = 20
-CERTAIN = 13.0  # a logit beyond this is a probability of zero or one
+REGRESSIONS = {"identity": "linear", "logit": "logistic", "log": "Poisson"}
 FAR = 0.25  # the standardized difference in the logit beyond which matching has failed
 
 
@@ -53,24 +51,27 @@ def notes(model: Matching) -> dict[str, bool]:
         ] = True
     if short := int(np.sum(matches.partners[matches.focal] < model.ratio)):
         found[f"{plural(short, 'row')} had fewer than {model.ratio} partners."] = False
-    own = np.where(sample.arm == 1, logit, -logit)
-    if (certain := (matches.partners > 0) & (own > CERTAIN)).any():
-        others = members[1 - sample.arm[certain][0]]
+    if model.replace and model.order not in ("largest", "optimal"):
+        found[f"order={model.order!r} matters only with replace=False."] = False
+    if model.certain.any():
         found[
-            f"{plural(int(certain.sum()), 'matched row')} "
-            f"{describe([propensity(model.prepared)[1]], certain, others)} had no chance of the "
-            "other arm, so their partners are not like them. Leave them out, or use exact=."
+            f"{plural(int(model.certain.sum()), 'row')} {model.set_apart(model.certain)} had no "
+            "chance of the other arm, so no partner is like them."
+            + (" Leave them out, or use adjust=True." if not model.adjust else "")
         ] = True
-    spread = np.sqrt(np.mean([logit[members[arm]].var() for arm in model.arms]))
+    for made in model.adjustments.values():
+        found |= made.notes
+    own = np.where(sample.arm == 1, logit, -logit)
+    spread = np.sqrt(np.mean([logit[members[arm] & ~model.barred].var() for arm in model.arms]))
     gap = abs((weights * own).sum()) / len(matches.focal)
     if gap > FAR * spread + 1e-9:
         found[
             f"After matching, the arms still differ by {gap:.2f} in the mean logit of the "
-            "propensity, so the estimate may be biased. See balance(), and try caliper= or "
-            "replace=True."
+            "propensity, so the estimate "
+            + ("rests on the adjustment's being right" if model.adjusted_for else "may be biased")
+            + ". See balance(), and try caliper="
+            + ("." if model.replace else " or replace=True.")
         ] = True
-    if len(matches.focal) < FEW_SETS:
-        found[f"With {len(matches.focal)} matched sets, the interval may be too narrow."] = True
     return found
 
 
@@ -94,7 +95,19 @@ def _source(model: Matching) -> str:
     return words
 
 
-def report(model: Matching, means: Estimates) -> Report:
+def _adjustment(model: Matching) -> tuple[str, ...]:
+    """A sentence on the correction for bias, if there was one."""
+    if model.adjusted_for is None:
+        return ()
+    outcome, extra = model.prepared.outcomes[0], model.analysis == "observational"
+    terms = model.prepared.terms(model.adjusted_for, extra).formula.right
+    return (
+        f"We corrected for the differences that remained by a {REGRESSIONS[outcome.link.name]} "
+        f"regression of {outcome.name} on {terms} among the partners (Abadie and Imbens 2011).",
+    )
+
+
+def report(model: Matching, means: Estimates, more: dict[str, bool]) -> Report:
     """The words of the summary and of the methods paragraph."""
     prepared, method = model.prepared, means.method
     outcome, treatment = prepared.outcomes[0], prepared.sample.arms.name
@@ -102,19 +115,20 @@ def report(model: Matching, means: Estimates) -> Report:
     if method.cov_type == "bootstrap":
         errors = f"bootstrap of matched sets with {method.n_boot:,} replicates (seed {method.seed})"
     elif method.clusters:
-        errors = "sandwich for matched sets"
+        errors = "sandwich for matched rows"
     elif model.replace:
         errors = "for matching with replacement (Abadie and Imbens 2006)"
     whom = model.target.words + (", as far as matched" if model.unmatched else "")
+    corrected = ", corrected for bias by regression" if model.adjusted_for else ""
     return Report(
         f"Effect of {treatment} on {outcome.name}, by matching",
         f"The {'risk' if outcome.binary else 'mean'} of {outcome.name} under each level of "
-        f"{treatment} among {whom}, from {design(model)}",
+        f"{treatment} among {whom}, from {design(model)}{corrected}",
         int(np.count_nonzero(model.matches.weights)),
-        notes(model),
+        notes(model) | more,
         prepared,
         assumptions=(
-            "There is no unmeasured confounding given the matching variables"
+            f"There is {exchangeable(prepared.sample)} given the matching variables"
             + ", so that the trial and its external controls are exchangeable" * model.external
             + ", and each matched row has partners like it.",
         ),
@@ -122,7 +136,8 @@ def report(model: Matching, means: Estimates) -> Report:
             f"We used {design(model)}.",
             f"The propensity score came from {_source(model)}, and the standard errors take it as "
             "known.",
+            *_adjustment(model),
         ),
         errors=errors,
-        question=f"{design(model)}, for {model.target.words}",
+        question=f"{design(model)}{corrected}, for {model.target.words}",
     )

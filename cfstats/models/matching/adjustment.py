@@ -1,0 +1,137 @@
+"""The correction for partners that differ from their rows (Abadie and Imbens 2011).
+
+A regression mu(X) is fitted to the partners from one arm, each weighted by its uses K. A focal row
+i of the other arm then takes, as its outcome under this one,
+
+    mu(X_i) + mean over its partners j of (Y_j - mu(X_j))
+
+The residuals have a K-weighted sum of zero, so the mean of that is the mean of mu(X_i). To first
+order the mean moves by L_j / N for a change in Y_j, where L_j is K_j plus the row's pull on the
+coefficients times what is left of the imbalance. With perfect balance L is K.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...errors import CfstatsError, plural
+from ...inference.dual import column_of
+from ...inference.links import IDENTITY, LOGIT, Link
+from ...inference.matrix import Matrix, gram, split_space
+from ...inference.regression import Block, regress
+from ...inference.stack import Stack
+from ...nuisance.terms import Terms, describe
+from ...study.outcome import Outcome
+from ...study.steps import Step
+
+FEW = 5  # partners, or events among them, for each coefficient
+NO_ROOM = 1e-6  # the share of its variance left in the residual of a row that is fitted exactly
+
+
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    """One arm's regression. Each array has an entry for every analysed row.
+
+    Attributes
+    ----------
+    fitted : ndarray
+        mu(X).
+    pull : ndarray
+        L, which is zero outside the arm.
+    room : ndarray
+        The variance of a row's residual, as a share of its outcome's.
+    """
+
+    fitted: np.ndarray
+    pull: np.ndarray
+    room: np.ndarray
+    notes: dict[str, bool] = field(default_factory=dict)
+
+
+def unadjusted(y: np.ndarray, uses: np.ndarray) -> Adjustment:
+    """The partners' mean for everyone, which leaves each partner's outcome as it is."""
+    return Adjustment(np.full(len(y), uses @ y / uses.sum()), uses, np.ones(len(y)))
+
+
+def adjust(
+    outcome: Outcome,
+    terms: Terms,
+    design: Matrix,
+    arm: np.ndarray,
+    uses: np.ndarray,
+    served: np.ndarray,
+    label: str,
+) -> Adjustment:
+    """Regress the outcome among the partners in the mask `arm`, for the focal rows `served`.
+
+    Partners that are too few for the coefficients, or that lack a level, would give wild slopes.
+    The slopes then come from the whole arm, and only the level from the partners.
+    """
+    y, link, matched = outcome.values, outcome.link, uses > 0
+    if not np.ptp(y[matched]):
+        return unadjusted(y, uses)
+    weights = uses
+    notes: dict[str, bool] = {}
+    inside, lacking = _span(design, matched, served)
+    if lacking.any() or _information(outcome, matched) < FEW * len(inside):
+        weights, (inside, lacking) = 1.0 * arm, _span(design, arm, served)
+        if (arm & ~matched).any():
+            said = Step(
+                f"The partners with {label} were too few for the adjustment's terms, so its slopes "
+                f"came from all {plural(int(arm.sum()), 'row')} of that arm."
+            )
+            notes[said] = False
+    if lacking.any():
+        raise CfstatsError(
+            f"Matching cannot adjust for {plural(int(lacking.sum()), 'row')} "
+            f"{describe([terms], lacking, arm)}: no row with {label} is like them. Leave those "
+            "rows out, merge or drop the term, or use adjust=False."
+        )
+    if arm.sum() <= len(inside):
+        raise CfstatsError(
+            f"The adjustment has {plural(int(arm.sum()), 'row')} with {label} for "
+            f"{plural(len(inside), 'term')}, so it fits them exactly. Name fewer terms in the "
+            "outcome formula, or use adjust=False."
+        )
+    rows, focal = np.flatnonzero(weights), np.flatnonzero(served)
+    design = Matrix(design.predict(inside)) if len(inside) < design.size else design
+    eta = _linear(link, Block(design, weights * y, weights, rows=rows))
+    level = Block(Matrix(np.ones((1, len(y)))), uses * y, uses, eta, np.flatnonzero(matched))
+    fitted = link.inverse(eta + _linear(link, level))
+
+    slope, own = (link.slope(mean) * np.ones(len(y)) for mean in (fitted, link.inverse(eta)))
+    x, w, s = design.take(rows), weights[rows], own[rows]
+    reach = split_space(gram(x, (w * s)[None])[0])[0] @ x
+    scale = slope[focal].sum() / (uses @ slope)
+    gap = design.take(focal) @ slope[focal] - scale * (x @ (uses * slope)[rows])
+    pull, room = scale * uses, np.ones(len(y))
+    pull[rows] += w * (gap @ reach)
+    spread = gram(x, (w * w * s)[None])[0] @ reach
+    room[rows] += s * np.einsum("pn,pn->n", reach, spread - 2 * w * x)
+    return Adjustment(fitted, pull, np.maximum(room, NO_ROOM), notes)
+
+
+def _span(design: Matrix, rows: np.ndarray, served: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The directions that `rows` determine, and the `served` rows that lie outside them."""
+    x = design.take(np.flatnonzero(rows))
+    null = split_space(x @ x.T)[1]
+    if not null.size:
+        return np.eye(design.size), np.zeros_like(served)
+    inside = np.linalg.svd(null)[0][:, null.shape[1] :].T
+    return inside, served & (np.abs(design.predict(null.T)).max(axis=0) > 1e-3)
+
+
+def _information(outcome: Outcome, rows: np.ndarray) -> float:
+    """The count of rows, or of their events where those are what a fit learns from."""
+    if outcome.link is IDENTITY:
+        return float(rows.sum())
+    y = outcome.values[rows]
+    return float(min(np.sum(y > 0), np.sum(y < 1) if outcome.link is LOGIT else np.inf))
+
+
+def _linear(link: Link, block: Block) -> np.ndarray:
+    failure = "The adjustment did not converge. Remove terms with few rows, or use adjust=False."
+    stack = Stack(np.ones((1, np.size(block.mass))))
+    return column_of(regress(stack, link, block, key=None, failure=failure).linear(block.design))
