@@ -6,14 +6,38 @@ import difflib
 import functools
 import importlib
 import inspect
+import math
 import numbers
+import re
 import sys
+import traceback
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from types import FrameType, ModuleType
 from typing import Any, TypeVar, cast
 
+from . import limits
+
 F = TypeVar("F", bound=Callable[..., Any])
+
+# How numpy and pandas print one value. Each alternative captures the part that a user would type.
+_WRAPPED = re.compile(
+    r"""\bnp\.(?:u?int|float)\d+\((-?(?:\d[\d.e+-]*|inf|nan))\)
+    | \bnp\.(True|False)_
+    | \b(?:np\.(?:str_|bytes_|datetime64)|Timestamp)\((b?'(?:[^'\\]|\\.)*'|b?"[^"]*")\)""",
+    re.VERBOSE,
+)
+
+
+def plain(text: str) -> str:
+    """The text with each value as a user would type it. Every message and table goes through it.
+
+    Examples
+    --------
+    >>> plain("levels [np.int64(2), np.str_('a'), np.True_] of np.float64(age)")
+    "levels [2, 'a', True] of np.float64(age)"
+    """
+    return _WRAPPED.sub(lambda found: found[found.lastindex or 0], text)
 
 
 class CfstatsError(ValueError):
@@ -28,6 +52,9 @@ class CfstatsError(ValueError):
     ...     print("'age'" in str(error))
     True
     """
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(plain(str(message)))
 
 
 class CfstatsWarning(UserWarning):
@@ -55,14 +82,14 @@ def user_frame() -> tuple[FrameType, int]:
 
 def warn(message: str) -> None:
     """Raise a CfstatsWarning that points at the user's own line."""
-    warnings.warn(message, CfstatsWarning, stacklevel=user_frame()[1])
+    warnings.warn(plain(message), CfstatsWarning, stacklevel=user_frame()[1])
 
 
 def listing(values: Iterable[Any], most: int = 8) -> str:
     """Values as a user would type them, cut short when there are many."""
-    shown = [repr(v.item() if hasattr(v, "item") else v) for v in values]
+    shown = list(values)
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more
+    return plain(", ".join(map(repr, shown[:most]))) + more
 
 
 def series(words: Iterable[Any], last: str = "and") -> str:
@@ -105,10 +132,24 @@ def check_option(
 
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
-    """A whole number that is at least `least`."""
+    """A whole number that is at least `least`, and within the limit for its name."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise CfstatsError(f"{name}={value!r} must be a whole number, at least {least}.")
+    most = math.inf if name == "seed" else limits.COUNTS.get(name, limits.ANY_COUNT)
+    if int(value) > most:
+        raise CfstatsError(f"{name}={int(value):,} is beyond the limit. Give at most {most:,}.")
     return int(value)
+
+
+def check_product(**counts: int) -> None:
+    """Refuse counts that are too large together. Their names are a key of `limits.PRODUCTS`."""
+    most = limits.PRODUCTS[tuple(counts)]
+    if math.prod(map(int, counts.values())) > most:
+        asked = " times ".join(f"{name} ({count:,})" for name, count in counts.items())
+        cure = "Ask for fewer."
+        if "estimates" in counts:
+            cure += " There is an estimate for each horizon, threshold, strategy and subgroup."
+        raise CfstatsError(f"The count of {asked} is beyond the limit of {most:,}. {cure}")
 
 
 def check_fraction(name: str, value: Any) -> float:
@@ -125,14 +166,24 @@ def refuse_first(opening: str, problems: Mapping[str, Any]) -> None:
             raise CfstatsError(f"{opening} {words}")
 
 
-def as_list(value: Any) -> list[Any]:
-    """One value or several, as a list without repeats."""
+def as_list(value: Any, name: str = "A list") -> list[Any]:
+    """One value or several, as a list without repeats. `name` is the argument's, if it has one."""
     if isinstance(value, str) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
         return [value]
-    values = list(value)
+    values: list[Any] = []
+    scalars: set[Hashable] = set()
+    for each in value:
+        is_scalar = isinstance(each, str | numbers.Number)  # which a set finds at once
+        if each not in (scalars if is_scalar else values):
+            values.append(each)
+            scalars.update([each] if is_scalar else [])
+        if len(values) > limits.LIST:
+            raise CfstatsError(
+                f"{name} has more values than the limit of {limits.LIST:,}. Give a coarser grid."
+            )
     if not values:
         raise CfstatsError("An empty list asks for nothing. Give at least one value, or None.")
-    return [v for i, v in enumerate(values) if v not in values[:i]]
+    return values
 
 
 def check_keywords(where: str, given: Iterable[str], known: Iterable[str]) -> None:
@@ -144,14 +195,23 @@ def check_keywords(where: str, given: Iterable[str], known: Iterable[str]) -> No
 
 
 def strict(function: F) -> F:
-    """Make a public function answer a misspelt keyword with the nearest name."""
-    known = [name for name in inspect.signature(function).parameters if name != "self"]
+    """Make a public function refuse a misspelt keyword, and work that memory cannot hold."""
+    takes = inspect.signature(function).parameters
+    known = [name for name in takes if name != "self"]
+    is_open = any(each.kind is each.VAR_KEYWORD for each in takes.values())
     where = function.__qualname__.removesuffix(".__init__")
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
-        check_keywords(where, kwargs, known)
-        return function(*args, **kwargs)
+        check_keywords(where, () if is_open else kwargs, known)
+        try:
+            return function(*args, **kwargs)
+        except MemoryError as error:
+            traceback.clear_frames(error.__traceback__)  # or a notebook would keep their arrays
+            raise CfstatsError(
+                f"{where}() needs more memory than there is. Use fewer rows, terms, horizons, "
+                "thresholds, resamples, trees or workers (n_jobs=1), or a larger machine."
+            ) from error
 
     return cast(F, checked)
 

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import numbers
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
@@ -16,6 +17,7 @@ from .errors import CfstatsError, check_count
 
 T = TypeVar("T")
 QUIET_SECONDS = 2.0
+SPARE_WORKERS = 8  # beyond the machine's cores; more would only take memory
 
 
 def seed_sequence(seed: int | None) -> np.random.SeedSequence:
@@ -27,6 +29,7 @@ def check_jobs(n_jobs: Any) -> None:
     """Refuse anything but None or a count of workers as joblib reads it."""
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise CfstatsError(f"n_jobs={n_jobs!r} must be a count of workers, or -1 for every core.")
+    check_count("n_jobs", abs(int(n_jobs or 1)))
 
 
 def run_tasks(
@@ -43,17 +46,28 @@ def run_tasks(
     `n_jobs=None` takes joblib's `parallel_config` if that sets a count, and otherwise every
     core. `progress=None` shows a bar once the work has lasted two seconds. Every task runs
     with one BLAS and OpenMP thread, so its numbers do not depend on the count of workers.
+    When a task raises, no other starts, and none is still running once the error arrives.
     """
     import joblib
 
     check_jobs(n_jobs)
+    backend, _ = joblib.parallel.get_active_backend(prefer=prefer)
     if n_jobs is None:
         n_jobs = joblib.parallel.get_active_backend()[1] or -1
-    pool = joblib.Parallel(n_jobs=n_jobs, prefer=prefer, return_as="generator")
+    if type(backend).__module__ == joblib.parallel.ThreadingBackend.__module__:  # on this machine
+        n_jobs = min(n_jobs, joblib.cpu_count() + SPARE_WORKERS)
+    # The multiprocessing backend answers only at the end, and cannot pickle a lambda by itself.
+    is_basic = isinstance(backend, joblib.parallel.MultiprocessingBackend)
+    pool = joblib.Parallel(n_jobs, prefer=prefer, return_as="list" if is_basic else "generator")
     answers, bar, start = [], None, time.monotonic()
     with contextlib.ExitStack() as cleanup:
         cleanup.enter_context(_one_thread())
-        for answer in pool(joblib.delayed(_run)(function, task) for task in tasks):
+        run = joblib.delayed(cleanup.enter_context(_Crew()).run)
+        calls = (
+            run(Portable(functools.partial(function, task))) if is_basic else run(function, task)
+            for task in tasks
+        )
+        for answer in pool(calls):
             answers.append(answer)
             if bar is not None:
                 bar.update()
@@ -65,12 +79,42 @@ def run_tasks(
     return answers
 
 
-def _run(function: Callable[[Any], T], task: Any) -> T:
-    import joblib
+class _Crew:
+    """Stops the tasks on threads together. joblib ends a worker process, but not a thread."""
 
-    # Within a task, a learner starts workers only if its own n_jobs says so.
-    with _one_thread(), joblib.parallel_config(backend="threading", n_jobs=1):
-        return function(task)
+    def __init__(self) -> None:
+        self.changed, self.running, self.stopped = threading.Condition(), 0, False
+
+    def __reduce__(self) -> tuple[type[_Crew], tuple[()]]:
+        return _Crew, ()  # another process has a crew of its own
+
+    def __enter__(self) -> _Crew:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        with self.changed:
+            self.stopped = True
+            if kind is not KeyboardInterrupt:  # which must not wait for a long fit
+                self.changed.wait_for(lambda: not self.running)
+
+    def run(self, function: Callable[..., T], *task: object) -> T | None:
+        import joblib
+
+        with self.changed:
+            if self.stopped:
+                return None
+            self.running += 1
+        try:
+            # Within a task, a learner starts workers only if its own n_jobs says so.
+            with _one_thread(), joblib.parallel_config(backend="threading", n_jobs=1):
+                return function(*task)
+        except BaseException:
+            self.stopped = True
+            raise
+        finally:
+            with self.changed:
+                self.running -= 1
+                self.changed.notify_all()
 
 
 def _one_thread() -> Any:

@@ -1,4 +1,6 @@
 import _thread
+import threading
+import time
 
 import joblib
 import numpy as np
@@ -106,3 +108,45 @@ def test_every_fit_refuses_a_bad_count_of_workers(cohort, name):
     for n_jobs in (0, 1.5, "all"):
         with pytest.raises(cf.CfstatsError, match="must be a count of workers"):
             model.fit(n_jobs=n_jobs)
+
+
+def test_the_multiprocessing_backend_gives_the_numbers_of_one_core(cohort):
+    def jobs():
+        study = cf.Study(cohort, "y ~ age", "a ~ age")
+        loss = cf.Performance("risk", study, metric=lambda y, g: abs(y - g), estimator="ipw")
+        simulated = cf.simulation.monte_carlo(lambda rng: rng.random(), float, replicates=9, seed=1)
+        return [
+            loss.fit("bootstrap", n_boot=600).bse,
+            cf.TreatmentEffect(study.replace(learners=Ridge(), folds=2)).fit().params,
+            cf.CausalForest(study, n_trees=120).fit().predict(),
+            simulated.replicates["estimate"],
+        ]
+
+    with joblib.parallel_config(n_jobs=1):
+        expected = jobs()
+    with joblib.parallel_config("multiprocessing", n_jobs=2):
+        for one, other in zip(expected, jobs(), strict=True):
+            assert_array_equal(one, other)
+
+
+def test_when_a_task_raises_no_other_starts_or_runs_on():
+    started, finished, both = [], [], threading.Barrier(2)
+
+    def task(number):
+        started.append(number)
+        if number < 2:
+            both.wait(10)
+        if number == 1:
+            raise ZeroDivisionError
+        time.sleep(0.3)
+        finished.append(number)
+
+    with pytest.raises(ZeroDivisionError):
+        run_tasks(task, range(20), label="Folds", n_jobs=2)
+    assert (sorted(started), finished) == ([0, 1], [0])
+
+
+def test_no_more_threads_start_than_the_machine_can_use():
+    before = threading.active_count()
+    counts = run_tasks(lambda _: threading.active_count(), range(5), label="", n_jobs=5000)
+    assert max(counts) - before < joblib.cpu_count() + 20

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from .layout import column_widths, tiers, width
 
@@ -15,7 +14,7 @@ LONGEST = 50  # characters in a column before its cells wrap
 NARROWEST = 60  # characters across the sheet, to leave room for the notes
 
 
-def write_excel(table: Table, path: Path) -> None:
+def write_excel(table: Table, file: BinaryIO) -> None:
     """Write a workbook that prints one page wide."""
     from openpyxl import Workbook
     from openpyxl.styles import Alignment, Border, Font, Side
@@ -86,4 +85,4 @@ def write_excel(table: Table, path: Path) -> None:
     sheet.sheet_view.showGridLines = False
     sheet.sheet_properties.pageSetUpPr.fitToPage = True
     sheet.page_setup.fitToHeight = 0
-    book.save(path)
+    book.save(file)

@@ -20,7 +20,8 @@ LABEL, HEADER, NARROW, PROSE = 36, 24, 56, 80  # characters on a line
 def to_latex(table: Table, standalone: bool = False) -> str:
     """One float, or one for each page of a long table, shrunk to the line when it is too wide."""
     pages = _pages(table)
-    floats = "\n\n".join(
+    # LaTeX holds only a few dozen floats that wait for a place, so each page is sent out in turn.
+    floats = "\n\\clearpage\n".join(
         _float(table, rows, first=i == 0, last=i == len(pages) - 1) for i, rows in enumerate(pages)
     )
     if standalone:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ..errors import check_count, plain
+
 if TYPE_CHECKING:
     from .table import Table
 
@@ -18,7 +20,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\ufff
 
 def clean(text: object) -> str:
     """Text that every format can hold: one kind of line break and no control characters."""
-    return _UNPRINTABLE.sub("\ufffd", _BREAKS.sub("\n", str(text))).replace("\t", " ")
+    return _UNPRINTABLE.sub("\ufffd", _BREAKS.sub("\n", plain(str(text)))).replace("\t", " ")
 
 
 def texts(values: Iterable[object]) -> tuple[str, ...]:
@@ -62,6 +64,7 @@ class Row:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cells", texts(self.cells))
+        object.__setattr__(self, "indent", check_count("indent", self.indent, least=0))
 
 
 @dataclass(frozen=True)

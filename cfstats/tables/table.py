@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import pandas as pd
 from ..errors import CfstatsError, listing, strict, suggest
 from .csv import to_csv
 from .excel import write_excel
+from .files import write_whole
 from .html import to_html
 from .latex import to_latex
 from .layout import Row, Spanner, clean, flat_columns, padded, texts
@@ -136,7 +138,10 @@ class Table:
 
     @strict
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the format that the suffix names: .txt, .html, .tex, .md, .csv, .docx or .xlsx."""
+        """Write the format that the suffix names: .txt, .html, .tex, .md, .csv, .docx or .xlsx.
+
+        If writing fails, as on a full disk, an earlier file of that name stays as it was.
+        """
         path = Path(path).expanduser()
         suffix, known = path.suffix.lower(), [*_TEXT, *_BINARY]
         if suffix not in known:
@@ -144,13 +149,15 @@ class Table:
                 f"The suffix of {path.name!r} names no format.{suggest(suffix, known)} "
                 f"End the name with one of {listing(known)}."
             )
+        content = io.BytesIO()
         if suffix in _BINARY:
-            _BINARY[suffix](self, path)
+            _BINARY[suffix](self, content)
         else:
             text = to_html(self, page=True) if suffix == ".html" else _TEXT[suffix](self)
             # Excel reads a CSV file as UTF-8 only when it starts with a byte order mark.
             encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
-            path.write_text(text.rstrip("\n") + "\n", encoding=encoding)
+            content.write((text.rstrip("\n") + "\n").encode(encoding))
+        write_whole(path, content.getvalue())
 
     def __str__(self) -> str:
         return self.as_text()

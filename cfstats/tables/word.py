@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from .layout import column_widths, tiers
 
@@ -16,7 +15,7 @@ MARGIN, PADDING = 54, 12  # points: around the page, and beside the text of a ce
 LONGEST = 40  # characters in a column before its cells wrap
 
 
-def write_word(table: Table, path: Path) -> None:
+def write_word(table: Table, file: BinaryIO) -> None:
     """Write a document. A wide table gets smaller type, and then a landscape page."""
     import docx
     from docx.enum.section import WD_ORIENT
@@ -61,7 +60,7 @@ def write_word(table: Table, path: Path) -> None:
 
     for note in table.notes:
         document.add_paragraph().add_run(note).font.size = Pt(size - 1)
-    document.save(str(path))
+    document.save(file)
 
 
 def _fill(grid: Any, table: Table) -> None:

@@ -9,11 +9,12 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from ...design import as_binary
+from ...design import as_binary, as_typed
 from ...errors import CfstatsError
 from ...study.prepared import Prepared
 
 REMOTE = 1e-6  # a chance too small to be a coincidence
+PLAIN = ("string", "categorical", "integer", "floating", "boolean", "date")
 
 
 def check_unseen(trained: Prepared, tested: Prepared, rows: pd.DataFrame, role: str) -> None:
@@ -35,12 +36,18 @@ def _overlap(trained: Prepared, second: pd.DataFrame) -> bool:
     one, two = np.zeros(len(first), np.uint64), np.zeros(len(second), np.uint64)
     # The study's own columns come first, since another may have been edited between the two. The
     # rest, such as an identifier, can then tell apart rows that are alike in those.
-    for columns in filter(None, (used, common - used)):
+    others = {c for c in common - used if _is_plain(first[c]) and _is_plain(second[c])}
+    for columns in filter(None, (used, others)):
         for column in sorted(columns, key=str):
             one, two = _digest(one, first[column]), _digest(two, second[column])
         if _shared(pd.Series(one, first.index), pd.Series(two, second.index), strata):
             return True
     return False
+
+
+def _is_plain(values: pd.Series) -> bool:
+    """Whether a column holds numbers, text or dates, and not lists or other objects."""
+    return values.dtype.kind in "fiubM" or pd.api.types.infer_dtype(values) in PLAIN
 
 
 def _shared(one: pd.Series, two: pd.Series, strata: int) -> bool:
@@ -68,7 +75,8 @@ def _shared(one: pd.Series, two: pd.Series, strata: int) -> bool:
 def _digest(digest: np.ndarray, values: pd.Series) -> np.ndarray:
     """Add a column to each row's hash, in a way that does not depend on how it is stored."""
     if pd.api.types.is_numeric_dtype(values):
-        keys = values.to_numpy(dtype=float, na_value=np.nan) + 0.0
+        keys = values.to_numpy(dtype=float, na_value=np.nan)
+        keys = as_typed(keys) + 0.0
     elif (keys := as_binary(values)) is None:
         keys = values.astype(str).to_numpy(dtype=object)
     return digest * np.uint64(1_000_003) + pd.util.hash_array(keys)

@@ -1,0 +1,36 @@
+"""The largest counts that a call may ask for. A test holds docs/limits.md to them."""
+
+from __future__ import annotations
+
+ANY_COUNT = 1_000_000_000  # for a count that costs nothing, such as min_leaf
+LIST = 10_000  # distinct values in one argument, such as horizons or thresholds
+
+# By the name of the argument, as `errors.check_count` is given it.
+COUNTS = {
+    "n_boot": 1_000_000,
+    "n_trees": 100_000,
+    "folds": 10_000,
+    "repeats": 1_000,
+    "replicates": 1_000_000,
+    "n": 100_000_000,
+    "n_cohort": 100_000_000,
+    "n_trial": 100_000_000,
+    "ratio": 1_000,
+    "groups": 1_000,
+    "bins": 1_000,
+    "knots": 100,
+    "df": 100,
+    "digits": 15,
+    "indent": 20,
+    "n_jobs": 10_000,
+}
+
+# Products of counts, which decide the memory or the time, as `errors.check_product` is given them.
+PRODUCTS = {
+    ("estimates",): 100_000,
+    ("estimates", "rows"): 2_000_000_000,
+    ("n_boot", "estimates"): 100_000_000,
+    ("n_trees", "rows"): 4_000_000_000,
+    ("folds", "repeats"): 100_000,
+    ("replicates", "scenarios"): 10_000_000,
+}
