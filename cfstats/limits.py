@@ -20,6 +20,8 @@ COUNTS = {
     "bins": 1_000,
     "knots": 100,
     "df": 100,
+    "scenarios": 1_000,
+    "delta": 1_000,
     "digits": 15,
     "indent": 20,
     "n_jobs": 10_000,
