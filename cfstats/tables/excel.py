@@ -16,6 +16,7 @@ NARROWEST = 60  # characters across the sheet, to leave room for the notes
 
 def write_excel(table: Table, file: BinaryIO) -> None:
     """Write a workbook that prints one page wide."""
+    from lxml.etree import SerialisationError
     from openpyxl import Workbook
     from openpyxl.styles import Alignment, Border, Font, Side
     from openpyxl.utils import get_column_letter
@@ -85,4 +86,7 @@ def write_excel(table: Table, file: BinaryIO) -> None:
     sheet.sheet_view.showGridLines = False
     sheet.sheet_properties.pageSetUpPr.fitToPage = True
     sheet.page_setup.fitToHeight = 0
-    book.save(file)
+    try:
+        book.save(file)
+    except SerialisationError as error:  # openpyxl drafts each sheet in a temporary file
+        raise OSError(f"Could not write in the folder for temporary files: {error}") from error

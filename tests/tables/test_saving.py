@@ -1,5 +1,6 @@
 """Saving never harms an earlier file, and a very long table compiles."""
 
+import gc
 import os
 import shutil
 import stat
@@ -30,10 +31,12 @@ def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path, suffix):
     resource.setrlimit(resource.RLIMIT_FSIZE, (300, limit[1]))
     try:
         for each in (path, tmp_path / f"new.{suffix}"):
-            with pytest.raises(OSError, match="too large"):
+            with pytest.raises(OSError, match=r"too large|EFBIG"):
                 table.save(each)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limit)
+    if suffix == "xlsx":
+        gc.collect()  # openpyxl's abandoned writer complains when it is freed
     assert path.read_bytes() == earlier
     assert list(tmp_path.iterdir()) == [path]
 
