@@ -5,6 +5,7 @@ from .decimals import as_typed
 from .expression import Expression
 from .formula import Formula
 from .frames import admit, check_column, freeze, missing_rows
+from .gaps import distinct_columns
 from .matrix import Design, build_design
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "as_typed",
     "build_design",
     "check_column",
+    "distinct_columns",
     "freeze",
     "missing_rows",
 ]

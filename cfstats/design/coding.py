@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, listing, plural
-from .decimals import widen
+from .decimals import as_typed, widen
 
 BINARY: dict[Any, float] = {
     **dict.fromkeys([0, "0", "0.0", "no", "n", "false"], 0.0),
@@ -21,8 +21,14 @@ OBJECT_KINDS = {
     **dict.fromkeys(["timedelta", "timedelta64"], "date"),
     "boolean": "boolean",
 }
+WHOLE_OBJECTS = ("integer", "decimal")
+MOST_CODES = 10  # whole numbers with so few distinct values are labels
+ROWS_PER_CODE = 5
+LEAST_UNKNOWN = 5  # below it, a gap among small counts is common
 # What SAS, Stata, R, SQL, spreadsheets and .astype(str) write for a missing value.
 MARKERS = {".", "?", "NA", "N/A", "n/a", "#N/A", "NULL", "nan", "NaN", "<NA>"}
+XPORT_ZERO = 2.0**-260  # what pd.read_sas makes of a zero in a transport file
+FLOAT_WHOLE = 2**53  # up to here, a float holds every whole number
 
 
 def kind_of(values: pd.Series) -> str:
@@ -41,7 +47,8 @@ def is_missing(values: pd.Series) -> np.ndarray:
     """Where a column holds NaN, None, NA, NaT or blank text."""
     dtype = values.dtype
     if dtype.kind in "fiub":  # nullable and Arrow floats can hold NaN as well as NA
-        return np.isnan(values.values if isinstance(dtype, np.dtype) else _floats(values))
+        numbers = values.values if isinstance(dtype, np.dtype) else _floats(values)
+        return np.isnan(_without_false_zeros(numbers, values.name))
     if dtype.kind in "mM":
         return values.isna().to_numpy()
     return factorize(values)[0] < 0
@@ -64,13 +71,17 @@ def factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
             order = found.argsort()
         except (TypeError, NotImplementedError):  # numbers mixed with text
             order = np.argsort([str(label) for label in found])
-    labels = found.take(order).tolist()
-    if found.dtype.kind not in "iub":
-        keep = [bool(v.strip()) if isinstance(v, str) else v == v for v in labels]
-        order = order[np.array(keep, dtype=bool)]
+    labels, places = found.take(order).tolist(), np.arange(len(order))
+    if found.dtype.kind == "f":  # two floats can stand for one decimal
+        numbers = _without_false_zeros(stored(pd.Series(found.take(order))), values.name)
+        places, typed = pd.factorize(as_typed(numbers))
+        labels = [plain_label(label) for label in typed.tolist()]
+    elif found.dtype.kind not in "iub":
+        keep = [bool(v.strip()) if isinstance(v, str | bytes) else v == v for v in labels]
+        places = np.where(keep, np.cumsum(keep) - 1, -1)
         labels = [plain_label(label) for label, kept in zip(labels, keep, strict=True) if kept]
     position = np.full(len(found) + 1, -1, dtype=np.intp)
-    position[order] = np.arange(len(order))
+    position[order] = places
     return position.take(codes), labels
 
 
@@ -78,6 +89,36 @@ def plain_label(label: Any) -> Any:
     """A label as a Python value, with a whole float as an int."""
     label = label.item() if isinstance(label, np.generic) else label
     return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def as_text(label: Any) -> Any:
+    """A label, with bytes as text. That serves to recognise ASCII words, and not to show it."""
+    return label.decode("latin-1") if isinstance(label, bytes) else label
+
+
+def huge_integers(values: pd.Series) -> bool:
+    """Whether a column holds whole numbers that floats would not keep apart."""
+    if values.dtype.kind not in "iu":
+        if values.dtype.kind != "O" or pd.api.types.infer_dtype(values) not in WHOLE_OBJECTS:
+            return False
+        values = values.dropna()
+    return bool(values.count() and max(-int(values.min()), int(values.max())) >= FLOAT_WHOLE)
+
+
+def _without_false_zeros(numbers: np.ndarray, name: Any) -> np.ndarray:
+    """The numbers, unless some are zeros that were misread."""
+    if numbers.dtype == float and (count := int(np.count_nonzero(numbers == XPORT_ZERO))):
+        raise CfstatsError(
+            f"{'A column' if name is None else repr(name)} is 5.4e-79 in {plural(count, 'row')}, "
+            "which is how pd.read_sas misreads a zero in a SAS transport (XPT) file. Restore the "
+            "zeros with data.replace(2.0**-260, 0)."
+        )
+    return numbers
+
+
+def stored(values: pd.Series) -> np.ndarray:
+    """A column of floats at the width in which it is stored."""
+    return values.to_numpy(f"f{values.dtype.itemsize}", na_value=np.nan)
 
 
 def _floats(values: pd.Series) -> np.ndarray:
@@ -89,17 +130,19 @@ def _floats(values: pd.Series) -> np.ndarray:
 def as_binary(values: pd.Series) -> np.ndarray | None:
     """0.0 and 1.0 (NaN for missing) from 0/1, booleans or yes/no text; otherwise None."""
     if values.dtype.kind in "fiub":
-        numbers = _floats(values)
+        numbers = _without_false_zeros(_floats(values), values.name)
         return numbers if ((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all() else None
     codes, labels = factorize(values)
-    coded = [BINARY.get(v.strip().lower() if isinstance(v, str) else v) for v in labels]
+    coded = [
+        BINARY.get(v.strip().lower() if isinstance(v, str) else v) for v in map(as_text, labels)
+    ]
     return None if None in coded else np.array([*coded, np.nan]).take(codes)
 
 
 def as_numbers(values: pd.Series, role: str) -> np.ndarray:
     """A fresh float64 array, with NaN for missing. Text, dates and infinities are refused."""
     if values.dtype.kind == "f":
-        numbers = widen(values.to_numpy(f"f{values.dtype.itemsize}", na_value=np.nan))
+        numbers = widen(_without_false_zeros(stored(values), values.name))
     elif values.dtype.kind in "iub":
         numbers = _floats(values)
     elif kind_of(values) == "date":
@@ -114,13 +157,31 @@ def as_numbers(values: pd.Series, role: str) -> np.ndarray:
                 f"{listing([labels[i] for i in text], most=4)}.{obstacles(labels)} Convert it with "
                 "pd.to_numeric."
             )
-        numbers = np.array([*labels, np.nan], dtype=float).take(codes)
+        numbers = widen(np.array([*labels, np.nan], dtype=float)).take(codes)
     if count := int(np.count_nonzero(np.isinf(numbers))):
         raise CfstatsError(
             f"{describe(values, role)} is infinite in {plural(count, 'row')}, as after log(0) or "
             "a division by zero. Correct or remove those rows, or use another transform."
         )
     return numbers
+
+
+def few_codes(numbers: np.ndarray) -> list[int]:
+    """The values of a column that has a few whole numbers and repeats them. Otherwise none."""
+    for part in (numbers[:1000], numbers):  # the first rows settle most columns
+        found = np.sort(pd.unique(part[~np.isnan(part)]))
+        if len(found) > MOST_CODES or not np.isfinite(found).all() or (found % 1).any():
+            return []
+    repeated = np.count_nonzero(~np.isnan(numbers)) >= ROWS_PER_CODE * len(found)
+    return [int(code) for code in found] if repeated else []
+
+
+def unknown_codes(numbers: np.ndarray) -> list[int]:
+    """Codes such as 9, 99 or -1 that stand apart from a yes and a no coded 0/1 or 1/2."""
+    codes = few_codes(numbers)
+    apart = [code for code in codes if not 0 <= code < LEAST_UNKNOWN]
+    answers = [code for code in codes if code not in apart]
+    return apart if answers in ([0, 1], [1, 2]) else []
 
 
 def obstacles(labels: list[Any]) -> str:
@@ -140,7 +201,9 @@ def as_labels(values: pd.Series, role: str, declared: bool = False) -> tuple[np.
     """
     codes, levels = factorize(values)
     if kind_of(values) == "text":
-        markers = [v for v in levels if isinstance(v, str) and v.strip() in MARKERS]
+        markers = [
+            v for v in levels if isinstance(v, str | bytes) and as_text(v).strip() in MARKERS
+        ]
         if markers and not declared:
             raise CfstatsError(
                 f"{describe(values, role)} has the text {listing(markers)}, which usually marks a "
@@ -162,7 +225,7 @@ def as_labels(values: pd.Series, role: str, declared: bool = False) -> tuple[np.
 
 def fold(label: Any) -> str:
     """A label without its case and its stray spaces, and with one spelling of each letter."""
-    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", str(as_text(label))).casefold().split())
 
 
 def describe(values: pd.Series, role: str) -> str:

@@ -12,18 +12,22 @@ import pandas as pd
 
 from ..errors import CfstatsError, plural
 from ..parallel import Portable
-from .coding import as_numbers, is_missing, kind_of
+from .categories import Categories, pandas_cut, unwrap
+from .coding import as_numbers, huge_integers, is_missing, kind_of
 from .frames import missing_rows, not_a_column, read_column
-from .functions import Categories, builtins, pandas_cut
-from .operators import OPERATORS
+from .functions import builtins
+from .gaps import PASSING, Spared, spared
+from .operators import UnknownLevel, operators
+from .rows import complete_rows
 from .scope import capture, data_refusal
-from .syntax import parse
+from .syntax import COMPARING, parse
 
 FEW_ROWS = 10  # up to here, a list as long as the data may well be knots or labels
 
 
 def name_set(columns: Iterable[Any]) -> frozenset[Any]:
     """Column names in a form that a cache can take."""
+    columns = columns.columns if isinstance(columns, pd.DataFrame) else columns
     return frozenset(columns.tolist() if isinstance(columns, pd.Index) else columns)
 
 
@@ -36,6 +40,11 @@ class Memory(dict[int, Any]):
             return pandas_cut(function, *args, _state=self.setdefault(site, {}), **kwargs)
         if getattr(function, "__is_stateful_transform__", False):
             return function(*args, _state=self.setdefault(site, {}), **kwargs)
+        if isinstance(function, np.ufunc) and len(args) > function.nin:
+            raise CfstatsError(
+                f"np.{function.__name__}() takes {plural(function.nin, 'argument')}, and would "
+                "overwrite the next. For the least or greatest of several, use pmin() or pmax()."
+            )
         if site in self:
             return self[site]
         value = function(*args, **kwargs)
@@ -57,6 +66,11 @@ class Expression:
     column : str or None
         The column's name, if the expression is nothing else.
 
+    Notes
+    -----
+    A label that it compares a column with must be in the first rows that it meets: the frame, if
+    one is given as `columns`, or else the first that it is fitted on. Later rows may lack it.
+
     Examples
     --------
     >>> frame = pd.DataFrame({"age": [50, 70, None]})
@@ -65,11 +79,14 @@ class Expression:
     """
 
     def __init__(self, text: str, columns: Iterable[Any], role: str = "expression") -> None:
-        columns = name_set(columns)
+        supplied, columns = columns, name_set(columns)
         self.text, self.role = str(text), role
         self.column: Any = None
+        self.columns: tuple[Any, ...]
+        self.labels_met: set[Any] = set()  # kept by the readers of an outcome, for its subsets
         self.row_wise = True  # known to give each row a value that ignores the other rows
         self._scope: Portable | None = None
+        self._labels_found = False
         if pd.api.types.is_hashable(text) and text in columns:
             self.column, self.columns = text, (text,)
             self.key: tuple[Any, ...] = (text,)
@@ -90,13 +107,40 @@ class Expression:
         self.row_wise = not scope and not parsed.reaches_in
         if scope:
             self._scope = Portable(functools.partial(dict, scope))
+        if parsed.spared and PASSING.isdisjoint(scope):
+            self.columns = tuple(
+                spared(name, self._gaps) if i in parsed.spared and isinstance(name, str) else name
+                for i, name in enumerate(parsed.columns)
+            )
+        if parsed.matches and isinstance(supplied, pd.DataFrame):
+            self._find_labels(supplied)
+
+    def _find_labels(self, frame: pd.DataFrame) -> None:
+        """Look for its labels in all the rows. Other faults may lie in rows that go unused."""
+        try:
+            self.evaluate(frame)
+        except UnknownLevel:
+            raise
+        except CfstatsError:
+            return
+
+    def _gaps(self, frame: pd.DataFrame) -> np.ndarray:
+        """The rows in which it has no value, though it needs some of its columns in some only."""
+        known = complete_rows(frame, [c for c in self.columns if not isinstance(c, Spared)])
+        gaps = ~known
+        if known.any():
+            inputs = [values[known] for values in self.read(frame)]
+            calls = self._run(inputs, int(known.sum()), Memory(), fitting=False, sparing=True)
+            gaps[known] = np.any([values.isna() for values in calls], axis=0)
+        return gaps
 
     def __repr__(self) -> str:
         return f"Expression({self.text!r})"
 
     def refusal(self, cause: object) -> CfstatsError:
         """A refusal that says which expression it is about."""
-        return CfstatsError(f"In {self.role}, {self.text!r}: {cause}")
+        kind = UnknownLevel if isinstance(cause, UnknownLevel) else CfstatsError
+        return kind(f"In {self.role}, {self.text!r}: {cause}")
 
     def evaluate(self, frame: pd.DataFrame) -> pd.Series:
         """A value for each row, on the frame's index, and missing where a column read is missing.
@@ -113,13 +157,16 @@ class Expression:
         if not len(rows):
             return pd.Series(np.nan, index=frame.index, name=self.text)
         result = self.compute(inputs, len(rows), Memory(), fitting=True)
-        values = result.values if isinstance(result, Categories) else result
+        try:
+            values = unwrap(result)
+        except CfstatsError as error:
+            raise self.refusal(error) from None
         if values.ndim > 1:
             raise self.refusal("It gives several columns, where one is needed.")
         if count := int(values.isna().sum()):
             raise self.undefined(count)
         if masks:
-            values = values.astype("boolean") if values.dtype == bool else values
+            values = values.convert_dtypes() if values.dtype.kind in "biu" else values
             values = values.set_axis(rows).reindex(range(len(frame)))
         return values.set_axis(frame.index).rename(self.text)
 
@@ -135,28 +182,61 @@ class Expression:
         return [read_column(frame, name, self.role) for name in self.columns]
 
     def compute(self, inputs: list[pd.Series], rows: int, memory: Memory, fitting: bool) -> Any:
-        """A Series, a (rows, k) array or Categories, from columns with no missing value."""
+        """A Series, a (rows, k) array or Categories, from columns with no gap that matters."""
         if self.column is not None:
             return inputs[0]
+        result = self._run(inputs, rows, memory, fitting)[0]
+        self._labels_found |= fitting
+        return result
+
+    def _run(
+        self,
+        inputs: list[pd.Series],
+        rows: int,
+        memory: Memory,
+        fitting: bool,
+        sparing: bool = False,
+    ) -> list[Any]:
+        """The expression's value, or else that of each of its `sparing` calls."""
         parsed = parse(self.text, frozenset(self.columns))
         scope = self._scope() if self._scope else {}
-        names = {**builtins(), **scope, **OPERATORS, "__builtins__": {"__import__": __import__}}
-        names["_call_"] = functools.partial(memory.call, rows if fitting else None)
+        names = {**builtins(), **scope, "__builtins__": {"__import__": __import__}}
+        names |= operators(fitting and not self._labels_found, gaps=bool(parsed.spared))
+
+        def call(site: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not kwargs and (comparison := _as_comparison(function, args)):
+                return names["_compare_"](*comparison)
+            return memory.call(rows if fitting else None, site, function, *args, **kwargs)
+
+        names["_call_"] = call
         try:
             for name, value in scope.items():
                 listed = isinstance(value, list | tuple | range | np.ndarray)
                 if listed and fitting and np.shape(value)[:1] == (rows,) and rows > FEW_ROWS:
                     raise data_refusal(name, self.columns)
             for i, values in enumerate(inputs):
+                if i in parsed.spared and values.dtype.kind in "OU":
+                    values = values.mask(is_missing(values))
                 names[f"_{i}_"] = _private(values, widen=i in parsed.computed)
             with np.errstate(all="ignore"):
-                return _by_row(eval(parsed.code, names), rows)
+                results = eval(parsed.sparing, names) if sparing else [eval(parsed.code, names)]
+                return [_by_row(result, rows) for result in results]
         except CfstatsError as error:
             raise self.refusal(error) from None
         except Exception as error:  # anything that the user's code can raise
             held = ", ".join(f"{values.name!r} has dtype {values.dtype}" for values in inputs)
             cause = f"It could not be computed ({type(error).__name__}: {error}). {held}"
             raise self.refusal(cause) from error
+
+
+def _as_comparison(function: Any, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """The operator and the sides of a call such as x.isin([...]), if it is one."""
+    if function is np.isin and len(args) == 2:
+        return "In", *args
+    owner, how = getattr(function, "__self__", None), getattr(function, "__name__", None)
+    if isinstance(owner, pd.Series) and how in COMPARING and len(args) == 1:
+        return COMPARING[how], owner, args[0]
+    return None
 
 
 def _identity(value: Any) -> Any:
@@ -169,9 +249,13 @@ def _identity(value: Any) -> Any:
 def _private(values: pd.Series, widen: bool) -> pd.Series:
     """A private copy on a plain index, with numbers as float64 so that none overflows."""
     kind = kind_of(values)
+    if widen and kind == "number" and huge_integers(values):
+        exact = values.astype(object).mask(values.isna()).reset_index(drop=True)
+        return exact if exact.hasnans else exact.infer_objects()
     if widen and kind in ("number", "boolean"):
         numbers = as_numbers(values, "A column")
-        return pd.Series(numbers if kind == "number" else numbers == 1, name=values.name)
+        true_false = kind == "boolean" and not np.isnan(numbers).any()
+        return pd.Series(numbers == 1 if true_false else numbers, name=values.name)
     return values.reset_index(drop=True)
 
 

@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import CfstatsError, listing, plural
-from .coding import as_labels, as_numbers, date_refusal, factorize, is_missing, kind_of, obstacles
+from ..errors import CfstatsError, listing, plural, suggest
+from .categories import Categories, as_in_data, check_declared
+from .coding import as_labels, as_numbers, as_text, date_refusal, factorize, kind_of, obstacles
+from .decimals import widen
 from .expression import Expression, Memory
-from .functions import Categories
+from .frames import missing_rows
 
 NUMBER_TEXT = re.compile(r"\s*[$€£]?\s*[-+]?[.,]?\d[\d., ]*([eE][-+]?\d+)?\s*%?\s*")
 DATE_TEXT = re.compile(r"\s*\d{1,4}[-/](\d\d?|[A-Za-z]{3})[-/]\d{1,4}([ T].*)?")
 NO_VALUE = {".", "-", "?", "na", "n/a", "nan", "null", "missing"}
+FEW_LEVELS = 20  # up to here, a small sample may well have one row in each
 
 
 class Factor:
@@ -56,11 +59,10 @@ class Factor:
     def values(self, frame: pd.DataFrame) -> np.ndarray:
         """The values on any rows, from what was learnt."""
         inputs = self.expression.read(frame)
-        for column in inputs:
-            if count := int(np.count_nonzero(is_missing(column))):
-                raise self.expression.refusal(
-                    f"{column.name!r} is missing in {plural(count, 'row')}. Fill or remove them."
-                )
+        for name, rows in missing_rows(frame, self.expression.columns).items():
+            raise self.expression.refusal(
+                f"{name!r} is missing in {plural(int(rows.sum()), 'row')}. Fill or remove them."
+            )
         if self.fitted_rows is not None and _digest(inputs) != self.fitted_rows:
             raise self.expression.refusal(
                 "Its value in one row depends on the other rows, so it cannot be computed for "
@@ -76,7 +78,7 @@ class Factor:
         if kind == "text":
             sample = values.iloc[:: max(1, len(values) // 1000)].tolist()
             labels = sorted(
-                {text for v in sample if (text := str(v)).strip().lower() not in NO_VALUE}
+                {text for v in sample if (text := str(as_text(v))).strip().lower() not in NO_VALUE}
             )
             for pattern, what in ((NUMBER_TEXT, "numeric"), (DATE_TEXT, "datetime")):
                 found = [label for label in labels if pattern.fullmatch(label)]
@@ -94,13 +96,25 @@ class Factor:
     ) -> np.ndarray:
         codes, levels = as_labels(result.values, f"In {self.expression.role}, the term", declared)
         self.levels, self.contrast = levels, result.contrast
+        if len(levels) > max(FEW_LEVELS, len(codes) / 2):
+            self._check_not_identifier(np.bincount(codes[codes >= 0]))
         if result.levels is not None:
-            if left_out := [level for level in levels if level not in result.levels]:
-                raise self.expression.refusal(f"levels= leaves out {listing(left_out)}. Add them.")
+            try:
+                check_declared(levels, result.levels)
+            except CfstatsError as error:
+                raise self.expression.refusal(error) from None
             self.levels = sorted(levels, key=result.levels.index)
         floats = result.values.dtype.kind == "f" and any(c.dtype.kind == "f" for c in inputs)
         self.labels = [str(float(level) if floats else level) for level in self.levels]
         return self._match(codes, levels)
+
+    def _check_not_identifier(self, counts: np.ndarray) -> None:
+        if 2 * np.count_nonzero(counts == 1) > counts.sum():
+            raise self.expression.refusal(
+                f"It has {len(counts):,} levels in {plural(int(counts.sum()), 'row')}, so "
+                f"{listing(self.expression.columns)} is an identifier or a measurement, and not a "
+                "category. Remove the term, or use a measurement as a number."
+            )
 
     def _encode(self, result: Any) -> np.ndarray:
         values = result.values if isinstance(result, Categories) else result
@@ -108,6 +122,8 @@ class Factor:
             return self._match(*factorize(values))
         if self.width is not None:
             return values.T
+        if values.dtype in (np.float32, np.float16):
+            return widen(values.values)
         if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
             return values.values  # cast as it is copied into the matrix
         return as_numbers(values, f"In {self.expression.role}, the term")
@@ -122,7 +138,8 @@ class Factor:
         if unseen := [label for label in found if label not in position]:
             raise self.expression.refusal(
                 f"{listing(unseen)} was not seen in fitting, where the levels were "
-                f"{listing(position)}. Recode or remove the rows with an unseen level."
+                f"{listing(position)}.{suggest(unseen[0], position)} Recode or remove the rows "
+                "with an unseen level."
             )
         return np.array([position[label] for label in found], dtype=np.intp).take(codes)
 
@@ -159,12 +176,12 @@ class Factor:
         if contrast is None:
             contrast = TreatmentContrasts()
         elif isinstance(getattr(contrast, "base", None), str | int | float | np.generic):
-            if contrast.base not in levels:
+            if (base := as_in_data(contrast.base, levels)) not in levels:
                 raise self.expression.refusal(
-                    f"The reference {contrast.base!r} is not in the rows used. "
+                    f"The reference {base!r} is not in the rows used.{suggest(base, levels)} "
                     f"Choose from {listing(levels)}."
                 )
-            contrast = dataclasses.replace(contrast, base=self.labels[levels.index(contrast.base)])
+            contrast = dataclasses.replace(contrast, base=self.labels[levels.index(base)])
         try:
             contrast = contrast if isinstance(contrast, Contrasts) else CustomContrasts(contrast)
             matrix = contrast.get_coding_matrix(self.labels, reduced)

@@ -7,14 +7,21 @@ import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from ..errors import CfstatsError, listing
 from .expression import Expression, name_set
+from .gaps import distinct_columns
 from .syntax import TOKEN, quote, spell, split, tokenize
 from .terms import expand
+
+RIGHT_CENSORED = (["type", "=", '"right"'], ["type", "=", "'right'"])
 
 
 class Formula:
     """A parsed formula, such as "y ~ x", "~ x", "x + z" or "Surv(time, event) ~ x".
+
+    `columns` is the data, or only the names of its columns.
 
     Attributes
     ----------
@@ -42,9 +49,10 @@ class Formula:
             raise CfstatsError(
                 f"{role} must be a formula in quotes, such as 'y ~ x', not {type(text).__name__}."
             )
-        columns = name_set(columns)
+        names = name_set(columns)
+        columns = columns if isinstance(columns, pd.DataFrame) else names
         try:
-            sides = _parse(text, columns)
+            sides = _parse(text, names)
         except CfstatsError as error:
             raise CfstatsError(f"In {role}, {text!r}: {error}") from None
         self.text, self.role, self.left, self.right = text, role, sides.left, sides.right
@@ -63,7 +71,7 @@ class Formula:
 
     def _set_terms(self, factors: list[Expression], terms: Iterable[tuple[int, ...]]) -> None:
         self.factors, self.terms = tuple(factors), tuple(terms)
-        self.columns = tuple({name: None for part in factors for name in part.columns})
+        self.columns = tuple(distinct_columns(name for part in factors for name in part.columns))
         self.key = (tuple(part.key for part in factors), self.terms)
 
     def __repr__(self) -> str:
@@ -131,7 +139,7 @@ def _parse(text: str, columns: frozenset[Any]) -> _Sides:
 def _response(left: str, tokens: list[str]) -> tuple[str, ...]:
     if tokens[:2] != ["Surv", "("] or tokens[-1] != ")":
         return (left,)
-    parts = split(tokens[2:-1], ",")
+    parts = [part for part in split(tokens[2:-1], ",") if part not in RIGHT_CENSORED]
     named = {part[0]: part[2:] for part in parts if part[1:2] == ["="]}
     unnamed = iter(part for part in parts if part[1:2] != ["="])
     ordered = [named.get(name) or next(unnamed, []) for name in ("time", "event")]

@@ -11,6 +11,8 @@ import pandas as pd
 
 from ..errors import CfstatsError, listing, suggest
 from .coding import is_missing
+from .gaps import Spared, distinct_columns
+from .storage import from_polars, may_be_foreign, plain
 
 COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 FEWEST_SUMMED = 8  # values, since a few small numbers can add up to the next by chance
@@ -21,15 +23,19 @@ def freeze(data: Any) -> pd.DataFrame:
 
     A repeated column name is refused later, and only if that column is read.
     """
+    kind = type(data).__module__.partition(".")[0], type(data).__name__
     if isinstance(data, pd.DataFrame):
         frame = data.copy(deep=not COPY_ON_WRITE)
-    elif type(data).__module__.startswith("polars") and type(data).__name__ == "DataFrame":
-        frame = pd.DataFrame({series.name: _from_polars(series) for series in data})
+    elif kind == ("polars", "DataFrame"):
+        frame = pd.DataFrame({series.name: from_polars(series) for series in data})
+    elif kind in (("pyarrow", "Table"), ("pyarrow", "RecordBatch")):
+        frame = data.to_pandas(types_mapper=pd.ArrowDtype)
     else:
-        cure = "data.collect()" if type(data).__name__ == "LazyFrame" else "pd.DataFrame(data)"
+        listed = isinstance(data, dict | list | np.ndarray | pd.Series)
+        cure = "data.collect()" if kind[1] == "LazyFrame" else "pd.DataFrame(data)" * listed
         raise CfstatsError(
-            f"data must be a pandas or polars DataFrame, not {type(data).__name__}. "
-            f"Make one first, as with {cure}."
+            f"data must be a pandas or polars DataFrame or a pyarrow Table, not {kind[1]}. "
+            f"Make one first{', as with ' + cure if cure else ''}."
         )
     if 0 in frame.shape:
         raise CfstatsError(
@@ -37,6 +43,11 @@ def freeze(data: Any) -> pd.DataFrame:
         )
     if frame.columns.nlevels > 1:
         raise CfstatsError("data has several levels of column names. Give each column one name.")
+    for position, dtype in enumerate(frame.dtypes):
+        if may_be_foreign(dtype):
+            values = frame.iloc[:, position]
+            if (mended := plain(values)) is not values:
+                frame.isetitem(position, mended.array)
     return frame
 
 
@@ -65,25 +76,8 @@ def _ends_in_total(values: pd.Series) -> bool:
     above = numbers[:-1][np.isfinite(numbers[:-1]) & (numbers[:-1] != 0)]
     if len(above) < FEWEST_SUMMED or not abs(numbers[-1]) > np.abs(above).max():
         return False
-    return bool(np.isclose(numbers[-1], above.sum(), rtol=1e-4, atol=0))
-
-
-def _from_polars(series: Any) -> Any:
-    """One polars column, without the pyarrow that `to_pandas` needs."""
-    kind = type(series.dtype).__name__
-    if kind == "Enum":
-        codes = series.to_physical().cast(int).fill_null(-1).to_numpy()
-        return pd.Categorical.from_codes(codes, series.dtype.categories.to_list())
-    if kind == "Categorical":
-        return pd.Categorical(series.cast(str).to_numpy())
-    if series.null_count() and (kind == "Boolean" or series.dtype.is_integer()):
-        values = pd.array(series.fill_null(strategy="zero").to_numpy())
-        values[series.is_null().to_numpy()] = pd.NA
-        return values
-    if kind == "Datetime" and series.dtype.time_zone:
-        return pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(series.dtype.time_zone)
-    values = series.to_numpy()
-    return values if values.ndim == 1 else list(values)
+    with np.errstate(over="ignore"):
+        return bool(np.isclose(numbers[-1], above.sum(), rtol=1e-4, atol=0))
 
 
 def not_a_column(name: Any, columns: Iterable[Any]) -> str:
@@ -140,5 +134,11 @@ def read_column(frame: pd.DataFrame, name: Any, role: str = "the formula") -> pd
 
 def missing_rows(frame: pd.DataFrame, columns: Iterable[Any]) -> dict[str, np.ndarray]:
     """A mask of the missing rows for each column that has any. Blank text is missing too."""
-    masks = ((name, is_missing(read_column(frame, name))) for name in columns)
-    return {name: mask for name, mask in masks if np.count_nonzero(mask)}
+    found = {}
+    for name in distinct_columns(columns):
+        mask = is_missing(read_column(frame, name))
+        if isinstance(name, Spared) and mask.any():
+            mask = mask & np.any([gaps(frame) for gaps in name.terms], axis=0)
+        if np.count_nonzero(mask):
+            found[str(name) if isinstance(name, Spared) else name] = mask
+    return found

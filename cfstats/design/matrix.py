@@ -14,7 +14,7 @@ import pandas as pd
 from ..errors import CfstatsError, plural
 from .factors import Factor
 from .formula import Formula
-from .syntax import MAX_COLUMNS
+from .limits import MAX_COLUMNS, check_size, too_wide
 
 # A column is a product of parts. Each names a factor and picks from its values: all of them
 # (None), one column of a basis (an int), or a number for each level (an array).
@@ -46,6 +46,7 @@ class Design:
         """The (p, n) matrix of new rows."""
         if not len(frame):
             return np.empty((len(self.names), 0))
+        check_size(f"In {self.formula.role}, {self.formula.right!r}", len(frame), len(self.names))
         return self._fill([factor.values(frame) for factor in self.factors], len(frame))
 
     def categories(self, frame: pd.DataFrame) -> dict[str, pd.Series]:
@@ -109,8 +110,8 @@ def build_design(formula: Formula, frame: pd.DataFrame) -> tuple[Design, np.ndar
     values = [factor.fit(frame) for factor in factors]
     blocks = list(_blocks(formula, factors))
     widths = [math.prod(_width(factors[i], cut) for i, cut in block) for _, block in blocks]
-    if sum(widths) > MAX_COLUMNS:
-        raise _too_wide(formula, blocks[int(np.argmax(widths))][0], sum(widths))
+    if widths:
+        check_size(_subject(formula, blocks[int(np.argmax(widths))][0]), len(frame), sum(widths))
     names: dict[str, None] = {}
     terms, parts = [], []
     for term, block in blocks:
@@ -146,7 +147,7 @@ def _blocks(formula: Formula, factors: list[Factor]) -> Iterator[tuple[tuple[int
                 yield term, [(i, False) for i in term]
                 continue
             if (cells := math.prod(max(2, _width(factors[i], False)) for i in own)) > MAX_COLUMNS:
-                raise _too_wide(formula, term, cells)
+                raise too_wide(_subject(formula, term), cells)
             subsets = [s for k in range(len(own) + 1) for s in itertools.combinations(own, k)]
             new = [dict.fromkeys(s, True) for s in subsets if frozenset(s) not in spanned]
             spanned.update(map(frozenset, subsets))
@@ -185,9 +186,5 @@ def _text(formula: Formula, term: tuple[int, ...]) -> str:
     return ":".join([formula.factors[i].text for i in term]) or "Intercept"
 
 
-def _too_wide(formula: Formula, term: tuple[int, ...], count: int) -> CfstatsError:
-    return CfstatsError(
-        f"In {formula.role}, {_text(formula, term)!r} takes the design to {count:,} columns, and "
-        f"the limit is {MAX_COLUMNS:,}. Is an identifier or a measurement taken as a category? "
-        "Remove the term or group its levels; for standard errors by group, use cluster=."
-    )
+def _subject(formula: Formula, term: tuple[int, ...]) -> str:
+    return f"In {formula.role}, {_text(formula, term)!r}"

@@ -1,4 +1,4 @@
-"""R's natural and restricted cubic splines. `_state` keeps the knots for new rows."""
+"""B-splines, and natural and restricted cubic splines. `_state` keeps the knots for new rows."""
 
 from __future__ import annotations
 
@@ -6,9 +6,46 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import CfstatsError, check_count
+from ..errors import CfstatsError, check_count, plural
 
 TIED = 0.05  # the share of rows at one value that Hmisc treats as a heap
+
+
+def bs(
+    x: np.ndarray,
+    df: int | None = None,
+    knots: Any = None,
+    degree: int = 3,
+    include_intercept: bool = False,
+    lower_bound: Any = None,
+    upper_bound: float | None = None,
+    *,
+    intercept: bool = False,
+    Boundary_knots: Any = None,
+    extrapolation: str = "raise",
+    _state: dict[str, Any],
+) -> Any:
+    """B-splines, with the arguments of patsy or of R. Given knots win over `df`, as in R."""
+    from formulaic.transforms import TRANSFORMS
+
+    bounds = lower_bound if np.ndim(lower_bound) else Boundary_knots  # R's sixth argument
+    low, high = (lower_bound, upper_bound) if bounds is None else sorted(bounds)
+    low = _state.get("lower_bound", x.min() if low is None else low)
+    high = _state.get("upper_bound", x.max() if high is None else high)
+    if extrapolation == "raise" and (count := int(((x < low) | (x > high)).sum())):
+        raise CfstatsError(
+            f"bs() was fitted from {low:g} to {high:g}, which leaves out {plural(count, 'row')}. "
+            "Give a wider lower_bound= and upper_bound=, or use ns()."
+        )
+    if knots is not None:
+        df, knots = None, np.sort(np.atleast_1d(knots))
+        if np.any((knots < low) | (knots > high)):
+            raise CfstatsError(
+                f"bs() needs knots between {low:g} and {high:g}, and has {knots.tolist()}. Give "
+                "other knots=, or a wider lower_bound= and upper_bound=."
+            )
+    options = check_count("degree", degree, 0), include_intercept or intercept, low, high
+    return TRANSFORMS["bs"](x, df, knots, *options, extrapolation, _state=_state)
 
 
 def ns(
@@ -57,7 +94,7 @@ def rcs(x: np.ndarray, parms: Any = 5, knots: Any = None, *, _state: dict[str, A
     if not _state:
         knots = parms if knots is None else knots
         if np.ndim(knots) == 0:
-            knots = _harrell_knots(x, check_count("The count of knots", knots, 3))
+            knots = _harrell_knots(x, check_count("knots", knots, 3))
         _state["knots"] = np.unique(np.asarray(knots, dtype=float))
     t = _state["knots"]
     if len(t) < 3:

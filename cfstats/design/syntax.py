@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import copy
 import functools
 import keyword
 import re
+import warnings
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
@@ -14,23 +17,23 @@ import numpy as np
 
 from ..errors import CfstatsError
 from .frames import not_a_column
+from .gaps import find_spared
+from .precedence import CLOSE, OPEN, SPECIAL, in_r_order
 
 MAX_DEPTH = 50
-MAX_COLUMNS = 5000
 NAME = r"[^\W\d][\w\u0300-\u036f]*(?:\.[\w\u0300-\u036f]*)*"
 NUMBER = r"(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 STRING = r"""[rb]?(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
-TOKEN = re.compile(rf"{STRING}|`[^`]+`|{NUMBER}|\.?{NAME}|%in%|%%|\*\*|//|[<>=!]=|&&|\|\||\S")
+TOKEN = re.compile(rf"{STRING}|`[^`]+`|{NUMBER}|\.?{NAME}|%in%|%%|%/%|\*\*|//|[<>=!]=|&&|\|\||\S")
 AS_LABEL = re.compile(r"\b(C|factor|as_factor) \( _\d+_ [,)]|_\d+_\.astype \( .?str.? \)")
-OPEN, CLOSE = ("(", "[", "{"), (")", "]", "}")
 WORDS = {"and", "or", "not", "in", "is", "if", "else", "for"}
 # `&` and `|` become words so that they bind less tightly than a comparison, as in R.
 PYTHON = {
-    **{"^": "**", "%%": "%", "%in%": "in", "!": "not", "TRUE": "True", "FALSE": "False"},
+    **{"^": "**", "TRUE": "True", "FALSE": "False", "NULL": "None"},
     **{"&": "and", "&&": "and", "|": "or", "||": "or"},
     **{f"as.{name}": f"as_{name}" for name in ("factor", "numeric", "integer")},
 }
-SPACED = {*"+-*/%^<>&|@", "**", "//", "<=", ">=", "==", "!=", "&&", "||", "%in%", "%%", *WORDS}
+SPACED = {*"+-*/%^<>&|@", "**", "//", "<=", ">=", "==", "!=", "&&", "||", *SPECIAL, *WORDS}
 ADVICE = {
     "offset": "offset() is not a term. Give the column as offset= instead.",
     "strata": "strata() is not a term. Adjust with C(column), or get subgroups with by=.",
@@ -40,6 +43,10 @@ ADVICE = {
     "Surv": "Surv() must be the whole left side, as in 'Surv(time, event) ~ x'.",
     "cbind": "cbind() is not available. Give one outcome, with one row for each person.",
 }
+# The arguments that are true or false, for which R also writes T and F.
+FLAGS = {"na_rm", "raw", "simple", "right", "include_lowest", "ordered_result", "ordered", "labels"}
+FLAGS |= {"center", "scale", "intercept", "names"}
+COMPARING = {"isin": "In", "eq": "Eq", "ne": "NotEq"}  # methods of a Series
 READS_MISSING = {"is.na", "isna", "isnull", "notna", "notnull", "fillna", "isnan", "nan_to_num"}
 
 
@@ -98,6 +105,9 @@ class Parsed(NamedTuple):
     bare: bool  # the code is one column
     computed: frozenset[int]  # the columns that it uses as more than labels
     reaches_in: bool  # it uses attributes, indexing or @, which can read other rows
+    matches: bool  # it may compare a column with a label
+    spared: frozenset[int]  # the columns that it needs in some rows only
+    sparing: CodeType  # the calls that spare them, as a tuple
 
 
 @functools.lru_cache(maxsize=1024)
@@ -115,8 +125,12 @@ def parse(text: str, columns: frozenset[Any]) -> Parsed:
         calls = [node.func for node in nodes if isinstance(node, ast.Call)]
         called = frozenset(node.id for node in calls if isinstance(node, ast.Name))
         operands = frozenset(name for node in nodes for name in _operands(node))
-        code = compile(ast.fix_missing_locations(_RowWise().visit(tree)), "<formula>", "eval")
-    except SyntaxError as error:
+        optional, sparing = find_spared(tree)
+        tuple_of_calls = _compile(ast.Expression(ast.Tuple(copy.deepcopy(sparing), ast.Load())))
+        code = _compile(tree)
+    except CfstatsError:
+        raise
+    except (SyntaxError, ValueError) as error:
         raise CfstatsError(
             f"{text!r} cannot be read. Compare with ==, put text in quotes, and put a column "
             "name that has spaces or symbols in `backticks`."
@@ -130,20 +144,42 @@ def parse(text: str, columns: frozenset[Any]) -> Parsed:
         or (isinstance(node, ast.Attribute) and not _is_ufunc(node))
         for node in nodes
     )
-    bare = source == "_0_"
-    return Parsed(code, tuple(used), names, called, operands, bare, computed, reaches_in)
+    return Parsed(
+        code,
+        tuple(used),
+        names,
+        called,
+        operands,
+        bare=source == "_0_",
+        computed=computed,
+        reaches_in=reaches_in,
+        matches=any(map(_matches, nodes)),
+        spared=frozenset(i for i in range(len(used)) if f"_{i}_" in optional),
+        sparing=tuple_of_calls,
+    )
+
+
+def _compile(tree: ast.Expression) -> CodeType:
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):  # refused when run
+        return compile(ast.fix_missing_locations(_RowWise().visit(tree)), "<formula>", "eval")
 
 
 def _operands(node: ast.AST) -> list[str]:
     """The names that a node puts where a column could stand."""
     parts: list[Any] = []
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        parts = node.args if node.func.id == "ifelse" else node.args[:1]
+        every = node.func.id in ("ifelse", "pmin", "pmax")
+        parts = node.args if every else [] if node.func.id == "c" else node.args[:1]
     elif isinstance(node, ast.Compare) and not isinstance(node.ops[0], ast.In | ast.NotIn):
         parts = [node.left, *node.comparators]
     elif isinstance(node, ast.BinOp | ast.UnaryOp | ast.BoolOp | ast.IfExp | ast.Expression):
         parts = list(ast.iter_child_nodes(node))
     return [part.id for part in parts if isinstance(part, ast.Name)]
+
+
+def _matches(node: ast.AST) -> bool:
+    named = isinstance(node, ast.Attribute) and node.attr in COMPARING
+    return named or isinstance(node, ast.Eq | ast.NotEq | ast.In | ast.NotIn)
 
 
 def _is_ufunc(node: ast.Attribute) -> bool:
@@ -172,8 +208,12 @@ def _translate(tokens: list[str], columns: frozenset[Any]) -> tuple[str, list[An
                 "missing. Fill the column, or make the indicator, in the data first."
             )
         if token == "Q" and called and re.fullmatch(rf"{STRING}|{NUMBER}", rest[-2]):
-            word = placeholder(ast.literal_eval(rest[-2]))
+            word = placeholder(_quoted(rest[-2], closed=rest[-3] == ")"))
             del rest[-3:]
+        elif token in ("T", "F") and words[-1:] == ["="] and words[-2:-1] and words[-2] in FLAGS:
+            word = str(token == "T")
+        elif re.fullmatch(r"_\d+_", token) and token not in columns:  # as a placeholder is spelt
+            raise CfstatsError(not_a_column(token, columns))
         elif token[0] == "`" and len(token) > 1:
             word = placeholder(token[1:-1])
         elif token in WORDS or not re.fullmatch(NAME, token):
@@ -191,7 +231,15 @@ def _translate(tokens: list[str], columns: frozenset[Any]) -> tuple[str, list[An
             else:
                 word = placeholder(name) + token[len(name) :]
         words.append(word)
-    return " ".join(words), used
+    return in_r_order(words), used
+
+
+def _quoted(token: str, closed: bool) -> Any:
+    """The name inside Q()."""
+    with contextlib.suppress(SyntaxError, ValueError):
+        if closed:
+            return ast.literal_eval(token)
+    raise CfstatsError('Q() takes one column\'s name in quotes, as in Q("blood pressure").')
 
 
 def quote(name: Any) -> str:
@@ -223,12 +271,16 @@ class _RowWise(ast.NodeTransformer):
         return call
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        self.generic_visit(node)
-        node.left, node.right = (
-            side if isinstance(side, ast.BinOp | ast.Constant) else _call("_number_", side)
-            for side in (node.left, node.right)
-        )
-        return node
+        sides = self.visit(node.left), self.visit(node.right)
+        return _call("_arithmetic_", ast.Constant(type(node.op).__name__), *sides)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        if getattr(getattr(node.value, "func", None), "id", None) in ("c", "quantile"):
+            raise CfstatsError(
+                "R counts positions from 1 and Python from 0, so the result of c() or quantile() "
+                "takes no [ ]. Ask for the one value, as in quantile(x, 0.25)."
+            )
+        return self.generic_visit(node)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         operand = self.visit(node.operand)

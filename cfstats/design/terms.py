@@ -8,7 +8,8 @@ from typing import Any
 
 from ..errors import CfstatsError
 from .frames import misread, not_a_column
-from .syntax import MAX_COLUMNS, NAME, NUMBER, depths, spell
+from .limits import MAX_COLUMNS
+from .syntax import NAME, NUMBER, depths, spell
 
 ALGEBRA = {"+", "-", "*", "/", ":", "**", "^", "(", ")", "%in%"}
 

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..design.coding import is_missing
 from ..design.rows import as_clusters, as_weights
+from ..design.storage import plain
 from ..errors import CfstatsError, listing, plural, suggest
 
 
@@ -117,8 +119,8 @@ def _column(values: Any, name: str, rows: int) -> pd.Series:
             f"{name}= must be an array with a value for each of psi's {rows:,} rows, but its "
             f"shape is {np.shape(values)}."
         )
-    column = pd.Series(values)
-    if missing := int(column.isna().sum()):
+    column = plain(pd.Series(values))
+    if missing := int(is_missing(column).sum()):
         raise CfstatsError(f"{name}= is missing in {plural(missing, 'row')}. Remove those rows.")
     return column
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..design import Expression, Formula, as_binary, as_labels, as_numbers, missing_rows
+from ..design.coding import unknown_codes
 from ..design.factors import Factor
 from ..errors import CfstatsError
 from ..inference.describe import categorical_difference, moments, quantiles, standardized_difference
@@ -39,7 +40,7 @@ class Characteristic:
         found: dict[str, Any] = {"n": len(x), "missing": len(rows) - len(x)}
         if self.levels:
             count = np.bincount(x.astype(np.intp), w, len(self.levels))
-            return found | {"count": count, "percent": 100 * count / (count.sum() or np.nan)}
+            return found | {"count": count, "percent": 100 * (count / (count.sum() or np.nan))}
         mean, variance = moments(x, w)
         found |= {"mean": mean, "sd": np.sqrt(variance)}
         if self.kind == "median":
@@ -59,7 +60,7 @@ class Characteristic:
 
 def named_terms(text: str, frame: pd.DataFrame) -> dict[Any, Expression]:
     """The formula's terms. `C(stage)` goes by "stage", and `I(age > 60)` by "age > 60"."""
-    formula = Formula(text, frame.columns, "table_one")
+    formula = Formula(text, frame, "table_one")
     if formula.left is not None:
         raise CfstatsError(
             f"The formula of table_one has no left side. Write {formula.right!r}, and name the "
@@ -104,7 +105,7 @@ def read(
         if count := int(numbers.isna().sum()):
             raise term.undefined(count)
         found = as_numbers(numbers, f"In table_one, {term.text!r}")
-        if median or not (renamed or as_binary(numbers) is not None):
+        if median or not (renamed or as_binary(numbers) is not None or unknown_codes(found)):
             values[known] = found
             return Characteristic(name, "median" if median else "mean", values, [])
         found, levels = as_labels(numbers, "table_one")

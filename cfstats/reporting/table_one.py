@@ -67,7 +67,7 @@ def table_one(
         The variables, such as "age + C(stage)". Text and C() get a row for each level. A 0/1,
         boolean or yes/no variable gets one row, which counts the ones.
     data : DataFrame
-        pandas or polars. Each variable is described in the rows that have a value of it.
+        pandas, polars or pyarrow. Each variable is described in the rows that have a value of it.
     by : column name or list, optional
         What makes the columns. All but the last become spanning headers.
     weights : column name, optional
@@ -213,7 +213,7 @@ def _rows(
         if not s["n"]:
             return DASH
         if item.levels:
-            percent = number(s["percent"][level], digits)
+            percent = _percent(s["percent"][level], digits)
             return f"{number(s['count'][level], count_digits)} ({percent}%)"
         if item.kind == "mean":
             return f"{number(s['mean'], digits)} ({number(s['sd'], digits)})"
@@ -228,6 +228,16 @@ def _rows(
     if any(s["missing"] for s in every):
         rows.append(row("Missing", [f"{s['missing']:,}" for s in every], indent=1))
     return rows
+
+
+def _percent(value: float, digits: int) -> str:
+    """A percentage that reads 0 or 100 only if it counts nobody or everybody."""
+    text, step = number(value, digits), 10.0**-digits
+    if value > 0 and text == number(0, digits):
+        return f"<{number(step, digits)}"
+    if value < 100 and text == number(100, digits):
+        return f">{number(100 - step, digits)}"
+    return text
 
 
 def _measure_digits(item: Characteristic, every: list[dict[str, Any]]) -> int:

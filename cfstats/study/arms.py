@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design import as_binary, as_labels, as_numbers
+from ..design import as_binary, as_labels, as_numbers, as_typed
+from ..design.coding import as_text, factorize, plain_label
 from ..errors import CfstatsError, listing, suggest
 
 MOST_ARMS = 10  # a number with more values than this is a dose
+OPPOSITES = {"no": "yes", "n": "y", "false": "true", "yes": "no", "y": "n", "true": "false"}
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,9 @@ class Arms:
     name: str
     levels: tuple[Any, ...]
     active: int | None
-    yes_no: bool = False  # coded 0/1, as booleans or as yes/no, and shown as 0 and 1
+    yes_no: bool = (
+        False  # coded 0/1, as booleans or as yes/no; words are shown as the data have them
+    )
 
     def __len__(self) -> int:
         return len(self.levels)
@@ -32,11 +36,12 @@ class Arms:
 
     def index(self, level: Any) -> int | None:
         """The arm with this label. Two arms labelled in words also answer to 0 and 1."""
-        if not isinstance(level, str | numbers.Number | np.generic):
+        if not isinstance(level, str | bytes | numbers.Number | np.generic):
             return None
-        if self.yes_no and isinstance(level, str):
-            coded = as_binary(pd.Series([level]))
-            level = level if coded is None else coded[0]
+        level = as_typed(level) if isinstance(level, float | np.floating) else level
+        if self.yes_no:
+            coded = [yes_or_no(label) for label in self.levels]
+            return coded.index(code) if (code := yes_or_no(level)) in coded else None
         if level in self.levels:
             return self.levels.index(level)
         in_words = len(self) == 2 and all(isinstance(known, str) for known in self.levels)
@@ -46,17 +51,41 @@ class Arms:
         """The arm with this label, or a refusal that lists the labels."""
         if (arm := self.index(level)) is None:
             raise CfstatsError(
-                f"{argument}={level!r} is not a level of {self.name!r}."
+                f"{argument}={plain_label(level)!r} is not a level of {self.name!r}."
                 f"{suggest(level, self.levels)} Its levels are {listing(self.levels, MOST_ARMS)}."
                 + (" Write a rule as cf.Strategy(...)." if argument != "treated" else "")
             )
         return arm
 
 
+def yes_or_no(label: Any) -> int | None:
+    """1 for a label that means yes, 0 for one that means no, and otherwise None."""
+    if not isinstance(label, str | bytes):
+        return int(label == 1) if label in (0, 1) else None
+    coded = as_binary(pd.Series([label]))
+    return None if coded is None or np.isnan(coded[0]) else int(coded[0])
+
+
+def _no_and_yes(values: pd.Series) -> tuple[Any, Any]:
+    """The commonest spelling of each answer if they are words, and otherwise 0 and 1."""
+    if values.dtype.kind in "fiub":
+        return 0, 1
+    codes, labels = factorize(values)
+    rarest_first = np.argsort(np.bincount(codes[codes >= 0], minlength=len(labels)), kind="stable")
+    spelt = {yes_or_no(labels[i]): str(as_text(labels[i])).strip() for i in rarest_first}
+    in_words = all(isinstance(label, str | bytes) for label in labels)
+    if not spelt or not in_words or any(word.lower() not in OPPOSITES for word in spelt.values()):
+        return 0, 1
+    word = next(iter(spelt.values()))
+    case = str.lower if word.islower() else str.upper if word.isupper() else str.title
+    absent = case(OPPOSITES[word.lower()])
+    return spelt.get(0, absent), spelt.get(1, absent)
+
+
 def code_arms(values: pd.Series, name: str, treated: Any) -> tuple[Arms, np.ndarray, Any]:
     """The arms, each row's arm (-1 where missing), and the dose if the treatment is one."""
     if (coded := as_binary(values)) is not None:
-        arms = Arms(name, (0, 1), 1, yes_no=True)
+        arms = Arms(name, _no_and_yes(values), 1, yes_no=True)
         codes = np.where(np.isnan(coded), -1, coded).astype(np.int8)
     else:
         codes, levels = as_labels(values, f"the treatment {name!r}")
@@ -72,12 +101,12 @@ def code_arms(values: pd.Series, name: str, treated: Any) -> tuple[Arms, np.ndar
         if len(arms) == 2 and treated is None:
             raise CfstatsError(
                 f"The treatment {name!r} has the labels {listing(levels)}. Say which is the "
-                f"active one, as in treated={levels[1]!r}."
+                "active one with treated=<label>."
             )
     if treated is None:
         return arms, codes, None
     active = arms.find(treated, "treated")
-    if not arms.yes_no and arms.levels[active] != treated:
+    if not arms.yes_no and isinstance(arms.levels[active], str) != isinstance(treated, str):
         raise CfstatsError(f"treated={treated!r} must be one of {listing(arms.levels)}.")
     if active:
         return Arms(name, arms.levels, active, arms.yes_no), codes, None

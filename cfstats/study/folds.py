@@ -27,14 +27,19 @@ def shuffled_ranks(sample: Sample, labels: np.ndarray, seed: np.random.SeedSeque
     return sample.units.spread(ranks)
 
 
-def assign_folds(sample: Sample, folds: object, seed: np.random.SeedSequence) -> np.ndarray:
-    """Each row's fold, from 0: `folds` is a count, or a column of labels."""
+def assign_folds(
+    sample: Sample, folds: object, seed: np.random.SeedSequence, strata: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row's fold, from 0: `folds` is a count, or a column of labels.
+
+    A count spreads each of `strata` over the folds, and by default each source and arm.
+    """
     if isinstance(folds, int):
         if folds > sample.units.count:
             raise CfstatsError(
                 f"folds={folds} is more than the {sample.units.count} independent units. Use fewer."
             )
-        return shuffled_ranks(sample, sample.cell, seed) % folds
+        return shuffled_ranks(sample, sample.cell if strata is None else strata, seed) % folds
     codes, levels = as_labels(sample.frame[folds], f"the folds {folds!r}")
     if len(levels) < 2:
         raise CfstatsError(f"folds={folds!r} has one label, and cross-fitting needs at least two.")

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..design import freeze
+from ..design.storage import plain
 from ..errors import CfstatsError
 
 PROBE_ROWS = 50
@@ -58,7 +59,9 @@ def as_column(values: Any, frame: pd.DataFrame, role: str) -> pd.Series:
     if not isinstance(values, pd.Series):
         array = np.asarray(values)
         if np.ma.is_masked(values):
-            array = np.where(values.mask, np.nan if array.dtype.kind in "fiub" else None, array)
+            array = np.where(
+                values.mask, np.nan, array if array.dtype.kind in "fiub" else array.astype(object)
+            )
         if array.ndim == 0:
             array = np.full(len(frame), array)
         if array.ndim > 1 and array.shape[1:] != (1,):
@@ -77,4 +80,4 @@ def as_column(values: Any, frame: pd.DataFrame, role: str) -> pd.Series:
             f"The index of {role} does not match the data's, so its rows may be in another order. "
             "Use .reindex(study.data.index) to match by label, or .to_numpy() to match by position."
         )
-    return values
+    return plain(values)

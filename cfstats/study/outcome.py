@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ..design import as_binary, as_labels, as_numbers
+from ..design.coding import as_text, few_codes, unknown_codes
 from ..errors import CfstatsError, listing, plural
-from ..inference.intervals import POSITIVE, PROPORTION, REAL, Scale
+from ..inference.intervals import COUNT, PROPORTION, REAL, Scale
 from ..inference.links import IDENTITY, LOG, LOGIT, Link
+from .follow_up import read_follow_up
 from .sample import Sample
 
 LINK_OF = {"binomial": LOGIT, "gaussian": IDENTITY, "poisson": LOG}
@@ -39,8 +41,8 @@ class Outcome:
     def scale(self) -> Scale:
         """Where a mean of this outcome lives."""
         if self.restricted:
-            return Scale(bounds=(0.0, float(self.horizon or 0)))
-        return PROPORTION if self.binary else POSITIVE if self.link is LOG else REAL
+            return Scale(LOGIT, (0.0, float(self.horizon or 0)))
+        return PROPORTION if self.binary else COUNT if self.link is LOG else REAL
 
     @cached_property
     def restricted_time(self) -> Outcome:
@@ -63,19 +65,18 @@ class Outcome:
 def read_outcomes(sample: Sample, notes: dict[str, bool]) -> list[Outcome]:
     """The outcome, or one for each horizon."""
     settings = sample.settings
-    columns = [part.evaluate(sample.frame) for part in settings.outcome.response]
+    response = settings.outcome.response
     name, treated = str(settings.outcome.left), sample.arm >= 0
     if settings.horizon is None:
-        values, binary = _plain(columns[0], name, settings.family)
+        column = response[0].evaluate(sample.frame)
+        values, binary = _plain(column, name, settings.family, response[0].labels_met)
         seen = ~np.isnan(values) & treated
         link = LINK_OF[settings.family or ("binomial" if binary else "gaussian")]
         outcomes = [Outcome(name, np.where(seen, values, 0), seen, seen, link, binary)]
     else:
-        names = [part.text for part in settings.outcome.response]
-        time = _times(columns[0], names[0], settings.horizon)
-        ended, event = _events(columns[1], names[1], settings.cause, notes)
+        time, ended, event = read_follow_up(sample, notes)
         recorded = ~np.isnan(time + ended) & treated
-        name = names[1] if settings.cause is None else f"{names[1]} = {settings.cause}"
+        name = response[1].text + ("" if settings.cause is None else f" = {settings.cause}")
         outcomes = []
         for horizon in settings.horizon:
             seen = recorded & ((ended == 1) | (time >= horizon))
@@ -86,25 +87,33 @@ def read_outcomes(sample: Sample, notes: dict[str, bool]) -> list[Outcome]:
     return outcomes
 
 
-def _plain(column: pd.Series, name: str, family: str | None) -> tuple[np.ndarray, bool]:
+def _plain(
+    column: pd.Series, name: str, family: str | None, met: set[float]
+) -> tuple[np.ndarray, bool]:
+    """The values, and whether they are events. `met` holds the codes of a study split before."""
     if (coded := as_binary(column)) is not None:
         return coded, family != "poisson"
     if not pd.api.types.is_numeric_dtype(column):
         levels = as_labels(column, f"the outcome {name!r}")[1]
-        words = [x for x in levels if isinstance(x, str) and any(c.isalpha() for c in x)]
+        words = [x for x in map(as_text, levels) if isinstance(x, str) and any(map(str.isalpha, x))]
         if len(words) == len(levels):
             raise CfstatsError(
-                f"The outcome {name!r} has the labels {listing(levels)}. Say which is the event, "
-                f'as in "I({name} == {levels[-1]!r}) ~ ...".'
+                f"The outcome {name!r} has the labels {listing(levels)}. "
+                f"{_name_the_event(name, len(levels))}."
             )
     values = as_numbers(column, f"the outcome {name!r}")
     low, high = np.nanmin(values), np.nanmax(values)
     if family is None:
-        check_not_codes(values, name, ', or give family="gaussian" to analyse it as a number')
+        codes = few_codes(values)
+        if not codes or not met.issuperset(codes):
+            check_not_codes(values, name, ', or give family="gaussian" to analyse it as a number')
+        met.update(codes)
     if family == "binomial":
+        codes = few_codes(values)
+        held = f"has the values {listing(codes)}" if codes else f"runs from {low:g} to {high:g}"
         raise CfstatsError(
-            f'family="binomial" needs a 0/1 outcome, but {name!r} runs from {low:g} to {high:g}. '
-            f'Say which value is the event, as in "I({name} == {high:g}) ~ ...".'
+            f'family="binomial" needs a 0/1 outcome, but {name!r} {held}. '
+            f"{_name_the_event(name, len(codes))}."
         )
     if family == "poisson" and low < 0:
         raise CfstatsError(
@@ -114,55 +123,28 @@ def _plain(column: pd.Series, name: str, family: str | None) -> tuple[np.ndarray
     return values, False
 
 
+def _name_the_event(name: str, count: int) -> str:
+    """The cure for an outcome of `count` labels, of which any could be the event."""
+    unknown = "Make any that means unknown missing, and say" if count > 2 else "Say"
+    return f'{unknown} which is the event by writing it in "I({name} == <label>) ~ ..."'
+
+
 def check_not_codes(values: np.ndarray, name: str, otherwise: str = "") -> None:
-    """Refuse an outcome with two values other than 0 and 1, since either could be the event."""
+    """Refuse a yes/no outcome that is not 0 and 1, or that has a code for unknown."""
     low, high = np.nanmin(values), np.nanmax(values)
     if low < high and (low, high) != (0, 1) and not np.any((values > low) & (values < high)):
         raise CfstatsError(
             f"The outcome {name!r} takes only the values {low:g} and {high:g}. Say which is the "
-            f'event, as in "I({name} == {high:g}) ~ ..."{otherwise}.'
+            f"event, with I({name} == {low:.15g}) or I({name} == {high:.15g}) on the left side"
+            f"{otherwise}."
         )
-
-
-def _times(column: pd.Series, name: str, horizons: tuple[float, ...]) -> np.ndarray:
-    time = as_numbers(column, f"the follow-up time {name!r}")
-    if negative := int(np.sum(time < 0)):
+    if unknown := unknown_codes(values):
+        rows = plural(int(np.isin(values, unknown).sum()), "row")
         raise CfstatsError(
-            f"The follow-up time {name!r} is negative in {plural(negative, 'row')}. Correct them, "
-            "or set them to missing."
+            f"The outcome {name!r} has the values {listing(few_codes(values))}, so it looks like "
+            f"yes or no, with {listing(unknown)} for unknown in {rows}. Make those missing with "
+            f".replace({unknown}, np.nan) on that column{otherwise}."
         )
-    if horizons[-1] > (longest := np.nanmax(time, initial=0)):
-        raise CfstatsError(
-            f"horizon={horizons[-1]:g} is beyond follow-up: the longest {name!r} is {longest:g}. "
-            "Choose an earlier horizon, in the same units."
-        )
-    return time
-
-
-def _events(
-    column: pd.Series, name: str, cause: object, notes: dict[str, bool]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Whether follow-up ended in any event (NaN if missing), and in the one of interest."""
-    if (coded := as_binary(column)) is not None and cause in (None, 1, "1"):
-        return coded, coded == 1
-    codes, levels = as_labels(column, f"the event {name!r}")
-    censored = [j for j, x in enumerate(levels) if str(x).strip().lower() in ("0", "censored")]
-    causes = [x for j, x in enumerate(levels) if j not in censored]
-    if cause not in causes:
-        raise CfstatsError(
-            f"The event {name!r} has the codes {listing(levels)}"
-            + (" and no cause= is given" if cause is None else f", so cause={cause!r} is no event")
-            + ". Code 0 means censored. If another code does, say which is the event, as in "
-            f"Surv(time, {name} == {levels[-1]!r}). For competing events, name the one of "
-            f"interest, as in cause={(causes or [1])[0]!r}."
-        )
-    if not censored:
-        notes[
-            f'No row of {name!r} is coded 0 or "censored", so nobody counts as censored and every '
-            f"code but {cause!r} is a competing event. If one of them means censored, recode it."
-        ] = True
-    ended = np.where(codes < 0, np.nan, ~np.isin(codes, censored))
-    return ended, codes == levels.index(cause)
 
 
 def _check_varies(outcome: Outcome) -> None:

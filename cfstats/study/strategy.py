@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ..design import Expression, as_binary, as_labels, as_numbers
+from ..design.coding import stored
+from ..design.decimals import widen
 from ..errors import CfstatsError, listing, strict
 from ..parallel import Portable
 from .functions import as_column, call, columns_read
@@ -55,10 +57,20 @@ class Strategy:
                 f"probability, not {type(rule).__name__}."
             )
         self.is_number = isinstance(rule, numbers.Real)
+        self._parsed: Expression | None = None
         self.name = default if name is None else str(name)
 
     def __repr__(self) -> str:
         return f"Strategy({self.name!r})"
+
+
+def _expression(strategy: Strategy, prepared: Prepared) -> Expression:
+    """A rule's text, parsed. Once its labels have been found, a fold or a split may lack them."""
+    data, known = prepared.sample.data, strategy._parsed
+    parsed = Expression(strategy.rule, data.columns, "strategy")
+    if known is None or known.key != parsed.key:
+        strategy._parsed = known = Expression(strategy.rule, data, "strategy")
+    return known
 
 
 def strategy_columns(strategy: Any, prepared: Prepared) -> list[str]:
@@ -67,21 +79,21 @@ def strategy_columns(strategy: Any, prepared: Prepared) -> list[str]:
         return []
     frame, role = prepared.sample.frame, f"The strategy {strategy.name!r}"
     if isinstance(strategy.rule, str):
-        columns = list(Expression(strategy.rule, frame.columns, "strategy").columns)
+        columns = list(_expression(strategy, prepared).columns)
     else:
         columns = columns_read(strategy.rule, frame, role)
     prepared.settings.check_covariates(columns, role)
     return columns
 
 
-def _chances(strategy: Strategy, prepared: Prepared) -> dict[int, np.ndarray]:
+def _chances(strategy: Strategy, prepared: Prepared, read: list[str]) -> dict[int, np.ndarray]:
     """Each row's probability of each arm."""
     frame, arms = prepared.sample.frame, prepared.sample.arms
     role = f"the strategy {strategy.name!r}"
     if isinstance(strategy.rule, str):
-        given = Expression(strategy.rule, frame.columns, "strategy").evaluate(frame)
+        given = _expression(strategy, prepared).evaluate(frame)
     else:
-        given = call(strategy.rule, frame, role)
+        given = call(strategy.rule, _widened(frame, read), role)
     if isinstance(given, pd.DataFrame):
         columns = {arms.find(level, "a column of the strategy"): given[level] for level in given}
         return _checked({a: as_column(c, frame, role) for a, c in columns.items()}, role)
@@ -110,6 +122,15 @@ def _chances(strategy: Strategy, prepared: Prepared) -> dict[int, np.ndarray]:
     return {int(arm): 1.0 * (chosen == arm) for arm in np.unique(chosen)}
 
 
+def _widened(frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """The frame, with the decimals that were typed in these of its columns."""
+    frame = frame.copy(deep=False)
+    for name in columns:
+        if frame[name].ndim == 1 and frame[name].dtype.kind == "f":
+            frame[name] = widen(stored(frame[name]))
+    return frame
+
+
 def _checked(columns: dict[int, pd.Series], role: str) -> dict[int, np.ndarray]:
     chances = {arm: as_numbers(column, role) for arm, column in columns.items()}
     stacked = np.array(list(chances.values()))
@@ -134,8 +155,8 @@ class Policy:
 def find_policy(strategy: Any, prepared: Prepared, argument: str) -> Policy:
     """The policy that `strategy=` or `versus=` names."""
     if isinstance(strategy, Strategy):
-        chances = _chances(strategy, prepared)
-        return Policy(strategy.name, chances, tuple(strategy_columns(strategy, prepared)))
+        columns = strategy_columns(strategy, prepared)
+        return Policy(strategy.name, _chances(strategy, prepared, columns), tuple(columns))
     arm = prepared.sample.arms.find(strategy, argument)
     return prepared.remember(
         ("policy", arm), lambda: Policy(prepared.sample.arms.levels[arm], {arm: 1.0})

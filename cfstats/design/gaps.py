@@ -1,0 +1,89 @@
+"""Columns that a term needs in some rows only.
+
+A term is missing wherever a column that it reads is missing, but for the two cases in which R
+has a value: the branch that `ifelse` does not take, and `pmin` or `pmax` with `na.rm=TRUE`.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+Name = TypeVar("Name")
+Gaps = Callable[[pd.DataFrame], np.ndarray]
+
+SPARING = {"ifelse", "pmin", "pmax"}
+# The functions and operators that give a missing value for a missing value.
+PASSING = {*SPARING, "I", "as_numeric", "as_integer", "abs", "sqrt", "exp", "log", "log2", "log10"}
+PASSING |= {"log1p", "round", "floor", "ceiling"}
+OPERATORS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare)
+
+
+class Spared(str):
+    """A column's name, which tells `missing_rows` that only some of the column's gaps matter.
+
+    Each of `terms` gives the rows of a frame in which one term that reads the column has no value.
+    """
+
+    terms: tuple[Gaps, ...] = ()
+
+
+def spared(name: str, *terms: Gaps) -> Spared:
+    """The name of a column that is needed only where one of these terms would be missing."""
+    made = Spared(name)
+    made.terms = terms
+    return made
+
+
+def distinct_columns(names: Iterable[Name]) -> list[Name]:
+    """Each name once, in order, and needed in every row in which any of its uses needs it."""
+    found: dict[object, Name] = {}
+    for name in names:
+        known = found.setdefault(name, name)
+        if isinstance(known, Spared) and known is not name:
+            merged = isinstance(name, Spared) and spared(name, *known.terms, *name.terms)
+            found[name] = merged or name  # type: ignore[assignment]
+    return list(found.values())
+
+
+def find_spared(tree: ast.AST) -> tuple[set[str], list[ast.expr]]:
+    """The names that are read only where a gap can be spared, and the outermost such calls."""
+    uses: dict[bool, set[str]] = {True: set(), False: set()}
+    calls: list[ast.expr] = []
+
+    def visit(node: ast.AST, is_spared: bool) -> None:
+        if isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp | ast.Name):
+            names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+            uses[is_spared and isinstance(node, ast.Name)] |= names
+            return
+        optional = _optional(node)
+        if optional and not is_spared and isinstance(node, ast.expr):
+            calls.append(node)
+        passes = isinstance(node, (*OPERATORS, ast.IfExp, ast.keyword)) or _called(node) in PASSING
+        for child in ast.iter_child_nodes(node):
+            visit(child, child in optional or (is_spared and passes))
+
+    visit(tree, False)
+    return uses[True] - uses[False], calls
+
+
+def _called(node: ast.AST) -> str | None:
+    return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
+
+
+def _optional(node: ast.AST) -> list[ast.AST]:
+    """The arguments without which a call can still have a value."""
+    if isinstance(node, ast.IfExp):
+        return [node.body, node.orelse]
+    if not isinstance(node, ast.Call) or _called(node) not in SPARING:
+        return []
+    if _called(node) == "ifelse":
+        named = [keyword.arg for keyword in node.keywords]
+        branches = [keyword for keyword in node.keywords if keyword.arg != "test"]
+        return [*node.args["test" not in named :], *branches]
+    removes = [keyword.value for keyword in node.keywords if keyword.arg == "na_rm"]
+    return list(node.args) if any(getattr(flag, "value", True) for flag in removes) else []
