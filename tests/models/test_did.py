@@ -64,7 +64,8 @@ def digest(results):
 def castle_laws():
     frame = castle.load_pandas().data
     first = frame.year.where(frame.post > 0).groupby(frame.sid).transform("min")
-    return frame[["sid", "year", "l_homicide", "popwt"]].assign(first=first)
+    # R took the float32 values as they are stored. Rounding them keeps cfstats from retyping them.
+    return frame[["sid", "year", "l_homicide", "popwt"]].astype(float).round(12).assign(first=first)
 
 
 # Digests from R's did 2.5.1: att_gt and aggte with bstrap = FALSE.
@@ -205,7 +206,7 @@ def test_organ_donations_get_a_permutation_pvalue(estimator):
     data = organ_donations.load_pandas().data
     data["first"] = 4 * (data.State == "California")
     model = did(data, "Rate ~ 1", unit="State", time="Quarter_Num", estimator=estimator)
-    results = warned("permutation p-value", model)
+    results = warned("(1 unit)", model)
     rates = data.pivot(index="State", columns="Quarter_Num", values="Rate").astype(float)
     change = rates[[4, 5, 6]].mean(axis=1) - rates[[1, 2, 3] if estimator == "twfe" else [3]].mean(
         axis=1
@@ -220,7 +221,7 @@ def test_organ_donations_get_a_permutation_pvalue(estimator):
 def test_one_treated_cluster(data, unit):
     data["first"] = 3 * (data.site == 4)
     data["y"] += 20 * data["first"].between(1, data.t)
-    results = warned("Only one cluster is treated", did(data, "y ~ 1", unit=unit, cluster="site"))
+    results = warned("cohort 3 (1 cluster)", did(data, "y ~ 1", unit=unit, cluster="site"))
     assert results.aggregate("simple").permutation_pvalue == pytest.approx(1 / 30)
 
 
@@ -247,18 +248,17 @@ def test_cohorts_one_three_and_five():
 
 def test_dropped_units_are_listed_with_their_reason(data):
     data.loc[data.id == 1, "first"] = 1
-    data.loc[10, "x"], data.loc[17, "y"], data.loc[data.id == 5, "w"] = np.nan, np.nan, 0
+    data.loc[10:14, "x"], data.loc[17, "y"], data.loc[data.id == 5, "w"] = np.nan, np.nan, 0
     data.loc[40:, "z"] = np.nan
-    results = warned("Dropped 5 of 300 units", did(data.drop(21), weights="w"))
+    results = warned("Dropped 3 of 300 units", did(data.drop(21), weights="w"))
     assert dict(results.dropped.to_numpy()) == {
         1: "treated from the first period",
         2: "missing x",
-        3: "missing y",
-        4: "not seen in every period",
         5: "zero w",
     }
-    assert results.accounting().to_frame()["Total"].tolist() == ["1,499", "24", "1,475"]
-    assert_allclose(digest(results), digest(did(data[~data.id.between(1, 5)], weights="w").fit()))
+    assert results.accounting().to_frame()["Total"].tolist() == ["1,499", "16", "1,483"]
+    rest = data.drop([17, 21]).query("id not in (1, 2, 5)")
+    assert_allclose(digest(results), digest(did(rest, weights="w").fit()))
 
 
 def test_a_cohort_missing_from_one_cross_section(data):
@@ -302,7 +302,7 @@ SAME = {
     "zoned dates": lambda d: relabel(d, DATES.tz_localize("Europe/Oslo")),
     "date objects": lambda d: relabel(d, DATES.date),
     "mid-period dates": lambda d: (e := relabel(d, DATES)).assign(
-        first=e["first"] - pd.to_timedelta(e.id % 9, unit="D")
+        first=e["first"] + pd.to_timedelta(e.id % 9, unit="D")
     ),
     "quarters": lambda d: relabel(d, pd.period_range("2020Q1", periods=5, freq="Q")),
     "ordered labels": lambda d: relabel(d, pd.Categorical(list("edcba"), list("edcba"), True)),

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -56,10 +57,10 @@ def aggregate(
         effects, gradients = zip(*(row for key, row in rows.items() if key >= 0), strict=True)
         overall = float(np.mean(effects)), np.mean(gradients, axis=0)
     effects, gradients = zip(overall, *rows.values(), strict=True)
-    deviations = estimates.linear(np.array(gradients)).deviations
+    averages = replace(estimates.linear(np.array(gradients)), values=np.array(effects))
     keys = list(rows)
     if kind == "group":
         keys = [panel.cohorts[cohort].label for cohort in keys]
     elif kind == "calendar":
         keys = [panel.timeline.labels[period] for period in keys]
-    return keys, Estimates(np.array(effects), deviations, estimates.method)
+    return keys, averages

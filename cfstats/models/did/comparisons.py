@@ -39,34 +39,35 @@ class Plan:
     """Every (cohort, period) cell that the data allow, grouped into comparisons.
 
     After treatment the base period is the last untreated one. Before it, the base is the
-    previous period, so that the cell is a placebo effect. No cell uses a period from `end` on.
+    previous period, so that the cell is a placebo effect. Where the cohort or its controls were
+    not seen then, it is the latest in which they were. No cell uses a period from `end` on.
     """
 
     def __init__(self, panel: Panel, control: str) -> None:
         starts, labels = panel.starts, panel.timeline.labels
         self.cells: list[tuple[int, int]] = []
+        self.pairs: list[tuple[int, int]] = []  # each cell's period and base period
         self.notes: dict[str, bool] = {}
         self._found: dict[Hashable, Comparison] = {}
         self.end = end = self._last_untreated(panel, control)
-        seen = np.ones((len(starts), len(labels)), dtype=bool)
-        if not panel.wide:
-            seen[:] = False
-            seen[panel.cohort, panel.period] = True
-        lacking = []
+        links, lacking = panel.links(), []
         for cohort in np.flatnonzero(starts < end).tolist():
             for period in range(1, end):
-                base = min(period, int(starts[cohort])) - 1
-                controls = starts > (period if control == "not_yet" else len(labels) - 1)
-                controls[cohort] = False
-                both = seen[:, [base, period]]
-                if both[cohort].all() and both[controls].any(axis=0).all():
-                    self._add(panel, cohort, period, base, controls)
+                untreated = starts > (period if control == "not_yet" else len(labels) - 1)
+                untreated[cohort] = False
+                for base in reversed(range(min(period, int(starts[cohort])))):
+                    both = links[:, [base, period]]
+                    linked = (both[:, 0] == both[:, 1]) & (both[:, 0] >= 0)
+                    controls = untreated & linked if panel.wide else untreated
+                    if linked[cohort] and (both[controls] >= 0).any(axis=0).all():
+                        self._add(panel, cohort, period, base, controls)
+                        break
                 else:
                     lacking.append(cell_name(panel, cohort, period))
         if lacking:
             note = (
                 f"No estimate of {listing(lacking)}: the cohort or its controls have no rows in "
-                "that period or in its base period."
+                "that period, or in an earlier one to compare it with."
             )
             self.notes[note] = True
         if not any(period >= starts[cohort] for cohort, period in self.cells):
@@ -105,6 +106,7 @@ class Plan:
         comparison.periods.append(period)
         comparison.bases.append(base)
         self.cells.append((cohort, period))
+        self.pairs.append((period, base))
 
 
 def cell_name(panel: Panel, cohort: int, period: int) -> str:

@@ -82,9 +82,9 @@ class Contrast:
             weight = weight + members * fit.linear(self.design)
         return weight
 
-    def effects(self) -> tuple[np.ndarray, np.ndarray | None]:
+    def effects(self, weights: Quantity) -> tuple[np.ndarray, np.ndarray | None]:
         """ATT in each period, (replicates, periods), and each unit's influence on them."""
-        stack, outcomes, weights = self.stack, self.comparison.outcomes(self.panel), self.weights()
+        stack, outcomes = self.stack, self.comparison.outcomes(self.panel)
         size = stack.total(self.treated)
         stack.refuse(size <= 0, "A cohort has no units.")
         values = (stack.weights * value_of(weights)) @ outcomes.T / size
@@ -112,7 +112,8 @@ class GroupTime:
         values, influence = np.empty((len(stack.weights), count)), np.zeros((count, units))
         for comparison in self.plan.comparisons:
             with _narrowed(stack, comparison.records) as (narrow, present):
-                effects, deltas = Contrast(narrow, panel, comparison, self.estimator).effects()
+                contrast = Contrast(narrow, panel, comparison, self.estimator)
+                effects, deltas = contrast.effects(contrast.weights())
             values[:, comparison.positions] = effects
             if deltas is not None:
                 for position, delta in zip(comparison.positions, deltas, strict=True):
@@ -123,6 +124,27 @@ class GroupTime:
             values[:, cells + cohort] = np.ravel(value_of(share))
             influence[cells + cohort] = influence_of(share, units)
         return values, influence
+
+    def loadings(self) -> np.ndarray:
+        """(cells, records): each effect as weights on the changes, or on cross-sections' rows."""
+        loadings = np.zeros((len(self.plan.cells), len(self.panel.cohort)))
+        for comparison in self.plan.comparisons:
+            stack = Stack(self.panel.weights[None, comparison.records])
+            contrast = Contrast(stack, self.panel, comparison, self.estimator)
+            weights = stack.weights * contrast.weights() / stack.total(contrast.treated)
+            loadings[np.array(comparison.positions)[:, None], comparison.records] = weights
+        return loadings
+
+    def visits(self, loadings: np.ndarray) -> Iterator[np.ndarray]:
+        """Each effect as weights on the outcomes that were seen, in the shape of the panel's."""
+        panel, pairs = self.panel, self.plan.pairs
+        if panel.gaps is not None:
+            return panel.gaps.visits(loadings, pairs)
+        if not panel.wide:
+            return iter(loadings)
+        periods = np.eye(len(panel.outcome))
+        changes = (periods[period] - periods[base] for period, base in pairs)
+        return map(np.outer, changes, loadings)
 
 
 @contextmanager

@@ -12,12 +12,14 @@ from ...design import Formula, admit, check_column
 from ...errors import CfstatsError, check_option, plural, strict
 from ...inference.options import Options
 from ...results import Report
+from .blocks import Blocks
+from .borrowed import Borrowed
 from .comparisons import Plan, cell_name
 from .effects import GroupTime
 from .panel import Names, Panel
-from .results import DiDResults, Fitted
+from .results import DiDResults
 from .twfe import FixedEffects
-from .uncertainty import Statistic, estimate, permutation_test, small_groups
+from .uncertainty import Statistic, estimate
 
 ESTIMATORS = {
     "om": "an outcome model",
@@ -27,6 +29,10 @@ ESTIMATORS = {
 }
 ALIASES = {"gcomp": "om", "iptw": "ipw", "aipw": "dr"}
 CONTROLS = {"never": "never treated", "not_yet": "not yet treated"}
+BORROWED = (
+    "sandwich with a correction for leverage, in which small groups borrow the other groups' "
+    "covariance over time"
+)
 
 
 class DiD:
@@ -44,7 +50,8 @@ class DiD:
     time : str
         The column of periods: numbers, dates or an ordered categorical, at any spacing.
     first_treated : str
-        The column with each unit's first treated period; missing or 0 for never.
+        The column with each unit's first treated period, or a time inside it; missing or 0 for
+        never.
     control : {"never", "not_yet"}
         Compare each cohort with the never treated, or with all who are not yet treated.
     estimator : {"dr", "om", "ipw", "twfe"}
@@ -97,20 +104,21 @@ class DiD:
         for role, name in vars(names).items():
             if name is not None or role in ("time", "first_treated"):
                 check_column(frame, name, role)
-        self.formula = Formula(formula, frame.columns)
+        self.formula = Formula(formula, frame)
         if len(self.formula.response) != 1 or () not in self.formula.terms:
             raise CfstatsError(
                 f"The formula {formula!r} must have one numeric or 0/1 outcome and an intercept, "
                 "as in 'y ~ 1' or 'y ~ x'. DiD does not take Surv()."
             )
-        self.panel = Panel(self.formula, frame, names, complete=not twfe)
+        self.panel = Panel(self.formula, frame, names, by_cohort=not twfe)
+        self.blocks = Blocks(self.panel)
         self.plan = None if twfe else Plan(self.panel, self.control)
-        self._statistic: Statistic
+        self.statistic: Statistic
         if self.plan is None:
-            self._statistic = regression = FixedEffects(self.panel)
+            self.statistic = regression = FixedEffects(self.panel)
             self._notes = self.panel.notes | regression.notes
         else:
-            self._statistic = GroupTime(self.panel, self.plan, self.estimator)
+            self.statistic = GroupTime(self.panel, self.plan, self.estimator)
             self._notes = self.panel.notes | self.plan.notes
 
     @strict
@@ -129,7 +137,8 @@ class DiD:
         ----------
         cov_type : {"corrected", "HC0", "HC3", "bootstrap"}
             The stacked sandwich with a correction for leverage, the plain sandwich (as in R's
-            did), the one-step jackknife, or the bootstrap of whole units or clusters.
+            did), the one-step jackknife, or the bootstrap of whole units or clusters. Only the
+            first gives intervals when a cohort has fewer than 10 of those.
         n_boot, seed, n_jobs, progress
             For the bootstrap, as in `TreatmentEffect.fit`.
 
@@ -139,11 +148,8 @@ class DiD:
         """
         options = Options(cov_type, n_boot, seed, n_jobs, progress)
         panel, plan = self.panel, self.plan
-        estimates, notes = estimate(panel, self._statistic, options)
-        pvalue, doubt = permutation_test(panel, plan is None, options) or (None, None)
-        doubt = doubt or small_groups(panel, plan)
-        notes = self._notes | notes | ({doubt: True} if doubt else {})
-        model, fitted = copy.copy(self), Fitted(estimates, pvalue, doubt)
+        estimates, notes = estimate(self.blocks, self.statistic, options)
+        model, notes = copy.copy(self), self._notes | notes
         model.options = replace(options, seed=estimates.method.seed)
         title, estimand = "Difference-in-differences: two-way fixed effects", self.estimand
         labels: list[dict[str, Any]] = [{"term": "overall"}]
@@ -161,13 +167,11 @@ class DiD:
             notes,
             assumptions=self._assumptions(),
             method=self._method(),
+            errors=BORROWED if isinstance(estimates, Borrowed) else None,
             question=f"{self.formula.left}, {self.control}, {self.estimator}",
         )
-        shown = slice(len(labels))
-        effects = replace(
-            estimates, values=estimates.values[shown], deviations=estimates.deviations[shown]
-        )
-        return DiDResults(effects, labels, report, model, fitted).announce()
+        effects = estimates.take(np.arange(len(labels)))
+        return DiDResults(effects, labels, report, model, estimates).announce()
 
     @property
     def estimand(self) -> str:
@@ -191,6 +195,11 @@ class DiD:
         ]
         if self.panel.names.unit is None:
             sentences.append("Each cohort's composition is the same in every period.")
+        if self.panel.gaps is not None:
+            sentences.append(
+                "Missing a period may depend on a unit's level and on its average gain, but not "
+                "on how its outcome departs from them."
+            )
         if self.plan is None and len(self.panel.cohorts) > 1:
             sentences.append("The effect is the same in every cohort and period.")
         return tuple(sentences)
@@ -206,6 +215,11 @@ class DiD:
         ]
         if panel.varying:
             sentences.append("Covariates were taken from the earlier period of each comparison.")
+        if panel.gaps is not None:
+            sentences.append(
+                "Missed periods were filled in by a regression on each unit's level and gain, and "
+                "each cohort's period effects."
+            )
         if names.weights is not None:
             sentences.append(f"Sampling weights were {names.weights}.")
         if (independent := names.unit if names.cluster is None else names.cluster) is not None:

@@ -13,6 +13,7 @@ from ...inference.stack import Stack
 from ...nuisance.categorical import Chances, fit_chances
 from ...nuisance.terms import describe
 from ...study.positivity import LARGEST_SHARE, LEAST_EFFECTIVE, effective_size
+from .blocks import FEW
 from .comparisons import Comparison
 from .panel import Panel
 
@@ -33,13 +34,18 @@ class Overlap:
         return f"cohort {self.panel.cohorts[self.comparison.cohort].label}"
 
     def odds(self, design: Matrix, estimator: str) -> Quantity:
-        """p / (1 - p) for each control, or None for the estimator that does not use it."""
+        """p / (1 - p) for each control, or None where the outcome model must do alone."""
         if estimator == "om":
             self._check_extrapolation(design)
             return None
+        few = self.treated.sum() < FEW
+        # A few units often lie outside their controls by chance, and then have no propensity.
+        if few and estimator == "dr" and self._check_extrapolation(design):
+            return None
         chances = self._chances(self.stack, design)
         if problem := self._separation(chances):
-            raise CfstatsError(f"{problem} {CURE}")
+            other = ' Or use estimator="dr", which extrapolates to so few.' if few else ""
+            raise CfstatsError(f"{problem} {CURE}{other}")
         p = chances.of[1] * ~self.treated
         odds = p / (1 - p)
         if self.stack.exact:
@@ -55,15 +61,17 @@ class Overlap:
             return None
         return f"In {self.name}, {self._describe(alone, ~self.treated)}: no control is like them."
 
-    def _check_extrapolation(self, design: Matrix) -> None:
+    def _check_extrapolation(self, design: Matrix) -> bool:
+        """Whether the cohort has no propensity model, with a warning if that is separation."""
         if not self.stack.exact:
-            return
+            return False
         try:
             chances = self._chances(Stack(self.stack.weights), design)
         except CfstatsError:
-            return  # the outcome model's estimate does not rest on the model that failed
+            return True  # the outcome model's estimate does not rest on the model that failed
         if problem := self._separation(chances):
-            self.stack.warn(f"{problem} As it stands, the estimate extrapolates to them.")
+            self.stack.warn(f"{problem} As it stands, the outcome model extrapolates to them.")
+        return problem is not None
 
     def _check_weights(self, chances: Chances, odds: np.ndarray) -> None:
         if chances.never is not None and (idle := chances.never[1] & ~self.treated).any():

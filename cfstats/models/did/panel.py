@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse.csgraph import connected_components
 
 from ...design import Formula, as_binary, as_labels, as_numbers, missing_rows
 from ...design.coding import factorize
 from ...design.rows import as_clusters, as_weights, in_none, left_out, unusable_rows
 from ...errors import CfstatsError, listing, plural
 from ...inference.influence import Units
-from ...inference.matrix import Matrix
+from ...inference.matrix import EVERY_ROW, Matrix
 from ...nuisance.terms import Terms
 from ...study.outcome import check_not_codes
+from .gaps import Gaps
 from .periods import Timeline
 
 
@@ -34,8 +36,8 @@ class Names:
 class Panel:
     """The analysed records. A record is a whole unit if the panel is `wide`, and else a row.
 
-    Callaway and Sant'Anna's estimator takes `complete` units: those that are untreated at first
-    and seen in every period. The fixed effects regression takes every complete row.
+    Callaway and Sant'Anna's estimator works `by_cohort`, on the units that are untreated at first.
+    The fixed effects regression takes every complete row.
 
     Attributes
     ----------
@@ -45,13 +47,15 @@ class Panel:
         The treated cohorts, and each record's position among them, or one more for never.
     weights, units
         Each record's sampling weight, with a mean of one, and its independent unit.
+    gaps : Gaps or None
+        For a wide panel with missed visits, whose outcomes are then filled in.
     dropped : DataFrame
         Each unit that was left out (each row, in cross-sections), and why.
     """
 
-    def __init__(self, formula: Formula, data: pd.DataFrame, names: Names, complete: bool) -> None:
+    def __init__(self, formula: Formula, data: pd.DataFrame, names: Names, by_cohort: bool) -> None:
         self.names, self.token = names, uuid.uuid4().hex
-        self.wide = complete and names.unit is not None
+        self.wide = by_cohort and names.unit is not None
         self.supplied = len(data)
         self.notes: dict[str, bool] = {}
         self.timeline = timeline = Timeline(data[names.time], data[names.first_treated])
@@ -60,9 +64,12 @@ class Panel:
             self._unit, self._ids = as_labels(data[names.unit], f"the unit {names.unit!r}")
             self._check_layout()
         weights = None if names.weights is None else as_weights(data[names.weights], names.weights)
-        rows = self._select(self._incomplete(formula, data, weights), complete)
-        self.nobs, records = rows.size, rows[0] if self.wide else rows
-        self.period, self.unit = timeline.period[records], self._unit[records]
+        rows = self._select(self._incomplete(formula, data, weights), by_cohort)
+        seen = rows >= 0
+        self.nobs = int(seen.sum())
+        rows = rows if self.nobs == rows.size else _nearest(rows, seen)
+        records = rows[0] if self.wide else rows
+        self.period, self.unit = timeline.period[records] * (not self.wide), self._unit[records]
         self.cohorts, self.cohort = timeline.cohorts(timeline.onset[records])
         self._check_cohorts(timeline.onset[records])
         self.outcome = _outcome(formula, data, rows)
@@ -74,7 +81,36 @@ class Panel:
             self.weights = weights[records] / weights[records].mean()
         self.units = Units(len(records), self._independent(data, rows, records))
         self.terms, self.varying = self._covariates(formula, data, rows)
+        self.gaps = None if self.nobs == rows.size else self._fill(seen)
         del self._unit, self._ids
+
+    def _fill(self, seen: np.ndarray) -> Gaps:
+        terms = [1.0 * (self.cohort == np.unique(self.cohort)[:, None])]
+        if self.terms is not None:
+            terms.append(self.terms.matrix.take(EVERY_ROW)[1:, : len(self.cohort)])
+        treated = np.arange(len(seen))[:, None] >= self.starts[self.cohort]
+        gaps = Gaps(seen, treated, np.vstack(terms), self.weights)
+        self.outcome = gaps.fill(self.outcome)
+        self.notes[
+            f"{plural(int((~seen.all(axis=0)).sum()), 'unit')} missed "
+            f"{plural(int((~seen).sum()), 'period')} in all. Each such outcome was filled in from "
+            "the unit's other periods and its cohort's trend, which the errors allow for."
+        ] = False
+        return gaps
+
+    def links(self) -> np.ndarray:
+        """(cohorts and never, periods): equal where a change can be measured; -1 for no rows."""
+        links = np.zeros((len(self.cohorts) + 1, len(self.timeline.labels)), dtype=np.intp)
+        if not self.wide:
+            links -= 1
+            links[self.cohort, self.period] = 0
+        elif self.gaps is None:
+            links[np.bincount(self.cohort, minlength=len(links)) == 0] = -1
+        else:
+            for cohort, row in enumerate(links):
+                seen = 1.0 * self.gaps.seen[:, self.cohort == cohort]
+                row[:] = np.where(seen.any(axis=1), connected_components(seen @ seen.T)[1], -1)
+        return links
 
     def _check_layout(self) -> None:
         names, timeline = self.names, self.timeline
@@ -113,8 +149,8 @@ class Panel:
         missing[names.time] = self.timeline.period < 0
         return unusable_rows(missing, weights, names.weights)
 
-    def _select(self, unusable: dict[str, np.ndarray], complete: bool) -> np.ndarray:
-        """The rows to analyse: (periods, units) if the panel is wide."""
+    def _select(self, unusable: dict[str, np.ndarray], by_cohort: bool) -> np.ndarray:
+        """The rows to analyse: (periods, units) if the panel is wide, with -1 for a gap."""
         timeline, unit, count = self.timeline, self._unit, len(self._ids)
         usable = in_none(unusable.values(), len(unit))
         if unusable:
@@ -134,17 +170,21 @@ class Panel:
         def having(mask: np.ndarray) -> np.ndarray:
             return np.bincount(unit[mask] + 1, minlength=count + 1)[1:] > 0
 
-        short = np.bincount(unit[rows], minlength=count) < (periods if self.wide else 1)
+        visits = np.bincount(unit[rows], minlength=count)
+        if self.wide and visits.max() < 2:
+            raise CfstatsError(
+                f"No unit of {self.names.unit!r} has complete rows in two periods. For repeated "
+                f"cross-sections, leave unit= out. {' '.join(self.notes)}"
+            )
         reasons = {}
-        if complete and timeline.starts[0] == 0:
+        if by_cohort and timeline.starts[0] == 0:
             reasons["treated from the first period"] = having(timeline.starts[timeline.onset] == 0)
-        reasons |= {why: short & having(mask) for why, mask in unusable.items()}
-        reasons["not seen in every period"] = short
+        reasons |= {why: (visits == 0) & having(mask) for why, mask in unusable.items()}
         kept = self._drop(reasons)
         rows = rows if kept.all() else rows[kept[unit[rows]]]
         if not self.wide:
             return rows
-        grid = np.empty((periods, int(kept.sum())), dtype=np.intp)
+        grid = np.full((periods, int(kept.sum())), -1, dtype=np.intp)
         grid[timeline.period[rows], (np.cumsum(kept) - 1)[unit[rows]]] = rows
         return grid
 
@@ -183,6 +223,13 @@ class Panel:
             count = plural(late, "unit" if self.wide else "row")
             self.notes[
                 f"Counted as never treated: {count} first treated after the last period."
+            ] = False
+        if timeline.inside:
+            date, period = next(iter(timeline.inside.items()))
+            self.notes[
+                f"A period counts as treated if treatment starts inside it: {name} = {date} is "
+                f"in {timeline.time} = {period}. If its outcome was measured earlier than that, "
+                "give the next period as the first treated."
             ] = False
         if timeline.zero_is_a_period:
             note = (
@@ -242,6 +289,12 @@ class Panel:
         if self.names.cluster is not None:
             return "cluster"
         return "row" if self.names.unit is None else "unit"
+
+
+def _nearest(grid: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """The grid of rows, where a gap takes the unit's latest earlier row, or else its first."""
+    own = np.where(seen, np.arange(len(grid))[:, None], seen.argmax(axis=0))
+    return np.take_along_axis(grid, np.maximum.accumulate(own, axis=0), axis=0)
 
 
 def _varies(column: pd.Series, grid: np.ndarray) -> bool:

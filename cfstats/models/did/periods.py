@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...design import as_typed
 from ...design.coding import factorize, plain_label
 from ...errors import CfstatsError, listing
 
@@ -37,7 +38,9 @@ class Timeline:
         Each row's position in `labels`, or -1 if it is missing.
     onsets, onset : ndarray
         The distinct first treated times, which end with infinity for never, and each row's
-        position among them.
+        position among them. A time inside a period is moved to that period.
+    inside : dict
+        The first treated values that were so moved, each with its period.
     """
 
     def __init__(self, time: pd.Series, first_treated: pd.Series) -> None:
@@ -65,6 +68,8 @@ class Timeline:
         # Fractional times this close are one time. Labels have three more digits than the step.
         self._slack = min(ROUNDING * np.abs(places).max(initial=0), step / 100) * self.numeric
         self._digits = 3 + max(-int(np.log10(step)), 0)
+        self._ends = self._period_ends(labels, step)
+        self.inside: dict[object, object] = {}
         codes, firsts = factorize(first_treated)
         self.zero_is_a_period = self.numeric and 0 in firsts and 0 in labels
         self.onsets, position = np.unique([*map(self._onset, firsts), np.inf], return_inverse=True)
@@ -74,10 +79,31 @@ class Timeline:
         if self._order is not None:
             return self._order.index(label)
         if self.numeric:
-            return float(label)
+            return as_typed(float(label))
         return (
             label.start_time if isinstance(label, pd.Period) else pd.Timestamp(label)
         ).timestamp()
+
+    def _period_ends(self, labels: Sequence[Any], step: float) -> np.ndarray:
+        """Where each period ends. Its label is its start, unless all labels are ends of months."""
+        places = self.places
+        if self._order is not None:
+            return places
+        if self.numeric:  # whole numbers are single years, say, however far apart
+            return places + (step if (places % 1).any() else 1)
+        if isinstance(labels[0], pd.Period):
+            return np.array([self._place(label + 1) for label in labels])
+        dates = pd.DatetimeIndex([pd.Timestamp(label).tz_localize(None) for label in labels])
+        if dates.is_month_end.all():
+            return places
+        months, days = np.diff(12 * dates.year + dates.month), np.diff(dates.normalize())
+        if len(set(dates.day)) == 1 and months.all():
+            length = pd.DateOffset(months=int(np.gcd.reduce([12, *months])))
+        elif days.all():
+            length = pd.DateOffset(days=int(np.gcd.reduce([7, *days // np.timedelta64(1, "D")])))
+        else:
+            return places + step
+        return np.array([self._place(pd.Timestamp(label) + length) for label in labels])
 
     def _onset(self, label: Any) -> float:
         if isinstance(label, NUMBER) and label in (0, np.inf):
@@ -96,7 +122,13 @@ class Timeline:
             )
         place = self._place(label)
         same = self.places[np.abs(self.places - place) <= self._slack]
-        return same[0] if len(same) else place
+        if len(same):
+            return same[0]
+        within = np.flatnonzero((self.places < place) & (place < self._ends - self._slack))
+        if not len(within):
+            return place
+        self.inside[_shown(label)] = self.labels[within[-1]]
+        return self.places[within[-1]]
 
     def keep(self, used: np.ndarray) -> None:
         """Forget the periods that are not `used`."""
@@ -112,7 +144,7 @@ class Timeline:
     def cohorts(self, onset: np.ndarray) -> tuple[list[Cohort], np.ndarray]:
         """The treated cohorts among `onset`, and a code for each. The last code means never.
 
-        A number between two periods is a cohort of its own. A date joins the next period's.
+        A number in no period is a cohort of its own. Such a date joins the next period's.
         """
         starts, count = self.starts, len(self.onsets)
         seen = (np.bincount(onset, minlength=count) > 0) & (starts < len(self.labels))

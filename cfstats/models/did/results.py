@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ... import plotting
-from ...errors import CfstatsError, check_fraction, check_keywords, check_option, strict, warn
+from ...errors import CfstatsError, check_fraction, check_keywords, check_option, strict
 from ...inference.estimates import Estimates
 from ...inference.intervals import DIFFERENCE, critical_value, simultaneous_value, two_sided
+from ...inference.options import Options
 from ...parallel import seed_sequence
 from ...results import Report, Results
 from ...results.hypotheses import JointTest
 from ...study.accounting import TITLE
 from ...tables import Names, Row, Table
 from .aggregate import KINDS, aggregate
+from .borrowed import Borrowed
+from .placebo import placebo_pvalue
+from .pretrends import CAVEAT, NULL, WALD, are_many, can_permute, hotelling_test, permutation_test
+from .uncertainty import estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,15 +49,6 @@ TITLES = {
 }
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """What every aggregation of one fit shares: the cells' effects, then the cohorts' shares."""
-
-    estimates: Estimates
-    permutation_pvalue: float | None
-    doubt: str | None  # the warning about groups that are too small
-
-
 class DiDResults(Results):
     """Effects on the treated, for each cohort and period or averaged over them.
 
@@ -59,7 +57,8 @@ class DiDResults(Results):
     dropped : DataFrame
         Each unit that was left out, and why. For cross-sections, each row's position.
     permutation_pvalue : float or None
-        For the average effect, when only one cluster or unit is treated.
+        When only one cluster or unit is treated, the rank of the average effect among those from
+        treating each in turn. Unlike the table's p-value, it needs them all to vary alike.
 
     Examples
     --------
@@ -80,12 +79,15 @@ class DiDResults(Results):
         labels: list[dict[str, Any]],
         report: Report,
         model: DiD,
-        fitted: Fitted,
+        fitted: Estimates,
         kind: str | None = None,
     ) -> None:
         super().__init__(estimates, labels, [DIFFERENCE] * len(labels), report, model)
-        self._fitted, self._kind = fitted, kind
-        self.permutation_pvalue = fitted.permutation_pvalue
+        self._fitted, self._kind = fitted, kind  # the cells' effects, then the cohorts' shares
+
+    @cached_property
+    def permutation_pvalue(self) -> float | None:
+        return placebo_pvalue(self.model.panel, self.model.plan is None, self.model.options)
 
     @property
     def dropped(self) -> pd.DataFrame:
@@ -138,7 +140,7 @@ class DiDResults(Results):
         if kind == "simple" and self.model.plan is None:
             return self
         cells = self._cells(f"aggregate({kind!r})")
-        keys, estimates = aggregate(kind, self._fitted.estimates, cells, self.model.panel)
+        keys, estimates = aggregate(kind, self._fitted, cells, self.model.panel)
         report = replace(
             self.report,
             title=f"Difference-in-differences: {TITLES[kind]}",
@@ -148,10 +150,16 @@ class DiDResults(Results):
         return DiDResults(estimates, labels, report, self.model, self._fitted, kind)
 
     @strict
-    def test_pretrends(self) -> JointTest:
-        """Wald's test that every cohort's effect is zero in every period before its treatment.
+    def test_pretrends(self, seed: int | None = 0) -> JointTest:
+        """The test that every cohort's effect is zero in every period before its treatment.
 
         A large p-value does not show that trends are parallel: the test often has little power.
+        It is Wald's if every cohort is large, and otherwise permutes the adoption dates.
+
+        Parameters
+        ----------
+        seed : int, default 0
+            Seeds the permutations.
 
         Returns
         -------
@@ -164,17 +172,14 @@ class DiDResults(Results):
             raise CfstatsError(
                 "test_pretrends() needs a cohort with at least two periods before its treatment."
             )
-        if self._fitted.doubt:
-            warn(self._fitted.doubt)
-        return JointTest(
-            self._fitted.estimates.take(before),
-            "Wald test of trends before treatment",
-            "every cohort's effect is zero in every period before its treatment",
-            [
-                "A large p-value does not show that trends are parallel.",
-                *([f"Warning: {self._fitted.doubt}"] if self._fitted.doubt else []),
-            ],
-        )
+        blocks, fitted = self.model.blocks, self._fitted
+        if are_many(blocks, max(Counter(cells[i][0] for i in before).values())):
+            return JointTest(fitted.take(before), WALD, NULL, [CAVEAT])
+        if can_permute(blocks):
+            return permutation_test(blocks, seed_sequence(seed))
+        if self.cov_type != "corrected":
+            fitted = estimate(blocks, self.model.statistic, Options())[0]
+        return hotelling_test(fitted.take(before))
 
     @strict
     def confidence_band(self, alpha: float = 0.05, seed: int | None = 0) -> pd.DataFrame:
@@ -197,10 +202,14 @@ class DiDResults(Results):
             return frame
         rows = np.flatnonzero(frame["term"] != "overall")
         frame, some = frame.iloc[rows].reset_index(drop=True), self.estimates.take(rows)
-        dof, draws = some.method.dof, seed_sequence(seed)
-        critical = simultaneous_value(np.eye(len(rows)), some.covariance, alpha, dof, draws)
+        dof, draws, level = some.method.dof, seed_sequence(seed), alpha
+        if isinstance(some, Borrowed):
+            level = some.noise.pointwise(some.raw, alpha, draws)
+        elif np.isfinite(some.errors).all():
+            critical = simultaneous_value(np.eye(len(rows)), some.covariance, alpha, dof, draws)
+            level = two_sided(critical, dof)
         # Every row gets the same pointwise level, on its own degrees of freedom.
-        reach = critical_value(two_sided(critical, dof), some.dof) * frame["se"]
+        reach = critical_value(level, some.dof) * frame["se"]
         return frame.assign(lower=frame["estimate"] - reach, upper=frame["estimate"] + reach)
 
     def plot(

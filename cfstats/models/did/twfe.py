@@ -32,6 +32,7 @@ class FixedEffects:
 
     def __init__(self, panel: Panel) -> None:
         self.notes: dict[str, bool] = {}
+        self.weights = panel.weights
         treated = panel.period >= panel.starts[panel.cohort]
         effects = [panel.period == np.arange(1, len(panel.timeline.labels))[:, None]]
         if panel.names.unit is None:
@@ -47,6 +48,7 @@ class FixedEffects:
         basis = Basis(x, has_intercept=False)
         if len(x) - 1 not in basis.kept:
             raise CfstatsError(UNIDENTIFIED)
+        self._treatment = x[-1]
         self.design, self.coefficient = Matrix(basis.matrix), basis.rotation[:, -1:].T
         names = [] if panel.terms is None else panel.terms.names[1:]
         first = len(x) - 1 - len(names)
@@ -59,6 +61,21 @@ class FixedEffects:
                 'the estimate is biased and can have the wrong sign. Use estimator="dr".'
             )
             self.notes[note] = True
+
+    def _solver(self) -> tuple[np.ndarray, np.ndarray]:
+        """The design, and the matrix that turns outcomes into coefficients."""
+        x = self.design.take(EVERY_ROW)
+        return x, np.linalg.solve((x * self.weights) @ x.T, x * self.weights)
+
+    def loadings(self) -> np.ndarray:
+        """The effect as weights on the rows' outcomes: (1, rows)."""
+        return self.coefficient @ self._solver()[1]
+
+    def adjusted(self) -> np.ndarray:
+        """The outcome less everything that was fitted but the treatment."""
+        x, solver = self._solver()
+        coefficients = solver @ self.outcome
+        return self.outcome - coefficients @ x + self._treatment * (self.coefficient @ coefficients)
 
     def __call__(self, stack: Stack) -> tuple[np.ndarray, np.ndarray]:
         block = Block(self.design, self.outcome)

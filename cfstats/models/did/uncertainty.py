@@ -1,125 +1,137 @@
-"""Runs a statistic for the sandwich, the bootstrap or a permutation test."""
+"""Runs a statistic for the sandwich or the bootstrap, and mends the errors of small groups."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from ...errors import CfstatsError, plural
+from ...errors import CfstatsError
 from ...inference.bootstrap import Replicates
 from ...inference.estimates import Estimates, Method
 from ...inference.options import Options
-from ...inference.permutation import one_treated
 from ...inference.stack import Stack
-from ...parallel import run_tasks
-from .comparisons import Plan
+from .blocks import FEW, Blocks
+from .borrowed import Noise
 from .effects import GroupTime
 from .panel import Panel
+from .series import Series, less_covariates
 from .twfe import FixedEffects
 
 # Gives (replicates, estimates), and with a sandwich the influence values, (estimates, units).
-Statistic = Callable[[Stack], tuple[np.ndarray, np.ndarray]]
+Statistic = GroupTime | FixedEffects
 
-FEW = 10  # independent units in a group, below which its intervals are much too narrow
-MOST_PLACEBOS = 999
+SOURCES = {
+    "within": "times a multiple that was estimated from the differences within cohorts",
+    "before": "times a multiple that was estimated from the periods before treatment",
+    "assumed": "which the data cannot check: if they vary more, the intervals are too narrow",
+}
 
 
 def estimate(
-    panel: Panel, statistic: Statistic, options: Options
+    blocks: Blocks, statistic: Statistic, options: Options
 ) -> tuple[Estimates, dict[str, bool]]:
     """The estimates with their errors, and what the summary should say about them."""
-    units = panel.units
+    panel, units = blocks.panel, blocks.panel.units
+    small = blocks.small(together=isinstance(statistic, FixedEffects))
+    few = f"Too few {panel.noun}s to show their own variance: {', '.join(small)}."
+    if small and options.cov_type not in ("corrected", "HC0"):
+        raise CfstatsError(
+            f"{few} cov_type={options.cov_type!r} needs {FEW} in each group. Leave cov_type out, "
+            "for errors that borrow from the other groups."
+        )
     stack = Stack(panel.weights[None], options.sandwich(units, panel.weights))
     (values,), deviations = statistic(stack)
     if not np.isfinite(values).all():
         raise CfstatsError("An estimate overflowed. Look for extreme outcomes and weights.")
-    method = Method(options.cov_type, panel.token)
+    method, carried = Method(options.cov_type, panel.token), None
+    loadings = statistic.loadings() if small or panel.gaps is not None else np.empty(0)
+    if panel.gaps is not None and isinstance(statistic, GroupTime):
+        carried = panel.gaps.carried(loadings, statistic.plan.pairs)
     if options.cov_type == "bootstrap":
         deviations, method, failures = options.resample(
-            Replicates(partial(_values, statistic), panel.weights, stack.solutions),
+            Replicates(partial(_values, statistic, panel, carried), panel.weights, stack.solutions),
             units,
             panel.token,
             cause="a resample lost a cohort or the controls that it needs",
         )
         stack.notes.update(failures)
-    if panel.names.cluster is None:
-        return Estimates(values, deviations, method), stack.notes
-    return Estimates.from_influence(values, deviations, units, method), stack.notes
+    elif carried is not None:
+        deviations[: len(carried)] += units.total(carried)
+    estimates = Estimates(values, deviations, method)
+    if panel.names.cluster is not None:
+        estimates = Estimates.from_influence(values, deviations, units, method)
+    if not small:
+        return estimates, stack.notes
+    if options.cov_type == "HC0":
+        note = (
+            f'{few} The errors of cov_type="HC0" are then too small, so they get no intervals or '
+            "tests. Leave cov_type out for those."
+        )
+        return Untested(values, deviations, estimates.method), stack.notes | {note: True}
+    estimates, words, doubtful = _borrow(blocks, statistic, loadings, estimates, [*small.values()])
+    return estimates, stack.notes | {f"{few} {words}": doubtful}
 
 
-def _values(statistic: Statistic, stack: Stack) -> np.ndarray:
-    return statistic(stack)[0]
+def _values(
+    statistic: Statistic, panel: Panel, carried: np.ndarray | None, stack: Stack
+) -> np.ndarray:
+    values = statistic(stack)[0]
+    if carried is not None:  # one step towards the resample's own fill of the gaps
+        values[:, : len(carried)] += (stack.weights / panel.weights - 1) @ carried.T
+    return values
 
 
-def small_groups(panel: Panel, plan: Plan | None) -> str | None:
-    """A warning that names each group with too few independent units for a standard error."""
-    treated = panel.cohort < len(panel.cohorts)
-    groups = {}
-    if plan is None:
-        groups["the treated"] = treated
-        if len(panel.cohorts) == 1:
-            groups["the controls"] = ~treated
+def _borrow(
+    blocks: Blocks,
+    statistic: Statistic,
+    loadings: np.ndarray,
+    estimates: Estimates,
+    groups: list[np.ndarray],
+) -> tuple[Estimates, str, bool]:
+    """The estimates with the model of `borrowed.py`, its words, and whether they are a warning."""
+    panel, small = blocks.panel, np.any(groups, axis=0)
+    never = blocks.cohort == len(panel.cohorts)
+    options = (never & ~small, ~small)
+    donors = next((mask for mask in options if mask.sum() >= FEW), np.ones_like(small))
+    if isinstance(statistic, FixedEffects):
+        adjusted, visits = statistic.adjusted(), iter(loadings)
     else:
-        for cohort in sorted({cohort for cohort, _ in plan.cells}):
-            groups[f"cohort {panel.cohorts[cohort].label}"] = panel.cohort == cohort
-        groups["the last controls"] = panel.starts[panel.cohort] > max(t for _, t in plan.cells)
-    cluster = panel.cluster
-    sizes = {name: np.count_nonzero(np.bincount(cluster[mask])) for name, mask in groups.items()}
-    few = [f"{name} ({plural(int(n), panel.noun)})" for name, n in sizes.items() if n < FEW]
-    if not few:
-        return None
-    return (
-        f"Too few {panel.noun}s to estimate the variance of {', '.join(few)}. Standard errors, "
-        "bands and tests that rest on them cannot be trusted, and are usually too narrow."
+        adjusted, visits = less_covariates(blocks, donors), statistic.visits(loadings)
+    series = Series(blocks, donors, adjusted)
+    if not (series.dof and series.root.size):
+        nothing = np.full_like(estimates.deviations, np.nan)
+        words = f"No two {panel.noun}s differ by chance alone, so there are no standard errors."
+        return replace(estimates, deviations=nothing), words, True
+    modelled = np.isin(blocks.cluster, blocks.cluster[small])
+    sandwich = np.delete(estimates.deviations, blocks.cluster[small], axis=1)
+    model = np.zeros((len(sandwich), modelled.sum() * series.root.shape[1]))
+    for row, weights in zip(model, visits, strict=False):  # the cohorts' shares follow the effects
+        totals = blocks.total(weights)[:, modelled] * np.sqrt(series.variance[modelled])
+        row[:] = (totals.T @ series.root).ravel()
+    noise = Noise(series, modelled, (small & ~never, small & never), sandwich.shape[1])
+    sources = dict.fromkeys(spread.source for spread in noise.spreads)
+    whose = "all" if donors.all() else "the never treated" if never[donors].all() else "the other"
+    words = (
+        f"Their covariance over time was taken to be that of {whose} {panel.noun}s, "
+        f"{'; or '.join(SOURCES[source] for source in sources)}."
     )
+    raw = np.hstack([sandwich, model])
+    return noise.estimates(estimates.values, raw, estimates.method), words, "assumed" in sources
 
 
-def permutation_test(panel: Panel, twfe: bool, options: Options) -> tuple[float, str] | None:
-    """With one treated cluster, the p-value from treating each cluster in turn, and its words."""
-    cluster, noun = panel.cluster, panel.noun
-    treated = cluster[panel.cohort < len(panel.cohorts)]
-    if (treated != treated[0]).any():
-        return None
-    others = np.delete(np.arange(panel.units.count), treated[0])
-    if len(others) > MOST_PLACEBOS:
-        generator = np.random.default_rng(options.seed or 0)
-        others = generator.choice(others, MOST_PLACEBOS, replace=False)
-    effects = run_tasks(
-        _Placebo(panel, twfe),
-        [treated[0], *others],
-        label="Permutations",
-        n_jobs=options.n_jobs,
-        progress=options.progress,
-    )
-    how = ", by the outcome model" if panel.terms is not None and not twfe else ""
-    if len(np.unique(panel.cohort[cluster == treated[0]])) > 1:
-        how += f", taking the whole {noun} as treated from its first treated period"
-    return one_treated(effects, noun, "the average effect", how)
+@dataclass(frozen=True, eq=False)
+class Untested(Estimates):
+    """Estimates whose errors are shown, but give no interval or test."""
 
+    @property
+    def dof(self) -> np.ndarray:
+        return np.full(len(self.values), np.nan)
 
-@dataclass(frozen=True)
-class _Placebo:
-    """The average effect if one cluster, and no other, were the first treated cohort."""
+    def take(self, positions: Sequence[int] | np.ndarray) -> Estimates:
+        return self.linear(np.eye(len(self.values))[list(positions)])
 
-    panel: Panel
-    twfe: bool
-
-    def __call__(self, cluster: int) -> float:
-        panel = copy.copy(self.panel)
-        panel.cohorts = [next(cohort for cohort in panel.cohorts if cohort.start)]
-        panel.cohort = (panel.cluster != cluster).astype(np.intp)
-        stack = Stack(panel.weights[None], starts={})
-        try:
-            if self.twfe:
-                effect = FixedEffects(panel)(stack)[0][0, 0]
-            else:
-                plan = Plan(panel, "never")
-                after = [i for i, (_, t) in enumerate(plan.cells) if t >= panel.cohorts[0].start]
-                effect = GroupTime(panel, plan, "om")(stack)[0][0, after].mean()
-        except CfstatsError:
-            return np.nan
-        return np.nan if stack.failed[0] else float(effect)
+    def linear(self, matrix: np.ndarray) -> Estimates:
+        return Untested(matrix @ self.values, matrix @ self.deviations, self.method)
