@@ -7,6 +7,9 @@ the target, so the two parts of c = T h + w (f - h) then get a learner each:
     h on the target's rows, with weights T        plus        f - h on the arm's, with weights w
 
 If h is right the second has a mean of zero, and if w is right it is what the first lacks.
+
+For a rate, m is person-time, and dr's can be negative. So the first copy fits the modelled rate r,
+and the second the residual events less r times the residual person-time, with weights w t.
 """
 
 from __future__ import annotations
@@ -64,6 +67,7 @@ class Regression:
     sign: int
     mass: np.ndarray
     value: np.ndarray
+    time: np.ndarray | None = None  # residual person-time, to be valued at the last copy's rate
 
 
 @dataclass(frozen=True)
@@ -92,39 +96,42 @@ def check_second_step(model: TailoredModel, link: Any) -> None:
             raise CfstatsError(message)
 
 
-def regressions(columns: Columns, cells: tuple[Cell, ...]) -> list[Regression]:
+def regressions(
+    model: TailoredModel, columns: Columns, cells: tuple[Cell, ...]
+) -> list[Regression]:
     """The regressions whose signed sum is the model of one strategy, or of a difference."""
 
     def pair(cell: Cell, estimator: str) -> tuple[np.ndarray, np.ndarray]:
-        pieces = columns.pieces(replace(cell, estimator=estimator))
-        return column_of(plus(p.mass for p in pieces)), column_of(plus(p.value for p in pieces))
+        value, mass = model.columns_of(columns, replace(cell, estimator=estimator))
+        return column_of(mass), column_of(value)
 
     def together(estimator: str) -> Regression:
         (mass, value), *second = (pair(cell, estimator) for cell in cells)
         words = ("difference in the " if second else "") + RESPONSES[estimator]
         return Regression(words, 1, mass, value - second[0][1] if second else value)
 
+    def alone(cell: Cell, sign: int, estimator: str) -> Regression:
+        words = f"{RESPONSES[estimator]}, under {cell.policy.label}"
+        return Regression(words, sign, *pair(cell, estimator))
+
+    def residual(cell: Cell, sign: int) -> Regression:
+        (mass, value), (modelled_mass, modelled) = pair(cell, "dr"), pair(cell, "om")
+        words = f"residual, weighted, under {cell.policy.label}"
+        time = mass - modelled_mass if is_rate else None
+        return Regression(words, sign, pair(cell, "ipw")[0], value - modelled, time)
+
     estimator, signed = cells[0].estimator, list(zip(cells, (1, -1), strict=False))
-    if estimator in ("ipw", "unadjusted"):  # each strategy has weights of its own
-        return [
-            Regression(f"{RESPONSES[estimator]}, under {c.policy.label}", s, *pair(c, estimator))
-            for c, s in signed
-        ]
+    is_rate = model.grid.prepared.offset is not None
+    if is_rate and estimator == "dr":
+        return [each for c, s in signed for each in (alone(c, s, "om"), residual(c, s))]
+    if is_rate or estimator in ("ipw", "unadjusted"):  # each strategy has a mass of its own
+        return [alone(cell, sign, estimator) for cell, sign in signed]
     whole = together(estimator)
     if estimator == "om":
         return [whole]
-    weights = [pair(cell, "ipw")[0] for cell in cells]
-    if not np.any((plus(weights) > 0) & (whole.mass == 0)):
+    if not np.any((plus([pair(cell, "ipw")[0] for cell in cells]) > 0) & (whole.mass == 0)):
         return [whole]
-    return [together("om")] + [
-        Regression(
-            f"residual, weighted, under {cell.policy.label}",
-            sign,
-            w,
-            pair(cell, "dr")[1] - pair(cell, "om")[1],
-        )
-        for (cell, sign), w in zip(signed, weights, strict=True)
-    ]
+    return [together("om"), *(residual(cell, sign) for cell, sign in signed)]
 
 
 def fit_second_step(model: TailoredModel, options: Options) -> LearnerResults:
@@ -143,11 +150,12 @@ def fit_second_step(model: TailoredModel, options: Options) -> LearnerResults:
     ]
     root = prepared.seed(0) if options.seed is None else seed_sequence(options.seed)
     features, seed = model.terms.raw().T, int(root.generate_state(1)[0])
-    exposure = np.exp(prepared.offset) if model.has_offset and prepared.offset is not None else 1.0
 
-    def fit(versions: tuple[Regression, ...]) -> Part:
-        mass = np.mean([v.mass for v in versions], axis=0) * exposure
+    def fit(versions: tuple[Regression, ...], earlier: list[Part]) -> Part:
+        mass = np.mean([v.mass for v in versions], axis=0)
         value, rows = np.mean([v.value for v in versions], axis=0), mass > 0
+        if times := [v.time for v in versions if v.time is not None]:
+            value -= np.mean(times, axis=0) * np.ravel(earlier[-1].learner.predict(features))
         response, weight = value[rows] / mass[rows], (weights * mass)[rows]
         if model.terms.rows is not None:  # a category that the target lacks has no columns
             known = np.isin(np.flatnonzero(rows), model.terms.rows)
@@ -155,12 +163,11 @@ def fit_second_step(model: TailoredModel, options: Options) -> LearnerResults:
         fitted = fit_learner(model.learner, features[rows], response, weight, seed)
         return Part(versions[0].words, versions[0].sign, len(response), fitted)
 
-    parts = {
-        cells[0].outcome.horizon: [
-            fit(versions) for versions in zip(*(regressions(c, cells) for c in passes), strict=True)
-        ]
-        for cells in dict.fromkeys(row.cells for row in model.rows)
-    }
+    parts: dict[Any, list[Part]] = {}
+    for cells in dict.fromkeys(row.cells for row in model.rows):
+        parts[cells[0].outcome.horizon] = fits = []
+        for versions in zip(*(regressions(model, c, cells) for c in passes), strict=True):
+            fits.append(fit(versions, fits))
     return LearnerResults(model, parts, prepared.notes | stack.notes)
 
 

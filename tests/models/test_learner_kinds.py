@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from lightgbm import LGBMRegressor
@@ -25,7 +26,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
-from sklearn.tree import ExtraTreeRegressor
+from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 
 import cfstats as cf
 from cfstats.nuisance.learners import fit_learner
@@ -119,6 +120,21 @@ def test_a_default_stack_gives_probabilities_and_a_margin_does_not(messy):
     )
     with pytest.raises(cf.CfstatsError, match="gives no probabilities"):
         cf.TreatmentEffect(study_of(messy, learners={"treatment": LinearSVC()})).fit(n_jobs=1)
+
+
+@pytest.mark.parametrize("wrong", ["count", "a"])
+def test_a_second_step_for_a_rate_is_doubly_robust_when_treatment_changes_follow_up(wrong):
+    rng, n = np.random.default_rng(0), 60_000
+    d = pd.DataFrame({"g": rng.integers(2, size=n), "x": rng.integers(2, size=n)})
+    d["a"] = rng.binomial(1, 0.2 + 0.6 * d.x)
+    d["years"] = rng.uniform(0.5, 1.5, n) * (1 + 3 * d.x * d.a)
+    d["count"] = rng.poisson(d.years * (1 + d.g) * (1 + 2 * d.x))
+    formulas = [f"{y} ~ g" + " + x" * (y != wrong) for y in ("count", "a")]
+    study = cf.Study(d, *formulas, family="poisson", offset="log(years)", augment=False)
+    tree = DecisionTreeRegressor()
+    model = cf.TailoredModel("~ g", study, strategy=1, estimator="dr", learner=tree).fit()
+    rates = model.predict(pd.DataFrame({"g": [0, 1], "years": 1.0}))
+    assert_allclose(rates, np.array([1, 2]) * (1 * 1 + 4 * 3) / (1 + 4), rtol=0.02)
 
 
 class Weighed:

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+import statsmodels.api as sm
+from scipy.special import logit
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier, VotingRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
@@ -20,7 +22,7 @@ def learned(d, y="y", **options):
 
 
 def by_hand(d, folds):
-    """The doubly robust Brier score under treatment, and its plain standard error."""
+    """The doubly robust Brier score under treatment, with a recalibrated propensity, and its error."""
     mu, e = np.zeros((2, len(d)))
     for fold in np.unique(folds):
         train, held = d[folds != fold], folds == fold
@@ -28,8 +30,13 @@ def by_hand(d, folds):
         mu[held] = clone(LOGISTIC).fit(treated[X], treated.y).predict_proba(d[X][held])[:, 1]
         e[held] = clone(LOGISTIC).fit(train[X], train.a).predict_proba(d[X][held])[:, 1]
     h = mu * (1 - d.risk) ** 2 + (1 - mu) * d.risk**2
-    value = h + d.a / e * ((d.y - d.risk) ** 2 - h)
-    return value.mean(), value.std(ddof=0) / np.sqrt(len(d))
+    odds = sm.add_constant(logit(e))
+    recalibrated = sm.Logit(d.a, odds).fit(disp=0)
+    e = recalibrated.predict()
+    residual = d.a / e * ((d.y - d.risk) ** 2 - h)
+    slope = -(residual * (1 - e)).to_numpy() @ odds
+    influence = h + residual + (d.a - e) * (odds @ recalibrated.cov_params().to_numpy() @ slope)
+    return (h + residual).mean(), influence.std(ddof=0) / np.sqrt(len(d))
 
 
 def test_cross_fitting_equals_one_by_hand(cohort):
