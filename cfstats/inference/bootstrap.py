@@ -43,15 +43,18 @@ class Resampler:
 class Replicates:
     """A statistic of a `Stack`, with resampling counts as row weights.
 
-    `weights` are the sampling weights, if any, and `starts` the full data's solutions.
+    `weights` are the sampling weights, if any, or else a function from the counts to the row
+    weights. `starts` are the full data's solutions.
     """
 
     statistic: Callable[[Stack], np.ndarray]
-    weights: np.ndarray | None
+    weights: np.ndarray | Callable[[np.ndarray], np.ndarray] | None
     starts: dict[Hashable, Any]
 
     def __call__(self, counts: np.ndarray) -> np.ndarray:
-        if self.weights is not None:
+        if callable(self.weights):
+            counts = self.weights(counts)
+        elif self.weights is not None:
             counts *= self.weights
         stack = Stack(counts, starts=self.starts)
         values = self.statistic(stack)

@@ -51,6 +51,7 @@ class Nuisances:
     progress: bool | None = None
     memo: Memo = field(default_factory=Memo)
     conditions: Conditions = field(default_factory=Conditions)
+    moved: int | None = None  # a published mean that this pass moves a little
 
     @classmethod
     def plain(cls, prepared: Prepared) -> Nuisances:
@@ -192,4 +193,4 @@ class Nuisances:
         """Each trial row's mass in a target that is known by its means."""
         calibration = self.prepared.calibration
         assert calibration is not None
-        return self.memo("calibration", lambda: calibration.mass(self.stack))
+        return self.memo("calibration", lambda: calibration.mass(self.stack, self.moved))

@@ -13,11 +13,13 @@ from ..design.rows import unusable_rows
 from ..errors import CfstatsError, listing, plural
 from ..nuisance.terms import Terms
 from .calibration import Calibration
+from .completeness import weigh_for_gaps
 from .folds import assign_folds
 from .memo import Memo
 from .outcome import read_outcomes
-from .sample import COHORT, SOURCE_NAMES, TRIAL, Sample, arms_in
+from .sample import COHORT, SOURCE_NAMES, TRIAL, Gap, Sample, arms_in
 from .settings import Settings
+from .steps import Step
 
 T = TypeVar("T")
 
@@ -49,6 +51,7 @@ class Prepared:
         if sample.exclusions:
             self.notes[sample.exclusions] = True
         self.outcomes = read_outcomes(sample, self.notes)
+        self.notes |= weigh_for_gaps(sample)
         cells = sample.cell[self.outcomes[0].recorded]
         self.recorded = np.bincount(cells, minlength=sample.counts.size + 2).reshape(2, -1)[:, 1:]
         self.offset = None
@@ -57,6 +60,12 @@ class Prepared:
         self.calibration = None
         if settings.target_means is not None:
             self.calibration = Calibration(settings.target_means, sample.frame)
+            self.notes[
+                Step(f"The errors allow for published means of {settings.target_n:,} people.")
+                if settings.target_n
+                else "The target is the very people whose means were published. To describe the "
+                "population that they were drawn from, give their number in target_n=."
+            ] = False
         self.known_chances = self._known_chances()
         for role, formula in settings.formulas.items():
             if role != "extra_confounders":
@@ -107,7 +116,15 @@ class Prepared:
     def requiring(self, columns: Iterable[Any]) -> Prepared:
         """This study less the rows that lack any of `columns`."""
         missing = missing_rows(self.sample.frame, list(dict.fromkeys(columns)))
-        return self.without(unusable_rows(missing))
+        return self.lacking(unusable_rows(missing))
+
+    def lacking(self, reasons: Mapping[str, np.ndarray]) -> Prepared:
+        """`without` for rows that lack a value, which the other rows may be weighted for."""
+        return self.without({Gap.of(why): rows for why, rows in reasons.items()})
+
+    def under(self, settings: Settings) -> Prepared:
+        """The same rows with other settings."""
+        return Prepared(self.sample.data, settings, self.sample.excluded, self.history)
 
     def without(self, reasons: Mapping[str, np.ndarray]) -> Prepared:
         """This study less some of its analysed rows, each mask under its reason."""

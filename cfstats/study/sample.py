@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,9 @@ from ..inference.influence import Units
 from .arms import code_arms
 from .settings import Settings
 
+if TYPE_CHECKING:
+    from .completeness import Completeness
+
 COHORT, TRIAL = 0, 1
 SOURCE_NAMES = ("the observational study", "the trial")
 
@@ -24,6 +28,21 @@ SOURCE_NAMES = ("the observational study", "the trial")
 def arms_in(counts: np.ndarray, sources: tuple[int, ...]) -> tuple[int, ...]:
     """The arms that have any row in `sources`, given counts by source and arm."""
     return tuple(np.flatnonzero(counts[list(sources)].sum(axis=0)).tolist())
+
+
+class Gap(str):
+    """A reason to leave a row out that weights can make up for: a missing value.
+
+    `column` is the covariate or treatment that is missing, if a formula of the study names it.
+    """
+
+    column: Hashable = None
+
+    @classmethod
+    def of(cls, reason: str, column: Hashable = None) -> Gap:
+        made = cls(reason)
+        made.column = column
+        return made
 
 
 class Sample:
@@ -39,8 +58,12 @@ class Sample:
     excluded : dict
         For each reason, a mask of supplied rows. A row can have several reasons.
     weights : ndarray
-        Sampling weights with a mean of one.
+        Sampling weights, times any weights for incomplete rows, with a mean of one.
+    completeness : Completeness or None
+        The model behind those second weights.
     """
+
+    completeness: Completeness | None = None
 
     def __init__(
         self, data: pd.DataFrame, settings: Settings, excluded: Mapping[str, np.ndarray]
@@ -89,7 +112,41 @@ class Sample:
             missing[str(s.trial.left)] = source < 0
         if lacking.any():  # a source with no treatment at all is a target of covariates only
             missing[self.arms.name] = lacking & np.isin(source, np.unique(source[~lacking]))
-        return unusable_rows(missing, weights, s.weights)
+        # A row with no source or no weight cannot enter the model for being complete.
+        unusable = {
+            c: missing.pop(c) for c in (s.weights, s.trial and str(s.trial.left)) if c in missing
+        }
+        gaps = {
+            Gap.of(why, None if column in named else column): rows
+            for column, rows in missing.items()
+            for why in unusable_rows({column: rows})
+        }
+        return gaps | unusable_rows(unusable, weights, s.weights)
+
+    @cached_property
+    def gaps(self) -> dict[Gap, np.ndarray]:
+        """The part of `excluded` that is for a missing value."""
+        return {why: rows for why, rows in self.excluded.items() if isinstance(why, Gap)}
+
+    @property
+    def blank(self) -> np.ndarray:
+        """The supplied rows with no treatment, outcome or covariate, as at the end of a sheet."""
+        s, rows = self.settings, self.supplied_arm < 0
+        columns = {*s.outcome_columns, *s.covariates}
+        missing = missing_rows(self.data, columns) if rows.any() else {}
+        return np.all([rows, *missing.values()], axis=0) & (len(missing) == len(columns))
+
+    @property
+    def weighted(self) -> bool:
+        """Whether `weights` are more than ones."""
+        return self.settings.weights is not None or self.completeness is not None
+
+    def supplied(self, rows: np.ndarray) -> pd.DataFrame:
+        """A mask of the analysed rows as a frame, with their share of the incomplete rows."""
+        positions = np.flatnonzero(self.kept)[rows]
+        if (model := self.completeness) is not None:
+            positions = np.r_[positions, model.rows[self.count :][rows[model.companions()]]]
+        return self.data.iloc[np.sort(positions)]
 
     @property
     def exclusions(self) -> str | None:

@@ -44,8 +44,8 @@ class Settings:
     augment: bool
     joint_propensity: str
     seed: int | None
-    missing: str | None = None
-    target_n: int | None = None
+    missing: str | None
+    target_n: int | None
 
     @property
     def formulas(self) -> dict[str, Formula]:
@@ -122,6 +122,10 @@ def parse_settings(data: pd.DataFrame, given: Mapping[str, Any]) -> Settings:
     if (family := given["family"]) is not None:
         name = family if isinstance(family, str) else type(family).__name__
         parsed["family"] = check_option("family", name.lower(), FAMILIES, FAMILY_ALIASES)
+    if given["missing"] is not None:
+        check_option("missing", given["missing"], ("drop", "weight"))
+    if given["target_n"] is not None:
+        parsed["target_n"] = check_count("target_n", given["target_n"], least=2)
     if given["seed"] is not None:
         parsed["seed"] = check_count("seed", given["seed"], least=0)
     if not isinstance(given["augment"], bool | np.bool_):
@@ -210,6 +214,9 @@ def _check_together(s: Settings) -> None:
         "not apply. Remove them.": s.target_means and (s.trial or s.extra_confounders),
         'joint_propensity="pooled" needs both sources. Say which rows are the trial\'s with '
         "trial=.": s.joint_propensity == "pooled" and not s.trial,
+        "target_n= is the number of people behind target_means=. Give both, or neither.": (
+            s.target_n and not s.target_means
+        ),
         "repeats= draws new folds each time, so folds= must be a count and not a column.": (
             s.repeats > 1 and not isinstance(s.folds, int)
         ),

@@ -89,7 +89,7 @@ def test_a_statsmodels_prediction_keeps_its_exposure_and_scale(d):
     assert_allclose(*(cf.Performance(p, study).fit().params for p in (model, model.predict())))
     alone = cf.Performance(model, study.replace(offset=None), estimator="ipw").fit()
     assert_allclose(alone.params, cf.Performance(model, study, estimator="ipw").fit().params)
-    with pytest.raises(cf.CfstatsError, match="outcome's scale"):
+    with pytest.raises(cf.CfstatsError, match="another scale"):
         cf.Performance(smf.ols("np.log(years) ~ x", d).fit(), cf.Study(d, "years ~ x", "a ~ x"))
 
 

@@ -216,7 +216,7 @@ def test_split_is_stratified_and_seeded(d):
 def test_split_keeps_clusters_whole_and_spreads_the_treated_ones(d):
     parts = study_of(d.assign(a=d.site < 2), cluster="site").split(0.5, seed=0)
     with pytest.warns(Caution, match="only 1 cluster"):
-        cf.TreatmentEffect(parts[0], analysis="joint").fit()
+        cf.TreatmentEffect(parts[0]).fit()
     assert set(parts[0].data.site).isdisjoint(parts[1].data.site)
     assert all(part.data.a.any() for part in parts)
 

@@ -1,0 +1,247 @@
+"""Weights that let the complete rows stand for the incomplete ones too:
+
+    v = 1 / P(complete | source, treatment, outcome, the covariates that the row has)
+
+The probability is a product over steps, from the column with the fewest gaps to the one with the
+most. Each step is a logistic model in one source, among the rows that have every earlier column,
+and it may use those columns. So a stray gap in a covariate does not keep it out of the model.
+"""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..design import Formula, as_labels, as_numbers
+from ..design.rows import as_weights, in_none
+from ..errors import CfstatsError, plural, series
+from ..inference.basis import Basis
+from ..inference.dual import Quantity, slopes_of, value_of
+from ..inference.influence import Sandwich, Units, scatter
+from ..inference.matrix import Matrix
+from ..inference.stack import Stack
+from ..nuisance.categorical import Chances, fit_chances
+from ..nuisance.terms import Terms, describe
+from .outcome import read_outcomes
+from .sample import COHORT, Sample
+from .steps import Step
+
+NEGLIGIBLE = 0.05  # the share of incomplete rows that is dropped without weights
+MOST_STEPS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """The chance of having some columns, among `rows`."""
+
+    design: Matrix
+    has: np.ndarray
+    rows: np.ndarray
+    terms: Terms
+
+
+def weigh_for_gaps(sample: Sample) -> dict[str, bool]:
+    """Give the sample its weights for incomplete rows, if it needs them, and say what was done."""
+    if not sample.gaps or sample.settings.missing == "drop":
+        return {}
+    others = in_none(
+        (m for why, m in sample.excluded.items() if why not in sample.gaps), len(sample.kept)
+    )
+    incomplete = (
+        others & ~sample.kept & np.isin(sample.supplied_source, np.flatnonzero(sample.sizes))
+    )
+    incomplete &= ~sample.blank
+    share = incomplete.sum() / (incomplete.sum() + sample.count)
+    if share <= (0 if sample.settings.missing == "weight" else NEGLIGIBLE):
+        return {}
+    sample.completeness = made = Completeness(sample, np.flatnonzero(incomplete))
+    sample.weights = made.row_weights(made.first)[0]
+    return made.notes
+
+
+class Completeness:
+    """The model, on the analysed rows and then the incomplete ones.
+
+    Attributes
+    ----------
+    rows : ndarray
+        The position of each of those among the supplied rows.
+    units : Units
+        Their units, of which the analysed rows' come first and keep their codes.
+    """
+
+    def __init__(self, sample: Sample, incomplete: np.ndarray) -> None:
+        settings, self.count = sample.settings, sample.count
+        self.rows = rows = np.r_[np.flatnonzero(sample.kept), incomplete]
+        self.frame = sample.data.iloc[rows]
+        self.source, self.arm = sample.supplied_source[rows], sample.supplied_arm[rows]
+        self.base = np.ones(len(rows))
+        if settings.weights is not None:
+            self.base = as_weights(self.frame[settings.weights], settings.weights)
+            self.base = self.base / self.base.mean()
+        self.units = Units(len(rows), self._clusters(sample))
+        self.stages = [s for source in np.unique(self.source) for s in self._stages(sample, source)]
+        self.first, self.scale = Stack(self.base[None]), 1.0
+        self.scale = float(self.row_weights(self.first).mean())
+        self.notes = self._notes(sample)
+
+    def _clusters(self, sample: Sample) -> np.ndarray | None:
+        """A row that lacks its cluster is a unit of its own."""
+        if sample.units.cluster is None:
+            return None
+        codes = as_labels(self.frame[sample.settings.cluster], "the cluster")[0].astype(np.intp)
+        codes[codes < 0] = codes.max() + 1 + np.arange(np.sum(codes < 0))
+        new = np.full(codes.max() + 1, -1)
+        new[codes[: self.count]] = sample.units.cluster
+        new[new < 0] = sample.units.count + np.arange(np.sum(new < 0))
+        return new[codes]
+
+    def _stages(self, sample: Sample, source: int) -> list[Stage]:
+        inside = self.source == source
+        gaps = {why: mask[self.rows] & inside for why, mask in sample.gaps.items()}
+        order = sorted(
+            (why for why in gaps if gaps[why].any()),
+            key=lambda why: gaps[why].sum() if why.column is not None else np.inf,
+        )
+        jumps = np.abs(np.diff([gaps[why].sum() for why in order]))
+        starts = [0, *sorted(1 + np.argsort(-jumps)[: MOST_STEPS - 1])]
+        stages, outcomes = [], self._outcomes(sample)
+        for start, stop in zip(starts, [*starts[1:], len(order)], strict=True):
+            has = in_none((gaps[why] for why in order[start:stop]), len(inside))
+            if (inside & ~has).any():
+                unknown = {why.column for why in order[start:]}
+                stages.append(self._stage(sample, source, inside, has, unknown, outcomes))
+            inside = inside & has
+        return stages
+
+    def _outcomes(self, sample: Sample) -> list[np.ndarray]:
+        """The outcome, whether it was seen, and the follow-up, whatever the treatment."""
+        everyone = copy.copy(sample)
+        everyone.frame, everyone.arm = self.frame, np.zeros_like(self.arm)
+        last = read_outcomes(everyone, {})[-1]
+        columns = [last.values, 1.0 * last.seen]
+        if last.time is not None and last.horizon is not None:
+            columns.append(np.nan_to_num(np.minimum(last.time, last.horizon)))
+        return columns
+
+    def _stage(
+        self,
+        sample: Sample,
+        source: int,
+        inside: np.ndarray,
+        has: np.ndarray,
+        unknown: set[object],
+        outcomes: list[np.ndarray],
+    ) -> Stage:
+        settings, rows = sample.settings, np.flatnonzero(inside)
+        frame, formula = self.frame.iloc[rows], Formula("1", ())
+        for role, each in settings.formulas.items():
+            if role != "extra_confounders" or source == COHORT:
+                formula = formula.plus(_known_part(each, unknown | settings.treatment_columns))
+        terms = Terms(formula, frame)
+        known = () if sample.arms.name in unknown else np.unique(self.arm[rows])[1:]
+        arms = [1.0 * (self.arm[rows] == arm) for arm in known]
+        if sample.dose is not None and sample.arms.name not in unknown:
+            arms = [as_numbers(settings.treatment.response[0].evaluate(frame), "the dose")]
+        more = [*terms.raw(), *(y[rows] for y in outcomes), *(outcomes[0][rows] * a for a in arms)]
+        if settings.offset is not None and unknown.isdisjoint(settings.offset.columns):
+            more.append(as_numbers(settings.offset.evaluate(frame), "the offset"))
+        x = Basis(np.array([np.ones(len(rows)), *arms, *more]), has_intercept=True).matrix
+        if np.sum(~has[rows]) < len(x):  # too few gaps to tell any term apart
+            x = Basis(np.array([np.ones(len(rows)), *arms]), has_intercept=True).matrix
+        return Stage(Matrix(scatter(x, rows, len(inside))), has, rows, terms)
+
+    def _chances(self, stack: Stack) -> list[Chances]:
+        return [
+            fit_chances(
+                stack, s.design, s.has, [0, 1], s.rows, key=("complete", j), name="completeness"
+            )
+            for j, s in enumerate(self.stages)
+        ]
+
+    def _inverse(self, stack: Stack) -> Quantity:
+        """v on the analysed rows, and 1 on the others."""
+        weight: Quantity = 1.0
+        for stage, chances in zip(self.stages, self._chances(stack), strict=True):
+            inside = np.zeros(len(self.rows))
+            inside[stage.rows[stage.rows < self.count]] = 1
+            weight = weight / (inside * chances.of[1] + (1 - inside))
+        return weight
+
+    def row_weights(self, stack: Stack) -> np.ndarray:
+        """The analysed rows' weights, given the weights of all rows: (replicates, rows)."""
+        return (stack.weights * self._inverse(stack))[:, : self.count] / self.scale
+
+    def resampled(self, counts: np.ndarray) -> np.ndarray:
+        """`row_weights` for resamples, which are NaN where the model could not be fitted."""
+        stack = Stack(counts * self.base, starts=self.first.solutions)
+        weights = self.row_weights(stack)
+        weights[stack.failed] = np.nan
+        return weights
+
+    def carry(self, influence: np.ndarray, by_row: np.ndarray, leverage: float) -> np.ndarray:
+        """Every unit's influence, from the analysed units' when the weights are taken as known.
+
+        `by_row` is the slope of each estimate in the log of each analysed row's weight.
+        """
+        sandwich = Sandwich(self.units, self.base, leverage)
+        weight = self._inverse(Stack(self.base[None], sandwich, shared=self.first.shared))
+        slopes = np.pad(by_row, [(0, 0), (0, len(self.rows) - self.count)]) / value_of(weight)
+        total = np.pad(influence, [(0, 0), (0, self.units.count - influence.shape[1])])
+        for source, slope in slopes_of(weight).items():
+            total += source.carry(slopes * slope)
+        return total
+
+    def companions(self) -> np.ndarray:
+        """For each incomplete row, the analysed row that it stays with when rows are split.
+
+        That is one of its own cluster, or else one of its source and arm, spread evenly.
+        """
+        analysed, generator = np.arange(self.count), np.random.default_rng(0)
+        cell, found = self.source + 2 * self.arm.astype(np.intp), np.empty_like(self.rows)
+        for code in np.unique(cell[self.count :]):
+            alike, own = analysed[cell[: self.count] == code], cell == code
+            alike = alike if len(alike) else analysed[self.source[: self.count] == code % 2]
+            own[: self.count] = False
+            found[own] = np.resize(generator.permutation(alike), own.sum())
+        if (cluster := self.units.cluster) is not None:
+            member = np.resize(found[self.count :], self.units.count)
+            member[cluster[self.count :]] = found[self.count :]
+            member[cluster[: self.count]] = analysed
+            found = member[cluster]
+        return found[self.count :]
+
+    def _notes(self, sample: Sample) -> dict[str, bool]:
+        covariates = series(c for stage in self.stages for c in stage.terms.formula.columns)
+        notes: dict[str, bool] = {
+            Step(
+                "The complete rows were weighted by the inverse of their chance of being complete, "
+                "so that they stand for the incomplete rows too. That chance came from logistic "
+                f"models on the treatment and the outcome{', and on ' * bool(covariates)}"
+                f"{covariates}, and data are taken to be missing at random given those."
+            ): False
+        }
+        for stage, chances in zip(self.stages, self._chances(self.first), strict=True):
+            if chances.never is None or not (lost := chances.never[1][stage.rows]).any():
+                continue
+            which = describe([stage.terms], lost, stage.has[stage.rows])
+            if not stage.terms.formula.columns:
+                which = "with one treatment and outcome"
+            problem = f"No complete row is like {plural(int(lost.sum()), 'incomplete row')} {which}"
+            if lost.sum() > NEGLIGIBLE * len(self.rows):
+                raise CfstatsError(
+                    f"{problem}, so no weights can stand for them. {sample.exclusions} Give "
+                    'missing="drop" to describe those with complete data, or impute and pool.'
+                )
+            notes[f"{problem}, so the estimates do not describe them."] = True
+        return notes
+
+
+def _known_part(formula: Formula, unknown: set[object]) -> Formula:
+    """The terms that read none of these columns."""
+    kept = [part for part in formula.factors if unknown.isdisjoint(part.columns)]
+    terms = [[formula.factors[i] for i in term] for term in formula.terms]
+    places = [tuple(map(kept.index, term)) for term in terms if all(p in kept for p in term)]
+    return formula.with_terms(kept, places)
