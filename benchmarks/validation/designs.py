@@ -45,6 +45,7 @@ class Design:
     truths: Callable  # gives a dict by metric, measure or term, or by (that, strategy)
     settings: dict = field(default_factory=dict)
     share: float = 1.0  # of the replicates
+    n: int | None = None  # its own size, in place of the usual three
 
     def generate(self, rng, n):
         return Draw(self.simulate(rng, n), self.settings)
@@ -333,7 +334,7 @@ DESIGNS = {
         one_cohort,
         {
             "matching": lambda draw: overall(cf.Matching(draw.study).fit()),
-            "with replacement": lambda draw: overall(cf.Matching(draw.study, replace=True).fit()),
+            "no replacement": lambda draw: overall(cf.Matching(draw.study, replace=False).fit()),
             "MEstimator": least_squares,
         },
         lambda: {"a": 1},

@@ -1,37 +1,43 @@
 """The validation study: python benchmarks/validation/run.py [design ...]
 
-Writes a row for each estimate and sample size to build/validation/, and prints the table of
+Writes a row for each estimate and sample size to build/validation/, and prints the tables of
 docs/validation.md from every design that has been run.
 """
 
 import argparse
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from designs import DESIGNS
+from harsh import HARSH
 
 import cfstats as cf
 
 SIZES = (250, 1000, 5000)
 LABELS = ["method", "metric", "measure", "term", "strategy", "analysis", "estimator"]
-KEPT = ["replicates", "refused", "truth", "bias", "empirical_se", "mean_se", "coverage"]
+KEPT = ["replicates", "intervals", "truth", "bias", "empirical_se", "mean_se", "coverage"]
 
 
 def run(name, options):
-    design = DESIGNS[name]
+    design = (DESIGNS | HARSH)[name]
+    count = max(int(options.replicates * design.share), 2)
     simulation = cf.simulation.monte_carlo(
         design.generate,
         design.analyses,
         design.truth,
-        replicates=max(int(options.replicates * design.share), 2),
-        scenarios=[{"n": n} for n in options.sizes],
-        seed=list(DESIGNS).index(name),
+        replicates=count,
+        scenarios=[{"n": n} for n in ([design.n] if design.n else options.sizes)],
+        seed=list(DESIGNS).index(name) if name in DESIGNS else zlib.crc32(name.encode()),
         n_jobs=options.jobs,
         progress=False,
     )
     cells = simulation.summary_frame().reindex(columns=["n", *LABELS, *KEPT])
+    # A replicate that is refused, or that has no interval, is a miss.
+    cells["coverage"] *= cells["intervals"] / count
+    cells["replicates"] = count
     # An untreated mean, which comes along with a contrast, has no true value here.
     return cells[cells["strategy"].astype(str) != "0"].dropna(subset="coverage")
 
@@ -44,29 +50,41 @@ def outside(cells):
     return cells["coverage"] < low, cells["coverage"] > high
 
 
-def table(folder):
+def span(cells):
+    low, high = (int(side.sum()) for side in outside(cells))
+    marks = [f"{count} {side}" for count, side in [(low, "low"), (high, "high")] if count]
+    limits = dict.fromkeys(f"{100 * v:.1f}" for v in cells["coverage"].agg(["min", "max"]))
+    return " to ".join(limits) + (f" (**{', '.join(marks)}**)" if marks else "")
+
+
+def bias(cells):
+    return f"{(cells['bias'] / cells['empirical_se']).abs().max():.2f}"
+
+
+def finished(designs, folder):
+    for name, design in designs.items():
+        if (path := folder / f"{name}.csv").exists():
+            yield design, pd.read_csv(path)
+
+
+def tables(folder):
     print("| Design | Cells | " + " | ".join(f"n = {n:,}" for n in SIZES) + " | Bias | Naive |")
     print("|---|--:|" + "---|" * len(SIZES) + "--:|--:|")
-    for name, design in DESIGNS.items():
-        if not (path := folder / f"{name}.csv").exists():
-            continue
-        cells = pd.read_csv(path)
+    for design, cells in finished(DESIGNS, folder):
         naive = cells[cells["method"] == "naive"].nlargest(1, "n")["coverage"]
-        cells, row = cells[cells["method"] != "naive"], []
-        for n in SIZES:
-            part = cells[cells["n"] == n]
-            low, high = (int(side.sum()) for side in outside(part))
-            marks = [f"{count} {side}" for count, side in [(low, "low"), (high, "high")] if count]
-            limits = dict.fromkeys(f"{100 * v:.1f}" for v in part["coverage"].agg(["min", "max"]))
-            row.append(" to ".join(limits) + (f" (**{', '.join(marks)}**)" if marks else ""))
-        bias = (part["bias"] / part["empirical_se"]).abs().max()
-        failed = "".join(f"{100 * coverage:.1f}" for coverage in naive)
-        print(f"| {design.title} | {len(part)} | {' | '.join(row)} | {bias:.2f} | {failed} |")
+        parts = [cells[(cells["method"] != "naive") & (cells["n"] == n)] for n in SIZES]
+        row, failed = " | ".join(map(span, parts)), "".join(f"{100 * c:.1f}" for c in naive)
+        print(f"| {design.title} | {len(parts[0])} | {row} | {bias(parts[-1])} | {failed} |")
+    print("\n| Design | n | Cells | Coverage | Bias |\n|---|--:|--:|---|--:|")
+    for design, cells in finished(HARSH, folder):
+        means = cells[cells["measure"].notna() & (cells["measure"] != "ratio")]
+        print(f"| {design.title} | {design.n:,} | {len(cells)} | {span(cells)} | {bias(means)} |")
 
 
 if __name__ == "__main__":
+    names = [*DESIGNS, *HARSH]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", default=list(DESIGNS), help=", ".join(DESIGNS))
+    parser.add_argument("designs", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--replicates", type=int, default=2000)
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
     parser.add_argument("--jobs", type=int)
@@ -77,4 +95,4 @@ if __name__ == "__main__":
         start = time.perf_counter()
         run(name, options).to_csv(options.folder / f"{name}.csv", index=False, float_format="%.5g")
         print(f"{name}: {time.perf_counter() - start:.0f} s", flush=True)
-    table(options.folder)
+    tables(options.folder)

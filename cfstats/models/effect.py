@@ -20,8 +20,7 @@ from ..errors import CfstatsError, as_list, check_option, strict
 from ..inference.contrasts import Contrast, Wanted, compare, difference, odds_ratio, ratio
 from ..inference.dual import Quantity, column_of, plus
 from ..inference.estimates import Estimates
-from ..inference.intervals import COUNT, DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
-from ..inference.links import LOG, LOGIT
+from ..inference.intervals import DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
 from ..inference.options import Options
 from ..results.effects import EffectResults
 from ..study import Study
@@ -48,7 +47,7 @@ class Measure:
 
     def scale(self, outcome: Outcome) -> Scale:
         if self.contrast is None:
-            return _scale_of(outcome)
+            return outcome.scale
         if self.contrast is not difference:
             return RATIO
         return RISK_DIFFERENCE if outcome.binary else DIFFERENCE
@@ -194,7 +193,7 @@ class TreatmentEffect(Model[EffectResults]):
             measure = MEASURES[row.what]
             places = [means.setdefault((cell, measure.of), len(means)) for cell in row.cells]
             wanted.append((measure.contrast, places))
-        rows = [Row({}, _scale_of(cell.outcome), (cell,), of) for cell, of in means]
+        rows = [Row({}, cell.outcome.scale, (cell,), of) for cell, of in means]
         found, notes = Model.estimates(self.with_rows(rows), options)
         for row, (_, own) in zip(self.rows, wanted, strict=True):
             if row.scale == RATIO and not rows[own[0]].scale.counts_events:
@@ -227,13 +226,6 @@ class TreatmentEffect(Model[EffectResults]):
             f"The {what} had everyone followed each strategy for {treatment}"
             + ", compared between strategies" * compared,
         )
-
-
-def _scale_of(outcome: Outcome) -> Scale:
-    """The scale of a mean. A restricted mean is a share of its horizon."""
-    if outcome.restricted:
-        return Scale(LOGIT, outcome.scale.bounds)
-    return COUNT if outcome.link is LOG else outcome.scale
 
 
 def _check_positive(cells: Sequence[Cell], means: np.ndarray) -> None:

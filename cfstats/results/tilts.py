@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..errors import CfstatsError
+from ..errors import CfstatsError, check_count
 from ..study.arms import Arms
 
 STEPS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # how far out the search looks, in units of delta
@@ -107,6 +107,8 @@ class Path:
 
 
 def _numbers(given: Any) -> np.ndarray:
+    if isinstance(given, Sized) and getattr(given, "ndim", 1):
+        check_count("delta", max(len(given), 1))
     values = np.atleast_1d(np.asarray(given, dtype=object))
     real = all(isinstance(x, int | float | np.number) and not isinstance(x, bool) for x in values)
     if not (len(values) and real and np.isfinite(values.astype(float)).all()):

@@ -103,8 +103,8 @@ class ExternalControls:
 def five_estimators(learners: Any = None) -> dict[str, Callable[[Study], Results]]:
     """Five ways to compare the treated with their controls, each a function of a study.
 
-    They are the crude difference, 1:1 propensity matching, weighting and g-computation for the
-    effect on the treated, and `DoubleML`. Add to the dict to compare your own.
+    They are the crude difference, `Matching`, weighting and g-computation for the effect on the
+    treated, and `DoubleML`. Add to the dict to compare your own.
 
     Parameters
     ----------
@@ -188,6 +188,7 @@ def external_control_study(
     >>> run.summary_frame().query("bias > 0.3")["method"].tolist()
     ['unadjusted']
     """
+    check_count("scenarios", len(as_list(effects)) * len(as_list(effect)) * len(as_list(n)))
     scenarios = [
         {"effects": kind, "effect": size, "n": rows}
         for kind in as_list(effects)

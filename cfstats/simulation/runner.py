@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import CfstatsError, check_count, check_fraction, listing, strict
+from ..errors import CfstatsError, check_count, check_fraction, check_product, listing, strict
 from ..parallel import run_tasks, seed_sequence
 from .results import Simulation
 from .tidy import Answer, read_answer, true_value
@@ -100,6 +100,8 @@ def monte_carlo(
     ):
         raise CfstatsError(f"truth={truth!r} must be a number, a dict, or a function of labels.")
     settings = [{}] if scenarios is None else list(scenarios)
+    check_count("scenarios", max(len(settings), 1))
+    check_product(replicates=replicates, scenarios=len(settings))
     if not settings or not all(isinstance(s, Mapping) and settings.count(s) == 1 for s in settings):
         raise CfstatsError('scenarios= takes distinct dicts, as in [{"n": 100}, {"n": 400}].')
     entropy: Any = seed_sequence(secrets.randbits(32) if seed is None else seed).entropy

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import CfstatsError
+from ..errors import CfstatsError, check_product
 from ..inference.bootstrap import Replicates
 from ..inference.dual import Quantity, value_of
 from ..inference.estimates import Estimates, Method
@@ -36,6 +36,11 @@ def estimate(
             'cov_type="bootstrap" is not valid with learners: a resample repeats rows across '
             "folds. Leave cov_type out, for errors from the influence function."
         )
+    check_product(estimates=count)
+    if resampled:
+        check_product(n_boot=options.n_boot, estimates=count)
+    else:
+        check_product(estimates=count, rows=sample.count)
     method, repeats = Method(options.cov_type, sample.token), []
     weights, model = sample.weights if sample.weighted else None, sample.completeness
     notes: dict[str, bool] = {}

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from ..design import Formula, as_numbers, missing_rows
+from ..design import Formula, as_numbers, distinct_columns, missing_rows
 from ..design.rows import unusable_rows
 from ..errors import CfstatsError, listing, plural
 from ..nuisance.terms import Terms
@@ -115,7 +115,7 @@ class Prepared:
 
     def requiring(self, columns: Iterable[Any]) -> Prepared:
         """This study less the rows that lack any of `columns`."""
-        missing = missing_rows(self.sample.frame, list(dict.fromkeys(columns)))
+        missing = missing_rows(self.sample.frame, distinct_columns(columns))
         return self.lacking(unusable_rows(missing))
 
     def lacking(self, reasons: Mapping[str, np.ndarray]) -> Prepared:

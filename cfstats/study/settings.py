@@ -10,8 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design import Expression, Formula, as_typed, check_column
-from ..errors import CfstatsError, as_list, check_count, check_fraction, check_option, listing
+from ..design import Expression, Formula, as_typed, check_column, distinct_columns
+from ..errors import (
+    CfstatsError,
+    as_list,
+    check_count,
+    check_fraction,
+    check_option,
+    check_product,
+    listing,
+)
 from ..nuisance.learners import check_learners
 from .calibration import TargetMeans
 
@@ -65,7 +73,7 @@ class Settings:
         """The columns that every row needs, in every source."""
         parts: list[Any] = [f for name, f in self.formulas.items() if name != "extra_confounders"]
         parts += [part for part in (self.offset, self.target_means) if part is not None]
-        named = dict.fromkeys(column for part in parts for column in part.columns)
+        named = distinct_columns(column for part in parts for column in part.columns)
         return [column for column in named if column not in self.treatment_columns]
 
     def check_covariates(self, columns: Any, role: str, *, treatment: bool = False) -> None:
@@ -135,6 +143,8 @@ def parse_settings(data: pd.DataFrame, given: Mapping[str, Any]) -> Settings:
     parsed["trim"] = _trim(given["trim"])
     parsed["learners"] = check_learners(given["learners"])
     parsed["repeats"] = check_count("repeats", given["repeats"])
+    if isinstance(parsed["folds"], int):
+        check_product(folds=parsed["folds"], repeats=parsed["repeats"])
     check_option("joint_propensity", given["joint_propensity"], ("mixture", "pooled"))
     settings = Settings(**parsed)
     _check_together(settings)
@@ -165,7 +175,7 @@ def _trial_treatment(value: Any, data: pd.DataFrame) -> Any:
 def _horizons(value: Any) -> tuple[float, ...] | None:
     if value is None:
         return None
-    times = as_list(value)
+    times = as_list(value, "horizon=")
     if not all(isinstance(t, numbers.Real) and 0 < float(t) < np.inf for t in times):
         raise CfstatsError(f"horizon={value!r} must be one positive time, or a list of them.")
     return tuple(

@@ -38,7 +38,11 @@ SURVIVAL = {"outcome": "Surv(time, dead) ~ x", "horizon": 1}
         ({"a": lambda d: d.a + 1}, {}, r"labels 1, 2.*treated="),
         ({"a": lambda d: d.a.map({0: "medical", 1: "CABG"})}, {"treated": "cabg"}, "'CABG'"),
         ({"y": lambda d: d.dead + 1}, {}, r'I\(y == 2\).*family="gaussian"'),
-        ({"y": lambda d: d.dead.map({0: "alive", 1: "dead"})}, {}, r"I\(y == 'dead'\)"),
+        (
+            {"y": lambda d: d.dead.map({0: "alive", 1: "dead"})},
+            {},
+            r"'alive', 'dead'.*I\(y == <label>\)",
+        ),
         ({"y": lambda d: d.y.round(1).astype(str)}, {}, "text"),
         ({"y": 0}, {}, "0 in every row"),
         ({"y": np.nan}, {}, "missing in every"),
