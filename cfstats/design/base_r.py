@@ -105,7 +105,7 @@ def quantile(
     steps = {1: beyond, 2: (beyond + 1) / 2, 3: (place != j) | (j % 2 == 1)}
     share = steps.get(type, (place - j) * (np.abs(place - j) > FUZZ * place))
     low, high = values.take(j - 1, mode="clip"), values.take(j, mode="clip")
-    return np.where(share == 1, high, low + share * (high - low))[()]
+    return np.where(low == high, low, (1 - share) * low + share * high)[()]
 
 
 def _summary(function: Callable[..., Any], x: Any, *others: Any, na_rm: bool = True) -> Any:

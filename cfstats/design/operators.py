@@ -44,8 +44,11 @@ class UnknownLevel(CfstatsError):
 def number(value: Any) -> Any:
     """An operand of arithmetic: True + True is 2, as in R, and small integers do not overflow."""
     value = unwrap(value)
-    if isinstance(value, pd.Series) and value.dtype != float and kind_of(value) != "date":
-        return pd.Series(as_numbers(value, "A value in arithmetic"), name=value.name)
+    if isinstance(value, pd.Series) and kind_of(value) != "date":
+        numbers = (
+            value.values if value.dtype == float else as_numbers(value, "A value in arithmetic")
+        )
+        return pd.Series(numbers, value.index, copy=False)  # with no name, being a column no more
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iub":
         return value.astype(float)
     return value
@@ -114,7 +117,9 @@ def compare(how: str, left: Any, right: Any, *, check_levels: bool) -> Any:
             by_label = among or how in ("Eq", "NotEq") or rows.dtype == "category"
             _check_comparable(rows, others, check_levels and by_label)
     if among:
-        return pd.Series(left).isin(right) ^ (how == "NotIn")
+        return (left in right if np.isscalar(left) else pd.Series(left).isin(right)) ^ (
+            how == "NotIn"
+        )
     if how in ("Eq", "NotEq") and isinstance(left, pd.Series) and isinstance(right, pd.Series):
         left, right = (s.astype(object) if s.dtype == "category" else s for s in (left, right))
     return COMPARISONS[how](left, right)
@@ -172,7 +177,7 @@ def _sort_of(value: object) -> type:
 
 def _codes_without(rows: pd.Series, value: Any) -> list[int]:
     """A column's codes, if it holds codes and `value` is not one. 0 and 1 go together."""
-    if (rows == value).any():
+    if rows.name is None or (rows == value).any():
         return []
     found = few_codes(rows.to_numpy(float))
     if huge_integers(rows):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import re
 from typing import Any
 
@@ -123,6 +124,9 @@ def _parser() -> Any:
     def cross(left: Any, right: Any) -> Any:
         return OrderedSet([*left, *right, *interact(left, right)])
 
+    def within(left: Any, right: Any) -> Any:
+        return interact(left, [functools.reduce(operator.mul, right)])
+
     def power(base: Any, exponent: Any) -> Any:
         degree = "+".join(map(str, exponent))
         if not degree.isdigit():
@@ -130,6 +134,7 @@ def _parser() -> Any:
         return functools.reduce(cross, [base] * min(int(degree), len(base) + 1))
 
     ours = {":": (300, interact), "*": (200, cross), "**": (500, power), "^": (500, power)}
+    ours["in"] = 250, within
 
     class Resolver(DefaultOperatorResolver):
         @property
