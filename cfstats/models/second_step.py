@@ -165,7 +165,7 @@ def fit_second_step(model: TailoredModel, options: Options) -> LearnerResults:
 
     parts: dict[Any, list[Part]] = {}
     for cells in dict.fromkeys(row.cells for row in model.rows):
-        parts[cells[0].outcome.horizon] = fits = []
+        fits = parts.setdefault(cells[0].outcome.horizon, [])
         for versions in zip(*(regressions(model, c, cells) for c in passes), strict=True):
             fits.append(fit(versions, fits))
     return LearnerResults(model, parts, prepared.notes | stack.notes)

@@ -22,7 +22,7 @@ def learned(d, y="y", **options):
 
 
 def by_hand(d, folds):
-    """The doubly robust Brier score under treatment, with a recalibrated propensity, and its error."""
+    """The doubly robust Brier score under treatment, with e recalibrated, and its error."""
     mu, e = np.zeros((2, len(d)))
     for fold in np.unique(folds):
         train, held = d[folds != fold], folds == fold
