@@ -129,5 +129,7 @@ DESIGNS = {
     "2% risk, ratio": design(risk=-4.3, measure="ratio"),
     "2% risk, 3% treated": design(-4, risk=-4.3),
     "2% risk, 3% treated, ratio": design(-4, risk=-4.3, measure="ratio"),
+    "2% risk, no replacement": design(risk=-4.3, replace=False),
+    "5% risk, half treated, 400 rows": design(0, risk=-3.3, rows=400),
     "30% risk, 80 rows": design(risk=-1, rows=80),
 }

@@ -87,3 +87,14 @@ def test_it_compiles_in_memory_when_no_folder_takes_the_cache(tmp_path):
         "assert sorted(x) == list(range(9)) != list(x)"
     )
     subprocess.run([sys.executable, "-c", code], env=os.environ | only_this_folder, check=True)
+
+
+def test_an_arm_with_no_events_gives_no_confident_answer():
+    d = simulate("constant", 0, 2000).assign(a=lambda d: 1 * (d.index < 60))
+    d["y"] = 1 * (d.index >= 2000 - 44)  # Fisher's P is 0.64
+    results = fit(d)
+    for average in (results, results.average_effect("overlap"), results.average_effect("treated")):
+        assert average.pvalues.item() > 0.05 and average.conf_int().iloc[0, 1] > 0.02
+    assert (results.get_prediction().summary_frame().upper > 0).mean() > 0.95
+    with pytest.raises(cf.CfstatsError, match="0 rows with a = 1"):
+        results.best_linear_projection("x0")

@@ -5,7 +5,10 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.special import expit
+from statsmodels.stats.proportion import proportion_confint
 
 import cfstats as cf
 
@@ -145,3 +148,26 @@ def test_sites_above_two_to_the_53_stay_apart(dtype):
     expected = model(d, exact="site").fit()
     results = model(d.assign(site=(d.site + 2**60).astype(dtype)), exact="site").fit()
     pd.testing.assert_frame_equal(results.pairs(), expected.pairs())
+
+
+@pytest.mark.parametrize("options", [{}, {"ratio": 10}, {"replace": False, "adjust": False}])
+def test_an_arm_with_no_events_has_wilsons_limit(options):
+    d = simulate(n=2000).assign(a=lambda d: 1 * (d.index < 60))
+    d["event"] = 1 * (d.index >= 2000 - 44)  # Fisher's P is 0.64
+    measures = ["mean", "difference", "ratio", "odds_ratio"]
+    frame = model(d, "event ~ x + z", measure=measures, **options).fit().summary_frame()
+    wilson = proportion_confint(0, 60, method="wilson")
+    np.testing.assert_allclose(frame.loc[1, ["lower", "upper"]].astype(float), wilson, atol=1e-9)
+    assert (frame.upper > frame.lower).all() and (frame.pvalue[2:] > 0.05).all()
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.integers(0, 999), st.sampled_from([0.02, 0.1, 0.4]), st.booleans(), st.booleans())
+def test_p_agrees_with_the_interval(seed, risk, replace, adjust):
+    d = simulate(seed, 120)
+    d["event"] = 1 * (np.random.default_rng([seed, 1]).random(120) < risk * (1 + d.a))
+    d.loc[0, "event"], measures = 1, ["difference", "ratio"]
+    made = model(d, "event ~ x + z", measure=measures, replace=replace, adjust=adjust)
+    frame, null = made.fit().summary_frame(), np.array([0, 1])
+    assert (frame.upper > frame.lower).all()
+    assert ((frame.pvalue < 0.05) == ((frame.lower > null) | (frame.upper < null))).all()

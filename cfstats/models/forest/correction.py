@@ -41,6 +41,8 @@ class Correction:
         The trees' effects, out of bag.
     a, y : (n,) arrays
         A - e and Y - m.
+    unseen : (n,) array
+        A variance of Y that the residuals may not show, as in an arm with few events.
     arm, weights : (n,) arrays
     units : Units
     """
@@ -52,6 +54,7 @@ class Correction:
         effects: np.ndarray,
         a: np.ndarray,
         y: np.ndarray,
+        unseen: np.ndarray,
         arm: np.ndarray,
         weights: np.ndarray,
         units: Units,
@@ -68,6 +71,7 @@ class Correction:
         self.deviations = units.total(z * (weights * a * (y - a * effects))) / len(y)
         self.found = self.own + self.deviations.sum(axis=1)
         self.covariance = self.deviations @ self.deviations.T
+        self.covariance += (z * (unseen * (weights * a / len(y)) ** 2)) @ z.T
 
     def _choose(self, importance: np.ndarray, arms: list[np.ndarray]) -> None:
         """The modifiers that get a term, and the range in which both arms have rows."""

@@ -13,10 +13,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ...design import Formula, check_column
 from ...errors import CfstatsError, as_list, check_count, require, strict
+from ...inference.inversions import FEW
 from ...inference.options import Options
 from ...study import Study
+from ...study.effective import rarer_events
 from ...study.study import check_study
 from ...study.targets import as_asked
 from .correction import Correction
@@ -94,6 +98,14 @@ class CausalForest:
                 "study's formulas or in modifiers=."
             )
 
+    @property
+    def events(self) -> list[float]:
+        """In each arm, the rows with a 0/1 outcome's rarer value. Other outcomes have no limit."""
+        outcome, arm = self.prepared.outcomes[0], self.prepared.sample.arm
+        if not outcome.binary:
+            return [np.inf, np.inf]
+        return [rarer_events(outcome, outcome.seen & (arm == level)) for level in (0, 1)]
+
     def _formulas(self, modifiers: Any) -> dict[str, Formula]:
         settings, frame = self.source.settings, self.source.sample.data
         formulas = {"outcome": settings.outcome, "treatment": settings.treatment}
@@ -159,11 +171,15 @@ class CausalForest:
         forest = fitting.grow("effect", self.modifiers.x, y - m, a=arm - e, arm=arm)
         tau = out_of_bag(forest)
         mu = mu or [m - e * tau, m + (1 - e) * tau]
+        for level in np.flatnonzero(np.equal(self.events, 0)):  # an outcome that never varies
+            mu[level] = np.full(len(y), y[self.prepared.outcomes[0].seen & (arm == level)].max())
 
         scores = Scores(self.prepared, self.analysis, self.covariates, e, m, mu)
         x, units = self.modifiers.x, self.prepared.sample.units
+        risk = np.average(y, weights=fitting.weights)
+        unseen = np.where(np.less(self.events, FEW), risk * (1 - risk), 0)[arm]
         correction = Correction(
-            x, forest.importance(), tau, arm - e, y - m, arm, fitting.weights, units
+            x, forest.importance(), tau, arm - e, y - m, unseen, arm, fitting.weights, units
         )
         results = CausalForestResults(
             self, forest, tau, correction, scores, options, fitting.stack.notes

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
     from .model import CausalForest
 
+LEAST_EVENTS = 5
+
 
 class CausalForestResults(Results):
     """A fitted causal forest. `params` is the doubly robust average effect in its target.
@@ -119,17 +121,26 @@ class CausalForestResults(Results):
     def _estimate(
         self, statistic: Callable[[Nuisances], Any], count: int, estimand: str, *notes: str
     ) -> tuple[Any, Report]:
+        """Coefficients of the effect, whose errors need some events in each arm."""
+        for arm, events in enumerate(self.model.events):
+            if events < LEAST_EVENTS:
+                raise CfstatsError(
+                    f"The rarer value of {self.model.prepared.outcomes[0].name!r} occurs in "
+                    f"{plural(int(events), 'row')} with "
+                    f"{self.model.prepared.sample.arms.label(arm)}, too few to say how the effect "
+                    "varies. Report the average effect."
+                )
         estimates, found = self.scores.estimate(statistic, count, self.options)
+        return estimates, self._reporting(estimand, found, *notes)
+
+    def _reporting(self, estimand: str, found: dict[str, bool], *notes: str) -> Report:
         found = found | self._report.notes | dict.fromkeys(notes, False)
-        return estimates, replace(self._report, estimand=estimand, notes=found, question=estimand)
+        return replace(self._report, estimand=estimand, notes=found, question=estimand)
 
     def _average(self, target: Target) -> tuple[Any, ...]:
-        def statistic(nuisances: Nuisances) -> Sequence[Any]:
-            mass, value = self.scores.columns(nuisances, target)
-            return [nuisances.stack.ratio(value, mass)]
-
         words = f"Doubly robust average {self._effect}, in {target.words}."
-        estimates, report = self._estimate(statistic, 1, words)
+        estimates, found = self.scores.averages(target, [1.0], self.options)
+        report = self._reporting(words, found)
         labels = {"measure": "difference", "analysis": self.model.analysis, "estimator": "dr"}
         return estimates, [labels], [self._scale], report, self.model
 
@@ -328,16 +339,11 @@ class CausalForestResults(Results):
         target, count = self.model.target, check_count("groups", groups, least=2)
         folds, effects = Fitting(self.model, self.options).in_sequence(self.scores)
         group, predicted = heterogeneity.quantiles(self.scores, target, folds, effects, count)
-
-        def statistic(nuisances: Nuisances) -> Sequence[Any]:
-            mass, value = self.scores.columns(nuisances, target)
-            inside = (1.0 * (group == g + 1) for g in range(count))
-            return [nuisances.stack.ratio(value * rows, mass * rows) for rows in inside]
-
-        estimates, report = self._estimate(
-            statistic,
-            count,
+        inside = [1.0 * (group == g + 1) for g in range(count)]
+        estimates, found = self.scores.averages(target, inside, self.options)
+        report = self._reporting(
             f"Doubly robust {self._effect}, in {target.words}, by quantile of predicted effect.",
+            found,
             "Each random quarter of the data is ranked by a forest grown on the quarters before "
             f"it, so {plural(int(np.sum(group == 0)), 'row')} served only to rank the others.",
         )

@@ -10,21 +10,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...errors import CfstatsError, listing, plural
-from ...inference.dual import Quantity
+from ...inference.contrasts import compare, difference, with_own_dof
+from ...inference.dual import Quantity, column_of
 from ...inference.estimates import Estimates
 from ...inference.options import Options
 from ...nuisance.categorical import Chances
+from ...study.columns import Cell
+from ...study.effective import effective_size
 from ...study.engine import estimate
+from ...study.few_clusters import with_few_clusters
 from ...study.nuisances import Nuisances
 from ...study.positivity import check_positivity, check_weights
 from ...study.prepared import Prepared
+from ...study.strategy import Policy
 from ...study.targets import Target
 from ...study.weighting import Weight, target_mass
+from ..effect import MEASURES
 from .features import Features
 
 
@@ -41,18 +48,53 @@ class Scores:
 
     def columns(self, nuisances: Nuisances, target: Target) -> tuple[Quantity, Quantity]:
         """Each row's mass T and value c."""
+        mass, values, _ = self._by_arm(nuisances, target)
+        return mass, values[1] - values[0]
+
+    def _by_arm(
+        self, nuisances: Nuisances, target: Target
+    ) -> tuple[Quantity, list[Quantity], list[Quantity]]:
+        """T, and each arm's part of c and weight w."""
+        outcome = self.prepared.outcomes[0]
         if target.is_overlap:
             a, y, seen = self.residuals(nuisances)
-            return seen * a * a, seen * a * y
-        outcome, (mu0, mu1) = self.prepared.outcomes[0], self.arm_means
+            mass, arm = seen * a * a, self.prepared.sample.arm
+            own = [seen * np.abs(a) * (arm == level) for level in (0, 1)]
+            return mass, [mass * self.mean + w * y for w in own], own
         mass = target_mass(nuisances, target, self.analysis)
-        w0, w1 = (Weight(nuisances, self.analysis, target, arm, outcome) for arm in (0, 1))
-        for weight in (w0, w1):
+        weights = [Weight(nuisances, self.analysis, target, arm, outcome) for arm in (0, 1)]
+        for weight in weights:
             self._check_levels(weight, mass > 0)
             check_positivity(weight, mass > 0, refuse=True)
             check_weights(weight)
-        y = outcome.values
-        return mass, mass * (mu1 - mu0) + w1.value * (y - mu1) - w0.value * (y - mu0)
+        own = [weight.value for weight in weights]
+        pairs = zip(self.arm_means, own, strict=True)
+        return mass, [mass * mu + w * (outcome.values - mu) for mu, w in pairs], own
+
+    def averages(
+        self, target: Target, groups: Sequence[np.ndarray | float], options: Options
+    ) -> tuple[Estimates, dict[str, bool]]:
+        """The average effect within each indicator, as a contrast of the two arms' means."""
+        prepared, outcome = self.prepared, self.prepared.outcomes[0]
+
+        def statistic(nuisances: Nuisances) -> list[Quantity]:
+            stack, (mass, values, weights) = nuisances.stack, self._by_arm(nuisances, target)
+            return [
+                stack.sized(
+                    stack.ratio(value * rows, mass * rows),
+                    partial(effective_size, prepared, outcome, column_of(weight) * rows),
+                )
+                for rows in groups
+                for value, weight in zip(values, weights, strict=True)
+            ]
+
+        count = 2 * len(groups)
+        means, notes = self.estimate(statistic, count, options)
+        scales = [MEASURES["mean"].scale(outcome)] * count
+        effects = compare(means, scales, [(difference, [i + 1, i]) for i in range(0, count, 2)])
+        cells = [Cell(outcome, self.analysis, target, "dr", Policy(a, {a: 1.0})) for a in (1, 0)]
+        effects, said = with_few_clusters(prepared, effects, [cells] * len(groups))
+        return with_own_dof(effects), notes | said
 
     def residuals(self, nuisances: Nuisances) -> tuple[np.ndarray, np.ndarray, Quantity]:
         """A - e, Y - m, and the weight for the outcome's being seen."""

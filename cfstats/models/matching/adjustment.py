@@ -18,11 +18,13 @@ import numpy as np
 
 from ...errors import CfstatsError, plural
 from ...inference.dual import column_of
-from ...inference.links import IDENTITY, LOGIT, Link
+from ...inference.links import IDENTITY, Link
 from ...inference.matrix import Matrix, gram, split_space
-from ...inference.regression import Block, regress
+from ...inference.penalty import are_few, firth_counts, penalized
+from ...inference.regression import Block, Fit, regress
 from ...inference.stack import Stack
 from ...nuisance.terms import Terms, describe
+from ...study.effective import rarer_events
 from ...study.outcome import Outcome
 from ...study.steps import Step
 
@@ -97,9 +99,15 @@ def adjust(
         )
     rows, focal = np.flatnonzero(weights), np.flatnonzero(served)
     design = Matrix(design.predict(inside)) if len(inside) < design.size else design
-    eta = _linear(link, Block(design, weights * y, weights, rows=rows))
+    eta, firth = _slopes(outcome, Block(design, weights * y, weights, rows=rows), weights > 0)
+    if firth:
+        said = Step(
+            f"The adjustment for {label} had Firth's penalty (Firth 1993), since its events were "
+            "few for its terms or were separated by them."
+        )
+        notes[said] = False
     level = Block(Matrix(np.ones((1, len(y)))), uses * y, uses, eta, np.flatnonzero(matched))
-    fitted = link.inverse(eta + _linear(link, level))
+    fitted = link.inverse(eta + column_of(_fit(link, level).linear(level.design)))
 
     slope, own = (link.slope(mean) * np.ones(len(y)) for mean in (fitted, link.inverse(eta)))
     x, w, s = design.take(rows), weights[rows], own[rows]
@@ -123,15 +131,22 @@ def _span(design: Matrix, rows: np.ndarray, served: np.ndarray) -> tuple[np.ndar
     return inside, served & (np.abs(design.predict(null.T)).max(axis=0) > 1e-3)
 
 
-def _information(outcome: Outcome, rows: np.ndarray) -> float:
+def _information(outcome: Outcome, rows: np.ndarray) -> int:
     """The count of rows, or of their events where those are what a fit learns from."""
-    if outcome.link is IDENTITY:
-        return float(rows.sum())
-    y = outcome.values[rows]
-    return float(min(np.sum(y > 0), np.sum(y < 1) if outcome.link is LOGIT else np.inf))
+    return int(rows.sum()) if outcome.link is IDENTITY else rarer_events(outcome, rows)
 
 
-def _linear(link: Link, block: Block) -> np.ndarray:
+def _slopes(outcome: Outcome, block: Block, rows: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The linear predictor, and whether events were so few, or so separated, as to need Firth."""
+    link, design = outcome.link, block.design
+    if link is IDENTITY or not are_few(rarer_events(outcome, rows), design.size):
+        fit = _fit(link, block)
+        if link is IDENTITY or (limit := fit.limit(design)) is None or not limit[rows].all():
+            return column_of(fit.linear(design)), False
+    (counts,) = firth_counts(np.ones(len(rows)), link, block)
+    return column_of(_fit(link, penalized(block, link, counts)).linear(design)), True
+
+
+def _fit(link: Link, block: Block) -> Fit:
     failure = "The adjustment did not converge. Remove terms with few rows, or use adjust=False."
-    stack = Stack(np.ones((1, np.size(block.mass))))
-    return column_of(regress(stack, link, block, key=None, failure=failure).linear(block.design))
+    return regress(Stack(np.ones((1, np.size(block.mass)))), link, block, key=None, failure=failure)

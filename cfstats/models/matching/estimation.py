@@ -21,11 +21,13 @@ from functools import partial
 import numpy as np
 
 from ...errors import CfstatsError
-from ...inference.dual import Dual
+from ...inference.contrasts import compare
 from ...inference.estimates import Estimates, Method
 from ...inference.influence import LEVERAGE, Sandwich, Units
+from ...inference.intervals import RATIO
 from ...inference.options import Options
-from ...study.positivity import effective_size
+from ...study.effective import effective_size
+from ...study.outcome import Outcome
 from ...study.prepared import Prepared
 from ..effect import MEASURES
 from .adjustment import Adjustment
@@ -78,7 +80,8 @@ def arm_means(
             cause="a mean overflowed",
             default_seed=sample.settings.seed,
         )
-    sizes = np.array([effective_size(matches.weights * rows) for rows in inside])
+    counted = inside * (pull + (matches.partners > 0))
+    sizes = np.array([effective_size(prepared, prepared.outcomes[0], w) for w in counted])
     return replace(Estimates.from_influence(means, influence, units, method), sizes=sizes)
 
 
@@ -138,19 +141,15 @@ def _resampled(influence: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return counts @ influence.T
 
 
-def measures_of(means: Estimates, rows: Sequence[tuple[str, int]]) -> Estimates:
-    """For each (measure, arm), that arm's mean or its contrast with arm 0, by the delta method."""
-    duals = [Dual(mean, {arm: 1.0}) for arm, mean in enumerate(means.values)]
-    found = []
+def measures_of(means: Estimates, outcome: Outcome, rows: Sequence[tuple[str, int]]) -> Estimates:
+    """For each (measure, arm), that arm's mean or its contrast with arm 0."""
+    scale, wanted = MEASURES["mean"].scale(outcome), []
     for name, arm in rows:
         measure = MEASURES[name]
-        low, high = measure.within or (-np.inf, np.inf)
-        if not low < means.values.min() <= means.values.max() < high:
+        if measure.scale(outcome) == RATIO and not scale.counts_events and means.values.min() <= 0:
             raise CfstatsError(
                 f"The matched means are {means.values[1]:g} and {means.values[0]:g}, so they have "
                 f'no {measure.words}. Use measure="difference".'
             )
-        found.append(measure.contrast(duals[1], duals[0]) if measure.contrast else duals[arm])
-    slopes = np.array([[each.slopes.get(arm, 0.0) for arm in (0, 1)] for each in found])
-    values, sizes = np.array([each.value for each in found]), means.take([a for _, a in rows]).sizes
-    return replace(means.linear(slopes), values=values, sizes=sizes)
+        wanted.append((measure.contrast, [1, 0] if measure.contrast else [arm]))
+    return compare(means.take([0, 1]), [scale, scale], wanted)

@@ -17,6 +17,7 @@ import numpy as np
 
 from ...design import Formula, check_column
 from ...errors import CfstatsError, as_list, check_count, check_option, strict
+from ...inference.contrasts import with_own_dof
 from ...inference.estimates import Estimates
 from ...inference.links import LOGIT
 from ...inference.options import Options
@@ -332,4 +333,6 @@ class Matching:
     ) -> tuple[Estimates, dict[str, bool]]:
         """Each (measure, arm) from the two means, and notes for the summary."""
         cells = [self.cells(*row) for row in rows]
-        return with_few_clusters(self.prepared, measures_of(means, rows), cells)
+        estimates = measures_of(means, self.prepared.outcomes[0], rows)
+        estimates, notes = with_few_clusters(self.prepared, estimates, cells)
+        return with_own_dof(estimates), notes
