@@ -232,6 +232,13 @@ def test_one_of_two_sources_is_named(analysis):
         named.average_effect("all")
 
 
+def test_a_study_of_one_source_can_be_called_a_trial():
+    study = study_of(simulate())
+    trial = fit(study, analysis="trial")
+    np.testing.assert_allclose(trial.average_effect("trial").conf_int(), fit(study).conf_int())
+    assert "randomization" in trial.summary().as_text()
+
+
 def test_a_known_chance_of_treatment_is_used():
     d = simulate(1200).assign(s=lambda d: d.index % 2)
     results = fit(study_of(d, trial="s ~ x", trial_treatment=0.45), analysis="trial")
@@ -255,7 +262,7 @@ def test_rows_with_no_chance_of_an_arm():
     study = study_of(d.assign(a=d.a * (d.x > 0)), "y ~ x", "a ~ x")
     with pytest.warns(cf.CfstatsWarning, match=r"Weak overlap for a = 1.*almost no chance"):
         fit(study)
-    with pytest.raises(cf.CfstatsError, match=r'no chance of a = 1.*target="treated"'):
+    with pytest.warns(cf.CfstatsWarning, match=r"Weak overlap for a = 1.*almost no chance"):
         fit(study.replace(learners={"treatment": DecisionTreeClassifier(max_depth=1)}))
     assert np.isfinite(fit(study, target="treated").bse).all()
 
@@ -272,7 +279,6 @@ def test_rows_with_no_chance_of_an_arm():
         ({"trial": "s ~ x"}, {}, "Name analysis="),
         ({"trial": "s ~ x"}, {"analysis": "joint"}, "one source"),
         ({"trial": "s ~ x"}, {"analysis": "trial", "target": "observational"}, "only the rows"),
-        ({}, {"analysis": "trial"}, "needs rows from the trial"),
         ({"outcome": "y ~ 1", "treatment": "a ~ 1"}, {}, "needs a covariate"),
         ({"cluster": "g"}, {}, "only 3 clusters"),
         ({}, {"modifiers": ["y"]}, "uses the outcome"),
@@ -303,7 +309,7 @@ def test_refusals_and_warnings_after_fitting():
     with pytest.raises(cf.CfstatsError, match="16 clusters"):
         fit(study_of(d.assign(site=d.site % 8), cluster="site")).effect_by_quantile()
     with pytest.warns(cf.CfstatsWarning, match="Most trees have no split"):
-        assert fit(study_of(d), min_leaf=10**30).importance().sum() == 0
+        assert fit(study_of(d), min_leaf=10**9).importance().sum() == 0
 
 
 def test_results_pickle_print_and_plot():

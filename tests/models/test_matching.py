@@ -159,8 +159,9 @@ def test_ratios_and_e_values():
     ours = results.model.fit("HC0")
     for position, model in ((2, smf.poisson), (3, smf.logit)):
         theirs = model("event ~ a", rows).fit(disp=0, cov_type="cluster", cov_kwds=robust)
-        limits = np.exp(theirs.conf_int().loc["a"])
-        np.testing.assert_allclose(ours.conf_int().iloc[position], limits, rtol=1e-6)
+        ratio = np.exp(theirs.params["a"])
+        found = [ours.params.iloc[position], ours.bse.iloc[position]]
+        np.testing.assert_allclose(found, [ratio, ratio * theirs.bse["a"]], rtol=1e-6)
     ratio, e = results.params.iloc[2], results.e_value()["e_value"]
     assert [e[0], e[2]] == pytest.approx([ratio + np.sqrt(ratio * (ratio - 1))] * 2)
     assert match(simulate()).e_value()["e_value"].item() > 1

@@ -171,3 +171,13 @@ def test_p_agrees_with_the_interval(seed, risk, replace, adjust):
     frame, null = made.fit().summary_frame(), np.array([0, 1])
     assert (frame.upper > frame.lower).all()
     assert ((frame.pvalue < 0.05) == ((frame.lower > null) | (frame.upper < null))).all()
+
+
+@pytest.mark.parametrize("options", [{"treatment": "a ~ x + gappy"}, {"exact": "gappy"}])
+def test_many_incomplete_rows_are_refused_unless_dropped(options):
+    d = simulate().assign(gappy=lambda d: d.g.where(d.index % 5 > 0))
+    with pytest.raises(cf.CfstatsError, match=r'Impute.*missing="drop"'):
+        model(d, **options)
+    study = cf.Study(d, "y ~ x", options.get("treatment", "a ~ x"), missing="drop")
+    results = cf.Matching(study, exact=options.get("exact")).fit()
+    assert "complete" in results.report.estimand

@@ -10,11 +10,13 @@ import numpy as np
 from ...errors import CfstatsError, plural, series
 from ...inference.dual import column_of
 from ...inference.options import Options
+from ...nuisance.categorical import Chances
 from ...nuisance.terms import Terms
 from ...parallel import seed_sequence
 from ...study.nuisances import Nuisances
 from ...study.outcome_design import OutcomeDesign, gains_of
 from ...study.outcome_models import OutcomeModels
+from ...study.targets import ANALYSES
 from .features import Features
 from .scores import Scores, seen_weight
 from .trees import Forest
@@ -24,6 +26,13 @@ if TYPE_CHECKING:
 
 NUISANCE_LEAF = 5
 FOLDS = 4
+
+
+class Untrimmed(Nuisances):
+    """trim= bounds the weights of the scores. The centring needs the propensity as fitted."""
+
+    def trimmed(self, chances: Chances, name: str, rows: np.ndarray) -> Chances:
+        return chances
 
 
 class Fitting:
@@ -83,10 +92,9 @@ class Fitting:
         if "treatment" not in prepared.settings.learners:
             return self.regression("treatment", 1.0 * sample.arm, sample.weights)
         self._note_learner("treatment")
-        terms, rows = prepared.terms(self.model.formulas["treatment"]), np.ones(sample.count, bool)
-        return self.nuisances.cross_fit(
-            "treatment", ("treatment", terms), terms.raw().T, sample.arm, rows, classes=[0, 1]
-        )[0, 1]
+        untrimmed = Untrimmed(prepared, self.stack, 0, self.options.n_jobs, self.options.progress)
+        analysis = self.model.analysis
+        return column_of(untrimmed.treatment(ANALYSES[analysis], analysis != "trial").of[1])
 
     def learned_means(self) -> list[np.ndarray] | None:
         """Each arm's mu_a(X) from the study's outcome learner, if it has one."""

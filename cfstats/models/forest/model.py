@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ...design import Formula, check_column
-from ...errors import CfstatsError, as_list, check_count, require, strict
+from ...errors import CfstatsError, as_list, check_count, check_product, require, strict
 from ...inference.inversions import FEW
 from ...inference.options import Options
 from ...study import Study
@@ -89,6 +89,7 @@ class CausalForest:
         self.formulas = self._formulas(modifiers)
         named = self.formulas.get("modifiers")
         self.prepared = prepared = self.source.requiring(named.columns if named else ())
+        check_product(n_trees=self.n_trees, rows=prepared.sample.count)
         self.target = own_target(whole, prepared, self.analysis, target)
         self.covariates = Features(self.formulas.values(), prepared)
         self.modifiers = Features([named], prepared) if named else self.covariates

@@ -20,6 +20,7 @@ from ...results import Report, Results
 from ...results.assumptions import exchangeable
 from ...results.regression import Predictions
 from ...study.nuisances import Nuisances
+from ...study.steps import Step
 from ...study.targets import Target
 from . import heterogeneity, plots
 from .correction import Correction
@@ -95,7 +96,7 @@ class CausalForestResults(Results):
                 "Each person's predicted effect was corrected for the trees' smoothing, by a "
                 "shrunken regression of the centred outcome on the centred treatment times the "
                 "modifiers and the trees' prediction.",
-                *notes,
+                *(note for note in notes if not isinstance(note, Step)),
             ),
         )
         super().__init__(*self._average(model.target))

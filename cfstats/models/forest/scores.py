@@ -94,7 +94,7 @@ class Scores:
         effects = compare(means, scales, [(difference, [i + 1, i]) for i in range(0, count, 2)])
         cells = [Cell(outcome, self.analysis, target, "dr", Policy(a, {a: 1.0})) for a in (1, 0)]
         effects, said = with_few_clusters(prepared, effects, [cells] * len(groups))
-        return with_own_dof(effects), notes | said
+        return with_own_dof(effects) if said else effects, notes | said
 
     def residuals(self, nuisances: Nuisances) -> tuple[np.ndarray, np.ndarray, Quantity]:
         """A - e, Y - m, and the weight for the outcome's being seen."""
@@ -107,7 +107,10 @@ class Scores:
         """The `count` estimates of `statistic` with their errors, and notes for the summary."""
 
         def run(given: Nuisances) -> Any:
-            return enumerate(statistic(KnownPropensity(given, self.propensity)))
+            learned = "treatment" in self.prepared.settings.learners
+            return enumerate(
+                statistic(given if learned else KnownPropensity(given, self.propensity))
+            )
 
         return estimate(self.prepared, run, count, options)
 

@@ -125,8 +125,8 @@ class Matching:
         for column in self.exact:
             check_column(prepared.sample.frame, column, "exact")
         prepared.settings.check_covariates(self.exact, "exact=")
-        check_scope(prepared)
         self.prepared = prepared = prepared.requiring(self.exact)
+        check_scope(prepared)
         self.members, self.external = find_members(prepared), is_external_control(prepared)
         own = "observational" if prepared.sample.sizes[COHORT] else "trial"
         self.analysis = "joint" if self.external else own
@@ -335,4 +335,4 @@ class Matching:
         cells = [self.cells(*row) for row in rows]
         estimates = measures_of(means, self.prepared.outcomes[0], rows)
         estimates, notes = with_few_clusters(self.prepared, estimates, cells)
-        return with_own_dof(estimates), notes
+        return with_own_dof(estimates) if notes else estimates, notes

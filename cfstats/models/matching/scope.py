@@ -34,6 +34,9 @@ def check_scope(prepared: Prepared) -> None:
     problems |= {
         f"needs two arms, and {sample.arms.name!r} has more. Keep the rows of two, or use "
         "TreatmentEffect.": len(sample.arms) != 2,
+        "cannot weight the complete rows to stand for the incomplete ones. Impute the gaps and "
+        'pool() the matchings, or make the study with missing="drop" to describe only those with '
+        "complete data.": sample.completeness is not None,
         "to external controls cannot use extra_confounders=, which the trial lacks.": (
             settings.extra_confounders is not None and is_external_control(prepared)
         ),
