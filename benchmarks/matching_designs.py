@@ -132,4 +132,10 @@ DESIGNS = {
     "2% risk, no replacement": design(risk=-4.3, replace=False),
     "5% risk, half treated, 400 rows": design(0, risk=-3.3, rows=400),
     "30% risk, 80 rows": design(risk=-1, rows=80),
+    "half treated, outcome stepped, formula linear": design(0, shape="1.0 * (x0 > 0.5) * (x2 > 0)"),
+    "75% treated, 500 rows": design(1.3, rows=500, effect="1 - 0.5 * x1"),
+    "strong confounding": design(spread=1.5, rows=1000),
+    "1.5% treated, 1:4, Mahalanobis": design(-4.7, ratio=4, distance="mahalanobis", effect="x2"),
+    "15% risk, everyone, ratio": design(risk=-2, effect="-0.5", target="all", measure="ratio"),
+    "15% risk, 25 clusters": design(risk=-2, sites=25, clustered=True, shape="0.5 * u", rows=1000),
 }

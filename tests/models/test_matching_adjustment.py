@@ -180,4 +180,5 @@ def test_many_incomplete_rows_are_refused_unless_dropped(options):
         model(d, **options)
     study = cf.Study(d, "y ~ x", options.get("treatment", "a ~ x"), missing="drop")
     results = cf.Matching(study, exact=options.get("exact")).fit()
-    assert "complete" in results.report.estimand
+    complete = cf.Matching(study.replace(data=d.dropna()), exact=options.get("exact")).fit()
+    np.testing.assert_allclose(results.conf_int(), complete.conf_int())
