@@ -56,6 +56,22 @@ def estimators_of(results: Results) -> list[str]:
     return [name for name in ESTIMATORS if any(name in str(s).split() for s in shown)]
 
 
+def _completeness(report: Report) -> str:
+    """The words that narrow a population to its complete rows, if the user chose that."""
+    prepared = report.prepared
+    dropped = prepared is not None and prepared.settings.missing == "drop" and prepared.sample.gaps
+    return ", among those with complete data" if dropped else ""
+
+
+def estimand(results: Results) -> str:
+    """What was estimated. It says who was left out, unless `population` does."""
+    text = results.report.estimand
+    if not text or population(results) or not (among := _completeness(results.report)):
+        return text
+    first, stop, rest = text.removesuffix(".").partition(". ")
+    return first + among + stop + rest
+
+
 def population(results: Results) -> str | None:
     """Whom the estimates describe."""
     if (grid := results.report.grid) is None or not (analyses := analyses_of(results)):
@@ -63,9 +79,10 @@ def population(results: Results) -> str | None:
     if estimators_of(results) == ["unadjusted"]:
         return "the rows of each arm as they are, with no adjustment"
     targets = {grid.target_of(name).words: name for name in analyses}
-    if len(targets) == 1:
-        return next(iter(targets))
-    return f"{grid.target.words} (for the trial analysis, {grid.target_of('trial').words})"
+    words = next(iter(targets))
+    if len(targets) > 1:
+        words = f"{grid.target.words} (for the trial analysis, {grid.target_of('trial').words})"
+    return words + _completeness(results.report)
 
 
 def rows_analysed(report: Report) -> str:
@@ -82,6 +99,8 @@ def rows_analysed(report: Report) -> str:
             words += f" ({outside:,} observational, {inside:,} trial)"
     if prepared.settings.weights is not None:
         words += f", weighted by {prepared.settings.weights}"
+    if sample.completeness is not None and report.nobs == sample.count:
+        words += f", standing for {len(sample.completeness.rows):,} with the incomplete rows"
     return words
 
 
@@ -174,8 +193,12 @@ def model_needs(results: Results) -> list[str]:
     last = None if prepared is None else prepared.outcomes[-1]
     if needs and last is not None and (last.recorded & ~last.seen).any():
         found.append("Where rows are censored, the censoring model must be correct too.")
+    if needs and prepared is not None and prepared.sample.completeness is not None:
+        found.append("The model for being complete must be correct too.")
     if "unadjusted" in estimators:
-        found.append("Unadjusted estimates ignore confounding and the target population.")
+        alone = prepared is not None and like_a_trial(prepared.sample)
+        ignored = "the covariates" if alone else "confounding and the target population"
+        found.append(f"Unadjusted estimates ignore {ignored}.")
     return [capital(text) for text in found]
 
 
@@ -192,12 +215,6 @@ def learners(report: Report) -> str | None:
 def learner_name(learner: object) -> str:
     steps = [step for _, step in getattr(learner, "steps", [(None, learner)])]
     return " then ".join(type(step).__name__ for step in steps)
-
-
-def inverted(results: Results) -> np.ndarray:
-    """Which estimates have an interval and a test of their own, in place of Wald's."""
-    own = results.estimates.inversions or [None] * len(results.labels)
-    return np.array([each is not None for each in own])
 
 
 def errors(results: Results) -> str:

@@ -16,16 +16,19 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, as_list, listing, strict
+from ..inference.contrasts import has_few
 from ..inference.estimates import Estimates
-from ..inference.intervals import critical_value
+from ..inference.intervals import RATIO, critical_value
 from ..inference.links import LOG
 from ..study.targets import ANALYSES
+from .base import Results
 from .comparisons import GridResults
 from .derived import cells_of, refit, spread
 
-RARE = 0.15  # below this risk, an odds ratio is near the risk ratio
 LOG_RATIO_PER_SD = 0.91
 MEASURES = ("ratio", "odds_ratio", "difference", "rate_difference")
+OF_MEANS = "the ratio of the two means"
+Converted = tuple[float, float, str]  # a risk ratio, its limit nearer 1, and how they were found
 
 
 def e_value(ratio: Any) -> Any:
@@ -50,6 +53,18 @@ def bias_to_reach_zero(means: Estimates, critical: float) -> float:
 
 def _mean_row(side: int, row: Any) -> Any:
     return replace(row, cells=(row.cells[side],), what="mean", scale=row.cells[0].outcome.scale)
+
+
+def _ratio_row(row: Any) -> Any:
+    return replace(row, what="ratio", scale=RATIO)
+
+
+def _of_odds_ratio(row: Any, rare: bool) -> Converted:
+    limit = np.clip(1, row.lower, row.upper)
+    if rare:
+        return row.estimate, limit, "the odds ratio, for a rare outcome"
+    how = "the square root of the odds ratio, for a common outcome"
+    return np.sqrt(row.estimate), np.sqrt(limit), how
 
 
 class EffectResults(GridResults):
@@ -87,8 +102,9 @@ class EffectResults(GridResults):
         ----------
         alpha : float, default 0.05
         rare : bool, optional
-            Whether an odds ratio stands for the risk ratio; if not, its square root does. By
-            default, whether both estimated risks are below 15%.
+            By default an odds ratio has the E-value of the ratio of its two risks. To match
+            software that has only the odds ratio, True takes it for the risk ratio, and False
+            takes its square root.
 
         Returns
         -------
@@ -107,43 +123,66 @@ class EffectResults(GridResults):
             )
         outcome = cells_of(self, chosen.index[0], "e_value")[0].outcome
         of_means = outcome.binary or outcome.link is LOG
-        needy = [i for i in chosen.index if of_means and frame["measure"][i] != "ratio"]
-        requests = [(i, partial(_mean_row, side)) for i in needy for side in (0, 1)]
-        means = refit(self, requests) if needy else self.estimates
-        pairs = {i: means.take([2 * j, 2 * j + 1]) for j, i in enumerate(needy)}
+        few, converted = has_few(self.estimates), {}
+        for position, row in zip(chosen.index, chosen.itertuples(), strict=True):
+            if row.measure == "ratio":
+                converted[position] = self._of_ratio(position, row)
+            elif not of_means:
+                converted[position] = self._of_standardized(position, row)
+            elif row.measure == "odds_ratio" and rare is not None:
+                converted[position] = _of_odds_ratio(row, rare)
+        rest = [i for i in chosen.index if i not in converted]
+        by_ratio = [i for i in rest if frame["measure"][i] == "odds_ratio" or few[i]]
+        converted |= self._of_risks(by_ratio, alpha)
+        converted |= self._of_differences([i for i in rest if i not in by_ratio], alpha)
         rows = []
-        for i, row in zip(chosen.index, chosen.itertuples(), strict=True):
-            ratio, limit, how = self._as_ratio(i, row, pairs.get(i), alpha, rare)
-            includes = row.lower <= self.scales[i].null <= row.upper
-            rows.append((ratio, e_value(ratio), 1.0 if includes else e_value(limit), how))
+        for position, row in zip(chosen.index, chosen.itertuples(), strict=True):
+            ratio, limit, how = converted[position]
+            includes = row.lower <= self.scales[position].null <= row.upper
+            limit = 1.0 if includes else np.nan if np.isnan(row.lower) else limit
+            rows.append((ratio, e_value(ratio), e_value(limit), how))
         columns = ["risk_ratio", "e_value", "e_value_limit", "approximation"]
         return chosen.reset_index(drop=True).join(pd.DataFrame(rows, columns=columns))
 
-    def _as_ratio(
-        self, position: int, row: Any, means: Estimates | None, alpha: float, rare: bool | None
-    ) -> tuple[float, float, str]:
-        """The estimate and its nearer limit as risk ratios, and how they were converted."""
-        limit = row.lower if row.estimate > self.scales[position].null else row.upper
-        if row.measure == "ratio":
-            if cells_of(self, position, "e_value")[0].outcome.values.min() < 0:
-                raise CfstatsError(
-                    "The outcome can be negative, so its ratio of means has no E-value. Use "
-                    'measure="difference".'
-                )
-            return row.estimate, limit, "none"
-        if means is None:
-            sd = self._outcome_sd(position)
-            ratio, limit = np.exp(LOG_RATIO_PER_SD * np.array([row.estimate, limit]) / sd)
-            return ratio, limit, f"exp(0.91 d), with d the difference over an SD of {sd:.4g}"
-        if row.measure == "odds_ratio":
-            if means.values.max() < RARE if rare is None else rare:
-                return row.estimate, limit, "the odds ratio, for a rare outcome"
-            root = np.sqrt([row.estimate, limit])
-            return root[0], root[1], "the square root of the odds ratio, for a common outcome"
-        critical = float(critical_value(alpha, self.estimates.dof[position]))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ratio, limit = means.values[0] / means.values[1], bias_to_reach_zero(means, critical)
-        return ratio, limit, "the ratio of the two means in the difference"
+    def _of_ratio(self, position: int, row: Any) -> Converted:
+        if cells_of(self, position, "e_value")[0].outcome.values.min() < 0:
+            raise CfstatsError(
+                "The outcome can be negative, so its ratio of means has no E-value. Use "
+                'measure="difference".'
+            )
+        return row.estimate, np.clip(1, row.lower, row.upper), "none"
+
+    def _of_standardized(self, position: int, row: Any) -> Converted:
+        sd, limit = self._outcome_sd(position), np.clip(0, row.lower, row.upper)
+        ratio, limit = np.exp(LOG_RATIO_PER_SD * np.array([row.estimate, limit]) / sd)
+        return ratio, limit, f"exp(0.91 d), with d the difference over an SD of {sd:.4g}"
+
+    def _of_risks(self, positions: list[int], alpha: float) -> dict[int, Converted]:
+        """From the ratio of the same two means, and that ratio's own interval."""
+        if not positions:
+            return {}
+        estimates = refit(self, [(position, _ratio_row) for position in positions])
+        labels = [self.labels[position] for position in positions]
+        ratios = Results(estimates, labels, [RATIO] * len(positions), self.report)
+        limits = np.clip(1, *ratios.conf_int(alpha).to_numpy().T)
+        return {
+            position: (ratio, limit, OF_MEANS)
+            for position, ratio, limit in zip(positions, ratios.params, limits, strict=True)
+        }
+
+    def _of_differences(self, positions: list[int], alpha: float) -> dict[int, Converted]:
+        """From the two means, with the limit at which their difference's interval reaches zero."""
+        if not positions:
+            return {}
+        means = refit(self, [(i, partial(_mean_row, side)) for i in positions for side in (0, 1)])
+        found = {}
+        for j, position in enumerate(positions):
+            pair = means.take([2 * j, 2 * j + 1])
+            critical = float(critical_value(alpha, self.estimates.dof[position]))
+            with np.errstate(divide="ignore", invalid="ignore"):
+                limit = np.maximum(bias_to_reach_zero(pair, critical), 1)
+                found[position] = pair.values[0] / pair.values[1], limit, OF_MEANS
+        return found
 
     def _outcome_sd(self, position: int) -> float:
         """Among the rows of the subgroup that supply outcomes."""

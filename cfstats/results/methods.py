@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import series
+from ..errors import plain, series
 from ..inference.estimates import Estimates
+from ..inference.inversions import Imputed, OnScale, Recovered, Skewed
 from ..study.engine import resampling_strata
 from ..study.grid import Grid
 from ..study.sample import COHORT, SOURCE_NAMES, TRIAL
@@ -30,6 +31,13 @@ ESTIMATORS = {
     "unadjusted": "an unadjusted analysis of each arm",
 }
 NO_ERRORS = "No standard errors or intervals were calculated"
+INVERTED = "Limits from a test were the values that it did not reject"
+INTERVALS: dict[type, str] = {
+    Recovered: "The limits of a contrast of events were recovered from those of its two parts and "
+    "their correlation (Zou and Donner 2008), each part's being on the logit or log scale",
+    Skewed: "The limits of a continuous outcome's mean allowed for skewness (Hall 1992)",
+    Imputed: "With few events, Rubin's rules were applied to each limit separately",
+}
 OUTCOMES_FROM = {
     (COHORT,): "the observational study",
     (TRIAL,): "the trial",
@@ -55,15 +63,15 @@ def _paragraph(results: Results, inference: Iterable[str]) -> str:
     parts += [*report.method, *(note for note in report.notes if isinstance(note, Step))]
     parts += [*said.assumptions(results), *said.model_needs(results)]
     parts += [*inference, "Analyses used the Python package cfstats."]
-    return with_references(" ".join(map(sentence, parts)))
+    return with_references(plain(" ".join(map(sentence, parts))))
 
 
 def _question(results: Results) -> Iterator[str]:
     report = results.report
-    if report.estimand.startswith("The "):
-        yield f"We estimated the {report.estimand.removeprefix('The ')}"
-    elif report.estimand:
-        yield f"The estimand was as follows: {report.estimand}"
+    if (estimand := said.estimand(results)).startswith("The "):
+        yield f"We estimated the {estimand.removeprefix('The ')}"
+    elif estimand:
+        yield f"The estimand was as follows: {estimand}"
     wording = Wording(report)
 
     def listed(column: str, the: str = "") -> list[str]:
@@ -111,16 +119,19 @@ def _analyses(results: Results, grid: Grid) -> Iterator[str]:
     weights = " with normalized weights" if grid.normalize else " with unnormalized weights"
     used = [ESTIMATORS[name].format(weights) for name in said.estimators_of(results)]
     yield f"Estimation was by {series(used)}"
+    if grid.prepared.offset is not None:
+        yield "A rate was the estimated events over the estimated person-time under one strategy"
 
 
 def _inference(results: Results, alpha: float) -> Iterator[str]:
     report, method = results.report, results.estimates.method
-    known = np.isfinite(results.estimates.errors)
-    if not known.any():
-        yield "No standard errors were calculated" if said.inverted(results).any() else NO_ERRORS
+    if results.conf_int(alpha).isna().all(axis=None):
+        yield NO_ERRORS
         return
     words = said.errors(results)
-    if report.grid is None or report.errors is not None or not said.estimators_of(results):
+    if np.isnan(results.estimates.errors).all():
+        yield "No standard errors are reported"
+    elif report.grid is None or report.errors is not None or not said.estimators_of(results):
         yield f"Standard errors: {words}"
     elif method.cov_type == "bootstrap":
         sample = report.grid.prepared.sample
@@ -141,28 +152,38 @@ def _inference(results: Results, alpha: float) -> Iterator[str]:
             "nuisance model (Stefanski and Boos 2002)"
         )
     yield from (note for note in report.notes if "bootstrap replicates failed" in note)
-    wald = known & ~said.inverted(results)
-    links = {s.link.name for s, has in zip(results.scales, wald, strict=True) if has}
+    yield from _intervals(results, alpha)
+
+
+def _intervals(results: Results, alpha: float) -> Iterator[str]:
+    estimates, has = results.estimates, results.conf_int(alpha).notna().any(axis=1).to_numpy()
+    links, kinds = set[str](), dict[str, None]()
+    for position in np.flatnonzero(has).tolist():
+        own = estimates.inversions[position] if estimates.inversions else None
+        if own is None or isinstance(own, OnScale):
+            links.add(results.scales[position].link.name)
+        else:
+            kinds[INTERVALS.get(type(own), INVERTED)] = None
     names = {
         "logit": "the logit scale for proportions",
         "log": "the log scale for ratios and other positive quantities",
-        "identity": "the estimate's own scale" + " otherwise" * (len(links) > 1),
+        "identity": "the estimate's own scale" + (" otherwise" if len(links) > 1 else ""),
     }
-    dof = np.unique(np.round(results.estimates.dof[wald], 1))
-    reference = ""
+    level = f"{100 * (1 - alpha):g}%"
+    if links:
+        scales = series(words for link, words in names.items() if link in links)
+        lead = "Except as follows, we" if kinds else "We"
+        yield f"{lead} report {level} Wald confidence intervals on {scales}"
+    elif kinds:
+        yield f"We report {level} confidence intervals"
+    yield from kinds
+    dof = np.unique(np.round(estimates.dof[has & np.isfinite(estimates.errors)], 1))
     if np.isfinite(dof).any():
         count = f" with {dof[0]:g} degrees of freedom" if len(dof) == 1 else ""
-        if type(results.estimates) is Estimates and results.cov_type == "corrected":
+        if type(estimates) is Estimates and results.cov_type == "corrected":
             count = " with Satterthwaite's degrees of freedom"
-        reference = f", from the t distribution{count}"
-    scales = series(words for link, words in names.items() if link in links)
-    level = f"{100 * (1 - alpha):g}%"
-    if wald.any():
-        other = "" if wald[known].all() else ", except as described above"
-        yield f"We report {level} Wald confidence intervals on {scales}{reference}{other}"
-    else:
-        yield f"We report {level} confidence intervals, each from the same method as its P value"
-    if not (known | said.inverted(results)).all():
+        yield f"Critical values came from the t distribution{count}"
+    if not has.all():
         yield "Estimates with no valid standard error are given without an interval"
     if results.at_bound.any():
         yield "Estimates that fell outside their possible range are reported at its bound"

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 from ..design import Formula
 from ..errors import series
 from ..study.grid import Grid
+from ..study.nuisances import Nuisances
+from ..study.observation import censoring_design, observed_terms, recording_design
 from ..study.prepared import Prepared
-from ..study.sample import COHORT, SOURCE_NAMES, TRIAL
+from ..study.sample import SOURCE_NAMES, TRIAL
+from ..study.steps import Step
 from ..study.targets import ANALYSES
 from . import assumptions as said
 from .fitted import Fitted
@@ -27,11 +30,12 @@ def describe_models(results: Results) -> Iterator[str]:
     """The models for the outcome, the weights, missing outcomes and censoring."""
     grid, fitted = results.report.grid, Fitted(results)
     assert grid is not None
-    prepared = grid.prepared
+    prepared, nuisances = grid.prepared, Nuisances.plain(grid.prepared)
+    nuisances.conditions = grid.conditions
     yield from _outcome(results, grid, fitted)
     yield from _weights(prepared, fitted)
-    yield from _missing(prepared, fitted)
-    yield from _censoring(results, prepared, fitted)
+    yield from _missing(results, fitted, nuisances)
+    yield from _censoring(prepared, fitted, nuisances)
     if fitted.roles & prepared.settings.learners.keys():
         yield f"Learners were {said.learners(results.report)} (Chernozhukov et al. 2018)"
 
@@ -83,6 +87,12 @@ def _outcome(results: Results, grid: Grid, fitted: Fitted) -> Iterator[str]:
         f"The outcome model was {series(kinds)} on {_terms(prepared, settings.outcome)}{offset}, "
         f"fitted {how}"
     )
+    if settings.offset is not None:
+        yield (
+            "Person-time was learned from the same terms"
+            if "outcome" in settings.learners
+            else "Person-time had a log-linear model on the same terms"
+        )
     if settings.extra_confounders is not None and "observational" in analyses:
         yield f"In the observational analysis it also had {settings.extra_confounders.right}"
     gains: dict[str, list[str]] = {}
@@ -122,21 +132,21 @@ def _weights(prepared: Prepared, fitted: Fitted) -> Iterator[str]:
     if used.calibrated and settings.target_means is not None:
         yield (
             f"The trial's rows were weighted to the published means of "
-            f"{series(settings.target_means.means)} by entropy balancing (Hainmueller 2012), with "
-            "those means taken as exact"
+            f"{series(settings.target_means.means)} by entropy balancing (Hainmueller 2012)"
+            + ("" if settings.target_n else ", with those means taken as exact")
         )
     if not (used.treatments or used.participation):
         return
-    if prepared.offset is not None and settings.augment:
-        yield "The models for those probabilities also had the offset as a term"
     if settings.trim is not None:
         yield "Fitted probabilities were bounded to between {:g} and {:g}".format(*settings.trim)
     elif fitted.weighted:
         yield "Weights were not trimmed"
 
 
-def _missing(prepared: Prepared, fitted: Fitted) -> Iterator[str]:
-    settings, recorded = prepared.settings, prepared.recorded
+def _missing(results: Results, fitted: Fitted, nuisances: Nuisances) -> Iterator[str]:
+    prepared, recorded = nuisances.prepared, nuisances.prepared.recorded
+    steps = (note for note in results.report.notes if isinstance(note, Step))
+    in_outcome_model = any("weighted for missing outcomes" in step for step in steps)
     lacking = ((prepared.sample.counts - recorded) * (recorded > 0)).sum(axis=1)
     sources = sorted({s for cell in fitted.cells for s in ANALYSES[cell.analysis] if lacking[s]})
     if not sources:
@@ -150,36 +160,44 @@ def _missing(prepared: Prepared, fitted: Fitted) -> Iterator[str]:
         )
     )
     for source in sources:
-        if any(own == source for own, _ in fitted.weighted):
-            if settings.observed is not None:
-                terms = _terms(prepared, settings.observed)
+        weighted = any(own == source for own, _ in fitted.weighted)
+        if weighted or in_outcome_model:
+            made = recording_design(nuisances, source)
+            terms = _terms(prepared, made.terms.formula)
+            if len(made.sets) > 1:
+                terms += f", {_by_arm(made.sets)}"
+            elif made.marked:
+                terms += " and the treatment"
+            model = f"a recorded outcome, from a logistic regression on {terms}"
+            where = _where(prepared, (source,))
+            if weighted:
+                yield f"Weights{where} were divided by the probability of {model}"
             else:
-                terms = _terms(prepared, settings.treatment, source == COHORT)
-                terms += " and the treatment" * bool((recorded[source] > 0).sum() > 1)
-            yield (
-                f"Weights{_where(prepared, (source,))} were divided by the probability of a "
-                f"recorded outcome, from a logistic regression on {terms}"
-            )
+                yield f"Rows{where} were weighted by the inverse of the probability of {model}"
 
 
-def _censoring(results: Results, prepared: Prepared, fitted: Fitted) -> Iterator[str]:
-    settings, sample = prepared.settings, prepared.sample
+def _by_arm(sets: list[list[int]]) -> str:
+    return f"with coefficients for {'each arm' if len(sets[0]) == 1 else 'some arms apart'}"
+
+
+def _censoring(prepared: Prepared, fitted: Fitted, nuisances: Nuisances) -> Iterator[str]:
     outcomes = {cell.outcome for cell in fitted.cells if cell.outcome.horizon is not None}
     models: dict[str, list[int]] = {}
     simpler = []
     for source in sorted({s for cell in fitted.cells for s in ANALYSES[cell.analysis]}):
-        inside = sample.source == source
-        times = sorted({o.horizon or 0 for o in outcomes if (inside & o.recorded & ~o.seen).any()})
-        if not times:
+        designs = {
+            outcome.horizon or 0: design
+            for outcome in sorted(outcomes, key=lambda each: each.horizon or 0)
+            if (design := censoring_design(nuisances, source, outcome, True)) is not None
+        }
+        if not designs:
             continue
-        formula = settings.observed or settings.outcome
-        terms = _terms(prepared, formula, settings.observed is None and source == COHORT)
-        start = f"Too few rows of {SOURCE_NAMES[source]} are censored before time"
-        few = [
-            t for t in times if any(n.startswith(f"{start} {t:g} ") for n in results.report.notes)
-        ]
-        model = f"a Cox model for censoring on {terms}, stratified by arm"
-        if terms == "an intercept alone" or few == times or not fitted.supplying:
+        formula = observed_terms(nuisances, source).formula
+        few = [time for time, design in designs.items() if not design.size]
+        model = f"a Cox model for censoring on {_terms(prepared, formula)}, stratified by arm"
+        if len(sets := designs[max(designs)].sets) > 1:
+            model += f" and {_by_arm(sets)}"
+        if few == list(designs) or not fitted.supplying:
             model = "the reverse Kaplan-Meier curve of each arm"
         elif few:
             simpler.append(f"at time {series(map(plain, few))}{_where(prepared, (source,))}")

@@ -13,7 +13,7 @@ from .. import plotting
 from ..errors import CfstatsError, as_list, check_keywords
 from ..plotting import FONT_SIZE, GUIDE, literal
 from .selection import having
-from .summary import limits, with_level
+from .summary import with_level
 from .wording import QUANTITIES, Labels, Wording, distinct, nesting, path, sections
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Shown:
     rows: list[Labels]
     numbers: np.ndarray
     held: np.ndarray
+    beyond: np.ndarray  # which numbers stand at the axis's edge for one that it cannot show
     wording: Wording
 
 
@@ -44,15 +45,17 @@ def plot(
     over_time = "horizon" in varying and "term" not in varying
     if over_time:
         chosen = _few_curves(results, chosen, selection)
-    numbers = np.column_stack([results.params, limits(results, alpha)])
+    numbers = np.column_stack([results.params, results.conf_int(alpha)])
     rows, scale = [results.labels[i] for i in chosen], results.scales[chosen[0]]
-    shown = Shown(rows, numbers[chosen], results.at_bound[chosen], wording)
+    is_ratio = scale.null is not None and scale.link.name == "log"
+    numbers, beyond = _within_axis(numbers[chosen], is_ratio)
+    shown = Shown(rows, numbers, results.at_bound[chosen] | beyond[:, 0], beyond, wording)
     name = wording.quantity(rows) or _unnamed(results)
     name = with_level(name, alpha, results) if np.isfinite(shown.numbers[:, 1]).any() else name
     ax = (_curves if over_time else _forest)(shown, ax, name)
     if scale.null is not None:
         (ax.axhline if over_time else ax.axvline)(scale.null, **GUIDE)
-    if scale.null is not None and scale.link.name == "log" and np.nanmin(shown.numbers) > 0:
+    if is_ratio:
         plotting.log_axis(ax, "y" if over_time else "x")
     shared = wording.telling(pair for pair in nesting(rows)[1] if pair[0] not in QUANTITIES)
     if shared and not any(ax.get_title(side) for side in ("left", "center", "right")):
@@ -61,6 +64,16 @@ def plot(
         title = _wrapped(wording.phrase(shared), 52)
         ax.set_title(title, loc="right", fontsize=FONT_SIZE, pad=6 + 13 * above)
     return ax
+
+
+def _within_axis(numbers: np.ndarray, is_ratio: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers with infinities, and a ratio's zeros, moved just past the rest, and which."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        placed = np.log(np.maximum(numbers, 0)) if is_ratio else numbers
+    beyond, finite = np.isinf(placed), np.r_[placed[np.isfinite(placed)], 0]
+    room = max(np.ptp(finite) / 4, 1.0 if is_ratio or not np.ptp(finite) else 0)
+    edges = np.clip(placed, finite.min() - room, finite.max() + room)
+    return np.where(beyond, np.exp(edges) if is_ratio else edges, numbers), beyond
 
 
 def select(results: Results, selection: Mapping[str, Any]) -> list[int]:
@@ -131,7 +144,12 @@ def _forest(shown: Shown, ax: Axes | None, name: str) -> Axes:
         own = kind == series
         estimate, lower, upper = shown.numbers[own].T
         ax.hlines(y[own], lower, upper, color=plotting.colour(series), linewidth=1.1)
+        for ends, beyond, arrow in zip((lower, upper), shown.beyond[own, 1:].T, "<>", strict=True):
+            if beyond.any():
+                look: dict[str, Any] = {"color": plotting.colour(series), "markersize": 5}
+                ax.plot(ends[beyond], y[own][beyond], arrow, **look)
         label = None if estimator is None else wording.value("estimator", estimator)
+        estimate = np.where(shown.beyond[own, 0], np.nan, estimate)  # its arrow stands for it
         _points(ax, estimate, y[own], shown.held[own], series, label)
     for top, text in headings:
         if top:

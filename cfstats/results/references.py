@@ -5,6 +5,8 @@ import re
 REFERENCES = {
     "Abadie and Imbens 2006": "Abadie A, Imbens GW. Large sample properties of matching estimators "
     "for average treatment effects. Econometrica. 2006;74:235-267.",
+    "Abadie and Imbens 2011": "Abadie A, Imbens GW. Bias-corrected matching estimators for average "
+    "treatment effects. J Bus Econ Stat. 2011;29:1-11.",
     "Abadie and Spiess 2022": "Abadie A, Spiess J. Robust post-matching inference. J Am Stat "
     "Assoc. 2022;117:983-995.",
     "Athey, Tibshirani and Wager 2019": "Athey S, Tibshirani J, Wager S. Generalized random "
@@ -19,9 +21,13 @@ REFERENCES = {
     "machine learning for treatment and structural parameters. Econom J. 2018;21:C1-C68.",
     "Efron and Tibshirani 1993": "Efron B, Tibshirani RJ. An Introduction to the Bootstrap. New "
     "York: Chapman & Hall; 1993.",
+    "Firth 1993": "Firth D. Bias reduction of maximum likelihood estimates. Biometrika. "
+    "1993;80:27-38.",
     "Hainmueller 2012": "Hainmueller J. Entropy balancing for causal effects: a multivariate "
     "reweighting method to produce balanced samples in observational studies. Polit Anal. "
     "2012;20:25-46.",
+    "Hall 1992": "Hall P. On the removal of skewness by transformation. J R Stat Soc B. "
+    "1992;54:221-228.",
     "Robins 1986": "Robins J. A new approach to causal inference in mortality studies with a "
     "sustained exposure period: application to control of the healthy worker survivor effect. "
     "Math Model. 1986;7:1393-1512.",
@@ -37,6 +43,8 @@ REFERENCES = {
     "Voter et al. 2025": "Voter SC, Dahabreh IJ, Boyer CB, Rahbar H, Kontos D, Steingrimsson JA. "
     "Counterfactual prediction from machine learning models: transportability and joint analysis "
     "for model development and evaluation using multi-source data. Diagn Progn Res. 2025.",
+    "Zou and Donner 2008": "Zou GY, Donner A. Construction of confidence limits about effect "
+    "measures: a general approach. Stat Med. 2008;27:1693-1702.",
 }
 
 

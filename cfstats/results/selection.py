@@ -8,7 +8,18 @@ from typing import Any
 from ..errors import CfstatsError, as_list, listing, suggest
 from ..study import Strategy
 from ..study.columns import ESTIMATOR_ALIASES
+from ..tables.names import yes_or_no
 from .wording import Labels, distinct
+
+
+def _respelt(strategy: Any, held: Sequence[Any]) -> Any:
+    """The label of a yes/no arm or contrast that was given as 1, 0 or "1 vs 0"."""
+
+    def codes(label: Any) -> list[float | None]:
+        return [yes_or_no(part) for part in str(label).split(" vs ")]
+
+    wanted = codes(strategy)
+    return next((own for own in held if None not in wanted and codes(own) == wanted), strategy)
 
 
 def having(rows: Sequence[Labels], wanted: Mapping[str, Any]) -> list[int]:
@@ -19,6 +30,8 @@ def having(rows: Sequence[Labels], wanted: Mapping[str, Any]) -> list[int]:
         values = [v.name if isinstance(v, Strategy) else v for v in as_list(given)]
         if label == "estimator":
             values = [ESTIMATOR_ALIASES.get(v, v) for v in values]
+        if label == "strategy":
+            values = [v if v in held else _respelt(v, held) for v in values]
         for value in values or [given]:
             if value not in held:
                 raise CfstatsError(

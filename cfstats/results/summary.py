@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import check_count, series
+from ..inference.inversions import Recovered
 from ..tables import Row, Spanner, Table, numbers
 from ..tables.layout import column_widths
 from ..tables.text import GAP
@@ -48,15 +49,8 @@ def fits_page(table: Table) -> bool:
 
 def with_level(name: str, alpha: float, *results: Results) -> str:
     """A quantity's name, with the level of its intervals if it has any."""
-    has_limits = any(not np.isnan(limits(each, alpha)).all() for each in results)
+    has_limits = any(each.conf_int(alpha).notna().any(axis=None) for each in results)
     return f"{name} ({100 * (1 - alpha):g}% CI)" if has_limits else name
-
-
-def limits(results: Results, alpha: float) -> np.ndarray:
-    """Each estimate's two limits, or NaN where it has neither an error nor a test to invert."""
-    found = results.conf_int(alpha).to_numpy(copy=True)
-    found[np.isnan(results.estimates.errors) & ~said.inverted(results)] = np.nan
-    return found
 
 
 def decimals(results: list[Results], digits: int | None) -> list[list[int]]:
@@ -65,7 +59,7 @@ def decimals(results: list[Results], digits: int | None) -> list[list[int]]:
         return [[check_count("digits", digits, least=0)] * len(r.labels) for r in results]
     rows = [row for each in results for row in each.labels]
     values = np.concatenate([each.params.to_numpy() for each in results])
-    errors = np.concatenate([each.estimates.errors for each in results])
+    errors = np.concatenate([_margins(each) for each in results])
     errors = np.where(errors > 1e-10 * np.abs(values), errors, np.nan)  # else rounding error
     kinds: dict[Path, list[int]] = {}
     for position, row in enumerate(rows):
@@ -83,9 +77,20 @@ def decimals(results: list[Results], digits: int | None) -> list[list[int]]:
     return [part.tolist() for part in np.split(places, ends[:-1])]
 
 
+def _margins(results: Results) -> np.ndarray:
+    """The standard errors, or where there is none but there are limits, what those imply."""
+    errors = results.estimates.errors
+    if (errors > 0).all():
+        return errors
+    limits = results.conf_int().to_numpy()
+    implied = np.where(np.isinf(limits[:, 1]), limits[:, 0], limits[:, 1] - limits[:, 0]) / 3.92
+    return np.where(errors > 0, errors, implied)
+
+
 def figures(results: Results, alpha: float, places: list[int]) -> list[str]:
     """Each estimate with its interval, and a mark if it is held at a bound."""
-    parts = zip(results.params, limits(results, alpha), places, results.scales, results.at_bound, strict=True)
+    limits = results.conf_int(alpha).to_numpy()
+    parts = zip(results.params, limits, places, results.scales, results.at_bound, strict=True)
     return [
         numbers.interval(x, lo, hi, d, scale.null) + ("*" if held else "")
         for x, (lo, hi), d, scale, held in parts
@@ -162,7 +167,7 @@ def preamble(results: Results, wording: Wording, shared: Path) -> list[list[str]
     facts += [f"Horizon: {when}."] if when else []
     told = (*QUANTITIES, "horizon") if when else QUANTITIES
     labels = wording.shared(tuple(pair for pair in shared if pair[0] not in told))
-    first = [sentence(report.estimand)] if report.estimand else []
+    first = [sentence(said.estimand(results))] if report.estimand else []
     return [line for line in (first, labels, facts) if line]
 
 
@@ -174,6 +179,8 @@ def footnotes(results: Results, with_pvalues: bool = True) -> list[str]:
     inference = [f"Standard errors: {sentence(said.errors(results))}"]
     if np.isnan(results.estimates.errors).all():
         inference = ["No standard errors are available."]
+    if any(isinstance(own, Recovered) for own in results.estimates.inversions or ()):
+        inference.append("A contrast's limits and P value come from the limits of its two parts.")
     tested = zip(results.scales, pvalues(results), strict=True)
     if nulls := [f"{scale.null:g}" for scale, text in tested if text and with_pvalues]:
         which = " (the null value of each quantity)" * (len(set(nulls)) > 1)

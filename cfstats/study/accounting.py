@@ -48,6 +48,11 @@ def accounting(
         notes.append("At each time, the lines on outcomes add up to the rows analysed.")
     if prepared.settings.weights is not None:
         notes.append("Counts are of rows, without their sampling weights.")
+    if sample.completeness is not None:
+        notes.append(
+            f"The rows analysed are weighted to stand for {len(sample.completeness.rows):,}, which "
+            "includes those that were excluded only for a missing value."
+        )
     if used is not None and used != sample.count:
         notes.append(f"These estimates use {plural(used, 'row')}.")
     sources, arms = np.divmod(present, width)

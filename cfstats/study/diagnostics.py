@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import CfstatsError, check_option, listing, plural
+from ..design import as_typed
+from ..errors import CfstatsError, check_option, listing
 from ..inference.dual import Quantity, column_of
 from .grid import Grid
 from .nuisances import BOTH, Nuisances
@@ -17,8 +18,6 @@ from .prepared import Prepared
 from .sample import COHORT, TRIAL
 from .targets import ANALYSES, Target, is_single_arm
 from .weighting import Weight, target_mass
-
-UNBOUNDED = 1e100  # a weight beyond this came from a probability of zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +46,8 @@ class Weighting:
     exact: tuple[str, ...] = ()  # further columns whose balance is shown
 
     def shares(self, rows: np.ndarray) -> np.ndarray:
-        """The weights of a mask of rows, summing to one. Infinite weights share everything."""
+        """The weights of a mask of rows, summing to one."""
         weights = self.weights[rows]
-        if np.isinf(weights).any():
-            weights = 1.0 * np.isinf(weights)
         return weights / (weights.sum() or 1)
 
 
@@ -107,15 +104,8 @@ def weigh(
         weights += np.where(weight.rows, share * column_of(weight.value), 0)
         members[arm] = weight.members
         check_positivity(weight, mass > 1e-7, refuse=False)
-        if weights.max() < UNBOUNDED:
-            check_weights(weight)
+        check_weights(weight)
     notes = prepared.notes | nuisances.stack.notes
-    if count := int(np.sum(weights >= UNBOUNDED)):
-        weights[weights >= UNBOUNDED] = np.inf
-        notes[
-            f"The weight is infinite in {plural(count, 'row')}, whose fitted probability is zero. "
-            "Smooth the learner, or give trim=."
-        ] = True
     if prepared.settings.learners and prepared.settings.repeats > 1:
         notes["Cross-fitted probabilities are those of the first repeat."] = False
     others = [a for a in grid.analyses if a != name and a in allowed]
@@ -141,12 +131,12 @@ def weigh(
 
 def find_outcome(prepared: Prepared, horizon: Any) -> Outcome:
     """The outcome at one of the study's horizons, by default the last."""
+    if isinstance(horizon, float | np.floating):
+        horizon = as_typed(float(horizon))
     found = [o for o in prepared.outcomes if horizon is None or o.horizon == horizon]
     if not found:
         known = listing(prepared.settings.horizon or ()) or "none"
-        raise CfstatsError(
-            f"horizon={listing([horizon])} is not one of the study's, which are {known}."
-        )
+        raise CfstatsError(f"horizon={horizon!r} is not one of the study's, which are {known}.")
     return found[-1]
 
 

@@ -138,7 +138,7 @@ class Overlap(Summarized):
         weighting, scores = self._weighting, self._propensities
         of = check_option("of", self._default() if of is None else of, [*scores, "weights"])
         arms = next(iter(scores.values())).groups
-        usable = (weighting.weights > 0) & np.isfinite(weighting.weights)
+        usable = weighting.weights > 0
         weighted = {group: rows & usable for group, rows in arms.items()}
         score = scores.get(of) or Propensity(of, "Weight", weighting.weights, weighted)
         (label, top), *rest = score.groups.items()

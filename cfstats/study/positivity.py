@@ -106,7 +106,7 @@ def _never_observed(weight: Weight) -> str | None:
             continue
         lost = recorded.never[1] & weight.members & (prepared.sample.source == source)
         if lost.any():
-            terms = [observed_terms(nuisances, source, prepared.settings.treatment)]
+            terms = [observed_terms(nuisances, source)]
             return (
                 f"{plural(int(lost.sum()), 'row')} {describe(terms, lost, weight.rows)} and "
                 f"{prepared.sample.arms.label(weight.arm)} have no chance of a recorded outcome. "
@@ -129,7 +129,7 @@ def check_weights(weight: Weight) -> None:
     mass = sample.weights * column_of(target_mass(nuisances, weight.target, weight.analysis))
     remote = column_of(weight.belonging) > REMOTE * own.mean() * column_of(weight.chance)
     remote &= column_of(weight.chance) < NO_CHANCE
-    uncovered = np.sum(mass * remote) / mass.sum()
+    uncovered = np.sum(mass * remote) / max(mass.sum(), 1e-300)
     findings = {
         f"{plural(len(w), 'row')} count as only {effective:,.0f}": effective
         < LEAST_EFFECTIVE * len(w),

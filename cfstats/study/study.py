@@ -425,10 +425,12 @@ class Study:
 def subset(study: Study, rows: np.ndarray) -> Study:
     """The study on a mask of its analysed rows."""
     prepared, history = study.prepared, list(study.prepared.history)
-    if prepared.sample.exclusions:
-        history.append(f"Before the split: {prepared.sample.exclusions}")
-    data = prepared.sample.frame.iloc[np.flatnonzero(rows)]
-    return object.__new__(Study)._prepare(data, vars(prepared.settings), history)
+    sample, given = prepared.sample, dict(vars(prepared.settings))
+    if sample.completeness is not None:  # each part keeps its share of the incomplete rows
+        given["missing"] = "weight"
+    elif sample.exclusions:
+        history.append(f"Before the split: {sample.exclusions}")
+    return object.__new__(Study)._prepare(sample.supplied(rows), given, history)
 
 
 def check_study(study: Any, model: str) -> Prepared:

@@ -80,8 +80,7 @@ def as_asked(prepared: Prepared, analysis: Any, target: Any) -> Prepared:
         return prepared
 
     def make() -> Prepared:
-        declared = replace(settings, trial_treatment=settings.treatment)
-        trial = Prepared(sample.data, declared, sample.excluded, prepared.history)
+        trial = prepared.under(replace(settings, trial_treatment=settings.treatment))
         trial.sample.token = sample.token  # the same rows, so results have a covariance
         return trial
 

@@ -18,12 +18,13 @@ def _entry(entries: Mapping[Any, Any], value: Any) -> str | None:
     """The entry for a value. Yes and no answer to 1 and 0, and those to them."""
     if value in entries:
         return str(entries[value])
-    code = _yes_or_no(value)
-    alike = (key for key in entries if code is not None and _yes_or_no(key) == code)
+    code = yes_or_no(value)
+    alike = (key for key in entries if code is not None and yes_or_no(key) == code)
     return next((str(entries[key]) for key in alike), None)
 
 
-def _yes_or_no(value: Any) -> float | None:
+def yes_or_no(value: Any) -> float | None:
+    """1 for a label that means yes, 0 for one that means no, and otherwise None."""
     return BINARY.get(value.strip().lower() if isinstance(value, str) else value)
 
 

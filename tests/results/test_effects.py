@@ -34,9 +34,8 @@ def test_a_confounder_that_strong_explains_the_ratio(ratio):
 def test_smoking_and_lung_cancer():
     """Hammond and Horn's counts, for which Ding and VanderWeele (2016) give 20.95 and 15.52."""
     found = crude([397, 78557, 51, 108778], ["ratio", "difference", "odds_ratio"]).e_value()
-    assert found["e_value"][:2].tolist() == pytest.approx([20.95, 20.95], abs=0.02)
+    assert found["e_value"].tolist() == pytest.approx([20.95] * 3, abs=0.02)
     assert found["e_value_limit"][0] == pytest.approx(15.52, abs=0.02)
-    assert "rare" in found["approximation"][2]
 
 
 @pytest.mark.parametrize("counts", [[120, 180, 60, 240], [60, 240, 120, 180]])
@@ -48,9 +47,22 @@ def test_the_limit_of_a_risk_difference_by_search(counts):
     assert found["e_value_limit"] == pytest.approx(e_value(bias[np.argmax(lower < 0)]), abs=1e-4)
 
 
-def test_a_common_outcome_takes_the_root_of_the_odds_ratio():
+@pytest.mark.parametrize("counts", [[120, 180, 60, 240], [270, 30, 210, 90], [60, 240, 120, 180]])
+def test_an_odds_ratio_has_the_e_value_of_its_two_risks(counts):
+    found = crude(counts, ["ratio", "odds_ratio"]).e_value()
+    assert found["risk_ratio"].tolist() == pytest.approx([counts[0] / counts[2]] * 2)
+    assert found["e_value_limit"][1] == pytest.approx(found["e_value_limit"][0])
+
+
+def test_no_events_in_an_arm_leave_a_finite_limit():
+    found = crude([30, 270, 0, 300], ["ratio", "difference", "odds_ratio"]).e_value()
+    assert np.isinf(found["e_value"]).all()
+    assert found["e_value_limit"].tolist() == pytest.approx([e_value(found["lower"][0])] * 3)
+
+
+def test_the_usual_approximations_can_be_asked_for():
     results = crude([120, 180, 60, 240], ["mean", "odds_ratio"])
-    assert results.e_value()["risk_ratio"].item() == pytest.approx(np.sqrt(8 / 3))
+    assert results.e_value(rare=False)["risk_ratio"].item() == pytest.approx(np.sqrt(8 / 3))
     assert results.e_value(rare=True)["risk_ratio"].item() == pytest.approx(8 / 3)
 
 

@@ -58,7 +58,7 @@ def test_censoring_and_missing_outcomes(make_study, cohort):
     cohort["t"] = random.exponential(3, len(cohort))
     cohort.loc[:19, "y"] = np.nan
     for terms, model in ("age", "Cox model for censoring on age"), ("1", "reverse Kaplan-Meier"):
-        study = make_study(cohort, outcome=f"Surv(t, y) ~ {terms}", horizon=2)
+        study = make_study(cohort, outcome="Surv(t, y) ~ age", observed=f"~ {terms}", horizon=2)
         fit = cf.TreatmentEffect(study, analysis="joint").fit()
         assert model in fit.methods()
         assert ("Cox" in fit.methods()) == (terms == "age")

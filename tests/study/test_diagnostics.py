@@ -101,7 +101,7 @@ def test_failed_positivity_is_shown(cohort):
     separated = cf.Study(data.assign(x=data["a"]), "y ~ 1", "a ~ x + bmi")
     assert show(separated)[1]["outside"].sum() == len(data)
     tree = study.replace(learners={"treatment": DecisionTreeClassifier()})
-    assert np.isinf(show(tree)[1]["largest_weight"]).all()
+    assert np.isfinite(show(tree)[1]["largest_weight"]).all()
     assert "treatment" not in tree.models
 
 
