@@ -107,21 +107,22 @@ DESIGNS = {
     "B: 2 of 30, rough, twice the spread": design({4: 2}, 28, periods=6, spread=2, **ROUGH),
     "B: four cohorts of 1 or 2, rough": design({3: 1, 5: 2, 7: 1, 9: 2}, 60, periods=10, **ROUGH),
     "B: gaps by level, covariate": design(
-        {3: 60, 5: 60}, 100, periods=6, missed="level", covariate=True, **ROUGH
+        {3: 60, 5: 60}, 100, periods=6, missed="level", covariate="x", **ROUGH
     ),
     "B: gaps by last outcome": design({5: 200}, 200, missed="last outcome", persistence=0.6),
     "B: dates in November, pandas periods": design(
         {3: 30, 5: 30}, 40, periods=6, dates="-11-30", spans=True, **ROUGH
     ),
-    "C: 3 of 50, covariate, dr": design({5: 3}, 47, covariate=True),
-    "C: 1 of 50, covariate, dr": design({5: 1}, 49, covariate=True),
-    "C: cohorts of 2, covariate, om": design(five(2), 40, {"estimator": "om"}, covariate=True),
-    "C: cohorts of 4, covariate, ipw": design(five(4), 40, {"estimator": "ipw"}, covariate=True),
-    "C: 2 of 50, covariate, twfe": design({5: 2}, 48, {"estimator": "twfe"}, covariate=True),
+    "C: 3 of 50, covariate, dr": design({5: 3}, 47, covariate="x"),
+    "C: 1 of 50, covariate, dr": design({5: 1}, 49, covariate="x"),
+    "C: cohorts of 2, covariate, om": design(five(2), 40, {"estimator": "om"}, covariate="x"),
+    "C: cohorts of 4, covariate, ipw": design(five(4), 40, {"estimator": "ipw"}, covariate="x"),
+    "C: 2 of 50, covariate, twfe": design({5: 2}, 48, {"estimator": "twfe"}, covariate="x:t"),
     "C: cohorts of 2, weights, not yet treated": design(
         five(2), 20, {"weights": "w", "control": "not_yet"}
     ),
     "C: cohorts of 3, gaps": design(five(3), 35, missed="chance"),
+    "C: bootstrap, gaps": design({3: 40}, 40, {"cov_type": "bootstrap"}, periods=4, missed="chance"),
     "C: 2 of 40 uneven clusters": design({5: 2}, 38, {"cluster": "site"}, rows=10),
     "C: 1 of 41 clusters, cross-sections": design(
         {5: 1}, 40, {"cluster": "site", "unit": None}, rows=10, cross=True
@@ -142,9 +143,10 @@ DESIGNS = {
 def replicate(design, rng):
     shape, options = design
     data = shuffled_castle(rng) if shape is None else simulate(rng, **shape)
-    formula = "y ~ x" if shape and shape.get("covariate") else "y ~ 1"
+    formula = f"y ~ {(shape or {}).get('covariate', 1)}"
     layout = {"unit": "id", "time": "t", "first_treated": "first"}
-    fit = cf.DiD(formula, data, **layout | options).fit()
+    cov_type = (options := dict(options)).pop("cov_type", "corrected")
+    fit = cf.DiD(formula, data, **layout | options).fit(cov_type, n_boot=200, n_jobs=1)
 
     def covers(limits, truth):
         lower, upper = limits.to_numpy().T

@@ -14,6 +14,7 @@ from ...inference.permutation import variance_by_size
 from .panel import Panel
 
 FEW = 10  # blocks in a cohort, below which its own spread says too little about its error
+MOST_MODELLED = 200  # blocks in a cohort that counts as small because one period has few
 
 
 class Blocks:
@@ -103,10 +104,16 @@ class Blocks:
                 groups["the controls"] = [g for g in range(never + 1) if g not in treated]
         found = {}
         for name, cohorts in groups.items():
-            if 0 < (count := int(self.counts[cohorts].sum())) < FEW:
-                members = np.isin(self.cohort, cohorts)
-                if not self.crossed(members):
-                    found[f"{name} ({plural(count, panel.noun)})"] = members
+            count, when = int(self.counts[cohorts].sum()), ""
+            if not count or count > MOST_MODELLED:
+                continue
+            members = np.isin(self.cohort, cohorts)
+            if count >= FEW and not together and members.sum() <= MOST_MODELLED:
+                present = self.seen[:, members].sum(axis=1)
+                if (least := int(present[present > 0].min())) < FEW / 2:
+                    count, when = least, " in one period"
+            if count < FEW and not self.crossed(members):
+                found[f"{name} ({plural(count, panel.noun)}{when})"] = members
         return found
 
 

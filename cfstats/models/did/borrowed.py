@@ -25,6 +25,7 @@ from .series import Series
 
 LEAST_RANK = 3  # residuals that leave two once an estimate's own error is taken from them
 DRAWS = 4_000
+LEAST_DONORS, MOST_DONORS = 20, 1_000  # series from which a band's errors are drawn
 
 
 class Spread:
@@ -142,10 +143,12 @@ class Noise:
             if members.any()
         ]
         blocks = series.blocks
+        self._shape = 1 - 1 / self.rank if blocks.repeated else 0.0  # what s leaves of S's error
         large = series.donors & (blocks.counts[blocks.cohort] >= FEW) & blocks.repeated
         shown = centred(series.residuals[:, large], (blocks.mass > 0)[:, large])
         self.donors = np.linalg.pinv(series.root) @ shown
-        self.donors /= np.sqrt(np.square(self.donors).mean()) if self.donors.any() else 1
+        if self.donors.any():
+            self.donors /= np.sqrt(np.square(self.donors).mean())
 
     def estimates(self, values: np.ndarray, raw: np.ndarray, method: Method) -> Borrowed:
         deviations = raw.copy()
@@ -167,18 +170,17 @@ class Noise:
         for spread, (_, dof) in zip(self.spreads, found, strict=True):
             own += shares[:, spread.columns].sum(axis=1) ** 2 / dof
         sandwich = shares[:, : self.kept]
-        shape = 1 - 1 / self.rank if all(spread.rank for spread in self.spreads) else 1
+        shape = self._shape if all(spread.rank for spread in self.spreads) else 1
         shape *= (1 - sandwich.sum(axis=1) ** 2) / self.dof
         return own, shape + np.square(sandwich).sum(axis=1) / 2
 
     def pointwise(self, raw: np.ndarray, alpha: float, seed: np.random.SeedSequence) -> float:
         """The level of intervals that cover all of these estimates with probability 1 - alpha.
 
-        The modelled blocks' errors are drawn as normal, and also from the other blocks' series,
-        since the mean of a few units keeps their heavy tails. The stricter level is taken.
+        The modelled blocks' errors are drawn from the other blocks' series, since the mean of a
+        few units keeps their heavy tails. Where those are too few, they are drawn as normal.
         """
-        generator, level = np.random.default_rng(seed), alpha
-        raw = raw[raw.any(axis=1)]
+        generator, raw = np.random.default_rng(seed), raw[raw.any(axis=1)]
         sandwich, model = raw[:, : self.kept], raw.copy()
         values, vectors = np.linalg.eigh(sandwich @ sandwich.T)
         root = vectors * np.sqrt(np.maximum(values, 0))
@@ -186,24 +188,28 @@ class Noise:
         for spread in self.spreads:
             model[:, spread.columns] *= np.sqrt(np.maximum(spread.of(raw)[0], 1))
         dof = 1 / np.maximum(self._doubts(raw)[0], 1e-9)
-        kinds = [generator.standard_normal((self.count * self.rank, DRAWS))]
-        if self.donors.any():
-            drawn = generator.integers(self.donors.shape[1], size=(self.count, DRAWS))
-            kinds.append(self.donors[:, drawn].transpose(1, 0, 2).reshape(-1, DRAWS))
-        for errors in kinds:
-            variance = np.square(model).sum(axis=1, keepdims=True)
-            for spread in self.spreads:
-                multiple = spread.of(raw, errors[spread.columns - self.kept])[0]
-                part = np.square(model[:, spread.columns]).sum(axis=1, keepdims=True)
-                variance = variance + (multiple - 1) * part
-            sizes = np.abs(base + model[:, self.kept : self.kept + len(errors)] @ errors)
-            sizes /= np.sqrt(np.maximum(variance, 1e-300))
-            # Only a row's largest draws can be among the most extreme of all.
-            top = np.argsort(-sizes, axis=1)[:, : int(alpha * DRAWS) + 1]
-            least = np.ones(DRAWS)
-            np.minimum.at(least, top, two_sided(np.take_along_axis(sizes, top, 1), dof[:, None]))
-            level = min(level, np.sort(least)[int(alpha * DRAWS)])
-        return max(level, 1e-12)
+        errors, variance = self._draws(generator), np.square(model).sum(axis=1, keepdims=True)
+        for spread in self.spreads:
+            multiple = spread.of(raw, errors[spread.columns - self.kept])[0]
+            part = np.square(model[:, spread.columns]).sum(axis=1, keepdims=True)
+            variance = variance + (multiple - 1) * part
+        sizes = np.abs(base + model[:, self.kept :] @ errors)
+        sizes /= np.sqrt(np.maximum(variance, 1e-300))
+        # Only a row's largest draws can be among the most extreme of all.
+        tail, least = int(alpha * DRAWS), np.ones(DRAWS)
+        top = np.argpartition(-sizes, tail, axis=1)[:, : tail + 1]
+        np.minimum.at(least, top, two_sided(np.take_along_axis(sizes, top, 1), dof[:, None]))
+        return float(np.clip(np.sort(least)[tail], 1e-12, alpha))
+
+    def _draws(self, generator: np.random.Generator) -> np.ndarray:
+        """(columns of the model, draws), with no donor used twice in a draw if there are enough."""
+        count = min(self.donors.shape[1], MOST_DONORS)
+        if count < LEAST_DONORS or not self.donors.any():
+            return generator.standard_normal((self.count * self.rank, DRAWS))
+        some = generator.choice(self.donors.shape[1], count, replace=False)
+        drawn = generator.permuted(np.tile(some, (DRAWS, 1)), axis=1)
+        drawn = drawn[:, np.arange(self.count) % count].T
+        return self.donors[:, drawn].transpose(1, 0, 2).reshape(-1, DRAWS)
 
 
 @dataclass(frozen=True, eq=False)

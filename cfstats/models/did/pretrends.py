@@ -74,7 +74,7 @@ def hotelling_test(placebos: Estimates) -> JointTest:
     """Wald's statistic against F, with degrees of freedom that match its covariance's own error."""
     statistic, rank, _ = joint_test(placebos.values, placebos.covariance, np.inf)
     if isinstance(placebos, Borrowed):
-        dof = room = float(placebos.dof.min())
+        dof = room = float(placebos.dof.max())
     else:
         directions = np.linalg.svd(placebos.deviations, full_matrices=False)[2][:rank]
         leverage = np.square(directions).sum(axis=0)
