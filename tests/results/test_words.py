@@ -125,7 +125,7 @@ def test_methods_say_what_the_models_for_dropout_were(messy):
 
 
 def test_dropped_rows_narrow_the_population(messy):
-    data = messy.assign(x=messy["x"].mask(messy["z"] > 0.8))
+    data = messy.assign(x=messy["x"].mask(messy.index % 5 == 0))
     study = cf.Study(data, "y ~ x + z", "a ~ x", missing="drop")
     for model in (cf.TreatmentEffect, cf.DoubleML, cf.Matching):
         results = model(study).fit()
