@@ -68,12 +68,12 @@ forest = cf.CausalForest(study, seed=1).fit(progress=False)
 print(forest.summary())
 
 # %% [markdown]
-# A study with one source is labelled observational, and its summary lists that assumption. Here the
-# design guarantees it.
+# The summary lists the assumption of no confounding. Here the design guarantees it.
 #
 # ### Does the effect vary?
 #
-# Each row's effect is predicted *out of bag*, by the trees that did not see it.
+# Each row's effect is predicted *out of bag*, by the trees that did not see it. Trees pull
+# effects towards the average, so the prediction is then corrected as far as the data support.
 
 # %%
 print(forest.predict().describe(percentiles=[0.05, 0.5, 0.95]).round(2).to_string())
@@ -81,9 +81,9 @@ ax = forest.plot_effects()
 
 # %% [markdown]
 # Predictions would vary even if the effect were constant, so this picture is no evidence. Its
-# intervals also ignore the forest's smoothing, and can cover far less than 95%.
+# intervals hold on average over people, and less well for those with the most extreme effects.
 #
-# The calibration test asks whether the predictions track real differences. A `differential`
+# The calibration test asks whether the trees' predictions track real differences. A `differential`
 # coefficient of 0 means that they do not, and 1 that they do so at the right scale.
 
 # %%
