@@ -21,22 +21,24 @@ def test_it_scores_the_predictions_made_out_of_fold(cohort, make_study):
     for fold in range(3):
         model = cf.TailoredModel("~ decades(age)", make_study(d[d.fold != fold]), **JOINT).fit()
         pooled[d.fold == fold] = model.predict(d[d.fold == fold])
-    expected = cf.Performance(pooled, study, **JOINT).fit().summary_frame()
+    expected = cf.Performance(pooled, study, estimator="ipw", **JOINT).fit()
     for procedure in (
         "y ~ decades(age)",
         cf.TailoredModel("~ decades(age)", study, **JOINT),
         lambda train: cf.TailoredModel("~ decades(age)", train, **JOINT).fit(),
     ):
-        found = cf.cross_validate(procedure, study, folds="fold", **JOINT)
-        pd.testing.assert_frame_equal(found.summary_frame(), expected)
-    assert "leave out the variation from training" in " ".join(found.summary().notes)
+        found = cf.cross_validate(procedure, study, folds="fold", estimator="ipw", **JOINT)
+        np.testing.assert_allclose(found.params, expected.params)
+        assert (found.bse >= expected.bse).all() and (found.bse <= np.sqrt(2) * expected.bse).all()
+    assert "include the variance from training" in " ".join(found.summary().notes)
     assert "3-fold cross-validation" in found.methods()
     assert pickle.loads(pickle.dumps(found)).params.equals(found.params)
 
 
 def test_predictions_follow_each_arm_and_horizon(cohort, make_study):
-    study = make_study(cohort.assign(event=1), y="Surv(score, event)", horizon=[48, 52])
-    asked = {"analysis": "joint", "estimator": "ipw", "folds": 2, "seed": 1}
+    d = cohort.assign(event=1, fold=cohort.index % 5)
+    study = make_study(d, y="Surv(score, event)", horizon=[48, 52])
+    asked = {"analysis": "joint", "estimator": "ipw", "folds": "fold"}
     whole = cf.cross_validate("~ age", study, **asked).params
     parts = [
         cf.cross_validate("~ age", study.replace(horizon=h), strategy=arm, **asked).params.iloc[0]
@@ -61,7 +63,7 @@ def test_it_sees_through_overfitting(make_study):
     assert len(fit.calibration_curve(estimator="dr").curves) == 3
 
 
-def test_folds_keep_clusters_whole_and_spread_the_arms(cohort, make_study):
+def test_folds_keep_clusters_whole_and_spread_arms_and_outcomes(cohort, make_study):
     d, seen = cohort.assign(site=cohort.index // 10), []
 
     def record(train):
@@ -69,21 +71,19 @@ def test_folds_keep_clusters_whole_and_spread_the_arms(cohort, make_study):
         return "risk"
 
     cf.cross_validate(record, make_study(d), folds=4, seed=1)
-    sizes = pd.concat([train.groupby(["s", "a"]).size() for train in seen], axis=1)
-    assert (sizes.max(axis=1) - sizes.min(axis=1) <= 1).all()
-    assert (pd.concat(seen).index.value_counts() == 3).all()
+    for columns in (["s", "a"], ["s", "a", "y"]):
+        sizes = pd.concat([train.groupby(columns).size() for train in seen[:4]], axis=1)
+        assert (sizes.max(axis=1) - sizes.min(axis=1) <= 1).all()
+    assert (pd.concat(seen[:4]).index.value_counts() == 3).all()
     seen.clear()
     cf.cross_validate(record, make_study(d, cluster="site"), seed=1)
     assert all((train.site.value_counts() == 10).all() for train in seen)
 
 
 def test_the_summary_gives_a_seed_that_repeats_the_result(make_study):
-    first = cf.cross_validate("~ age", make_study(), folds=2, **JOINT)
-    seed = first.model.options.seed
-    assert f"seed {seed}" in " ".join(first.summary().notes)
-    again, other = (
-        cf.cross_validate("~ age", make_study(), folds=2, seed=s, **JOINT) for s in (seed, seed + 1)
-    )
+    first = cf.cross_validate("~ age", make_study(), **JOINT)
+    assert "seed 0" in " ".join(first.summary().notes)
+    again, other = (cf.cross_validate("~ age", make_study(), seed=s, **JOINT) for s in (0, 1))
     assert again.params.equals(first.params) and not other.params.equals(first.params)
 
 
@@ -99,6 +99,9 @@ def test_refusals(cohort, make_study):
         ("name one with analysis=", "~ age", {"strategy": 1}),
         ("at least 2", "~ age", JOINT | {"folds": 1}),
         ("missing in 1 row", "~ age", JOINT | {"folds": "fold"}),
+        ("fixes them", "~ age", JOINT | {"folds": "smoker", "repeats": 2}),
+        ("limit", "~ age", JOINT | {"repeats": 10**6}),
+        ("within a fold.*Use folds=10", "~ age", JOINT | {"folds": 600, "metric": "auc"}),
         ("Did you mean 'folds'", "~ age", {"fold": 3}),
         ("Did you mean 'auc'", lambda train: 1 / 0, {"metric": "AUC"}),
     ]:

@@ -124,7 +124,7 @@ def test_a_prediction_with_few_values_gets_a_mean_for_each(cohort):
 
 
 def test_a_calibration_curve_that_cannot_be_fitted_is_named(cohort):
-    d = cohort.assign(g=0.2 + 0.2 * cohort.smoker, y=cohort.y * (cohort.a | cohort.smoker))
+    d = cohort.assign(g=0.2 + 0.2 * cohort.smoker, y=cohort.y * cohort.a)
     fit = cf.Performance("g", cf.Study(d, "y ~ age", "a ~ 1"), estimator="ipw").fit()
     with pytest.warns(cf.CfstatsWarning, match=r"left out\. For 'g' under 0"):
         assert fit.calibration_curve().summary_frame()["strategy"].unique().tolist() == [1]
@@ -161,7 +161,8 @@ def test_plots_say_what_they_show(make_study):
     ax = roc.plot(analysis="joint", estimator=["om", "aipw"], labels={1: "Drug", "dr": "AIPW"})
     assert shown(ax) == ("Drug, joint analysis", ["Outcome model", "AIPW"])
     decision = fit.decision_curve([0.1, 0.3])
-    assert shown(decision.plot(model="risk"))[1] == ["risk", "treat all", "treat none"]
+    title, legend = shown(decision.plot(model="risk"))
+    assert title.startswith("a = 0") and legend == ["risk", "treat all", "treat none"]
     with pytest.raises(cf.CfstatsError, match=r"no analysis='trial'\. Choose from"):
         roc.plot(analysis="trial")
     with pytest.raises(cf.CfstatsError, match="Did you mean 'analysis'"):

@@ -8,7 +8,6 @@ with a restricted cubic spline. A prediction with few values gets a mean for eac
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,13 +17,14 @@ from ...design.splines import rcs
 from ...errors import CfstatsError, check_count
 from ...inference.basis import Basis
 from ...inference.dual import Quantity
+from ...inference.intervals import Scale
 from ...inference.links import IDENTITY
-from ...inference.matrix import Matrix
-from ...inference.regression import Block, regress
 from ...study.outcome_design import Gain
 from ..base import Row
 from .curves import Curve, Curves
-from .score import Score
+from .predictions import Prediction
+from .regression import Calibration
+from .score import Score, regressor
 from .tracing import Fitted, Tracer
 
 POINTS = 100
@@ -34,7 +34,7 @@ class Spline:
     """An orthonormal basis for a curve through the values `x`, and the points to report it at."""
 
     def __init__(self, x: np.ndarray, knots: int) -> None:
-        self.points = np.unique(x)
+        self.points = np.unique(x.round(10))
         self.is_discrete = len(self.points) <= knots
         if not self.is_discrete:
             outer = 0.1 if knots == 3 else 0.05
@@ -50,7 +50,8 @@ class Spline:
 
     def _raw(self, x: np.ndarray) -> np.ndarray:
         if self.is_discrete:
-            return np.vstack([np.ones(len(x)), x == self.points[1:, None]])
+            nearest = np.searchsorted((self.points[1:] + self.points[:-1]) / 2, x)
+            return np.vstack([np.ones(len(x)), nearest == np.arange(1, len(self.points))[:, None]])
         return np.vstack([np.ones(len(x)), rcs(x, self.knots, _state={}).T])
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -59,42 +60,44 @@ class Spline:
 
 @dataclass(frozen=True)
 class Coefficient:
-    """One coefficient of a spline in `linear`, the prediction on the link's scale by arm."""
+    """One coefficient of a spline in the prediction, on the link's scale."""
 
     spline: Spline
-    linear: Sequence[np.ndarray]
     position: int
 
     def __call__(self, score: Score) -> Quantity:
-        return score.columns.memo(score.cell)(self.spline, lambda: self._fit(score))[self.position]
+        key = self.spline, score.prediction
+        return score.columns.memo(score.cell)(key, lambda: self._fit(score))[self.position]
 
     def _fit(self, score: Score) -> list[Quantity]:
-        stack, link, blocks = score.columns.stack, score.cell.outcome.link, []
-        for piece in score.pieces:
-            x = self.linear[piece.arm if len(self.linear) > 1 else 0]
-            blocks.append(Block(Matrix(self.spline(x)), piece.value, piece.mass))
-        failure = (
-            f"{score.where} has no calibration curve: over some range of the prediction it has no "
-            'rows, or its mean is at or beyond a bound. Use knots=3, or estimator="om".'
-        )
-        fit = regress(stack, link, *blocks, key=self.spline, failure=failure)
-        stack.refuse(fit.solution.singular, failure)
-        if stack.exact and link is not IDENTITY:
-            stack.refuse(fit.limit(Matrix(self.spline(self.spline.points))) is not None, failure)
-        return fit.combinations(np.eye(self.spline.size))
+        model = Calibration(score, [self.spline(x) for x in score.linear])
+        return model.coefficients(self.spline, "calibration curve")
 
 
-def _bend_outcome_model(tracer: Tracer, linear: dict[Any, Any], knots: int) -> None:
+@dataclass(frozen=True)
+class OnLink(Scale):
+    """Wald's limits on the link's scale, however near to a bound: there the fit is a model's."""
+
+    def interval(self, value: Any, se: Any, critical: Any, size: Any = np.inf) -> tuple[Any, Any]:
+        centre, spread = self._on_link(value, se)
+        return tuple(self.link.inverse(centre + side * critical * spread) for side in (-1, 1))
+
+
+def _bend_outcome_model(tracer: Tracer, knots: int) -> None:
     """Let the outcome model gain each spline, or om could find only the shapes that it assumes."""
     tracer.model = model = copy.copy(tracer.model)
-    grid, gains = model.grid, []
+    grid = model.grid
     inside = grid.prepared.sample.among(grid.target.sources, grid.target.arms)
-    for prediction in model.predictions.values():
-        values = linear[prediction]
+
+    def bend(prediction: Prediction) -> list[Gain]:
+        values = regressor(prediction, model.link, grid.prepared.offset)
         spline = Spline(np.concatenate([x[inside] for x in values]), knots)
-        for columns in zip(*(spline(x)[1:] for x in values), strict=True):
-            gains.append(Gain(f"a spline of {prediction.name}", columns))
-    model.grid = grid.gaining(gains)
+        first = 1 if spline.is_discrete else 2  # the model has seen to the straight line
+        columns = zip(*(spline(x)[first:] for x in values), strict=True)
+        return [Gain(f"a spline of {prediction.name}", column) for column in columns]
+
+    model.bend = bend
+    model.hold(model.predictions)
 
 
 def _fit_what_can_be(tracer: Tracer, groups: list[list[Row]]) -> list[Fitted | None]:
@@ -114,28 +117,46 @@ def _fit_what_can_be(tracer: Tracer, groups: list[list[Row]]) -> list[Fitted | N
         return fits
 
 
+def _unseen(score: Score, spline: Spline, beta: np.ndarray) -> np.ndarray:
+    """At each point, the variance that the sandwich lacks because few events fell near it.
+
+    That is what p (1 - p) in place of each (y - p)^2 would add, on the link's scale.
+    """
+    model, at = Calibration(score, [spline(x) for x in score.linear]), spline(spline.points)
+    lacking = model.covariance(beta) - model.covariance(beta, observed=True)
+    return np.maximum(np.einsum("pn,pn->n", at, lacking @ at), 0)
+
+
+def _places(tracer: Tracer, row: Row, spline: Spline) -> np.ndarray:
+    """The predictions at which a curve is given."""
+    at, prediction = tracer.outcome.link.inverse(spline.points), tracer.prediction(row)
+    if not spline.is_discrete or tracer.model.grid.prepared.offset is not None:
+        return at
+    given = np.unique(tracer.met(row, prediction.values))
+    return given if len(given) == len(at) else at  # an exact 0 or 1 has moved on the link's scale
+
+
 def calibration_curves(tracer: Tracer, knots: int) -> Curves:
     tracer.require(binary=False, in_range=True)
     link, knots = tracer.outcome.link, check_count("knots", knots, least=3)
-    linear = {p: p.on_link(link) for p in tracer.model.predictions.values()}
-    _bend_outcome_model(tracer, linear, knots)
+    _bend_outcome_model(tracer, knots)
+    model, offset = tracer.model, tracer.model.grid.prepared.offset
     splines, groups, curves = [], [], []
     for row in tracer.rows:
-        x = linear[tracer.prediction(row)]
+        x = regressor(tracer.prediction(row), link, offset)
         splines.append(spline := Spline(tracer.met(row, x), knots))
-        groups.append([tracer.ask(row, Coefficient(spline, x, j)) for j in range(spline.size)])
-    fits = _fit_what_can_be(tracer, groups)
+        groups.append([tracer.ask(row, Coefficient(spline, j)) for j in range(spline.size)])
+    fits, columns = _fit_what_can_be(tracer, groups), next(model.passes())
     for row, spline, fit in zip(tracer.rows, splines, fits, strict=True):
-        if fit is not None:
-            design, at = spline(spline.points), link.inverse(spline.points)
-            if spline.is_discrete:  # as given, since an exact 0 or 1 has moved on the link's scale
-                at = np.quantile(
-                    np.unique(tracer.met(row, tracer.prediction(row).values)),
-                    np.linspace(0, 1, len(at)),
-                )
-            mean = link.inverse(fit.values @ design)
-            se = np.sqrt(np.einsum("pn,pn->n", design, fit.covariance @ design)) * link.slope(mean)
-            scale = tracer.outcome.scale
-            curves.append(Curve(row.labels, {"prediction": at}, mean, se, fit.dof, scale))
-    what = "risk" if tracer.outcome.binary else "mean"
+        if fit is None:
+            continue
+        linear, variance = fit.at(spline(spline.points))
+        mean, scale, more = link.inverse(linear), tracer.outcome.scale, np.zeros(1)
+        if link is not IDENTITY:
+            scale = OnLink(link, link.bounds)
+            more = _unseen(model.score(columns, row), spline, fit.values)
+        se, least = np.sqrt([variance, variance + more]) * link.slope(mean)
+        points = {"prediction": _places(tracer, row, spline)}
+        curves.append(Curve(row.labels, points, mean, se, fit.dof, scale, least=least))
+    what = "risk" if tracer.outcome.binary else "mean" if offset is None else "rate"
     return tracer.finish("calibration", (f"Predicted {what}", f"Counterfactual {what}"), curves)

@@ -36,11 +36,15 @@ class Curve:
     se: np.ndarray
     dof: Any
     scale: Scale
+    size: Any = np.inf  # the effective rows behind each point
+    least: Any = 0.0  # the standard error that the limits take, if `se` is less
 
     def limits(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
         critical = critical_value(check_fraction("alpha", alpha), self.dof)
         inside = np.clip(self.estimate, *self.scale.bounds)
-        lower, upper = self.scale.interval(inside, self.se, critical)
+        lower, upper = self.scale.interval(
+            inside, np.maximum(self.se, self.least), critical, self.size
+        )
         return np.minimum(lower, self.estimate), np.maximum(upper, self.estimate)
 
 
@@ -97,6 +101,7 @@ class Curves:
             Which curves to draw, as in ``analysis="transport", estimator=["om", "dr"]``. While
             there are too many, the labels that you leave out are narrowed in turn: to the ``dr``
             estimator, the last horizon, the last strategy, the first analysis and the first group.
+            A decision curve keeps the strategy of no treatment, which is the reference arm.
         """
         check_keywords("plot", selection, ("ax", "alpha", "labels", *LABELS))
         curves, wording = self._chosen(selection), Wording(self.report, labels)
@@ -131,10 +136,19 @@ class Curves:
         for label in ("estimator", "horizon", "strategy", "analysis", "group"):
             if label not in wanted and len(curves) > most:
                 held = as_list([c.labels.get(label) for c in curves])
-                kept = "dr" if label == "estimator" and "dr" in held else held[0]
-                kept = held[-1] if label in ("horizon", "strategy") else kept
+                kept = self._default(label, held)
                 curves = [c for c in curves if c.labels.get(label) == kept]
         return curves
+
+    def _default(self, label: str, held: Sequence[Any]) -> Any:
+        """The value of a label that a plot keeps, when it must keep one."""
+        if label == "strategy" and self.kind == "decision":
+            assert self.report.prepared is not None
+            untreated = self.report.prepared.sample.arms.levels[0]
+            return untreated if untreated in held else held[0]
+        if label in ("horizon", "strategy"):
+            return held[-1]
+        return "dr" if label == "estimator" and "dr" in held else held[0]
 
     def _draw_references(
         self, ax: Axes, curves: Sequence[Curve], varied: Sequence[str], wording: Wording

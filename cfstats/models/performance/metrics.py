@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ...inference.dual import Quantity, plus, value_of
-from ...inference.intervals import DIFFERENCE, POSITIVE, PROPORTION, RATIO, REAL, Scale
-from ...inference.links import LOGIT
+from ...inference.dual import Quantity, column_of, plus, value_of
+from ...inference.intervals import DIFFERENCE, POSITIVE, PROPORTION, REAL, Scale
+from ...inference.inversions import FEW
+from ...inference.links import IDENTITY, LOGIT
+from ...inference.sparse_data import at_least
 from ...study.expectations import squared_error
+from .regression import line
+from .scales import OE_RATIO, benefit_at
 from .score import Score
 
 
@@ -52,17 +56,40 @@ def auc(score: Score) -> Quantity:
     non-cases of the share of cases above them. Each mean gives one half of its influence.
     """
     cases, others = score.cases, score.non_cases
-    over_cases = score.mean_among(cases, score.share_below(others), "cases")
-    over_others = 1 - score.mean_among(others, score.share_below(cases), "non-cases")
-    return over_cases + (over_others - value_of(over_others))
+    over_cases = score.outranking(cases, others, "cases")
+    stack, key = score.columns.stack, ("auc", score.cell, score.prediction.name)
+    if stack.sandwich is None:
+        return _not_too_sure(score, over_cases, key)
+    over_others = 1 - score.outranking(others, cases, "non-cases")
+    area = _not_too_sure(score, over_cases + (over_others - value_of(over_others)), key)
+    return stack.sized(area, lambda: min(score.size_with(1), score.size_with(0)))
+
+
+def _not_too_sure(score: Score, area: Quantity, key: Hashable) -> Quantity:
+    """A few cases say little of their own spread, so their AUC has at least a model's variance.
+
+    That is Hanley and McNeil's, made symmetric as by Newcombe, less the share that ties remove.
+    """
+
+    def variance() -> np.ndarray:
+        a, sizes = (
+            np.clip(column_of(area), 1e-6, 1 - 1e-6),
+            np.maximum([score.size_with(1), score.size_with(0)], 1),
+        )
+        tied = score.weight_by_rank(score.masses)
+        untied = max(1 - np.sum((tied / tied.sum()) ** 3), 1e-12)
+        shared = (sizes.mean() - 1) * ((1 - a) / (2 - a) + a / (1 + a))
+        return np.atleast_2d(untied * a * (1 - a) * (1 + shared) / sizes.prod())
+
+    return at_least(score.columns.stack, [area], variance, key)[0] if score.events < FEW else area
 
 
 def sensitivity(score: Score) -> Quantity:
-    return score.mean_among(score.cases, score.flagged, "cases")
+    return score.flagged_among(1)
 
 
 def specificity(score: Score) -> Quantity:
-    return 1 - score.mean_among(score.non_cases, score.flagged, "non-cases")
+    return 1 - score.flagged_among(0)
 
 
 def ppv(score: Score) -> Quantity:
@@ -77,24 +104,31 @@ def net_benefit(score: Score) -> Quantity:
     """True positives less false positives weighted by the threshold's odds, for each person."""
     odds = score.threshold / (1 - score.threshold)
     parts = zip(score.flagged, score.cases, score.non_cases, strict=True)
-    return score.per_person(plus(flag * (case - odds * other) for flag, case, other in parts))
+    benefit = score.per_person(plus(flag * (case - odds * other) for flag, case, other in parts))
+    return score.columns.stack.sized(benefit, lambda: score.columns.size(score.cell))
 
 
 def oe_ratio(score: Score) -> Quantity:
     """E[Y] / E[g]."""
-    expected = score.mean_among([p.mass for p in score.pieces], score.predicted, "rows")
-    observed = score.per_person(plus(score.cases))
-    return score.positive(observed, "mean outcome") / score.positive(expected, "mean prediction")
+    expected = score.positive(
+        score.mean_among(score.masses, score.rates, "rows"), "mean prediction"
+    )
+    observed = score.ratio(score.cases, score.masses, "rows")
+    if score.link is IDENTITY:
+        observed = score.positive(observed, "mean outcome")
+    return score.columns.stack.sized(
+        observed / expected, lambda: score.columns.size(score.cell) * column_of(expected)[0]
+    )
 
 
 def calibration_intercept(score: Score) -> Quantity:
     """Calibration in the large: the intercept, with the prediction's link as an offset."""
-    return score.calibration(slope=False)
+    return line(score, slope=False)
 
 
 def calibration_slope(score: Score) -> Quantity:
     """The slope of a tailored model on the prediction's link."""
-    return score.calibration(slope=True)
+    return line(score, slope=True)
 
 
 @dataclass(frozen=True)
@@ -109,7 +143,11 @@ class Metric:
     ranks: bool = False  # uses only the order of predictions, which need not then be risks
     on_link: bool = False  # takes the logit or log of predictions
     is_loss: bool = False  # can use loss_model=
+    modelled: bool = False  # with few events, has at least the variance that a model implies
     ideal: float = np.inf  # the best value
+
+    def scale_at(self, threshold: float | None) -> Scale:
+        return benefit_at(threshold) if self.compute is net_benefit else self.scale
 
     def shortfall(self, value: float) -> float:
         """How bad a value is, for ranking: a number that is lowest for the best."""
@@ -138,17 +176,29 @@ METRICS = {
     "log_loss": Metric("log loss", log_loss, POSITIVE, binary=True, on_link=True, **LOSS),
     "scaled_brier": Metric("scaled Brier score", r2, AT_MOST_ONE, binary=True, is_loss=True),
     "r2": Metric("R-squared", r2, AT_MOST_ONE, is_loss=True),
-    "auc": Metric("AUC", auc, Scale(LOGIT, LOGIT.bounds, 0.5), binary=True, ranks=True),
+    "auc": Metric(
+        "AUC", auc, Scale(LOGIT, LOGIT.bounds, 0.5), binary=True, ranks=True, modelled=True
+    ),
     "sensitivity": Metric("sensitivity", sensitivity, PROPORTION, True, threshold=True, ranks=True),
     "specificity": Metric("specificity", specificity, PROPORTION, True, threshold=True, ranks=True),
     "ppv": Metric("positive predictive value", ppv, PROPORTION, True, threshold=True, ranks=True),
     "npv": Metric("negative predictive value", npv, PROPORTION, True, threshold=True, ranks=True),
     "net_benefit": Metric("net benefit", net_benefit, AT_MOST_ONE, binary=True, threshold=True),
-    "oe_ratio": Metric("observed to expected ratio", oe_ratio, RATIO, ideal=1.0),
+    "oe_ratio": Metric("observed to expected ratio", oe_ratio, OE_RATIO, ideal=1.0),
     "calibration_intercept": Metric(
-        "calibration intercept", calibration_intercept, DIFFERENCE, on_link=True, ideal=0.0
+        "calibration intercept",
+        calibration_intercept,
+        DIFFERENCE,
+        on_link=True,
+        modelled=True,
+        ideal=0.0,
     ),
     "calibration_slope": Metric(
-        "calibration slope", calibration_slope, Scale(null=1.0), on_link=True, ideal=1.0
+        "calibration slope",
+        calibration_slope,
+        Scale(null=1.0),
+        on_link=True,
+        modelled=True,
+        ideal=1.0,
     ),
 }

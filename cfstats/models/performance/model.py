@@ -7,30 +7,47 @@ and every other metric in `metrics`, from the same pair of columns.
 
 from __future__ import annotations
 
+import copy
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Any, Self
 
 import numpy as np
 
-from ...design import Formula
-from ...errors import CfstatsError, as_list, check_fraction, check_option, plural, strict
+from ...design import Formula, as_typed
+from ...errors import (
+    CfstatsError,
+    as_list,
+    check_fraction,
+    check_option,
+    check_product,
+    plural,
+    strict,
+)
 from ...inference.dual import Quantity
-from ...inference.links import IDENTITY
+from ...inference.estimates import Estimates
+from ...inference.inversions import FEW, OnScale
+from ...inference.links import IDENTITY, LOGIT
 from ...inference.options import Options
+from ...inference.stack import Stack
 from ...parallel import Portable
 from ...study import Study
 from ...study.columns import Columns
 from ...study.grid import Grid
+from ...study.nuisances import Nuisances
 from ...study.outcome import Outcome
+from ...study.outcome_design import Gain
 from ...study.prepared import Prepared
 from ...study.study import check_study
 from ..base import Model, Row
 from .metrics import LOSS, METRICS, MeanLoss, Metric
 from .predictions import Prediction, evaluate, other_horizon
 from .results import PerformanceResults
-from .score import Score
+from .score import Score, per_exposure
+
+Key = tuple[str, float | None]  # a prediction's name, and a horizon
 
 
 @dataclass(frozen=True)
@@ -81,6 +98,7 @@ class Performance(Model[PerformanceResults]):
     """
 
     results_class = PerformanceResults
+    bend: Callable[[Prediction], list[Gain]] | None = None  # further terms, for a curve
 
     @strict
     def __init__(
@@ -117,7 +135,7 @@ class Performance(Model[PerformanceResults]):
         missing: dict[str, Any] = {
             f"missing {n}": np.isnan(v).any(axis=0) for (n, _), v in values.items()
         }
-        self.grid = grid = Grid(
+        grid = Grid(
             whole.without(missing),
             strategy=strategy,
             analysis=analysis,
@@ -128,26 +146,26 @@ class Performance(Model[PerformanceResults]):
             columns=self.loss_model.columns if self.loss_model else (),
         )
         kept = grid.prepared.sample.kept[whole.sample.kept]
-        self.predictions = {
+        predictions = {
             key: Prediction(key[0], v if kept.all() else [g[kept] for g in v])
             for key, v in values.items()
         }
         outcome = grid.prepared.outcomes[0]
-        for each in self.predictions.values():
+        self.link, self.bare = outcome.link, grid
+        for each in predictions.values():
             for name, chosen in metrics.items():
                 check_prediction(each, name, chosen, outcome)
-            gain = each.gain(outcome.link)
-            if self.is_comparison:  # a key such as "age" would read as a column
-                gain = replace(gain, name=f"the prediction {each.name!r}")
-            grid.gains.append(gain)
+        self.hold(predictions)
         cells = list(grid.cells([[policy] for policy in grid.policies]))
+        asked = sum(len(thresholds) if each.threshold else 1 for each in metrics.values())
+        check_product(estimates=len(given) * asked * len(cells))
         self.rows = [
             Row(
                 ({"model": model} if self.is_comparison else {})
                 | {"metric": name}
                 | ({} if cut is None else {"threshold": cut})
                 | labels,
-                chosen.scale,
+                chosen.scale_at(cut),
                 cell,
                 Question(model, chosen, cut),
             )
@@ -156,6 +174,59 @@ class Performance(Model[PerformanceResults]):
             for cut in (thresholds if chosen.threshold else [None])
             for labels, cell in cells
         ]
+
+    def gains(self, predictions: Iterable[Prediction]) -> list[Gain]:
+        """The terms that the outcome model needs to score some predictions."""
+        offset = self.bare.prepared.offset
+        gains = [
+            (each.name, replace(each.gain(self.link), values=per_exposure(each, self.link, offset)))
+            for each in predictions
+        ]
+        if self.is_comparison:  # a key such as "age" would read as a column
+            return [replace(gain, name=f"the prediction {name!r}") for name, gain in gains]
+        return [gain for _, gain in gains]
+
+    def hold(self, predictions: dict[Key, Prediction]) -> None:
+        """Score these predictions, with an outcome model that knows them."""
+        gains = self.gains(predictions.values())
+        gains += [gain for each in predictions.values() if self.bend for gain in self.bend(each)]
+        self.predictions, self.grid = predictions, self.bare.gaining(gains)
+
+    def holding(self, predictions: dict[Key, Prediction]) -> Self:
+        """The same questions, of other predictions for the same rows."""
+        model = copy.copy(self)
+        model.hold(predictions)
+        return model
+
+    def repeats(self) -> list[Performance]:
+        """The models whose estimates are averaged."""
+        return [self]
+
+    def passes(self) -> Iterator[Columns]:
+        """The columns without their errors, for each repeat of cross-fitting."""
+        prepared, options = self.grid.prepared, self.options
+        stack = Stack(prepared.sample.weights[None], shared=prepared.cache)
+        for repeat in range(prepared.settings.repeats if prepared.settings.learners else 1):
+            nuisances = Nuisances(prepared, stack, repeat, options.n_jobs, options.progress)
+            yield self.grid.columns(nuisances)
+
+    def estimates(self, options: Options) -> tuple[Estimates, dict[str, bool]]:
+        """A share of few events brings its own limits, from which a comparison recovers its."""
+        found, notes = super().estimates(options)
+        events = cache(next(self.passes()).events)
+        known = [row.what.metric.modelled and events(row.cells[0]) < FEW for row in self.rows]
+        if any(known):  # a model's variance does not rest on the few residuals
+            found = replace(found, given_dof=np.where(known, found.method.dof, found.dof))
+        assert found.sizes is not None
+        limits = [
+            OnScale(np.clip(value, 0, 1), dof, row.scale, se, size)
+            if row.scale.link is LOGIT and not row.what.metric.is_loss and not np.isnan(se)
+            else None
+            for row, value, dof, se, size in zip(
+                self.rows, found.values, found.dof, found.errors, found.sizes, strict=True
+            )
+        ]
+        return replace(found, inversions=limits), notes
 
     def fit_rows(self, rows: Sequence[Row], options: Options) -> PerformanceResults:
         results = super().fit_rows(rows, options)
@@ -247,13 +318,13 @@ def _find_thresholds(threshold: Any, metrics: Mapping[str, Metric]) -> list[Any]
             f"metric={classifying[0]!r} needs threshold=, the prediction from which a row counts "
             "as positive, such as threshold=0.2."
         )
-    thresholds = [] if threshold is None else as_list(threshold)
+    thresholds = [] if threshold is None else as_list(threshold, "threshold=")
     for cut in thresholds:
         if not isinstance(cut, numbers.Real) or not np.isfinite(float(cut)):
             raise CfstatsError(f"threshold={cut!r} must be a number.")
         if "net_benefit" in metrics:
             check_fraction("For net benefit, threshold", cut)
-    return [float(cut) for cut in thresholds]
+    return list(dict.fromkeys(as_typed(cut) for cut in thresholds))
 
 
 def _find_loss_model(

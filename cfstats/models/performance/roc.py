@@ -10,17 +10,18 @@ at the point's threshold, where the slope is the curve's own.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ...design import as_typed
 from ...inference.dual import Quantity, column_of, plus, value_of
 from ...inference.intervals import PROPORTION
-from ...inference.stack import Stack
-from ...study.nuisances import Nuisances
 from ...study.positivity import effective_size
+from ..base import Row
 from .curves import Curve, Curves
+from .folds import OutOfFold
 from .metrics import auc, sensitivity, specificity
 from .score import Score
 from .tracing import Tracer
@@ -33,7 +34,9 @@ class Height:
     slope: float
 
     def __call__(self, score: Score) -> Quantity:
-        return sensitivity(score) + self.slope * specificity(score)
+        score = score.ranked
+        height = sensitivity(score) + self.slope * specificity(score)
+        return score.columns.stack.sized(height, lambda: score.size_with(1))
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,25 @@ class Path:
         """How far along each point is, from 0 to 1. A dr curve can step back; this does not."""
         return np.maximum.accumulate(np.clip((self.x + self.y) / 2, 0, 1))
 
+    @classmethod
+    def mean(cls, paths: Sequence[Path]) -> Path:
+        """The mean of several paths at each threshold."""
+        if len(paths) == 1:
+            return paths[0]
+        cuts = np.unique(np.concatenate([p.threshold for p in paths]))[::-1]
+        at = [np.searchsorted(-p.threshold, -cuts, side="right") - 1 for p in paths]
+        x, y = np.mean([(p.x[i], p.y[i]) for p, i in zip(paths, at, strict=True)], axis=0)
+        return cls(cuts, x, y, paths[0].non_cases)
+
     def knots(self) -> np.ndarray:
         """Where to compute errors: more densely at the ends, where they change fastest."""
         if len(self.x) <= KNOTS:
             return np.arange(len(self.x))
         spaced = (1 - np.cos(np.linspace(0, np.pi, KNOTS)[1:-1])) / 2
         return np.unique(np.r_[0, np.searchsorted(self.progress, spaced), len(self.x) - 1])
+
+    def cuts(self, at: np.ndarray) -> np.ndarray:
+        return as_typed(self.threshold[at])
 
     def slopes(self, at: np.ndarray) -> np.ndarray:
         """The secant over the range in which each point's false positive rate is uncertain."""
@@ -84,21 +100,22 @@ def path(score: Score) -> Path:
 
 
 def _paths(tracer: Tracer) -> Iterator[Path]:
-    """Each row's points. Over repeats of cross-fitting they are those of the median AUC."""
-    model, options = tracer.model, tracer.model.options
-    prepared = model.grid.prepared
-    stack = Stack(prepared.sample.weights[None], shared=prepared.cache)
-    passes = [
-        model.grid.columns(Nuisances(prepared, stack, repeat, options.n_jobs, options.progress))
-        for repeat in range(prepared.settings.repeats if prepared.settings.learners else 1)
-    ]
+    """Each row's points: of the median AUC over cross-fittings, averaged over draws of folds."""
+    repeats = [(model, list(model.passes())) for model in tracer.model.repeats()]
     for row in tracer.rows:
-        scores = (model.score(columns, tracer.ask(row, auc)) for columns in passes)
-        paths = sorted(map(path, scores), key=lambda p: p.area)
-        low, high = paths[(len(paths) - 1) // 2], paths[len(paths) // 2]
-        if low is not high and np.array_equal(low.threshold, high.threshold):
-            low = Path(low.threshold, (low.x + high.x) / 2, (low.y + high.y) / 2, low.non_cases)
-        yield low
+        medians = []
+        for model, passes in repeats:
+            scores = (model.score(columns, tracer.ask(row, auc)).ranked for columns in passes)
+            paths = sorted(map(path, scores), key=lambda p: p.area)
+            medians.append(Path.mean(paths[(len(paths) - 1) // 2 : len(paths) // 2 + 1]))
+        yield Path.mean(medians)
+
+
+def _as_predicted(tracer: Tracer, row: Row, thresholds: np.ndarray) -> np.ndarray:
+    """Thresholds on the prediction's scale. In a cross-validation they were percentiles."""
+    if not isinstance(prediction := tracer.prediction(row), OutOfFold):
+        return thresholds
+    return np.r_[np.inf, np.quantile(prediction.values, thresholds[1:])]
 
 
 def roc_curves(tracer: Tracer) -> Curves:
@@ -106,19 +123,19 @@ def roc_curves(tracer: Tracer) -> Curves:
     paths = list(_paths(tracer))
     knots = [p.knots() for p in paths]
     rows = [
-        [tracer.ask(row, Height(s), t) for s, t in zip(p.slopes(at), p.threshold[at], strict=True)]
+        [tracer.ask(row, Height(s), t) for s, t in zip(p.slopes(at), p.cuts(at), strict=True)]
         for row, p, at in zip(tracer.rows, paths, knots, strict=True)
     ]
     curves = []
-    for row, p, at, (_, variance, dof) in zip(
+    for row, p, at, (_, variance, dof, size) in zip(
         tracer.rows, paths, knots, tracer.points(rows), strict=True
     ):
         spread = np.interp(p.progress, p.progress[at], variance)
         spread[at] = variance
         with np.errstate(divide="ignore"):
             dof = 1 / np.interp(p.progress, p.progress[at], 1 / dof)
-        points = {"threshold": p.threshold, "false_positive_rate": p.x}
-        curves.append(Curve(row.labels, points, p.y, np.sqrt(spread), dof, PROPORTION))
+        points = {"threshold": _as_predicted(tracer, row, p.threshold), "false_positive_rate": p.x}
+        curves.append(Curve(row.labels, points, p.y, np.sqrt(spread), dof, PROPORTION, size[0]))
         if max(np.abs(p.x - 0.5).max(), np.abs(p.y - 0.5).max()) > 0.5 + 1e-8:
             tracer.notes[
                 "A doubly robust curve can step back, or leave the unit square. Its points are "

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, singledispatch
 from typing import Any
 
 import numpy as np
 
-from ...inference.dual import Quantity, plus, value_of
-from ...inference.matrix import Matrix
-from ...inference.regression import Block, regress
+from ...design import as_typed
+from ...inference.dual import Quantity, column_of, plus, value_of
+from ...inference.inversions import FEW
+from ...inference.links import Link
+from ...inference.sparse_data import at_least
 from ...study.columns import Cell, Columns, Piece
+from ...study.effective import effective_size
 from ...study.expectations import Loss, squared_error
 from ...study.outcome_design import OutcomeDesign
+from ...study.prepared import Prepared
+from ...study.targets import analysis_name
 from .predictions import Prediction
 
 
@@ -27,6 +32,14 @@ class Score:
     prediction: Prediction
     threshold: Any = None
     loss_model: OutcomeDesign | None = None
+
+    @property
+    def prepared(self) -> Prepared:
+        return self.columns.nuisances.prepared
+
+    @property
+    def link(self) -> Link:
+        return self.cell.outcome.link
 
     @cached_property
     def pieces(self) -> list[Piece]:
@@ -48,11 +61,66 @@ class Score:
 
     @property
     def predicted(self) -> list[np.ndarray]:
-        return [self.prediction.under(piece.arm) for piece in self.pieces]
+        return self.by_piece(self.prediction.values)
+
+    @property
+    def rates(self) -> list[np.ndarray]:
+        """The prediction for each of `masses`: with an offset, in a unit of exposure."""
+        offset = self.prepared.offset
+        return self.predicted if offset is None else [g / np.exp(offset) for g in self.predicted]
+
+    @property
+    def masses(self) -> list[Quantity]:
+        """What the cases occur in: the rows, or for a count with an offset their person-time."""
+        if self.prepared.offset is None:
+            return [piece.mass for piece in self.pieces]
+        return self.columns.exposures(self.cell)
+
+    @property
+    def events(self) -> float:
+        """The rows with an event, or without one if those are fewer."""
+        return self.columns.memo(self.cell)(
+            ("events", self.cell), lambda: self.columns.events(self.cell)
+        )
+
+    @cached_property
+    def counted(self) -> list[np.ndarray]:
+        """How much each row's outcome counts, apart from its sampling weight."""
+        memo, arm = self.columns.memo(self.cell), self.prepared.sample.arm
+        if memo.get("counted", (None,))[0] != self.cell:
+            w = self.columns.counted(self.cell)
+            memo["counted"] = self.cell, [w * (arm == piece.arm) for piece in self.pieces]
+        return memo["counted"][1]
+
+    def size_among(self, chosen: Sequence[np.ndarray]) -> float:
+        """The effective number of the chosen rows that have an outcome."""
+        w = plus(own * c for own, c in zip(self.counted, chosen, strict=True))
+        return effective_size(self.prepared, self.cell.outcome, w) if w.any() else 1e-9
+
+    def size_with(self, outcome: int) -> float:
+        """The effective number of cases, or with 0 of non-cases."""
+        return self.size_among([self.cell.outcome.values == outcome] * len(self.pieces))
+
+    def by_piece(self, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """One column, or one for each arm, as one for each piece."""
+        return [values[piece.arm if len(values) > 1 else 0] for piece in self.pieces]
+
+    @property
+    def linear(self) -> list[np.ndarray]:
+        """The prediction on the link's scale, as the outcome is regressed on it."""
+        return self.by_piece(regressor(self.prediction, self.link, self.prepared.offset))
+
+    @property
+    def ranked(self) -> Score:
+        """The score of a prediction whose order over all rows is that of this one."""
+        return self
 
     @property
     def flagged(self) -> list[np.ndarray]:
-        return [1.0 * (g >= self.threshold) for g in self.predicted]
+        """Whether each prediction reaches the threshold, with both read as the decimals meant."""
+        values = self.prediction.values
+        typed = self.prediction.memo("typed", lambda: [as_typed(g) for g in values])
+        return [1.0 * (g >= self.threshold) for g in self.by_piece(typed)]
 
     @property
     def ranks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -65,10 +133,11 @@ class Score:
     @property
     def where(self) -> str:
         cell = self.cell
+        analysis = analysis_name(self.prepared.sample, cell.analysis)
         at = "" if self.threshold is None else f" at the threshold {self.threshold:g}"
         return (
             f"For {self.prediction.name!r}{at} under {cell.policy.label!r}{cell.group.words}, the "
-            f"{cell.estimator} estimate in the {cell.analysis} analysis"
+            f"{cell.estimator} estimate in {analysis}"
         )
 
     def mean_loss(self, loss: Callable[[Any, Any], Any]) -> Quantity:
@@ -79,7 +148,7 @@ class Score:
         if outcome.binary:
             return mean * (1 - mean)
         centre = outcome.values[outcome.seen].mean()
-        constant = self.columns.nuisances.prepared.remember(
+        constant = self.prepared.remember(
             ("constant", outcome), lambda: Prediction("", [np.full(len(outcome.seen), centre)])
         )
         return self.columns.mean(self.cell, Loss(squared_error, constant)) - np.square(
@@ -89,20 +158,39 @@ class Score:
     def per_person(self, value: Quantity) -> Quantity:
         return self.columns.stack.ratio(value, plus(piece.mass for piece in self.pieces))
 
-    def _ratio(self, values: Any, masses: Any, whom: str) -> Quantity:
-        empty = f'{self.where} has no {whom}. Choose another threshold, or estimator="ipw".'
-        if self.threshold is None:
-            empty = f'{self.where} has no {whom}. Merge small subgroups, or use estimator="om".'
+    def ratio(self, values: Iterable[Quantity], masses: Iterable[Quantity], whom: str) -> Quantity:
+        cure = "Choose another threshold"
+        if "threshold" not in whom:
+            cure = 'Merge small subgroups, or use a metric that needs none, such as "brier"'
+        empty = f"{self.where} has no {whom}. {cure}."
         return self.columns.stack.ratio(plus(values), plus(masses), empty)
 
     def mean_among(self, weights: Sequence[Quantity], values: Sequence[Any], whom: str) -> Quantity:
         """The mean of `values` with these weights."""
-        return self._ratio((w * v for w, v in zip(weights, values, strict=True)), weights, whom)
+        return self.ratio((w * v for w, v in zip(weights, values, strict=True)), weights, whom)
 
     def risk_among(self, chosen: Sequence[np.ndarray], whom: str) -> Quantity:
         """The mean outcome among the chosen rows."""
         pairs = list(zip(self.pieces, chosen, strict=True))
-        return self._ratio((p.value * c for p, c in pairs), (p.unit * c for p, c in pairs), whom)
+        risk = self.ratio((p.value * c for p, c in pairs), (p.unit * c for p, c in pairs), whom)
+        return self._share(risk, lambda: self.size_among(chosen), whom)
+
+    def flagged_among(self, outcome: int) -> Quantity:
+        """The share of cases that are flagged, or with 0 of non-cases."""
+        weights, whom = (self.cases, "cases") if outcome else (self.non_cases, "non-cases")
+        share = self.mean_among(weights, self.flagged, whom)
+        return self._share(share, lambda: self.size_with(outcome), whom)
+
+    def _share(self, share: Quantity, size: Callable[[], float], whom: str) -> Quantity:
+        """A proportion of `size` rows. A model of few events knows it no better than they do."""
+        stack = self.columns.stack
+        if self.cell.estimator == "om" and self.events < FEW:
+            p = np.clip(column_of(share)[0], 1e-9, 1 - 1e-9)
+            key = (whom, self.cell, self.prediction.name, self.threshold)
+            (share,) = at_least(
+                stack, [share], lambda: np.eye(1) * p * (1 - p) / max(size(), 1), key
+            )
+        return stack.sized(share, size)
 
     def positive(self, quantity: Quantity, what: str) -> Quantity:
         self.columns.stack.refuse(
@@ -125,28 +213,24 @@ class Score:
         whole = np.where(below[:, -1:] > 0, below[:, -1:], 1)
         return np.hsplit(((below - tied / 2) / whole).take(self.ranks[2], axis=1), len(weights))
 
-    def calibration(self, slope: bool) -> Quantity:
-        """The slope on the prediction's link, or the intercept with that link as an offset."""
-        link = self.cell.outcome.link
-        linear = [link.scale(g) for g in self.predicted]
-        centre, spread = np.mean(linear), np.std(linear)
-        blocks = []
-        for piece, x in zip(self.pieces, linear, strict=True):
-            terms = [np.ones(len(x)), *([(x - centre) / (spread or 1)] if slope else [])]
-            blocks.append(
-                Block(Matrix(np.array(terms)), piece.value, piece.mass, None if slope else x)
-            )
-        failure = (
-            f"{self.where} has no finite calibration {'slope' if slope else 'intercept'}: the "
-            "prediction is constant, or the outcome never varies or is separated by it. Use more "
-            'rows, or estimator="om".'
-        )
-        stack, key = self.columns.stack, ("calibration", self.cell, self.prediction, slope)
-        fit = regress(stack, link, *blocks, key=key, failure=failure)
-        stack.refuse(fit.solution.singular, failure)
-        if stack.exact and link.name != "identity":
-            stack.refuse(fit.limit(blocks[0].design) is not None, failure)
-        return fit.combinations(np.array([[0, 1 / spread]] if slope else [[1.0]]))[0]
+    def outranking(
+        self, weights: Sequence[Quantity], rivals: Sequence[Quantity], whom: str
+    ) -> Quantity:
+        """The share of pairs in which the row of `weights` is predicted above its rival."""
+        return self.mean_among(weights, self.share_below(rivals), whom)
+
+
+@singledispatch
+def regressor(
+    prediction: Prediction, link: Link, offset: np.ndarray | None
+) -> Sequence[np.ndarray]:
+    """What a calibration line or curve is fitted on, by arm."""
+    return per_exposure(prediction, link, offset)
+
+
+def per_exposure(prediction: Prediction, link: Link, offset: np.ndarray | None) -> list[np.ndarray]:
+    """The prediction on the link's scale, less the offset, since exposure is no covariate."""
+    return [x if offset is None else x - offset for x in prediction.on_link(link)]
 
 
 def ranks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

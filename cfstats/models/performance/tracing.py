@@ -10,6 +10,7 @@ import numpy as np
 
 from ...errors import CfstatsError, warn
 from ...inference.dual import Quantity
+from ...inference.estimates import Estimates
 from ...inference.intervals import REAL
 from ...results.selection import having
 from ..base import Row
@@ -17,6 +18,7 @@ from .curves import Curve, Curves
 from .metrics import Metric
 from .predictions import Prediction
 from .score import Score
+from .training import Trained, inflation
 
 HELD_NUMBERS = 2**25  # the most influence values held at once: 270 MB
 
@@ -26,8 +28,26 @@ class Fitted:
     """A few estimates that belong together, without their influence values."""
 
     values: np.ndarray
-    covariance: np.ndarray
+    covariance: np.ndarray  # for fixed predictions
     dof: float
+    size: float
+    changes: np.ndarray | None  # what training adds, in a cross-validation
+
+    @classmethod
+    def of(cls, estimates: Estimates, own: slice) -> Fitted:
+        spread, changes = estimates.deviations[own], None
+        if isinstance(estimates, Trained):
+            spread, changes = spread / estimates.stretch[own, None], estimates.changes[own]
+        assert estimates.sizes is not None
+        dof, size = float(estimates.dof[own].min()), float(estimates.sizes[own].min())
+        return cls(estimates.values[own], spread @ spread.T, dof, size, changes)
+
+    def at(self, gradients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The combinations that are the columns of `gradients`, and their variances."""
+        variance = np.einsum("pn,pn->n", gradients, self.covariance @ gradients)
+        if self.changes is not None:
+            variance *= inflation(variance, np.tensordot(gradients.T, self.changes, 1))
+        return self.values @ gradients, variance
 
 
 class Tracer:
@@ -90,19 +110,17 @@ class Tracer:
             estimates, start = results.estimates, 0
             self.notes |= results.report.notes
             for group in chunk:
-                own = slice(start, start := start + len(group))
-                spread, dof = estimates.deviations[own], float(estimates.dof[own].min())
-                out.append(Fitted(estimates.values[own], spread @ spread.T, dof))
-            del results, estimates, spread
+                out.append(Fitted.of(estimates, slice(start, start := start + len(group))))
+            del results, estimates
         return out
 
-    def points(self, rows: Sequence[Sequence[Row]]) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
-        """The estimates, variances and degrees of freedom of each list of rows."""
+    def points(self, rows: Sequence[Sequence[Row]]) -> Iterator[np.ndarray]:
+        """The estimates, variances, degrees of freedom and effective sizes of each list of rows."""
         fits = iter(self.fit([[row] for curve in rows for row in curve]))
         for curve in rows:
             own = [next(fits) for _ in curve]
-            values, variances = [f.values[0] for f in own], [f.covariance[0, 0] for f in own]
-            yield np.array(values), np.array(variances), np.array([f.dof for f in own])
+            values, variances = np.hstack([f.at(np.ones((1, 1))) for f in own])
+            yield np.array([values, variances, [f.dof for f in own], [f.size for f in own]])
 
     def _chunks(self, groups: Sequence[Sequence[Row]]) -> Iterator[Sequence[Sequence[Row]]]:
         prepared, options = self.model.grid.prepared, self.model.options

@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...design import check_column, missing_rows
-from ...errors import CfstatsError, as_list, check_count, listing, plural, strict
+from ...errors import CfstatsError, as_list, check_count, check_product, listing, plural, strict
 from ...inference.options import Options
-from ...parallel import run_tasks, seed_sequence
+from ...parallel import seed_sequence
 from ...results import Results
 from ...study import Study
 from ...study.folds import assign_folds
 from ...study.prepared import Prepared
-from ...study.study import check_study, subset
-from ..base import Model
+from ...study.study import check_study
 from ..tailored import TailoredModel
+from .folds import Folds
+from .metrics import METRICS
 from .model import Performance, by_name
-from .predictions import Evaluated, evaluate
 from .results import PerformanceResults
-
-# From a training study to one prediction, or to one for each arm.
-Procedure = Callable[[Study], Sequence[Any]]
+from .trainer import Procedure, Trainer
+from .validated import Validated
 
 
 @strict
@@ -35,6 +34,7 @@ def cross_validate(
     study: Study,
     *,
     folds: int | str = 5,
+    repeats: int = 1,
     seed: int | None = None,
     metric: Any = None,
     strategy: Any = None,
@@ -52,8 +52,10 @@ def cross_validate(
 ) -> PerformanceResults:
     """The counterfactual performance of a way of fitting a model, on rows that it did not see.
 
-    The out-of-fold predictions are pooled and scored once. The intervals treat them as fixed, so
-    they leave out the variation from training and from choosing the best of several.
+    The estimand is the performance on new rows of the models that were fitted, one without each
+    fold, averaged over those models. The AUC, the calibration slope and their curves compare rows
+    only within a fold. The intervals allow for each fold having trained the others' models, but
+    not for choosing the best of several procedures.
 
     Parameters
     ----------
@@ -64,11 +66,13 @@ def cross_validate(
         prediction to compare them with.
     study : Study
     folds : int or str, default 5
-        A count, or a column of fold labels. Folds keep clusters whole, and spread the sources
-        and arms.
+        A count, or a column of fold labels. Folds keep clusters whole, and spread the sources,
+        arms and outcomes. The variance from training costs 10 more fits with five folds, and 15
+        with any other folds.
+    repeats : int, default 1
+        How often to draw the folds. The estimate is the mean over the draws.
     seed : int, optional
-        Seeds the folds and any bootstrap. By default the study's seed, or else a fresh one, which
-        the summary gives.
+        Seeds the folds and any bootstrap. By default the study's seed, or else 0.
     metric, strategy, analysis, estimator, target, by, threshold, loss_model, normalize
         As in `Performance`.
     cov_type, n_boot, n_jobs, progress
@@ -93,34 +97,36 @@ def cross_validate(
     entropy: Any = root.entropy
     options = Options(cov_type, n_boot, entropy, n_jobs, progress)
     asked: dict[str, Any] = {"strategy": strategy, "analysis": analysis, "target": target}
-    procedures = {
-        name: _as_procedure(each, name, study, asked) for name, each in by_name(procedure).items()
-    }
+    named = by_name(procedure)
+    if isinstance(procedure, str):  # a formula is no name for its predictions
+        named = {"prediction": procedure}
+    procedures = {name: _as_procedure(each, name, study, asked) for name, each in named.items()}
     scoring: dict[str, Any] = {**asked, "metric": metric, "estimator": estimator, "by": by}
     scoring |= {"threshold": threshold, "loss_model": loss_model, "normalize": normalize}
-    Performance(0.5, study, **scoring)  # refuses a bad argument before any training
-    fold = _folds(prepared, folds, root)
-    masks = [fold == k for k in range(fold.max() + 1)]
-    # One fold at a time, since the user's function need not be safe to run on threads.
-    parts = run_tasks(
-        _Fold(study, procedures, masks),
-        range(len(masks)),
-        label="Cross-validating",
-        n_jobs=1,
-        progress=progress,
+    rows = Performance(0.5, study, **scoring).rows  # refuses a bad argument before any training
+    draws = _draw_folds(prepared, folds, check_count("repeats", repeats, least=1), root)
+    for each in {row.what.metric for row in rows} & {METRICS["auc"], METRICS["calibration_slope"]}:
+        draws[0].require_rows(each.words)
+    fixed = {name for name, each in named.items() if isinstance(each, str) and "~" not in each}
+    trainer = Trainer(study, procedures, fixed, progress)
+    pooled = [trainer.out_of_fold(draw) for draw in draws]
+    given = {name: trainer.evaluated(name, pooled) for name in named}
+    model = Validated(
+        given if isinstance(procedure, Mapping) else next(iter(given.values())), study, **scoring
     )
-    pooled = {name: _pool([part[name] for part in parts], masks) for name in procedures}
-    given = pooled if isinstance(procedure, Mapping) else next(iter(pooled.values()))
-    model = Performance(given, study, **scoring)
+    trainer.equip(model, draws, pooled, root)
+    count = len(draws[0].sizes)
     source = f"seed {entropy}" if isinstance(folds, numbers.Number) else f"column {folds!r}"
+    again = f", drawn {repeats} times" * (repeats > 1)
     model.notes[
-        f"Cross-validated in {plural(len(masks), 'fold')} ({source}). The intervals treat the "
-        "out-of-fold predictions as fixed. They leave out the variation from training and from "
-        "the draw of folds, so they can be too narrow."
+        f"Cross-validated in {plural(count, 'fold')}{again} ({source}). The estimates are of the "
+        "mean performance of the models that were fitted without each fold, and the intervals "
+        "include the variance from training."
     ] = False
     results = model.fit_rows(model.rows, options)
     verdict = {_verdict(results): False} if len(procedures) > 1 else {}
-    estimand = f"{results.report.estimand}, by {len(masks)}-fold cross-validation"
+    estimand = f"{results.report.estimand}, by {count}-fold cross-validation"
+    estimand += f" repeated {repeats} times" * (repeats > 1)
     results.report = replace(
         results.report, estimand=estimand, notes=results.report.notes | verdict
     )
@@ -150,53 +156,23 @@ def _refit(models: Sequence[TailoredModel], train: Study) -> list[Any]:
     return [model.on(train) for model in models]
 
 
-def _folds(prepared: Prepared, folds: Any, seed: np.random.SeedSequence) -> np.ndarray:
+def _draw_folds(
+    prepared: Prepared, folds: Any, repeats: int, seed: np.random.SeedSequence
+) -> list[Folds]:
     frame = prepared.sample.frame
     if isinstance(folds, numbers.Number):
-        folds = check_count("folds", folds, least=2)
-    elif missing := missing_rows(frame, [check_column(frame, folds, "folds")]):
-        count = plural(int(missing[folds].sum()), "row")
-        raise CfstatsError(f"folds={folds!r} is missing in {count}. Give every row a fold.")
-    return assign_folds(prepared.sample, folds, seed)
-
-
-@dataclass(frozen=True)
-class _Fold:
-    """For each procedure and horizon, the held-out rows' predictions: (arms or 1, rows)."""
-
-    study: Study
-    procedures: Mapping[str, Procedure]
-    masks: Sequence[np.ndarray]
-
-    def __call__(self, fold: int) -> dict[str, dict[Any, np.ndarray]]:
-        held, prepared, out = self.masks[fold], self.study.prepared, {}
-        try:
-            train = subset(self.study, ~held)
-            for name, procedure in self.procedures.items():
-                fits = [m.fit() if isinstance(m, Model) else m for m in procedure(train)]
-                out[name] = {
-                    o.horizon: np.array(
-                        [
-                            g[held]
-                            for f in fits
-                            for g in evaluate(f, name, prepared, o.horizon, held)
-                        ]
-                    )
-                    for o in prepared.outcomes
-                }
-        except CfstatsError as error:
-            raise CfstatsError(f"With fold {fold + 1} held out: {error}") from error
-        return out
-
-
-def _pool(parts: Sequence[dict[Any, np.ndarray]], masks: Sequence[np.ndarray]) -> Evaluated:
-    values = {}
-    for horizon in parts[0]:
-        whole = np.empty((max(len(part[horizon]) for part in parts), len(masks[0])))
-        for part, held in zip(parts, masks, strict=True):
-            whole[:, held] = part[horizon]
-        values[horizon] = list(whole)
-    return Evaluated(values)
+        count = check_count("folds", folds, least=2)
+        check_product(folds=count, repeats=repeats)
+        return [Folds.drawn(prepared, count, each) for each in seed.spawn(repeats)]
+    if missing := missing_rows(frame, [check_column(frame, folds, "folds")]):
+        rows = plural(int(missing[folds].sum()), "row")
+        raise CfstatsError(f"folds={folds!r} is missing in {rows}. Give every row a fold.")
+    if repeats > 1:
+        raise CfstatsError(
+            f"repeats={repeats} draws new folds each time, and folds={folds!r} fixes them. Give "
+            "folds= a count, or leave repeats= out."
+        )
+    return [Folds(prepared, assign_folds(prepared.sample, folds, seed), None)]
 
 
 def _verdict(results: PerformanceResults) -> str:

@@ -1,0 +1,238 @@
+"""Scoring predictions that come from a different model in each fold.
+
+A fold with many events leaves few to train on, so its model predicts low. Comparing rows of
+different folds therefore understates how well any one model tells rows apart. The AUC, the ROC
+curve and calibration on the prediction compare rows only within a fold.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...errors import CfstatsError, plural
+from ...inference.dual import Quantity, plus, value_of
+from ...inference.links import Link
+from ...study.columns import Piece
+from ...study.folds import assign_folds, unit_strata
+from ...study.outcome_design import Gain, OutcomeDesign
+from ...study.prepared import Prepared
+from .predictions import Prediction
+from .score import Score, per_exposure, ranks, regressor
+
+BINS = 4  # strata of an outcome that is not 0/1
+MOST_BY_FOLD = 0.1  # the share of a new term that may be only the difference between folds
+FEWEST_ROWS = 5  # in the average fold, for comparisons within it
+
+
+def outcome_strata(prepared: Prepared) -> np.ndarray:
+    """A label for each combination of source, arm and outcome, and for outcomes not seen."""
+    last = prepared.outcomes[-1]
+    if last.binary:
+        kind = np.sum([outcome.values for outcome in prepared.outcomes], axis=0).astype(int)
+    else:
+        edges = np.quantile(last.values[last.seen], np.arange(1, BINS) / BINS)
+        kind = np.searchsorted(edges, last.values)
+    kind = np.where(last.seen, kind + 1, 0)
+    return _codes(prepared.sample.cell.astype(int), kind)
+
+
+def _codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A code from 0 for each pair of codes that occurs, in their order."""
+    return ranks(first * (int(second.max()) + 1) + second)[2]
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Each row's fold, and the strata that the folds were dealt from, if they were drawn."""
+
+    prepared: Prepared
+    fold: np.ndarray
+    strata: np.ndarray | None
+
+    @classmethod
+    def drawn(cls, prepared: Prepared, count: int, seed: np.random.SeedSequence) -> Folds:
+        strata = outcome_strata(prepared)
+        return cls(prepared, assign_folds(prepared.sample, count, seed, strata), strata)
+
+    def on(self, prepared: Prepared) -> Folds:
+        """The folds of the rows that remain in a smaller study."""
+        kept = prepared.sample.kept[self.prepared.sample.kept]
+        strata = None if self.strata is None else ranks(self.strata[kept])[2]
+        return Folds(prepared, ranks(self.fold[kept])[2], strata)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.fold)
+
+    def require_rows(self, what: str) -> None:
+        """Refuse folds that are too small to compare rows within."""
+        if self.sizes.mean() < FEWEST_ROWS:
+            raise CfstatsError(
+                f"The {what} compares rows within a fold, and {len(self.sizes):,} folds of "
+                f"{plural(len(self.fold), 'row')} leave too few. Use folds="
+                f"{max(min(len(self.fold) // FEWEST_ROWS, 10), 2)}, or a loss such as the "
+                "default metric."
+            )
+
+    def mean(self, column: np.ndarray) -> np.ndarray:
+        """For each row, the mean of its fold."""
+        return (np.bincount(self.fold, column) / self.sizes)[self.fold]
+
+    def adds_to(self, design: np.ndarray, column: np.ndarray) -> bool:
+        """Whether a column holds more than a design's terms with coefficients that vary by fold."""
+
+        def left(rows: Any) -> np.ndarray:
+            x, y = design[:, rows].T, column[rows]
+            fit, _, rank, _ = np.linalg.lstsq(x, y)
+            return np.array([np.sum(np.square(y - x @ fit)), len(y) - rank])
+
+        apart, room = plus(left(self.fold == fold) for fold in range(len(self.sizes)))
+        together, whole = left(slice(None))
+        return bool(apart * whole >= (1 - MOST_BY_FOLD) * together * room)
+
+    @cached_property
+    def pairs(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Groupings of the rows, each with a weight. A pair weighs the sum over those it shares.
+
+        The pairs within folds stand for all pairs of independent units. So a unit is not paired
+        with itself, unless it is a whole fold. Dealing a stratum's units round the folds makes
+        pairs of them scarce, and those weigh more by as much.
+        """
+        sample = self.prepared.sample
+        unit = sample.units.spread(np.arange(sample.units.count))
+        fold = np.empty(sample.units.count, dtype=int)
+        fold[unit] = self.fold
+        if self.strata is None:
+            extra, groups = np.zeros(len(unit)), [(self.fold, 1 / self.sizes[self.fold])]
+        else:
+            stratum = unit_strata(sample, self.strata)
+            both = _codes(stratum, fold)
+            count, mates = np.bincount(stratum), np.bincount(stratum, np.bincount(both)[both] - 1)
+            scarcity = count * (count - 1) / np.maximum(mates * len(self.sizes), 1)
+            extra = np.where(mates > 0, scarcity - 1, 0)[stratum[unit]]
+            groups = [(self.fold, np.ones(len(unit))), (both[unit], extra)]
+        alone = (np.bincount(fold) == 1).any()
+        return [*groups, (np.arange(len(unit)) if alone else unit, -groups[0][1] - extra)]
+
+
+@dataclass(frozen=True, eq=False)
+class OutOfFold(Prediction):
+    """g, from the model that was fitted without each row's fold."""
+
+    folds: Folds = field(kw_only=True)
+
+    def levelled(self, link: Link, offset: np.ndarray | None) -> Sequence[np.ndarray]:
+        """The values on the link's scale, with each fold moved to the mean of all."""
+        linear = np.array(per_exposure(self, link, offset))
+        moved = linear - self.folds.mean(linear.mean(axis=0)) + linear.mean()
+        return list(moved.round(12))  # so that a constant model stays constant
+
+    def gains(self, link: Link) -> list[Gain]:
+        """What the outcome model needs, lest it share the errors of the model that it scores.
+
+        The folds' models differ by little, but that little tells how each fold's outcomes differ
+        from those that trained its model. Folds that were not drawn may differ in level too.
+        """
+        offset = self.folds.prepared.offset
+        columns = [per_exposure(self, link, offset)]
+        columns += [list(self.levelled(link, offset))] if self.folds.strata is None else []
+        return [replace(self.gain(link), values=values, whole=True) for values in columns]
+
+    @cached_property
+    def percentiles(self) -> Prediction:
+        """Each value's mid-rank within its fold, as a share."""
+        fold = np.tile(self.folds.fold, len(self.values))
+        below, total = Within(fold, ranks(np.concatenate(self.values))[2])(np.ones((1, len(fold))))
+        return Prediction(self.name, np.split(below[0] / total[0], len(self.values)))
+
+
+regressor.register(OutOfFold, OutOfFold.levelled)
+
+
+@dataclass
+class FoldScore(Score):
+    """An out-of-fold prediction in one cell.
+
+    With a `remainder`, the modelled risk gains the least-squares fit of its residuals on that
+    design. A term that holds only the folds' differences depends on each row's own outcome, and
+    within the logit it would distort the other coefficients.
+    """
+
+    prediction: OutOfFold
+    remainder: OutcomeDesign | None = None
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        pieces = Score(self.columns, self.cell, self.prediction).pieces
+        if self.remainder is None:
+            return pieces
+        models, design = self.columns.models(self.cell), self.remainder
+
+        def left(arm: int) -> Quantity:
+            key = ("remainder", design, self.cell.analysis, self.cell.outcome)
+            return models.regression(
+                arm, design, lambda a: self.cell.outcome.values - models.mean(a), key
+            )
+
+        return [replace(p, value=p.value + p.mass * left(p.arm)) for p in pieces]
+
+    def mean_loss(self, loss: Callable[[Any, Any], Any]) -> Quantity:
+        if self.remainder is None or self.loss_model is not None:
+            return super().mean_loss(loss)
+        return self.per_person(
+            plus(
+                case * loss(np.ones(len(g)), g) + other * loss(np.zeros(len(g)), g)
+                for case, other, g in zip(self.cases, self.non_cases, self.predicted, strict=True)
+            )
+        )
+
+    @property
+    def linear(self) -> list[np.ndarray]:
+        self.prediction.folds.require_rows("calibration curve")
+        return super().linear
+
+    @property
+    def ranked(self) -> Score:
+        self.prediction.folds.require_rows("ROC curve")
+        return Score(self.columns, self.cell, self.prediction.percentiles, self.threshold)
+
+    def outranking(
+        self, weights: Sequence[Quantity], rivals: Sequence[Quantity], whom: str
+    ) -> Quantity:
+        count = len(weights)
+        groupings = self.prediction.memo(
+            ("groupings", *(piece.arm for piece in self.pieces)),
+            lambda: [
+                (Within(np.tile(group, count), self.ranks[2]), np.tile(weight, count))
+                for group, weight in self.prediction.folds.pairs
+            ],
+        )
+        mass = np.hstack([self.columns.stack.weights * value_of(w) for w in rivals])
+        sums = plus(weight * within(mass) for within, weight in groupings)
+        below, total = (
+            [w * part for w, part in zip(weights, np.hsplit(side, count), strict=True)]
+            for side in sums
+        )
+        return self.ratio(below, total, f"{whom} with a rival in the same fold")
+
+
+class Within:
+    """The order of rows within groups, given each row's group and its rank among all."""
+
+    def __init__(self, group: np.ndarray, rank: np.ndarray) -> None:
+        self.order, starts, place = ranks(group * (int(rank.max()) + 1) + rank)
+        ties = np.append(starts, len(rank))
+        groups = np.append(0, np.cumsum(np.bincount(group)))
+        self.edges = np.array([groups[group], ties[place], ties[place + 1], groups[group + 1]])
+
+    def __call__(self, mass: np.ndarray) -> np.ndarray:
+        """For each row, its group's mass at lower ranks with half of that tied, and in all."""
+        running = np.zeros((len(mass), len(self.order) + 1))
+        np.cumsum(mass.take(self.order, axis=1), axis=1, out=running[:, 1:])
+        start, before, after, end = running.take(self.edges, axis=1).swapaxes(0, 1)
+        return np.array([(before + after) / 2 - start, end - start])

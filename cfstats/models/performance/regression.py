@@ -1,0 +1,129 @@
+"""The regression of the outcome on a prediction, for a calibration line or curve."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from functools import cache
+
+import numpy as np
+
+from ...inference.dual import Quantity, column_of
+from ...inference.inversions import FEW
+from ...inference.links import IDENTITY
+from ...inference.matrix import Matrix
+from ...inference.penalty import are_few
+from ...inference.regression import Block, Fit, NoSolution, regress
+from ...inference.sparse_data import at_least, model_covariance, penalized_coefficients
+from ...study.steps import Step
+from .score import Score
+
+
+class Calibration:
+    """Solves sum of x (c - m mean(x' beta + offset)) = 0, given x and any offset for each arm.
+
+    The first term is 1. `failure` is the refusal when the data have no answer.
+    """
+
+    def __init__(
+        self,
+        score: Score,
+        designs: Sequence[np.ndarray],
+        offsets: Sequence[np.ndarray] | None = None,
+    ) -> None:
+        self.score, self.link, self.size = score, score.cell.outcome.link, len(designs[0])
+        self.blocks = [
+            Block(Matrix(x), value, mass, None if offsets is None else offsets[piece])
+            for piece, (x, value, mass) in enumerate(
+                zip(designs, score.cases, score.masses, strict=True)
+            )
+        ]
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.score.events < FEW or are_few(self.score.events, self.size)
+
+    def coefficients(self, key: Hashable, what: str) -> list[Quantity]:
+        """By maximum likelihood, or with Firth's penalty if events are few or are separated."""
+        score, stack = self.score, self.score.columns.stack
+        self.failure = (
+            f"{score.where} has no {what}: the prediction does not vary among the rows with an "
+            "outcome, or the mean outcome is at a bound. Use more rows, or another metric."
+        )
+        # The om estimator has had the penalty already, in its outcome model.
+        plain = not self.is_sparse or self.size == 1 or score.cell.estimator == "om"
+        tried = cache(lambda: self._maximum(key))
+        if stack.keep(("finite", key), lambda: tried() is not None and plain):
+            fit = tried()
+            assert fit is not None
+            return fit.combinations(np.eye(self.size))
+        stack.refuse(
+            self.link is IDENTITY or not score.events,
+            f"{score.where} has no {what}, since the outcome never varies there. Use "
+            'metric="oe_ratio", or merge small subgroups.',
+        )
+        stack.note(
+            Step(
+                f"The {what} has Firth's penalty (Firth 1993), since its events are few or are "
+                "separated by the prediction."
+            )
+        )
+        return penalized_coefficients(
+            stack,
+            self.link,
+            self.blocks,
+            lambda: score.columns.size(score.cell),
+            shift=self.size > 1,
+            key=key,
+            failure=self.failure,
+        )
+
+    def _maximum(self, key: Hashable) -> Fit | None:
+        """The unpenalized fit, or None if the data as observed give it no finite coefficients."""
+        stack = self.score.columns.stack
+        try:
+            fit = regress(stack, self.link, *self.blocks, key=key, failure=self.failure)
+        except NoSolution:
+            return None
+        stack.refuse(fit.solution.singular, self.failure)
+        runs_off = stack.exact and any(fit.limit(b.design) is not None for b in self.blocks)
+        return None if runs_off and self.link is not IDENTITY else fit
+
+    def covariance(self, beta: np.ndarray, observed: bool = False) -> np.ndarray:
+        """That of a weighted fit, if outcomes varied as a binomial or a Poisson does.
+
+        If `observed`, it has the squared residuals in place of that variance.
+        """
+        prepared, outcome, parts = self.score.prepared, self.score.cell.outcome, []
+        time = 1.0 if prepared.offset is None else np.exp(prepared.offset)
+        for block, w in zip(self.blocks, self.score.counted, strict=True):
+            linear = block.design.predict(beta[None])[0]
+            mean = self.link.inverse(linear if block.offset is None else linear + block.offset)
+            slope = self.link.slope(mean) * time
+            variance = np.square(outcome.values - mean * time) if observed else slope
+            parts.append((block.design, w * prepared.sample.weights, slope, variance))
+        return model_covariance(parts)
+
+
+def line(score: Score, slope: bool) -> Quantity:
+    """The slope on the prediction's link, or the intercept with that link as an offset."""
+    what, stack = f"calibration {'slope' if slope else 'intercept'}", score.columns.stack
+    linear = score.linear if slope else [score.link.scale(g) for g in score.rates]
+    centre, spread = np.mean(linear), np.std(linear)
+    if slope:
+        stack.refuse(
+            spread <= 1e-12 * abs(centre),
+            f"{score.where} has no calibration slope, since the prediction is constant. Leave "
+            "that metric or that model out.",
+        )
+        model = Calibration(score, [np.array([x * 0 + 1, (x - centre) / spread]) for x in linear])
+    else:
+        model = Calibration(score, [np.ones((1, len(x))) for x in linear], linear)
+    key = (what, score.cell, score.prediction.name)
+    found = beta = model.coefficients(key, what)
+    if model.is_sparse:
+        found = at_least(stack, beta, lambda: model.covariance(values_of(beta)), key)
+    return found[1] / spread if slope else found[0]
+
+
+def values_of(estimates: Sequence[Quantity]) -> np.ndarray:
+    return np.concatenate([column_of(each) for each in estimates])

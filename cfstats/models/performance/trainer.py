@@ -1,0 +1,141 @@
+"""Fits the procedures of a cross-validation without each fold, and without each pair of folds."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...errors import CfstatsError
+from ...parallel import run_tasks
+from ...study import Study
+from ...study.study import subset
+from ..base import Model
+from .folds import Folds, OutOfFold
+from .model import Key
+from .predictions import Evaluated, Prediction, evaluate
+from .validated import Predictions, Probe, Validated
+
+# From a training study to one prediction, or to one for each arm.
+Procedure = Callable[[Study], Sequence[Any]]
+Values = dict[Key, np.ndarray]  # each is (arms or 1, rows)
+
+PROBED = 5  # the folds from which the variance of training is estimated
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Some procedures on a study. Those that are `fixed` learn nothing from it."""
+
+    study: Study
+    procedures: Mapping[str, Procedure]
+    fixed: Container[str]
+    progress: bool | None
+
+    def without(self, held: np.ndarray) -> Values:
+        """The predictions for some rows, by models that are fitted to the others."""
+        prepared, train, out = self.study.prepared, subset(self.study, ~held), {}
+        for name, procedure in self.procedures.items():
+            fits = [m.fit() if isinstance(m, Model) else m for m in procedure(train)]
+            for horizon in (outcome.horizon for outcome in prepared.outcomes):
+                found = [g for f in fits for g in evaluate(f, name, prepared, horizon, held)]
+                out[name, horizon] = np.array([g[held] for g in found])
+        return out
+
+    def _run(self, function: Callable[[Any], Any], tasks: Sequence[Any], label: str) -> list[Any]:
+        # One at a time, since the user's function need not be safe to run on threads.
+        return run_tasks(function, tasks, label=label, n_jobs=1, progress=self.progress)
+
+    def out_of_fold(self, folds: Folds) -> Values:
+        """Each row's predictions, by the models that are fitted without its fold."""
+
+        def one(fold: int) -> Values:
+            try:
+                return self.without(folds.fold == fold)
+            except CfstatsError as error:
+                raise CfstatsError(f"With fold {fold + 1} held out: {error}") from error
+
+        parts, out = self._run(one, range(len(folds.sizes)), "Cross-validating"), {}
+        for key in parts[0]:
+            out[key] = np.empty((max(len(part[key]) for part in parts), len(folds.fold)))
+            for fold, part in enumerate(parts):
+                out[key][:, folds.fold == fold] = part[key]
+        return out
+
+    def evaluated(self, name: str, pooled: Sequence[Values]) -> Evaluated:
+        """A procedure's first predictions, but for rows that have none in any repeat."""
+        values = {}
+        for key in (key for key in pooled[0] if key[0] == name):
+            lacking = np.any([np.isnan(each[key]).any(axis=0) for each in pooled], axis=0)
+            values[key[1]] = list(np.where(lacking, np.nan, pooled[0][key]))
+        return Evaluated(values)
+
+    def equip(
+        self,
+        model: Validated,
+        draws: Sequence[Folds],
+        pooled: Sequence[Values],
+        seed: np.random.SeedSequence,
+    ) -> None:
+        """Give a model each repeat's predictions, and what it needs for the errors."""
+        model.draws = [self._held(model, *each) for each in zip(draws, pooled, strict=True)]
+        model.hold(model.draws[0])
+        model.fixed, model.probe = self.fixed, None
+        if all(name in self.fixed for name in self.procedures):
+            return
+        # The user has had the warnings of the fits that are scored, and these are not.
+        with warnings.catch_warnings(action="ignore"):
+            model.probe = self._probe(model, draws, seed)
+        if model.probe is None:
+            model.notes[
+                "The procedure could not be fitted with two of five folds left out, so the "
+                "variance from training is taken at its upper bound, which doubles the variance."
+            ] = False
+
+    def _held(self, model: Validated, folds: Folds, values: Values) -> Predictions:
+        """The predictions on the rows that are scored. A fixed one is alike in random folds."""
+        kept, own = self._kept(model), folds.on(model.grid.prepared)
+        return {
+            key: Prediction(key[0], list(v[:, kept]))
+            if key[0] in self.fixed and folds.strata is not None
+            else OutOfFold(key[0], list(v[:, kept]), folds=own)
+            for key, v in values.items()
+        }
+
+    def _kept(self, model: Validated) -> np.ndarray:
+        return model.grid.prepared.sample.kept[self.study.prepared.sample.kept]
+
+    def _probe(
+        self, model: Validated, draws: Sequence[Folds], seed: np.random.SeedSequence
+    ) -> Probe | None:
+        """Five folds serve for any count, since the term is nearly the same for all.
+
+        With K folds and R repeats it is in proportion to 1 + 1 / ((K - 1) R).
+        """
+        prepared, folds, predictions = self.study.prepared, draws[0], model.draws[0]
+        if (count := len(folds.sizes)) != PROBED:
+            try:
+                folds = Folds.drawn(prepared, PROBED, seed.spawn(1)[0])
+                predictions = self._held(model, folds, self.out_of_fold(folds))
+            except CfstatsError:
+                return None
+        kept = self._kept(model)
+
+        def both(pair: tuple[int, int]) -> list[tuple[np.ndarray, Values]]:
+            held = np.isin(folds.fold, pair)
+            try:
+                found = {k: v for k, v in self.without(held).items() if k[0] not in self.fixed}
+            except CfstatsError:
+                return []
+            sides = [kept & (folds.fold == fold) for fold in pair]
+            return [(s[kept], {k: v[:, s[held]] for k, v in found.items()}) for s in sides]
+
+        every = list(itertools.combinations(range(PROBED), 2))
+        if not (pairs := [p for p in self._run(both, every, "Variance from training") if p]):
+            return None
+        scale = (1 + 1 / ((count - 1) * len(draws))) / (1 + 1 / (PROBED - 1))
+        return Probe(predictions, pairs, scale * len(every) / len(pairs))
