@@ -122,7 +122,9 @@ DESIGNS = {
         five(2), 20, {"weights": "w", "control": "not_yet"}
     ),
     "C: cohorts of 3, gaps": design(five(3), 35, missed="chance"),
-    "C: bootstrap, gaps": design({3: 40}, 40, {"cov_type": "bootstrap"}, periods=4, missed="chance"),
+    "C: bootstrap, gaps": design(
+        {3: 40}, 40, {"cov_type": "bootstrap"}, periods=4, missed="chance"
+    ),
     "C: 2 of 40 uneven clusters": design({5: 2}, 38, {"cluster": "site"}, rows=10),
     "C: 1 of 41 clusters, cross-sections": design(
         {5: 1}, 40, {"cluster": "site", "unit": None}, rows=10, cross=True

@@ -24,7 +24,7 @@ from .blocks import FEW, centred
 from .series import Series
 
 LEAST_RANK = 3  # residuals that leave two once an estimate's own error is taken from them
-DRAWS = 4_000
+DRAWS = 2_000
 LEAST_DONORS, MOST_DONORS = 20, 1_000  # series from which a band's errors are drawn
 
 
@@ -154,46 +154,48 @@ class Noise:
         deviations = raw.copy()
         for spread in self.spreads:
             deviations[:, spread.columns] *= np.sqrt(spread.of(raw)[0])
-        dof = 1 / np.maximum(sum(self._doubts(raw)), 1e-9)
+        dof = self._cautious(raw)[1]
         return Borrowed(values, deviations, method, given_dof=dof, raw=raw, noise=self)
 
-    def _doubts(self, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Satterthwaite's terms of 1 / dof: that of the multiples, and that of the rest.
+    def _cautious(self, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The deviations with a cautious s, and Satterthwaite's degrees of freedom from them.
 
-        A multiple counts as at least 1, since one that is small by chance would hide its own doubt.
+        An s that is small by chance would hide its own doubt, so one that is below 1 is raised
+        towards it as far as its error allows.
         """
-        squares, found = np.square(raw), [spread.of(raw) for spread in self.spreads]
-        for spread, (multiple, _) in zip(self.spreads, found, strict=True):
-            squares[:, spread.columns] *= np.maximum(multiple, 1)
-        shares = squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
-        own = np.zeros(len(raw))
-        for spread, (_, dof) in zip(self.spreads, found, strict=True):
-            own += shares[:, spread.columns].sum(axis=1) ** 2 / dof
+        model, found = raw.copy(), [spread.of(raw) for spread in self.spreads]
+        for spread, (multiple, dof) in zip(self.spreads, found, strict=True):
+            plausible = np.minimum(multiple * np.exp(16 / dof[:, None]), 1)
+            model[:, spread.columns] *= np.sqrt(np.maximum(multiple, plausible))
+        shares = np.square(model)
+        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
         sandwich = shares[:, : self.kept]
         shape = self._shape if all(spread.rank for spread in self.spreads) else 1
-        shape *= (1 - sandwich.sum(axis=1) ** 2) / self.dof
-        return own, shape + np.square(sandwich).sum(axis=1) / 2
+        doubt = shape * (1 - sandwich.sum(axis=1) ** 2) / self.dof
+        doubt += np.square(sandwich).sum(axis=1) / 2
+        for spread, (_, dof) in zip(self.spreads, found, strict=True):
+            doubt += shares[:, spread.columns].sum(axis=1) ** 2 / dof
+        return model, 1 / np.maximum(doubt, 1e-9)
 
     def pointwise(self, raw: np.ndarray, alpha: float, seed: np.random.SeedSequence) -> float:
         """The level of intervals that cover all of these estimates with probability 1 - alpha.
 
         The modelled blocks' errors are drawn from the other blocks' series, since the mean of a
-        few units keeps their heavy tails. Where those are too few, they are drawn as normal.
+        few units keeps their heavy tails. The others are resampled. Where series are too few, the
+        errors are drawn as normal.
         """
         generator, raw = np.random.default_rng(seed), raw[raw.any(axis=1)]
-        sandwich, model = raw[:, : self.kept], raw.copy()
-        values, vectors = np.linalg.eigh(sandwich @ sandwich.T)
-        root = vectors * np.sqrt(np.maximum(values, 0))
-        base = root @ generator.standard_normal((len(raw), DRAWS))
-        for spread in self.spreads:
-            model[:, spread.columns] *= np.sqrt(np.maximum(spread.of(raw)[0], 1))
-        dof = 1 / np.maximum(self._doubts(raw)[0], 1e-9)
-        errors, variance = self._draws(generator), np.square(model).sum(axis=1, keepdims=True)
+        model, dof = self._cautious(raw)
+        error, ratio = _resampled(raw[:, : self.kept], generator)
+        if ratio is None:
+            ratio = generator.chisquare(self.dof, error.shape) / self.dof
+        errors, squares = self._draws(generator), np.square(model)
+        variance = ratio * squares.sum(axis=1, keepdims=True)
         for spread in self.spreads:
             multiple = spread.of(raw, errors[spread.columns - self.kept])[0]
-            part = np.square(model[:, spread.columns]).sum(axis=1, keepdims=True)
-            variance = variance + (multiple - 1) * part
-        sizes = np.abs(base + model[:, self.kept :] @ errors)
+            multiple = multiple / (ratio.mean(axis=0) if spread.rank else 1)  # s undoes S's size
+            variance += (multiple - 1) * ratio * squares[:, spread.columns].sum(1, keepdims=True)
+        sizes = np.abs(error + model[:, self.kept :] @ errors)
         sizes /= np.sqrt(np.maximum(variance, 1e-300))
         # Only a row's largest draws can be among the most extreme of all.
         tail, least = int(alpha * DRAWS), np.ones(DRAWS)
@@ -210,6 +212,25 @@ class Noise:
         drawn = generator.permuted(np.tile(some, (DRAWS, 1)), axis=1)
         drawn = drawn[:, np.arange(self.count) % count].T
         return self.donors[:, drawn].transpose(1, 0, 2).reshape(-1, DRAWS)
+
+
+def _resampled(
+    sandwich: np.ndarray, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Draws of the sandwich's part of the error, and of its estimated variance over the true.
+
+    With too few units to resample, or so many that the variance is known, the second is None.
+    """
+    count, variance = sandwich.shape[1], np.square(sandwich).sum(axis=1, keepdims=True)
+    if not LEAST_DONORS <= count <= MOST_DONORS:
+        values, vectors = np.linalg.eigh(sandwich @ sandwich.T)
+        root = vectors * np.sqrt(np.maximum(values, 0))
+        return root @ generator.standard_normal((len(root), DRAWS)), None
+    drawn = generator.integers(count, size=(count, DRAWS)) * DRAWS + np.arange(DRAWS)
+    counts = np.bincount(drawn.ravel(), minlength=count * DRAWS).reshape(count, DRAWS) - 1.0
+    error = sandwich @ counts
+    change = (np.square(sandwich) @ counts - (error**2 - variance) / count) / (variance + 1e-300)
+    return error, np.maximum(1 + change, 1e-6)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,9 @@ blocks that are treated later or never:
 The changes are whitened by the covariance of both sides together. The statistic sums each cohort's
 F on the scale of chi-squared, and is ranked among those of cohorts drawn from the same blocks. No
 treated period enters, and as F is studentized, the two sides may differ in spread.
+
+A lone block has no spread within its side, and a wider spread would pass for a trend. So its F is
+for a linear trend, against its own departures from that line.
 """
 
 from __future__ import annotations
@@ -29,6 +32,7 @@ from .borrowed import Borrowed
 
 MANY = 50  # blocks in every cohort for each period of placebo effects, from which Wald's test holds
 PERMUTATIONS = 999
+LEAST_CHANGES = 3  # that a lone block needs to show both a line and its spread about it
 MOST_PERMUTED = 500  # blocks on one side; more change nothing in the statistic's distribution
 NULL = "every cohort's effect is zero in every period before its treatment"
 CAVEAT = "A large p-value does not show that trends are parallel."
@@ -93,28 +97,32 @@ def permutation_test(blocks: Blocks, seed: np.random.SeedSequence) -> JointTest:
     """The test in the module's description."""
     panel, generator = blocks.panel, np.random.default_rng(seed)
     statistics, df = np.zeros(PERMUTATIONS + 1), 0
+    notes = [f"The p-value is from {PERMUTATIONS} permutations of {panel.noun}s' adoption dates."]
     for cohort, start in enumerate(panel.starts[:-1]):
         if start < 2 or (blocks.cohort > cohort).sum() == 0:
             continue
         if (pool := _Pool.of(blocks, cohort, int(start))) is not None:
             statistics += pool.statistics(generator)
-            df += pool.changes.shape[1]
+            df += pool.changes.shape[1] if pool.line is None else 1
+            if pool.own.sum() == 1:
+                how = "tested for a linear trend"
+                if pool.line is None:
+                    how = "taken to vary as much as the others"
+                notes.append(f"Cohort {panel.cohorts[cohort].label}, one {panel.noun}, is {how}.")
     if not df:
         raise CfstatsError(
             f"test_pretrends() needs three or more {panel.noun}s whose outcomes change in "
             "different ways before treatment."
         )
-    note = f"The p-value is from {PERMUTATIONS} permutations of the {panel.noun}s' adoption dates."
-    if (blocks.counts == 1).any():
-        note += f" It takes a lone {panel.noun} to vary as much as the others do."
     title = "Permutation test of trends before treatment"
-    return SmallSampleTest((statistics[0], df, np.inf), rank_pvalue(statistics), title, [note])
+    return SmallSampleTest((statistics[0], df, np.inf), rank_pvalue(statistics), title, notes)
 
 
 class _Pool:
     """One cohort's blocks and the later ones, with their changes before its treatment.
 
-    `kept` is the share of the cohort's contrast that adjusting for covariates leaves.
+    `kept` is the share of the cohort's contrast that adjusting for covariates leaves. `line` is
+    the direction of a linear trend, if that is what is tested.
     """
 
     def __init__(
@@ -124,8 +132,9 @@ class _Pool:
         mass: np.ndarray,
         variance: np.ndarray,
         kept: float,
+        line: np.ndarray | None,
     ) -> None:
-        self.changes, self.own, self.kept = changes, own, kept
+        self.changes, self.own, self.kept, self.line = changes, own, kept, line
         standard = changes / np.sqrt(variance)[:, None]
         scalars = [np.ones(len(own)), mass, mass**2 * variance, np.square(standard).sum(axis=1)]
         self.columns = np.column_stack([*scalars, changes * mass[:, None], standard])
@@ -144,13 +153,20 @@ class _Pool:
         share = (start - 1) / (blocks.periods - 1) if blocks.panel.wide else start / blocks.periods
         variance = blocks.variances(residuals / np.sqrt(share), squares)[members]
         changes = np.diff(means[:, members], axis=0).T
-        values, vectors = np.linalg.eigh(changes.T @ (changes / variance[:, None]))
-        varies = values > 1e-10 * values.max()
         if np.abs(changes).max() <= 1e-10 * np.abs(blocks.panel.outcome).max():
             return None
+        # A block far from the rest counts for less, or it would shrink its own direction.
+        lengths = np.square(changes).sum(axis=1) / variance
+        counted = 1 / variance / np.maximum(lengths, 4 * np.median(lengths[lengths > 0]))
+        values, vectors = np.linalg.eigh(changes.T @ (changes * counted[:, None]))
+        varies = values > 1e-10 * values.max()
         ridge = values.mean() * (len(values) / len(own)) ** 2  # for many periods and few blocks
-        changes = changes @ (vectors[:, varies] / np.sqrt(values[varies] + ridge))
-        return cls(changes, own, blocks.mass[:start, members].sum(axis=0), variance, kept)
+        whitening, line = vectors[:, varies] / np.sqrt(values[varies] + ridge), None
+        if own.sum() == 1 and varies.sum() >= LEAST_CHANGES:
+            line = np.diff(blocks.panel.timeline.places[:start]) @ whitening
+            line /= np.linalg.norm(line)
+        mass = blocks.mass[:start, members].sum(axis=0)
+        return cls(changes @ whitening, own, mass, variance, kept, line)
 
     def statistics(self, generator: np.random.Generator) -> np.ndarray:
         """The observed statistic, and then that of each permutation."""
@@ -166,14 +182,17 @@ class _Pool:
         sums = np.array([first, columns.sum(axis=0) - first])
         count, mass, noise, squares = np.moveaxis(sums[..., :4], -1, 0)
         means, standard = sums[..., 4 : 4 + size] / mass[..., None], sums[..., 4 + size :]
+        gap = np.square(means[0] - means[1]).sum(axis=1)
+        if self.line is not None:
+            along = np.square((means[0] - means[1]) @ self.line)
+            return (size - 3 / 2) * np.log1p(along / np.maximum(gap - along, 1e-12 * gap.max()))
         room = (count - 1) * size
         spread = (squares - np.square(standard).sum(axis=-1) / count) / np.maximum(room, 1)
         alike = spread <= 1e-9 * squares.sum(axis=0) / count.sum(axis=0)  # or a lone block
         parts = np.maximum(np.where(alike, spread[::-1], spread), 1e-12) * noise / mass**2
         variance, room = parts.sum(axis=0), np.where(alike, room[::-1], room)
         dof = variance**2 / (parts**2 / np.maximum(room, 1)).sum(axis=0)
-        ratio = np.square(means[0] - means[1]).sum(axis=1) / (variance * kept)
-        return (dof + size / 2 - 1 / 2) * np.log1p(ratio / dof)
+        return (dof + size / 2 - 1) * np.log1p(gap / (variance * kept * dof))
 
 
 def _residuals(blocks: Blocks, cohort: int, start: int) -> tuple[np.ndarray, float]:
