@@ -15,7 +15,7 @@ import pandas as pd
 from ..errors import CfstatsError
 from .categories import unwrap
 from .coding import as_binary, date_refusal, huge_integers, kind_of
-from .operators import ifelse, number
+from .operators import Vector, ifelse, number
 
 FUZZ = 4 * np.finfo(float).eps
 # Hyndman and Fan's a and b, for the quantile types that interpolate.
@@ -23,13 +23,9 @@ PLOTTING = {4: (0, 1), 5: (0.5, 0.5), 6: (0, 0), 7: (1, 1), 8: (1 / 3, 1 / 3), 9
 ELEMENTARY = "log2 log10 log1p exp exp2 expm1 sqrt abs sign floor sin cos tan"
 
 
-def c(*values: Any) -> Any:
-    """Values and vectors as one vector, on which arithmetic is element by element."""
-    parts = [np.ravel(value) for value in values]
-    kinds = {part.dtype.kind for part in parts}
-    if parts and kinds <= set("fib"):
-        return np.concatenate(parts)
-    return [item for part in parts for item in part.tolist()]
+def c(*values: Any) -> Vector:
+    """Values and vectors as one vector."""
+    return Vector(item for value in values for item in np.ravel(value).tolist())
 
 
 def log(x: Any, base: Any = None) -> Any:

@@ -269,6 +269,8 @@ def _by_row(result: Any, rows: int) -> Any:
         return pd.Series(np.asarray(result).item(), index=range(rows))
     if len(result) != rows or np.ndim(result) > 2:
         raise CfstatsError(f"It gives {plural(len(result), 'value')} for {plural(rows, 'row')}.")
+    if np.shape(result)[1:] == (0,):
+        raise CfstatsError("It gives no columns.")
     if isinstance(result, pd.Series | pd.DataFrame) and not result.index.is_monotonic_increasing:
         ordered = result.sort_index()  # a function may return its rows in another order
         result = ordered if ordered.index.equals(pd.RangeIndex(rows)) else result

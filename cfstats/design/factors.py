@@ -185,6 +185,7 @@ class Factor:
         try:
             contrast = contrast if isinstance(contrast, Contrasts) else CustomContrasts(contrast)
             matrix = contrast.get_coding_matrix(self.labels, reduced)
+            codes = np.ascontiguousarray(matrix.to_numpy(float).T)
         except (ValueError, IndexError, TypeError) as error:
             raise self.expression.refusal(
                 f"The contrast does not fit the levels {listing(levels)}. "
@@ -192,7 +193,7 @@ class Factor:
             ) from error
         form = contrast.get_factor_format(self.labels, reduced)
         suffixes = [form.format(name="", field=field) for field in matrix.columns]
-        return suffixes, np.ascontiguousarray(matrix.to_numpy(float).T)
+        return suffixes, codes
 
 
 def _digest(inputs: list[pd.Series]) -> bytes:

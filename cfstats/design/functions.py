@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import CfstatsError, check_count, plural
+from ..errors import CfstatsError, plural
 from .base_r import FUNCTIONS
 from .categories import C, Categories, cut, factor, unwrap
 from .coding import as_numbers, plain_label
-from .limits import MAX_COLUMNS, check_size
+from .limits import MAX_COLUMNS, check_degree, check_size
 from .splines import bs, ns, rcs
 
 
@@ -34,7 +34,6 @@ def _of_numbers(function: Callable[..., Any], columns: int = 0) -> Callable[...,
         args = tuple(map(plain_label, args))  # R writes every count as a float
         options = {name: plain_label(value) for name, value in options.items()}
         sizes = [*args[:1], *map(options.get, ("df", "degree", "parms", "breaks"))]
-        sizes += [args[2]] if function is bs and len(args) > 2 else []
         for size in sizes if columns or function is cut else ():
             if isinstance(size, int | float) and size > MAX_COLUMNS:
                 raise CfstatsError(f"It asks for over {MAX_COLUMNS:,} columns. Ask for fewer.")
@@ -78,7 +77,7 @@ def poly(
 
     if np.ndim(degree):
         raise CfstatsError("poly() takes one column. For two, write poly(a, 2) * poly(b, 2).")
-    check_count("degree", degree)
+    check_degree(degree, 1)
     if not _state and not raw and len(np.unique(x)) <= degree:
         raise CfstatsError(f"poly() needs over {degree} distinct values. Lower the degree.")
     return TRANSFORMS["poly"](x, degree, raw, _state=_state)

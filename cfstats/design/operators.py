@@ -41,9 +41,13 @@ class UnknownLevel(CfstatsError):
     """A comparison with a label that no row has."""
 
 
+class Vector(list[Any]):
+    """What c() gives: a list on which arithmetic is element by element."""
+
+
 def number(value: Any) -> Any:
     """An operand of arithmetic: True + True is 2, as in R, and small integers do not overflow."""
-    value = unwrap(value)
+    value = np.array(value, dtype=float) if isinstance(value, Vector) else unwrap(value)
     if isinstance(value, pd.Series) and kind_of(value) != "date":
         numbers = (
             value.values if value.dtype == float else as_numbers(value, "A value in arithmetic")
@@ -61,7 +65,7 @@ def arithmetic(how: str, left: Any, right: Any) -> Any:
         value = step(np.float64(left), np.float64(right))  # Inf and NaN, where Python would raise
         whole = all(isinstance(side, int) for side in sides)
         return step(left, right) if whole and abs(value) < 2.0**128 else float(value)
-    if how == "Mult" and any(isinstance(side, str | bytes | list | tuple) for side in sides):
+    if how == "Mult" and any(type(side) in (str, bytes, list, tuple) for side in sides):
         raise CfstatsError("Text or a list cannot be multiplied. For numbers, write c(1, 2) * 10.")
     huge = [_is_huge(side) for side in sides if not isinstance(side, int)]
     if how in EXACT and all(huge):

@@ -42,7 +42,9 @@ def expand(tokens: list[str], columns: frozenset[Any]) -> tuple[tuple[str, ...],
             f"Outside I(), a power or product of {name!r} with itself is just {name!r}. "
             f"For its square, write I({name}**2)."
         ) from None
-    except (FormulaicError, KeyError) as error:
+    except CfstatsError:
+        raise
+    except (FormulaicError, KeyError, TypeError, ValueError) as error:
         raise CfstatsError(
             "The right side cannot be read. Join terms with +, put arithmetic inside I(), and put "
             "a column name that has spaces or symbols in `backticks`."

@@ -49,7 +49,7 @@ expressions <- c(
   "cut(z, c(0, 2, 5, Inf))", "cut(k, c(7, -2, 3), include.lowest = TRUE)", "cut(z, 3, dig.lab = 3)",
   "cut(k, c(-2, 3, 7), include.lowest = TRUE, right = FALSE)", "cut(k, c(-Inf, 0, 3, Inf), right = F)",
   "cut(k, 3, labels = FALSE)", "cut(z, breaks = c(0, 2, 5, 9), labels = c('lo', 'hi', 'lo'))",
-  "cut(z, c(0, 0.2, 0.5, 1) * 10)", "cut(z, c(0, quantile(z, c(0.25, 0.5)), Inf), dig.lab = 4)",
+  "cut(z, c(0, 0.2, 0.5, 1) * 10)", "cut(z, c(0, quantile(z, c(0.25, 0.5)), Inf), dig.lab = 5)",
   "cut(z, quantile(z), include.lowest = TRUE, labels = F)", "cut(z, c(0, 4.0001, 4.0002, 9), dig.lab = 3)",
   "cut(z, c(0, 4, 9), ordered_result = TRUE) > '(0,4]'", "cut(z * 0 + 2, 3, dig.lab = 3)"
 )
