@@ -83,7 +83,7 @@ def as_statsmodels(fit: Fitted, sample: Sample) -> Any:
     onto = np.kron(equations, basis.matrix @ fit.x.T / rows.sum())
     back, coefficients = np.kron(equations, basis.original), onto @ fit.coefficients
     clustered = sample.units.cluster is not None
-    if clustered or sample.settings.weights is not None or fit.mass is not None:
+    if clustered or sample.weighted or fit.mass is not None:
         influence = fit.influence.project(back @ onto, EVERY_ROW)
         cov_type, covariance = "cluster" if clustered else "HC0", influence @ influence.T
         if sample.units.cluster is not None:
@@ -120,7 +120,9 @@ def _model(fit: Fitted, sample: Sample, exog: Any) -> Any:
 
 def _results(fit: Fitted, model: Any, params: np.ndarray, cov: np.ndarray, cov_type: str) -> Any:
     if fit.time is not None:
-        return PHRegResults(model, params, cov, covariance_type=cov_type)
+        cox = PHRegResults(model, params, cov, covariance_type=cov_type)
+        cox.is_censoring = True
+        return cox
     if fit.classes:
         found = LikelihoodModelResults(model, params.reshape(model.K, -1, order="F"), cov)
         found.mle_retvals = {"converged": True}

@@ -154,7 +154,7 @@ def test_a_statsmodels_cox_model_gives_the_risk_by_each_horizon(halves):
     late = smf.phreg("time ~ x + z", train, status="event", entry="entry", offset="w").fit()
     strata = smf.phreg("time ~ x + z", train, status="event", strata=train.site % 3).fit()
     for h in (1, 2.1):
-        for model in (cox, named):
+        for model in (cox, cox.predict, named):
             assert_allclose(scored(model, study, h), breslow(cox, train, test, h))
         assert_allclose(scored(late, study, h), breslow(late, train, test, h, "entry", 1))
     with pytest.raises(cf.CfstatsError, match="has strata"):
@@ -197,6 +197,9 @@ def test_lifelines_models_give_the_risk_by_the_horizon(halves):
         curves = [model.predict_survival_function(test[i : i + 1], times=[2.1]) for i in range(6)]
         expected = [1 - curve.loc[:2.1].iloc[-1, 0] for curve in curves]
         assert_allclose(scored(model, study)[:6], expected)
+    gaps = test.assign(w=test.w.mask(np.arange(300) % 9 == 0), empty=np.nan)
+    cox = lifelines.CoxPHFitter().fit(train, "time", "event", formula="x + w")
+    assert_allclose(scored(cox, timed(gaps)), scored(cox, timed(gaps.dropna(subset="w"))))
     curve = lifelines.KaplanMeierFitter().fit(train.time, train.event)
     assert_allclose(scored(curve, study), 1 - curve.predict(2.1))
     periods = train[columns].assign(start=0, id=train.index)
@@ -253,7 +256,11 @@ def test_lightgbm_reads_a_name_with_a_space(halves):
     train, test = (d.rename(columns={"w": "body weight"}) for d in halves)
     columns, small = ["x", "body weight"], {"n_estimators": 5, "verbose": -1, "n_jobs": 1}
     booster = LGBMClassifier(**small)
-    for model in (booster, CalibratedClassifierCV(booster, cv=2), make_pipeline(booster)):
+    for model in (
+        booster,
+        CalibratedClassifierCV(booster, cv=2),
+        make_pipeline("passthrough", booster),
+    ):
         expected = model.fit(train[columns], train.y).predict_proba(test[columns])[:, 1]
         assert_allclose(scored(model, study_of(test)), expected)
     model = LGBMRegressor(**small).fit(train[columns], train.score)
@@ -302,8 +309,12 @@ class Homemade:
 
 def test_an_unknown_kind_is_refused_and_a_function_cures_it(messy):
     study, terms = study_of(messy), sm.add_constant(messy[X])
+    emptied = sm.Logit(messy.y, terms).fit(disp=0)
+    emptied.remove_data()
     for model in (
+        emptied,
         Homemade(),
+        timed(messy).models["censoring"],
         LogisticRegression,
         KMeans(2).fit(messy[X]),
         LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1).fit(messy[X], messy.y).booster_,

@@ -22,7 +22,7 @@ def adapt(given: Any, request: Request) -> Predictor:
         return from_lifelines.adapt(given, request)
     if comes_from(given, "statsmodels"):
         return from_statsmodels.adapt(given, request)
-    if from_statsmodels.drops_offset(given):
+    if from_statsmodels.misleads(given):
         return from_statsmodels.adapt(given.__self__, request)
     if comes_from(given, "sklearn") and not isinstance(given, type):
         is_survival = comes_from(from_scikit_learn.last_step(given), "sksurv")

@@ -11,7 +11,8 @@ from .request import Function, Predictor, Request
 
 def adapt(function: Function, request: Request) -> Predictor:
     """The function, and the columns without which it fails."""
-    columns = columns_read(function, request.frame, request.role)
+    rows = request.probe_rows(function, request.frame)
+    columns = columns_read(function, request.frame if rows is None else rows, request.role)
     outcomes = request.prepared.settings.outcome_columns
     if outcomes.intersection(columns) and _ignores(function, outcomes, request):
         columns = [c for c in columns if c not in outcomes]

@@ -19,7 +19,9 @@ def adapt(model: Any, request: Request) -> Predictor:
         raise request.unfitted()
     is_regression = hasattr(model, "predict_survival_function")
     if not is_regression and not hasattr(model, "survival_function_"):
-        raise request.refusal(f"is a {type(model).__name__}, which gives no survival function")
+        raise request.refusal(
+            f"is of type {type(model).__name__}, which gives no survival function"
+        )
     # A parametric model states a risk beyond its data. The others would only repeat their last.
     followed = np.inf if hasattr(model, "_cumulative_hazard") else float(np.max(model.durations))
     time = request.risk_time(EXAMPLE, getattr(model, "duration_col", None), followed)

@@ -25,8 +25,10 @@ def adapt(results: Any, request: Request) -> Predictor:
     """The prediction of fitted results, from a formula, a design matrix or named columns."""
     if not hasattr(results, "params"):
         raise request.unfitted()
-    model = results.model
+    model = getattr(results, "model", results)
     kinds = {kind.__name__ for kind in type(model).__mro__}
+    if getattr(model, "endog", 0) is None and ("PHReg" in kinds or not hasattr(model, "formula")):
+        raise request.refusal("has lost its data to remove_data(), and so what it was fitted to")
     if "PHReg" in kinds:
         return from_function.adapt(_cox(results, request), request)
     if kinds & OTHERS or not kinds & MEANS:
@@ -48,14 +50,13 @@ def adapt(results: Any, request: Request) -> Predictor:
     return request.as_mean(from_function.adapt(mean, request))
 
 
-def drops_offset(function: Any) -> bool:
-    """Whether this is `results.predict`, of a model whose offset that call would leave out."""
+def misleads(function: Any) -> bool:
+    """Whether this is a `results.predict` that would drop an offset, or give a Cox score."""
     results = getattr(function, "__self__", None)
-    return (
-        comes_from(results, "statsmodels")
-        and function.__name__ == "predict"
-        and np.any(_own_offset(getattr(results, "model", None))).item()
-    )
+    if not comes_from(results, "statsmodels") or function.__name__ != "predict":
+        return False
+    model = getattr(results, "model", None)
+    return type(model).__name__ == "PHReg" or bool(np.any(_own_offset(model)))
 
 
 def _check_outcome(model: Any, request: Request) -> None:
@@ -119,13 +120,15 @@ def _own_offset(model: Any) -> Any:
     return sum(np.asarray(part, dtype=float) for part in parts if part is not None)
 
 
-def _fitted_rows(model: Any, request: Request) -> pd.DataFrame | None:
+def _fitted_rows(model: Any, count: int, request: Request) -> pd.DataFrame | None:
     """The rows that the model was fitted to, with all their columns, if they can be found."""
     data, labels = request.prepared.sample.data, model.data.row_labels
+    if labels is None or len(labels) != count:  # a truncated model drops rows of its own accord
+        return None
     if isinstance(frame := getattr(model.data, "frame", None), pd.DataFrame):
         kept = np.delete(np.arange(len(frame)), getattr(model.data, "missing_row_idx", []))
-        return frame.iloc[kept] if len(kept) == len(labels) else None
-    known = labels is not None and data.index.is_unique and labels.isin(data.index).all()
+        return frame.iloc[kept] if len(kept) == count else None
+    known = data.index.is_unique and labels.isin(data.index).all()
     return data.loc[labels] if known else None
 
 
@@ -136,7 +139,7 @@ def _offset(model: Any, request: Request) -> Function | None:
     """
     if not np.any(own := _own_offset(model)):
         return None
-    rows = _fitted_rows(model, request)
+    rows = _fitted_rows(model, len(own), request)
     for source in _offset_sources(request) if rows is not None else ():
         try:
             with np.errstate(all="ignore"):
@@ -168,6 +171,8 @@ def _cox(results: Any, request: Request) -> Function:
     The baseline of statsmodels leaves out the last events by time t, so it is not used.
     """
     model, params = results.model, np.asarray(results.params)
+    if getattr(results, "is_censoring", False):
+        raise request.refusal("is a study's model of censoring, and not of the outcome")
     time = request.risk_time(COX_EXAMPLE, model.endog_names, float(np.max(model.endog)))
     design, offset = _design(results, request), _offset(model, request)
     strata = np.zeros(len(model.endog)) if model.strata is None else model.strata
@@ -200,7 +205,7 @@ def _sum_from(keys: np.ndarray, values: np.ndarray, times: np.ndarray, side: Any
 
 
 def _strata_column(model: Any, request: Request) -> str:
-    if (rows := _fitted_rows(model, request)) is not None:
+    if (rows := _fitted_rows(model, len(model.strata), request)) is not None:
         for name, values in rows.items():
             if values.notna().all() and np.array_equal(values.to_numpy(), model.strata):
                 return check_column(request.frame, name, request.role)

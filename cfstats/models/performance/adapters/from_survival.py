@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .from_scikit_learn import feature_columns, inner_model, last_step, on_columns
+from .from_scikit_learn import inner_model, last_step, on_columns
 from .request import Predictor, Request, in_blocks, step_at
 
 EXAMPLE = "[1 - curve(5) for curve in model.predict_survival_function(d[columns])]"
@@ -18,11 +18,11 @@ EXAMPLE = "[1 - curve(5) for curve in model.predict_survival_function(d[columns]
 
 def adapt(model: Any, request: Request) -> Predictor:
     """The risk by the horizon, from a model that may be within a pipeline or a search."""
-    names, last = feature_columns(model, request), last_step(model)
+    last = last_step(model)
     if not hasattr(last, "predict_survival_function"):
         raise request.refusal(
-            f"is a {type(last).__name__}, which gives a score or a time, but no risk by a horizon. "
-            "It can be scored only by how it ranks, with higher values for higher risks",
+            f"is of type {type(last).__name__}, which gives a score or a time, but no risk by a "
+            "horizon. It can be scored only by how it ranks, where higher must mean riskier",
             "model.predict(d[columns]), or its negative for a time",
         )
     time = request.risk_time(EXAMPLE)
@@ -34,7 +34,7 @@ def adapt(model: Any, request: Request) -> Predictor:
         steps = step_at(times, time)
         return np.array([1 - curve(times[steps - 1]) if steps else 0.0 for curve in curves])
 
-    return on_columns(in_blocks(risk), names, request)
+    return on_columns(model, in_blocks(risk), request)
 
 
 def _curves(model: Any, x: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from ....errors import CfstatsError
-from ....study.functions import call
+from ....study.functions import PROBE_ROWS, call
 from ....study.prepared import Prepared
 
 Function = Callable[[pd.DataFrame], Any]
 ROUNDING = 2e-7  # times as close as this, relatively, are one time, even in single precision
+MOST_PATTERNS = 20  # of missing values, on which a model is tried
 BLOCK = 500  # rows for which a library makes whole survival curves at once
 
 
@@ -45,7 +47,7 @@ class Request:
 
     def unknown(self, model: Any) -> CfstatsError:
         kind = model if isinstance(model, type) else type(model)
-        return self.refusal(f"is a {kind.__name__}, and cfstats does not know what that predicts")
+        return self.refusal(f"is of type {kind.__name__}, whose predictions are of unknown meaning")
 
     def unfitted(self) -> CfstatsError:
         return CfstatsError(
@@ -55,9 +57,25 @@ class Request:
     def works(self, function: Function, frame: pd.DataFrame) -> bool:
         """Whether the function has a prediction for every row of the frame."""
         try:
-            return not np.any(pd.isna(call(function, frame, self.role)))
+            with warnings.catch_warnings(action="ignore"):
+                return not np.any(pd.isna(call(function, frame, self.role)))
         except CfstatsError:
             return False
+
+    def probe_rows(self, function: Function, frame: pd.DataFrame) -> pd.DataFrame | None:
+        """A few rows that the function can predict: the first, or else those with fewest gaps."""
+        if self.works(function, head := frame.iloc[:PROBE_ROWS]):
+            return head
+        gaps = frame.isna().to_numpy()
+        untried = np.argsort(gaps.sum(axis=1), kind="stable")
+        for _ in range(MOST_PATTERNS):
+            if not len(untried):
+                break
+            alike = (gaps[untried] == gaps[untried[0]]).all(axis=1)
+            if self.works(function, head := frame.iloc[untried[alike][:PROBE_ROWS]]):
+                return head
+            untried = untried[~alike]
+        return None
 
     def as_mean(self, predictor: Predictor) -> Predictor:
         """A regression's mean, which is refused if it is a time where the study needs a risk."""
