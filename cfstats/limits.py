@@ -23,6 +23,7 @@ COUNTS = {
     "scenarios": 1_000,
     "delta": 1_000,
     "digits": 15,
+    "dig.lab": 22,
     "indent": 20,
     "n_jobs": 10_000,
 }
