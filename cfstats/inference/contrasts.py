@@ -16,7 +16,7 @@ from .inversions import Limits, OnScale, Recovered, Skewed
 Contrast = Callable[[Quantity, Quantity], Quantity]
 # A contrast and the positions of its two means, or None and the position of a mean to keep.
 Wanted = tuple[Contrast | None, Sequence[int]]
-ROUNDING = 1e-9  # of an event: how near a fit that runs off to no events comes to zero
+NO_EVENT = 1e-6  # of an event: a fit that runs off towards none comes nearer than this
 
 
 def difference(first: Quantity, second: Quantity) -> Quantity:
@@ -40,7 +40,7 @@ def compare(means: Estimates, scales: Sequence[Scale], wanted: Sequence[Wanted])
     assert means.sizes is not None
     held = _held(means, scales)
     count, errors = len(wanted), means.errors
-    values, sizes, dof = np.empty((3, count))
+    values, sizes = np.empty((2, count))
     deviations = np.empty((count, means.deviations.shape[1]))
     inversions: list[Inversion | None] = []
     for row, (contrast, places) in enumerate(wanted):
@@ -49,8 +49,7 @@ def compare(means: Estimates, scales: Sequence[Scale], wanted: Sequence[Wanted])
         if contrast is None:
             (i,) = places
             values[row], deviations[row] = means.values[i], own[0]
-            dof[row] = _dof(means, own[0])
-            inversions.append(_of_mean(means, i, held[i], scales[i], dof[row]))
+            inversions.append(_of_mean(means, i, held[i], scales[i]))
             continue
         with np.errstate(divide="ignore", invalid="ignore"):
             made = contrast(*(Dual(held[i], {side: 1.0}) for side, i in enumerate(places)))
@@ -61,17 +60,14 @@ def compare(means: Estimates, scales: Sequence[Scale], wanted: Sequence[Wanted])
         if not scales[places[0]].counts_events or np.isnan(errors[list(places)]).any():
             if (errors[list(places)] == 0).any():  # a constant outcome hides its arm's error
                 deviations[row] = np.nan
-            dof[row] = _dof(means, deviations[row])
             inversions.append(None)
             continue
-        dof[row] = _dof(means, own[0] - own[1])
+        dof = satterthwaite(own[0] - own[1], means.method)
         first, second = (
-            OnScale(held[i], dof[row], scales[i], errors[i], means.sizes[i]) for i in places
+            OnScale(held[i], dof, scales[i], errors[i], means.sizes[i]) for i in places
         )
-        inversions.append(
-            Recovered(values[row], dof[row], contrast, first, second, _correlation(*own))
-        )
-    return Estimates(values, deviations, means.method, sizes, inversions, dof)
+        inversions.append(Recovered(values[row], dof, contrast, first, second, _correlation(*own)))
+    return Estimates(values, deviations, means.method, sizes, inversions)
 
 
 def _held(means: Estimates, scales: Sequence[Scale]) -> np.ndarray:
@@ -81,21 +77,17 @@ def _held(means: Estimates, scales: Sequence[Scale]) -> np.ndarray:
     for i, scale in enumerate(scales):
         row, value = means.deviations[i], means.values[i]
         held[i] = np.clip(value, *scale.bounds)
-        if scale.counts_events and abs(scale.events(value, means.sizes[i])) < 1e3 * ROUNDING:
+        if scale.counts_events and abs(scale.events(value, means.sizes[i])) < NO_EVENT:
             means.values[i] = held[i] = min(scale.bounds, key=lambda bound: abs(bound - value))
             row *= 0
-        elif np.sqrt(row @ row) < 1e-3 * ROUNDING * abs(value):
+        elif np.sqrt(row @ row) < 1e-12 * abs(value):
             row *= 0
     return held
 
 
-def _dof(means: Estimates, deviations: np.ndarray) -> float:
-    return satterthwaite(deviations, means.method)
-
-
-def _of_mean(means: Estimates, i: int, value: float, scale: Scale, dof: float) -> Limits | None:
+def _of_mean(means: Estimates, i: int, value: float, scale: Scale) -> Limits | None:
     assert means.sizes is not None
-    se = means.errors[i]
+    se, dof = means.errors[i], satterthwaite(means.deviations[i], means.method)
     if scale.counts_events and not np.isnan(se):
         return OnScale(value, dof, scale, se, means.sizes[i])
     if scale == REAL and se > 0 and means.method.cov_type == "corrected":

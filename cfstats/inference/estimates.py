@@ -112,13 +112,19 @@ class Estimates:
         if self.sizes is not None and other.sizes is not None:
             with np.errstate(divide="ignore"):
                 sizes = 1 / (np.square(own) / self.sizes + np.square(its) / other.sizes)
-        return Estimates(values, deviations, self.method, sizes)
+        given = self.given_dof is not None or other.given_dof is not None
+        dof = np.fmin(self.dof, other.dof) if given else None
+        return Estimates(values, deviations, self.method, sizes, given_dof=dof)
 
     def linear(self, matrix: np.ndarray) -> Estimates:
         """Linear combinations of the estimates, one for each row of `matrix`."""
         used = np.flatnonzero(np.any(matrix != 0, axis=0))
         matrix = matrix[:, used]
-        return Estimates(matrix @ self.values[used], matrix @ self.deviations[used], self.method)
+        values, deviations, dof = matrix @ self.values[used], matrix @ self.deviations[used], None
+        if self.given_dof is not None:
+            each = np.where(matrix != 0, self.given_dof[used], np.inf)
+            dof = np.fmin.reduce(each, axis=1, initial=np.inf)
+        return Estimates(values, deviations, self.method, given_dof=dof)
 
 
 def satterthwaite(influence: np.ndarray, method: Method) -> float:

@@ -41,10 +41,6 @@ class Measure:
     contrast: Contrast | None = None
     of: str = "outcome"  # or "time" free of the event, or "rate"
 
-    @property
-    def within(self) -> tuple[float, float] | None:
-        return {ratio: (0, np.inf), odds_ratio: (0, 1)}.get(self.contrast)  # type: ignore[arg-type]
-
     def scale(self, outcome: Outcome) -> Scale:
         if self.contrast is None:
             return outcome.scale
@@ -219,7 +215,9 @@ class TreatmentEffect(Model[EffectResults]):
             "time": f"mean time free of {name} up to the horizon",
             "rate": f"rate of {name}",
         }
-        what = " and the ".join(as_list([means[measure.of] for measure in measures]))
+        rates = {"outcome": "rate"} if prepared.offset is not None else {}
+        kinds = [rates.get(m.of, m.of) if m.contrast is ratio else m.of for m in measures]
+        what = " and the ".join(as_list([means[kind] for kind in kinds]))
         compared = any(measure.contrast for measure in measures)
         return (
             f"Effect of {treatment} on {name}",

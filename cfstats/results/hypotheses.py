@@ -113,7 +113,8 @@ def _wald(contrast: Estimates, constants: Any) -> tuple[float, int, float]:
         statistic, rank, room = contrast.joint_test(constants)
         return statistic * (rank if np.isinf(room) else 1), rank, room
     # One contrast agrees with its t test. Several must not depend on how they are written.
-    dof = float(contrast.dof[0]) if len(contrast.values) == 1 else contrast.method.dof
+    own = len(contrast.values) == 1 or contrast.given_dof is not None
+    dof = float(contrast.dof.min()) if own else contrast.method.dof
     statistic, rank, _ = joint_test(contrast.values - constants, contrast.covariance, dof)
     if np.isinf(dof) or rank == 0:
         return statistic, rank, np.inf

@@ -36,6 +36,7 @@ from .outcome import Outcome
 from .outcome_design import OutcomeDesign
 from .outcome_models import OutcomeModels
 from .positivity import check_positivity, check_weights
+from .steps import Step
 from .strategy import Policy
 from .targets import Target, analysis_name
 from .weighting import Weight, target_mass
@@ -212,9 +213,14 @@ class Columns:
             w = times(weight.value, share)
         elif self.stack.exact:
             self._check_overlap(cell, weight, needed)
-        if estimator == "tmle" or (
-            estimator == "dr" and function is MEAN and models.is_penalized(arm)
-        ):
+        if few := estimator == "dr" and function is MEAN and models.is_penalized(arm):
+            self.stack.note(
+                Step(
+                    "Where the outcome model is penalized, the doubly robust estimator shifts it "
+                    "until the weighted residuals sum to zero, which keeps the estimate in range."
+                )
+            )
+        if estimator == "tmle" or few:
             h = self._fluctuated(cell, function, weight, w, f, h)
         value = _value(estimator, target, w, f, h)
         if cell.tilt and cell.tilt[arm]:

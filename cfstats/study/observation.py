@@ -39,7 +39,7 @@ class Predictors:
         return self.design.size - self.terms.design.has_intercept
 
 
-def observed_terms(nuisances: Nuisances, source: int, *_: object) -> Terms:
+def observed_terms(nuisances: Nuisances, source: int) -> Terms:
     """The terms of observed=, or else those of the outcome, treatment and trial formulas."""
     prepared, settings = nuisances.prepared, nuisances.prepared.settings
     if settings.observed is not None:
