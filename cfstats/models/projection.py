@@ -14,16 +14,19 @@ from ..design import Formula, as_numbers
 from ..design.rows import complete_rows
 from ..errors import CfstatsError, check_option
 from ..inference.dual import Quantity, column_of, plus
+from ..inference.estimates import Estimates
 from ..inference.intervals import DIFFERENCE
 from ..inference.inversions import FEW
 from ..inference.links import IDENTITY, LINKS, LOG, Link
 from ..inference.matrix import Matrix
+from ..inference.options import Options
 from ..inference.penalty import are_few
 from ..inference.regression import Block, Fit, NoSolution, regress
 from ..inference.sparse_data import at_least, model_covariance, penalized_coefficients
 from ..nuisance.terms import Terms
 from ..results.regression import RegressionResults
 from ..study.columns import Cell, Columns
+from ..study.nuisances import Nuisances
 from ..study.prepared import Prepared
 from ..study.steps import Step
 from ..study.strategy import Policy
@@ -87,6 +90,20 @@ class Projection(Model[RegressionResults]):
             for labels, cells in grid.cells([policies])
             for position, name in enumerate(self.terms.names)
         ]
+
+    def estimates(self, options: Options) -> tuple[Estimates, dict[str, bool]]:
+        estimates, notes = super().estimates(options)
+        if self.link is not IDENTITY:
+            return estimates, notes
+        columns = self.grid.columns(Nuisances.plain(self.grid.prepared))
+        events = cache(columns.events)
+        if none := [i for i, row in enumerate(self.rows) if not all(map(events, row.cells))]:
+            estimates.deviations[none] = np.nan
+            notes[
+                "The outcome never varies under one strategy, so coefficients on the identity link "
+                "have no intervals. TreatmentEffect gives them for the difference."
+            ] = True
+        return estimates, notes
 
     def estimate_row(self, columns: Columns, row: Row) -> Quantity:
         key = ("coefficients", row.cells)
