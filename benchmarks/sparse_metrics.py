@@ -1,4 +1,4 @@
-"""Coverage of the metrics when events are few, on simulated data: python benchmarks/sparse_metrics.py
+"""Coverage of the metrics when events are few, on simulated data.
 
 A refusal counts as a miss, but for the AUC, the slope and sensitivity when the arm has no event.
 """
@@ -59,7 +59,7 @@ def run(world, n, analysis, replicates, workers):
     truth = frame["metric"].map(world.truths())
     frame["covered"] = 100 * truth.between(frame["lower"], frame["upper"])
     frame["refused"] = 100 * frame["estimate"].isna()
-    return frame.groupby(["metric", "estimator"], sort=False)[["covered", "refused"]].mean()
+    return frame.pivot_table(["covered", "refused"], "metric", "estimator", sort=False)
 
 
 if __name__ == "__main__":
@@ -71,4 +71,4 @@ if __name__ == "__main__":
     for name in options.designs:
         title, *design = DESIGNS[name]
         cells = run(*design, options.replicates, options.workers)
-        print(title, cells.unstack(sort=False).round(1).to_string(), sep="\n", flush=True)
+        print(title, cells.round(1).to_string(), sep="\n", flush=True)

@@ -26,7 +26,7 @@ MOST_DRAWN = 3  # curves in one plot, unless they are different models or were a
 MOST_POINTS = 2000  # of a curve in a plot, which cannot show more
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Curve:
     """One curve. `points` holds the columns that place each point, with the x value last."""
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...inference.dual import Quantity, column_of, plus, value_of
+from ...inference.influence import size_of
 from ...inference.intervals import DIFFERENCE, POSITIVE, PROPORTION, REAL, Scale
 from ...inference.inversions import FEW
 from ...inference.links import IDENTITY, LOGIT
@@ -105,7 +106,17 @@ def net_benefit(score: Score) -> Quantity:
     odds = score.threshold / (1 - score.threshold)
     parts = zip(score.flagged, score.cases, score.non_cases, strict=True)
     benefit = score.per_person(plus(flag * (case - odds * other) for flag, case, other in parts))
-    return score.columns.stack.sized(benefit, lambda: score.columns.size(score.cell))
+
+    def size() -> float:
+        """The rows of which one more flagged would move the estimate as much."""
+        if score.cell.estimator == "om" and score.events >= FEW:
+            return size_of(benefit) * (1 + odds)  # it would bring its risk, not a whole event
+        everyone = [1.0] * len(score.pieces)
+        return (
+            score.size_among(everyone) * score.heaviness(everyone) / score.heaviness(score.flagged)
+        )
+
+    return score.columns.stack.sized(benefit, size)
 
 
 def oe_ratio(score: Score) -> Quantity:

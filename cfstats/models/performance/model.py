@@ -136,7 +136,7 @@ class Performance(Model[PerformanceResults]):
             f"missing {n}": np.isnan(v).any(axis=0) for (n, _), v in values.items()
         }
         grid = Grid(
-            whole.without(missing),
+            whole.lacking(missing),
             strategy=strategy,
             analysis=analysis,
             estimator=estimator,

@@ -17,7 +17,9 @@ import numpy as np
 
 from ...design import as_typed
 from ...inference.dual import Quantity, column_of, plus, value_of
+from ...inference.influence import size_of
 from ...inference.intervals import PROPORTION
+from ...inference.inversions import FEW
 from ...study.positivity import effective_size
 from ..base import Row
 from .curves import Curve, Curves
@@ -35,8 +37,9 @@ class Height:
 
     def __call__(self, score: Score) -> Quantity:
         score = score.ranked
-        height = sensitivity(score) + self.slope * specificity(score)
-        return score.columns.stack.sized(height, lambda: score.size_with(1))
+        found = sensitivity(score)
+        height = found + self.slope * specificity(score)
+        return score.columns.stack.sized(height, lambda: size_of(found))
 
 
 @dataclass(frozen=True)
@@ -133,9 +136,13 @@ def roc_curves(tracer: Tracer) -> Curves:
         spread = np.interp(p.progress, p.progress[at], variance)
         spread[at] = variance
         with np.errstate(divide="ignore"):
-            dof = 1 / np.interp(p.progress, p.progress[at], 1 / dof)
+            dof, size = (1 / np.interp(p.progress, p.progress[at], 1 / v) for v in (dof, size))
+        # Between knots, the error must still answer to the few cases beyond each point.
+        y = np.clip(p.y, 0, 1)
+        few = (size * np.minimum(y, 1 - y) < FEW) & (row.cells[0].estimator != "om")
+        least = few * np.sqrt(y * (1 - y) / np.maximum(size, 1))
         points = {"threshold": _as_predicted(tracer, row, p.threshold), "false_positive_rate": p.x}
-        curves.append(Curve(row.labels, points, p.y, np.sqrt(spread), dof, PROPORTION, size[0]))
+        curves.append(Curve(row.labels, points, p.y, np.sqrt(spread), dof, PROPORTION, size, least))
         if max(np.abs(p.x - 0.5).max(), np.abs(p.y - 0.5).max()) > 0.5 + 1e-8:
             tracer.notes[
                 "A doubly robust curve can step back, or leave the unit square. Its points are "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, singledispatch
+from functools import cache, cached_property, singledispatch
 from typing import Any
 
 import numpy as np
@@ -92,7 +92,7 @@ class Score:
             memo["counted"] = self.cell, [w * (arm == piece.arm) for piece in self.pieces]
         return memo["counted"][1]
 
-    def size_among(self, chosen: Sequence[np.ndarray]) -> float:
+    def size_among(self, chosen: Sequence[Any]) -> float:
         """The effective number of the chosen rows that have an outcome."""
         w = plus(own * c for own, c in zip(self.counted, chosen, strict=True))
         return effective_size(self.prepared, self.cell.outcome, w) if w.any() else 1e-9
@@ -100,6 +100,12 @@ class Score:
     def size_with(self, outcome: int) -> float:
         """The effective number of cases, or with 0 of non-cases."""
         return self.size_among([self.cell.outcome.values == outcome] * len(self.pieces))
+
+    def heaviness(self, chosen: Sequence[Any]) -> float:
+        """The weight of a typical one of the chosen rows that have an outcome, or else of any."""
+        w = plus(own * c for own, c in zip(self.counted, chosen, strict=True))
+        w = (w if w.any() else plus(self.counted)) * self.prepared.sample.weights
+        return float(w @ w / w.sum()) if w.any() else 1.0
 
     def by_piece(self, values: Sequence[np.ndarray]) -> list[np.ndarray]:
         """One column, or one for each arm, as one for each piece."""
@@ -179,18 +185,26 @@ class Score:
         """The share of cases that are flagged, or with 0 of non-cases."""
         weights, whom = (self.cases, "cases") if outcome else (self.non_cases, "non-cases")
         share = self.mean_among(weights, self.flagged, whom)
-        return self._share(share, lambda: self.size_with(outcome), whom)
+
+        def size() -> float:
+            """What matters is the weight that a row would have on the threshold's rarer side."""
+            rarer = self.flagged if column_of(share)[0] < 0.5 else [1 - f for f in self.flagged]
+            own = [self.cell.outcome.values == outcome] * len(rarer)
+            return self.size_with(outcome) * self.heaviness(own) / self.heaviness(rarer)
+
+        return self._share(share, size, whom)
 
     def _share(self, share: Quantity, size: Callable[[], float], whom: str) -> Quantity:
-        """A proportion of `size` rows. A model of few events knows it no better than they do."""
-        stack = self.columns.stack
-        if self.cell.estimator == "om" and self.events < FEW:
-            p = np.clip(column_of(share)[0], 1e-9, 1 - 1e-9)
-            key = (whom, self.cell, self.prediction.name, self.threshold)
-            (share,) = at_least(
-                stack, [share], lambda: np.eye(1) * p * (1 - p) / max(size(), 1), key
-            )
-        return stack.sized(share, size)
+        """A proportion of `size` rows, which with few events has at least a binomial's variance."""
+        stack, size = self.columns.stack, cache(size)
+
+        def least() -> np.ndarray:
+            p = np.clip(column_of(share)[0], 0, 1)
+            events = self.events if self.cell.estimator == "om" else size() * min(p, 1 - p)
+            return np.eye(1) * ((events < FEW) * p * (1 - p) / max(size(), 1) + 1e-30)
+
+        key = (whom, self.cell, self.prediction.name, self.threshold)
+        return stack.sized(at_least(stack, [share], least, key)[0], size)
 
     def positive(self, quantity: Quantity, what: str) -> Quantity:
         self.columns.stack.refuse(
