@@ -79,7 +79,8 @@ print(cf.table_one(f"{demographics} + {earnings}", external, by="treat", labels=
 
 # %% [markdown]
 # The groups could hardly differ more. `target="treated"` weights the controls to resemble the
-# treated, each by the odds of his propensity score.
+# treated, each by the odds of his propensity score. That target is the default if the study marks
+# the single-arm trial's rows with `trial=`.
 
 # %%
 x = f"{demographics} + I(age**2) + {earnings}"
@@ -105,8 +106,8 @@ ax = study.balance(target="treated").plot(left, labels=labels)
 ax = matching.balance().plot(right, labels=labels)
 
 # %% [markdown]
-# Weighting brings every standardized difference under 0.1. Matching leaves two above it: having no
-# degree, and having no earnings in 1975.
+# Weighting brings every standardized difference under 0.1. Matching leaves age, and having no
+# earnings in 1975, a little above it. Its estimate corrects for such gaps by regression.
 #
 # ### Five estimators
 #
@@ -176,8 +177,8 @@ print(hybrid.test_agreement())
 # ## What it shows
 #
 # - The crude comparison has the wrong sign, and misses by about 10,000 dollars.
-# - All four adjusted estimates lie within the experiment's interval, and below its estimate. The
-#   interval is wide, and every analysis shares its treated arm, so this is a lenient check.
+# - All four adjusted estimates lie within the experiment's interval. That interval is wide, and
+#   every analysis shares its treated arm, so this is a lenient check.
 # - Borrowing 15,992 controls cuts the standard error by less than a tenth. Few of them are
 #   relevant, and they do nothing for the noise in the treated arm.
 # - The test rejects agreement between the two sets of controls. That small gain in precision is not
@@ -208,9 +209,8 @@ print(f"Largest standardized difference after weighting: {worst:.2f}")
 # ### Solution 2
 #
 # Neither group had the programme, so the answer should be zero: this is a negative control.
-# Adjustment removes most of the crude gap. Matching leaves the most, about a tenth, and warns that
-# its pairs still differ in propensity: there are too few close controls to go round. Weighting
-# warns of weak overlap, as before.
+# Adjustment removes most of the crude gap. Matching leaves the most, under a tenth, and every
+# adjusted interval includes zero. Weighting warns of weak overlap, as before.
 
 # %%
 controls = cf.Study(data.query("treat == 0"), f"re78 ~ {x}", f"trial ~ {x}", seed=1)

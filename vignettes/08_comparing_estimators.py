@@ -59,8 +59,8 @@ print(f"{REPLICATES} replicates; {len(run.problems)} warnings or refusals")
 print(run.problems.groupby(["method", "kind"]).size().to_string())
 
 # %% [markdown]
-# The runner collects any warning in `run.problems`. Matching warns when its pairs still differ in
-# propensity, and weighting when overlap is weak. Those replicates stay in the results.
+# The runner collects any warning in `run.problems`. Here they are all of weak overlap, from
+# weighting. Those replicates stay in the results.
 
 
 # %%
@@ -130,14 +130,13 @@ replication = simulation.trial_replication(women, formula, **arms, control="C")
 print(negative, replication, sep="\n\n", end="\n\n")
 
 messages = [*negative.problems["message"], *replication.problems["message"]]
-for kind in ("Weak overlap", "still differ", "unmatched", "no chance of the other arm"):
+for kind in ("Weak overlap", "still differ", "no chance of the other arm"):
     print(f"Warnings that say {kind!r}: {sum(kind in message for message in messages)}")
 
 # %% [markdown]
 # The warnings are part of the result, and `.problems` gives each with its pair of arms.
-# The centres' patients differ so much that overlap is often
-# weak and matched pairs stay unlike. Where the control arm is the smaller, 1:1 matching also leaves
-# treated women out.
+# The centres' patients differ so much that overlap is often weak, and matched pairs sometimes stay
+# unlike.
 #
 # ## What it shows
 #
@@ -148,13 +147,14 @@ for kind in ("Weak overlap", "still differ", "unmatched", "no chance of the othe
 #   the worst of the adjusted estimators.
 # - **Width: no.** Double ML is narrowest, but often too narrow: when effects vary, its coverage is
 #   85% to 90%. G-computation is the narrowest of those that keep their coverage.
-# - **Bias: no.** With a constant effect, weighting, g-computation and double ML are all within 0.02
-#   of the truth. When effects vary, double ML is off by about 0.06, because its partially linear
-#   model estimates a variance-weighted average. Matching keeps about a quarter of the crude bias.
+# - **Bias: no.** With a constant effect, all four adjusted estimators are within 0.02 of the truth.
+#   When effects vary, double ML is off by about 0.06, because it describes the overlap population
+#   and not the treated.
 #
-# On the real data, g-computation and double ML have the smallest errors in both checks. But no
-# method's intervals cover zero in more than 7 of the 12 negative controls. The centres differ in
-# ways that these covariates miss, and no choice of estimator repairs that.
+# On the real data, double ML has the smallest errors in the negative controls, matching has them in
+# the replications, and g-computation is second in both. But no method's intervals cover zero in
+# more than 7 of the 12 negative controls. The centres differ in ways that these covariates miss,
+# and no choice of estimator repairs that.
 #
 # ## Exercises
 #

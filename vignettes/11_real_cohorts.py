@@ -95,7 +95,7 @@ print(pd.crosstab(cohort["drug"], cohort["event"]))
 #
 # `cause=1` asks for the risk of stroke in a world where people can die first. A death is not
 # censoring: we know that no stroke follows it. Dropout is censoring, and by default is modelled on
-# the outcome's covariates.
+# the covariates of both formulas, in each arm.
 
 # %%
 x = "age + frail"
@@ -197,7 +197,7 @@ show(ratios, "strategy", [truth[1] / truth[0], truth[2] / truth[0]])
 #
 # Suppose that we have a trial, and a paper about an older population that reports only its mean age
 # and its share of frail patients. `target_means` weights the trial to match them. The published
-# means are taken as exact.
+# means are taken as exact, unless `target_n=` gives the number of people behind them.
 
 # %%
 older = population[rng.random(len(population)) < expit(population["score"] - 1)]
