@@ -109,8 +109,8 @@ def pooling(rng):
     data = pd.DataFrame({"x": x, "z": z, "a": a, "y": rng.normal(a + x + 0.5 * z)})
     data.loc[rng.random(600) < expit(-2 + a * data["y"]), "x"] = np.nan
 
-    def effect(frame):
-        study = cf.Study(frame, "y ~ x + z", "a ~ x + z")
+    def effect(frame, missing=None):
+        study = cf.Study(frame, "y ~ x + z", "a ~ x + z", missing=missing)
         return cf.TreatmentEffect(study, estimator="dr").fit()
 
     def imputed():
@@ -121,7 +121,8 @@ def pooling(rng):
         return pd.DataFrame(imputer.fit_transform(data), columns=data.columns)
 
     fits = {
-        "complete cases": effect(data),
+        "complete cases": effect(data, "drop"),
+        "weighted": effect(data),
         "pooled": cf.pool([effect(imputed()) for _ in range(IMPUTATIONS)]),
     }
     out = {"percent missing": 100 * data["x"].isna().mean()}

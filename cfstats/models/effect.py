@@ -89,7 +89,7 @@ class TreatmentEffect(Model[EffectResults]):
         three, or ``"dr"`` alone with learners.
     target : str, optional
         ``"observational"`` (the default), ``"all"``, ``"trial"``, ``"treated"``, ``"untreated"``
-        or ``"overlap"``. An external control arm is ``target="treated"``. A trial that borrows
+        or ``"overlap"``. A single-arm trial describes its own patients by default. A trial that borrows
         controls is ``analysis="joint", target="trial"``.
     by : str, optional
         A column: one estimate for each subgroup.

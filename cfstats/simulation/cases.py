@@ -86,6 +86,7 @@ class TrialAndCohort:
             raise CfstatsError(f"There is no case {number!r}. Choose 1, 2, 3 or 4.")
         return cls(*CASES[number], n_cohort=n_cohort, n_trial=n_trial)
 
+    @strict
     def __call__(self, rng: np.random.Generator | int | None = None) -> pd.DataFrame:
         rng = np.random.default_rng(rng)
         s = np.repeat([0, 1], [self.n_cohort, self.n_trial])

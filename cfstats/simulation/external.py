@@ -83,6 +83,7 @@ class ExternalControls:
             treated_share=check_fraction("treated_share", treated_share),
         )
 
+    @strict
     def __call__(self, rng: np.random.Generator | int | None = None) -> pd.DataFrame:
         rng = np.random.default_rng(rng)
         a = 1 * (np.arange(self.n) < round(self.n * self.treated_share))

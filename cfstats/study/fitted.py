@@ -227,13 +227,19 @@ def _outcome(nuisances: Nuisances, analysis: str, arm: int, outcome: Outcome) ->
     models = OutcomeModels(nuisances, analysis, outcome, design)
     influence, arms = _predictor(models.rate(arm)).influence, models.fitted_with(arm, design)
     rows, mass = models.rows(arms), column_of(models.mass(arms))
+    x = (design.fitted if design.pooled else design.under[arm]).take(np.flatnonzero(rows))
+    coefficients = models.fits[design, arm].solution.coefficients[0]
+    if models.is_penalized(arm):  # so each arm's intercept was shifted
+        own = sum(column_of(models.rate(a)) * (prepared.sample.arm == a) for a in arms)
+        linear = outcome.link.scale(np.clip(own[rows], 1e-15, outcome.link.bounds[1] - 1e-15))
+        coefficients = np.linalg.lstsq(x.T, linear, rcond=None)[0]
     return Fitted(
         outcome.name,
         outcome.values,
         rows,
         design.terms,
-        (design.fitted if design.pooled else design.under[arm]).take(np.flatnonzero(rows)),
-        models.fits[design, arm].solution.coefficients[0],
+        x,
+        coefficients,
         influence,
         outcome.link,
         mass=mass if len(mass) > 1 else None,

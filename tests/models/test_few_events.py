@@ -103,7 +103,7 @@ def test_pooling_and_tilting_keep_the_limit():
 
 
 def test_the_outcome_model_is_firths_with_its_intercept_shifted():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     d = table((3, 80), (40, 200)).assign(z=rng.normal(size=280))
     own = d[d.a == 1]
     x, y = np.c_[np.ones(80), own[["x", "z"]]], own.y.to_numpy()
