@@ -146,8 +146,8 @@ print(differences.summary_frame().set_index("model")[columns].round(4))
 ax = differences.plot()
 
 # %% [markdown]
-# These intervals take the out-of-fold predictions as fixed. They leave out the variation from
-# training, and the winner's score is a little optimistic.
+# These intervals include the variation from training. The winner's score is still a little
+# optimistic, because it was chosen for being the best.
 #
 # ## What it shows
 #
