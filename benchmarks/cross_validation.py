@@ -93,7 +93,7 @@ class Design:
         if "weights" in self.settings:
             sampled = 0.25 + 0.5 * expit(x[:, 1] + y - 0.4)
             data = data.assign(w=1 / sampled)[rng.random(n) < sampled]
-        return data
+        return data.reset_index(drop=True)
 
     def study(self, data):
         formulas = {"outcome": "y ~ x0 + x1 + x2", "treatment": "a ~ x0 + x1"}
@@ -127,19 +127,17 @@ DESIGNS = {
 class Procedure:
     """A ridge logistic regression among the untreated, which keeps the fits that are scored."""
 
-    def __init__(self, size, count):
-        self.size, self.count, self.fits = size, count, []
-
-    def design(self, frame):
-        return np.column_stack([np.ones(len(frame)), *(frame[c] for c in COLUMNS[: self.size])])
+    def __init__(self, data, size, count):
+        self.x, self.y = np.c_[np.ones(len(data)), data[COLUMNS[:size]]], data["y"].to_numpy()
+        self.untreated, self.count, self.fits = data["a"].to_numpy() == 0, count, []
 
     def __call__(self, train):
-        untreated = train.data["a"].to_numpy() == 0
-        x, y = self.design(train.data)[untreated], train.data["y"].to_numpy()[untreated]
-        beta = logistic(x, y, ridge=2.0)
+        rows = train.data.index.to_numpy()
+        used = rows[self.untreated[rows]]
+        beta = logistic(self.x[used], self.y[used], ridge=2.0)
         if len(self.fits) < self.count:  # later fits serve the variance
             self.fits.append(beta)
-        return expit(self.everyone @ beta)
+        return expit(self.x @ beta)
 
 
 def population(design):
@@ -148,14 +146,13 @@ def population(design):
     return [column.reshape(32, BLOCK, *column.shape[1:]) for column in columns]
 
 
-def replicate(design, target, seed):
+def replicate(design, target, seed, estimators=("om", "dr")):
     data = design.simulate(np.random.default_rng([seed, design.n, design.folds]))
     procedures = {
-        name: Procedure(size, design.folds * design.repeats) for name, size in MODELS.items()
+        name: Procedure(data, size, design.folds * design.repeats) for name, size in MODELS.items()
     }
-    for procedure in procedures.values():
-        procedure.everyone = procedure.design(data)
-    asked = {"folds": design.folds, "repeats": design.repeats, "strategy": 0, **design.asked}
+    asked = {"folds": design.folds, "repeats": design.repeats, **design.asked}
+    asked |= {"strategy": 0, "estimator": list(estimators)}
     try:
         with warnings.catch_warnings(action="ignore", category=cf.CfstatsWarning):
             fit = cf.cross_validate(
@@ -170,21 +167,26 @@ def replicate(design, target, seed):
     return frame.assign(truth=[truth[model][METRICS.index(metric)] for model, metric in rows])
 
 
-def run(design, replicates, workers):
-    """A row for each model, metric and estimator. A refusal counts as a miss."""
+def run(design, replicates, estimators, workers):
     target = population(design)
     found = run_tasks(
-        lambda seed: replicate(design, target, seed),
+        lambda seed: replicate(design, target, seed, estimators),
         range(replicates),
         label=design.title,
         n_jobs=workers,
         progress=False,
         prefer="processes",
     )
+    return summarize(found)
+
+
+def summarize(found):
+    """A row for each model, metric and estimator. A refusal counts as a miss."""
     frame = pd.concat(found).eval("error = estimate - truth")
-    frame["covered"] = frame["truth"].between(frame["lower"], frame["upper"]) / replicates
+    frame["covered"] = frame["truth"].between(frame["lower"], frame["upper"]) / len(found)
     return frame.groupby(["metric", "model", "estimator"], sort=False).agg(
         bias=("error", "mean"),
+        median=("error", "median"),
         spread=("error", "std"),
         se=("se", "mean"),
         coverage=("covered", "sum"),
@@ -196,7 +198,8 @@ def row(design, cells):
     is_difference = cells.index.get_level_values("model") == "large - small"
     parts = [*(cells[~is_difference].loc[metric] for metric in METRICS), cells[is_difference]]
     coverage = [f"{100 * p.coverage.min():.1f} to {100 * p.coverage.max():.1f}" for p in parts]
-    bias = [f"{max(part.bias, key=abs):.3f}" for part in parts[1:3]]
+    # The slope of a model that is nearly constant has very long tails.
+    bias = [f"{max(errors, key=abs):.3f}" for errors in (parts[1]["bias"], parts[2]["median"])]
     return f"| {design.title} | {' | '.join(coverage + bias)} |"
 
 
@@ -204,13 +207,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("designs", nargs="*", default=list(DESIGNS), help=", ".join(DESIGNS))
     parser.add_argument("--replicates", type=int, default=2000)
+    parser.add_argument("--estimators", nargs="+", default=["om", "dr"])
     parser.add_argument("--workers", type=int)
     parser.add_argument("--cells", action="store_true", help="also print every cell")
     options = parser.parse_args()
-    print("| Design | Brier | AUC | Slope | Differences | Bias of AUC | Bias of slope |")
+    print("| Design | Brier | AUC | Slope | Differences | Bias of AUC | Median error of slope |")
     print("|---|---|---|---|---|--:|--:|")
     for name in options.designs:
-        cells = run(DESIGNS[name], options.replicates, options.workers)
+        cells = run(DESIGNS[name], options.replicates, options.estimators, options.workers)
         if options.cells:
             print(cells.round(4).to_string())
         print(row(DESIGNS[name], cells), flush=True)

@@ -8,7 +8,9 @@ with a restricted cubic spline. A prediction with few values gets a mean for eac
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from ...inference.links import IDENTITY
 from ...study.outcome_design import Gain
 from ..base import Row
 from .curves import Curve, Curves
+from .folds import OutOfFold
 from .predictions import Prediction
 from .regression import Calibration
 from .score import Score, regressor
@@ -83,6 +86,27 @@ class OnLink(Scale):
         return tuple(self.link.inverse(centre + side * critical * spread) for side in (-1, 1))
 
 
+def _spline(
+    prediction: Prediction,
+    values: Sequence[np.ndarray],
+    met: Callable[[Sequence[np.ndarray]], np.ndarray],
+    knots: int,
+) -> Spline:
+    """The spline through those of `values` that are `met`.
+
+    If each fold's model gives only a few values, those of the folds that correspond count as one.
+    """
+    x = met(values)
+    if isinstance(prediction, OutOfFold):
+        fold = met([prediction.folds.fold] * len(values))
+        if (count := max(len(np.unique(x[fold == k])) for k in np.unique(fold))) <= knots:
+            distinct = np.unique(x)
+            cuts = np.sort(distinct[np.argsort(-np.diff(distinct))[: count - 1]])
+            level = np.searchsorted(cuts, x)
+            x = (np.bincount(level, x) / np.bincount(level))[level]
+    return Spline(x, knots)
+
+
 def _bend_outcome_model(tracer: Tracer, knots: int) -> None:
     """Let the outcome model gain each spline, or om could find only the shapes that it assumes."""
     tracer.model = model = copy.copy(tracer.model)
@@ -91,7 +115,9 @@ def _bend_outcome_model(tracer: Tracer, knots: int) -> None:
 
     def bend(prediction: Prediction) -> list[Gain]:
         values = regressor(prediction, model.link, grid.prepared.offset)
-        spline = Spline(np.concatenate([x[inside] for x in values]), knots)
+        spline = _spline(
+            prediction, values, lambda v: np.concatenate([x[inside] for x in v]), knots
+        )
         first = 1 if spline.is_discrete else 2  # the model has seen to the straight line
         columns = zip(*(spline(x)[first:] for x in values), strict=True)
         return [Gain(f"a spline of {prediction.name}", column) for column in columns]
@@ -143,8 +169,8 @@ def calibration_curves(tracer: Tracer, knots: int) -> Curves:
     model, offset = tracer.model, tracer.model.grid.prepared.offset
     splines, groups, curves = [], [], []
     for row in tracer.rows:
-        x = regressor(tracer.prediction(row), link, offset)
-        splines.append(spline := Spline(tracer.met(row, x), knots))
+        x = regressor(prediction := tracer.prediction(row), link, offset)
+        splines.append(spline := _spline(prediction, x, partial(tracer.met, row), knots))
         groups.append([tracer.ask(row, Coefficient(spline, j)) for j in range(spline.size)])
     fits, columns = _fit_what_can_be(tracer, groups), next(model.passes())
     for row, spline, fit in zip(tracer.rows, splines, fits, strict=True):

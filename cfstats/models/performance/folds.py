@@ -218,7 +218,13 @@ class FoldScore(Score):
             [w * part for w, part in zip(weights, np.hsplit(side, count), strict=True)]
             for side in sums
         )
-        return self.ratio(below, total, f"{whom} with a rival in the same fold")
+        share = self.ratio(below, total, f"{whom} with a rival in the same fold")
+        if self.columns.stack.sandwich is None or self.prediction.folds.strata is None:
+            return share
+        # The noise from having few rivals enters the influence of both units of a pair, so their
+        # squares count it twice. The influence over all pairs lacks it.
+        noise = share - super().outranking(weights, rivals, whom)
+        return share - (1 - np.sqrt(0.5)) * (noise - value_of(noise))
 
 
 class Within:

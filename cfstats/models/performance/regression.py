@@ -111,7 +111,7 @@ def line(score: Score, slope: bool) -> Quantity:
     centre, spread = np.mean(linear), np.std(linear)
     if slope:
         stack.refuse(
-            spread <= 1e-12 * abs(centre),
+            spread <= 1e-10 * abs(centre),
             f"{score.where} has no calibration slope, since the prediction is constant. Leave "
             "that metric or that model out.",
         )

@@ -89,11 +89,11 @@ class Trainer:
             return
         # The user has had the warnings of the fits that are scored, and these are not.
         with warnings.catch_warnings(action="ignore"):
-            model.probe = self._probe(model, draws, seed)
+            model.probe = self._probe(model, draws, pooled[0], seed)
         if model.probe is None:
             model.notes[
-                "The procedure could not be fitted with two of five folds left out, so the "
-                "variance from training is taken at its upper bound, which doubles the variance."
+                "Two of five folds could not be left out of training together, so the variance "
+                "from training is taken at its upper bound, which doubles the variance."
             ] = False
 
     def _held(self, model: Validated, folds: Folds, values: Values) -> Predictions:
@@ -110,7 +110,7 @@ class Trainer:
         return model.grid.prepared.sample.kept[self.study.prepared.sample.kept]
 
     def _probe(
-        self, model: Validated, draws: Sequence[Folds], seed: np.random.SeedSequence
+        self, model: Validated, draws: Sequence[Folds], first: Values, seed: np.random.SeedSequence
     ) -> Probe | None:
         """Five folds serve for any count, since the term is nearly the same for all.
 
@@ -120,7 +120,9 @@ class Trainer:
         if (count := len(folds.sizes)) != PROBED:
             try:
                 folds = Folds.drawn(prepared, PROBED, seed.spawn(1)[0])
-                predictions = self._held(model, folds, self.out_of_fold(folds))
+                found = self.out_of_fold(folds).items()
+                values = {key: np.where(np.isnan(v), first[key], v) for key, v in found}
+                predictions = self._held(model, folds, values)
             except CfstatsError:
                 return None
         kept = self._kept(model)

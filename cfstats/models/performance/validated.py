@@ -45,7 +45,7 @@ class Probe:
     def changed(self, rows: np.ndarray, values: Mapping[Key, np.ndarray]) -> Predictions:
         out = dict(self.predictions)
         for key, own in values.items():
-            whole = np.array(out[key].values)
+            whole = np.array(out[key].values) + np.zeros((len(own), 1))  # by arm, if either is
             whole[:, rows] = np.where(np.isnan(own), whole[:, rows], own)
             out[key] = replace(out[key], values=list(whole), memo=Memo())
         return out
