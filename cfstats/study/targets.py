@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import CfstatsError, as_list, check_option
 from .prepared import Prepared
 from .sample import COHORT, SOURCE_NAMES, TRIAL, Sample
+from .steps import Step
 
 ANALYSES = {
     "observational": (COHORT,),
@@ -73,18 +74,32 @@ def source_name(sample: Sample, source: int) -> str:
 
 
 def as_asked(prepared: Prepared, analysis: Any, target: Any) -> Prepared:
-    """A study of one source is a trial when its trial's analysis or population is asked for."""
+    """The study with what its design, or the question, implies.
+
+    A study of one source is a trial when its trial's analysis or population is asked for. In a
+    single-arm trial the source decides the treatment, so its model needs the confounders too.
+    """
     settings, sample = prepared.settings, prepared.sample
     asked = as_list(target if analysis is None else analysis) == ["trial"]
-    if not (asked and has_no_design(sample)) or settings.extra_confounders is not None:
-        return prepared
+    if asked and has_no_design(sample) and settings.extra_confounders is None:
+        return _twin(prepared, {}, trial_treatment=settings.treatment)
+    if (own := settings.trial) is not None and settings.augment and is_single_arm(prepared):
+        both = own.plus(settings.treatment)
+        if len(both.terms) > len(own.terms):
+            both.left, both.response = own.left, own.response
+            note = Step("The model for being in the trial gained the treatment formula's terms.")
+            return _twin(prepared, {note: False}, trial=both)
+    return prepared
 
+
+def _twin(prepared: Prepared, notes: dict[str, bool], **changes: Any) -> Prepared:
     def make() -> Prepared:
-        trial = prepared.under(replace(settings, trial_treatment=settings.treatment))
-        trial.sample.token = sample.token  # the same rows, so results have a covariance
-        return trial
+        twin = prepared.under(replace(prepared.settings, **changes))
+        twin.sample.token = prepared.sample.token  # the same rows, so results have a covariance
+        twin.notes |= notes
+        return twin
 
-    return prepared.remember("as a trial", make)
+    return prepared.remember(("twin", *changes), make)
 
 
 def find_target(prepared: Prepared, name: Any) -> Target:

@@ -47,6 +47,15 @@ def test_a_single_arm_trial_describes_its_own_patients(single_arm):
     assert "randomiz" not in text and "joint analysis" not in text
 
 
+def test_external_controls_are_weighted_on_the_confounders(single_arm):
+    marked, full = (cf.Study(single_arm, "y ~ 1", "a ~ x", f"s ~ {x}") for x in ("1", "x"))
+    results = cf.TreatmentEffect(marked, estimator="ipw").fit()
+    assert_allclose(results.conf_int(), cf.TreatmentEffect(full, estimator="ipw").fit().conf_int())
+    assert_allclose(marked.weights(), full.weights())
+    assert "regression of s on x" in results.methods()
+    assert marked.replace(augment=False).weights().nunique() == 2
+
+
 def test_a_single_arm_trial_with_several_outside_arms(single_arm):
     arm = np.where(single_arm["s"], "new", np.where(single_arm.index % 2, "none", "old"))
     study = cf.Study(single_arm.assign(a=arm), "y ~ x", "a ~ x", "s ~ x")
