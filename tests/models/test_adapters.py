@@ -137,12 +137,11 @@ def test_a_studys_own_models_predict(halves):
 
 
 def breslow(model, d, new, horizon, entry=None, offset=0):
-    """The risk from a Cox model, one event at a time."""
+    """The risk from a Cox model, by listing who is at risk at each event."""
     ratio, new_ratio = (np.exp(f[X] @ model.params + offset * f.w) for f in (d, new))
-    hazard = sum(
-        1 / ratio[(d.time >= t) & (True if entry is None else d[entry] <= t)].sum()
-        for t in d.time[(d.event == 1) & (d.time <= horizon)]
-    )
+    events = d.time[(d.event == 1) & (d.time <= horizon)].to_numpy()[:, None]
+    at_risk = (d.time.to_numpy() >= events) & (entry is None or d[entry].to_numpy() <= events)
+    hazard = np.sum(1 / (at_risk @ ratio.to_numpy()))
     return 1 - np.exp(-hazard * new_ratio)
 
 
@@ -242,9 +241,10 @@ def test_a_survival_model_is_cross_validated_and_tested_for_agreement(messy):
         return smf.phreg("time ~ x + z", train.data, status="event").fit()
 
     def by_hand(train):
-        return lambda d: breslow(cox(train), train.data, d, 2)
+        model, fitted = cox(train), train.data
+        return lambda d: breslow(model, fitted, d, 2)
 
-    study = timed(messy)
+    study = timed(messy[["x", "z", "w", "s", "a", "time", "event"]])
     found, expected = (cf.cross_validate(f, study, folds=2).params for f in (cox, by_hand))
     assert_allclose(found, expected)
     both = study.replace(trial="s ~ x")
