@@ -185,3 +185,10 @@ def test_other_rows_are_never_taken_for_training_rows(seed, n, chance):
     assert not is_refused(*cf.Study(d, "y ~ x", "a ~ 1").split(seed=seed))
     other = discrete(n, seed + 1, chance)
     assert not is_refused(*(f.sort_values(["x", "a", "y"], ignore_index=True) for f in (d, other)))
+
+
+def test_training_rows_are_recognised_beside_odd_columns_and_in_single_precision(cohort):
+    d = cohort.round(1).assign(codes=[[i] for i in range(600)], notes=[{}] * 600)
+    single = d[:400].astype({"age": "float32", "bmi": "float32"}).sample(frac=1, random_state=0)
+    assert is_refused(d[:400], single.reset_index(drop=True), "age + bmi")
+    assert not is_refused(d[:400], d[400:], "age + bmi")
