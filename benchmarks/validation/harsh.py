@@ -111,6 +111,13 @@ def patchy(rng, n):
     return d.assign(**{name: d[name].mask(rng.random(n) < p) for name, p in gaps.items()})
 
 
+def visits(rng, n):
+    """Those who miss the first visit, by their x3 and arm, lack x2. They and more lack x1."""
+    d = measured(rng, n, confounding=0.4, exposed=0.35)
+    d["x2"] = d["x2"].mask(rng.random(n) < expit(0.7 * d["x3"] + 0.5 * d["a"] - 2.7))
+    return d.assign(x1=d["x1"].where(rng.random(n) > expit(0.8 * d["x2"] - 2)))
+
+
 def costs(rng, n, gamma=False):
     d = people(rng, n)
     noise = rng.gamma(0.2, 5, n) if gamma else rng.lognormal(-(1.5**2) / 2, 1.5, n)
@@ -321,6 +328,7 @@ HARSH = {
         "22% lack a covariate: a cohort", 1000, incomplete, MEANS, **COHORT
     ),
     "patchy": design("Gaps in three covariates, by the outcome too", 1200, patchy, RISKS),
+    "visits": design("Gaps that accumulate over two visits", 800, visits, MEANS),
     "costs": design("Lognormal costs, sigma 1.5", 200, costs, MEANS, TRIAL | {"outcome": "y ~ 1"}),
     "gamma_costs": design("Gamma costs, shape 0.2", 150, costs, MEANS, gamma=True),
     "published_100": design(

@@ -89,8 +89,8 @@ class TreatmentEffect(Model[EffectResults]):
         three, or ``"dr"`` alone with learners.
     target : str, optional
         ``"observational"`` (the default), ``"all"``, ``"trial"``, ``"treated"``, ``"untreated"``
-        or ``"overlap"``. A single-arm trial describes its own patients by default. A trial that borrows
-        controls is ``analysis="joint", target="trial"``.
+        or ``"overlap"``. A single-arm trial describes its own patients by default. A trial that
+        borrows controls is ``analysis="joint", target="trial"``.
     by : str, optional
         A column: one estimate for each subgroup.
     normalize : bool, default True

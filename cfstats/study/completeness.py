@@ -1,16 +1,17 @@
 """Weights that let the complete rows stand for the incomplete ones too:
 
-    v = 1 / P(complete | source, treatment, outcome, the covariates that the row has)
+    v = 1 + sum over patterns of gaps of odds(that pattern against none | what such a row has)
 
-The probability is a product over steps, from the column with the fewest gaps to the one with the
-most. Each step is a logistic model in one source, among the rows that have every earlier column,
-and it may use those columns. So a stray gap in a covariate does not keep it out of the model.
+Each odds is a logistic model in one source, on the treatment, the outcome and every covariate that
+the pattern's rows have. With one pattern, v is 1 / P(complete). With several, a stray gap in a
+covariate does not keep it out of the other patterns' models (Tchetgen Tchetgen et al. 2018).
 """
 
 from __future__ import annotations
 
 import copy
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -29,12 +30,12 @@ from .sample import COHORT, Sample
 from .steps import Step
 
 NEGLIGIBLE = 0.05  # the share of incomplete rows that is dropped without weights
-MOST_STEPS = 5
+MOST_PATTERNS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """The chance of having some columns, among `rows`."""
+    """The chance of being complete, among `rows`: the complete ones and those of one pattern."""
 
     design: Matrix
     has: np.ndarray
@@ -99,21 +100,18 @@ class Completeness:
         return new[codes]
 
     def _stages(self, sample: Sample, source: int) -> list[Stage]:
-        inside = self.source == source
-        gaps = {why: mask[self.rows] & inside for why, mask in sample.gaps.items()}
-        order = sorted(
-            (why for why in gaps if gaps[why].any()),
-            key=lambda why: gaps[why].sum() if why.column is not None else np.inf,
-        )
-        jumps = np.abs(np.diff([gaps[why].sum() for why in order]))
-        starts = [0, *sorted(1 + np.argsort(-jumps)[: MOST_STEPS - 1])]
-        stages, outcomes = [], self._outcomes(sample)
-        for start, stop in zip(starts, [*starts[1:], len(order)], strict=True):
-            has = in_none((gaps[why] for why in order[start:stop]), len(inside))
-            if (inside & ~has).any():
-                unknown = {why.column for why in order[start:]}
-                stages.append(self._stage(sample, source, inside, has, unknown, outcomes))
-            inside = inside & has
+        """A model for each of the commonest patterns, and one for all the others together."""
+        own, complete = self.source == source, np.arange(len(self.rows)) < self.count
+        incomplete, outcomes = np.flatnonzero(own & ~complete), self._outcomes(sample)
+        gaps = np.array([mask[self.rows[incomplete]] for mask in sample.gaps.values()])
+        _, pattern, counts = np.unique(gaps, axis=1, return_inverse=True, return_counts=True)
+        rank = np.argsort(np.argsort(-counts, kind="stable"))[pattern.ravel()]
+        stages, group = [], np.minimum(rank, MOST_PATTERNS - 1)
+        for code in np.unique(group):
+            inside, lacked = own & complete, gaps[:, group == code].any(axis=1)
+            inside[incomplete[group == code]] = True
+            unknown: set[object] = {why.column for why in compress(sample.gaps, lacked)}
+            stages.append(self._stage(sample, source, inside, complete, unknown, outcomes))
         return stages
 
     def _outcomes(self, sample: Sample) -> list[np.ndarray]:
@@ -167,7 +165,7 @@ class Completeness:
         for stage, chances in zip(self.stages, self._chances(stack), strict=True):
             inside = np.zeros(len(self.rows))
             inside[stage.rows[stage.rows < self.count]] = 1
-            weight = weight / (inside * chances.of[1] + (1 - inside))
+            weight = weight + (1 / (inside * chances.of[1] + (1 - inside)) - 1)
         return weight
 
     def row_weights(self, stack: Stack) -> np.ndarray:
