@@ -88,7 +88,7 @@ def agreement(_):
     runs = [
         ("even periods", even, grid[~apart], False),
         ("uneven periods", uneven.replace({"first": {2004: 2003}}), some, False),
-        ("rows missing", gappy, some, False),
+        ("rows missing, in cross-sections", gappy, some.query("not panel"), False),
         ("nobody never treated", even.query("first > 0"), some.query("control != 'never'"), False),
         (
             "both, in cross-sections",

@@ -73,9 +73,9 @@ california = cf.DiD(
 print(california.summary())
 
 # %% [markdown]
-# Take the warning seriously. One state cannot show how much treated states vary by chance, so the
-# interval and its small p-value mean little. The permutation test gives the policy to each state in
-# turn, and asks how unusual California is. It is not very unusual.
+# One state cannot show how much treated states vary by chance, so the interval takes California to
+# vary as much as the others do. The warning says that three earlier quarters are too few to check
+# that. By that yardstick, California's change is not unusual.
 #
 # ### Staggered adoption
 #
@@ -104,20 +104,21 @@ ax = staggered.plot()
 # Earlier points are placebos, each a one-year change, and should be near zero. The bars are
 # simultaneous: they are meant to cover all the points at once.
 #
-# The warning names four cohorts with too few states for a variance. The three wild placebos on the
-# left come from one, three and seven states, and the last point on the right from one.
+# The note names four cohorts with too few states for a variance, which borrow the controls'. The
+# three wild placebos on the left come from one, three and seven states, and the last point on the
+# right from one, so their bars are long.
 #
 # ### Were trends parallel before?
 #
-# The test asks whether every cohort's placebos are all zero. It repeats the warning, because it
-# needs those same variances.
+# The test asks whether every cohort's placebos are all zero. With cohorts this small, it shuffles
+# the dates of adoption among the states.
 
 # %%
 print(staggered.test_pretrends())
 
 # %% [markdown]
-# That p-value cannot be believed: it treats the yearly swings of a lone state as if they had no
-# noise. The 2006 cohort, with 13 states, is large enough to test.
+# It finds no sign of a trend. The 2006 cohort, with 13 states, is large enough to analyse without
+# borrowing.
 
 # %%
 largest = cf.DiD("l_homicide ~ 1", laws[laws["first"].isin([0, 2006])], **panel).fit()
@@ -147,7 +148,7 @@ ax = largest.plot()
 # ### Solution 1
 #
 # The share of states whose change is as far from the others' as California's, counting California,
-# is the permutation p-value.
+# is the permutation p-value. It uses ranks where the table uses the t distribution.
 
 # %%
 change = rates.loc[4:].mean() - rates.loc[:3].mean()
@@ -159,9 +160,8 @@ print(f"p = {extreme.mean():.3f} by hand, and {california.permutation_pvalue:.3f
 # %% [markdown]
 # ### Solution 2
 #
-# The choice of controls hardly matters here. The first warning is about the small cohorts again.
-# The second is that two-way fixed effects meet staggered adoption. Their estimate is smaller, but
-# of the same sign.
+# The choice of controls hardly matters here. The warning is that two-way fixed effects meet
+# staggered adoption. Their estimate is smaller, but of the same sign.
 
 # %%
 not_yet = cf.DiD("l_homicide ~ 1", laws, **panel, control="not_yet").fit()
@@ -178,7 +178,7 @@ for name, fit in fits.items():
 #
 # Most of the effect vanishes. The baseline is now the year in which the law began, when homicide
 # had already risen, and that rise moves into the placebo at time -1. A start date that is too late
-# breaks the assumption of no anticipation. The warning is the same as before.
+# breaks the assumption of no anticipation.
 
 # %%
 misdated = cf.DiD("l_homicide ~ 1", laws.assign(first=full_year), **panel).fit()

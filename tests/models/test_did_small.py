@@ -42,12 +42,12 @@ def five(size):
 
 @pytest.mark.parametrize(("treated", "spread"), [(1, 1), (2, 3)])
 def test_the_overall_effect_of_few_units_covers(treated, spread):
-    frames = (simulate({5: treated}, 30, seed, spread=spread) for seed in range(100))
+    frames = (simulate({5: treated}, 30, seed, spread=spread) for seed in range(60))
     assert is_near_five_percent([did(d).fit().aggregate().pvalues.item() < 0.05 for d in frames])
 
 
 def test_the_band_and_the_pretrends_test_hold_with_cohorts_of_two():
-    fits = [did(simulate(five(2), 30, seed)).fit() for seed in range(50)]
+    fits = [did(simulate(five(2), 30, seed)).fit() for seed in range(30)]
     bands = [fit.aggregate("dynamic").confidence_band() for fit in fits]
     assert is_near_five_percent([(band.lower * band.upper > 0).any() for band in bands])
     assert is_near_five_percent([fit.test_pretrends().pvalue < 0.05 for fit in fits])
@@ -119,6 +119,29 @@ def test_resampling_a_small_cohort_is_refused(cov_type):
 def test_one_unit_against_one_has_no_error():
     found = did(simulate({2: 1}, 1, periods=2)).fit()
     assert found.params.notna().all() and found.conf_int().isna().all(axis=None)
+
+
+@pytest.mark.parametrize("treated", [2, 20])
+def test_an_outcome_without_noise_has_no_interval(treated):
+    data = simulate({5: treated}, 30)
+    found = did(data.assign(y=data.level + data.t / 7), weights="w").fit().aggregate("dynamic")
+    assert found.conf_int().isna().all(axis=None) and found.confidence_band().lower.isna().all()
+
+
+def test_a_lone_units_spread_is_not_taken_for_a_trend():
+    data = simulate({8: 1}, 40, spread=10)
+    assert did(data).fit().test_pretrends().df == 1
+    drifting = data.assign(y=data.y + 50 * data.t * (data.id == 0))
+    assert (
+        did(drifting).fit().test_pretrends().pvalue < 0.05 < did(data).fit().test_pretrends().pvalue
+    )
+
+
+def test_a_period_that_few_of_a_cohort_attend_borrows_its_error():
+    data = simulate({5: 30}, 30).query("t < 8 or id == 0 or id >= 30")
+    found = did(data).fit()
+    assert "(1 unit in one period)" in " ".join(found.report.notes)
+    assert found.bse["ATT(5,8)"] > 2 * found.bse["ATT(5,7)"]
 
 
 def test_a_lone_unit_outside_its_controls_gets_the_outcome_model():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -282,6 +283,11 @@ class Panel:
     def cluster(self) -> np.ndarray:
         """Each record's independent unit."""
         return np.arange(self.units.rows) if self.units.cluster is None else self.units.cluster
+
+    @cached_property
+    def rounding(self) -> float:
+        """The size below which a difference between outcomes is rounding error."""
+        return 1e-12 * max(self.outcome.max(), -self.outcome.min())
 
     @property
     def noun(self) -> str:

@@ -153,7 +153,7 @@ class _Pool:
         share = (start - 1) / (blocks.periods - 1) if blocks.panel.wide else start / blocks.periods
         variance = blocks.variances(residuals / np.sqrt(share), squares)[members]
         changes = np.diff(means[:, members], axis=0).T
-        if np.abs(changes).max() <= 1e-10 * np.abs(blocks.panel.outcome).max():
+        if np.abs(changes).max() <= blocks.panel.rounding:
             return None
         # A block far from the rest counts for less, or it would shrink its own direction.
         lengths = np.square(changes).sum(axis=1) / variance

@@ -210,6 +210,7 @@ class DiDResults(Results):
             level = two_sided(critical, dof)
         # Every row gets the same pointwise level, on its own degrees of freedom.
         reach = critical_value(level, some.dof) * frame["se"]
+        reach = reach.where(frame["se"] > self.model.panel.rounding)
         return frame.assign(lower=frame["estimate"] - reach, upper=frame["estimate"] + reach)
 
     def plot(

@@ -60,6 +60,8 @@ def estimate(
         stack.notes.update(failures)
     elif carried is not None:
         deviations[: len(carried)] += units.total(carried)
+    effects = deviations[: len(statistic.plan.cells) if isinstance(statistic, GroupTime) else 1]
+    effects[np.einsum("ku,ku->k", effects, effects) <= panel.rounding**2] = 0
     estimates = Estimates(values, deviations, method)
     if panel.names.cluster is not None:
         estimates = Estimates.from_influence(values, deviations, units, method)
@@ -101,7 +103,7 @@ def _borrow(
     else:
         adjusted, visits = less_covariates(blocks, donors), statistic.visits(loadings)
     series = Series(blocks, donors, adjusted)
-    if not (series.dof and series.root.size):
+    if not (series.dof and series.changes.max() * series.variance.max() > panel.rounding**2):
         nothing = np.full_like(estimates.deviations, np.nan)
         words = f"No two {panel.noun}s differ by chance alone, so there are no standard errors."
         return replace(estimates, deviations=nothing), words, True
