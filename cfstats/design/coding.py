@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,8 @@ def factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
             raise CfstatsError(
                 f"{values.name!r} holds lists or other collections. Give one value in each row."
             ) from error
+        if values.dtype == object and pd.api.types.infer_dtype(np.asarray(found)) == "floating":
+            found = pd.Index(found, dtype=float)
         try:
             order = found.argsort()
         except (TypeError, NotImplementedError):  # numbers mixed with text
@@ -88,6 +91,8 @@ def factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
 def plain_label(label: Any) -> Any:
     """A label as a Python value, with a whole float as an int."""
     label = label.item() if isinstance(label, np.generic) else label
+    if isinstance(label, Decimal) and label.is_finite():
+        return int(label) if label == int(label) else float(label)
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 

@@ -90,9 +90,15 @@ class Formula:
 
     @classmethod
     def of_columns(cls, names: Iterable[Any], categorical: bool = False) -> Formula:
-        """An intercept and the main effects of these columns, whatever their names."""
+        """An intercept and the main effects of these columns, whatever their names.
+
+        An Expression may stand in place of a column.
+        """
         texts = {name: f"C({quote(name)})" if categorical else name for name in names}
-        factors = [Expression(text, [name], "formula") for name, text in texts.items()]
+        factors = [
+            name if isinstance(name, Expression) else Expression(text, [name], "formula")
+            for name, text in texts.items()
+        ]
         return cls("1", ()).with_terms(factors, [(), *((i,) for i in range(len(factors)))])
 
     def with_terms(self, factors: list[Expression], terms: list[tuple[int, ...]]) -> Formula:

@@ -103,8 +103,6 @@ def _check_gaps(
     time: np.ndarray, ended: np.ndarray, event: np.ndarray, time_name: str, event_name: str
 ) -> None:
     """Refuse gaps that say how follow-up ended, since they are not missing at random."""
-    from scipy.stats import hypergeom
-
     known, blank = ~np.isnan(ended), np.isnan(time)
     if (count := int(np.sum(~known & ~blank))) and known.any() and not (ended == 0).any():
         raise CfstatsError(
@@ -121,6 +119,8 @@ def _check_gaps(
         size, inside, outside = rows.sum(), np.sum(blank & rows), np.sum(blank & known & ~rows)
         if not size or inside < NEARLY_ALL * size or 2 * outside > known.sum() - size:
             continue
+        from scipy.stats import hypergeom
+
         if hypergeom.sf(inside - 1, known.sum(), inside + outside, size) < BY_CHANCE:
             raise CfstatsError(
                 f"The follow-up time {time_name!r} is blank in {inside:,} of {plural(size, 'row')} "

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..design import as_binary, as_labels, as_numbers
 from ..design.coding import as_text, few_codes, unknown_codes
-from ..errors import CfstatsError, listing, plural
+from ..errors import CfstatsError, check_product, listing, plural
 from ..inference.intervals import COUNT, PROPORTION, REAL, Scale
 from ..inference.links import IDENTITY, LOG, LOGIT, Link
 from .follow_up import read_follow_up
@@ -74,6 +74,7 @@ def read_outcomes(sample: Sample, notes: dict[str, bool]) -> list[Outcome]:
         link = LINK_OF[settings.family or ("binomial" if binary else "gaussian")]
         outcomes = [Outcome(name, np.where(seen, values, 0), seen, seen, link, binary)]
     else:
+        check_product(horizons=len(settings.horizon), rows=len(treated))
         time, ended, event = read_follow_up(sample, notes)
         recorded = ~np.isnan(time + ended) & treated
         name = response[1].text + ("" if settings.cause is None else f" = {settings.cause}")

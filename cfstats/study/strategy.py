@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..design import Expression, as_binary, as_labels, as_numbers
-from ..design.coding import stored
+from ..design.coding import is_missing, stored
 from ..design.decimals import widen
 from ..errors import CfstatsError, listing, strict
 from ..parallel import Portable
@@ -149,14 +149,20 @@ class Policy:
 
     label: Any
     chances: dict[int, Any]
-    columns: tuple[str, ...] = ()
+    columns: tuple[Any, ...] = ()  # the names, or the Expression, that the chances depend on
 
 
 def find_policy(strategy: Any, prepared: Prepared, argument: str) -> Policy:
     """The policy that `strategy=` or `versus=` names."""
     if isinstance(strategy, Strategy):
         columns = strategy_columns(strategy, prepared)
-        return Policy(strategy.name, _chances(strategy, prepared, columns), tuple(columns))
+        chances = _chances(strategy, prepared, columns)
+        if isinstance(strategy.rule, str) and any(
+            is_missing(prepared.sample.frame[c]).any() for c in columns
+        ):
+            # It has spared some gaps, so a model can take only its value and not its columns.
+            return Policy(strategy.name, chances, (_expression(strategy, prepared),))
+        return Policy(strategy.name, chances, tuple(columns))
     arm = prepared.sample.arms.find(strategy, argument)
     return prepared.remember(
         ("policy", arm), lambda: Policy(prepared.sample.arms.levels[arm], {arm: 1.0})

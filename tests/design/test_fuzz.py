@@ -27,7 +27,27 @@ FRAME = pd.DataFrame(
     }
 )
 COLUMNS = [*FRAME.columns[1:-1], "x", "k", "`a b`", "Q('a b')"]
-CONSTANTS = "0 1 2 3 -1 0.5 1e308 1e-320 10**30 9**9**9 007 1_ Inf TRUE FALSE NULL NA T pi".split()
+CONSTANTS = [
+    "0",
+    "1",
+    "2",
+    "3",
+    "-1",
+    "0.5",
+    "1e308",
+    "1e-320",
+    "10**30",
+    "9**9**9",
+    "007",
+    "1_",
+    "Inf",
+    "TRUE",
+    "FALSE",
+    "NULL",
+    "NA",
+    "T",
+    "pi",
+]
 CONSTANTS += [
     "'a'",
     "'hi'",
@@ -42,8 +62,44 @@ CONSTANTS += [
 ]
 FUNCTIONS = [*sorted(builtins()), "as.numeric", "as.factor", "Surv", "Q", "pd.cut", "pd.qcut"]
 FUNCTIONS += ["np.where", "np.log", "contr.sum", "x.isin", "g.map", "x.clip"]
-KEYWORDS = "df knots degree levels labels na.rm ref right raw type base center dig.lab".split()
-OPERATORS = "+ - * / ^ ** %% %/% %in% // % == != < >= & | : @ and in".split()
+KEYWORDS = [
+    "df",
+    "knots",
+    "degree",
+    "levels",
+    "labels",
+    "na.rm",
+    "ref",
+    "right",
+    "raw",
+    "type",
+    "base",
+    "center",
+    "dig.lab",
+]
+OPERATORS = [
+    "+",
+    "-",
+    "*",
+    "/",
+    "^",
+    "**",
+    "%%",
+    "%/%",
+    "%in%",
+    "//",
+    "%",
+    "==",
+    "!=",
+    "<",
+    ">=",
+    "&",
+    "|",
+    ":",
+    "@",
+    "and",
+    "in",
+]
 SYMBOLS = [*"()[]{},.~=!`'\"#;\\$?\n\t\0", "not", "if", "else", "for", "lambda", "yield", "await"]
 SYMBOLS += [":=", "_0_", "_call_", "é", "²", "\u2212", "\ud800", "...", "%", ".x", "x."]
 
@@ -64,7 +120,7 @@ def expression(draw, depth):
 def terms(draw, depth):
     if not depth or draw.random() < 0.2:
         return draw.choice(["x", "k", "g", "h", "C(k)", "ns(u, 2)", "0", "1", "2", "²"])
-    joined = f"{terms(draw, depth - 1)} {draw.choice('+ + - * / : ^ %in%'.split())} "
+    joined = f"{terms(draw, depth - 1)} {draw.choice(['+', '+', '-', '*', '/', ':', '^', '%in%'])} "
     return draw.choice(["{}", "({})"]).format(joined + terms(draw, depth - 1))
 
 
