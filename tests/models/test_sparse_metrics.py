@@ -42,7 +42,7 @@ def test_no_events_leave_an_upper_limit():
     fit = cf.Performance("g", ladder([]), metric="oe_ratio", strategy=1).fit()
     np.testing.assert_allclose(fit.conf_int(), [[0, Z**2 / (40 * 0.205)]] * 3, atol=1e-6, rtol=0.06)
     assert (fit.pvalues < 0.05).all()
-    with pytest.raises(cf.CfstatsError, match='never varies there. Use metric="oe_ratio"'):
+    with pytest.raises(cf.CfstatsError, match='Use metric="oe_ratio"'):
         cf.Performance("g", ladder([]), metric="calibration_slope", strategy=1).fit()
 
 

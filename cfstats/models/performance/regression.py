@@ -21,7 +21,7 @@ from .score import Score
 class Calibration:
     """Solves sum of x (c - m mean(x' beta + offset)) = 0, given x and any offset for each arm.
 
-    The first term is 1. `failure` is the refusal when the data have no answer.
+    The first term is 1.
     """
 
     def __init__(

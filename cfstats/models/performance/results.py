@@ -123,8 +123,9 @@ class PerformanceResults(GridResults):
     def roc_curve(self, **labels: Any) -> Curves:
         """Sensitivity against the false positive rate, at every distinct threshold.
 
-        The trapezoid area under the points is the AUC. Errors are for the curve's height at a
-        fixed false positive rate. They are computed at up to 25 thresholds and interpolated.
+        The trapezoid area under the points is the AUC, or near it in a cross-validation. Errors
+        are for the curve's height at a fixed false positive rate. They are computed at up to 25
+        thresholds and interpolated.
 
         Parameters
         ----------
@@ -158,6 +159,8 @@ class PerformanceResults(GridResults):
 
     def decision_curve(self, thresholds: Sequence[float] | None = None, **labels: Any) -> Curves:
         """Net benefit by threshold, beside that of the models "treat all" and "treat none".
+
+        There is a curve for each strategy. The plot shows that of no treatment, if there is one.
 
         Parameters
         ----------

@@ -18,6 +18,7 @@ from ...results import Results
 from ...study import Study
 from ...study.folds import assign_folds
 from ...study.prepared import Prepared
+from ...study.steps import Step
 from ...study.study import check_study
 from ..tailored import TailoredModel
 from .folds import Folds
@@ -118,11 +119,12 @@ def cross_validate(
     count = len(draws[0].sizes)
     source = f"seed {entropy}" if isinstance(folds, numbers.Number) else f"column {folds!r}"
     again = f", drawn {repeats} times" * (repeats > 1)
-    model.notes[
+    step = Step(
         f"Cross-validated in {plural(count, 'fold')}{again} ({source}). The estimates are of the "
         "mean performance of the models that were fitted without each fold, and the intervals "
         "include the variance from training."
-    ] = False
+    )
+    model.notes[step] = False
     results = model.fit_rows(model.rows, options)
     verdict = {_verdict(results): False} if len(procedures) > 1 else {}
     estimand = f"{results.report.estimand}, by {count}-fold cross-validation"
