@@ -226,7 +226,7 @@ FEATURES = {
     ),
     "missing outcomes": ({"outcome": "lost ~ x + g"}, dict.fromkeys(SIMPLE, "missing")),
     "weights": ({"weights": "w"}, {"matching": "weights="}),
-    "clusters": ({"cluster": "site"}, {"matching": "cluster="}),
+    "clusters": ({"cluster": "site"}, {}),
     "three arms": ({"treatment": "arm ~ x"}, dict.fromkeys(FOREST, "arms")),
     "offset": (
         {"outcome": "count ~ x + g", "offset": "log(years)", "family": "poisson"},
@@ -406,6 +406,7 @@ def test_a_misspelt_keyword_suggests_the_nearest(d):
     calls = [getattr(cf, name) for name in cf.__all__ if not name.endswith(("Error", "Warning"))]
     calls = [call for call in calls if callable(call) and call is not cf.Results]
     internal = ("announce", "findings", "linear_parts", "estimate_row", "fit_rows", "with_rows")
+    internal += ("estimates", "estimates_of")
     for owner in owners:
         if type(owner).__module__.startswith("cfstats"):
             methods = inspect.getmembers(type(owner), inspect.isfunction)
@@ -463,10 +464,10 @@ def test_a_level_that_one_arm_lacks_is_named(d):
 
 def test_separation_by_a_number_is_named(d):
     study = study_of(d.assign(a=d.x > 0))
-    for name in ("performance", "structural", "forest", "models"):
+    for name in ("performance", "structural", "forest", "models", "matching"):
         with pytest.raises(Refusal, match="'x'"):
             ON_A_STUDY[name](study)
-    for name in ("weights", "tailored", "matching", "double_ml"):
+    for name in ("weights", "tailored", "double_ml"):
         with pytest.warns(Caution, match="'x'"):
             ON_A_STUDY[name](study)
 
@@ -478,10 +479,10 @@ def test_an_empty_arm_is_refused(d, name):
 
 
 @pytest.mark.parametrize("name", ["performance", "structural", "cross_validate", "forest"])
-def test_a_learners_propensity_of_zero_points_to_another_target(d, name):
+def test_a_learners_propensity_of_zero_is_recalibrated(d, name):
     study = study_of(d, learners={"treatment": DecisionTreeClassifier()}, folds=2)
-    with pytest.raises(Refusal, match='target="treated"'):
-        ON_A_STUDY[name](study)
+    assert study.weights().max() < 10  # the true propensities lie between 0.15 and 0.85
+    assert np.isfinite(numbers(ON_A_STUDY[name](study))).all()
 
 
 def test_rows_keep_their_order_under_a_duplicated_index(d):
@@ -500,8 +501,7 @@ def test_rows_keep_their_order_under_a_duplicated_index(d):
 @pytest.mark.parametrize("name", ["double_ml", "forest", "effect"])
 def test_two_treated_clusters_are_spread_over_two_folds(d, name):
     learners = {"outcome": LinearRegression()}
-    with pytest.warns(Caution, match="only 2 clusters"):
-        study = study_of(d.assign(a=d.site < 2), "z", cluster="site", folds=2, learners=learners)
+    study = study_of(d.assign(a=d.site < 2), "z", cluster="site", folds=2, learners=learners)
     assert np.isfinite(numbers(ON_A_STUDY[name](study))).all()
 
 

@@ -79,6 +79,9 @@ WITH_A_TERM = {
         cf.Performance("risk", study_of(d), loss_model=f"~ {term}", estimator="dr").fit()
     ),
     "predict": lambda d, term: _tailored(d, term).predict(d).to_numpy(),
+    "structural": lambda d, term: estimates(
+        cf.MarginalStructuralModel(f"~ a * {term}", study_of(d), estimator="unadjusted").fit()
+    ),
     "cross_validate": lambda d, term: estimates(
         cf.cross_validate(f"~ {term}", study_of(d), strategy=1, estimator="dr", folds=2, seed=1)
     ),
@@ -173,6 +176,11 @@ def test_a_cut_off_holds_however_it_is_stored_or_written(d, store):
     assert groups.tolist() == sorted(set(d.hba1c))
 
 
+def test_a_float32_ties_with_a_fraction(d):
+    table = cf.table_one("I(z <= 1 / 3)", d.assign(z=(d.stage / 3).astype("float32")))
+    assert table.summary_frame()["count"].tolist() == [(d.stage == 1).sum()]
+
+
 def test_a_function_as_a_rule_sees_the_typed_decimals(d):
     rule = cf.Strategy(lambda rows: rows.hba1c.to_numpy(float) >= 5.7)
     narrow = d.astype({"hba1c": "float32"})
@@ -215,6 +223,8 @@ def test_masked_predictions_are_missing(d):
     masked = np.ma.array(d.risk.to_numpy(), mask=hidden)
     assert_allclose(scored(masked), scored(d.risk.mask(hidden)))
     assert not np.allclose(scored(masked), scored(d.risk))
+    with pytest.raises(Refusal, match="masked array"):
+        cf.MEstimator(lambda theta: masked - theta[0], [0])
 
 
 # The frame, through other programs

@@ -121,6 +121,11 @@ def _without_false_zeros(numbers: np.ndarray, name: Any) -> np.ndarray:
     return numbers
 
 
+def is_float32(values: pd.Series) -> bool:
+    """Whether a column holds single-precision floats, on any back end."""
+    return values.dtype.kind == "f" and values.dtype.itemsize == 4
+
+
 def stored(values: pd.Series) -> np.ndarray:
     """A column of floats at the width in which it is stored."""
     return values.to_numpy(f"f{values.dtype.itemsize}", na_value=np.nan)

@@ -13,7 +13,7 @@ import pandas as pd
 from ..errors import CfstatsError, plural
 from ..parallel import Portable
 from .categories import Categories, pandas_cut, unwrap
-from .coding import as_numbers, huge_integers, is_missing, kind_of
+from .coding import as_numbers, huge_integers, is_float32, is_missing, kind_of
 from .frames import missing_rows, not_a_column, read_column
 from .functions import builtins
 from .gaps import PASSING, Spared, spared
@@ -109,7 +109,7 @@ class Expression:
             self._scope = Portable(functools.partial(dict, scope))
         if parsed.spared and PASSING.isdisjoint(scope):
             self.columns = tuple(
-                spared(name, self._gaps) if i in parsed.spared and isinstance(name, str) else name
+                spared(name, self) if i in parsed.spared and isinstance(name, str) else name
                 for i, name in enumerate(parsed.columns)
             )
         if parsed.matches and isinstance(supplied, pd.DataFrame):
@@ -124,7 +124,7 @@ class Expression:
         except CfstatsError:
             return
 
-    def _gaps(self, frame: pd.DataFrame) -> np.ndarray:
+    def gaps(self, frame: pd.DataFrame) -> np.ndarray:
         """The rows in which it has no value, though it needs some of its columns in some only."""
         known = complete_rows(frame, [c for c in self.columns if not isinstance(c, Spared)])
         gaps = ~known
@@ -201,7 +201,8 @@ class Expression:
         parsed = parse(self.text, frozenset(self.columns))
         scope = self._scope() if self._scope else {}
         names = {**builtins(), **scope, "__builtins__": {"__import__": __import__}}
-        names |= operators(fitting and not self._labels_found, gaps=bool(parsed.spared))
+        narrow = {values.name for values in inputs if is_float32(values)}
+        names |= operators(fitting and not self._labels_found, bool(parsed.spared), narrow)
 
         def call(site: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
             if not kwargs and (comparison := _as_comparison(function, args)):

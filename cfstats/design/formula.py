@@ -92,14 +92,19 @@ class Formula:
     def of_columns(cls, names: Iterable[Any], categorical: bool = False) -> Formula:
         """An intercept and the main effects of these columns, whatever their names.
 
-        An Expression may stand in place of a column.
+        An Expression may stand in place of a column. So do the terms that spare a column's gaps,
+        if they read only these columns.
         """
-        texts = {name: f"C({quote(name)})" if categorical else name for name in names}
-        factors = [
-            name if isinstance(name, Expression) else Expression(text, [name], "formula")
-            for name, text in texts.items()
-        ]
-        return cls("1", ()).with_terms(factors, [(), *((i,) for i in range(len(factors)))])
+        names = list(names)
+        factors: dict[object, Expression] = {}
+        for name in names:
+            own = [name] if isinstance(name, Expression) else getattr(name, "terms", [])
+            if not own or (isinstance(name, str) and any(set(t.columns) - set(names) for t in own)):
+                own = [Expression(f"C({quote(name)})" if categorical else name, [name], "formula")]
+            factors |= {part.key: part for part in own}
+        return cls("1", ()).with_terms(
+            [*factors.values()], [(), *((i,) for i in range(len(factors)))]
+        )
 
     def with_terms(self, factors: list[Expression], terms: list[tuple[int, ...]]) -> Formula:
         """A right side of these terms, each given as its factors' positions."""

@@ -138,7 +138,7 @@ def missing_rows(frame: pd.DataFrame, columns: Iterable[Any]) -> dict[str, np.nd
     for name in distinct_columns(columns):
         mask = is_missing(read_column(frame, name))
         if isinstance(name, Spared) and mask.any():
-            mask = mask & np.any([gaps(frame) for gaps in name.terms], axis=0)
+            mask = mask & np.any([term.gaps(frame) for term in name.terms], axis=0)
         if np.count_nonzero(mask):
             found[str(name) if isinstance(name, Spared) else name] = mask
     return found

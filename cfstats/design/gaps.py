@@ -7,14 +7,13 @@ has a value: the branch that `ifelse` does not take, and `pmin` or `pmax` with `
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
+from typing import Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
 
 Name = TypeVar("Name")
-Gaps = Callable[[pd.DataFrame], np.ndarray]
 
 SPARING = {"ifelse", "pmin", "pmax"}
 # The functions and operators that give a missing value for a missing value.
@@ -23,16 +22,23 @@ PASSING |= {"log1p", "round", "floor", "ceiling"}
 OPERATORS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare)
 
 
+class Term(Protocol):
+    """An expression that spares some gaps."""
+
+    def gaps(self, frame: pd.DataFrame) -> np.ndarray:
+        """The rows in which it has no value."""
+
+
 class Spared(str):
     """A column's name, which tells `missing_rows` that only some of the column's gaps matter.
 
-    Each of `terms` gives the rows of a frame in which one term that reads the column has no value.
+    They are those in the rows where one of `terms`, which read the column, has no value.
     """
 
-    terms: tuple[Gaps, ...] = ()
+    terms: tuple[Term, ...] = ()
 
 
-def spared(name: str, *terms: Gaps) -> Spared:
+def spared(name: str, *terms: Term) -> Spared:
     """The name of a column that is needed only where one of these terms would be missing."""
     made = Spared(name)
     made.terms = terms

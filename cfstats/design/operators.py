@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -103,8 +103,13 @@ def ifelse(test: Any, yes: Any, no: Any) -> pd.Series:
     return values.mask(holds.isna()) if holds.hasnans else values
 
 
-def compare(how: str, left: Any, right: Any, *, check_levels: bool) -> Any:
-    """A comparison that is never False merely because of a type, a spelling, rounding or a NaN."""
+def compare(
+    how: str, left: Any, right: Any, *, check_levels: bool, narrow: Container[object]
+) -> Any:
+    """A comparison that is never False merely because of a type, a spelling, rounding or a NaN.
+
+    `narrow` names the columns that were stored as float32.
+    """
     if how in ("Is", "IsNot"):
         raise CfstatsError("'is' does not compare rows. Use == or !=.")
     left, right = unwrap(left), unwrap(right)
@@ -113,6 +118,10 @@ def compare(how: str, left: Any, right: Any, *, check_levels: bool) -> Any:
             raise CfstatsError("The range is too long to list. Write it as low <= x < high.")
         check_levels &= not isinstance(right, range | pd.Series)
         right = [right] if np.isscalar(right) else list(right)
+    if isinstance(left, pd.Series) and left.name in narrow:
+        right = _as_stored(right)
+    if isinstance(right, pd.Series) and right.name in narrow:
+        left = _as_stored(left)
     exact = any(map(_is_huge, (left, right)))
     left, right = (_as_objects(side) if exact else _typed(side) for side in (left, right))
     for rows, other in ((left, right),) if among else ((left, right), (right, left)):
@@ -127,6 +136,13 @@ def compare(how: str, left: Any, right: Any, *, check_levels: bool) -> Any:
     if how in ("Eq", "NotEq") and isinstance(left, pd.Series) and isinstance(right, pd.Series):
         left, right = (s.astype(object) if s.dtype == "category" else s for s in (left, right))
     return COMPARISONS[how](left, right)
+
+
+def _as_stored(value: Any) -> Any:
+    """A constant as a float32 column would hold it, since 1 / 3 has no decimal to go back to."""
+    if isinstance(value, list):
+        return [_as_stored(item) for item in value]
+    return as_typed(np.float32(value)) if isinstance(value, float) and value % 1 else value
 
 
 def _typed(value: Any) -> Any:
@@ -202,10 +218,12 @@ def _skipping_gaps(function: Callable[..., Any], *values: Any) -> Any:
     return result
 
 
-def operators(check_levels: bool, gaps: bool) -> dict[str, Callable[..., Any]]:
+def operators(
+    check_levels: bool, gaps: bool, narrow: Container[object]
+) -> dict[str, Callable[..., Any]]:
     """The operators by name. With `gaps`, a missing operand gives a missing result."""
     logical: dict[str, Callable[..., Any]] = {
-        "_compare_": functools.partial(compare, check_levels=check_levels),
+        "_compare_": functools.partial(compare, check_levels=check_levels, narrow=narrow),
         "_not_": lambda value: ~truth(value),
         "_and_": lambda *values: functools.reduce(operator.and_, map(truth, values)),
         "_or_": lambda *values: functools.reduce(operator.or_, map(truth, values)),

@@ -101,6 +101,11 @@ def check_output(output: Any, **columns: Any) -> None:
             "psi returned float32 numbers, which are too coarse to take derivatives of. Convert "
             "the columns that it reads with .astype(float)."
         )
+    if any(map(np.ma.is_masked, parts)):
+        raise CfstatsError(
+            "psi returned a masked array, and every row needs a value. Remove the masked rows "
+            "from the columns that it reads."
+        )
     named = [("psi", part) for part in parts] + [(f"{k}=", v) for k, v in columns.items()]
     indexes = [(name, part.index) for name, part in named if isinstance(part, pd.Series)]
     for name, index in indexes[1:]:

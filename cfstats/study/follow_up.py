@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..design import Expression, as_binary, as_labels, as_numbers
 from ..design.categories import as_in_data
-from ..design.coding import as_text
+from ..design.coding import as_text, is_float32
 from ..design.decimals import tie_times, widen
 from ..errors import CfstatsError, listing, plural
 from .arms import yes_or_no
@@ -36,7 +36,7 @@ def read_follow_up(
 
 def _times(column: pd.Series, name: str, horizons: tuple[float, ...]) -> np.ndarray:
     time = as_numbers(column, f"the follow-up time {name!r}")
-    if column.dtype.kind == "f" and column.dtype.itemsize == 4:
+    if is_float32(column):
         for horizon in horizons:  # such as 90 / 365.25, which is no short decimal
             time[time == widen(np.float32(horizon))] = horizon
     time = tie_times(time, (0, *horizons))
