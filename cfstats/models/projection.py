@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -25,12 +26,15 @@ from ..inference.regression import Block, Fit, NoSolution, regress
 from ..inference.sparse_data import at_least, model_covariance, penalized_coefficients
 from ..nuisance.terms import Terms
 from ..results.regression import RegressionResults
-from ..study.columns import Cell, Columns
-from ..study.nuisances import Nuisances
+from ..study.columns import EVERYONE, Cell, Columns, Group
 from ..study.prepared import Prepared
 from ..study.steps import Step
 from ..study.strategy import Policy
 from .base import Model, Row
+
+
+class NoIntervals(str):
+    """A warning that says why a regression's intervals are withheld."""
 
 
 class Projection(Model[RegressionResults]):
@@ -56,6 +60,17 @@ class Projection(Model[RegressionResults]):
             return value, plus(piece.mass for piece in pieces)
         usual = 1.0 if self.has_offset else columns.mean_exposure(cell)
         return value, plus(columns.exposures(cell)) / usual
+
+    @property
+    def quantity(self) -> str:
+        """What is modelled, in a word."""
+        binary = self.grid.prepared.outcomes[0].binary
+        return "risk" if binary else "rate" if self.has_offset else "mean"
+
+    @property
+    def exposure_words(self) -> str:
+        plain = self.has_offset or self.grid.prepared.offset is None
+        return "" if plain else ", at the target's mean exposure"
 
     def read_formula(self, formula: Any, prepared: Prepared, *, treatment: bool) -> None:
         name, outcome = type(self).__name__, prepared.settings.outcome
@@ -93,16 +108,8 @@ class Projection(Model[RegressionResults]):
 
     def estimates(self, options: Options) -> tuple[Estimates, dict[str, bool]]:
         estimates, notes = super().estimates(options)
-        if self.link is not IDENTITY:
-            return estimates, notes
-        columns = self.grid.columns(Nuisances.plain(self.grid.prepared))
-        events = cache(columns.events)
-        if none := [i for i, row in enumerate(self.rows) if not all(map(events, row.cells))]:
-            estimates.deviations[none] = np.nan
-            notes[
-                "The outcome never varies under one strategy, so coefficients on the identity link "
-                "have no intervals. TreatmentEffect gives them for the difference."
-            ] = True
+        if any(isinstance(note, NoIntervals) for note in notes):
+            estimates.deviations[:] = np.nan
         return estimates, notes
 
     def estimate_row(self, columns: Columns, row: Row) -> Quantity:
@@ -113,12 +120,14 @@ class Projection(Model[RegressionResults]):
         stack, blocks, key = columns.stack, self.blocks(columns, row), ("coefficients", row.cells)
         events = [columns.events(cell) for cell in row.cells]
         few = min(events) < FEW or are_few(sum(events), self.terms.matrix.size)
+        if stack.exact:
+            self._check_support(columns, row)
         # The om estimator has had the penalty already, in its outcome model.
         plain = not few or self.link is IDENTITY or row.cells[0].estimator == "om"
         tried = cache(lambda: self._maximum(columns, blocks, key))
         if plain and stack.keep(("finite", key), lambda: tried() is not None):
             fit = tried() or self.solve(columns, blocks, key)
-            if not few:
+            if not (few or stack.keep(("sparse", key), lambda: self._is_sparse(columns, row))):
                 return fit.combinations(self.terms.basis.original)
             found = fit.combinations(np.eye(self.terms.matrix.size))
         elif row.cells[0].outcome.link is IDENTITY:
@@ -141,6 +150,40 @@ class Projection(Model[RegressionResults]):
             )
         found = at_least(stack, found, lambda: self._implied(columns, row, found), key)
         return [plus(map(operator.mul, weights, found)) for weights in self.terms.basis.original]
+
+    def _events_by_level(self, columns: Columns, row: Row) -> Iterator[list[float]]:
+        """For all rows, and for each level of a category, the events under each strategy."""
+        groups = [EVERYONE]
+        for values in self.terms.factors:
+            if values.name not in self.grid.prepared.settings.treatment_columns:
+                whole = values.reindex(range(self.terms.count))
+                groups += [
+                    Group(x, "", 1.0 * (whole == x).to_numpy(bool, na_value=False))
+                    for x in values.unique()
+                ]
+        for group in groups:
+            yield [columns.events(replace(cell, group=group)) for cell in row.cells]
+
+    def _is_sparse(self, columns: Columns, row: Row) -> bool:
+        """Whether some level has so few events that the sandwich cannot measure its error."""
+        if row.cells[0].outcome.link is IDENTITY:
+            return False
+        return any(min(events) < FEW / 2 for events in self._events_by_level(columns, row))
+
+    def _check_support(self, columns: Columns, row: Row) -> None:
+        """Withhold the intervals where neither the sandwich nor the model can give them."""
+        problem, sample = None, self.grid.prepared.sample
+        if self.link is IDENTITY and row.cells[0].outcome.link is not IDENTITY:
+            together = sum if len(row.cells) > 1 and self.grid.versus is not None else min
+            if not all(map(together, self._events_by_level(columns, row))):
+                problem = "The outcome never varies in a level or an arm, on the identity link"
+        for cell in row.cells if row.cells[0].estimator != "om" else ():
+            w = columns.counted(cell) * sample.weights
+            if (size := w.sum() ** 2 / (w @ w)) < min(FEW / 2, np.count_nonzero(w) / 10):
+                problem = f"The rows under {cell.policy.label!r} count as only {size:.1f}"
+        if problem:
+            name = type(self).__name__
+            columns.stack.warn(NoIntervals(f"{problem}, so the {name} has no intervals."))
 
     def _maximum(self, columns: Columns, blocks: Sequence[Block], key: Hashable) -> Fit | None:
         """The unpenalized fit, or None if the data as observed give it no finite coefficients."""

@@ -119,10 +119,11 @@ class MarginalStructuralModel(Projection):
 
     def describe(self) -> tuple[str, str]:
         outcome = self.grid.prepared.outcomes[0]
-        what = "risk" if outcome.binary else "mean"
+        what = self.quantity
         arms = "by their shares of the rows" if self.stabilize else "equally"
         return (
             f"Marginal structural model of {outcome.name}",
             f"The coefficients, with the {self.link.name} link, of a marginal structural model for "
-            f"the {what} of {outcome.name} given {self.formula.right}, with arms counted {arms}",
+            f"the {what} of {outcome.name} given {self.formula.right}{self.exposure_words}, with "
+            f"arms counted {arms}",
         )

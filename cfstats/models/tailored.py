@@ -139,10 +139,10 @@ class TailoredModel(Projection):
             f"{arms.name} = {label}" if label in arms.levels else f'the strategy "{label}"'
             for label in (cell.policy.label for cell in self.rows[0].cells)
         )
-        what = "risk" if outcome.binary else "mean"
+        what = self.quantity
         what = what if self.grid.versus is None else f"difference in {what}"
         return (
             f"Tailored model of {outcome.name}",
             f"The coefficients, with the {self.link.name} link, of a model for the {what} of "
-            f"{outcome.name} under {labels}, given {self.formula.right}",
+            f"{outcome.name} under {labels}, given {self.formula.right}{self.exposure_words}",
         )

@@ -65,6 +65,16 @@ class Terms:
         index = np.arange(self.count) if self.rows is None else self.rows
         return {k: v.set_axis(index) for k, v in self.design.categories(self.frame).items()}
 
+    @cached_property
+    def factors(self) -> list[pd.Series]:
+        """The `categories`, and each number with just two values, indexed in the same way."""
+        found = [values.rename(name) for name, values in self.categories.items()]
+        own = self.design.terms[int(self.design.has_intercept) :]
+        for name, x in zip(own, self.raw(), strict=True):
+            if name not in self.categories and not np.any((x > x.min()) & (x < x.max())):
+                found.append(pd.Series(x, name=name))
+        return found
+
     def blame(self, values: np.ndarray) -> list[str]:
         """The terms that best predict `values`."""
         values = np.asarray(values if self.rows is None else values[self.rows], dtype=float)

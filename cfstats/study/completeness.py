@@ -9,41 +9,27 @@ covariate does not keep it out of the other patterns' models (Tchetgen Tchetgen 
 
 from __future__ import annotations
 
-import copy
-from dataclasses import dataclass
-from itertools import compress
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from ..design import Formula, as_labels, as_numbers
+from ..design import as_labels
 from ..design.rows import as_weights, in_none
 from ..errors import CfstatsError, plural, series
-from ..inference.basis import Basis
 from ..inference.dual import Quantity, slopes_of, value_of
-from ..inference.influence import Sandwich, Units, scatter
-from ..inference.matrix import Matrix
+from ..inference.influence import Sandwich, Units
 from ..inference.stack import Stack
 from ..nuisance.categorical import Chances, fit_chances
-from ..nuisance.terms import Terms, describe
-from .outcome import read_outcomes
-from .sample import COHORT, Sample
+from ..nuisance.terms import describe
+from .patterns import find_patterns
+from .sample import Sample
 from .steps import Step
 
 NEGLIGIBLE = 0.05  # the share of incomplete rows that is dropped without weights
-MOST_PATTERNS = 8
+IN_AN_ARM = 10, 0.1  # the count and the share that are too many in any one arm
 
 
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """The chance of being complete, among `rows`: the complete ones and those of one pattern."""
-
-    design: Matrix
-    has: np.ndarray
-    rows: np.ndarray
-    terms: Terms
-
-
-def weigh_for_gaps(sample: Sample) -> dict[str, bool]:
+def weigh_for_gaps(sample: Sample, also: Sequence[Hashable]) -> dict[str, bool]:
     """Give the sample its weights for incomplete rows, if it needs them, and say what was done."""
     if not sample.gaps or sample.settings.missing == "drop":
         return {}
@@ -55,9 +41,12 @@ def weigh_for_gaps(sample: Sample) -> dict[str, bool]:
     )
     incomplete &= ~sample.blank
     share = incomplete.sum() / (incomplete.sum() + sample.count)
-    if share <= (0 if sample.settings.missing == "weight" else NEGLIGIBLE):
+    cell = sample.supplied_source + 2 * (sample.supplied_arm.astype(np.intp) + 1)
+    lost, kept = (np.bincount(cell[m], minlength=cell.max() + 1) for m in (incomplete, sample.kept))
+    in_an_arm = (lost >= IN_AN_ARM[0]) & (lost > IN_AN_ARM[1] * (lost + kept)) & (kept > 0)
+    if share <= (0 if sample.settings.missing == "weight" else NEGLIGIBLE) and not in_an_arm.any():
         return {}
-    sample.completeness = made = Completeness(sample, np.flatnonzero(incomplete))
+    sample.completeness = made = Completeness(sample, np.flatnonzero(incomplete), also)
     sample.weights = made.row_weights(made.first)[0]
     return made.notes
 
@@ -73,17 +62,17 @@ class Completeness:
         Their units, of which the analysed rows' come first and keep their codes.
     """
 
-    def __init__(self, sample: Sample, incomplete: np.ndarray) -> None:
+    def __init__(self, sample: Sample, incomplete: np.ndarray, also: Sequence[Hashable]) -> None:
         settings, self.count = sample.settings, sample.count
         self.rows = rows = np.r_[np.flatnonzero(sample.kept), incomplete]
-        self.frame = sample.data.iloc[rows]
         self.source, self.arm = sample.supplied_source[rows], sample.supplied_arm[rows]
         self.base = np.ones(len(rows))
         if settings.weights is not None:
-            self.base = as_weights(self.frame[settings.weights], settings.weights)
+            self.base = as_weights(sample.data[settings.weights].iloc[rows], settings.weights)
             self.base = self.base / self.base.mean()
         self.units = Units(len(rows), self._clusters(sample))
-        self.stages = [s for source in np.unique(self.source) for s in self._stages(sample, source)]
+        self.patterns = list(find_patterns(sample, rows, also))
+        self.complete = np.arange(len(rows)) < self.count
         self.first, self.scale = Stack(self.base[None]), 1.0
         self.scale = float(self.row_weights(self.first).mean())
         self.notes = self._notes(sample)
@@ -92,79 +81,35 @@ class Completeness:
         """A row that lacks its cluster is a unit of its own."""
         if sample.units.cluster is None:
             return None
-        codes = as_labels(self.frame[sample.settings.cluster], "the cluster")[0].astype(np.intp)
+        codes = as_labels(sample.data[sample.settings.cluster].iloc[self.rows], "the cluster")[
+            0
+        ].astype(np.intp)
         codes[codes < 0] = codes.max() + 1 + np.arange(np.sum(codes < 0))
         new = np.full(codes.max() + 1, -1)
         new[codes[: self.count]] = sample.units.cluster
         new[new < 0] = sample.units.count + np.arange(np.sum(new < 0))
         return new[codes]
 
-    def _stages(self, sample: Sample, source: int) -> list[Stage]:
-        """A model for each of the commonest patterns, and one for all the others together."""
-        own, complete = self.source == source, np.arange(len(self.rows)) < self.count
-        incomplete, outcomes = np.flatnonzero(own & ~complete), self._outcomes(sample)
-        gaps = np.array([mask[self.rows[incomplete]] for mask in sample.gaps.values()])
-        _, pattern, counts = np.unique(gaps, axis=1, return_inverse=True, return_counts=True)
-        rank = np.argsort(np.argsort(-counts, kind="stable"))[pattern.ravel()]
-        stages, group = [], np.minimum(rank, MOST_PATTERNS - 1)
-        for code in np.unique(group):
-            inside, lacked = own & complete, gaps[:, group == code].any(axis=1)
-            inside[incomplete[group == code]] = True
-            unknown: set[object] = {why.column for why in compress(sample.gaps, lacked)}
-            stages.append(self._stage(sample, source, inside, complete, unknown, outcomes))
-        return stages
-
-    def _outcomes(self, sample: Sample) -> list[np.ndarray]:
-        """The outcome, whether it was seen, and the follow-up, whatever the treatment."""
-        everyone = copy.copy(sample)
-        everyone.frame, everyone.arm = self.frame, np.zeros_like(self.arm)
-        last = read_outcomes(everyone, {})[-1]
-        columns = [last.values, 1.0 * last.seen]
-        if last.time is not None and last.horizon is not None:
-            columns.append(np.nan_to_num(np.minimum(last.time, last.horizon)))
-        return columns
-
-    def _stage(
-        self,
-        sample: Sample,
-        source: int,
-        inside: np.ndarray,
-        has: np.ndarray,
-        unknown: set[object],
-        outcomes: list[np.ndarray],
-    ) -> Stage:
-        settings, rows = sample.settings, np.flatnonzero(inside)
-        frame, formula = self.frame.iloc[rows], Formula("1", ())
-        for role, each in settings.formulas.items():
-            if role != "extra_confounders" or source == COHORT:
-                formula = formula.plus(_known_part(each, unknown | settings.treatment_columns))
-        terms = Terms(formula, frame)
-        known = () if sample.arms.name in unknown else np.unique(self.arm[rows])[1:]
-        arms = [1.0 * (self.arm[rows] == arm) for arm in known]
-        if sample.dose is not None and sample.arms.name not in unknown:
-            arms = [as_numbers(settings.treatment.response[0].evaluate(frame), "the dose")]
-        more = [*terms.raw(), *(y[rows] for y in outcomes), *(outcomes[0][rows] * a for a in arms)]
-        if settings.offset is not None and unknown.isdisjoint(settings.offset.columns):
-            more.append(as_numbers(settings.offset.evaluate(frame), "the offset"))
-        x = Basis(np.array([np.ones(len(rows)), *arms, *more]), has_intercept=True).matrix
-        if np.sum(~has[rows]) < len(x):  # too few gaps to tell any term apart
-            x = Basis(np.array([np.ones(len(rows)), *arms]), has_intercept=True).matrix
-        return Stage(Matrix(scatter(x, rows, len(inside))), has, rows, terms)
-
     def _chances(self, stack: Stack) -> list[Chances]:
         return [
             fit_chances(
-                stack, s.design, s.has, [0, 1], s.rows, key=("complete", j), name="completeness"
+                stack,
+                s.design,
+                self.complete,
+                [0, 1],
+                s.rows,
+                key=("complete", j),
+                name="completeness",
             )
-            for j, s in enumerate(self.stages)
+            for j, s in enumerate(self.patterns)
         ]
 
     def _inverse(self, stack: Stack) -> Quantity:
         """v on the analysed rows, and 1 on the others."""
         weight: Quantity = 1.0
-        for stage, chances in zip(self.stages, self._chances(stack), strict=True):
+        for pattern, chances in zip(self.patterns, self._chances(stack), strict=True):
             inside = np.zeros(len(self.rows))
-            inside[stage.rows[stage.rows < self.count]] = 1
+            inside[pattern.rows[pattern.rows < self.count]] = 1
             weight = weight + (1 / (inside * chances.of[1] + (1 - inside)) - 1)
         return weight
 
@@ -212,7 +157,7 @@ class Completeness:
         return found[self.count :]
 
     def _notes(self, sample: Sample) -> dict[str, bool]:
-        covariates = series(c for stage in self.stages for c in stage.terms.formula.columns)
+        covariates = series(c for pattern in self.patterns for c in pattern.terms.formula.columns)
         notes: dict[str, bool] = {
             Step(
                 "The complete rows were weighted by the inverse of their chance of being complete, "
@@ -221,11 +166,11 @@ class Completeness:
                 f"{covariates}, and data are taken to be missing at random given those."
             ): False
         }
-        for stage, chances in zip(self.stages, self._chances(self.first), strict=True):
-            if chances.never is None or not (lost := chances.never[1][stage.rows]).any():
+        for pattern, chances in zip(self.patterns, self._chances(self.first), strict=True):
+            if chances.never is None or not (lost := chances.never[1][pattern.rows]).any():
                 continue
-            which = describe([stage.terms], lost, stage.has[stage.rows])
-            if not stage.terms.formula.columns:
+            which = describe([pattern.terms], lost, self.complete[pattern.rows])
+            if not pattern.terms.formula.columns:
                 which = "with one treatment and outcome"
             problem = f"No complete row is like {plural(int(lost.sum()), 'incomplete row')} {which}"
             if lost.sum() > NEGLIGIBLE * len(self.rows):
@@ -235,11 +180,3 @@ class Completeness:
                 )
             notes[f"{problem}, so the estimates do not describe them."] = True
         return notes
-
-
-def _known_part(formula: Formula, unknown: set[object]) -> Formula:
-    """The terms that read none of these columns."""
-    kept = [part for part in formula.factors if unknown.isdisjoint(part.columns)]
-    terms = [[formula.factors[i] for i in term] for term in formula.terms]
-    places = [tuple(map(kept.index, term)) for term in terms if all(p in kept for p in term)]
-    return formula.with_terms(kept, places)

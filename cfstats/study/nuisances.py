@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..design import Formula
 from ..errors import plural
@@ -30,12 +29,6 @@ TREATMENT_MODELS = {(COHORT,): "treatment", (TRIAL,): "trial treatment", BOTH: "
 
 def as_rows(mask: np.ndarray) -> Rows:
     return EVERY_ROW if mask.all() else np.flatnonzero(mask)
-
-
-def _factors(terms: Terms) -> list[pd.Series]:
-    """The categories, and the columns with just two values."""
-    two = [x for x in terms.raw() if not np.any((x > x.min()) & (x < x.max()))]
-    return [*terms.categories.values(), *map(pd.Series, two)]
 
 
 @dataclass(eq=False)
@@ -133,7 +126,7 @@ class Nuisances:
         design, key = Matrix(Basis(odds, has_intercept=True).matrix), (name, terms, self.repeat)
         chances = fit_chances(self.stack, design, codes, classes, as_rows(rows), key=key, name=name)
         # A learner's zero may be noise. It is not where the class has no row of that category.
-        never, factors = {}, _factors(terms) if learned.min() < CERTAIN else []
+        never, factors = {}, terms.factors if learned.min() < CERTAIN else []
         for code, own in zip(classes, learned, strict=True):
             never[code] = lacking = np.zeros(len(codes), dtype=bool)
             for values in factors:

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ..errors import CfstatsError, plural
+from ..inference.basis import Basis
 from ..inference.dual import Quantity, column_of, plus, times
 from ..inference.inversions import FEW
 from ..inference.links import IDENTITY, LOG, Link
@@ -107,9 +108,32 @@ class OutcomeModels:
             assert offset is not None
             if self._learns(arm):
                 return self._learned(arm, key, np.exp(offset))
-            return self.regression(arm, self.design, lambda _: np.exp(offset), key, LOG)
+            time = self.regression(arm, self.design, lambda _: np.exp(offset), key, LOG)
+            if self.outcome.values.max() > 1 or self.events(arm) < 3 * FEW:
+                return time
+            return time * self._cut_short(arm, time, key)
 
         return self.memo(("exposure", arm), make)
+
+    def _cut_short(self, arm: int, time: Quantity, key: tuple[Hashable, ...]) -> Quantity:
+        """A factor on `time` for follow-up that may end at the event: a curve in the log rate.
+
+        Low rates leave the exposure as it is, and high ones cut it to their inverse.
+        """
+        stack, offset = self.nuisances.stack, self.nuisances.prepared.offset
+        rows, mass, key = self.rows((arm,)), self.mass((arm,)), ("cut short", *key)
+        assert offset is not None
+
+        def curve() -> Matrix:
+            level = np.log(np.maximum(column_of(self.rate(arm)), 1e-12))
+            knots = np.quantile(level[rows & (self.outcome.values > 0)], [[0.2], [0.8]])
+            bends = np.logaddexp(0, level - knots)
+            x = np.vstack([np.ones(len(level)), level, bends])
+            return Matrix(Basis(x, has_intercept=True).matrix)
+
+        design = stack.keep(("curve", key, arm), curve)
+        block = Block(design, times(mass, np.exp(offset)), mass, np.log(time), as_rows(rows))
+        return LOG.mean(self._solve((arm,), LOG, block, key).linear(design))
 
     def _key(self, arm: int) -> tuple[Hashable, ...]:
         sources = ANALYSES[self.analysis]

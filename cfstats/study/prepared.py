@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from ..design import Formula, as_numbers, distinct_columns, missing_rows
-from ..design.rows import unusable_rows
+from ..design.rows import in_none, unusable_rows
 from ..errors import CfstatsError, listing, plural
 from ..nuisance.terms import Terms
 from .calibration import Calibration
@@ -33,6 +33,8 @@ class Prepared:
         One for each horizon, or just one.
     recorded : ndarray
         The count of rows with an outcome, by source and arm.
+    also : tuple
+        Further columns that a model conditions on, which may say who is incomplete.
     notes : dict
         What every summary should say, each with whether it is a warning.
     """
@@ -43,15 +45,20 @@ class Prepared:
         settings: Settings,
         excluded: Mapping[str, np.ndarray] | None = None,
         history: Iterable[str] = (),
+        also: Iterable[Hashable] = (),
     ) -> None:
-        self.settings, self.history = settings, tuple(history)
+        self.settings, self.history, self.also = settings, tuple(history), tuple(also)
         self.sample = sample = Sample(data, settings, excluded or {})
         self.notes = dict.fromkeys(self.history, False)
         self.cache = Memo()
         if sample.exclusions:
             self.notes[sample.exclusions] = True
+        for source, name in enumerate(SOURCE_NAMES):
+            own = sample.supplied_source == source if sample.gaps else np.zeros(0, dtype=bool)
+            if own.any() and in_none(sample.gaps.values(), len(own))[own].sum() == 0:
+                self.notes[f"No row of {name} is complete, so it is left out altogether."] = True
         self.outcomes = read_outcomes(sample, self.notes)
-        self.notes |= weigh_for_gaps(sample)
+        self.notes |= weigh_for_gaps(sample, self.also)
         cells = sample.cell[self.outcomes[0].recorded]
         self.recorded = np.bincount(cells, minlength=sample.counts.size + 2).reshape(2, -1)[:, 1:]
         self.offset = None
@@ -115,8 +122,12 @@ class Prepared:
 
     def requiring(self, columns: Iterable[Any]) -> Prepared:
         """This study less the rows that lack any of `columns`."""
-        missing = missing_rows(self.sample.frame, distinct_columns(columns))
-        return self.lacking(unusable_rows(missing))
+        columns, settings = distinct_columns(columns), self.settings
+        known = {*settings.covariates, *settings.treatment_columns, *self.also}
+        reasons = unusable_rows(missing_rows(self.sample.frame, columns))
+        weighted = self.sample.completeness is not None or reasons
+        also = [name for name in columns if name not in known and weighted]
+        return self.without({Gap.of(why): rows for why, rows in reasons.items()}, also)
 
     def lacking(self, reasons: Mapping[str, np.ndarray]) -> Prepared:
         """`without` for rows that lack a value, which the other rows may be weighted for."""
@@ -124,23 +135,26 @@ class Prepared:
 
     def under(self, settings: Settings) -> Prepared:
         """The same rows with other settings."""
-        return Prepared(self.sample.data, settings, self.sample.excluded, self.history)
+        return Prepared(self.sample.data, settings, self.sample.excluded, self.history, self.also)
 
-    def without(self, reasons: Mapping[str, np.ndarray]) -> Prepared:
+    def without(self, reasons: Mapping[str, np.ndarray], also: Sequence[Hashable] = ()) -> Prepared:
         """This study less some of its analysed rows, each mask under its reason."""
         reasons = {why: rows for why, rows in reasons.items() if rows.any()}
-        if not reasons:
+        if not (reasons or also):
             return self
         excluded = dict(self.sample.excluded)
         for why, rows in reasons.items():
             excluded[why] = excluded.get(why, np.zeros_like(self.sample.kept)).copy()
             excluded[why][self.sample.kept] |= rows
 
-        masks = {why: np.packbits(rows).tobytes() for why, rows in reasons.items()}
+        masks = {why: np.packbits(rows).tobytes() for why, rows in reasons.items()}, also
         if self.cache.get("without", (None,))[0] != masks:  # only the latest is kept
-            smaller = Prepared(self.sample.data, self.settings, excluded, self.history)
+            smaller = Prepared(
+                self.sample.data, self.settings, excluded, self.history, (*self.also, *also)
+            )
             # Results on the same rows of one study have a covariance, however they lost the rest.
-            smaller.sample.token = self.sample.token[0], np.packbits(smaller.sample.kept).tobytes()
+            kept = np.packbits(smaller.sample.kept).tobytes() if reasons else self.sample.token[1]
+            smaller.sample.token = self.sample.token[0], kept
             self.cache["without"] = masks, smaller
         return self.cache["without"][1]
 

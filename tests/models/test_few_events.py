@@ -178,3 +178,9 @@ def test_p_is_below_alpha_exactly_when_the_interval_excludes_the_null(seed, n, l
             lower, upper = fit.conf_int(alpha).to_numpy().T
             assert (upper > lower).all()
             assert list(p < alpha) == list((nulls < lower) | (nulls > upper))
+
+
+def test_a_tailored_effect_in_a_level_with_no_treated_events_is_not_certain():
+    d = pd.concat([table((0, 26), (9, 114)).assign(g=1), table((18, 220), (130, 1640)).assign(g=0)])
+    fit = cf.TailoredModel("~ 0 + C(g)", cf.Study(d, "y ~ x", "a ~ x"), strategy=1, versus=0).fit()
+    assert fit.pvalues.iloc[1] > 0.1  # Fisher's test gives 0.21

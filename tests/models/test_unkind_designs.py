@@ -122,3 +122,21 @@ def test_a_skewed_mean_has_halls_limits():
     s, t = stats.skew(y) / np.sqrt(len(y)), (y.mean() - fit.conf_int().iloc[0]) / fit.bse.item()
     critical = stats.t.ppf(0.975, fit.estimates.dof[0])
     assert_allclose(t + s * t**2 / 3 + s**2 * t**3 / 27 + s / 6, [critical, -critical], rtol=1e-6)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ a + x + z"])
+def test_the_outcome_models_rate_when_the_frail_leave_early(formula):
+    rng, d = people(40_000, confounding=0.6)
+    rate = 0.02 * np.exp(d.x + d.z)
+    time, risk = rng.exponential(2.0**d.a / rate), 1 - np.exp(-10 * rate)
+    study = cf.Study(d.assign(years=np.minimum(time, 10), y=time < 10), formula, "a ~ x", **RATES)
+    fit = cf.TreatmentEffect(study, measure="rate", strategy=0, estimator="om").fit()
+    assert near(fit, risk.sum() / (risk / rate).sum())
+
+
+def test_a_regression_that_rests_on_one_row_has_no_intervals():
+    rng, d = people(300)
+    d = d.assign(y=rng.normal(size=300), w=np.where(d.index == 0, 1e4, 1))
+    with pytest.warns(cf.CfstatsWarning, match="no intervals"):
+        fit = cf.MarginalStructuralModel("~ a", cf.Study(d, "y ~ x", "a ~ 1", weights="w")).fit()
+    assert fit.conf_int().isna().all(axis=None)

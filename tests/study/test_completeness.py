@@ -36,7 +36,7 @@ def covers(fit, truth=1):
 
 def test_the_weights_are_those_of_a_logistic_model():
     d = simulate(1500)
-    chance = smf.logit("seen ~ a * y + z", d.assign(seen=1 * d.x.notna())).fit(disp=0).predict()
+    chance = smf.logit("seen ~ a * (y + z)", d.assign(seen=1 * d.x.notna())).fit(disp=0).predict()
     by_hand = study_of(d.assign(w=1 / chance).dropna(), weights="w")
     assert_allclose(effect(study_of(d)).params, effect(by_hand).params)
 
@@ -115,3 +115,38 @@ def test_published_means_add_their_own_variance(cov_type):
     assert_allclose(fits[1].bse ** 2 - fits[0].bse ** 2, 1 / 100, rtol=0.15)
     with pytest.raises(cf.CfstatsError, match="target_means"):
         study_of(d, target_n=100)
+
+
+def test_gaps_that_depend_on_a_covariate_differently_in_each_arm():
+    d = simulate(20_000)
+    assert covers(effect(study_of(d.assign(x=d.full.mask(d.u < expit(d.z * (2 * d.a - 1) - 1))))))
+
+
+def test_gaps_that_depend_on_the_subgroup():
+    d = simulate(20_000)
+    d = d.assign(x=d.full.mask(d.u < 0.05 + 0.55 * d.s), y=d.y + 3 * d.a * d.s)
+    assert covers(effect(study_of(d), by="s"), [1, 4])
+
+
+def test_gaps_that_are_few_but_fall_in_a_small_arm():
+    d = simulate(20_000)
+    d = d.assign(a=1 * (d.site < 3), y=1 * (d.w > 1.5))
+    assert covers(effect(study_of(d.assign(x=d.full.mask(d.u < d.a * (0.2 + 0.4 * d.y))))), 0)
+
+
+def test_gaps_that_depend_on_an_early_event():
+    d = simulate(20_000)
+    d["t"] = np.random.default_rng(1).exponential(6, len(d))
+    d = d.assign(x=d.full.mask(d.u < 0.1 + 0.5 * d.a * (d.t < 1)), y=1)
+    assert covers(effect(cf.Study(d, "Surv(t, y) ~ x + z", "a ~ x + z", horizon=[1, 3])), 0)
+
+
+def test_rows_that_lack_the_outcome_too_are_stood_for():
+    d = simulate(8000)
+    assert covers(effect(study_of(d.assign(y=d.y.where(d.x.notna())))))
+
+
+def test_a_source_with_no_complete_row_is_named():
+    d = simulate(400)
+    with pytest.warns(cf.CfstatsWarning, match="No row of the trial is complete"):
+        study_of(d.assign(x=d.full.mask(d.s == 1)), trial="s ~ z")
