@@ -41,9 +41,9 @@ def main(words, designs, replicate):
         refused = rows.pop("refused").notna() if "refused" in rows else rows.index < 0
         if columns is None:
             columns = list(rows)
-            print(f"| Design | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
+            print(f"| Design | Runs | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 2)}")
         rows.loc[refused, [c for c in rows if c.startswith("Covers")]] = 0
         means = rows.reindex(columns=columns).mean()
         shown = [f"{m:z.2f}" if c == "Bias" else f"{100 * m:.1f}" for c, m in means.items()]
         name += f" ({refused.sum()} refused)" if refused.any() else ""
-        print(f"| {name} | {' | '.join(shown).replace('nan', '')} |", flush=True)
+        print(f"| {name} | {len(rows):,} | {' | '.join(shown).replace('nan', '')} |", flush=True)
