@@ -59,6 +59,20 @@ class Folds:
         strata = outcome_strata(prepared)
         return cls(prepared, assign_folds(prepared.sample, count, seed, strata), strata)
 
+    def redrawn(self, count: int, seed: np.random.SeedSequence, column: np.ndarray) -> Folds:
+        """Other folds, at random.
+
+        Folds that the user fixed give one result in any order of the rows. So before those are
+        redrawn, the units are sorted by `column` and then by their arms and outcomes.
+        """
+        prepared, units = self.prepared, self.prepared.sample.units
+        if self.strata is not None or units.count < count:
+            return Folds.drawn(prepared, count, seed)
+        keys = np.array([prepared.outcomes[-1].values, prepared.sample.cell, self.fold, column])
+        place = np.argsort(np.lexsort(units.total(np.nan_to_num(keys)).round(9)))
+        dealt = np.random.default_rng(seed).permutation(units.count) % count
+        return Folds(prepared, units.spread(dealt[place]), None)
+
     def on(self, prepared: Prepared) -> Folds:
         """The folds of the rows that remain in a smaller study."""
         kept = prepared.sample.kept[self.prepared.sample.kept]

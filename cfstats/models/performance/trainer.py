@@ -116,10 +116,10 @@ class Trainer:
 
         With K folds and R repeats it is in proportion to 1 + 1 / ((K - 1) R).
         """
-        prepared, folds, predictions = self.study.prepared, draws[0], model.draws[0]
+        folds, predictions = draws[0], model.draws[0]
         if (count := len(folds.sizes)) != PROBED:
             try:
-                folds = Folds.drawn(prepared, PROBED, seed.spawn(1)[0])
+                folds = folds.redrawn(PROBED, seed.spawn(1)[0], next(iter(first.values()))[0])
                 found = self.out_of_fold(folds).items()
                 values = {key: np.where(np.isnan(v), first[key], v) for key, v in found}
                 predictions = self._held(model, folds, values)
