@@ -406,7 +406,7 @@ def test_a_misspelt_keyword_suggests_the_nearest(d):
     calls = [getattr(cf, name) for name in cf.__all__ if not name.endswith(("Error", "Warning"))]
     calls = [call for call in calls if callable(call) and call is not cf.Results]
     internal = ("announce", "findings", "linear_parts", "estimate_row", "fit_rows", "with_rows")
-    internal += ("estimates", "estimates_of")
+    internal += ("estimates", "estimates_of", "cells")
     for owner in owners:
         if type(owner).__module__.startswith("cfstats"):
             methods = inspect.getmembers(type(owner), inspect.isfunction)
