@@ -405,11 +405,12 @@ def test_a_misspelt_keyword_suggests_the_nearest(d):
     owners += [study, did(d), cf.TreatmentEffect(study), cf.DoubleML(study), cf.Matching(study)]
     calls = [getattr(cf, name) for name in cf.__all__ if not name.endswith(("Error", "Warning"))]
     calls = [call for call in calls if callable(call) and call is not cf.Results]
-    internal = ("announce", "findings", "linear_parts", "estimate_row", "fit_rows", "with_rows")
-    internal += ("estimates", "estimates_of", "cells")
+    internal = ("announce", "findings", "linear_parts", "with_rows")
     for owner in owners:
         if type(owner).__module__.startswith("cfstats"):
             methods = inspect.getmembers(type(owner), inspect.isfunction)
+            if hasattr(owner, "fit"):  # a model's other methods are hooks for its own fit
+                methods = [(n, method) for n, method in methods if n == "fit"]
             calls += [getattr(owner, n) for n, _ in methods if n[0] != "_" and n not in internal]
     tried = 0
     for call in calls:
