@@ -165,5 +165,7 @@ def propensities(weighting: Weighting) -> list[Propensity]:
         outside = "External controls" if is_single_arm(prepared) else "Observational study"
         by_source = {"Trial": sample.source == TRIAL, outside: sample.source == COHORT}
         in_trial = column_of(nuisances.trial().of[1])
+        if is_single_arm(prepared) and len(members) == 2:  # the source decides the treatment
+            found.clear()
         found.append(Propensity("trial", "Probability of being in the trial", in_trial, by_source))
     return found

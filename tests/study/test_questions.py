@@ -42,6 +42,7 @@ def test_a_single_arm_trial_describes_its_own_patients(single_arm):
     moved = cf.TreatmentEffect(study, measure="mean", strategy=1, analysis="transport").fit()
     assert "observational study's population" in moved.methods()
     assert (study.weights()[single_arm["s"] == 1] == 1).all()
+    assert set(study.overlap().summary_frame()["model"]) == {"trial"}
     text = words(results)
     assert "single-arm trial and its external controls" in text
     assert "randomiz" not in text and "joint analysis" not in text
