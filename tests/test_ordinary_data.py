@@ -83,7 +83,7 @@ WITH_A_TERM = {
         cf.MarginalStructuralModel(f"~ a * {term}", study_of(d), estimator="unadjusted").fit()
     ),
     "cross_validate": lambda d, term: estimates(
-        cf.cross_validate(f"~ {term}", study_of(d), strategy=1, estimator="dr", folds=2, seed=1)
+        cf.cross_validate(f"~ {term}", study_of(d), strategy=1, estimator="ipw", folds=3, seed=1)
     ),
     "Matching": lambda d, term: estimates(cf.Matching(study_of(d, f"age + {term}")).fit()),
     "DiD": lambda d, term: estimates(
@@ -444,6 +444,12 @@ def test_a_misspelt_level_is_refused_with_the_nearest(d, run):
 def test_a_misspelt_level_in_any_form(d, term, dtype):
     with pytest.raises(Refusal, match="Did you mean 'current'"):
         study_of(d.astype({"smoking": dtype}), f"I({term})")
+
+
+def test_a_comparison_names_the_cell_that_made_numbers_text(d):
+    data = d.assign(hba1c=d.hba1c.astype(str).mask(d.index == 3, "#DIV/0!"))
+    with pytest.raises(Refusal, match="made missing: '#DIV/0!'"):
+        study_of(data, "I(hba1c >= 5.7)")
 
 
 def test_a_code_that_no_row_has_is_refused_but_a_measurement_is_not(d):

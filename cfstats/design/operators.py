@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import re
 from collections.abc import Callable, Container
 from typing import Any
 
@@ -21,6 +22,7 @@ from .coding import (
     fold,
     huge_integers,
     kind_of,
+    obstacles,
 )
 from .decimals import as_typed
 
@@ -34,6 +36,7 @@ ARITHMETIC = {
     **{"Pow": operator.pow, "MatMult": operator.matmul},
 }
 EXACT = ("Add", "Sub", "Mod", "FloorDiv")  # what takes a site's code out of a long identifier
+NUMERAL = re.compile(r"-?[\d.,]+")
 LONGEST_RANGE = 10**6
 
 
@@ -176,10 +179,11 @@ def _check_comparable(rows: pd.Series, others: list[Any], check_levels: bool) ->
         spelt = kind == "text" and not column
         alike = [v for v in levels if spelt and fold(v) == fold(other)]
         if alike or all(_sort_of(v) is not _sort_of(other) for v in levels):
+            numbers = _sort_of(other) is float and any(map(NUMERAL.fullmatch, map(str, levels)))
             raise CfstatsError(
                 f"{what} is compared with {listing([other])}, but holds values such as "
                 f"{listing((alike or levels)[:4])}. Write the value as the data have it, "
-                "or convert the column."
+                f"or convert the column.{obstacles(levels) if numbers else ''}"
             )
         if not check_levels or column or kind == "boolean":
             continue
