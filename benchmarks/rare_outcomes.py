@@ -1,6 +1,6 @@
 """DoubleML's coverage and the size of the agreement test, on simulated data with few events.
 
-python benchmarks/rare_outcomes.py --replicates 2000
+python benchmarks/rare_outcomes.py --replicates 1000
 """
 
 import argparse
@@ -74,7 +74,7 @@ def replicate(task):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=2000)
+    parser.add_argument("--replicates", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     for name, case in CASES.items():
