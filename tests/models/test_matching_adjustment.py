@@ -67,6 +67,7 @@ def test_the_terms_are_the_outcomes_or_else_the_treatments():
         pd.testing.assert_frame_equal(model(d, outcome).fit().summary_frame(), expected)
     for study in (
         cf.Study(d.assign(s=d.a), "y ~ 1", "a ~ 1", "s ~ x + z"),
+        cf.Study(d.assign(s=d.a), "y ~ 1", "a ~ x + z", "s ~ 1"),
         cf.Study(d, "y ~ 1", "a ~ x", extra_confounders="z"),
     ):
         results = cf.Matching(study).fit()

@@ -29,7 +29,7 @@ from ...study.outcome_design import OutcomeDesign
 from ...study.sample import COHORT
 from ...study.strategy import Policy
 from ...study.study import check_study
-from ...study.targets import TARGET_ALIASES, find_target, is_external_control
+from ...study.targets import TARGET_ALIASES, as_asked, find_target, is_external_control
 from ..effect import ALIASES, MEASURES
 from . import pairing
 from .adjustment import Adjustment, adjust, unadjusted
@@ -108,7 +108,7 @@ class Matching:
         measure: str | Sequence[str] = "difference",
         method: str = "nearest",
     ) -> None:
-        self.study, prepared = study, check_study(study, "Matching")
+        self.study, prepared = study, as_asked(check_study(study, "Matching"), None, None)
         check_option("distance", distance, ("propensity", "mahalanobis", "optimal"))
         check_option("order", order, ("largest", "smallest", "random", "optimal"))
         check_option("method", method, ("nearest", "optimal"))
