@@ -104,6 +104,12 @@ def run(request):
     return WITH_A_TERM[request.param]
 
 
+# Cross-validation refits many times, so it is tried where a fold's rows could matter.
+without_folds = pytest.mark.parametrize(
+    "run", [name for name in WITH_A_TERM if name != "cross_validate"], indirect=True
+)
+
+
 def same(run, data, term, clean, truth):
     """`term` on the data gives what a column of its true values gives on the clean frame."""
     assert_allclose(run(data, term), run(clean.assign(truth=truth), "I(truth)"), 1e-8, 1e-10)
@@ -320,6 +326,7 @@ def test_chunks_with_their_own_dictionaries_are_matched_by_label():
     assert dict(zip(table.level, table["count"], strict=True)) == {"lo": 1, "hi": 2, "top": 2}
 
 
+@without_folds
 def test_big_endian_columns(d, run):
     numbers = d.select_dtypes("number")
     swapped = d.astype({name: t.newbyteorder(">") for name, t in numbers.dtypes.items()})
@@ -372,6 +379,7 @@ def test_unused_columns_do_not_stop_a_function_or_a_split(d):
 # R's functions and operators, whose values are in design/test_r_values.py
 
 
+@without_folds
 def test_rs_precedence(d, run):
     same(run, d, "I(2 * stage %% 2 > 0)", d, d.stage != 2)
 
@@ -471,6 +479,7 @@ def test_a_level_may_be_absent_from_new_rows_folds_and_complete_rows(d):
     assert_allclose(effect(d, f"age + I({rule})"), effect(d, "age + I(smoking == 'former')"))
 
 
+@without_folds
 def test_huge_integers_are_compared_exactly(d, run):
     same(run, d.assign(code=2**60 + d.stage), f"I(code == {2**60 + 2})", d, d.stage == 2)
 
@@ -502,6 +511,7 @@ def test_huge_integers_stay_apart(d, store):
     assert_allclose(numbers(huge), numbers(d))
 
 
+@without_folds
 def test_the_zeros_of_a_sas_transport_file_are_refused(d, run):
     misread = d.assign(count=(d.stage - 1.0).replace(0, 5.397605346934028e-79))
     with pytest.raises(Refusal, match=r"'count' is 5.4e-79.*XPT") as refusal:
