@@ -107,7 +107,7 @@ class Path:
 
 
 def _numbers(given: Any) -> np.ndarray:
-    if isinstance(given, Sized) and getattr(given, "ndim", 1):
+    if isinstance(given, Sized) and getattr(given, "ndim", None) != 0:
         check_count("delta", max(len(given), 1))
     values = np.atleast_1d(np.asarray(given, dtype=object))
     real = all(isinstance(x, int | float | np.number) and not isinstance(x, bool) for x in values)

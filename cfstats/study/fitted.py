@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import CfstatsError, listing, plural, suggest, warn
-from ..inference.dual import column_of, slopes_of
+from ..inference.dual import column_of, plus, slopes_of
 from ..inference.influence import Influence, Predictor, Sandwich
 from ..inference.links import LOGIT, Link
 from ..inference.stack import Stack
@@ -230,7 +230,7 @@ def _outcome(nuisances: Nuisances, analysis: str, arm: int, outcome: Outcome) ->
     x = (design.fitted if design.pooled else design.under[arm]).take(np.flatnonzero(rows))
     coefficients = models.fits[design, arm].solution.coefficients[0]
     if models.is_penalized(arm):  # so each arm's intercept was shifted
-        own = sum(column_of(models.rate(a)) * (prepared.sample.arm == a) for a in arms)
+        own = plus(column_of(models.rate(a)) * (prepared.sample.arm == a) for a in arms)
         linear = outcome.link.scale(np.clip(own[rows], 1e-15, outcome.link.bounds[1] - 1e-15))
         coefficients = np.linalg.lstsq(x.T, linear, rcond=None)[0]
     return Fitted(

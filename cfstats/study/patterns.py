@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -53,7 +52,7 @@ def find_patterns(sample: Sample, rows: np.ndarray, also: Sequence[Hashable]) ->
         for code in np.unique(group):
             members = incomplete[group == code]
             own = np.r_[np.flatnonzero((everyone.source == source) & complete), members]
-            unknown = {name for name, _ in compress(lacking, gaps[:, group == code].any(axis=1))}
+            unknown = {name for name, mask in lacking if mask[members].any()}
             frame, arm = everyone.frame.iloc[own], sample.supplied_arm[rows[own]]
             terms = Terms(_known_formula(sample, source, unknown), frame)
             arms = [] if sample.arms.name in unknown else _treatments(sample, frame, arm)
