@@ -17,6 +17,7 @@ import numpy as np
 from ...errors import CfstatsError, plural
 from ...inference.dual import Quantity, plus, value_of
 from ...inference.links import Link
+from ...inference.matrix import EVERY_ROW
 from ...study.columns import Piece
 from ...study.folds import assign_folds, unit_strata
 from ...study.outcome_design import Gain, OutcomeDesign
@@ -63,12 +64,14 @@ class Folds:
         """Other folds, at random.
 
         Folds that the user fixed give one result in any order of the rows. So before those are
-        redrawn, the units are sorted by `column` and then by their arms and outcomes.
+        redrawn, the units are sorted by `column`, and then by their other values.
         """
         prepared, units = self.prepared, self.prepared.sample.units
         if self.strata is not None or units.count < count:
             return Folds.drawn(prepared, count, seed)
-        keys = np.array([prepared.outcomes[-1].values, prepared.sample.cell, self.fold, column])
+        sample, terms = prepared.sample, prepared.terms(prepared.settings.outcome).matrix
+        own = [sample.weights, prepared.outcomes[-1].values, sample.cell, self.fold, column]
+        keys = np.vstack([terms.take(EVERY_ROW), *own])
         place = np.argsort(np.lexsort(units.total(np.nan_to_num(keys)).round(9)))
         dealt = np.random.default_rng(seed).permutation(units.count) % count
         return Folds(prepared, units.spread(dealt[place]), None)
