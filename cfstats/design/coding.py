@@ -12,9 +12,9 @@ import pandas as pd
 from ..errors import CfstatsError, listing, plural
 from .decimals import as_typed, widen
 
-BINARY: dict[Any, float] = {
-    **dict.fromkeys([0, "0", "0.0", "no", "n", "false"], 0.0),
-    **dict.fromkeys([1, "1", "1.0", "yes", "y", "true"], 1.0),
+BINARY: dict[Any, int] = {
+    **dict.fromkeys([0, "0", "0.0", "no", "n", "false"], 0),
+    **dict.fromkeys([1, "1", "1.0", "yes", "y", "true"], 1),
 }
 OBJECT_KINDS = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "empty"], "number"),
@@ -101,6 +101,12 @@ def as_text(label: Any) -> Any:
     return label.decode("latin-1") if isinstance(label, bytes) else label
 
 
+def yes_or_no(label: Any) -> int | None:
+    """1 for a label that means yes, 0 for one that means no, and otherwise None."""
+    text = as_text(label)
+    return BINARY.get(text.strip().lower() if isinstance(text, str) else text)
+
+
 def huge_integers(values: pd.Series) -> bool:
     """Whether a column holds whole numbers that floats would not keep apart."""
     if values.dtype.kind not in "iu":
@@ -143,9 +149,7 @@ def as_binary(values: pd.Series) -> np.ndarray | None:
         numbers = _without_false_zeros(_floats(values), values.name)
         return numbers if ((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all() else None
     codes, labels = factorize(values)
-    coded = [
-        BINARY.get(v.strip().lower() if isinstance(v, str) else v) for v in map(as_text, labels)
-    ]
+    coded = [yes_or_no(label) for label in labels]
     return None if None in coded else np.array([*coded, np.nan]).take(codes)
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..design.coding import yes_or_no
 from ..errors import CfstatsError, as_list, listing, suggest
 from ..study import Strategy
 from ..study.columns import ESTIMATOR_ALIASES
-from ..tables.names import yes_or_no
 from .wording import Labels, distinct
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..design import as_binary, as_labels, as_numbers, as_typed
-from ..design.coding import as_text, factorize, plain_label
+from ..design.coding import as_text, factorize, plain_label, yes_or_no
 from ..errors import CfstatsError, listing, suggest
 
 MOST_ARMS = 10  # a number with more values than this is a dose
@@ -56,14 +56,6 @@ class Arms:
                 + (" Write a rule as cf.Strategy(...)." if argument != "treated" else "")
             )
         return arm
-
-
-def yes_or_no(label: Any) -> int | None:
-    """1 for a label that means yes, 0 for one that means no, and otherwise None."""
-    if not isinstance(label, str | bytes):
-        return int(label == 1) if label in (0, 1) else None
-    coded = as_binary(pd.Series([label]))
-    return None if coded is None or np.isnan(coded[0]) else int(coded[0])
 
 
 def _no_and_yes(values: pd.Series) -> tuple[Any, Any]:

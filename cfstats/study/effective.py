@@ -36,7 +36,7 @@ def _dispersion(prepared: Prepared, outcome: Outcome) -> float:
     mean = (np.bincount(cell, w * y) / np.maximum(np.bincount(cell, w * time), 1e-300))[cell]
     expected = np.sum(w * w * time * mean * (1 if is_count else 1 - mean))
     observed = np.sum(np.square(sample.units.total((w * (y - time * mean))[None])))
-    least = 0.01 if outcome.restricted else y[y > 0].min()
+    least = 0.01 if outcome.restricted else y[y > 0].min(initial=np.inf)
     return max(observed / expected, least) if expected > 0 else 1.0
 
 

@@ -7,10 +7,9 @@ import pandas as pd
 
 from ..design import Expression, as_binary, as_labels, as_numbers
 from ..design.categories import as_in_data
-from ..design.coding import as_text, is_float32
+from ..design.coding import as_text, is_float32, yes_or_no
 from ..design.decimals import tie_times, widen
 from ..errors import CfstatsError, listing, plural
-from .arms import yes_or_no
 from .sample import Sample
 
 CENSORED = ("0", "censored")

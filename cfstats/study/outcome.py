@@ -83,8 +83,8 @@ def read_outcomes(sample: Sample, notes: dict[str, bool]) -> list[Outcome]:
             seen = recorded & ((ended == 1) | (time >= horizon))
             values = 1.0 * (seen & event & (time <= horizon))
             outcomes.append(Outcome(name, values, recorded, seen, LOGIT, True, horizon, time=time))
-    for outcome in outcomes:
-        _check_varies(outcome)
+    if not any(np.ptp(o.values[o.seen]) for o in outcomes[:-1] if o.seen.any()):
+        _check_varies(outcomes[-1])  # a curve may start before the first event, or end at the last
     return outcomes
 
 

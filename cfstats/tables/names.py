@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..design.coding import BINARY
+from ..design.coding import yes_or_no
 from ..errors import CfstatsError
 
 # A category's column in a design, such as C(stage, levels=...)[T.II] or stage[II].
@@ -21,11 +21,6 @@ def _entry(entries: Mapping[Any, Any], value: Any) -> str | None:
     code = yes_or_no(value)
     alike = (key for key in entries if code is not None and yes_or_no(key) == code)
     return next((str(entries[key]) for key in alike), None)
-
-
-def yes_or_no(value: Any) -> float | None:
-    """1 for a label that means yes, 0 for one that means no, and otherwise None."""
-    return BINARY.get(value.strip().lower() if isinstance(value, str) else value)
 
 
 class Names:

@@ -184,3 +184,15 @@ def test_a_tailored_effect_in_a_level_with_no_treated_events_is_not_certain():
     d = pd.concat([table((0, 26), (9, 114)).assign(g=1), table((18, 220), (130, 1640)).assign(g=0)])
     fit = cf.TailoredModel("~ 0 + C(g)", cf.Study(d, "y ~ x", "a ~ x"), strategy=1, versus=0).fit()
     assert fit.pvalues.iloc[1] > 0.1  # Fisher's test gives 0.21
+
+
+@pytest.mark.parametrize("more", [{}, {"cluster": "site"}])
+def test_a_curve_may_start_before_the_first_event(more):
+    d = table((9, 60), (44, 240)).assign(site=np.arange(300) % 30)
+    study = cf.Study(d, "Surv(time, y) ~ x", "a ~ x", horizon=[0.5, 2], **more)
+    found = frame(study, ["mean", "difference", "rmst"], estimator=EVERY)
+    early = found[found.horizon == 0.5]
+    assert_allclose(early.estimate, 0.5 * (early.measure == "rmst"), atol=1e-12)
+    assert (early.upper - early.lower > 0.005).all()
+    alone = frame(study.replace(horizon=2), ["mean", "difference", "rmst"], estimator=EVERY)
+    assert_allclose(found.estimate[found.horizon == 2], alone.estimate)
