@@ -194,13 +194,13 @@ def summarize(found):
     )
 
 
-def row(design, cells):
+def row(design, cells, replicates):
     is_difference = cells.index.get_level_values("model") == "large - small"
     parts = [*(cells[~is_difference].loc[metric] for metric in METRICS), cells[is_difference]]
     coverage = [f"{100 * p.coverage.min():.1f} to {100 * p.coverage.max():.1f}" for p in parts]
     # The slope of a model that is nearly constant has very long tails.
     bias = [f"{max(errors, key=abs):.3f}" for errors in (parts[1]["bias"], parts[2]["median"])]
-    return f"| {design.title} | {' | '.join(coverage + bias)} |"
+    return f"| {design.title} | {replicates:,} | {' | '.join(coverage + bias)} |"
 
 
 if __name__ == "__main__":
@@ -211,10 +211,12 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int)
     parser.add_argument("--cells", action="store_true", help="also print every cell")
     options = parser.parse_args()
-    print("| Design | Brier | AUC | Slope | Differences | Bias of AUC | Median error of slope |")
-    print("|---|---|---|---|---|--:|--:|")
+    print(
+        "| Design | N | Brier | AUC | Slope | Differences | Bias of AUC | Median error of slope |"
+    )
+    print("|---|--:|---|---|---|---|--:|--:|")
     for name in options.designs:
         cells = run(DESIGNS[name], options.replicates, options.estimators, options.workers)
         if options.cells:
             print(cells.round(4).to_string())
-        print(row(DESIGNS[name], cells), flush=True)
+        print(row(DESIGNS[name], cells, options.replicates), flush=True)

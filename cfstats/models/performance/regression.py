@@ -81,7 +81,8 @@ class Calibration:
         """The unpenalized fit, or None if the data as observed give it no finite coefficients."""
         stack = self.score.columns.stack
         try:
-            fit = regress(stack, self.link, *self.blocks, key=key, failure=self.failure)
+            with np.errstate(over="ignore"):  # of a fit that runs off
+                fit = regress(stack, self.link, *self.blocks, key=key, failure=self.failure)
         except NoSolution:
             return None
         stack.refuse(fit.solution.singular, self.failure)
