@@ -241,7 +241,7 @@ DESIGNS = {
         usual(metrics=["mse", "rmse", "mae", "r2", *CALIBRATION]),
         CONTINUOUS.truths,
     ),
-    "rare": Design("Rare outcome (4%)", RARE, usual(metrics=HARD), RARE.truths),
+    "rare": Design("Rare outcome (4%)", RARE, usual(metrics=HARD), RARE.truths, share=2),
     "overlap": Design(
         "Weak overlap", WEAK, usual(analysis=["observational"], metrics=HARD), WEAK.truths
     ),

@@ -16,21 +16,29 @@ from harsh import HARSH
 
 import cfstats as cf
 
-SIZES = (250, 1000, 5000)
+SIZES = {250: 1000, 1000: 500, 5000: 500}  # rows, and replicates
+REPLICATES = 2000  # of each harsh design
 LABELS = ["method", "metric", "measure", "term", "strategy", "analysis", "estimator"]
 KEPT = ["replicates", "intervals", "truth", "bias", "empirical_se", "mean_se", "coverage"]
 
 
 def run(name, options):
-    design = (DESIGNS | HARSH)[name]
-    count = max(int(options.replicates * design.share), 2)
+    if name in HARSH:
+        return run_at(HARSH[name], HARSH[name].n, REPLICATES, zlib.crc32(name.encode()), options)
+    first = len(SIZES) * list(DESIGNS).index(name)
+    each = enumerate(SIZES.items(), first)
+    return pd.concat(run_at(DESIGNS[name], n, count, seed, options) for seed, (n, count) in each)
+
+
+def run_at(design, n, count, seed, options):
+    count = max(int(count * design.share * options.scale), 2)
     simulation = cf.simulation.monte_carlo(
         design.generate,
         design.analyses,
         design.truth,
         replicates=count,
-        scenarios=[{"n": n} for n in ([design.n] if design.n else options.sizes)],
-        seed=list(DESIGNS).index(name) if name in DESIGNS else zlib.crc32(name.encode()),
+        scenarios=[{"n": n}],
+        seed=seed,
         n_jobs=options.jobs,
         progress=False,
     )
@@ -85,8 +93,7 @@ if __name__ == "__main__":
     names = [*DESIGNS, *HARSH]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("designs", nargs="*", default=names, help=", ".join(names))
-    parser.add_argument("--replicates", type=int, default=2000)
-    parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the replicates")
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--folder", type=Path, default=Path("build/validation"))
     options = parser.parse_args()
