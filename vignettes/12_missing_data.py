@@ -60,7 +60,7 @@ def show(fits):
 # | Missing | What cfstats does | What you should do |
 # |---|---|---|
 # | an outcome | keeps the row, and weights those with an outcome | check `observed=` |
-# | a covariate | leaves the row out, and warns | impute, and `pool` |
+# | a covariate | leaves the row out, and weights the complete rows | with many gaps, impute |
 #
 # ## The analysis
 #
@@ -79,18 +79,19 @@ show({"nothing missing": risks(full), "dropped": risks(untraced.dropna()), "weig
 # %% [markdown]
 # Dropping those rows leaves a younger population with fewer smokers, and so with lower risks. Left
 # in, they still count in the target, and patients like them are weighted to supply their outcomes.
-# By default the model for being traced has the treatment and the terms of its formula; `observed=`
+# By default the model for being traced has the terms of both formulas, in each arm; `observed=`
 # sets others.
 #
 # ### Missing covariates
 #
 # Now suppose that the ejection fraction is more often missing from the notes of those who died.
-# The warning below says that those rows are left out. Take it seriously.
+# The warning below says that those rows are left out. With over 5% incomplete, the complete rows
+# are weighted to stand for them, unless you ask for `missing="drop"`.
 
 # %%
 unmeasured = rng.random(len(full)) < np.where(full["died"], 0.45, 0.15)
 incomplete = full.assign(ejection_fraction=full["ejection_fraction"].mask(unmeasured))
-complete_cases = risks(incomplete)
+complete_cases, reweighted = risks(incomplete, missing="drop"), risks(incomplete)
 
 # %% [markdown]
 # Multiple imputation fills the gaps several times, and we analyse each data set. The imputation
@@ -107,15 +108,16 @@ def impute(data, seed):
 filled = [impute(incomplete, seed) for seed in range(20)]
 pooled = cf.pool([risks(data) for data in filled])
 print(pooled.summary())
-show({"nothing missing": risks(full), "complete cases": complete_cases, "imputed": pooled})
+others = {"complete cases": complete_cases, "weighted": reweighted, "imputed": pooled}
+show({"nothing missing": risks(full), **others})
 
 # %% [markdown]
 # ## What it shows
 #
 # - Analysing only the complete rows understated both risks, in both examples. Nothing in the
 #   intervals showed it.
-# - Weighting for missing outcomes, and imputing missing covariates, removed that bias. Both worked
-#   because what caused the gaps was recorded and was in the model.
+# - Weighting removed that bias, and so did imputing the covariate. Each worked because what caused
+#   the gaps was recorded and was in the model.
 #
 # ## Exercises
 #
