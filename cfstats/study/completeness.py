@@ -9,6 +9,7 @@ covariate does not keep it out of the other patterns' models (Tchetgen Tchetgen 
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -18,15 +19,16 @@ from ..design.rows import as_weights, in_none
 from ..errors import CfstatsError, plural, series
 from ..inference.dual import Quantity, slopes_of, value_of
 from ..inference.influence import Sandwich, Units
+from ..inference.links import IDENTITY
 from ..inference.stack import Stack
 from ..nuisance.categorical import Chances, fit_chances
 from ..nuisance.terms import describe
-from .patterns import find_patterns
+from .patterns import find_patterns, recorded_outcomes
 from .sample import Sample
 from .steps import Step
 
 NEGLIGIBLE = 0.05  # the share of incomplete rows that is dropped without weights
-IN_AN_ARM = 10, 0.1  # the count and the share that are too many in any one arm
+IN_A_GROUP = 10, 0.1  # the count and the share that are too many in any one group
 
 
 def weigh_for_gaps(sample: Sample, also: Sequence[Hashable]) -> dict[str, bool]:
@@ -41,14 +43,33 @@ def weigh_for_gaps(sample: Sample, also: Sequence[Hashable]) -> dict[str, bool]:
     )
     incomplete &= ~sample.blank
     share = incomplete.sum() / (incomplete.sum() + sample.count)
-    cell = sample.supplied_source + 2 * (sample.supplied_arm.astype(np.intp) + 1)
-    lost, kept = (np.bincount(cell[m], minlength=cell.max() + 1) for m in (incomplete, sample.kept))
-    in_an_arm = (lost >= IN_AN_ARM[0]) & (lost > IN_AN_ARM[1] * (lost + kept)) & (kept > 0)
-    if share <= (0 if sample.settings.missing == "weight" else NEGLIGIBLE) and not in_an_arm.any():
+    if share <= (0 if sample.settings.missing == "weight" else NEGLIGIBLE) and not _fall_together(
+        sample, incomplete
+    ):
         return {}
     sample.completeness = made = Completeness(sample, np.flatnonzero(incomplete), also)
     sample.weights = made.row_weights(made.first)[0]
     return made.notes
+
+
+def _fall_together(sample: Sample, incomplete: np.ndarray) -> bool:
+    """Whether few incomplete rows are still many of one arm, or of those with an event."""
+    count, share = IN_A_GROUP
+    if incomplete.sum() < count:
+        return False
+    groups = [sample.supplied_source + 2 * (sample.supplied_arm.astype(np.intp) + 1)]
+    with contextlib.suppress(CfstatsError):  # a fault in a row that is left out stops nothing
+        last = recorded_outcomes(sample, slice(None))[-1]
+        if last.link is not IDENTITY:
+            event = last.values > 0
+            groups += [1 * event, 2 * groups[0] + event]
+    for group in groups:
+        lost, kept = (
+            np.bincount(group[m], None, group.max() + 1) for m in (incomplete, sample.kept)
+        )
+        if np.any((lost >= count) & (lost > share * (lost + kept)) & (kept > 0)):
+            return True
+    return False
 
 
 class Completeness:

@@ -12,7 +12,7 @@ import pandas as pd
 from ..design import Formula, as_numbers, missing_rows
 from ..inference.basis import Basis
 from ..inference.influence import scatter
-from ..inference.matrix import Matrix
+from ..inference.matrix import Matrix, Rows
 from ..nuisance.terms import Terms
 from .outcome import Outcome, read_outcomes
 from .sample import COHORT, Sample
@@ -37,23 +37,21 @@ def find_patterns(sample: Sample, rows: np.ndarray, also: Sequence[Hashable]) ->
     `rows` are the positions of the analysed rows and then the incomplete ones. `also` are columns
     that a model conditions on.
     """
-    everyone = copy.copy(sample)  # with outcomes wherever they are recorded, whatever the arm
-    everyone.frame, everyone.source = sample.data.iloc[rows], sample.supplied_source[rows]
-    everyone.arm = np.zeros(len(rows), dtype=sample.arm.dtype)
-    outcomes, complete = read_outcomes(everyone, {}), np.arange(len(rows)) < sample.count
+    outcomes, complete = recorded_outcomes(sample, rows), np.arange(len(rows)) < sample.count
+    data, sources = sample.data.iloc[rows], sample.supplied_source[rows]
     lacking = [(why.column, mask[rows]) for why, mask in sample.gaps.items()]
-    lacking += [*missing_rows(everyone.frame, also).items(), (Outcome, ~outcomes[0].recorded)]
-    for source in np.unique(everyone.source[~complete]):
-        incomplete = np.flatnonzero((everyone.source == source) & ~complete)
+    lacking += [*missing_rows(data, also).items(), (Outcome, ~outcomes[0].recorded)]
+    for source in np.unique(sources[~complete]):
+        incomplete = np.flatnonzero((sources == source) & ~complete)
         gaps = np.array([mask[incomplete] for _, mask in lacking])
         _, pattern, counts = np.unique(gaps, axis=1, return_inverse=True, return_counts=True)
         rank = np.argsort(np.argsort(-counts, kind="stable"))[pattern.ravel()]
         group = np.minimum(rank, MOST_PATTERNS - 1)
         for code in np.unique(group):
             members = incomplete[group == code]
-            own = np.r_[np.flatnonzero((everyone.source == source) & complete), members]
+            own = np.r_[np.flatnonzero((sources == source) & complete), members]
             unknown = {name for name, mask in lacking if mask[members].any()}
-            frame, arm = everyone.frame.iloc[own], sample.supplied_arm[rows[own]]
+            frame, arm = data.iloc[own], sample.supplied_arm[rows[own]]
             terms = Terms(_known_formula(sample, source, unknown), frame)
             arms = [] if sample.arms.name in unknown else _treatments(sample, frame, arm)
             plain = [*terms.raw(), *_exposure(sample, frame, unknown)]
@@ -62,6 +60,14 @@ def find_patterns(sample: Sample, rows: np.ndarray, also: Sequence[Hashable]) ->
             more = [*Terms(Formula.of_columns(known), frame).raw()] if known else []
             x = _richest(len(own), len(members), arms, states, plain, more)
             yield Pattern(Matrix(scatter(x, own, len(rows))), own, terms)
+
+
+def recorded_outcomes(sample: Sample, rows: Rows) -> list[Outcome]:
+    """The outcomes of some supplied rows, whether or not their treatment is known."""
+    everyone = copy.copy(sample)
+    everyone.frame, everyone.source = sample.data.iloc[rows], sample.supplied_source[rows]
+    everyone.arm = np.zeros_like(everyone.source)
+    return read_outcomes(everyone, {})
 
 
 def _richest(

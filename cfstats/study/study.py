@@ -62,8 +62,8 @@ class Study:
     missing : {"drop", "weight"}, optional
         What becomes of rows that lack a covariate. ``"weight"`` weights the complete rows by the
         inverse of their chance of being complete, and ``"drop"`` describes those with complete
-        data. By default, ``"weight"`` when more than 5% of rows are incomplete, and else
-        ``"drop"``.
+        data. By default, ``"weight"`` when more than 5% of rows are incomplete, or more than
+        10% of an arm or of those with an event, and else ``"drop"``.
     horizon : float or list of float, optional
         The times by which a censored outcome's risk is wanted.
     cause : optional

@@ -150,3 +150,12 @@ def test_a_source_with_no_complete_row_is_named():
     d = simulate(400)
     with pytest.warns(cf.CfstatsWarning, match="No row of the trial is complete"):
         study_of(d.assign(x=d.full.mask(d.s == 1)), trial="s ~ z")
+
+
+def test_gaps_that_are_few_but_hold_a_third_of_the_events():
+    d = simulate(30_000)
+    d["risk"] = expit(d.full - 3.6)
+    d["y"] = np.random.default_rng(1).binomial(1, d.risk)
+    d = d.assign(x=d.full, risk=d.risk.mask(d.u < 0.02 + 0.3 * d.y))
+    options = {"metric": "oe_ratio", "strategy": 0, "estimator": "dr"}
+    assert covers(cf.Performance("risk", study_of(d), **options).fit())
