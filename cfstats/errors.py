@@ -168,7 +168,11 @@ def refuse_first(opening: str, problems: Mapping[str, Any]) -> None:
 
 def as_list(value: Any, name: str = "A list") -> list[Any]:
     """One value or several, as a list without repeats. `name` is the argument's, if it has one."""
-    if isinstance(value, str) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
+    if (
+        isinstance(value, str | bytes)
+        or not isinstance(value, Iterable)
+        or getattr(value, "ndim", 1) == 0
+    ):
         return [value]
     values: list[Any] = []
     scalars: set[Hashable] = set()

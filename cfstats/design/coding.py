@@ -97,8 +97,13 @@ def plain_label(label: Any) -> Any:
 
 
 def as_text(label: Any) -> Any:
-    """A label, with bytes as text. That serves to recognise ASCII words, and not to show it."""
-    return label.decode("latin-1") if isinstance(label, bytes) else label
+    """A label, with bytes as text. SAS files name no encoding: it is UTF-8, or else Latin-1."""
+    if not isinstance(label, bytes):
+        return label
+    try:
+        return label.decode()
+    except UnicodeDecodeError:
+        return label.decode("latin-1")
 
 
 def yes_or_no(label: Any) -> int | None:
@@ -178,6 +183,12 @@ def as_numbers(values: pd.Series, role: str) -> np.ndarray:
             "a division by zero. Correct or remove those rows, or use another transform."
         )
     return numbers
+
+
+def as_values(values: pd.Series, role: str) -> np.ndarray:
+    """Numbers, with booleans and yes/no text as 0 and 1."""
+    coded = None if values.dtype.kind == "f" else as_binary(values)
+    return as_numbers(values, role) if coded is None else coded
 
 
 def few_codes(numbers: np.ndarray) -> list[int]:

@@ -105,7 +105,7 @@ class Factor:
                 raise self.expression.refusal(error) from None
             self.levels = sorted(levels, key=result.levels.index)
         floats = result.values.dtype.kind == "f" and any(c.dtype.kind == "f" for c in inputs)
-        self.labels = [str(float(level) if floats else level) for level in self.levels]
+        self.labels = [str(float(level) if floats else as_text(level)) for level in self.levels]
         return self._match(codes, levels)
 
     def _check_not_identifier(self, counts: np.ndarray) -> None:

@@ -74,7 +74,7 @@ class Projection(Model[RegressionResults]):
 
     def read_formula(self, formula: Any, prepared: Prepared, *, treatment: bool) -> None:
         name, outcome = type(self).__name__, prepared.settings.outcome
-        self.formula = Formula(formula, prepared.sample.data, f"the {name}'s formula")
+        self.formula = Formula(formula, prepared.whole, f"the {name}'s formula")
         left = [
             [part.text.replace(" ", "") for part in f.response] for f in (self.formula, outcome)
         ]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..design import Expression, Formula, as_binary, as_labels, as_numbers, missing_rows
-from ..design.coding import unknown_codes
+from ..design.coding import as_text, unknown_codes
 from ..design.factors import Factor
 from ..errors import CfstatsError
 from ..inference.describe import categorical_difference, moments, quantiles, standardized_difference
@@ -122,6 +122,6 @@ def read(
     yes = as_binary(pd.Series(levels, dtype=object))
     if yes is None or renamed or re.match(DECLARED, term.text):
         values[known] = found
-        return Characteristic(name, "levels", values, levels)
+        return Characteristic(name, "levels", values, [as_text(level) for level in levels])
     values[known] = yes[found]
     return Characteristic(name, "yes", values, [0, 1])

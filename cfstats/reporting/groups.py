@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..design import as_binary, as_labels, as_numbers, check_column
+from ..design.coding import as_text
 from ..errors import CfstatsError, listing, plural, suggest
 
 MAX_GROUPS = 50
@@ -37,7 +38,7 @@ class Labels:
         for name, label in check_names("labels", labels, known).items():
             for part in label if isinstance(label, tuple | list) else [label]:
                 if isinstance(part, Mapping):
-                    self.renamed[name] = part
+                    self.renamed[name] = {as_text(key): text for key, text in part.items()}
                 elif isinstance(part, str) and name not in self.names:
                     self.names[name] = part
                 else:
@@ -122,6 +123,7 @@ def split(frame: pd.DataFrame, by: list[Any], labels: Labels) -> list[Group]:
     groups = [Group((), (), np.arange(len(frame)))]
     for name in by:
         codes, levels = as_labels(frame[name], "by")
+        levels = [as_text(level) for level in levels]
         found = [(group, codes[group.rows]) for group in groups]
         present = [np.flatnonzero(np.bincount(part)) for _, part in found]
         if (count := sum(map(len, present))) > MAX_GROUPS:

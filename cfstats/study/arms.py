@@ -38,7 +38,7 @@ class Arms:
         """The arm with this label. Two arms labelled in words also answer to 0 and 1."""
         if not isinstance(level, str | bytes | numbers.Number | np.generic):
             return None
-        level = as_typed(level) if isinstance(level, float | np.floating) else level
+        level = as_typed(level) if isinstance(level, float | np.floating) else as_text(level)
         if self.yes_no:
             coded = [yes_or_no(label) for label in self.levels]
             return coded.index(code) if (code := yes_or_no(level)) in coded else None
@@ -81,6 +81,7 @@ def code_arms(values: pd.Series, name: str, treated: Any) -> tuple[Arms, np.ndar
         codes = np.where(np.isnan(coded), -1, coded).astype(np.int8)
     else:
         codes, levels = as_labels(values, f"the treatment {name!r}")
+        levels = [as_text(level) for level in levels]
         if len(levels) > MOST_ARMS:
             dose = as_numbers(values, f"the treatment {name!r}, which has over {MOST_ARMS} values")
             return Arms(name, ("dose",), None), np.minimum(codes, 0).astype(np.int8), dose
@@ -98,7 +99,7 @@ def code_arms(values: pd.Series, name: str, treated: Any) -> tuple[Arms, np.ndar
     if treated is None:
         return arms, codes, None
     active = arms.find(treated, "treated")
-    if not arms.yes_no and isinstance(arms.levels[active], str) != isinstance(treated, str):
+    if not arms.yes_no and isinstance(arms.levels[active], str) != isinstance(treated, str | bytes):
         raise CfstatsError(f"treated={treated!r} must be one of {listing(arms.levels)}.")
     if active:
         return Arms(name, arms.levels, active, arms.yes_no), codes, None

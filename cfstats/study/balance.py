@@ -18,6 +18,7 @@ import pandas as pd
 
 from .. import plotting
 from ..design import Formula, as_numbers
+from ..design.coding import as_text
 from ..errors import CfstatsError, check_option, strict
 from ..inference.describe import moments, standardized_difference
 from ..nuisance.terms import Terms
@@ -183,7 +184,7 @@ def _columns(terms: Terms, treatment: set[str]) -> Iterator[tuple[str, np.ndarra
     for name, values in categories.items():
         for code, level in enumerate(values.cat.categories if name in allowed else ()):
             if code or list(map(str, values.cat.categories)) != ["False", "True"]:  # else a mirror
-                yield f"{name}[{level}]", padded(values.cat.codes.to_numpy() == code)
+                yield f"{name}[{as_text(level)}]", padded(values.cat.codes.to_numpy() == code)
     wanted = set()
     for factors in ([formula.factors[i] for i in term] for term in formula.terms if term):
         shown = len(factors) == 1 and (factors[0].column or factors[0].text in labelled)

@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design import Expression, Formula, as_binary, as_numbers, build_design
+from ..design import Expression, Formula, build_design
+from ..design.coding import as_values
 from ..errors import CfstatsError, listing
 from ..inference.basis import Basis
 from ..inference.dual import Quantity, column_of, value_of
@@ -28,7 +29,8 @@ from ..inference.regression import Block, regress
 from ..inference.stack import Stack
 
 STEP = 1e-6  # standard deviations
-LEVEL = re.compile(r"(?P<factor>.+)\[(?:T\.)?(?P<level>[^\]]*)\]")
+# A level's bracket follows a name or a call at once. A list's follows "in", a comma or an operator.
+LEVEL = re.compile(r"(?P<factor>.*?[\w)`])(?<!\sin)\[.*\]")
 
 
 class TargetMeans:
@@ -45,9 +47,9 @@ class TargetMeans:
                 raise CfstatsError(f"target_means[{term!r}] must be a number, not {mean!r}.")
             level = None if term in data.columns else LEVEL.fullmatch(str(term))
             self._terms[term] = (
-                Formula(f"0 + {level['factor']}", data.columns, "target_means")
+                Formula(f"0 + {level['factor']}", data, "target_means")
                 if level
-                else Expression(term, data.columns, "target_means")
+                else Expression(term, data, "target_means")
             )
         self.columns = tuple(dict.fromkeys(c for t in self._terms.values() for c in t.columns))
 
@@ -60,7 +62,7 @@ class TargetMeans:
         if isinstance(parsed, Expression):
             values = parsed.evaluate(frame)
             role = f"the target_means term {term!r} (name a level as in \"stage == 'II'\")"
-            return as_numbers(values, role) if (coded := as_binary(values)) is None else coded
+            return as_values(values, role)
         design, matrix = build_design(parsed, frame)
         if (name := term.replace("[T.", "[")) not in design.names:
             raise CfstatsError(

@@ -6,7 +6,10 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import pandas as pd
+
 from ..design import Formula, as_labels, check_column
+from ..design.coding import as_text
 from ..errors import CfstatsError, as_list, check_option, listing
 from ..nuisance.terms import Terms
 from .columns import ESTIMATOR_ALIASES, ESTIMATORS, EVERYONE, Cell, Columns, Group
@@ -122,13 +125,14 @@ class Grid:
         self.conditions.groups = codes
         return [
             Group(level, f" where {self.by} = {level!r}", 1.0 * (codes == code))
-            for code, level in enumerate(levels)
+            for code, level in enumerate(map(as_text, levels))
         ]
 
-    def _condition_on(self, column: str, subgroup: bool = False) -> None:
-        terms = Terms(
-            Formula.of_columns([column], categorical=subgroup), self.prepared.sample.frame
-        )
+    def _condition_on(self, column: Any, subgroup: bool = False) -> None:
+        frame = self.prepared.sample.frame
+        if isinstance(column, pd.Series):  # values that are not in the data
+            frame, column = column.to_frame(), column.name
+        terms = Terms(Formula.of_columns([column], categorical=subgroup), frame)
         named = column in self.prepared.settings.outcome.columns
         self.conditions.terms.append(terms)
         self.gains += gains_of(terms, modifier=subgroup, named=named, whole=True)

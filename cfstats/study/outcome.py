@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from ..design import as_binary, as_labels, as_numbers
+from ..design import Expression, as_binary, as_labels, as_numbers
 from ..design.coding import as_text, few_codes, unknown_codes
+from ..design.syntax import quote
 from ..errors import CfstatsError, check_product, listing, plural
 from ..inference.intervals import COUNT, PROPORTION, REAL, Scale
 from ..inference.links import IDENTITY, LOG, LOGIT, Link
@@ -68,8 +70,7 @@ def read_outcomes(sample: Sample, notes: dict[str, bool]) -> list[Outcome]:
     response = settings.outcome.response
     name, treated = str(settings.outcome.left), sample.arm >= 0
     if settings.horizon is None:
-        column = response[0].evaluate(sample.frame)
-        values, binary = _plain(column, name, settings.family, response[0].labels_met)
+        values, binary = _plain(response[0], sample.frame, settings.family)
         seen = ~np.isnan(values) & treated
         link = LINK_OF[settings.family or ("binomial" if binary else "gaussian")]
         outcomes = [Outcome(name, np.where(seen, values, 0), seen, seen, link, binary)]
@@ -89,9 +90,11 @@ def read_outcomes(sample: Sample, notes: dict[str, bool]) -> list[Outcome]:
 
 
 def _plain(
-    column: pd.Series, name: str, family: str | None, met: set[float]
+    response: Expression, frame: pd.DataFrame, family: str | None
 ) -> tuple[np.ndarray, bool]:
-    """The values, and whether they are events. `met` holds the codes of a study split before."""
+    """The values, and whether they are events."""
+    column, name = response.evaluate(frame), response.text
+    met = response.labels_met  # the codes of a study that was split before
     if (coded := as_binary(column)) is not None:
         return coded, family != "poisson"
     if not pd.api.types.is_numeric_dtype(column):
@@ -107,7 +110,7 @@ def _plain(
     if family is None:
         codes = few_codes(values)
         if not codes or not met.issuperset(codes):
-            check_not_codes(values, name, ', or give family="gaussian" to analyse it as a number')
+            check_not_codes(values, response, frame, 'give family="gaussian"')
         met.update(codes)
     if family == "binomial":
         codes = few_codes(values)
@@ -130,8 +133,19 @@ def _name_the_event(name: str, count: int) -> str:
     return f'{unknown} which is the event by writing it in "I({name} == <label>) ~ ..."'
 
 
-def check_not_codes(values: np.ndarray, name: str, otherwise: str = "") -> None:
-    """Refuse a yes/no outcome that is not 0 and 1, or that has a code for unknown."""
+def check_not_codes(
+    values: np.ndarray, response: Expression, frame: pd.DataFrame, cure: str | None = None
+) -> None:
+    """Refuse a yes/no outcome that is not 0 and 1, or that has a code for unknown.
+
+    I(y) takes a column as it is. `cure` is any other way to say that the outcome is a number.
+    """
+    name, column = response.text, response.columns[0]
+    if re.fullmatch(rf"I\(\s*(`?){re.escape(str(column))}\1\s*\)", name):
+        return
+    if cure is None and response.column is not None:
+        cure = f"write I({quote(column)}) on the left side"
+    otherwise = f", or {cure} to analyse it as a number" if cure else ""
     low, high = np.nanmin(values), np.nanmax(values)
     if low < high and (low, high) != (0, 1) and not np.any((values > low) & (values < high)):
         raise CfstatsError(
@@ -139,13 +153,16 @@ def check_not_codes(values: np.ndarray, name: str, otherwise: str = "") -> None:
             f"event, with I({name} == {low:.15g}) or I({name} == {high:.15g}) on the left side"
             f"{otherwise}."
         )
-    if unknown := unknown_codes(values):
-        rows = plural(int(np.isin(values, unknown).sum()), "row")
-        raise CfstatsError(
-            f"The outcome {name!r} has the values {listing(few_codes(values))}, so it looks like "
-            f"yes or no, with {listing(unknown)} for unknown in {rows}. Make those missing with "
-            f".replace({unknown}, np.nan) on that column{otherwise}."
-        )
+    # A computed outcome, such as a change from -1 to 1, has such a code only if a column does.
+    for held in response.read(frame) if unknown_codes(values) else ():
+        numbers = pd.to_numeric(held, errors="coerce").to_numpy(float, na_value=np.nan)
+        if unknown := unknown_codes(numbers):
+            rows = plural(int(np.isin(numbers, unknown).sum()), "row")
+            raise CfstatsError(
+                f"The outcome {held.name!r} has the values {listing(few_codes(numbers))}, so it "
+                f"looks like yes or no, with {listing(unknown)} for unknown in {rows}. Make those "
+                f"missing with .replace({unknown}, np.nan) on that column{otherwise}."
+            )
 
 
 def _check_varies(outcome: Outcome) -> None:

@@ -35,6 +35,8 @@ class Prepared:
         The count of rows with an outcome, by source and arm.
     also : tuple
         Further columns that a model conditions on, which may say who is incomplete.
+    whole : DataFrame
+        The data before any split, in which the labels that a formula names must occur.
     notes : dict
         What every summary should say, each with whether it is a warning.
     """
@@ -46,7 +48,9 @@ class Prepared:
         excluded: Mapping[str, np.ndarray] | None = None,
         history: Iterable[str] = (),
         also: Iterable[Hashable] = (),
+        whole: pd.DataFrame | None = None,
     ) -> None:
+        self.whole = data if whole is None else whole
         self.settings, self.history, self.also = settings, tuple(history), tuple(also)
         self.sample = sample = Sample(data, settings, excluded or {})
         self.notes = dict.fromkeys(self.history, False)
@@ -135,7 +139,8 @@ class Prepared:
 
     def under(self, settings: Settings) -> Prepared:
         """The same rows with other settings."""
-        return Prepared(self.sample.data, settings, self.sample.excluded, self.history, self.also)
+        sample = self.sample
+        return Prepared(sample.data, settings, sample.excluded, self.history, self.also, self.whole)
 
     def without(self, reasons: Mapping[str, np.ndarray], also: Sequence[Hashable] = ()) -> Prepared:
         """This study less some of its analysed rows, each mask under its reason."""
@@ -150,7 +155,12 @@ class Prepared:
         masks = {why: np.packbits(rows).tobytes() for why, rows in reasons.items()}, also
         if self.cache.get("without", (None,))[0] != masks:  # only the latest is kept
             smaller = Prepared(
-                self.sample.data, self.settings, excluded, self.history, (*self.also, *also)
+                self.sample.data,
+                self.settings,
+                excluded,
+                self.history,
+                (*self.also, *also),
+                self.whole,
             )
             # Results on the same rows of one study have a covariance, however they lost the rest.
             kept = np.packbits(smaller.sample.kept).tobytes() if reasons else self.sample.token[1]

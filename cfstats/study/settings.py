@@ -124,7 +124,7 @@ def parse_settings(data: pd.DataFrame, given: Mapping[str, Any]) -> Settings:
         check_column(data, given["folds"], "folds")
     if given["offset"] is not None:
         offset = given["offset"]
-        parsed["offset"] = Expression(getattr(offset, "text", offset), data.columns, "offset")
+        parsed["offset"] = Expression(getattr(offset, "text", offset), data, "offset")
     if given["target_means"] is not None:
         parsed["target_means"] = TargetMeans(given["target_means"], data)
     if (family := given["family"]) is not None:

@@ -16,6 +16,7 @@ from ..design.decimals import widen
 from ..errors import CfstatsError, listing, strict
 from ..parallel import Portable
 from .functions import as_column, call, columns_read
+from .handled_gaps import handled_gaps
 from .prepared import Prepared
 
 
@@ -66,7 +67,7 @@ class Strategy:
 
 def _expression(strategy: Strategy, prepared: Prepared) -> Expression:
     """A rule's text, parsed. Once its labels have been found, a fold or a split may lack them."""
-    data, known = prepared.sample.data, strategy._parsed
+    data, known = prepared.whole, strategy._parsed
     parsed = Expression(strategy.rule, data.columns, "strategy")
     if known is None or known.key != parsed.key:
         strategy._parsed = known = Expression(strategy.rule, data, "strategy")
@@ -74,9 +75,17 @@ def _expression(strategy: Strategy, prepared: Prepared) -> Expression:
 
 
 def strategy_columns(strategy: Any, prepared: Prepared) -> list[str]:
-    """The columns that a rule reads. A level of the treatment reads none."""
+    """The columns that a rule needs. A level of the treatment needs none."""
     if not isinstance(strategy, Strategy):
         return []
+    columns = _columns_read(strategy, prepared)
+    if isinstance(strategy.rule, str):
+        return columns
+    handled = handled_gaps(strategy.rule.function, prepared.sample.frame, columns)
+    return [column for column in columns if column not in handled]
+
+
+def _columns_read(strategy: Strategy, prepared: Prepared) -> list[str]:
     frame, role = prepared.sample.frame, f"The strategy {strategy.name!r}"
     if isinstance(strategy.rule, str):
         columns = list(_expression(strategy, prepared).columns)
@@ -149,20 +158,25 @@ class Policy:
 
     label: Any
     chances: dict[int, Any]
-    columns: tuple[Any, ...] = ()  # the names, or the Expression, that the chances depend on
+    columns: tuple[Any, ...] = ()  # what the chances depend on: names, an Expression or a Series
 
 
 def find_policy(strategy: Any, prepared: Prepared, argument: str) -> Policy:
     """The policy that `strategy=` or `versus=` names."""
     if isinstance(strategy, Strategy):
-        columns = strategy_columns(strategy, prepared)
+        columns = _columns_read(strategy, prepared)
         chances = _chances(strategy, prepared, columns)
-        if isinstance(strategy.rule, str) and any(
-            is_missing(prepared.sample.frame[c]).any() for c in columns
-        ):
-            # It has spared some gaps, so a model can take only its value and not its columns.
+        if not (gaps := [c for c in columns if is_missing(prepared.sample.frame[c]).any()]):
+            return Policy(strategy.name, chances, tuple(columns))
+        # It has spared some gaps, so a model can take its value but not the columns with gaps.
+        if isinstance(strategy.rule, str):
             return Policy(strategy.name, chances, (_expression(strategy, prepared),))
-        return Policy(strategy.name, chances, tuple(columns))
+        label = prepared.sample.arms.label
+        values = [
+            pd.Series(chance, name=f"{strategy.name} gives {label(arm)}")
+            for arm, chance in list(chances.items())[1:]
+        ]
+        return Policy(strategy.name, chances, (*(c for c in columns if c not in gaps), *values))
     arm = prepared.sample.arms.find(strategy, argument)
     return prepared.remember(
         ("policy", arm), lambda: Policy(prepared.sample.arms.levels[arm], {arm: 1.0})

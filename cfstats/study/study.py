@@ -140,9 +140,14 @@ class Study:
         self._prepare(admit(data), given)
 
     def _prepare(
-        self, data: pd.DataFrame, given: Mapping[str, Any], history: Iterable[str] = ()
+        self,
+        data: pd.DataFrame,
+        given: Mapping[str, Any],
+        history: Iterable[str] = (),
+        whole: pd.DataFrame | None = None,
     ) -> Study:
-        prepared = Prepared(data, parse_settings(data, given), history=history)
+        settings = parse_settings(data if whole is None else whole, given)
+        prepared = Prepared(data, settings, history=history, whole=whole)
         vars(self)["prepared"] = prepared
         for note, is_warning in prepared.notes.items():
             if is_warning:
@@ -371,13 +376,12 @@ class Study:
         >>> study.replace(outcome="died ~ age + I(age**2)")
         Study(1,686 rows, outcome='died ~ age + I(age**2)', treatment='surgery ~ age')
         """
-        given, data, history = vars(self.prepared.settings), self.prepared.sample.data, ()
+        old, new = self.prepared, object.__new__(Study)
+        given = vars(old.settings)
         check_keywords("Study.replace", changes, ["data", *given])
         if "data" in changes:
-            data = admit(changes.pop("data"))
-        else:
-            history = self.prepared.history  # type: ignore[assignment]
-        return object.__new__(Study)._prepare(data, given | changes, history)
+            return new._prepare(admit(changes.pop("data")), given | changes)
+        return new._prepare(old.sample.data, given | changes, old.history, old.whole)
 
     @strict
     def split(
@@ -430,7 +434,7 @@ def subset(study: Study, rows: np.ndarray) -> Study:
         given["missing"] = "weight"
     elif sample.exclusions:
         history.append(f"Before the split: {sample.exclusions}")
-    return object.__new__(Study)._prepare(sample.supplied(rows), given, history)
+    return object.__new__(Study)._prepare(sample.supplied(rows), given, history, prepared.whole)
 
 
 def check_study(study: Any, model: str) -> Prepared:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..design.coding import yes_or_no
+from ..design.coding import as_text, yes_or_no
 from ..errors import CfstatsError
 
 # A category's column in a design, such as C(stage, levels=...)[T.II] or stage[II].
@@ -43,9 +43,9 @@ class Names:
         for key, entry in (labels or {}).items():
             for part in entry if isinstance(entry, tuple | list) else [entry]:
                 if isinstance(part, Mapping):
-                    self._levels[key] = part
+                    self._levels[key] = {as_text(level): text for level, text in part.items()}
                 elif part is not None:
-                    self._names[key] = str(part)
+                    self._names[as_text(key)] = str(part)
 
     def name(self, key: Any) -> str | None:
         """The new name of a variable or a code, if it has one."""

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
-from ...design import Formula, as_binary, as_labels, as_numbers, missing_rows
-from ...design.coding import factorize
+from ...design import Formula, as_labels, missing_rows
+from ...design.coding import as_values, factorize
 from ...design.rows import as_clusters, as_weights, in_none, left_out, unusable_rows
 from ...errors import CfstatsError, listing, plural
 from ...inference.influence import Units
@@ -311,13 +311,12 @@ def _varies(column: pd.Series, grid: np.ndarray) -> bool:
 
 def _outcome(formula: Formula, data: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
     response, role = formula.response[0], f"the outcome {formula.left!r}"
-    values = response.evaluate(data[list(response.columns)].iloc[rows.ravel()])
-    coded = None if values.dtype.kind in "fiub" else as_binary(values)
-    outcome = as_numbers(values, role) if coded is None else coded
+    frame = data[list(response.columns)].iloc[rows.ravel()]
+    outcome = as_values(response.evaluate(frame), role)
     if count := int(np.isnan(outcome).sum()):
         raise CfstatsError(
             f"In the formula, {role} is undefined in {plural(count, 'row')}, as after the log of "
             "a negative number. Correct or remove those rows, or use another transform."
         )
-    check_not_codes(outcome, str(formula.left))
+    check_not_codes(outcome, response, frame)
     return outcome.reshape(rows.shape)

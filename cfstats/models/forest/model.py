@@ -117,7 +117,7 @@ class CausalForest:
         if modifiers is None:
             return formulas
         if isinstance(modifiers, str):
-            named = Formula(modifiers, frame, "modifiers")
+            named = Formula(modifiers, self.source.whole, "modifiers")
         else:
             names = [check_column(frame, name, "modifiers") for name in as_list(modifiers)]
             named = Formula.of_columns(names)

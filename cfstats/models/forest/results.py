@@ -264,7 +264,7 @@ class CausalForestResults(Results):
         """
         prepared, target = self.model.prepared, self.model.target
         frame, outcome = prepared.sample.frame, prepared.settings.outcome.left
-        parsed = Formula(formula, prepared.sample.data, "best_linear_projection")
+        parsed = Formula(formula, prepared.whole, "best_linear_projection")
         if parsed.left not in (None, outcome):
             raise CfstatsError(f"The left side {parsed.left!r} is not the outcome. Leave it out.")
         prepared.settings.check_covariates(parsed.columns, "best_linear_projection")

@@ -336,7 +336,7 @@ def _find_loss_model(
         raise CfstatsError(
             "loss_model= models a loss, and none of the metrics is one. Leave it out."
         )
-    formula = Formula(text, prepared.sample.frame.columns, "loss_model")
+    formula = Formula(text, prepared.whole, "loss_model")
     prepared.settings.check_covariates(formula.columns, "loss_model=", treatment=True)
     return formula
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from ...design import as_binary, as_numbers, check_column
+from ...design import check_column
+from ...design.coding import as_values
 from ...design.rows import complete_rows
 from ...errors import CfstatsError, listing
 from ...inference.links import IDENTITY, Link
@@ -80,10 +80,10 @@ def evaluate(
         return given.values[horizon]
     if isinstance(given, str):
         prepared.settings.check_covariates([check_column(sample.frame, given, "prediction")], role)
-        return [_numbers(sample.frame[given], role)]
+        return [as_values(sample.frame[given], role)]
     _check_kind(given, role)
     if not is_model(given):
-        return [_numbers(as_column(given, sample.data, role), role)[sample.kept]]
+        return [as_values(as_column(given, sample.data, role), role)[sample.kept]]
     own = sample.frame if rows is None else sample.frame.iloc[np.flatnonzero(rows)]
     predictor = _predictor(given, Request(prepared, own, horizon, role))
     function, columns = predictor.function, predictor.columns
@@ -99,7 +99,7 @@ def evaluate(
         values = np.full(sample.count, np.nan)
         if len(complete):
             known = frame.iloc[complete] if lacking.any() else frame
-            values[complete] = _numbers(as_column(call(function, known, role), known, role), role)
+            values[complete] = as_values(as_column(call(function, known, role), known, role), role)
         out.append(values)
     return out
 
@@ -141,17 +141,16 @@ def _check_kind(given: Any, role: str) -> None:
         )
 
 
-def _numbers(values: pd.Series, role: str) -> np.ndarray:
-    coded = None if pd.api.types.is_float_dtype(values) else as_binary(values)
-    return as_numbers(values, role) if coded is None else coded
-
-
 def _predictor(given: Any, request: Request) -> Predictor:
     """A model of our own, or whatever an adapter makes of another."""
     if not isinstance(model := _model_of(given), Projection):
         return adapt(given, request)
     trained = model.grid.prepared
     check_unseen(trained, request.prepared, request.frame, request.role)
+    name, target = str(trained.settings.outcome.left), trained.outcomes[0]
+    if target.horizon is None and name != request.prepared.settings.outcome.left:
+        rows = trained.sample.frame.iloc[np.flatnonzero(target.seen)]
+        request.check_target(name, target.values[target.seen], rows, typed=True)
     offset = trained.settings.offset if model.has_offset else None
     columns = [*model.formula.columns, *(offset.columns if offset else ())]
     if len(trained.outcomes) > 1:

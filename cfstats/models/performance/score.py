@@ -207,9 +207,13 @@ class Score:
         return stack.sized(at_least(stack, [share], least, key)[0], size)
 
     def positive(self, quantity: Quantity, what: str) -> Quantity:
+        cure = (
+            "Check that the prediction and the outcome vary, and are on one scale."
+            if self.cell.estimator in ("ipw", "unadjusted")
+            else 'Use estimator="ipw", or more rows.'
+        )
         self.columns.stack.refuse(
-            ~(value_of(quantity) > 0),
-            f'{self.where} of the {what} is not positive. Use estimator="ipw", or more rows.',
+            ~(value_of(quantity) > 0), f"{self.where} of the {what} is not positive. {cure}"
         )
         return quantity
 

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ....errors import CfstatsError
 from ....study.functions import as_column, call, columns_read
+from ....study.handled_gaps import handled_gaps
 from .request import Function, Predictor, Request
 
 
 def adapt(function: Function, request: Request) -> Predictor:
+    """The user's function, which keeps the rows whose gaps it deals with."""
+    found = needing_all(function, request)
+    return replace(found, optional=handled_gaps(function, request.frame, found.columns))
+
+
+def needing_all(function: Function, request: Request) -> Predictor:
     """The function, and the columns without which it fails."""
     rows = request.probe_rows(function, request.frame)
     columns = columns_read(function, request.frame if rows is None else rows, request.role)

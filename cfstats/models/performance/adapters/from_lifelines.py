@@ -10,7 +10,8 @@ import pandas as pd
 from . import from_function
 from .request import Predictor, Request, in_blocks, step_at
 
-EXAMPLE = "1 - model.predict_survival_function(d, times=[5]).loc[5, d.index]"
+EXAMPLE = "1 - model.predict_survival_function(d, times=[{time}]).loc[{time}, d.index]"
+CURVE_EXAMPLE = "1 - model.predict({time})"
 
 
 def adapt(model: Any, request: Request) -> Predictor:
@@ -22,9 +23,12 @@ def adapt(model: Any, request: Request) -> Predictor:
         raise request.refusal(
             f"is of type {type(model).__name__}, which gives no survival function"
         )
-    # A parametric model states a risk beyond its data. The others would only repeat their last.
-    followed = np.inf if hasattr(model, "_cumulative_hazard") else float(np.max(model.durations))
-    time = request.risk_time(EXAMPLE, getattr(model, "duration_col", None), followed)
+    time = request.risk_time(
+        EXAMPLE if is_regression else CURVE_EXAMPLE,
+        model.durations,
+        getattr(model, "duration_col", None),
+        parametric=hasattr(model, "_cumulative_hazard"),
+    )
     if not is_regression:
         return Predictor(lambda d: 1 - model.survival_function_at_times(time).iloc[0], [])
 
@@ -35,4 +39,4 @@ def adapt(model: Any, request: Request) -> Predictor:
         steps = step_at(curves.index, time)  # Aalen's model ignores times=, and gives all of them
         return 1 - curves.iloc[steps - 1].to_numpy() if steps else np.zeros(len(d))
 
-    return from_function.adapt(in_blocks(risk), request)
+    return from_function.needing_all(in_blocks(risk), request)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ....design import as_binary, check_column
@@ -65,12 +64,7 @@ def on_columns(model: Any, predict: Function, request: Request) -> Predictor:
     if _transforms(model):
         needed = [name for name in read if not request.works(predict, head.drop(columns=name))]
         read = needed if request.works(predict, head[needed]) else read
-    optional = [
-        name
-        for name in read
-        if x[name].hasnans
-        and request.works(predict, head[read].assign(**{name: _gaps_like(x[name], len(head))}))
-    ]
+    optional = request.borne(predict, x[read], read)
     return Predictor(lambda d: predict(d[read]), read, optional)
 
 
@@ -110,8 +104,3 @@ def _columns(model: Any, request: Request) -> list[str]:
             raise request.refusal(f"reads {name!r}, which could be any of {listing(found)}")
         names.append(found[0])
     return names
-
-
-def _gaps_like(column: pd.Series, count: int) -> Any:
-    """The column's own kind of missing value, `count` times."""
-    return column[column.isna().to_numpy()].array.take(np.zeros(count, dtype=int))

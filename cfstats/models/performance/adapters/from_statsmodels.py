@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ....design import as_numbers, check_column
+from ....design import as_numbers, check_column, missing_rows
 from ....errors import CfstatsError
 from . import from_function
 from .request import Function, Predictor, Request, comes_from, step_at
@@ -16,9 +17,7 @@ from .request import Function, Predictor, Request, comes_from, step_at
 # The classes whose `predict` gives the outcome's mean (or a quantile), and their kin that do not.
 MEANS = {"RegressionModel", "GLM", "BinaryModel", "CountModel", "RLM", "MixedLM", "BetaModel"}
 OTHERS = {"MultinomialModel", "NominalGEE", "OrdinalGEE", "GLMGam"}
-COX_EXAMPLE = (
-    '1 - model.predict(np.full(len(d), 5), d, d[strata], pred_type="surv").predicted_values'
-)
+COX_EXAMPLE = '1 - model.predict(np.full(len(d), {time}), d%s, pred_type="surv").predicted_values'
 
 
 def adapt(results: Any, request: Request) -> Predictor:
@@ -30,7 +29,7 @@ def adapt(results: Any, request: Request) -> Predictor:
     if getattr(model, "endog", 0) is None and ("PHReg" in kinds or not hasattr(model, "formula")):
         raise request.refusal("has lost its data to remove_data(), and so what it was fitted to")
     if "PHReg" in kinds:
-        return from_function.adapt(_cox(results, request), request)
+        return _predictor(_cox(results, request), request)
     if kinds & OTHERS or not kinds & MEANS:
         raise request.unknown(model)
     if not getattr(model, "_no_exog_infl", True) and np.ptp(model.exog_infl, axis=0).any():
@@ -47,7 +46,15 @@ def adapt(results: Any, request: Request) -> Predictor:
             extras["exog_infl"] = np.tile(np.asarray(model.exog_infl)[:1], (len(d), 1))
         return model.predict(np.asarray(results.params), design(d), **extras)
 
-    return request.as_mean(from_function.adapt(mean, request))
+    return request.as_mean(_predictor(mean, request))
+
+
+def _predictor(function: Function, request: Request) -> Predictor:
+    """It needs every column, but may have learnt blank text as a level."""
+    found = from_function.needing_all(function, request)
+    frame = request.frame[list(found.columns)]
+    blank = [name for name, rows in missing_rows(frame, frame).items() if not frame[name].hasnans]
+    return replace(found, optional=request.borne(function, request.frame, blank))
 
 
 def misleads(function: Any) -> bool:
@@ -56,7 +63,7 @@ def misleads(function: Any) -> bool:
     if not comes_from(results, "statsmodels") or function.__name__ != "predict":
         return False
     model = getattr(results, "model", None)
-    return type(model).__name__ == "PHReg" or bool(np.any(_own_offset(model)))
+    return type(model).__name__ == "PHReg" or np.ndim(_own_offset(model)) > 0
 
 
 def _check_outcome(model: Any, request: Request) -> None:
@@ -73,11 +80,16 @@ def _check_outcome(model: Any, request: Request) -> None:
     left, typed = (name.replace(" ", "") for name in (names, outcome.left or ""))
     if request.horizon is not None and left == outcome.response[0].text.replace(" ", ""):
         raise request.refusal(f"predicts the time {names!r}, and not a risk by the horizon")
-    if left != typed and f"({typed}" in left and not prepared.outcomes[0].binary:
-        raise request.refusal(
-            f"predicts {names}, but the study's outcome is {typed}, on another scale",
-            "np.exp(model.predict(d))",
-        )
+    if left == typed:
+        return
+    if model.endog is None:
+        if f"({typed}" in left and not prepared.outcomes[0].binary:
+            raise request.refusal(
+                f"predicts {names}, but the study's outcome is {typed}, on another scale",
+                "np.exp(model.predict(d))",
+            )
+    elif (rows := _fitted_rows(model, len(model.endog), request)) is not None:
+        request.check_target(names, model.endog, rows, typed=hasattr(model, "formula"))
 
 
 def _design(results: Any, request: Request) -> Function:
@@ -137,16 +149,16 @@ def _offset(model: Any, request: Request) -> Function | None:
 
     statsmodels keeps only its values, so these are compared with each way to make them.
     """
-    if not np.any(own := _own_offset(model)):
+    if np.ndim(own := _own_offset(model)) == 0:
         return None
     rows = _fitted_rows(model, len(own), request)
-    for source in _offset_sources(request) if rows is not None else ():
+    for source in _offset_sources(request, np.ptp(own) > 0) if rows is not None else ():
         try:
             with np.errstate(all="ignore"):
                 shift = own - source(rows)
         except (CfstatsError, KeyError):
             continue
-        # An offset that never varies is any constant column plus a shift, so it must be exact.
+        # An offset that never varies is any other such offset plus a shift, so it must be exact.
         if np.isfinite(shift).all() and np.ptp(shift if np.ptp(own) else np.r_[shift, 0]) < 1e-5:
             return lambda d: source(d) + shift.mean()
     raise request.refusal(
@@ -156,11 +168,14 @@ def _offset(model: Any, request: Request) -> Function | None:
     )
 
 
-def _offset_sources(request: Request) -> Iterator[Function]:
-    """The study's offset, and then each numeric column and its logarithm."""
+def _offset_sources(request: Request, varies: bool) -> Iterator[Function]:
+    """The study's offset, and then each numeric column and its logarithm.
+
+    Unless the model's offset `varies`, a column could match it by chance, and so none is tried.
+    """
     if (offset := request.prepared.settings.offset) is not None:
         yield lambda d: as_numbers(offset.evaluate(d), "the offset")
-    for name, dtype in request.frame.dtypes.items():
+    for name, dtype in request.frame.dtypes.items() if varies else ():
         for scale in (np.log, np.positive) if pd.api.types.is_numeric_dtype(dtype) else ():
             yield lambda d, name=name, f=scale: f(as_numbers(d[name], "the offset"))  # type: ignore[misc]
 
@@ -173,10 +188,11 @@ def _cox(results: Any, request: Request) -> Function:
     model, params = results.model, np.asarray(results.params)
     if getattr(results, "is_censoring", False):
         raise request.refusal("is a study's model of censoring, and not of the outcome")
-    time = request.risk_time(COX_EXAMPLE, model.endog_names, float(np.max(model.endog)))
+    column = None if model.strata is None else _strata_column(model, request)
+    example = COX_EXAMPLE % ("" if column is None else f", d[{column!r}]")
+    time = request.risk_time(example, model.endog, model.endog_names)
     design, offset = _design(results, request), _offset(model, request)
     strata = np.zeros(len(model.endog)) if model.strata is None else model.strata
-    column = None if model.strata is None else _strata_column(model, request)
     score = model.exog @ params + _own_offset(model)
     centre, entry = score.mean(), np.zeros(len(score)) if model.entry is None else model.entry
     hazards = {}
@@ -209,4 +225,5 @@ def _strata_column(model: Any, request: Request) -> str:
         for name, values in rows.items():
             if values.notna().all() and np.array_equal(values.to_numpy(), model.strata):
                 return check_column(request.frame, name, request.role)
-    raise request.refusal("has strata, and no column is known to give them", COX_EXAMPLE)
+    example = COX_EXAMPLE.format(time=request.horizon or 5) % ", d[strata]"
+    raise request.refusal("has strata, and no column is known to give them", example)

@@ -5,6 +5,7 @@ Its `predict` is never used, since that is a risk score for some models and a ti
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import pandas as pd
 from .from_scikit_learn import inner_model, last_step, on_columns
 from .request import Predictor, Request, in_blocks, step_at
 
-EXAMPLE = "[1 - curve(5) for curve in model.predict_survival_function(d[columns])]"
+EXAMPLE = "[1 - curve({time}) for curve in model.predict_survival_function(d[columns])]"
 
 
 def adapt(model: Any, request: Request) -> Predictor:
@@ -26,11 +27,12 @@ def adapt(model: Any, request: Request) -> Predictor:
             "model.predict(d[columns]), or its negative for a time",
         )
     time = request.risk_time(EXAMPLE)
+    check_span = functools.cache(lambda *span: request.risk_time(EXAMPLE, span))
 
     def risk(x: pd.DataFrame) -> np.ndarray:
         curves = _curves(model, x)
         times = curves[0].x
-        request.risk_time(EXAMPLE, followed=times[-1])
+        check_span(times[0], times[-1])
         steps = step_at(times, time)
         return np.array([1 - curve(times[steps - 1]) if steps else 0.0 for curve in curves])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,13 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ....design import missing_rows
+from ....design.coding import as_values
 from ....errors import CfstatsError
 from ....study.functions import PROBE_ROWS, call
 from ....study.prepared import Prepared
+from .time_units import other_unit
 
 Function = Callable[[pd.DataFrame], Any]
 ROUNDING = 2e-7  # times as close as this, relatively, are one time, even in single precision
 MOST_PATTERNS = 20  # of missing values, on which a model is tried
+FEWEST_REVERSED = 3  # events and other rows, since fewer can be in reverse order by chance
 BLOCK = 500  # rows for which a library makes whole survival curves at once
 
 
@@ -62,6 +67,20 @@ class Request:
         except CfstatsError:
             return False
 
+    def borne(self, function: Function, frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
+        """Those of the columns in which a model takes every kind of gap that they have."""
+        if not (gaps := missing_rows(frame, columns)):
+            return []
+        if (head := self.probe_rows(function, frame)) is None:
+            return []
+        found = []
+        for name, rows in gaps.items():
+            kinds = frame[name][rows].drop_duplicates()
+            probe = head.iloc[np.zeros(len(kinds), dtype=int)].reset_index(drop=True)
+            probe[name] = kinds.reset_index(drop=True)
+            found += [name] * self.works(function, probe)
+        return found
+
     def probe_rows(self, function: Function, frame: pd.DataFrame) -> pd.DataFrame | None:
         """A few rows that the function can predict: the first, or else those with fewest gaps."""
         if self.works(function, head := frame.iloc[:PROBE_ROWS]):
@@ -94,38 +113,73 @@ class Request:
 
         return replace(predictor, function=checked)
 
-    def risk_time(self, example: str, duration: Any = None, followed: float = np.inf) -> float:
+    def risk_time(
+        self, example: str, times: Any = (), duration: Any = None, *, parametric: bool = False
+    ) -> float:
         """The time by which a survival model must give the risk.
 
-        `duration` names the model's column of times, and `followed` is the last time that it saw.
+        `times` are those that the model saw, and `duration` names their column. In `example`,
+        "{time}" stands for the horizon in the model's unit.
         """
         if self.horizon is None:
             raise self.refusal(
                 "is a survival model, but the study has no Surv(time, event) outcome with a "
                 "horizon= by which to give a risk",
-                example,
+                example.format(time=5),
             )
-        prepared = self.prepared
-        if duration in prepared.sample.frame and duration not in prepared.settings.outcome_columns:
-            self._check_units(duration, example)
-        if self.horizon > followed * (1 + ROUNDING):
+        if not len(times):
+            return self.horizon
+        first, last = float(np.min(times)), float(np.max(times))
+        if other := other_unit(self.prepared, duration, last):
+            raise self.refusal(
+                f"was fitted to times up to {last:g}, so it seems to count time as {other[0]!r}, "
+                f"which is {other[1]:.4g} times the study's time. It needs the horizon in its own "
+                "unit",
+                example.format(time=f"{self.horizon * other[1]:.7g}"),
+            )
+        # A parametric model states a risk beyond its data. The others would only repeat an end.
+        early = (self.prepared.outcomes[-1].horizon or 0) * (1 + ROUNDING) < first
+        if not parametric and (early or self.horizon > last * (1 + ROUNDING)):
+            span = f"from {first:g}" if early else f"up to {last:g}"
             raise CfstatsError(
-                f"The {self.role[4:]} was fitted to times up to {followed:g}, so it has no risk by "
-                f"the horizon {self.horizon:g}. Give the study an earlier horizon=, in the model's "
-                "unit of time."
+                f"The {self.role[4:]} was fitted to times {span}, so it has no risk by the horizon "
+                f"{self.horizon:g}. Give the study its times in the model's unit, and a horizon= "
+                "within the model's follow-up."
             )
         return self.horizon
 
-    def _check_units(self, duration: str, example: str) -> None:
-        ours = self.prepared.outcomes[0].time
-        theirs = pd.to_numeric(self.prepared.sample.frame[duration], errors="coerce")
-        ratio = (theirs.astype(float) / ours).replace([0, np.inf], np.nan).dropna()
-        if len(ratio) and not 1 / 1.5 < ratio.median() < 1.5:
-            raise self.refusal(
-                f"counts time as {duration!r}, which is {ratio.median():.4g} times the study's "
-                "time, so the horizon means another time to it",
-                example,
-            )
+    def check_target(self, name: str, fitted: np.ndarray, rows: pd.DataFrame, typed: bool) -> None:
+        """Refuse a model of the outcome's complement, or of the outcome on another scale.
+
+        The model was fitted to the values `fitted` on `rows`. Its `name` is an expression of
+        their columns if it was `typed` in a formula, and may otherwise be any label.
+        """
+        outcome = self.prepared.settings.outcome
+        if self.horizon is not None or not len(fitted):
+            return
+        try:
+            ours = as_values(outcome.response[0].evaluate(rows), "the outcome")
+        except CfstatsError:  # the model's rows lack the study's outcome
+            return
+        if self.prepared.outcomes[0].binary:
+            events, others = fitted[ours == 1], fitted[ours == 0]
+            if min(len(events), len(others)) >= FEWEST_REVERSED and events.max() < others.min():
+                raise self.refusal(
+                    f"predicts {name}, which is low wherever the study's outcome, {outcome.left}, "
+                    "is the event. Turn its prediction round",
+                    "1 - model.predict(d)",
+                )
+        elif typed and any(
+            re.search(rf"(?<!\w){re.escape(str(column))}(?!\w)", name)
+            for column in outcome.response[0].columns
+        ):
+            known = ~np.isnan(ours)
+            if not np.allclose(ours[known], fitted[known], rtol=1e-4, atol=1e-6):
+                raise self.refusal(
+                    f"predicts {name}, but the study's outcome is {outcome.left}, on another "
+                    "scale. Convert its prediction",
+                    f"np.{'log' if 'log(' in str(outcome.left) else 'exp'}(model.predict(d))",
+                )
 
 
 def comes_from(model: Any, library: str) -> bool:
