@@ -15,11 +15,13 @@ import numpy as np
 from scipy import optimize, special
 
 from ..errors import plural
+from ..inference.contrasts import with_own_dof
 from ..inference.estimates import Estimates
 from ..inference.influence import LEVERAGE
 from .columns import Cell
 from .prepared import Prepared
-from .targets import ANALYSES
+from .strategy import Policy
+from .targets import ANALYSES, Target
 
 FEW_CLUSTERS = 5
 DRAWS = 20_000
@@ -55,6 +57,18 @@ def with_few_clusters(
     deviations = np.where(dof[:, None] == 0, np.nan, estimates.deviations)
     dof = np.where((dof > 0) & np.isfinite(dof), dof, estimates.dof)
     return replace(estimates, deviations=deviations, given_dof=dof), notes
+
+
+def for_both_arms(
+    prepared: Prepared, estimates: Estimates, analysis: str
+) -> tuple[Estimates, dict[str, bool]]:
+    """`with_few_clusters`, for estimates that each compare all the rows of two arms."""
+    everyone = Target("all", "everyone", ANALYSES[analysis])
+    cells = [
+        Cell(prepared.outcomes[0], analysis, everyone, "dr", Policy(a, {a: 1.0})) for a in (1, 0)
+    ]
+    estimates, notes = with_few_clusters(prepared, estimates, [cells] * len(estimates.values))
+    return with_own_dof(estimates) if notes else estimates, notes
 
 
 def _dof(

@@ -57,6 +57,7 @@ def imputed(d, results, formula):
 def test_the_means_are_abadie_and_imbens(y, options):
     d, formula = simulate(), f"{y} ~ x + I(z**2)"
     results = model(d, formula, measure="mean", **options).fit()
+    formula += " + g" * ("exact" in options)
     np.testing.assert_allclose(results.params, imputed(d, results, formula).mean(), atol=1e-7)
 
 

@@ -41,6 +41,11 @@ AVERAGED = {
     "calendar": "Each row averages, by size, the cohorts treated by one period. The overall "
     "effect is the mean of the rows.",
 }
+NO_VARIATION = (
+    "An estimate with no interval rests on outcomes that do not vary within its cohort or its "
+    "controls, as when neither has an event. The data cannot show its error, so it is not known "
+    "to be exact."
+)
 TITLES = {
     "simple": "overall effect",
     "group": "effects by cohort",
@@ -82,6 +87,10 @@ class DiDResults(Results):
         fitted: Estimates,
         kind: str | None = None,
     ) -> None:
+        notes = {note: warns for note, warns in report.notes.items() if note != NO_VARIATION}
+        if (estimates.errors == 0).any():
+            notes[NO_VARIATION] = False
+        report = replace(report, notes=notes)
         super().__init__(estimates, labels, [DIFFERENCE] * len(labels), report, model)
         self._fitted, self._kind = fitted, kind  # the cells' effects, then the cohorts' shares
 

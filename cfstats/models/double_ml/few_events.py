@@ -84,13 +84,14 @@ class ScoreTest:
 def score_test(prepared: Prepared, residual: np.ndarray, estimates: Estimates) -> ScoreTest | None:
     """The test, given the treatment's `residual`, or None where Wald's serves."""
     sample, outcome = prepared.sample, prepared.outcomes[0]
-    if outcome.link is IDENTITY or sample.dose is not None:
+    if outcome.link is IDENTITY or sample.dose is not None or np.isnan(estimates.errors[0]):
         return None
     weights = [np.abs(residual) * sample.weights * (sample.arm == arm) for arm in (0, 1)]
     means = np.array([np.average(outcome.values, weights=w) for w in weights])
     sizes = np.array([effective_size(w) for w in weights])
     if (sizes * np.minimum(means, outcome.link.bounds[1] - means)).min() >= FEW:
         return None
-    test = ScoreTest(float(estimates.values[0]), means, sizes, outcome.link, estimates.method.dof)
+    dof = estimates.method.dof if estimates.given_dof is None else estimates.given_dof[0]
+    test = ScoreTest(float(estimates.values[0]), means, sizes, outcome.link, dof)
     plain = float(np.sum(outcome.link.slope(means) / sizes))
     return replace(test, inflation=max(estimates.errors[0] ** 2 / plain, 1) if plain else 1)

@@ -26,6 +26,7 @@ from ...inference.stack import Stack
 from ...nuisance.terms import Terms, describe
 from ...results import Results
 from ...study import Study
+from ...study.few_clusters import for_both_arms
 from ...study.nuisances import Nuisances
 from ...study.study import check_study
 from .few_events import NOTE, score_test
@@ -122,6 +123,9 @@ class DoubleML:
                 partial_out(stack, u / spread, v / spread, Method(cov_type, sample.token))
             )
         estimates = Estimates.over_repeats(repeats)
+        if sample.dose is None:
+            estimates, said = for_both_arms(prepared, estimates, "joint")  # of every row
+            stack.notes.update(said)
         if (test := score_test(prepared, v, estimates)) is not None:
             estimates = replace(estimates, inversions=[test])
             stack.note(NOTE)

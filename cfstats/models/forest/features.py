@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from ...design.factors import Factor
 from ...design.terms import MAX_COLUMNS
 from ...errors import CfstatsError, plural
 from ...study.prepared import Prepared
+
+MARGIN = 0.1  # of a feature's range: a new row further than this beyond it is unlike any seen
 
 
 class Features:
@@ -41,6 +44,12 @@ class Features:
     def on(self, frame: pd.DataFrame) -> np.ndarray:
         """The features of new rows."""
         return self._stack([factor.values(frame) for factor in self.factors], len(frame))[0]
+
+    def beyond(self, x: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """Which rows of features lie far outside the study's range, and in which variables."""
+        low, high = self.x.min(axis=0), self.x.max(axis=0)
+        far = np.maximum(low - x, x - high) > MARGIN * (high - low)
+        return far.any(axis=1), [*dict.fromkeys(compress(self.variables, far.any(axis=0)))]
 
     def groupings(self) -> Iterator[tuple[str, np.ndarray, Any]]:
         """The name, codes and levels of each categorical or two-valued factor."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 
 from ...design import Formula, freeze, missing_rows
 from ...design.rows import complete_rows
-from ...errors import CfstatsError, check_count, plural, strict
+from ...errors import CfstatsError, check_count, listing, plural, strict, warn
 from ...inference.intervals import DIFFERENCE, RISK_DIFFERENCE
 from ...inference.links import IDENTITY
 from ...inference.options import Options
@@ -19,6 +19,7 @@ from ...nuisance.terms import Terms
 from ...results import Report, Results
 from ...results.assumptions import exchangeable
 from ...results.regression import Predictions
+from ...study.few_clusters import for_both_arms
 from ...study.nuisances import Nuisances
 from ...study.steps import Step
 from ...study.targets import Target
@@ -36,6 +37,17 @@ if TYPE_CHECKING:
     from .model import CausalForest
 
 LEAST_EVENTS = 5
+
+
+@dataclass(frozen=True)
+class BoundedPredictions(Predictions):
+    """Predictions whose limits stay within the values that an effect can take."""
+
+    bounds: tuple[float, float]
+
+    def frame_at(self, critical: Any) -> pd.DataFrame:
+        frame = super().frame_at(critical)
+        return frame.assign(**{end: frame[end].clip(*self.bounds) for end in ("lower", "upper")})
 
 
 class CausalForestResults(Results):
@@ -132,7 +144,8 @@ class CausalForestResults(Results):
                     "varies. Report the average effect."
                 )
         estimates, found = self.scores.estimate(statistic, count, self.options)
-        return estimates, self._reporting(estimand, found, *notes)
+        estimates, said = for_both_arms(self.model.prepared, estimates, self.model.analysis)
+        return estimates, self._reporting(estimand, found | said, *notes)
 
     def _reporting(self, estimand: str, found: dict[str, bool], *notes: str) -> Report:
         found = found | self._report.notes | dict.fromkeys(notes, False)
@@ -196,7 +209,8 @@ class CausalForestResults(Results):
         """Conditional effects with pointwise errors. See `predict`.
 
         The errors are those of the trees, from their little bags, and of the correction. Coverage
-        holds on average over people, and is lower beside a sharp step or at an extreme.
+        holds on average over people, and is lower beside a sharp step or at an extreme. A new
+        row far outside the study's range of a modifier gets no error or interval.
 
         Examples
         --------
@@ -207,7 +221,10 @@ class CausalForestResults(Results):
         ['estimate', 'se', 'lower', 'upper']
         """
         index, (effects, variances) = self._on(data, self.forest.predict_with_variance)
-        return Predictions(effects, np.sqrt(variances), IDENTITY, self.estimates.method.dof, index)
+        given = self.estimates.given_dof  # where an arm lies in few clusters
+        dof = self.estimates.method.dof if given is None else given[0]
+        errors = np.sqrt(variances)
+        return BoundedPredictions(effects, errors, IDENTITY, dof, index, self._scale.bounds)
 
     def _on(
         self, data: Any, trees: Callable[[np.ndarray | None], Sequence[np.ndarray]]
@@ -224,7 +241,15 @@ class CausalForestResults(Results):
         rows = np.flatnonzero(complete_rows(frame, features.columns))
         values = np.full((2, len(frame)), np.nan)
         if len(rows):
-            values[:, rows] = predict(features.on(frame.iloc[rows]))
+            x = features.on(frame.iloc[rows])
+            values[:, rows], (far, names) = predict(x), features.beyond(x)
+            values[1, rows[far]] = np.nan
+            if names:
+                warn(
+                    f"In {plural(int(far.sum()), 'row')}, {listing(names)} is far outside the "
+                    "range that the forest was grown on. A forest cannot extrapolate, so such a "
+                    "row has the effect at the edge of that range, and no interval."
+                )
         return frame.index, values
 
     def importance(self) -> pd.Series:

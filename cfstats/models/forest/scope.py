@@ -9,7 +9,9 @@ import numpy as np
 from ...errors import CfstatsError, check_option, listing, refuse_first
 from ...study.prepared import Prepared
 from ...study.sample import COHORT, SOURCE_NAMES, TRIAL
-from ...study.targets import ANALYSES, Target, find_target, obstacle
+from ...study.targets import ANALYSES, Target, find_target, is_external_control, obstacle
+
+OWN = ("trial", "observational")  # the analyses that describe the source that they use
 
 
 def check_supported(prepared: Prepared) -> None:
@@ -37,10 +39,19 @@ def one_source(prepared: Prepared, analysis: Any) -> tuple[str, Prepared]:
     sample = prepared.sample
     if analysis is None and not sample.sizes.all():
         analysis = "observational" if sample.sizes[COHORT] else "trial"
-    if analysis is None or check_option("analysis", analysis, ANALYSES) in ("transport", "joint"):
+    if is_external_control(prepared) and not prepared.recorded[TRIAL].all():
         raise CfstatsError(
-            'A CausalForest is grown on one source and describes it. Name analysis="trial" or '
-            'analysis="observational". To transport effects, use TailoredModel with versus=.'
+            "A CausalForest is grown on one source, and neither of these has both arms of "
+            f"{sample.arms.name!r}. To compare the trial with its external controls, use "
+            'study.replace(trial=None) and target="treated", with the trial formula\'s terms in '
+            "the treatment formula."
+        )
+    if analysis is None or check_option("analysis", analysis, ANALYSES) in ("transport", "joint"):
+        able = [f'analysis="{n}"' for n in OWN if prepared.recorded[ANALYSES[n][0]].all()]
+        cure = f"Name {' or '.join(able)}." if able else "Neither has outcomes in both arms."
+        raise CfstatsError(
+            f"A CausalForest is grown on one source and describes it. {cure} To transport "
+            "effects, use TailoredModel with versus=."
         )
     source = TRIAL if analysis == "trial" else COHORT
     if problem := obstacle(prepared, analysis, Target("all", "its own rows", (source,)), {0, 1}):

@@ -16,19 +16,17 @@ from typing import Any
 import numpy as np
 
 from ...errors import CfstatsError, listing, plural
-from ...inference.contrasts import compare, difference, with_own_dof
+from ...inference.contrasts import compare, difference
 from ...inference.dual import Quantity, column_of
 from ...inference.estimates import Estimates
 from ...inference.options import Options
 from ...nuisance.categorical import Chances
-from ...study.columns import Cell
 from ...study.effective import effective_size
 from ...study.engine import estimate
-from ...study.few_clusters import with_few_clusters
+from ...study.few_clusters import for_both_arms
 from ...study.nuisances import Nuisances
 from ...study.positivity import check_positivity, check_weights
 from ...study.prepared import Prepared
-from ...study.strategy import Policy
 from ...study.targets import Target
 from ...study.weighting import Weight, target_mass
 from ..effect import MEASURES
@@ -92,9 +90,8 @@ class Scores:
         means, notes = self.estimate(statistic, count, options)
         scales = [MEASURES["mean"].scale(outcome)] * count
         effects = compare(means, scales, [(difference, [i + 1, i]) for i in range(0, count, 2)])
-        cells = [Cell(outcome, self.analysis, target, "dr", Policy(a, {a: 1.0})) for a in (1, 0)]
-        effects, said = with_few_clusters(prepared, effects, [cells] * len(groups))
-        return with_own_dof(effects) if said else effects, notes | said
+        effects, said = for_both_arms(prepared, effects, self.analysis)
+        return effects, notes | said
 
     def residuals(self, nuisances: Nuisances) -> tuple[np.ndarray, np.ndarray, Quantity]:
         """A - e, Y - m, and the weight for the outcome's being seen."""

@@ -8,6 +8,9 @@ i of the other arm then takes, as its outcome under this one,
 The residuals have a K-weighted sum of zero, so the mean of that is the mean of mu(X_i). To first
 order the mean moves by L_j / N for a change in Y_j, where L_j is K_j plus the row's pull on the
 coefficients times what is left of the imbalance. With perfect balance L is K.
+
+With exact strata, what they share cancels within each set. So the slopes are fitted within strata:
+each term is centred in its stratum, which absorbs any that is constant there.
 """
 
 from __future__ import annotations
@@ -19,7 +22,7 @@ import numpy as np
 from ...errors import CfstatsError, plural
 from ...inference.dual import column_of
 from ...inference.links import IDENTITY, Link
-from ...inference.matrix import Matrix, gram, split_space
+from ...inference.matrix import EVERY_ROW, Matrix, gram, split_space
 from ...inference.penalty import are_few, firth_counts, penalized
 from ...inference.regression import Block, Fit, regress
 from ...inference.stack import Stack
@@ -29,6 +32,7 @@ from ...study.outcome import Outcome
 from ...study.steps import Step
 
 FEW = 5  # partners, or events among them, for each coefficient
+MOST_INTERCEPTS = 20  # exact strata that may each have their own in a regression with a curved link
 NO_ROOM = 1e-6  # the share of its variance left in the residual of a row that is fitted exactly
 
 
@@ -44,11 +48,17 @@ class Adjustment:
         L, which is zero outside the arm.
     room : ndarray
         The variance of a row's residual, as a share of its outcome's.
+    shared : ndarray
+        The part of a row's residual that is its exact stratum's, and does not move the slopes.
+    left : ndarray
+        The share of the residual's variance that is left without that part.
     """
 
     fitted: np.ndarray
     pull: np.ndarray
     room: np.ndarray
+    shared: np.ndarray | float = 0.0
+    left: np.ndarray | float = 1.0
     notes: dict[str, bool] = field(default_factory=dict)
 
 
@@ -64,6 +74,7 @@ def adjust(
     arm: np.ndarray,
     uses: np.ndarray,
     served: np.ndarray,
+    stratum: np.ndarray,
     label: str,
 ) -> Adjustment:
     """Regress the outcome among the partners in the mask `arm`, for the focal rows `served`.
@@ -74,17 +85,26 @@ def adjust(
     y, link, matched = outcome.values, outcome.link, uses > 0
     if not np.ptp(y[matched]):
         return unadjusted(y, uses)
-    weights = uses
     notes: dict[str, bool] = {}
+    weights, whole = uses, design
+    design, absorbed = _within(outcome, whole, stratum, weights)
     inside, lacking = _span(design, matched, served)
-    if lacking.any() or _information(outcome, matched) < FEW * len(inside):
-        weights, (inside, lacking) = 1.0 * arm, _span(design, arm, served)
+    if lacking.any() or _information(outcome, matched, absorbed) < FEW * len(inside):
+        weights = 1.0 * arm
+        design, absorbed = _within(outcome, whole, stratum, weights)
+        inside, lacking = _span(design, arm, served)
         if (arm & ~matched).any():
             said = Step(
                 f"The partners with {label} were too few for the adjustment's terms, so its slopes "
                 f"came from all {plural(int(arm.sum()), 'row')} of that arm."
             )
             notes[said] = False
+    if absorbed and (lacking.any() or arm.sum() - absorbed <= len(inside) > 1):
+        raise CfstatsError(
+            f"The rows with {label} differ too little within the exact strata to adjust for "
+            f"{terms.formula.right} there. Name fewer or coarser columns in exact=, or fewer terms "
+            "in the outcome formula, or use adjust=False."
+        )
     if lacking.any():
         raise CfstatsError(
             f"Matching cannot adjust for {plural(int(lacking.sum()), 'row')} "
@@ -118,7 +138,43 @@ def adjust(
     pull[rows] += w * (gap @ reach)
     spread = gram(x, (w * w * s)[None])[0] @ reach
     room[rows] += s * np.einsum("pn,pn->n", reach, spread - 2 * w * x)
-    return Adjustment(fitted, pull, np.maximum(room, NO_ROOM), notes)
+    room = np.maximum(room, NO_ROOM)
+    if not absorbed:
+        return Adjustment(fitted, pull, room, notes=notes)
+
+    shared = _means(y - fitted, stratum, weights)
+    share = weights / np.maximum(np.bincount(stratum, weights), 1e-300)[stratum]
+    left = np.maximum(1 - 2 * share + _means(share, stratum, weights), NO_ROOM)
+    # A large stratum's level joins the fit, so that it is no part of any cluster's error.
+    known = shared * (np.bincount(stratum, weights > 0) >= FEW)[stratum]
+    known -= uses @ known / uses.sum()
+    return Adjustment(fitted + known, pull, room, shared - known, left, notes)
+
+
+def _means(values: np.ndarray, stratum: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each row, the weighted mean in its stratum, or zero where that has no weight."""
+    mass = np.maximum(np.bincount(stratum, weights), 1e-300)
+    return (np.bincount(stratum, weights * values) / mass)[stratum]
+
+
+def _within(
+    outcome: Outcome, design: Matrix, stratum: np.ndarray, weights: np.ndarray
+) -> tuple[Matrix, int]:
+    """A design that compares rows only within strata, and how many intercepts it absorbs.
+
+    Under a curved link a stratum's level changes its slopes, so a few strata with many events get
+    intercepts of their own. Many would bias a logistic regression.
+    """
+    rows = weights > 0
+    if not stratum.any() or len(present := np.flatnonzero(np.bincount(stratum, rows))) == 1:
+        return design, 0
+    if outcome.link is not IDENTITY and len(present) <= MOST_INTERCEPTS:
+        own = stratum == present[:, None]
+        if all(rarer_events(outcome, rows & members) >= FEW for members in own):
+            return Matrix(*design.parts, 1.0 * own), 0
+    centred = np.array([x - _means(x, stratum, weights) for x in design.take(EVERY_ROW)])
+    varies = np.abs(centred[:, np.isin(stratum, present)]).max(axis=1) > 1e-9
+    return Matrix(np.ones((1, len(rows))), centred[varies]), len(present) - 1
 
 
 def _span(design: Matrix, rows: np.ndarray, served: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -131,9 +187,10 @@ def _span(design: Matrix, rows: np.ndarray, served: np.ndarray) -> tuple[np.ndar
     return inside, served & (np.abs(design.predict(null.T)).max(axis=0) > 1e-3)
 
 
-def _information(outcome: Outcome, rows: np.ndarray) -> int:
-    """The count of rows, or of their events where those are what a fit learns from."""
-    return int(rows.sum()) if outcome.link is IDENTITY else rarer_events(outcome, rows)
+def _information(outcome: Outcome, rows: np.ndarray, absorbed: int) -> int:
+    """The count of free rows, or of their events where those are what a fit learns from."""
+    free = int(rows.sum()) - absorbed
+    return free if outcome.link is IDENTITY else min(free, rarer_events(outcome, rows))
 
 
 def _slopes(outcome: Outcome, block: Block, rows: np.ndarray) -> tuple[np.ndarray, bool]:

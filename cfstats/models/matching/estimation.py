@@ -56,20 +56,26 @@ def arm_means(
         )
     leverage = LEVERAGE.get(options.cov_type, 0.0)
     inside = sample.arm == np.array([[0], [1]])
-    outcomes, residuals, pull = np.array([y[focal]] * 2), np.zeros(len(y)), np.zeros(len(y))
+    outcomes, (residuals, shared, pull) = np.array([y[focal]] * 2), np.zeros((3, len(y)))
     for arm, made in adjustments.items():
         outcomes[arm] = np.where(inside[arm, focal], y[focal], made.fitted[focal])
-        residuals += inside[arm] * (y - made.fitted) / made.room**leverage
+        own = (y - made.fitted - made.shared) / made.room**leverage
+        # Only the residuals within strata move the slopes. With `shared`, they are whole again.
+        residuals += inside[arm] * own / made.left**leverage
+        shared += inside[arm] * (made.shared + own - own / made.left**leverage)
         pull += made.pull
     means = outcomes.mean(axis=1)
     outcomes -= means[:, None]
 
     if sample.units.cluster is None:
-        influence = _by_set(space, matches, inside, outcomes, residuals, pull, leverage, alike)
+        influence = _by_set(
+            space, matches, inside, outcomes, residuals, shared, pull, leverage, alike
+        )
         units = Units(influence.shape[1])
     else:
+        pulled = pull * residuals + matches.uses * shared
         units, influence = _by_cluster(
-            sample.units.cluster, matches, inside, outcomes, pull * residuals, leverage
+            sample.units.cluster, matches, inside, outcomes, pulled, leverage
         )
     method = Method(options.cov_type, matches)
     if options.cov_type == "bootstrap":
@@ -91,6 +97,7 @@ def _by_set(
     inside: np.ndarray,
     outcomes: np.ndarray,
     residuals: np.ndarray,
+    shared: np.ndarray,
     pull: np.ndarray,
     leverage: float,
     alike: int,
@@ -98,13 +105,13 @@ def _by_set(
     """The influence of each set, and then of each row that is reused or shapes only the slopes."""
     focal, uses = matches.focal, matches.uses
     c = np.divide(pull, uses, out=np.zeros(len(uses)), where=uses > 0)
-    sets = outcomes + ~inside[:, focal] * matches.across(c * residuals)
+    sets = outcomes + ~inside[:, focal] * matches.across(c * residuals + shared)
     added = (uses == 0) * pull * residuals
     if matches.links:
         repeated = c**2 * (uses**2 - matches.squares()) + 2 * (matches.partners > 0) * pull
         for pool in (links.pool for links in matches.links.values()):
             wanted = pool.total(np.maximum(repeated, 0)) > 1e-12
-            spread = variances(space, pool, residuals, wanted, alike)[pool.of] * wanted[pool.of]
+            spread = (variances(space, pool, residuals + shared, wanted, alike) * wanted)[pool.of]
             added[pool.rows] += np.sqrt(np.maximum(repeated[pool.rows], 0) * spread)
     rows = np.flatnonzero(added)
     return np.hstack([sets / (len(focal) - leverage), added[rows] * inside[:, rows] / len(focal)])

@@ -34,6 +34,7 @@ from ..effect import ALIASES, MEASURES
 from . import pairing
 from .adjustment import Adjustment, adjust, unadjusted
 from .estimation import arm_means, measures_of
+from .few_rows import with_few_rows
 from .matches import Matches, with_replacement, without_replacement
 from .results import MatchingResults
 from .scope import check_scope, find_members, matching_formula, propensity
@@ -230,10 +231,10 @@ class Matching:
 
     @cached_property
     def adjusted_for(self) -> Formula | None:
-        """The formula whose terms the adjustment takes, if there is one with a covariate."""
+        """The formula whose terms the adjustment takes, if one has a covariate beyond `exact`."""
         settings = self.prepared.settings
         for formula in (settings.outcome, matching_formula(self.prepared)):
-            if self.adjust and set(formula.columns) - settings.treatment_columns:
+            if self.adjust and set(formula.columns) - {*settings.treatment_columns, *self.exact}:
                 return formula
         extra = self.adjust and self.analysis == "observational" and settings.extra_confounders
         return settings.treatment if extra else None
@@ -242,13 +243,13 @@ class Matching:
     def adjustments(self) -> dict[int, Adjustment]:
         """For each arm that supplies partners, the regression that corrects their outcomes."""
         prepared, matches, found = self.prepared, self.matches, {}
-        outcome, formula = prepared.outcomes[0], self.adjusted_for
+        outcome, formula, stratum = prepared.outcomes[0], self.adjusted_for, self.space.stratum
         design = formula and OutcomeDesign(prepared, formula, self.analysis == "observational")
         for arm in (1 - focal for focal in self.arms):
             rows, label = self.members[arm], prepared.sample.arms.label(arm)
             uses, served = matches.uses * rows, (matches.partners > 0) & ~rows
             found[arm] = (
-                adjust(outcome, design.terms, design.under[arm], rows, uses, served, label)
+                adjust(outcome, design.terms, design.under[arm], rows, uses, served, stratum, label)
                 if design
                 else unadjusted(outcome.values, uses)
             )
@@ -335,4 +336,5 @@ class Matching:
         cells = [self.cells(*row) for row in rows]
         estimates = measures_of(means, self.prepared.outcomes[0], rows)
         estimates, notes = with_few_clusters(self.prepared, estimates, cells)
-        return with_own_dof(estimates) if notes else estimates, notes
+        estimates, names = with_own_dof(estimates) if notes else estimates, [row[0] for row in rows]
+        return with_few_rows(estimates, names, self.prepared, self.matches, self.adjustments), notes

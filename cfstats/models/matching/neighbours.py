@@ -16,6 +16,7 @@ FEW_TERMS = 8
 # (rows, k) -> the distances to each row's k nearest in a pool, in order, and their places in it
 Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 HELD = 2_000_000  # candidates at once
+LEAST_FREE = 10  # degrees of freedom for a variance within strata
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,5 +132,14 @@ def variances(
         links.gather(x) for x in (groups.size, groups.total(y), groups.total(y**2))
     )
     spread = (squares - total**2 / np.maximum(size, 1)) / np.maximum(size - 1, 1)
-    # A row that is alone in its stratum takes the variance of its whole arm.
-    return np.where(size > 1, np.maximum(spread, 0), y[groups.rows].var(ddof=1))
+    alone = _pooled(y[groups.rows], space.stratum[groups.rows])
+    return np.where(size > 1, np.maximum(spread, 0), alone)
+
+
+def _pooled(y: np.ndarray, stratum: np.ndarray) -> float:
+    """The variance within strata, for a row that is alone in its own. Failing that, the whole."""
+    counts = np.bincount(stratum)
+    if (free := len(y) - np.count_nonzero(counts)) < LEAST_FREE:
+        return float(y.var(ddof=1))
+    left = y - (np.bincount(stratum, y) / np.maximum(counts, 1))[stratum]
+    return float(left @ left / free)

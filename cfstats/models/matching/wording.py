@@ -11,12 +11,15 @@ from ...errors import listing, plural
 from ...inference.estimates import Estimates
 from ...results import Report
 from ...results.assumptions import exchangeable
+from ...study.positivity import LARGEST_SHARE, LEAST_EFFECTIVE, effective_size
 from ...study.sample import TRIAL
 
 if TYPE_CHECKING:
     from .model import Matching
 
 REGRESSIONS = {"identity": "linear", "logit": "logistic", "log": "Poisson"}
+REUSED = 5  # uses of one partner: with fewer, a large share shows only that the sets are few
+MANY = 500  # sets, beyond which partners need not keep pace with them
 FAR = 0.25  # the standardized difference in the logit beyond which matching has failed
 
 
@@ -61,6 +64,8 @@ def notes(model: Matching) -> dict[str, bool]:
         ] = True
     for made in model.adjustments.values():
         found |= made.notes
+    for arm in model.adjustments:
+        found |= _weak_overlap(matches.uses[members[arm]], sample.arms.label(arm))
     own = np.where(sample.arm == 1, logit, -logit)
     spread = np.sqrt(np.mean([logit[members[arm] & ~model.barred].var() for arm in model.arms]))
     gap = abs((weights * own).sum()) / len(matches.focal)
@@ -73,6 +78,20 @@ def notes(model: Matching) -> dict[str, bool]:
             + ("." if model.replace else " or replace=True.")
         ] = True
     return found
+
+
+def _weak_overlap(uses: np.ndarray, label: str) -> dict[str, bool]:
+    """A warning if few partners carry an arm's weight, by the weighted estimators' limits."""
+    effective, share = effective_size(uses), uses.max() / uses.sum()
+    count = int(np.count_nonzero(uses))
+    found = share > LARGEST_SHARE or effective < LEAST_EFFECTIVE * max(count, min(uses.sum(), MANY))
+    if not found or uses.max() <= REUSED:
+        return {}
+    return {
+        f"Weak overlap for {label}: {plural(count, 'partner')} count as only "
+        f"{effective:,.0f}, and one has {share:.0%} of the weight. The estimate rests on few "
+        "outcomes. See overlap().": True
+    }
 
 
 def _source(model: Matching) -> str:
@@ -103,7 +122,8 @@ def _adjustment(model: Matching) -> tuple[str, ...]:
     terms = model.prepared.terms(model.adjusted_for, extra).formula.right
     return (
         f"We corrected for the differences that remained by a {REGRESSIONS[outcome.link.name]} "
-        f"regression of {outcome.name} on {terms} among the partners (Abadie and Imbens 2011).",
+        f"regression of {outcome.name} on {terms} among the partners"
+        f"{', within the exact strata' * bool(model.exact)} (Abadie and Imbens 2011).",
     )
 
 
