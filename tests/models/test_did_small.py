@@ -214,7 +214,30 @@ def test_a_date_inside_a_period_makes_it_the_first_treated(name):
     assert ("starts inside it" in " ".join(found.report.notes)) == (name != "ends of years")
 
 
-def test_a_date_between_two_surveys_leaves_the_earlier_as_the_base():
+UNSURE = {
+    "first working days": (pd.date_range("2020-01-01", periods=6, freq="BMS"), "2020-04-10"),
+    "fortnights": (pd.date_range("2020-01-06", periods=6, freq="14D"), "2020-02-26"),
+    "five years": (pd.Index(range(1990, 2020, 5)), 2007),
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"unit": None}, {"estimator": "twfe"}])
+@pytest.mark.parametrize("name", UNSURE)
+def test_a_period_that_may_hold_the_start_is_skipped(name, options):
+    times, start = UNSURE[name]
+    data = simulate({5: 12}, 12, periods=6)
+    data["y"] += 50 * ((data["first"] > 0) & (data.t >= 4))
+    first = pd.Series(start, data.index, times.dtype).where(data["first"] > 0)
+    with pytest.warns(cf.CfstatsWarning, match="may fall inside"):
+        found = did(data.assign(t=times[data.t - 1], first=first), **options).fit().aggregate()
+    without = did(data[data.t != 4], **options).fit().aggregate()
+    assert_allclose(found.params, without.params)
+    assert found.bse.item() == pytest.approx(without.bse.item(), rel=0.02)
+
+
+def test_a_start_between_two_surveys_is_refused_with_a_cure_that_works():
     data = simulate({2: 12}, 12, periods=2)
-    found = did(data.assign(t=10 * data.t, first=7 * data["first"])).fit()
+    with pytest.raises(cf.CfstatsError, match="or the next if its outcome was measured earlier"):
+        did(data.assign(t=10 * data.t, first=7 * data["first"]))
+    found = did(data.assign(t=10 * data.t, first=10 * data["first"])).fit()
     assert_allclose(found.params, did(data).fit().params)

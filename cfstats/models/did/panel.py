@@ -148,7 +148,11 @@ class Panel:
         missing = missing_rows(data, [*formula.response[0].columns, *formula.columns, *named])
         missing |= {names.unit: self._unit < 0} if names.unit is not None else {}
         missing[names.time] = self.timeline.period < 0
-        return unusable_rows(missing, weights, names.weights)
+        unusable = unusable_rows(missing, weights, names.weights)
+        self.notes |= self.timeline.notes()
+        if self.timeline.unsure.any():
+            unusable["in a period that may be partly treated"] = self.timeline.unsure
+        return unusable
 
     def _select(self, unusable: dict[str, np.ndarray], by_cohort: bool) -> np.ndarray:
         """The rows to analyse: (periods, units) if the panel is wide, with -1 for a gap."""
@@ -224,13 +228,6 @@ class Panel:
             count = plural(late, "unit" if self.wide else "row")
             self.notes[
                 f"Counted as never treated: {count} first treated after the last period."
-            ] = False
-        if timeline.inside:
-            date, period = next(iter(timeline.inside.items()))
-            self.notes[
-                f"A period counts as treated if treatment starts inside it: {name} = {date} is "
-                f"in {timeline.time} = {period}. If its outcome was measured earlier than that, "
-                "give the next period as the first treated."
             ] = False
         if timeline.zero_is_a_period:
             note = (

@@ -41,6 +41,11 @@ class Timeline:
         position among them. A time inside a period is moved to that period.
     inside : dict
         The first treated values that were so moved, each with its period.
+    doubtful : dict
+        Those that follow a period of unknown length, which may or may not hold them, each with
+        that period.
+    unsure : ndarray
+        Whether each row lies in its own doubtful period, and so is neither a base nor treated.
     """
 
     def __init__(self, time: pd.Series, first_treated: pd.Series) -> None:
@@ -74,6 +79,10 @@ class Timeline:
         self.zero_is_a_period = self.numeric and 0 in firsts and 0 in labels
         self.onsets, position = np.unique([*map(self._onset, firsts), np.inf], return_inverse=True)
         self.onset = position[codes]
+        before = self._maybe_within(labels)[position]
+        pairs = zip(firsts, before, strict=False)
+        self.doubtful = {_shown(first): self.labels[t] for first, t in pairs if t >= 0}
+        self.unsure = (self.period >= 0) & (self.period == before[codes])
 
     def _place(self, label: Any) -> float:
         if self._order is not None:
@@ -129,6 +138,34 @@ class Timeline:
             return place
         self.inside[_shown(label)] = self.labels[within[-1]]
         return self.places[within[-1]]
+
+    def _maybe_within(self, labels: Sequence[Any]) -> np.ndarray:
+        """For each of `onsets`, the period that holds it if periods last until the next, or -1."""
+        places, none = self.places, np.full(len(self.onsets), -1)
+        if len(places) < 2 or isinstance(labels[0], pd.Period) or (self._ends == places).all():
+            return none
+        following = np.append(places, places[-1] + np.diff(places).max())[self.starts]
+        return np.where(self.onsets < following, self.starts - 1, none)
+
+    def notes(self) -> dict[str, bool]:
+        """What was made of first treated times that are no period, and if that is a warning."""
+        found = {}
+        if self.inside:
+            date, period = next(iter(self.inside.items()))
+            found[
+                f"A period counts as treated if treatment starts inside it: {self.first_treated} "
+                f"= {date} is in {self.time} = {period}. If its outcome was measured earlier than "
+                "that, give the next period as the first treated."
+            ] = False
+        if self.doubtful:
+            date, period = next(iter(self.doubtful.items()))
+            found[
+                f"{self.first_treated} = {date} may fall inside {self.time} = {period}, so the "
+                "period just before such a start is skipped for those who start then, and is no "
+                "base. As the first treated, give that period if it ran past the start, or the "
+                "next if its outcome was measured earlier."
+            ] = True
+        return found
 
     def keep(self, used: np.ndarray) -> None:
         """Forget the periods that are not `used`."""
