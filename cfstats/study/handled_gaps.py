@@ -48,17 +48,24 @@ def handled_gaps(function: Function, frame: pd.DataFrame, columns: Sequence[str]
         part = frame.iloc[np.flatnonzero(rows)]
         marked = part.copy(deep=False)
         for name in names:
-            if "isnan" in words and not compares:  # np.isnan has no answer for pd.NA
-                continue
-            if part[name].dtype.kind in "fiub":
-                marked[name] = part[name].convert_dtypes(convert_integer=False)
-            elif compares:  # labels stay as they are for a model that is only handed them
-                marked[name] = part[name].astype(object).mask(gaps[name][rows]).convert_dtypes()
+            # np.isnan has no answer for pd.NA, and a model takes labels only as it learnt them.
+            if compares or (part[name].dtype.kind in "fiub" and "isnan" not in words):
+                marked[name] = _nullable(part[name].mask(gaps[name][rows]))
+                if getattr(marked[name].dtype, "na_value", None) is not pd.NA:  # dates and bytes
+                    return False
         return _same_answers(function, part, marked)
 
     return (
         list(gaps) if handles(list(gaps)) else [n for n in gaps if len(gaps) > 1 and handles([n])]
     )
+
+
+def _nullable(values: pd.Series) -> pd.Series:
+    """The column in a dtype whose missing value is pd.NA, if it has one."""
+    if values.dtype.kind not in "fiub":
+        values = values.astype(object)
+    values = values.convert_dtypes(convert_integer=False)
+    return values.astype("string[python]") if values.dtype == "string" else values
 
 
 def _same_answers(function: Function, *frames: pd.DataFrame) -> bool:

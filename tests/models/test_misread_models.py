@@ -185,6 +185,15 @@ def test_a_function_that_would_take_a_gap_for_no_leaves_its_row_out(gappy, colum
     assert len(scored(function, study)) == risk_under(function, study.data).nobs == 600 - lost.sum()
 
 
+def test_a_gap_among_dates_or_bytes_is_not_taken_for_no(gappy):
+    dates = pd.Timestamp("2020") + pd.to_timedelta(gappy.h, "D")
+    for column, rule in [
+        (dates, lambda d: d.x.isna() | (d.u > pd.Timestamp("2020-01-02"))),
+        (gappy.t.str.encode("ascii"), lambda d: d.x.isna() | (d.u == b"u")),
+    ]:
+        assert len(scored(rule, study_of(gappy.assign(u=column)))) == column.count()
+
+
 def test_a_rule_on_gaps_joins_the_outcome_model(gappy):
     study = study_of(gappy.assign(unmeasured=1 * gappy.h.isna()), "score")
     found, expected = (
