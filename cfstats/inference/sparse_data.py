@@ -12,16 +12,35 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from .dual import Quantity, column_of, plus
 from .influence import influence_of
-from .links import Link
+from .links import IDENTITY, Link
 from .matrix import EVERY_ROW, Matrix, gram, split_space
 from .penalty import firth_counts, penalized
-from .regression import Block, regress
+from .regression import Block, Fit, NoSolution, regress
 from .stack import Stack
+
+
+def finite_fit(
+    stack: Stack, link: Link, blocks: Sequence[Block], solve: Callable[[], Fit], key: Hashable
+) -> Fit | None:
+    """The unpenalized fit, or None if the data as observed give it no finite coefficients."""
+
+    @cache
+    def tried() -> Fit | None:
+        try:
+            with np.errstate(over="ignore"):  # of a fit that runs off
+                fit = solve()
+        except NoSolution:
+            return None
+        runs_off = stack.exact and any(fit.limit(block.design) is not None for block in blocks)
+        return None if runs_off and link is not IDENTITY else fit
+
+    return tried() if stack.keep(("finite", key), lambda: tried() is not None) else None
 
 
 def penalized_coefficients(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,8 @@ from ..inference.links import IDENTITY, LINKS, LOG, Link
 from ..inference.matrix import Matrix
 from ..inference.options import Options
 from ..inference.penalty import are_few
-from ..inference.regression import Block, Fit, NoSolution, regress
-from ..inference.sparse_data import at_least, model_covariance, penalized_coefficients
+from ..inference.regression import Block, Fit, regress
+from ..inference.sparse_data import at_least, finite_fit, model_covariance, penalized_coefficients
 from ..nuisance.terms import Terms
 from ..results.regression import RegressionResults
 from ..study.columns import EVERYONE, Cell, Columns, Group
@@ -124,9 +124,8 @@ class Projection(Model[RegressionResults]):
             self._check_support(columns, row)
         # The om estimator has had the penalty already, in its outcome model.
         plain = not few or self.link is IDENTITY or row.cells[0].estimator == "om"
-        tried = cache(lambda: self._maximum(columns, blocks, key))
-        if plain and stack.keep(("finite", key), lambda: tried() is not None):
-            fit = tried() or self.solve(columns, blocks, key)
+        solve = partial(self.solve, columns, blocks, key)
+        if plain and (fit := finite_fit(stack, self.link, blocks, solve, key)):
             if not (few or stack.keep(("sparse", key), lambda: self._is_sparse(columns, row))):
                 return fit.combinations(self.terms.basis.original)
             found = fit.combinations(np.eye(self.terms.matrix.size))
@@ -184,15 +183,6 @@ class Projection(Model[RegressionResults]):
         if problem:
             name = type(self).__name__
             columns.stack.warn(NoIntervals(f"{problem}, so the {name} has no intervals."))
-
-    def _maximum(self, columns: Columns, blocks: Sequence[Block], key: Hashable) -> Fit | None:
-        """The unpenalized fit, or None if the data as observed give it no finite coefficients."""
-        try:
-            fit = self.solve(columns, blocks, key)
-        except NoSolution:
-            return None
-        runs_off = columns.stack.exact and any(fit.limit(b.design) is not None for b in blocks)
-        return None if runs_off and self.link is not IDENTITY else fit
 
     def designs_of(self, row: Row) -> list[Matrix]:
         """The design under each cell's strategy."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from functools import cache
 
 import numpy as np
 
@@ -12,8 +11,8 @@ from ...inference.inversions import FEW
 from ...inference.links import IDENTITY
 from ...inference.matrix import Matrix
 from ...inference.penalty import are_few
-from ...inference.regression import Block, Fit, NoSolution, regress
-from ...inference.sparse_data import at_least, model_covariance, penalized_coefficients
+from ...inference.regression import Block, Fit, regress
+from ...inference.sparse_data import at_least, finite_fit, model_covariance, penalized_coefficients
 from ...study.steps import Step
 from .score import Score
 
@@ -51,10 +50,8 @@ class Calibration:
         )
         # The om estimator has had the penalty already, in its outcome model.
         plain = not self.is_sparse or self.size == 1 or score.cell.estimator == "om"
-        tried = cache(lambda: self._maximum(key))
-        if stack.keep(("finite", key), lambda: tried() is not None and plain):
-            fit = tried()
-            assert fit is not None
+        fit = finite_fit(stack, self.link, self.blocks, lambda: self._maximum(key), key)
+        if fit and plain:
             return fit.combinations(np.eye(self.size))
         stack.refuse(
             self.link is IDENTITY or not score.events,
@@ -77,17 +74,11 @@ class Calibration:
             failure=self.failure,
         )
 
-    def _maximum(self, key: Hashable) -> Fit | None:
-        """The unpenalized fit, or None if the data as observed give it no finite coefficients."""
+    def _maximum(self, key: Hashable) -> Fit:
         stack = self.score.columns.stack
-        try:
-            with np.errstate(over="ignore"):  # of a fit that runs off
-                fit = regress(stack, self.link, *self.blocks, key=key, failure=self.failure)
-        except NoSolution:
-            return None
+        fit = regress(stack, self.link, *self.blocks, key=key, failure=self.failure)
         stack.refuse(fit.solution.singular, self.failure)
-        runs_off = stack.exact and any(fit.limit(b.design) is not None for b in self.blocks)
-        return None if runs_off and self.link is not IDENTITY else fit
+        return fit
 
     def covariance(self, beta: np.ndarray, observed: bool = False) -> np.ndarray:
         """That of a weighted fit, if outcomes varied as a binomial or a Poisson does.
