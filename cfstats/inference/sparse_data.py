@@ -1,6 +1,6 @@
 """A regression of few events, whose likelihood may have no maximum and whose sandwich is too small.
 
-It takes Firth's penalty, and its intercept is shifted back to match the events (Puhr et al. 2017).
+It takes Firth's penalty, and its intercept is shifted back to match the events.
 Its covariance is raised, in each direction where it falls short, to what the model itself implies:
 
     B (sum of w^2 v x x') B        B = inverse(sum of w d x x')

@@ -4,7 +4,7 @@
 
 Each odds is a logistic model in one source, on the treatment, the outcome and every covariate that
 the pattern's rows have. With one pattern, v is 1 / P(complete). With several, a stray gap in a
-covariate does not keep it out of the other patterns' models (Tchetgen Tchetgen et al. 2018).
+covariate does not keep it out of the other patterns' models.
 """
 
 from __future__ import annotations
