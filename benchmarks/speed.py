@@ -39,7 +39,7 @@ def brier_table(x, s, a, y, g):
 
 
 def table():
-    for terms, target in ((6, 15), (20, 8)):
+    for terms, target in ((6, 18), (20, 12)):
         data, right = two_sources(1686, terms)
         arrays = [sm.add_constant(data.filter(like="x")).to_numpy()]
         arrays += [data[column].to_numpy() for column in ("s", "a", "y", "risk")]
@@ -64,7 +64,7 @@ def table():
 
 
 def effect():
-    for n, target, repeats in ((2000, 6, 20), (200_000, 50, 1)):
+    for n, target, repeats in ((2000, 8, 20), (200_000, 60, 1)):
         data, right = two_sources(n, 10)
 
         def stacked(data=data):

@@ -79,11 +79,14 @@ def read_outcomes(sample: Sample, notes: dict[str, bool]) -> list[Outcome]:
         time, ended, event = read_follow_up(sample, notes)
         recorded = ~np.isnan(time + ended) & treated
         name = response[1].text + ("" if settings.cause is None else f" = {settings.cause}")
-        outcomes = []
-        for horizon in settings.horizon:
-            seen = recorded & ((ended == 1) | (time >= horizon))
-            values = 1.0 * (seen & event & (time <= horizon))
-            outcomes.append(Outcome(name, values, recorded, seen, LOGIT, True, horizon, time=time))
+        # All at once: a large request that fails is refused, but a small one can end the process.
+        horizons = np.array(settings.horizon, dtype=float)[:, None]
+        seen = recorded & ((ended == 1) | (time >= horizons))
+        values = 1.0 * (seen & event & (time <= horizons))
+        outcomes = [
+            Outcome(name, y, recorded, known, LOGIT, True, horizon, time=time)
+            for y, known, horizon in zip(values, seen, settings.horizon, strict=True)
+        ]
     if not any(np.ptp(o.values[o.seen]) for o in outcomes[:-1] if o.seen.any()):
         _check_varies(outcomes[-1])  # a curve may start before the first event, or end at the last
     return outcomes
