@@ -77,6 +77,11 @@ def column_of(quantity: Quantity) -> np.ndarray:
     return np.ravel(value_of(quantity))
 
 
+def values_of(estimates: Iterable[Quantity]) -> np.ndarray:
+    """The numbers of some estimates from the data as observed, as one vector."""
+    return np.concatenate([column_of(each) for each in estimates])
+
+
 def times(*factors: Quantity) -> Quantity:
     """A product that spends no pass over the rows on a factor of exactly 1."""
     product: Quantity = 1.0

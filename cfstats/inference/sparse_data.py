@@ -16,7 +16,7 @@ from functools import cache
 
 import numpy as np
 
-from .dual import Quantity, column_of, plus
+from .dual import Quantity, plus, values_of
 from .influence import influence_of
 from .links import IDENTITY, Link
 from .matrix import EVERY_ROW, Matrix, gram, split_space
@@ -88,7 +88,7 @@ def at_least(
     """The estimates, with their deviations stretched to a covariance of at least `least`."""
 
     def stretch() -> tuple[np.ndarray, np.ndarray]:
-        values = np.concatenate([column_of(each) for each in estimates])
+        values = values_of(estimates)
         if stack.sandwich is None:
             return values, np.eye(len(values))
         spread, directions = np.linalg.eigh(least())

@@ -14,7 +14,7 @@ import pandas as pd
 from ..design import Formula, as_numbers
 from ..design.rows import complete_rows
 from ..errors import CfstatsError, check_option
-from ..inference.dual import Quantity, column_of, plus
+from ..inference.dual import Quantity, plus, values_of
 from ..inference.estimates import Estimates
 from ..inference.intervals import DIFFERENCE
 from ..inference.inversions import FEW
@@ -27,6 +27,7 @@ from ..inference.sparse_data import at_least, finite_fit, model_covariance, pena
 from ..nuisance.terms import Terms
 from ..results.regression import RegressionResults
 from ..study.columns import EVERYONE, Cell, Columns, Group
+from ..study.positivity import effective_size
 from ..study.prepared import Prepared
 from ..study.steps import Step
 from ..study.strategy import Policy
@@ -178,7 +179,7 @@ class Projection(Model[RegressionResults]):
                 problem = "The outcome never varies in a level or an arm, on the identity link"
         for cell in row.cells if row.cells[0].estimator != "om" else ():
             w = columns.counted(cell) * sample.weights
-            if (size := w.sum() ** 2 / (w @ w)) < min(FEW / 2, np.count_nonzero(w) / 10):
+            if (size := effective_size(w)) < min(FEW / 2, np.count_nonzero(w) / 10):
                 problem = f"The rows under {cell.policy.label!r} count as only {size:.1f}"
         if problem:
             name = type(self).__name__
@@ -191,7 +192,7 @@ class Projection(Model[RegressionResults]):
     def _implied(self, columns: Columns, row: Row, coefficients: Sequence[Quantity]) -> np.ndarray:
         """The coefficients' covariance if outcomes varied as a binomial or a Poisson does."""
         prepared, outcome = self.grid.prepared, row.cells[0].outcome
-        beta, parts = np.concatenate([column_of(each) for each in coefficients]), []
+        beta, parts = values_of(coefficients), []
         time = np.ones(len(outcome.seen)) if prepared.offset is None else np.exp(prepared.offset)
         unit = 1.0 if self.has_offset else time.mean()
         for cell, design in zip(row.cells, self.designs_of(row), strict=True):

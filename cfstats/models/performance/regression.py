@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from ...inference.dual import Quantity, column_of
+from ...inference.dual import Quantity, values_of
 from ...inference.inversions import FEW
 from ...inference.links import IDENTITY
 from ...inference.matrix import Matrix
@@ -115,7 +115,3 @@ def line(score: Score, slope: bool) -> Quantity:
     if model.is_sparse:
         found = at_least(stack, beta, lambda: model.covariance(values_of(beta)), key)
     return found[1] / spread if slope else found[0]
-
-
-def values_of(estimates: Sequence[Quantity]) -> np.ndarray:
-    return np.concatenate([column_of(each) for each in estimates])
