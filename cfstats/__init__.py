@@ -6,14 +6,15 @@ from .models.did import DiD
 from .models.double_ml import DoubleML
 from .models.effect import TreatmentEffect
 from .models.forest import CausalForest
-from .models.m_estimator import MEstimator
+from .models.m_estimator.model import MEstimator
 from .models.matching import Matching
 from .models.performance import Performance, cross_validate
 from .models.structural import MarginalStructuralModel
 from .models.tailored import TailoredModel
 from .reporting import summary_col, table_one
 from .results import Results, benchmark, pool
-from .study import Strategy, Study
+from .sample.strategy import Strategy
+from .study import Study
 from .tables import Table
 
 __all__ = [

@@ -9,7 +9,7 @@ from scipy.special import expit
 import cfstats as cf
 
 matplotlib.use("Agg")
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parent / "stored"
 TERMS = "age + bmi + smoker + C(stage)"
 
 

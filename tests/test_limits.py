@@ -15,11 +15,11 @@ from cfstats import limits
 from cfstats.design.limits import MAX_CELLS, MAX_COLUMNS, MAX_DEGREE
 from cfstats.design.syntax import MAX_DEPTH
 from cfstats.errors import as_list, check_count, check_product
+from cfstats.estimators.grid import MOST_GROUPS
 from cfstats.models.matching import neighbours, pairing, results
 from cfstats.reporting.characteristics import MAX_LEVELS
 from cfstats.reporting.groups import MAX_GROUPS
-from cfstats.study.arms import MOST_ARMS
-from cfstats.study.grid import MOST_GROUPS
+from cfstats.sample.arms import MOST_ARMS
 from cfstats.tables import Row
 
 pytestmark = pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")

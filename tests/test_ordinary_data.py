@@ -19,7 +19,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import cfstats as cf
-from cfstats.design import Formula, as_typed, build_design
+from cfstats.data.decimals import as_typed
+from cfstats.design import Formula, build_design
 
 Refusal = cf.CfstatsError
 pytestmark = pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.coding import as_binary, date_refusal, huge_integers, kind_of
 from ..errors import CfstatsError
 from .categories import unwrap
-from .coding import as_binary, date_refusal, huge_integers, kind_of
 from .operators import Vector, ifelse, number
 
 FUZZ = 4 * np.finfo(float).eps

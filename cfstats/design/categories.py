@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..data.coding import factorize, plain_label
+from ..data.decimals import as_typed
 from ..errors import CfstatsError, check_count, listing, plural, suggest
-from .coding import factorize, plain_label
-from .decimals import as_typed
 from .limits import MAX_COLUMNS
 
 

@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.coding import as_numbers, huge_integers, is_float32, is_missing, kind_of
+from ..data.frames import missing_rows, not_a_column, read_column
+from ..data.rows import complete_rows
+from ..data.spared import Spared, spared
 from ..errors import CfstatsError, plural
 from ..parallel import Portable
 from .categories import Categories, pandas_cut, unwrap
-from .coding import as_numbers, huge_integers, is_float32, is_missing, kind_of
-from .frames import missing_rows, not_a_column, read_column
 from .functions import builtins
-from .gaps import PASSING, Spared, spared
+from .gaps import PASSING
+from .namespace import capture, data_refusal
 from .operators import UnknownLevel, operators
-from .rows import complete_rows
-from .scope import capture, data_refusal
 from .syntax import COMPARING, parse
 
 FEW_ROWS = 10  # up to here, a list as long as the data may well be knots or labels

@@ -10,12 +10,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.coding import (
+    as_labels,
+    as_numbers,
+    as_text,
+    date_refusal,
+    factorize,
+    kind_of,
+    obstacles,
+)
+from ..data.decimals import widen
+from ..data.frames import missing_rows
 from ..errors import CfstatsError, listing, plural, suggest
 from .categories import Categories, as_in_data, check_declared
-from .coding import as_labels, as_numbers, as_text, date_refusal, factorize, kind_of, obstacles
-from .decimals import widen
 from .expression import Expression, Memory
-from .frames import missing_rows
 
 NUMBER_TEXT = re.compile(r"\s*[$€£]?\s*[-+]?[.,]?\d[\d., ]*([eE][-+]?\d+)?\s*%?\s*")
 DATE_TEXT = re.compile(r"\s*\d{1,4}[-/](\d\d?|[A-Za-z]{3})[-/]\d{1,4}([ T].*)?")

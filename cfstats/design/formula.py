@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ..data.spared import distinct_columns
 from ..errors import CfstatsError, listing
+from .algebra import expand
 from .expression import Expression, name_set
-from .gaps import distinct_columns
 from .syntax import TOKEN, quote, spell, split, tokenize
-from .terms import expand
 
 RIGHT_CENSORED = (["type", "=", '"right"'], ["type", "=", "'right'"])
 

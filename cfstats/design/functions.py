@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.coding import as_numbers, plain_label
 from ..errors import CfstatsError, plural
 from .base_r import FUNCTIONS
 from .categories import C, Categories, cut, factor, unwrap
-from .coding import as_numbers, plain_label
 from .limits import MAX_COLUMNS, check_degree, check_size
 from .splines import bs, ns, rcs
 

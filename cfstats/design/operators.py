@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import CfstatsError, listing, plural, suggest
-from .categories import unwrap
-from .coding import (
+from ..data.coding import (
     MOST_CODES,
     as_binary,
     as_labels,
@@ -24,7 +22,9 @@ from .coding import (
     kind_of,
     obstacles,
 )
-from .decimals import as_typed
+from ..data.decimals import as_typed
+from ..errors import CfstatsError, listing, plural, suggest
+from .categories import unwrap
 
 COMPARISONS = {
     **{"Eq": operator.eq, "NotEq": operator.ne, "Lt": operator.lt},

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.frames import not_a_column
 from ..errors import CfstatsError
-from .frames import not_a_column
 from .gaps import find_spared
 from .precedence import CLOSE, OPEN, SPECIAL, in_r_order
 

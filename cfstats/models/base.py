@@ -10,18 +10,18 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from ..errors import strict
+from ..estimators.columns import Cell, Columns
+from ..estimators.few_clusters import with_few_clusters
+from ..estimators.grid import Grid
 from ..inference.contrasts import with_own_dof
 from ..inference.dual import Quantity
 from ..inference.estimates import Estimates
 from ..inference.intervals import Scale
 from ..inference.options import Options
+from ..nuisance.passes import estimate
+from ..nuisance.propensity import Nuisances
 from ..results import Report, Results
 from ..study import Study
-from ..study.columns import Cell, Columns
-from ..study.engine import estimate
-from ..study.few_clusters import with_few_clusters
-from ..study.grid import Grid
-from ..study.nuisances import Nuisances
 
 R = TypeVar("R", bound=Results)
 NEEDS_A_FORMULA = ("om", "ipw")

@@ -17,20 +17,20 @@ from typing import Any
 import numpy as np
 
 from ..errors import CfstatsError, as_list, check_option, strict
+from ..estimators.columns import Cell, Columns
+from ..estimators.grid import Grid
 from ..inference.contrasts import Contrast, Wanted, compare, difference, odds_ratio, ratio
 from ..inference.dual import Quantity, column_of, plus
 from ..inference.estimates import Estimates
 from ..inference.intervals import DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
 from ..inference.options import Options
 from ..results.effects import EffectResults
+from ..sample.outcome import Outcome
+from ..sample.strategy import Policy
 from ..study import Study
-from ..study.columns import Cell, Columns
-from ..study.grid import Grid
-from ..study.one_cluster import with_permutations
-from ..study.outcome import Outcome
-from ..study.strategy import Policy
 from ..study.study import check_study
 from .base import Model, Row
+from .one_cluster import with_permutations
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design import Formula, as_numbers
-from ..design.rows import complete_rows
+from ..data.coding import as_numbers
+from ..data.rows import complete_rows
+from ..design import Formula
 from ..errors import CfstatsError, check_option
+from ..estimators.columns import EVERYONE, Cell, Columns, Group
+from ..estimators.positivity import effective_size
+from ..fits.terms import Terms
 from ..inference.dual import Quantity, plus, values_of
 from ..inference.estimates import Estimates
 from ..inference.intervals import DIFFERENCE
@@ -24,13 +28,10 @@ from ..inference.options import Options
 from ..inference.penalty import are_few
 from ..inference.regression import Block, Fit, regress
 from ..inference.sparse_data import at_least, finite_fit, model_covariance, penalized_coefficients
-from ..nuisance.terms import Terms
+from ..ledger import Step
 from ..results.regression import RegressionResults
-from ..study.columns import EVERYONE, Cell, Columns, Group
-from ..study.positivity import effective_size
-from ..study.prepared import Prepared
-from ..study.steps import Step
-from ..study.strategy import Policy
+from ..sample.prepared import Prepared
+from ..sample.strategy import Policy
 from .base import Model, Row
 
 

@@ -22,20 +22,21 @@ import numpy as np
 import pandas as pd
 
 from .. import plotting
-from ..design import as_numbers, freeze
-from ..design.rows import complete_rows
+from ..data.coding import as_numbers
+from ..data.frames import freeze
+from ..data.rows import complete_rows
 from ..errors import CfstatsError, listing, plural, strict, warn
+from ..estimators.columns import Cell, Columns
+from ..fits.crossfit import fit_learner, is_classifier
 from ..inference.dual import column_of, plus
 from ..inference.options import Options
 from ..inference.stack import Stack
-from ..nuisance.learners import fit_learner, is_classifier
+from ..nuisance.propensity import Nuisances
 from ..parallel import seed_sequence
+from ..present.methods import describe_without_errors
 from ..results import Report
-from ..results.methods import describe_without_errors
-from ..study.accounting import accounting
-from ..study.columns import Cell, Columns
-from ..study.nuisances import Nuisances
-from ..study.targets import analysis_name
+from ..sample.accounting import accounting
+from ..sample.targets import analysis_name
 from ..tables import Row, Summarized, Table
 
 if TYPE_CHECKING:

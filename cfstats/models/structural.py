@@ -9,16 +9,16 @@ from __future__ import annotations
 
 from ..design import Formula
 from ..errors import CfstatsError, listing, strict
+from ..estimators.columns import Cell, Columns
+from ..estimators.grid import Grid
+from ..fits.terms import Terms
 from ..inference.dual import Quantity
 from ..inference.matrix import Matrix
 from ..inference.regression import Block
-from ..nuisance.terms import Terms
+from ..nuisance.augment import Gain, aliased, extend_pooled
+from ..sample.targets import ANALYSES
 from ..study import Study
-from ..study.columns import Cell, Columns
-from ..study.grid import Grid
-from ..study.outcome_design import Gain, aliased, extend_pooled
 from ..study.study import check_study
-from ..study.targets import ANALYSES
 from .base import Row
 from .projection import Projection
 

@@ -13,14 +13,14 @@ from typing import Any
 
 from ..design import Formula
 from ..errors import CfstatsError, strict
+from ..estimators.columns import Columns
+from ..estimators.grid import Grid
+from ..fits.crossfit import check_learner
 from ..inference.links import IDENTITY
 from ..inference.options import Options
 from ..inference.regression import Block
-from ..nuisance.learners import check_learner
+from ..nuisance.augment import gains_of
 from ..study import Study
-from ..study.columns import Columns
-from ..study.grid import Grid
-from ..study.outcome_design import gains_of
 from ..study.study import check_study
 from .base import Row
 from .projection import Projection

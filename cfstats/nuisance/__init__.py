@@ -1,1 +1,1 @@
-"""Nuisance models: regressions, censoring and cross-fitted learners."""
+"""The study's own models, each fitted when it is first needed."""

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design import Expression, Formula, as_binary, as_labels, as_numbers, missing_rows
-from ..design.coding import as_text, unknown_codes
+from ..data.coding import as_binary, as_labels, as_numbers, as_text, unknown_codes
+from ..data.describe import categorical_difference, moments, quantiles, standardized_difference
+from ..data.frames import missing_rows
+from ..design import Expression, Formula
 from ..design.factors import Factor
 from ..errors import CfstatsError
-from ..inference.describe import categorical_difference, moments, quantiles, standardized_difference
 
 MAX_LEVELS = 500
 DECLARED = r"(?:C|factor|as[._]factor|relevel)\("

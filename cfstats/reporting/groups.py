@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design import as_binary, as_labels, as_numbers, check_column
-from ..design.coding import as_text
+from ..data.coding import as_binary, as_labels, as_numbers, as_text
+from ..data.frames import check_column
 from ..errors import CfstatsError, listing, plural, suggest
 
 MAX_GROUPS = 50

@@ -7,8 +7,8 @@ from itertools import groupby
 from typing import Any
 
 from ..errors import CfstatsError, check_fraction, plural, series, strict
-from ..results import Results
-from ..results.summary import (
+from ..present.labels import QUANTITIES, Labels, Worded, Wording, nesting, path, sections
+from ..present.summary import (
     AT_BOUND,
     decimals,
     figures,
@@ -17,7 +17,7 @@ from ..results.summary import (
     preamble,
     with_level,
 )
-from ..results.wording import QUANTITIES, Labels, Worded, Wording, nesting, path, sections
+from ..results import Results
 from ..tables import Row, Spanner, Table, numbers
 
 

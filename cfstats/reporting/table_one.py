@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design import admit
+from ..data.frames import admit
 from ..errors import CfstatsError, as_list, check_count, strict
 from ..tables import Row, Spanner, Table
 from ..tables.numbers import DASH, decimals, number

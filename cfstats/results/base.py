@@ -13,9 +13,9 @@ import pandas as pd
 from ..errors import CfstatsError, check_fraction, listing, strict, warn
 from ..inference.estimates import Estimates, Inversion
 from ..inference.intervals import Scale, critical_value, two_sided
-from ..study.accounting import TITLE, accounting
+from ..present.report import Report
+from ..sample.accounting import TITLE, accounting
 from ..tables import Row, Summarized, Table
-from .report import Report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -350,7 +350,7 @@ class Results(Summarized):
         >>> results.summary().to_frame()["Estimator"].tolist()
         ['Outcome model', 'Weighting (IPW)', 'Doubly robust']
         """
-        from .summary import summarize
+        from ..present.summary import summarize
 
         return summarize(self, alpha, digits, labels, title)
 
@@ -390,7 +390,7 @@ class Results(Summarized):
         >>> results.plot(estimator=["ipw", "dr"]).get_xlabel()
         'Risk difference (95% CI)'
         """
-        from .plots import plot
+        from ..present.plots import plot
 
         return plot(self, ax, alpha, labels, selection)
 
@@ -445,7 +445,7 @@ class Results(Summarized):
         >>> "logistic regression of surgery on age" in results.methods()
         True
         """
-        from .methods import describe
+        from ..present.methods import describe
 
         return describe(self, check_fraction("alpha", alpha))
 

@@ -19,14 +19,14 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, as_list, check_fraction, listing, strict
+from ..estimators.positivity import Finding
 from ..inference.intervals import DIFFERENCE, two_sided
-from ..study.positivity import Finding
-from ..study.targets import ANALYSES
+from ..present.labels import nesting
+from ..present.plots import select
+from ..present.report import Report
+from ..sample.targets import ANALYSES
 from .base import Results
-from .derived import Blend, Tiltable, are_ratios, by_row, p_text, without
-from .plots import select
-from .report import Report
-from .wording import nesting
+from .origin import Blend, Tiltable, are_ratios, by_row, p_text, without
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -19,8 +19,8 @@ from ..inference.contrasts import has_few
 from ..inference.intervals import DIFFERENCE
 from .base import Results
 from .benchmarking import BenchmarkResults, benchmark_of, contrast_labels, narrowed
-from .derived import Blend, Tiltable, by_row, p_text, sets_of, without
 from .hypotheses import equality_tests
+from .origin import Blend, Tiltable, by_row, p_text, sets_of, without
 
 WEIGHTS = {
     "inverse_variance": "the value in [0, 1] that minimises the estimated variance",

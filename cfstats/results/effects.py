@@ -20,10 +20,10 @@ from ..inference.contrasts import has_few
 from ..inference.estimates import Estimates
 from ..inference.intervals import RATIO, critical_value
 from ..inference.links import LOG
-from ..study.targets import ANALYSES
+from ..sample.targets import ANALYSES
 from .base import Results
 from .comparisons import GridResults
-from .derived import cells_of, refit, spread
+from .origin import cells_of, refit, spread
 
 LOG_RATIO_PER_SD = 0.91
 MEASURES = ("ratio", "odds_ratio", "difference", "rate_difference")

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..nuisance.categorical import Chances
-from ..study.columns import Cell
-from ..study.memo import Memo
-from ..study.nuisances import Nuisances
-from ..study.prepared import Prepared
-from ..study.sample import TRIAL, arms_in
-from ..study.weighting import Weight, target_mass
-from .assumptions import analyses_of, estimators_of, model_of
+from ..estimators.assumptions import analyses_of, estimators_of, model_of
+from ..estimators.columns import Cell
+from ..estimators.weight import Weight, target_mass
+from ..fits.categorical import Chances
+from ..memo import Memo
+from ..nuisance.propensity import Nuisances
+from ..sample.prepared import Prepared
+from ..sample.sample import TRIAL, arms_in
 
 if TYPE_CHECKING:
     from .base import Results

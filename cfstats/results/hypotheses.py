@@ -17,10 +17,10 @@ from ..inference.estimates import Estimates
 from ..inference.intervals import joint_test
 from ..inference.inversions import FEW, Limits
 from ..inference.links import IDENTITY, LOG, Link
+from ..inference.rubin import Pooled
 from ..tables import Row, Summarized, Table, numbers
 from .base import Results
-from .derived import are_ratios, reported
-from .rubin import Pooled
+from .origin import are_ratios, reported
 
 CRITICAL = np.linspace(0, 8, 161)
 

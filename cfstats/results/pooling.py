@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, strict
+from ..inference.rubin import Pooled, barnard_rubin, rubin
 from .base import Results
 from .benchmarking import BenchmarkResults
 from .comparisons import GridResults
-from .derived import Request, Tiltable, are_ratios, by_row, refit, reported
 from .effects import EffectResults
+from .origin import Request, Tiltable, are_ratios, by_row, refit, reported
 from .regression import Predictions, RegressionResults
-from .rubin import Pooled, barnard_rubin, rubin
 from .sensitivity import SensitivityResults
 
 

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..design import as_typed, freeze
+from ..data.decimals import as_typed
+from ..data.frames import freeze
 from ..errors import CfstatsError, check_fraction, listing, strict
 from ..inference.estimates import Estimates
 from ..inference.intervals import critical_value, simultaneous_value
 from ..inference.links import Link
 from ..parallel import seed_sequence
 from . import bands
-from .derived import Tiltable
+from .origin import Tiltable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

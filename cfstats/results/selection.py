@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..design.coding import yes_or_no
+from ..data.coding import yes_or_no
 from ..errors import CfstatsError, as_list, listing, suggest
-from ..study import Strategy
-from ..study.columns import ESTIMATOR_ALIASES
-from .wording import Labels, distinct
+from ..estimators.columns import ESTIMATOR_ALIASES
+from ..present.labels import Labels, distinct
+from ..sample.strategy import Strategy
 
 
 def _respelt(strategy: Any, held: Sequence[Any]) -> Any:

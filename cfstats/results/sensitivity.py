@@ -21,13 +21,13 @@ from .. import plotting
 from ..errors import CfstatsError, as_list, check_fraction, check_option, listing, strict
 from ..inference.estimates import Estimates
 from ..inference.links import IDENTITY, LOGIT
+from ..present.labels import QUANTITIES, Wording, nesting
+from ..present.plots import select
+from ..present.summary import with_level
 from .base import Results
 from .benchmarking import narrowed
-from .derived import Annotated, Request, by_row, cells_of, refit, spread
-from .plots import select
-from .summary import with_level
-from .tilts import Path, nearest_roots
-from .wording import QUANTITIES, Wording, nesting
+from .origin import Annotated, Request, by_row, cells_of, refit, spread
+from .tipping import Path, nearest_roots
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

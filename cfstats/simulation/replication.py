@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..design import Formula, as_labels, check_column, freeze
+from ..data.coding import as_labels
+from ..data.frames import check_column, freeze
+from ..design import Formula
 from ..errors import CfstatsError, check_fraction, listing, plural, strict, suggest
 from ..models.effect import TreatmentEffect
 from ..study import Study

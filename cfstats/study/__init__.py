@@ -1,6 +1,5 @@
-"""The study, its one weight, strategies, and the (m, c) columns that every estimate is made of."""
+"""The public `Study`, and what it shows about itself."""
 
-from .strategy import Strategy
 from .study import Study
 
-__all__ = ["Strategy", "Study"]
+__all__ = ["Study"]

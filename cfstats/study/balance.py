@@ -17,13 +17,13 @@ import numpy as np
 import pandas as pd
 
 from .. import plotting
-from ..design import Formula, as_numbers
-from ..design.coding import as_text
+from ..data.coding import as_numbers, as_text
+from ..data.describe import moments, standardized_difference
+from ..design import Formula
 from ..errors import CfstatsError, check_option, strict
-from ..inference.describe import moments, standardized_difference
-from ..nuisance.terms import Terms
+from ..fits.terms import Terms
 from ..tables import Names, Row, Spanner, Summarized, Table, numbers
-from .diagnostics import Weighting
+from .weights import Weighting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

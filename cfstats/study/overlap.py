@@ -10,10 +10,10 @@ import pandas as pd
 
 from .. import plotting
 from ..errors import check_count, check_option, strict
+from ..estimators.positivity import effective_size
+from ..sample.sample import COHORT
 from ..tables import Names, Row, Spanner, Summarized, Table, numbers
-from .diagnostics import Propensity, Weighting
-from .positivity import effective_size
-from .sample import COHORT
+from .weights import Propensity, Weighting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..design import admit, freeze
+from ..data.frames import admit, freeze
 from ..errors import CfstatsError, check_fraction, check_keywords, check_option, strict, warn
 from ..parallel import seed_sequence
+from ..sample.accounting import accounting
+from ..sample.folds import choose_fraction
+from ..sample.prepared import Prepared
+from ..sample.sample import COHORT, TRIAL
+from ..sample.settings import parse_settings
 from ..tables import Table
-from .accounting import accounting
 from .balance import Balance
-from .diagnostics import propensities, weigh
-from .fitted import Models
-from .folds import choose_fraction
+from .models import Models
 from .overlap import Overlap
-from .prepared import Prepared
-from .sample import COHORT, TRIAL
-from .settings import parse_settings
+from .weights import propensities, weigh
 
 if TYPE_CHECKING:
-    from ..models.agreement import Agreement
+    from .agreement import Agreement
 
 
 class Study:
@@ -353,7 +353,7 @@ class Study:
         >>> study.test_agreement().df
         4
         """
-        from ..models.agreement import agreement
+        from .agreement import agreement
 
         return agreement(self, prediction, metric, strategy, method)
 

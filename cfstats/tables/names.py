@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..design.coding import as_text, yes_or_no
+from ..data.coding import as_text, yes_or_no
 from ..errors import CfstatsError
 
 # A category's column in a design, such as C(stage, levels=...)[T.II] or stage[II].

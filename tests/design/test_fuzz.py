@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cfstats.design import Expression, Formula, build_design, missing_rows
+from cfstats.data.frames import missing_rows
+from cfstats.data.rows import complete_rows
+from cfstats.design import Expression, Formula, build_design
 from cfstats.design.functions import builtins
-from cfstats.design.rows import complete_rows
 from cfstats.errors import CfstatsError
 
 RNG = np.random.default_rng(0)

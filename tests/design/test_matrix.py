@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cfstats.design import Formula, build_design, freeze
+from cfstats.data.frames import freeze
+from cfstats.design import Formula, build_design
 from cfstats.errors import CfstatsError
 
 

@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from cfstats.design import Expression, Formula, as_labels, build_design, missing_rows
+from cfstats.data.coding import as_labels
+from cfstats.data.frames import missing_rows
+from cfstats.design import Expression, Formula, build_design
 from cfstats.errors import CfstatsError
 
 HERE = Path(__file__).parent

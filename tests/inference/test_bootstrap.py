@@ -9,7 +9,7 @@ import cfstats as cf
 from cfstats.inference.bootstrap import bootstrap
 from cfstats.inference.influence import Units
 from cfstats.inference.stack import Stack
-from cfstats.study.nuisances import Nuisances
+from cfstats.nuisance.propensity import Nuisances
 
 
 def simulate(n, seed):

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import cfstats as cf
-from cfstats.models import m_estimator
+from cfstats.models.m_estimator import model as m_estimator
 
 SANDWICHES = ["HC0", "corrected", "HC3"]
 RNG = np.random.default_rng(0)

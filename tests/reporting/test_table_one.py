@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tableone import TableOne
 
 from cfstats import datasets
+from cfstats.data.describe import categorical_difference, moments, quantiles
 from cfstats.errors import CfstatsError
-from cfstats.inference.describe import categorical_difference, moments, quantiles
 from cfstats.reporting import table_one
 
 ALL = "x + skew + flag + g"

@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 
 import cfstats as cf
 from cfstats.results import sensitivity
-from cfstats.results.tilts import nearest_roots
+from cfstats.results.tipping import nearest_roots
 
 TERMS = "age + bmi + smoker + C(stage)"
 

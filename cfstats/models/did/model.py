@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...design import Formula, admit, check_column
+from ...data.frames import admit, check_column
+from ...design import Formula
 from ...errors import CfstatsError, check_option, plural, strict
 from ...inference.options import Options
 from ...results import Report

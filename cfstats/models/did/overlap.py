@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...errors import CfstatsError, listing, plural
+from ...estimators.positivity import LARGEST_SHARE, LEAST_EFFECTIVE, effective_size
+from ...fits.categorical import Chances, fit_chances
+from ...fits.terms import describe
 from ...inference.dual import Quantity, column_of
 from ...inference.matrix import EVERY_ROW, Matrix
 from ...inference.stack import Stack
-from ...nuisance.categorical import Chances, fit_chances
-from ...nuisance.terms import describe
-from ...study.positivity import LARGEST_SHARE, LEAST_EFFECTIVE, effective_size
 from .blocks import FEW
 from .comparisons import Comparison
 from .panel import Panel

@@ -11,16 +11,17 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
-from ...design import Formula, as_labels, missing_rows
-from ...design.coding import as_values, factorize
-from ...design.rows import as_clusters, as_weights, in_none, left_out, unusable_rows
+from ...data.coding import as_labels, as_values, factorize
+from ...data.frames import missing_rows
+from ...data.periods import Timeline
+from ...data.rows import as_clusters, as_weights, in_none, left_out, unusable_rows
+from ...design import Formula
 from ...errors import CfstatsError, listing, plural
+from ...fits.terms import Terms
 from ...inference.influence import Units
 from ...inference.matrix import EVERY_ROW, Matrix
-from ...nuisance.terms import Terms
-from ...study.outcome import check_not_codes
+from ...sample.outcome import check_not_codes
 from .gaps import Gaps
-from .periods import Timeline
 
 
 @dataclass(frozen=True)

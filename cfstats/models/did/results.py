@@ -19,7 +19,7 @@ from ...inference.options import Options
 from ...parallel import seed_sequence
 from ...results import Report, Results
 from ...results.hypotheses import JointTest
-from ...study.accounting import TITLE
+from ...sample.accounting import TITLE
 from ...tables import Names, Row, Table
 from .aggregate import KINDS, aggregate
 from .borrowed import Borrowed

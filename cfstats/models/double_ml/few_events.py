@@ -18,12 +18,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize, special
 
+from ...estimators.positivity import effective_size
 from ...inference.estimates import Estimates
 from ...inference.intervals import critical_value, two_sided
 from ...inference.links import IDENTITY, LOGIT, Link
-from ...study.positivity import effective_size
-from ...study.prepared import Prepared
-from ...study.steps import Step
+from ...ledger import Step
+from ...sample.prepared import Prepared
 
 FEW = 20  # events in an arm, at its effective size
 NOTE = Step(

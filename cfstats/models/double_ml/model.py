@@ -15,6 +15,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import CfstatsError, listing, plural, strict
+from ...estimators.few_clusters import for_both_arms
+from ...fits.terms import Terms, describe
 from ...inference.dual import value_of
 from ...inference.estimates import Estimates, Method
 from ...inference.influence import LEVERAGE, Sandwich, influence_of
@@ -23,11 +25,9 @@ from ...inference.links import IDENTITY, LOGIT, Link
 from ...inference.options import Options
 from ...inference.regression import Block, regress
 from ...inference.stack import Stack
-from ...nuisance.terms import Terms, describe
+from ...nuisance.propensity import Nuisances
 from ...results import Results
 from ...study import Study
-from ...study.few_clusters import for_both_arms
-from ...study.nuisances import Nuisances
 from ...study.study import check_study
 from .few_events import NOTE, score_test
 from .scope import check_features, choose_formulas, one_armed

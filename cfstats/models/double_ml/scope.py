@@ -6,9 +6,9 @@ import numpy as np
 
 from ...design import Formula
 from ...errors import CfstatsError, listing, plural, refuse_first
-from ...nuisance.terms import Terms
-from ...study.prepared import Prepared
-from ...study.targets import is_external_control
+from ...fits.terms import Terms
+from ...sample.prepared import Prepared
+from ...sample.targets import is_external_control
 
 
 def check_features(prepared: Prepared) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ...design import Formula
+from ...estimators.assumptions import exchangeable, learner_name
 from ...results import Report
-from ...results.assumptions import exchangeable, learner_name
-from ...study.prepared import Prepared
+from ...sample.prepared import Prepared
 
 
 def report(prepared: Prepared, formulas: dict[str, Formula], notes: dict[str, bool]) -> Report:

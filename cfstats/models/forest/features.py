@@ -11,9 +11,9 @@ import pandas as pd
 
 from ...design import Formula
 from ...design.factors import Factor
-from ...design.terms import MAX_COLUMNS
+from ...design.limits import MAX_COLUMNS
 from ...errors import CfstatsError, plural
-from ...study.prepared import Prepared
+from ...sample.prepared import Prepared
 
 MARGIN = 0.1  # of a feature's range: a new row further than this beyond it is unlike any seen
 

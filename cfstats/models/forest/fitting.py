@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...errors import CfstatsError, plural, series
+from ...fits.categorical import Chances
+from ...fits.terms import Terms
 from ...inference.dual import column_of
 from ...inference.options import Options
-from ...nuisance.categorical import Chances
-from ...nuisance.terms import Terms
+from ...nuisance.augment import OutcomeDesign, gains_of
+from ...nuisance.outcome import OutcomeModels
+from ...nuisance.propensity import Nuisances
 from ...parallel import seed_sequence
-from ...study.nuisances import Nuisances
-from ...study.outcome_design import OutcomeDesign, gains_of
-from ...study.outcome_models import OutcomeModels
-from ...study.targets import ANALYSES
+from ...sample.targets import ANALYSES
 from .features import Features
 from .scores import Scores, seen_weight
 from .trees import Forest

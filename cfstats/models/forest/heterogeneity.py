@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from ...errors import CfstatsError, strict
+from ...fits.terms import Terms
 from ...inference.dual import Quantity
 from ...inference.links import IDENTITY
 from ...inference.matrix import Matrix
 from ...inference.regression import Block, regress
-from ...nuisance.terms import Terms
+from ...nuisance.propensity import Nuisances
 from ...results import Results
-from ...study.nuisances import Nuisances
-from ...study.targets import Target
+from ...sample.targets import Target
 from . import plots
 from .scores import Scores
 

@@ -15,14 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from ...design import Formula, check_column
+from ...data.frames import check_column
+from ...design import Formula
 from ...errors import CfstatsError, as_list, check_count, check_product, require, strict
 from ...inference.inversions import FEW
 from ...inference.options import Options
+from ...sample.effective import rarer_events
+from ...sample.targets import as_asked
 from ...study import Study
-from ...study.effective import rarer_events
 from ...study.study import check_study
-from ...study.targets import as_asked
 from .correction import Correction
 from .features import Features
 from .fitting import Fitting, out_of_bag

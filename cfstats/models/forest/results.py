@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ...design import Formula, freeze, missing_rows
-from ...design.rows import complete_rows
+from ...data.frames import freeze, missing_rows
+from ...data.rows import complete_rows
+from ...design import Formula
 from ...errors import CfstatsError, check_count, listing, plural, strict, warn
+from ...estimators.assumptions import exchangeable
+from ...estimators.few_clusters import for_both_arms
+from ...fits.terms import Terms
 from ...inference.intervals import DIFFERENCE, RISK_DIFFERENCE
 from ...inference.links import IDENTITY
 from ...inference.options import Options
-from ...nuisance.terms import Terms
+from ...ledger import Step
+from ...nuisance.propensity import Nuisances
 from ...results import Report, Results
-from ...results.assumptions import exchangeable
 from ...results.regression import Predictions
-from ...study.few_clusters import for_both_arms
-from ...study.nuisances import Nuisances
-from ...study.steps import Step
-from ...study.targets import Target
+from ...sample.targets import Target
 from . import heterogeneity, plots
 from .correction import Correction
 from .fitting import Fitting

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import CfstatsError, check_option, listing, refuse_first
-from ...study.prepared import Prepared
-from ...study.sample import COHORT, SOURCE_NAMES, TRIAL
-from ...study.targets import ANALYSES, Target, find_target, is_external_control, obstacle
+from ...sample.prepared import Prepared
+from ...sample.sample import COHORT, SOURCE_NAMES, TRIAL
+from ...sample.targets import ANALYSES, Target, find_target, is_external_control, obstacle
 
 OWN = ("trial", "observational")  # the analyses that describe the source that they use
 

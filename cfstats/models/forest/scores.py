@@ -16,19 +16,19 @@ from typing import Any
 import numpy as np
 
 from ...errors import CfstatsError, listing, plural
+from ...estimators.few_clusters import for_both_arms
+from ...estimators.positivity import check_positivity, check_weights
+from ...estimators.weight import Weight, target_mass
+from ...fits.categorical import Chances
 from ...inference.contrasts import compare, difference
 from ...inference.dual import Quantity, column_of
 from ...inference.estimates import Estimates
 from ...inference.options import Options
-from ...nuisance.categorical import Chances
-from ...study.effective import effective_size
-from ...study.engine import estimate
-from ...study.few_clusters import for_both_arms
-from ...study.nuisances import Nuisances
-from ...study.positivity import check_positivity, check_weights
-from ...study.prepared import Prepared
-from ...study.targets import Target
-from ...study.weighting import Weight, target_mass
+from ...nuisance.passes import estimate
+from ...nuisance.propensity import Nuisances
+from ...sample.effective import effective_size
+from ...sample.prepared import Prepared
+from ...sample.targets import Target
 from ..effect import MEASURES
 from .features import Features
 

@@ -20,16 +20,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...errors import CfstatsError, plural
+from ...fits.terms import Terms, describe
 from ...inference.dual import column_of
 from ...inference.links import IDENTITY, Link
 from ...inference.matrix import EVERY_ROW, Matrix, gram, split_space
 from ...inference.penalty import are_few, firth_counts, penalized
 from ...inference.regression import Block, Fit, regress
 from ...inference.stack import Stack
-from ...nuisance.terms import Terms, describe
-from ...study.effective import rarer_events
-from ...study.outcome import Outcome
-from ...study.steps import Step
+from ...ledger import Step
+from ...sample.effective import rarer_events
+from ...sample.outcome import Outcome
 
 FEW = 5  # partners, or events among them, for each coefficient
 MOST_INTERCEPTS = 20  # exact strata that may each have their own in a regression with a curved link

@@ -26,9 +26,9 @@ from ...inference.estimates import Estimates, Method
 from ...inference.influence import LEVERAGE, Sandwich, Units
 from ...inference.intervals import RATIO
 from ...inference.options import Options
-from ...study.effective import effective_size
-from ...study.outcome import Outcome
-from ...study.prepared import Prepared
+from ...sample.effective import effective_size
+from ...sample.outcome import Outcome
+from ...sample.prepared import Prepared
 from ..effect import MEASURES
 from .adjustment import Adjustment
 from .matches import Matches

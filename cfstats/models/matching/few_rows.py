@@ -12,11 +12,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...estimators.positivity import effective_size
 from ...inference.contrasts import has_few
 from ...inference.estimates import Estimates
 from ...inference.inversions import Limits, Skewed
-from ...study.positivity import effective_size
-from ...study.prepared import Prepared
+from ...sample.prepared import Prepared
 from .adjustment import Adjustment
 from .matches import Matches
 

@@ -15,21 +15,22 @@ from typing import Any
 
 import numpy as np
 
-from ...design import Formula, check_column
+from ...data.frames import check_column
+from ...design import Formula
 from ...errors import CfstatsError, as_list, check_count, check_option, strict
+from ...estimators.columns import Cell
+from ...estimators.few_clusters import with_few_clusters
+from ...fits.terms import describe
 from ...inference.contrasts import with_own_dof
 from ...inference.estimates import Estimates
 from ...inference.links import LOGIT
 from ...inference.options import Options
-from ...nuisance.terms import describe
+from ...nuisance.augment import OutcomeDesign
+from ...sample.sample import COHORT
+from ...sample.strategy import Policy
+from ...sample.targets import TARGET_ALIASES, as_asked, find_target, is_external_control
 from ...study import Study
-from ...study.columns import Cell
-from ...study.few_clusters import with_few_clusters
-from ...study.outcome_design import OutcomeDesign
-from ...study.sample import COHORT
-from ...study.strategy import Policy
 from ...study.study import check_study
-from ...study.targets import TARGET_ALIASES, as_asked, find_target, is_external_control
 from ..effect import ALIASES, MEASURES
 from . import pairing
 from .adjustment import Adjustment, adjust, unadjusted

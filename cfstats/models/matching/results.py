@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...design import freeze
+from ...data.frames import freeze
 from ...errors import CfstatsError, listing, strict
 from ...inference.estimates import Estimates
 from ...inference.links import LOGIT
 from ...results import Results
 from ...results.effects import EffectResults
 from ...study.balance import Balance
-from ...study.diagnostics import Propensity, Weighting
 from ...study.overlap import Overlap
+from ...study.weights import Propensity, Weighting
 from ..base import Row
 from .wording import design
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from ...design import Formula
 from ...errors import CfstatsError, plural, refuse_first
+from ...fits.terms import Terms
 from ...inference.dual import column_of
-from ...nuisance.terms import Terms
-from ...study.nuisances import BOTH, Nuisances
-from ...study.prepared import Prepared
-from ...study.sample import COHORT, TRIAL
-from ...study.targets import is_external_control
+from ...nuisance.propensity import BOTH, Nuisances
+from ...sample.prepared import Prepared
+from ...sample.sample import COHORT, TRIAL
+from ...sample.targets import is_external_control
 
 REFUSED = {
     "weights": "sampling weights",

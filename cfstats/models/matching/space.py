@@ -10,8 +10,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ...design import as_binary, as_labels
-from ...design.coding import factorize
+from ...data.coding import as_binary, as_labels, factorize
 from ...inference.basis import Basis
 
 TIED = 1e-10  # distances closer than this differ only by rounding

@@ -8,11 +8,11 @@ import numpy as np
 
 from ...design import Formula
 from ...errors import listing, plural
+from ...estimators.assumptions import exchangeable
+from ...estimators.positivity import LARGEST_SHARE, LEAST_EFFECTIVE, effective_size
 from ...inference.estimates import Estimates
 from ...results import Report
-from ...results.assumptions import exchangeable
-from ...study.positivity import LARGEST_SHARE, LEAST_EFFECTIVE, effective_size
-from ...study.sample import TRIAL
+from ...sample.sample import TRIAL
 
 if TYPE_CHECKING:
     from .model import Matching

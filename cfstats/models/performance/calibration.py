@@ -21,11 +21,11 @@ from ...inference.basis import Basis
 from ...inference.dual import Quantity
 from ...inference.intervals import Scale
 from ...inference.links import IDENTITY
-from ...study.outcome_design import Gain
+from ...nuisance.augment import Gain
+from ...predictions.values import Prediction
 from ..base import Row
 from .curves import Curve, Curves
 from .folds import OutOfFold
-from .predictions import Prediction
 from .regression import Calibration
 from .score import Score, regressor
 from .tracing import Fitted, Tracer

@@ -13,9 +13,9 @@ import pandas as pd
 from ... import plotting
 from ...errors import as_list, check_fraction, check_keywords, strict
 from ...inference.intervals import Scale, critical_value
+from ...present.labels import Wording, path
 from ...results import Report
 from ...results.selection import having
-from ...results.wording import Wording, path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

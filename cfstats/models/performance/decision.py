@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...design import as_typed
+from ...data.decimals import as_typed
 from ...errors import CfstatsError, as_list, check_fraction, check_product
 from ...inference.dual import Quantity
 from .curves import TREAT_ALL, TREAT_NONE, Curve, Curves

@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 
 from ...errors import CfstatsError, plural
+from ...estimators.columns import Piece
 from ...inference.dual import Quantity, plus, value_of
 from ...inference.links import Link
 from ...inference.matrix import EVERY_ROW
-from ...study.columns import Piece
-from ...study.folds import assign_folds, unit_strata
-from ...study.outcome_design import Gain, OutcomeDesign
-from ...study.prepared import Prepared
-from .predictions import Prediction
+from ...nuisance.augment import Gain, OutcomeDesign
+from ...predictions.values import Prediction
+from ...sample.folds import assign_folds, unit_strata
+from ...sample.prepared import Prepared
 from .score import Score, per_exposure, ranks, regressor
 
 BINS = 4  # strata of an outcome that is not 0/1

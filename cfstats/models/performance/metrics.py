@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ...estimators.expectations import squared_error
 from ...inference.dual import Quantity, column_of, plus, value_of
 from ...inference.influence import size_of
 from ...inference.intervals import DIFFERENCE, POSITIVE, PROPORTION, REAL, Scale
 from ...inference.inversions import FEW
 from ...inference.links import IDENTITY, LOGIT
 from ...inference.sparse_data import at_least
-from ...study.expectations import squared_error
 from .regression import line
 from .scales import OE_RATIO, benefit_at
 from .score import Score

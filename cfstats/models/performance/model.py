@@ -16,7 +16,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...design import Formula, as_typed
+from ...data.decimals import as_typed
+from ...design import Formula
 from ...errors import (
     CfstatsError,
     as_list,
@@ -26,24 +27,24 @@ from ...errors import (
     plural,
     strict,
 )
+from ...estimators.columns import Columns
+from ...estimators.grid import Grid
 from ...inference.dual import Quantity
 from ...inference.estimates import Estimates
 from ...inference.inversions import FEW, OnScale
 from ...inference.links import IDENTITY, LOGIT
 from ...inference.options import Options
 from ...inference.stack import Stack
+from ...nuisance.augment import Gain
+from ...nuisance.propensity import Nuisances
 from ...parallel import Portable
+from ...predictions.values import Prediction, evaluate, other_horizon
+from ...sample.outcome import Outcome
+from ...sample.prepared import Prepared
 from ...study import Study
-from ...study.columns import Columns
-from ...study.grid import Grid
-from ...study.nuisances import Nuisances
-from ...study.outcome import Outcome
-from ...study.outcome_design import Gain
-from ...study.prepared import Prepared
 from ...study.study import check_study
 from ..base import Model, Row
 from .metrics import LOSS, METRICS, MeanLoss, Metric
-from .predictions import Prediction, evaluate, other_horizon
 from .results import PerformanceResults
 from .score import Score, per_exposure
 

@@ -13,7 +13,7 @@ from ...inference.matrix import Matrix
 from ...inference.penalty import are_few
 from ...inference.regression import Block, Fit, regress
 from ...inference.sparse_data import at_least, finite_fit, model_covariance, penalized_coefficients
-from ...study.steps import Step
+from ...ledger import Step
 from .score import Score
 
 

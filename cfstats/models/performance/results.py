@@ -11,7 +11,7 @@ import pandas as pd
 from ...errors import CfstatsError, as_list, check_keywords, check_option, listing, strict
 from ...results import GridResults
 from ...results.comparisons import differences
-from ...results.derived import sets_of
+from ...results.origin import sets_of
 from ...results.selection import having
 from .calibration import calibration_curves
 from .curves import LABELS, Curves

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...design import as_typed
+from ...data.decimals import as_typed
+from ...estimators.positivity import effective_size
 from ...inference.dual import Quantity, column_of, plus, value_of
 from ...inference.influence import size_of
 from ...inference.intervals import PROPORTION
 from ...inference.inversions import FEW
-from ...study.positivity import effective_size
 from ..base import Row
 from .curves import Curve, Curves
 from .folds import OutOfFold

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ...design import as_typed
+from ...data.decimals import as_typed
+from ...estimators.columns import Cell, Columns, Piece
+from ...estimators.expectations import Loss, squared_error
 from ...inference.dual import Quantity, column_of, plus, value_of
 from ...inference.inversions import FEW
 from ...inference.links import Link
 from ...inference.sparse_data import at_least
-from ...study.columns import Cell, Columns, Piece
-from ...study.effective import effective_size
-from ...study.expectations import Loss, squared_error
-from ...study.outcome_design import OutcomeDesign
-from ...study.prepared import Prepared
-from ...study.targets import analysis_name
-from .predictions import Prediction
+from ...nuisance.augment import OutcomeDesign
+from ...predictions.values import Prediction
+from ...sample.effective import effective_size
+from ...sample.prepared import Prepared
+from ...sample.targets import analysis_name
 
 
 @dataclass

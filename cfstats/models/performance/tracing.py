@@ -12,11 +12,11 @@ from ...errors import CfstatsError, warn
 from ...inference.dual import Quantity
 from ...inference.estimates import Estimates
 from ...inference.intervals import REAL
+from ...predictions.values import Prediction
 from ...results.selection import having
 from ..base import Row
 from .curves import Curve, Curves
 from .metrics import Metric
-from .predictions import Prediction
 from .score import Score
 from .training import Trained, inflation
 

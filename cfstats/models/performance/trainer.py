@@ -12,12 +12,12 @@ import numpy as np
 
 from ...errors import CfstatsError
 from ...parallel import run_tasks
+from ...predictions.values import Evaluated, Prediction, evaluate
 from ...study import Study
 from ...study.study import subset
 from ..base import Model
 from .folds import Folds, OutOfFold
 from .model import Key
-from .predictions import Evaluated, Prediction, evaluate
 from .validated import Predictions, Probe, Validated
 
 # From a training study to one prediction, or to one for each arm.

@@ -9,20 +9,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...errors import CfstatsError
+from ...estimators.columns import Cell, Columns
 from ...inference.dual import value_of
 from ...inference.estimates import Estimates
 from ...inference.links import LOGIT
 from ...inference.matrix import EVERY_ROW
 from ...inference.options import Options
 from ...inference.stack import Stack
-from ...study.columns import Cell, Columns
-from ...study.memo import Memo
-from ...study.outcome import Outcome
-from ...study.outcome_design import Gain
+from ...memo import Memo
+from ...nuisance.augment import Gain
+from ...predictions.values import Prediction
+from ...sample.outcome import Outcome
 from ..base import Model, Row
 from .folds import FoldScore, OutOfFold
 from .model import Key, Performance
-from .predictions import Prediction
 from .score import Score
 from .training import Trained
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ...design import check_column, missing_rows
+from ...data.frames import check_column, missing_rows
 from ...errors import CfstatsError, as_list, check_count, check_product, listing, plural, strict
 from ...inference.options import Options
+from ...ledger import Step
 from ...parallel import seed_sequence
 from ...results import Results
+from ...sample.folds import assign_folds
+from ...sample.prepared import Prepared
 from ...study import Study
-from ...study.folds import assign_folds
-from ...study.prepared import Prepared
-from ...study.steps import Step
 from ...study.study import check_study
 from ..tailored import TailoredModel
 from .folds import Folds

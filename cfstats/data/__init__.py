@@ -1,0 +1,1 @@
+"""A frame as checked columns and analysed rows."""

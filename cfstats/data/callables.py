@@ -1,0 +1,83 @@
+"""The user's own functions of the data frame."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import CfstatsError
+from .frames import freeze
+from .storage import plain
+
+PROBE_ROWS = 50
+
+
+def call(function: Callable[[pd.DataFrame], Any], frame: pd.DataFrame, role: str) -> Any:
+    """The function's answer on a copy of the frame, which it may therefore change."""
+    try:
+        return function(freeze(frame))
+    except CfstatsError:
+        raise
+    except Exception as error:
+        raise CfstatsError(
+            f"Could not evaluate {role} on the study's data: {type(error).__name__}: {error}"
+        ) from error
+
+
+def columns_read(
+    function: Callable[[pd.DataFrame], Any], frame: pd.DataFrame, role: str
+) -> list[str]:
+    """The columns without which the function fails.
+
+    Knowing them matters because `NaN > 60` is false and not missing.
+    """
+    head = frame.iloc[:PROBE_ROWS]
+
+    def works(part: pd.DataFrame) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                call(function, part, role)
+        except CfstatsError:
+            return False
+        return True
+
+    if not works(head):
+        complete = frame.dropna().iloc[:PROBE_ROWS]
+        head = complete if len(complete) and works(complete) else frame
+        call(function, head, role)
+    return [column for column in frame.columns if not works(head.drop(columns=[column]))]
+
+
+def as_column(values: Any, frame: pd.DataFrame, role: str) -> pd.Series:
+    """One value for each row of `frame`. Nothing is ever realigned by its index."""
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if not isinstance(values, pd.Series):
+        array = np.asarray(values)
+        if np.ma.is_masked(values):
+            array = np.where(
+                values.mask, np.nan, array if array.dtype.kind in "fiub" else array.astype(object)
+            )
+        if array.ndim == 0:
+            array = np.full(len(frame), array)
+        if array.ndim > 1 and array.shape[1:] != (1,):
+            raise CfstatsError(
+                f"The shape of {role} is {array.shape}, but one value is needed for each row. "
+                "From predict_proba, take the event's column, as in [:, 1]."
+            )
+        values = pd.Series(array.ravel(), index=frame.index if len(array) == len(frame) else None)
+    if len(values) != len(frame):
+        raise CfstatsError(
+            f"There are {len(values):,} values in {role} for {len(frame):,} rows of data. Compute "
+            "it on study.data, or put it in a column before making or splitting the study."
+        )
+    if not values.index.equals(frame.index):
+        raise CfstatsError(
+            f"The index of {role} does not match the data's, so its rows may be in another order. "
+            "Use .reindex(study.data.index) to match by label, or .to_numpy() to match by position."
+        )
+    return plain(values)

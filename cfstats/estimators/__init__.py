@@ -1,0 +1,1 @@
+"""The equations for a treatment that is given once. Start at equations.py."""

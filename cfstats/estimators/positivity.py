@@ -1,0 +1,145 @@
+"""Checks that every target row has a chance of each arm, and that no few rows decide a result."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..errors import CfstatsError, plural
+from ..fits.terms import Terms, describe
+from ..inference.dual import column_of
+from ..nuisance.observation import observed_terms, recording_model
+from ..sample.sample import SOURCE_NAMES
+from ..sample.targets import analysis_name
+from .cures import positivity_cure
+from .weight import Weight, target_mass
+
+LEAST_EFFECTIVE = 0.1  # of the arm's rows
+LARGEST_SHARE = 0.1  # of the total weight
+REMOTE = 50  # times the mean weight: such a row is barely represented in the arm
+NO_CHANCE = 0.02  # and it is unlikely to be seen there
+MOST_REMOTE = 0.02  # of the target
+
+
+class Finding(str):
+    """A warning about one analysis, which results that do not use that analysis leave out."""
+
+    analysis: str
+
+    @classmethod
+    def of(cls, analysis: str, text: str) -> Finding:
+        made = cls(text)
+        made.analysis = analysis
+        return made
+
+
+def check_positivity(weight: Weight, needed: np.ndarray, refuse: bool) -> None:
+    """Refuse, or warn of, `needed` rows of the target that could never be seen in the arm."""
+    nuisances, settings = weight.nuisances, weight.nuisances.prepared.settings
+    # A learner's exact zero may be noise, which trim= is there to bound. Separation is not.
+    fatal = refuse and not (settings.trim and settings.learners)
+    try:
+        problem = _no_chance(weight, needed, fatal) or _never_observed(weight)
+    except CfstatsError:
+        if refuse:
+            raise
+        return  # the outcome model's estimate does not rest on the model that failed
+    if problem and fatal:
+        raise CfstatsError(problem)
+    if problem:
+        result = "rests on trim= for" if refuse else "extrapolates to"
+        text = f"{problem} As it stands, the estimate {result} them."
+        nuisances.stack.warn(Finding.of(weight.analysis, text))
+
+
+def _no_chance(weight: Weight, needed: np.ndarray, fatal: bool) -> str | None:
+    if weight.is_target or weight.target.is_overlap:
+        return None
+    nuisances, sample = weight.nuisances, weight.nuisances.prepared.sample
+    never = np.ones(sample.count, dtype=bool)
+    unknown = np.zeros(sample.count, dtype=bool)
+    suspects: list[Terms] = []
+    for sources, chances in weight.propensities().items():
+        lacking, elsewhere = np.zeros((2, sample.count), dtype=bool)
+        if not weight.one_source and not weight.pooled and (trial := nuisances.trial()).never:
+            elsewhere = trial.never[sources[0]]
+            if (elsewhere & needed).any() and nuisances.prepared.settings.trial:
+                suspects.append(nuisances.prepared.terms(nuisances.prepared.settings.trial))
+        if chances.never:
+            lacking |= chances.never[weight.arm]
+        if chances.unsupported is not None:
+            lacking |= chances.unsupported
+            unknown |= chances.unsupported & ~elsewhere
+        if lacking.any():
+            suspects.append(nuisances.treatment_terms(sources, weight.extra))
+        never &= lacking | elsewhere
+    if not suspects:
+        return None
+    arm, where = sample.arms.label(weight.arm), ""
+    if sample.sizes.all() and len(weight.sources) == 1:
+        where = f" in {SOURCE_NAMES[weight.sources[0]]}"
+    if (hopeless := never & (needed | weight.rows)).any():
+        # Which rows a flexible model gives up on is partly chance, so the arm itself is explained.
+        pattern = weight.members if weight.one_source and nuisances.learns_treatment else never
+        which = describe(suspects, hopeless, weight.members, pattern)
+        return (
+            f"{plural(int(hopeless.sum()), 'row')} {which} "
+            f"{'has' if hopeless.sum() == 1 else 'have'} no chance of {arm}{where}, so "
+            f"{analysis_name(sample, weight.analysis)} has nothing to stand for them. "
+            + positivity_cure(nuisances, weight.analysis, targets=fatal)
+        )
+    if (arbitrary := unknown & weight.rows).any():
+        return (
+            f"The {weight.analysis} analysis needs each source's treatment model for "
+            f"{plural(int(arbitrary.sum()), 'row')} "
+            f"{describe(suspects, arbitrary, ~unknown)}, which one source lacks. Add the term to "
+            "the trial formula, or leave those rows out."
+        )
+    return None
+
+
+def _never_observed(weight: Weight) -> str | None:
+    nuisances, prepared = weight.nuisances, weight.nuisances.prepared
+    if np.array_equal(weight.rows, weight.members):
+        return None
+    for source in weight.sources:
+        if (recorded := recording_model(nuisances, source)) is None or not recorded.never:
+            continue
+        lost = recorded.never[1] & weight.members & (prepared.sample.source == source)
+        if lost.any():
+            terms = [observed_terms(nuisances, source)]
+            return (
+                f"{plural(int(lost.sum()), 'row')} {describe(terms, lost, weight.rows)} and "
+                f"{prepared.sample.arms.label(weight.arm)} have no chance of a recorded outcome. "
+                "Leave those rows out, or merge or drop the term in observed=."
+            )
+    return None
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """Kish's effective sample size."""
+    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
+
+
+def check_weights(weight: Weight) -> None:
+    """Warn when a few rows carry much of the weight, or much of the target is barely covered."""
+    nuisances, sample = weight.nuisances, weight.nuisances.prepared.sample
+    own = column_of(weight.value)[weight.rows]
+    w = own * sample.weights[weight.rows]
+    effective, share = effective_size(w), w.max() / max(w.sum(), 1e-300)
+    mass = sample.weights * column_of(target_mass(nuisances, weight.target, weight.analysis))
+    remote = column_of(weight.belonging) > REMOTE * own.mean() * column_of(weight.chance)
+    remote &= column_of(weight.chance) < NO_CHANCE
+    uncovered = np.sum(mass * remote) / max(mass.sum(), 1e-300)
+    findings = {
+        f"{plural(len(w), 'row')} count as only {effective:,.0f}": effective
+        < LEAST_EFFECTIVE * len(w),
+        f"one row has {share:.0%} of the weight": share > LARGEST_SHARE,
+        f"{uncovered:.0%} of the target has almost no chance of that arm": uncovered > MOST_REMOTE,
+    }
+    if found := [text for text, is_so in findings.items() if is_so]:
+        where = f" in the {weight.analysis} analysis" if sample.sizes.all() else ""
+        text = (
+            f"Weak overlap for {sample.arms.label(weight.arm)}{where}: "
+            f"{', and '.join(found)}. Its intervals may be too narrow. See study.overlap()."
+        )
+        nuisances.stack.warn(Finding.of(weight.analysis, text))

@@ -1,0 +1,1 @@
+"""Regressions as stages of a `Stack`. They know no study."""

@@ -1,0 +1,236 @@
+"""The models for an outcome's being recorded and uncensored, and their inverse weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..design import Formula
+from ..errors import series
+from ..fits.categorical import Chances, fit_chances
+from ..fits.censoring import Censoring, CensoringDesign, RiskSets, fit_censoring
+from ..fits.terms import Terms
+from ..inference.dual import Quantity, times
+from ..inference.matrix import EVERY_ROW, Matrix
+from ..ledger import Step
+from ..sample.outcome import Outcome
+from ..sample.prepared import Prepared
+from ..sample.sample import COHORT, arms_in
+from ..sample.targets import source_name
+from .augment import Gain, extend, fingerprint, gains_of
+from .propensity import Nuisances, as_rows
+
+CASES_PER_COEFFICIENT = 3  # that an arm needs for coefficients of its own
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """What a source's models for missing outcomes and for censoring are fitted on."""
+
+    terms: Terms
+    design: Matrix  # with the columns that it `gained`
+    gained: list[Gain]
+    mark: bytes  # equal for designs that gained equal columns
+
+    @property
+    def slopes(self) -> int:
+        return self.design.size - self.terms.design.has_intercept
+
+
+def observed_terms(nuisances: Nuisances, source: int) -> Terms:
+    """The terms of observed=, or else those of the outcome, treatment and trial formulas."""
+    prepared, settings = nuisances.prepared, nuisances.prepared.settings
+    if settings.observed is not None:
+        return prepared.terms(settings.observed)
+    formula = settings.outcome
+    for other in (settings.treatment, settings.trial):
+        if other is not None and len((both := formula.plus(other)).terms) > len(formula.terms):
+            formula = both
+    return prepared.terms(formula, extra=source == COHORT, typed=False)
+
+
+def predictors(nuisances: Nuisances, source: int) -> Predictors:
+    """Those terms, with any subgroup, rule or tailored term that they lack, and the offset."""
+    prepared, settings = nuisances.prepared, nuisances.prepared.settings
+
+    def make() -> Predictors:
+        terms, gains = observed_terms(nuisances, source), []
+        if settings.observed is None and settings.augment:
+            known = {*terms.formula.columns}
+            new = (t for t in nuisances.conditions.terms if {*t.formula.columns} - known)
+            gains = [gain for each in new for gain in gains_of(each)]
+            # Exposure is known whether or not the count is, so it may explain a missing count.
+            if settings.offset is not None and prepared.offset is not None:
+                gains.append(Gain(settings.offset.text, [prepared.offset]))
+        (design,), added = extend(terms, [terms.matrix], [gain.values for gain in gains])
+        return Predictors(terms, design, [gains[j] for j in added], fingerprint([design]))
+
+    return nuisances.conditions.designs(("terms", source), make)
+
+
+def arm_sets(prepared: Prepared, cases: Mapping[int, int], slopes: int) -> list[list[int]]:
+    """The arms that share coefficients, given each one's count of the rarer state.
+
+    An arm with enough has its own, and the others join the first of those. All arms share when
+    observed= names the treatment, which then says how they differ.
+    """
+    given = prepared.settings.observed
+    if not slopes or (given is not None and prepared.mentions_treatment(given)):
+        return [list(cases)]
+    enough = [arm for arm, count in cases.items() if count >= CASES_PER_COEFFICIENT * slopes]
+    return [[arm for arm in cases if arm not in enough[1:]], *([arm] for arm in enough[1:])]
+
+
+def _note_model(
+    nuisances: Nuisances, source: int, name: str, sets: list[list[int]], cases: Mapping[int, int]
+) -> None:
+    prepared, used = nuisances.prepared, predictors(nuisances, source)
+    sample, given = prepared.sample, prepared.settings.observed
+    if used.gained:
+        nuisances.stack.note(Step(f"The {name} gained {series(g.name for g in used.gained)}."))
+    sharing = [sample.arms.label(arm) for arm in sets[0] if cases[arm]]
+    if len(sharing) > 1 and used.slopes and not (given and prepared.mentions_treatment(given)):
+        nuisances.stack.note(
+            Step(
+                f"In the {name} of {source_name(sample, source)}, {series(sharing)} share their "
+                "coefficients, since an arm has too few cases for its own."
+            )
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """The design of a source's model for a recorded outcome."""
+
+    terms: Terms
+    design: Matrix
+    marked: list[int]  # the arms with an intercept of their own
+    sets: list[list[int]]
+    cases: dict[int, int]
+
+
+def recording_design(nuisances: Nuisances, source: int) -> Recording:
+    prepared, sample = nuisances.prepared, nuisances.prepared.sample
+    used, given = predictors(nuisances, source), prepared.settings.observed
+    recorded, arms = prepared.recorded[source], arms_in(prepared.recorded, (source,))
+    cases = {a: int(min(recorded[a], sample.counts[source, a] - recorded[a])) for a in arms}
+    terms, parts, sets = used.terms, [*used.design.parts], arm_sets(prepared, cases, used.slopes)
+    if given is None and sum(cases.values()) <= used.slopes:  # too few to tell any term apart
+        terms, sets = prepared.terms(Formula("1", ())), []
+        parts = [*terms.matrix.parts]
+    marked = [] if given is not None and prepared.mentions_treatment(given) else list(arms[1:])
+    slopes = used.design.take(EVERY_ROW)[used.terms.design.has_intercept :] if sets[1:] else 0
+    parts += [1.0 * (sample.arm == arm)[None] for arm in marked]
+    parts += [slopes * (sample.arm == arm) for (arm,) in sets[1:]]
+    return Recording(terms, Matrix(*parts), marked, sets, cases)
+
+
+def recording_model(nuisances: Nuisances, source: int) -> Chances | None:
+    """P(the outcome is recorded | A, X) in a source, or None if it always is."""
+    prepared, sample = nuisances.prepared, nuisances.prepared.sample
+    arms = arms_in(prepared.recorded, (source,))
+    if all(prepared.recorded[source, a] == sample.counts[source, a] for a in arms):
+        return None
+    key = ("observed", source, predictors(nuisances, source).mark)
+
+    def fit() -> Chances:
+        made = nuisances.conditions.designs(key, lambda: recording_design(nuisances, source))
+        if made.sets:
+            _note_model(nuisances, source, "model for being observed", made.sets, made.cases)
+        else:
+            nuisances.stack.note(
+                Step(
+                    f"So few outcomes are missing in {source_name(sample, source)} that the chance "
+                    "of being observed is taken to depend on the arm alone."
+                )
+            )
+        rows, codes = as_rows(sample.among((source,), arms)), prepared.outcomes[0].recorded
+        stack = nuisances.stack
+        return fit_chances(stack, made.design, codes, [0, 1], rows, key=key, name="observed")
+
+    return nuisances.memo(key, fit)
+
+
+def unmissed(nuisances: Nuisances, sources: tuple[int, ...], rows: np.ndarray) -> Quantity:
+    """1 / P(the outcome is recorded) on `rows`, and 1 elsewhere."""
+    weight: Quantity = 1.0
+    for source in sources:
+        if (recorded := recording_model(nuisances, source)) is not None:
+            inside = 1.0 * (rows & (nuisances.prepared.sample.source == source))
+            weight = weight / (inside * recorded.of[1] + (1 - inside))
+    return weight
+
+
+def censoring_model(
+    nuisances: Nuisances, source: int, outcome: Outcome, adjusted: bool
+) -> Censoring | None:
+    """The censoring model of a source, stratified by arm, or None if nobody is censored."""
+    if outcome.horizon is None:
+        return None
+    used, sample = predictors(nuisances, source), nuisances.prepared.sample
+    own = bool(used.gained) if adjusted else nuisances.conditions.groups is not None
+    key = ("censoring", source, outcome.horizon, adjusted, used.mark)
+    keep = nuisances.conditions.designs if own else nuisances.prepared.remember
+    design = keep(("design", key), lambda: censoring_design(nuisances, source, outcome, adjusted))
+    if design is None:
+        return None
+    if adjusted and not design.too_few:
+        _note_model(nuisances, source, "censoring model", design.sets, design.cases)
+    if design.too_few:
+        nuisances.stack.warn(
+            f"Too few rows of {source_name(sample, source)} are censored before time "
+            f"{outcome.horizon:g} to fit the censoring model's terms, so its weights there "
+            "are the reverse Kaplan-Meier curve of each arm."
+        )
+    return nuisances.memo(key, lambda: fit_censoring(nuisances.stack, design, key=key))
+
+
+def censoring_design(
+    nuisances: Nuisances, source: int, outcome: Outcome, adjusted: bool
+) -> CensoringDesign | None:
+    """The risk sets and terms of a source's censoring model, or None if nobody is censored."""
+    sample, censored = nuisances.prepared.sample, outcome.recorded & ~outcome.seen
+    assert outcome.time is not None
+    # A crude risk is its own subgroup's Kaplan-Meier estimate. Each stratum lies in one arm.
+    stratum = sample.arm.astype(np.intp)
+    if not adjusted and nuisances.conditions.groups is not None:
+        stratum += len(sample.arms) * nuisances.conditions.groups
+    inside = sample.among((source,)) & outcome.recorded
+    strata = {
+        int(k): RiskSets(np.flatnonzero(inside & (stratum == k)), outcome.time, censored)
+        for k in np.unique(stratum[inside & censored])
+    }
+    if not strata:
+        return None
+    if not adjusted:
+        return CensoringDesign(None, strata, [])
+    used, cases = predictors(nuisances, source), {k: s.count for k, s in strata.items()}
+    return CensoringDesign(used.design, strata, arm_sets(nuisances.prepared, cases, used.slopes))
+
+
+def uncensored(
+    nuisances: Nuisances,
+    sources: tuple[int, ...],
+    arms: tuple[int, ...],
+    outcome: Outcome,
+    adjusted: bool = True,
+) -> Quantity:
+    """1 / G on the rows of these sources and arms."""
+    sample = nuisances.prepared.sample
+    weight: Quantity = 1.0
+    for source in sources:
+        if (model := censoring_model(nuisances, source, outcome, adjusted)) is None:
+            continue
+        for stratum, exhausted in model.exhausted.items():
+            arm = stratum % len(sample.arms)
+            some = "" if adjusted or nuisances.conditions.groups is None else "one subgroup of "
+            nuisances.stack.refuse(
+                exhausted & (arm in arms),
+                f"horizon={outcome.horizon:g} is beyond the follow-up of everyone with "
+                f"{sample.arms.label(arm)} in {some}{source_name(sample, source)}. "
+                "Choose an earlier horizon.",
+            )
+        weight = times(weight, model.weight)
+    return weight

@@ -1,0 +1,331 @@
+"""mu_a(X): the regressions of the outcome in each arm, and what they cannot predict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ..errors import CfstatsError, plural
+from ..estimators.cures import positivity_cure
+from ..fits.terms import Terms, describe
+from ..inference.basis import Basis
+from ..inference.dual import Quantity, column_of, plus, times
+from ..inference.inversions import FEW
+from ..inference.links import IDENTITY, LOG, Link
+from ..inference.matrix import Matrix
+from ..inference.penalty import are_few, firth_counts, penalized
+from ..inference.regression import Block, Fit, regress
+from ..ledger import Step
+from ..memo import Memo
+from ..sample.effective import rarer_events
+from ..sample.outcome import Outcome
+from ..sample.sample import arms_in
+from ..sample.targets import ANALYSES
+from .augment import OutcomeDesign
+from .observation import predictors, uncensored, unmissed
+from .propensity import Nuisances, as_rows
+
+
+@dataclass(eq=False)
+class OutcomeModels:
+    """The regressions of one analysis, fitted in each arm or, if pooled, over all of them."""
+
+    nuisances: Nuisances
+    analysis: str
+    outcome: Outcome
+    design: OutcomeDesign
+    memo: Memo = field(default_factory=Memo)
+    fits: dict[tuple[OutcomeDesign, int], Fit] = field(default_factory=dict)
+
+    def rows(self, arms: tuple[int, ...]) -> np.ndarray:
+        return (
+            self.nuisances.prepared.sample.among(ANALYSES[self.analysis], arms) & self.outcome.seen
+        )
+
+    @cached_property
+    def _is_incomplete(self) -> bool:
+        """Whether any outcome that the analysis would use is missing or censored."""
+        sample = self.nuisances.prepared.sample
+        return bool(
+            np.any(sample.among(ANALYSES[self.analysis]) & (sample.arm >= 0) & ~self.outcome.seen)
+        )
+
+    def mass(self, arms: tuple[int, ...]) -> Quantity:
+        """Censoring weights. Missing outcomes need none, unless their model knows more than X."""
+        nuisances, settings = self.nuisances, self.nuisances.prepared.settings
+        if not self._is_incomplete:
+            return 1.0
+        sources = ANALYSES[self.analysis]
+        known = {*self.design.terms.formula.columns, *settings.treatment_columns}
+        mass = uncensored(nuisances, sources, arms, self.outcome)
+        used = {c for s in sources for c in predictors(nuisances, s).terms.formula.columns}
+        if settings.offset is None and known.issuperset(used):
+            return mass
+        recorded = unmissed(nuisances, sources, self.rows(arms))
+        if not isinstance(recorded, float):
+            nuisances.stack.note(
+                Step(
+                    "The outcome model is weighted for missing outcomes, since the model for being "
+                    "observed has columns that it lacks."
+                )
+            )
+        return times(mass, recorded)
+
+    def fitted_with(self, arm: int, design: OutcomeDesign) -> tuple[int, ...]:
+        """The arms whose rows fit the model for `arm`."""
+        recorded = self.nuisances.prepared.recorded
+        return arms_in(recorded, ANALYSES[self.analysis]) if design.pooled else (arm,)
+
+    def _name(self, arms: tuple[int, ...]) -> str:
+        sample = self.nuisances.prepared.sample
+        which = f" for {sample.arms.label(arms[0])}" if len(arms) == 1 else ""
+        return f"outcome model{which}" + f" in the {self.analysis} analysis" * bool(
+            sample.sizes.all()
+        )
+
+    def _suspects(self, design: OutcomeDesign) -> list[Terms]:
+        """Where to look when naming a level that an arm lacks."""
+        return [design.terms, *self.nuisances.conditions.terms]
+
+    def mean(self, arm: int) -> Quantity:
+        """mu_a(X). For a count with an offset, it is the rate times the arm's mean exposure."""
+        if self.nuisances.prepared.offset is None:
+            return self.rate(arm)
+        return self.memo(("mean", arm), lambda: self.rate(arm) * self.exposure(arm))
+
+    def rate(self, arm: int) -> Quantity:
+        """The mean outcome in a unit of exposure."""
+        return self.memo(("rate", arm), lambda: self._rate(arm))
+
+    def exposure(self, arm: int) -> Quantity:
+        """The mean exposure under `arm`. A row's own may depend on its treatment and outcome."""
+
+        def make() -> Quantity:
+            offset, key = self.nuisances.prepared.offset, ("exposure", *self._key(arm))
+            assert offset is not None
+            if self._learns(arm):
+                return self._learned(arm, key, np.exp(offset))
+            time = self.regression(arm, self.design, lambda _: np.exp(offset), key, LOG)
+            if self.outcome.values.max() > 1 or self.events(arm) < 3 * FEW:
+                return time
+            return time * self._cut_short(arm, time, key)
+
+        return self.memo(("exposure", arm), make)
+
+    def _cut_short(self, arm: int, time: Quantity, key: tuple[Hashable, ...]) -> Quantity:
+        """A factor on `time` for follow-up that may end at the event: a curve in the log rate.
+
+        Low rates leave the exposure as it is, and high ones cut it to their inverse.
+        """
+        stack, offset = self.nuisances.stack, self.nuisances.prepared.offset
+        rows, mass, key = self.rows((arm,)), self.mass((arm,)), ("cut short", *key)
+        assert offset is not None
+
+        def curve() -> Matrix:
+            level = np.log(np.maximum(column_of(self.rate(arm)), 1e-12))
+            knots = np.quantile(level[rows & (self.outcome.values > 0)], [[0.2], [0.8]])
+            bends = np.logaddexp(0, level - knots)
+            x = np.vstack([np.ones(len(level)), level, bends])
+            return Matrix(Basis(x, has_intercept=True).matrix)
+
+        design = stack.keep(("curve", key, arm), curve)
+        block = Block(design, times(mass, np.exp(offset)), mass, np.log(time), as_rows(rows))
+        return LOG.mean(self._solve((arm,), LOG, block, key).linear(design))
+
+    def _key(self, arm: int) -> tuple[Hashable, ...]:
+        sources = ANALYSES[self.analysis]
+        weighting = self._is_incomplete and tuple(
+            predictors(self.nuisances, s).mark for s in sources
+        )
+        arms = self.fitted_with(arm, self.design)
+        return sources, arms, self.outcome.key, self.design.key, weighting
+
+    def events(self, arm: int) -> float:
+        """The events, or non-events if fewer, that fit the model for `arm`."""
+        if self.outcome.link is IDENTITY:
+            return np.inf
+        rows = self.fitted_with(arm, self.design)
+        return self.memo(("events", rows), lambda: rarer_events(self.outcome, self.rows(rows)))
+
+    def _learns(self, arm: int) -> bool:
+        if "outcome" not in self.nuisances.prepared.settings.learners:
+            return False
+        if (events := self.events(arm)) < FEW:
+            self.nuisances.stack.note(
+                Step(
+                    f"The {self._name(self.fitted_with(arm, self.design))} is a regression, since "
+                    f"{plural(int(events), 'event')} cannot train a learner."
+                )
+            )
+        return events >= FEW
+
+    def _learned(
+        self, arm: int, key: Hashable, y: np.ndarray, exposure: Quantity = 1.0, binary: bool = False
+    ) -> np.ndarray:
+        design, arms = self.design, self.fitted_with(arm, self.design)
+        learned = self.nuisances.cross_fit(
+            "outcome",
+            key,
+            design.features(None if design.pooled else arm),
+            y / exposure,
+            self.rows(arms),
+            mass=column_of(self.mass(arms)) * exposure,
+            store=design.learned if design.added else None,
+            classes=[0, 1] if binary else None,
+            variants=[design.features(a) for a in arms] if design.pooled else (),
+        )
+        return learned[arms.index(arm), -1]
+
+    def _rate(self, arm: int) -> Quantity:
+        offset, outcome, design = self.nuisances.prepared.offset, self.outcome, self.design
+        key = ("outcome", *self._key(arm))
+        if self._learns(arm):
+            exposure = 1.0 if offset is None else np.exp(offset)
+            return self._learned(arm, key, outcome.values, exposure, outcome.binary)
+        block = self._block(arm, design, lambda _: outcome.values, offset)
+        eta = self._linear(arm, design, lambda: self._fit_outcome(arm, block(), key), key)
+        if self.is_penalized(arm):
+            eta = eta + self._shift(arm, eta, key)
+        return outcome.link.mean(eta)
+
+    def is_penalized(self, arm: int) -> bool:
+        """Whether the model for `arm`, once it is fitted, has Firth's penalty."""
+        return ("penalty", "outcome", *self._key(arm)) in self.nuisances.prepared.cache
+
+    def _fit_outcome(self, arm: int, block: Block, key: tuple[Hashable, ...]) -> Fit:
+        """Maximum likelihood, unless events are few for the coefficients or are all separated."""
+        stack, prepared, link = self.nuisances.stack, self.nuisances.prepared, self.outcome.link
+        arms = self.fitted_with(arm, self.design)
+        if not self.is_penalized(arm) and not are_few(self.events(arm), block.design.size):
+            fit = self._solve(arms, link, block, key, shared=True)
+            limit = fit.limit(block.design) if stack.exact and link is not IDENTITY else None
+            rows = self.rows(arms)
+            if limit is None or not self.events(arm) or not np.all(limit[rows]):
+                self._note_separation(limit, rows, self._name(arms))
+                return fit
+        key = ("penalty", *key)
+        (counts,) = prepared.remember(
+            key, lambda: firth_counts(prepared.sample.weights, link, block)
+        )
+        stack.note(
+            Step(
+                f"The {self._name(arms)} has Firth's penalty (Firth 1993), since its events are "
+                "few for its terms or are separated by them. Its intercept was then shifted to "
+                "match the observed events."
+            )
+        )
+        return self._solve(arms, link, penalized(block, link, counts), key, shared=True)
+
+    def _shift(self, arm: int, eta: Quantity, key: tuple[Hashable, ...]) -> Quantity:
+        """What undoes the penalty's pull on the arm's mean, in each subgroup."""
+        groups, offset = self.nuisances.conditions.groups, self.nuisances.prepared.offset
+        codes = np.zeros(len(self.outcome.seen), dtype=np.intp) if groups is None else groups
+        design, mass = Matrix(np.eye(codes.max() + 1)[:, codes]), self.mass((arm,))
+        block = Block(
+            design,
+            times(mass, self.outcome.values),
+            mass,
+            eta if offset is None else eta + offset,
+            as_rows(self.rows((arm,))),
+        )
+        return self._solve((arm,), self.outcome.link, block, ("shift", *key)).linear(design)
+
+    def regression(
+        self,
+        arm: int,
+        design: OutcomeDesign,
+        response: Callable[[int], Quantity],
+        key: tuple[Hashable, ...],
+        link: Link = IDENTITY,
+    ) -> Quantity:
+        """Regress each arm's `response` on `design`, and predict every row under `arm`."""
+        arms, block = self.fitted_with(arm, design), self._block(arm, design, response)
+        return link.mean(
+            self._linear(arm, design, lambda: self._solve(arms, link, block(), key), key)
+        )
+
+    def _block(
+        self,
+        arm: int,
+        design: OutcomeDesign,
+        response: Callable[[int], Quantity],
+        offset: np.ndarray | None = None,
+    ) -> Callable[[], Block]:
+        sample, arms = self.nuisances.prepared.sample, self.fitted_with(arm, design)
+
+        def make() -> Block:
+            rows, mass = self.rows(arms), self.mass(arms)
+            y = response(arm)
+            if design.pooled:
+                y = plus(response(a) * (1.0 * (sample.arm == a)) for a in arms)
+            matrix = design.fitted if design.pooled else design.under[arm]
+            block = Block(matrix, times(mass, y), mass, offset, as_rows(rows))
+            if self.nuisances.stack.exact:
+                self._check_rows(block, int(rows.sum()), self._name(arms))
+            return block
+
+        return make
+
+    def _linear(
+        self, arm: int, design: OutcomeDesign, fit: Callable[[], Fit], key: tuple[Hashable, ...]
+    ) -> Quantity:
+        made = self.memo((*key, self.fitted_with(arm, design)), fit)
+        self.fits.setdefault((design, arm), made)
+        return made.linear(design.under[arm])
+
+    def _solve(
+        self,
+        arms: tuple[int, ...],
+        link: Link,
+        block: Block,
+        key: tuple[Hashable, ...],
+        shared: bool = False,
+    ) -> Fit:
+        failure = f"The {self._name(arms)} did not converge. Remove terms with few rows."
+        stack = self.nuisances.stack
+        return regress(stack, link, block, key=(*key, arms), failure=failure, shared=shared)
+
+    def _check_rows(self, block: Block, count: int, name: str) -> None:
+        if count <= block.design.size and count <= np.linalg.matrix_rank(
+            block.design.take(block.used)
+        ):
+            raise CfstatsError(
+                f"The {name} has {plural(count, 'row')} for {plural(block.design.size, 'term')}, "
+                "so it fits them exactly and has no error to estimate. Use fewer terms."
+            )
+
+    def _note_separation(self, limit: np.ndarray | None, rows: np.ndarray, name: str) -> None:
+        if limit is None or not (certain := (limit != 0) & rows).any():
+            return
+        stack, y = self.nuisances.stack, self.outcome.values[rows]
+        if y.min() == y.max():
+            stack.warn(
+                f"The {name} has the outcome {y[0]:g} in all its {len(y):,} rows. Its estimate is "
+                "that value, and its limits come from the effective number of rows."
+            )
+        else:
+            which = describe(self._suspects(self.design), certain, rows & ~certain, limit)
+            stack.warn(
+                f"Separation in the {name}: the outcome never varies in "
+                f"{plural(int(certain.sum()), 'row')} {which}. The estimate is the limiting one."
+            )
+
+    def require(self, arm: int, needed: Callable[[], np.ndarray]) -> None:
+        """Refuse to predict under `arm` for needed rows that are unlike all its fitted rows."""
+        for (design, fitted_arm), fit in self.fits.items():
+            if fitted_arm == arm and fit.solution.singular.any():
+                fit.require(design.under[arm], needed(), self._unsupported(design, arm))
+
+    def _unsupported(self, design: OutcomeDesign, arm: int) -> Callable[[np.ndarray], str]:
+        def message(rows: np.ndarray) -> str:
+            count = plural(int(rows.sum()), "target row")
+            which = describe(self._suspects(design), rows, self.rows((arm,)))
+            return (
+                f"The {self._name((arm,))} cannot predict for {count} {which}: it has no row like "
+                f"them, so positivity fails. {positivity_cure(self.nuisances, self.analysis)}"
+            )
+
+        return message

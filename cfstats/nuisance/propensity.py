@@ -1,0 +1,196 @@
+"""The models for being in the trial and being treated, within one pass."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..design import Formula
+from ..errors import plural
+from ..fits.categorical import Chances, fit_chances
+from ..fits.crossfit import CrossFit, cross_fit_all
+from ..fits.terms import Terms
+from ..inference.basis import Basis
+from ..inference.dual import Quantity, clip, column_of
+from ..inference.matrix import EVERY_ROW, Matrix, Rows
+from ..inference.stack import Stack
+from ..ledger import Step
+from ..memo import Memo
+from ..sample.prepared import Prepared
+from ..sample.sample import COHORT, TRIAL, arms_in
+
+BOTH = (COHORT, TRIAL)
+CERTAIN = 1e-12  # a learned probability below this is zero
+TREATMENT_MODELS = {(COHORT,): "treatment", (TRIAL,): "trial treatment", BOTH: "pooled treatment"}
+
+
+def as_rows(mask: np.ndarray) -> Rows:
+    return EVERY_ROW if mask.all() else np.flatnonzero(mask)
+
+
+@dataclass(eq=False)
+class Conditions:
+    """A model's subgroups, rules and tailored terms, on which censoring may depend too."""
+
+    terms: list[Terms] = field(default_factory=list)
+    groups: np.ndarray | None = None  # each row's subgroup
+    designs: Memo = field(default_factory=Memo)
+
+
+@dataclass(eq=False)
+class Nuisances:
+    """Fits each model when an estimate first asks for it, and never otherwise."""
+
+    prepared: Prepared
+    stack: Stack
+    repeat: int = 0
+    n_jobs: int | None = None
+    progress: bool | None = None
+    memo: Memo = field(default_factory=Memo)
+    conditions: Conditions = field(default_factory=Conditions)
+    moved: int | None = None  # a published mean that this pass moves a little
+
+    @classmethod
+    def plain(cls, prepared: Prepared) -> Nuisances:
+        """A pass over the data as observed that finds no errors, for diagnostics."""
+        return cls(prepared, Stack(prepared.sample.weights[None], shared=prepared.cache))
+
+    @property
+    def learns_treatment(self) -> bool:
+        return "treatment" in self.prepared.settings.learners
+
+    def trial(self) -> Chances:
+        """P(S = s | X) for each source s."""
+        sample, formula = self.prepared.sample, self.prepared.settings.trial
+        assert formula is not None
+        terms, rows = self.prepared.terms(formula), sample.among(BOTH)
+        return self.memo(
+            "trial", lambda: self._propensity("trial", "trial", terms, sample.source, [0, 1], rows)
+        )
+
+    def treatment_terms(self, sources: tuple[int, ...], extra: bool = False) -> Terms:
+        settings = self.prepared.settings
+        own = settings.trial_treatment if sources == (TRIAL,) else None
+        return self.prepared.terms(own if isinstance(own, Formula) else settings.treatment, extra)
+
+    def treatment(self, sources: tuple[int, ...], extra: bool = False) -> Chances:
+        """P(A = a | X) among the rows of `sources`, for each arm a that they hold."""
+        prepared, sample = self.prepared, self.prepared.sample
+        arms = list(arms_in(sample.counts, sources))
+        if len(arms) == 1:
+            return Chances({arms[0]: 1.0})
+        if sources == (TRIAL,) and prepared.known_chances:
+            return Chances(dict(prepared.known_chances))
+        name = TREATMENT_MODELS[sources]
+        terms, rows = self.treatment_terms(sources, extra), sample.among(sources)
+        return self.memo(
+            (name, terms),
+            lambda: self._propensity("treatment", name, terms, sample.arm, arms, rows),
+        )
+
+    def _propensity(
+        self, role: str, name: str, terms: Terms, codes: np.ndarray, classes: list[int], rows: Any
+    ) -> Chances:
+        prepared, key = self.prepared, (name, terms)
+        if role in prepared.settings.learners:
+            features = terms.raw().T
+            fitted = self.cross_fit(role, key, features, codes, rows, classes=classes)[0]
+            chances = self._recalibrated(name, terms, fitted, codes, classes, rows)
+        else:
+            chances = fit_chances(
+                self.stack, terms.matrix, codes, classes, as_rows(rows), key=key, name=name
+            )
+        return self.trimmed(chances, name, rows)
+
+    def _recalibrated(
+        self,
+        name: str,
+        terms: Terms,
+        learned: np.ndarray,
+        codes: np.ndarray,
+        classes: list[int],
+        rows: np.ndarray,
+    ) -> Chances:
+        """A logistic model on a learner's out-of-fold log odds, which are often too extreme."""
+        self.stack.note(
+            Step(
+                f"The {name} learner's out-of-fold log odds were recalibrated by a logistic model."
+            )
+        )
+        least = np.where(learned > CERTAIN, learned, 1).min(axis=1, keepdims=True) / 2
+        logs = np.log(np.maximum(learned, least))
+        odds = np.vstack([np.ones(len(codes)), logs[1:] - logs[0]])
+        design, key = Matrix(Basis(odds, has_intercept=True).matrix), (name, terms, self.repeat)
+        chances = fit_chances(self.stack, design, codes, classes, as_rows(rows), key=key, name=name)
+        # A learner's zero may be noise. It is not where the class has no row of that category.
+        never, factors = {}, terms.factors if learned.min() < CERTAIN else []
+        for code, own in zip(classes, learned, strict=True):
+            never[code] = lacking = np.zeros(len(codes), dtype=bool)
+            for values in factors:
+                members = (rows & (codes == code))[values.index]
+                lacking[values.index] |= ~values.isin(values[members].unique()).to_numpy()
+            lacking &= own < CERTAIN
+            lacking |= chances.never[code] if chances.never else False
+        return replace(chances, never=never)
+
+    def trimmed(self, chances: Chances, name: str, rows: np.ndarray) -> Chances:
+        """The chances within the study's trim=, with a note of how many that moves."""
+        if (bounds := self.prepared.settings.trim) is None:
+            return chances
+        of = {c: clip(p, *bounds) for c, p in chances.of.items()}
+        if len(of) == 2:
+            first, second = of
+            of[first] = 1 - of[second]
+        if self.stack.exact:
+            moved = [np.abs(column_of(of[c]) - column_of(chances.of[c])) > 1e-12 for c in of]
+            touched = np.any(moved, axis=0)
+            others = int(np.sum(touched & ~rows))
+            self.stack.note(
+                f"trim={bounds} bounded the {name} model's probability in "
+                f"{plural(int(np.sum(touched & rows)), 'row')}"
+                + (f" of its own source and {others:,} of the other." if others else ".")
+            )
+        return replace(chances, of=of)
+
+    def learning(
+        self,
+        role: str,
+        features: np.ndarray,
+        y: np.ndarray,
+        rows: np.ndarray,
+        *,
+        mass: Any = 1.0,
+        **options: Any,
+    ) -> CrossFit:
+        """The cross-fitting of the study's learner for `role`, on this repeat's folds."""
+        prepared = self.prepared
+        seed = int(prepared.seed(self.repeat).generate_state(1)[0])
+        folds, weights = prepared.folds(self.repeat), prepared.sample.weights * mass
+        learner = prepared.settings.learners[role]
+        return CrossFit(learner, role, folds, features, y, rows, weights, seed, **options)
+
+    def learned(
+        self, models: Mapping[Any, CrossFit], store: Memo | None = None
+    ) -> list[np.ndarray]:
+        """Out-of-fold predictions, kept by key for the life of the study, or else of `store`."""
+        store = self.prepared.cache if store is None else store
+        keyed = {("learned", key, self.repeat): model for key, model in models.items()}
+        if new := {key: model for key, model in keyed.items() if key not in store}:
+            made = cross_fit_all(list(new.values()), self.n_jobs, self.progress)
+            store.update(zip(new, made, strict=True))
+        return [store[key] for key in keyed]
+
+    def cross_fit(
+        self, role: str, key: Hashable, *data: np.ndarray, store: Memo | None = None, **options: Any
+    ) -> np.ndarray:
+        """`learned` for one model, whose other arguments are those of `learning`."""
+        return self.learned({key: self.learning(role, *data, **options)}, store)[0]
+
+    def published_mass(self) -> Quantity:
+        """Each trial row's mass in a target that is known by its means."""
+        calibration = self.prepared.calibration
+        assert calibration is not None
+        return self.memo("calibration", lambda: calibration.mass(self.stack, self.moved))

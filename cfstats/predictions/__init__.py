@@ -1,0 +1,1 @@
+"""Columns, functions and other libraries' models, as predictions on a study's rows."""

@@ -1,0 +1,39 @@
+"""A function of the data frame. Its writer vouches for what it predicts, and for the scale."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..data.callables import as_column, call, columns_read
+from ..errors import CfstatsError
+from ..sample.handled_gaps import handled_gaps
+from .request import Function, Predictor, Request
+
+
+def adapt(function: Function, request: Request) -> Predictor:
+    """The user's function, which keeps the rows whose gaps it deals with."""
+    found = needing_all(function, request)
+    return replace(found, optional=handled_gaps(function, request.frame, found.columns))
+
+
+def needing_all(function: Function, request: Request) -> Predictor:
+    """The function, and the columns without which it fails."""
+    rows = request.probe_rows(function, request.frame)
+    columns = columns_read(function, request.frame if rows is None else rows, request.role)
+    outcomes = request.prepared.settings.outcome_columns
+    if outcomes.intersection(columns) and _ignores(function, outcomes, request):
+        columns = [c for c in columns if c not in outcomes]
+    return Predictor(function, columns)
+
+
+def _ignores(function: Function, columns: set[str], request: Request) -> bool:
+    """Whether a function names these columns without using them, as d.drop(columns="y") does."""
+    frame, role = request.frame, request.role
+    blank = frame.assign(**dict.fromkeys(columns, np.nan))
+    try:
+        before, after = (as_column(call(function, f, role), f, role) for f in (frame, blank))
+    except CfstatsError:
+        return False
+    return before.equals(after)

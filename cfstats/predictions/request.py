@@ -1,0 +1,199 @@
+"""What an adapter is asked, and what it answers."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..data.callables import PROBE_ROWS, call
+from ..data.coding import as_values
+from ..data.frames import missing_rows
+from ..errors import CfstatsError
+from ..sample.prepared import Prepared
+from .time_units import other_unit
+
+Function = Callable[[pd.DataFrame], Any]
+ROUNDING = 2e-7  # times as close as this, relatively, are one time, even in single precision
+MOST_PATTERNS = 20  # of missing values, on which a model is tried
+FEWEST_REVERSED = 3  # events and other rows, since fewer can be in reverse order by chance
+BLOCK = 500  # rows for which a library makes whole survival curves at once
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A function of the frame that predicts the outcome, on the outcome's own scale."""
+
+    function: Function
+    columns: Sequence[str]  # those that it reads
+    optional: Sequence[str] = ()  # those of them whose gaps it fills itself
+
+
+@dataclass(frozen=True)
+class Request:
+    """The study and the rows on which a model is to be scored."""
+
+    prepared: Prepared
+    frame: pd.DataFrame
+    horizon: float | None
+    role: str
+
+    def refusal(self, problem: str, example: str = "model.predict(d[columns])") -> CfstatsError:
+        """A problem that finishes "The prediction 'name' ...", and the cure that always works."""
+        return CfstatsError(
+            f"The {self.role[4:]} {problem}. Pass a function of the data frame that predicts the "
+            f"outcome, such as lambda d: {example}."
+        )
+
+    def unknown(self, model: Any) -> CfstatsError:
+        kind = model if isinstance(model, type) else type(model)
+        return self.refusal(f"is of type {kind.__name__}, whose predictions are of unknown meaning")
+
+    def unfitted(self) -> CfstatsError:
+        return CfstatsError(
+            f"The {self.role[4:]} is not fitted. Call .fit() on it, and score what that returns."
+        )
+
+    def works(self, function: Function, frame: pd.DataFrame) -> bool:
+        """Whether the function has a prediction for every row of the frame."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return not np.any(pd.isna(call(function, frame, self.role)))
+        except CfstatsError:
+            return False
+
+    def borne(self, function: Function, frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
+        """Those of the columns in which a model takes every kind of gap that they have."""
+        if not (gaps := missing_rows(frame, columns)):
+            return []
+        if (head := self.probe_rows(function, frame)) is None:
+            return []
+        found = []
+        for name, rows in gaps.items():
+            kinds = frame[name][rows].drop_duplicates()
+            probe = head.iloc[np.zeros(len(kinds), dtype=int)].reset_index(drop=True)
+            probe[name] = kinds.reset_index(drop=True)
+            found += [name] * self.works(function, probe)
+        return found
+
+    def probe_rows(self, function: Function, frame: pd.DataFrame) -> pd.DataFrame | None:
+        """A few rows that the function can predict: the first, or else those with fewest gaps."""
+        if self.works(function, head := frame.iloc[:PROBE_ROWS]):
+            return head
+        gaps = frame.isna().to_numpy()
+        untried = np.argsort(gaps.sum(axis=1), kind="stable")
+        for _ in range(MOST_PATTERNS):
+            if not len(untried):
+                break
+            alike = (gaps[untried] == gaps[untried[0]]).all(axis=1)
+            if self.works(function, head := frame.iloc[untried[alike][:PROBE_ROWS]]):
+                return head
+            untried = untried[~alike]
+        return None
+
+    def as_mean(self, predictor: Predictor) -> Predictor:
+        """A regression's mean, which is refused if it is a time where the study needs a risk."""
+        if self.horizon is None:
+            return predictor
+
+        def checked(d: pd.DataFrame) -> Any:
+            values = predictor.function(d)
+            if not 0 <= (middle := np.nanmedian(values)) <= 1:
+                raise self.refusal(
+                    f"has a median of {middle:.4g}, so it is a time or a score, and not a risk by "
+                    "the horizon. For a metric that only ranks, higher must mean riskier",
+                    "-model.predict(d[columns])",
+                )
+            return values
+
+        return replace(predictor, function=checked)
+
+    def risk_time(
+        self, example: str, times: Any = (), duration: Any = None, *, parametric: bool = False
+    ) -> float:
+        """The time by which a survival model must give the risk.
+
+        `times` are those that the model saw, and `duration` names their column. In `example`,
+        "{time}" stands for the horizon in the model's unit.
+        """
+        if self.horizon is None:
+            raise self.refusal(
+                "is a survival model, but the study has no Surv(time, event) outcome with a "
+                "horizon= by which to give a risk",
+                example.format(time=5),
+            )
+        if not len(times):
+            return self.horizon
+        first, last = float(np.min(times)), float(np.max(times))
+        if other := other_unit(self.prepared, duration, last):
+            raise self.refusal(
+                f"was fitted to times up to {last:g}, so it seems to count time as {other[0]!r}, "
+                f"which is {other[1]:.4g} times the study's time. It needs the horizon in its own "
+                "unit",
+                example.format(time=f"{self.horizon * other[1]:.7g}"),
+            )
+        # A parametric model states a risk beyond its data. The others would only repeat an end.
+        early = (self.prepared.outcomes[-1].horizon or 0) * (1 + ROUNDING) < first
+        if not parametric and (early or self.horizon > last * (1 + ROUNDING)):
+            span = f"from {first:g}" if early else f"up to {last:g}"
+            raise CfstatsError(
+                f"The {self.role[4:]} was fitted to times {span}, so it has no risk by the horizon "
+                f"{self.horizon:g}. Give the study its times in the model's unit, and a horizon= "
+                "within the model's follow-up."
+            )
+        return self.horizon
+
+    def check_target(self, name: str, fitted: np.ndarray, rows: pd.DataFrame, typed: bool) -> None:
+        """Refuse a model of the outcome's complement, or of the outcome on another scale.
+
+        The model was fitted to the values `fitted` on `rows`. Its `name` is an expression of
+        their columns if it was `typed` in a formula, and may otherwise be any label.
+        """
+        outcome = self.prepared.settings.outcome
+        if self.horizon is not None or not len(fitted):
+            return
+        try:
+            ours = as_values(outcome.response[0].evaluate(rows), "the outcome")
+        except CfstatsError:  # the model's rows lack the study's outcome
+            return
+        if self.prepared.outcomes[0].binary:
+            events, others = fitted[ours == 1], fitted[ours == 0]
+            if min(len(events), len(others)) >= FEWEST_REVERSED and events.max() < others.min():
+                raise self.refusal(
+                    f"predicts {name}, which is low wherever the study's outcome, {outcome.left}, "
+                    "is the event. Turn its prediction round",
+                    "1 - model.predict(d)",
+                )
+        elif typed and any(
+            re.search(rf"(?<!\w){re.escape(str(column))}(?!\w)", name)
+            for column in outcome.response[0].columns
+        ):
+            known = ~np.isnan(ours)
+            if not np.allclose(ours[known], fitted[known], rtol=1e-4, atol=1e-6):
+                raise self.refusal(
+                    f"predicts {name}, but the study's outcome is {outcome.left}, on another "
+                    "scale. Convert its prediction",
+                    f"np.{'log' if 'log(' in str(outcome.left) else 'exp'}(model.predict(d))",
+                )
+
+
+def comes_from(model: Any, library: str) -> bool:
+    """Whether the model's class, or one that it inherits from, belongs to the library."""
+    return any(kind.__module__.partition(".")[0] == library for kind in type(model).__mro__)
+
+
+def step_at(times: np.ndarray, time: float) -> int:
+    """How many of the sorted times are at or before `time`, up to rounding."""
+    return int(np.searchsorted(np.asarray(times, float), time * (1 + ROUNDING), side="right"))
+
+
+def in_blocks(function: Function) -> Function:
+    """The function, taken a block of rows at a time so that their curves fit in memory."""
+    return lambda d: np.concatenate(
+        [function(d.iloc[start : start + BLOCK]) for start in range(0, len(d), BLOCK)]
+    )

@@ -1,0 +1,209 @@
+"""A result as a picture: a forest plot, or curves over time when there are several horizons."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import plotting
+from ..errors import CfstatsError, as_list, check_keywords
+from ..plotting import FONT_SIZE, GUIDE, literal
+from ..results.selection import having
+from .labels import QUANTITIES, Labels, Wording, distinct, nesting, path, sections
+from .summary import with_level
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from ..results.base import Results
+
+MOST_CURVES = 4
+TALLEST = 40  # inches
+
+
+@dataclass(frozen=True)
+class Shown:
+    """The estimates that are drawn: a row of `numbers` is an estimate and its two limits."""
+
+    rows: list[Labels]
+    numbers: np.ndarray
+    held: np.ndarray
+    beyond: np.ndarray  # which numbers stand at the axis's edge for one that it cannot show
+    wording: Wording
+
+
+def plot(
+    results: Results, ax: Axes | None, alpha: float, labels: Any, selection: Mapping[str, Any]
+) -> Axes:
+    """Draw the selected estimates of one quantity."""
+    wording, chosen = Wording(results.report, labels), select(results, selection)
+    varying = nesting([results.labels[i] for i in chosen])[0]
+    over_time = "horizon" in varying and "term" not in varying
+    if over_time:
+        chosen = _few_curves(results, chosen, selection)
+    numbers = np.column_stack([results.params, results.conf_int(alpha)])
+    rows, scale = [results.labels[i] for i in chosen], results.scales[chosen[0]]
+    is_ratio = scale.null is not None and scale.link.name == "log"
+    numbers, beyond = _within_axis(numbers[chosen], is_ratio)
+    shown = Shown(rows, numbers, results.at_bound[chosen] | beyond[:, 0], beyond, wording)
+    name = wording.quantity(rows) or _unnamed(results)
+    name = with_level(name, alpha, results) if np.isfinite(shown.numbers[:, 1]).any() else name
+    ax = (_curves if over_time else _forest)(shown, ax, name)
+    if scale.null is not None:
+        (ax.axhline if over_time else ax.axvline)(scale.null, **GUIDE)
+    if is_ratio:
+        plotting.log_axis(ax, "y" if over_time else "x")
+    shared = wording.telling(pair for pair in nesting(rows)[1] if pair[0] not in QUANTITIES)
+    if shared and not any(ax.get_title(side) for side in ("left", "center", "right")):
+        legend = ax.get_legend()
+        above = 0 if legend is None or over_time else -(-len(legend.get_texts()) // 3)
+        title = _wrapped(wording.phrase(shared), 52)
+        ax.set_title(title, loc="right", fontsize=FONT_SIZE, pad=6 + 13 * above)
+    return ax
+
+
+def _within_axis(numbers: np.ndarray, is_ratio: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers with infinities, and a ratio's zeros, moved just past the rest, and which."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        placed = np.log(np.maximum(numbers, 0)) if is_ratio else numbers
+    beyond, finite = np.isinf(placed), np.r_[placed[np.isfinite(placed)], 0]
+    room = max(np.ptp(finite) / 4, 1.0 if is_ratio or not np.ptp(finite) else 0)
+    edges = np.clip(placed, finite.min() - room, finite.max() + room)
+    return np.where(beyond, np.exp(edges) if is_ratio else edges, numbers), beyond
+
+
+def select(results: Results, selection: Mapping[str, Any]) -> list[int]:
+    """The positions with the selected labels, narrowed to the first quantity among them."""
+    rows = results.labels
+    check_keywords("plot", selection, ["ax", "alpha", "labels", *(c for r in rows for c in r)])
+    chosen = having(rows, selection)
+    free = [column for column in QUANTITIES if column not in selection]
+    first = path(rows[chosen[0]], free)
+    chosen = [i for i in chosen if path(rows[i], free) == first]
+    axis = [(results.scales[i].link.name, results.scales[i].null) for i in chosen]
+    if len(set(axis)) > 1 and any(len(as_list(selection.get(c, ""))) > 1 for c in QUANTITIES):
+        raise CfstatsError(
+            "These quantities have different scales, so they cannot share an axis. Plot each "
+            "on an Axes of its own."
+        )
+    chosen = [i for i, own in zip(chosen, axis, strict=True) if own == axis[0]]
+    slopes = [i for i in chosen if rows[i].get("term") != "Intercept"]
+    return chosen if "term" in selection else slopes or chosen
+
+
+def _few_curves(results: Results, chosen: list[int], selection: Mapping[str, Any]) -> list[int]:
+    """Keep one estimator, and then one analysis, while there are too many curves to read."""
+    for column in ("estimator", "analysis"):
+        rows = [results.labels[i] for i in chosen]
+        others = [c for c in nesting(rows)[0] if c != "horizon"]
+        crowded = len({path(row, others) for row in rows}) > MOST_CURVES
+        if crowded and column in others and column not in selection:
+            values = distinct(rows, column)
+            kept = "dr" if "dr" in values else values[0]
+            chosen = [i for i in chosen if results.labels[i].get(column) == kept]
+    return chosen
+
+
+def _wrapped(text: str, width: int) -> str:
+    return literal(textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False))
+
+
+def _points(ax: Axes, x: Any, y: Any, held: np.ndarray, series: int, label: str | None) -> None:
+    """Markers, which are hollow where an estimate is held at a bound."""
+    style: dict[str, Any] = plotting.point_style(series) | {"linestyle": "none"}
+    ax.plot(x[~held], y[~held], label=None if label is None else literal(label), **style)
+    if held.any():
+        ax.plot(x[held], y[held], markerfacecolor="white", **style)
+
+
+def _forest(shown: Shown, ax: Axes | None, name: str) -> Axes:
+    rows, wording = shown.rows, shown.wording
+    varying = nesting(rows)[0]
+    marked = "estimator" in varying and len(varying) > 1
+    kinds = list(dict.fromkeys(row.get("estimator") for row in rows)) if marked else [None]
+    kind = np.array([kinds.index(row.get("estimator")) if marked else 0 for row in rows])
+    layout = sections(rows, [c for c in varying if not (marked and c == "estimator")])
+    stubs = wording.stubs(line for lines in layout.values() for line in lines)[1]
+    y, ticks, headings, depth = np.empty(len(rows)), [], [], 0.0
+    for section, lines in layout.items():
+        if section:
+            headings.append((depth, text := _wrapped(wording.phrase(section), 38)))
+            depth += 0.5 + 1.1 * (text.count("\n") + 1)
+        for line, members in lines.items():
+            text = _wrapped(stubs[line], 20)
+            room = max(0.8 * len(kinds), 1.1 * text.count("\n") + 1) + 0.9
+            y[members] = depth + room / 2 + 0.8 * (kind[members] - (len(kinds) - 1) / 2)
+            ticks.append((depth + room / 2, text))
+            depth += room
+    ax = plotting.axes(ax, height=min(0.95 + 0.2 * marked + 0.115 * depth, TALLEST))
+    for series, estimator in enumerate(kinds):
+        own = kind == series
+        estimate, lower, upper = shown.numbers[own].T
+        ax.hlines(y[own], lower, upper, color=plotting.colour(series), linewidth=1.1)
+        for ends, beyond, arrow in zip((lower, upper), shown.beyond[own, 1:].T, "<>", strict=True):
+            if beyond.any():
+                look: dict[str, Any] = {"color": plotting.colour(series), "markersize": 5}
+                ax.plot(ends[beyond], y[own][beyond], arrow, **look)
+        label = None if estimator is None else wording.value("estimator", estimator)
+        estimate = np.where(shown.beyond[own, 0], np.nan, estimate)  # its arrow stands for it
+        _points(ax, estimate, y[own], shown.held[own], series, label)
+    for top, text in headings:
+        if top:
+            ax.axhline(top, color="0.85", linewidth=0.6, zorder=0)
+        ax.text(
+            0.02,
+            top + 0.45,
+            text,
+            transform=ax.get_yaxis_transform(),
+            va="top",
+            fontsize=FONT_SIZE,
+            fontweight="bold",
+            bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
+        )
+    ax.set_yticks(*zip(*ticks, strict=True))
+    ax.set_ylim(depth, 0)
+    ax.tick_params(axis="y", length=0)
+    ax.locator_params(axis="x", nbins=5)
+    legend: dict[str, Any] = {
+        "loc": "lower right",
+        "bbox_to_anchor": (1, 1),
+        "ncols": 3,
+        "borderaxespad": 0,
+    }
+    return plotting.finish(
+        ax,
+        textwrap.fill(name, 38),
+        columnspacing=0.8,
+        handlelength=0.8,
+        handletextpad=0.3,
+        **legend,
+    )
+
+
+def _curves(shown: Shown, ax: Axes | None, name: str) -> Axes:
+    others = [c for c in nesting(shown.rows)[0] if c != "horizon"]
+    curves: dict[Any, list[int]] = {}
+    for position, row in sorted(enumerate(shown.rows), key=lambda pair: pair[1]["horizon"]):
+        curves.setdefault(path(row, others), []).append(position)
+    ax = plotting.axes(ax)
+    for series, (labels, members) in enumerate(curves.items()):
+        times = np.array([shown.rows[i]["horizon"] for i in members])
+        estimate, *band = shown.numbers[members].T
+        plotting.curve(ax, series, times, estimate, band, shown.wording.phrase(labels) or None)
+        ax.lines[-1].set(**plotting.point_style(series))
+        if (held := shown.held[members]).any():
+            _points(ax, times[held], estimate[held], held[held], series, None)
+    time = shown.wording.header("horizon")
+    return plotting.finish(ax, "Time" if time == "Horizon" else time, textwrap.fill(name, 38))
+
+
+def _unnamed(results: Results) -> str:
+    """The axis of estimates that have neither a metric nor a measure."""
+    link = getattr(results.model, "link", None)
+    if link is None or "term" not in results.labels[0]:
+        return "Estimate"
+    return "Coefficient" if link.name == "identity" else f"Coefficient, {link.name} scale"

@@ -1,0 +1,207 @@
+"""A result as a table: what was estimated above it, and what that rests on below."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import check_count, series
+from ..estimators import assumptions as said
+from ..inference.inversions import Recovered
+from ..results.fitted import Fitted
+from ..tables import Row, Spanner, Table, numbers
+from ..tables.layout import column_widths
+from ..tables.text import GAP
+from .labels import QUANTITIES, Path, Wording, distinct, nesting, path, sections, sentence
+
+if TYPE_CHECKING:
+    from ..results.base import Results
+
+WIDEST = 100  # characters, beyond which estimators are listed down the page
+# A difference has the decimals of the quantities that it is a difference of.
+SAME_UNITS = {"difference": "mean", "rmst_difference": "rmst", "rate_difference": "rate"}
+AT_BOUND = "* Held at the bound of its range."
+
+
+def summarize(
+    results: Results, alpha: float, digits: int | None, labels: Any, title: str | None
+) -> Table:
+    """The summary: estimators side by side where they fit, and else one estimate to a line."""
+    wording, (varying, shared) = Wording(results.report, labels), nesting(results.labels)
+    cells = figures(results, alpha, decimals([results], digits)[0]), pvalues(results, alpha)
+    heading = with_level(wording.quantity(results.labels) or "Estimate", alpha, results)
+    parts: dict[str, Any] = {
+        "title": results.report.title if title is None else title,
+        "preamble": [" ".join(line) for line in preamble(results, wording, shared)],
+        "notes": footnotes(results),
+    }
+    if "estimator" in varying and len(varying) > 1 and _can_cross(results, varying):
+        table = _across(results, wording, varying, heading, *cells, parts)
+        if fits_page(table):
+            return table
+    return _down(results, wording, varying, heading, *cells, parts)
+
+
+def fits_page(table: Table) -> bool:
+    return sum(column_widths(table, GAP)) + GAP * (len(table.columns) - 1) <= WIDEST
+
+
+def with_level(name: str, alpha: float, *results: Results) -> str:
+    """A quantity's name, with the level of its intervals if it has any."""
+    has_limits = any(each.conf_int(alpha).notna().any(axis=None) for each in results)
+    return f"{name} ({100 * (1 - alpha):g}% CI)" if has_limits else name
+
+
+def decimals(results: list[Results], digits: int | None) -> list[list[int]]:
+    """The decimals of each estimate of each result, which are the same within a quantity."""
+    if digits is not None:
+        return [[check_count("digits", digits, least=0)] * len(r.labels) for r in results]
+    rows = [row for each in results for row in each.labels]
+    values = np.concatenate([each.params.to_numpy() for each in results])
+    errors = np.concatenate([_margins(each) for each in results])
+    errors = np.where(errors > 1e-10 * np.abs(values), errors, np.nan)  # else rounding error
+    kinds: dict[Path, list[int]] = {}
+    for position, row in enumerate(rows):
+        kind = tuple((c, SAME_UNITS.get(name, name)) for c, name in path(row, QUANTITIES))
+        kinds.setdefault(kind, []).append(position)
+    places = np.empty(len(rows), dtype=int)
+    for members in kinds.values():
+        places[members] = typical = numbers.decimals(values[members], errors[members])
+        # Each coefficient has units of its own. All get one more decimal if any needs it, and one
+        # that would still have no digit of its error gets more.
+        terms = [i for i in members if "term" in rows[i] and np.isfinite(errors[i])]
+        own = np.array([numbers.decimals(values[[i]], errors[[i]]) for i in terms], dtype=int)
+        places[terms] = np.maximum(typical + (own > typical).any(), own - 1)
+    ends = np.cumsum([len(each.labels) for each in results])
+    return [part.tolist() for part in np.split(places, ends[:-1])]
+
+
+def _margins(results: Results) -> np.ndarray:
+    """The standard errors, or where there is none but there are limits, what those imply."""
+    errors = results.estimates.errors
+    if (errors > 0).all():
+        return errors
+    limits = results.conf_int().to_numpy()
+    implied = np.where(np.isinf(limits[:, 1]), limits[:, 0], limits[:, 1] - limits[:, 0]) / 3.92
+    return np.where(errors > 0, errors, implied)
+
+
+def figures(results: Results, alpha: float, places: list[int]) -> list[str]:
+    """Each estimate with its interval, and a mark if it is held at a bound."""
+    limits = results.conf_int(alpha).to_numpy()
+    parts = zip(results.params, limits, places, results.scales, results.at_bound, strict=True)
+    return [
+        numbers.interval(x, lo, hi, d, scale.null) + ("*" if held else "")
+        for x, (lo, hi), d, scale, held in parts
+    ]
+
+
+def pvalues(results: Results, alpha: float = 0.05) -> list[str]:
+    """Each p-value, or nothing where there is no natural null value or no error."""
+    pairs = zip(results.pvalues, results.scales, strict=True)
+    return [
+        "" if scale.null is None or np.isnan(p) else numbers.pvalue(p, alpha) for p, scale in pairs
+    ]
+
+
+def _can_cross(results: Results, varying: list[str]) -> bool:
+    paths = {path(row, varying) for row in results.labels}
+    return len(paths) == len(results.labels) and all("estimator" in dict(p) for p in paths)
+
+
+def _across(
+    results: Results,
+    wording: Wording,
+    varying: list[str],
+    heading: str,
+    estimates: list[str],
+    tests: list[str],
+    parts: dict[str, Any],
+) -> Table:
+    estimators = distinct(results.labels, "estimator")
+    layout = sections(results.labels, [c for c in varying if c != "estimator"])
+    header, stubs = wording.stubs(line for lines in layout.values() for line in lines)
+    rows = []
+    for section, lines in layout.items():
+        rows += [Row([wording.phrase(section)], heading=True)] if section else []
+        for line, members in lines.items():
+            at, indent = {results.labels[i]["estimator"]: i for i in members}, int(bool(section))
+            cells = [estimates[at[e]] if e in at else numbers.DASH for e in estimators]
+            rows.append(Row([stubs[line], *cells], indent))
+            if any(tested := [tests[at[e]] if e in at else "" for e in estimators]):
+                rows.append(Row(["P value", *tested], indent + 1))
+    columns = [header, *(wording.value("estimator", e) for e in estimators)]
+    return Table(columns, rows, spanners=[Spanner(heading, 1, len(columns))], **parts)
+
+
+def _down(
+    results: Results,
+    wording: Wording,
+    varying: list[str],
+    heading: str,
+    estimates: list[str],
+    tests: list[str],
+    parts: dict[str, Any],
+) -> Table:
+    layout = sections(results.labels, varying)
+    header, stubs = wording.stubs(line for lines in layout.values() for line in lines)
+    shown = slice(0 if varying else 1, 3 if any(tests) else 2)
+    rows = []
+    for section, lines in layout.items():
+        rows += [Row([wording.phrase(section)], heading=True)] if section else []
+        rows += [
+            Row([stubs[line], estimates[i], tests[i]][shown], int(bool(section)))
+            for line, members in lines.items()
+            for i in members
+        ]
+    return Table([header, heading, "P value"][shown], rows, stubs=int(bool(varying)), **parts)
+
+
+def preamble(results: Results, wording: Wording, shared: Path) -> list[list[str]]:
+    """Lines of sentences: what was estimated, the labels of every row, and whom it describes."""
+    report = results.report
+    whom, when = said.population(results), said.horizons(results)
+    facts = [f"The estimates describe {whom}."] if whom else []
+    facts.append(f"Analysed: {said.rows_analysed(report)}.")
+    facts += [f"Horizon: {when}."] if when else []
+    told = (*QUANTITIES, "horizon") if when else QUANTITIES
+    labels = wording.shared(tuple(pair for pair in shared if pair[0] not in told))
+    first = [sentence(said.estimand(results))] if report.estimand else []
+    return [line for line in (first, labels, facts) if line]
+
+
+def footnotes(results: Results, with_pvalues: bool = True) -> list[str]:
+    """The assumptions, the errors, and then every note and warning."""
+    notes = [AT_BOUND] if results.at_bound.any() else []
+    if rests_on := [*said.assumptions(results), *said.model_needs(results)]:
+        notes.append("Assumptions: " + " ".join(rests_on))
+    inference = [f"Standard errors: {sentence(said.errors(results))}"]
+    if np.isnan(results.estimates.errors).all():
+        inference = ["No standard errors are available."]
+    if any(isinstance(own, Recovered) for own in results.estimates.inversions or ()):
+        inference.append("A contrast's limits and P value come from the limits of its two parts.")
+    tested = zip(results.scales, pvalues(results), strict=True)
+    if nulls := [f"{scale.null:g}" for scale, text in tested if text and with_pvalues]:
+        which = " (the null value of each quantity)" * (len(set(nulls)) > 1)
+        sides = "one-sided, for above" if results.report.one_sided else "two-sided, against"
+        inference.append(f"P values are {sides} {series(nulls, 'or')}{which}.")
+    if learned := _learners(results):
+        inference.append(learned)
+    notes.append(" ".join(inference))
+    recorded = results.report.notes.items()
+    notes += [note for note, is_warning in recorded if not is_warning]
+    return notes + [f"Warning: {note}" for note, is_warning in recorded if is_warning]
+
+
+def _learners(results: Results) -> str | None:
+    prepared, how = results.report.prepared, said.learners(results.report)
+    if prepared is None or how is None:
+        return None
+    used = Fitted(results).roles if said.estimators_of(results) else {"outcome", "treatment"}
+    by_name: dict[str, list[str]] = {}
+    for role, learner in prepared.settings.learners.items():
+        if role in used:
+            by_name.setdefault(said.learner_name(learner), []).append(role)
+    names = [f"{name} ({', '.join(roles)})" for name, roles in by_name.items()]
+    return f"Learners: {series(names)}, {how}." if names else None

@@ -1,0 +1,1 @@
+"""What the user declared, checked against the rows."""

@@ -1,0 +1,221 @@
+"""What a study knows once its arguments have met its data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ..data.coding import as_numbers
+from ..data.frames import missing_rows
+from ..data.rows import in_none, unusable_rows
+from ..data.spared import distinct_columns
+from ..design import Formula
+from ..errors import CfstatsError, listing, plural
+from ..fits.terms import Terms
+from ..ledger import Step
+from ..memo import Memo
+from .completeness import weigh_for_gaps
+from .folds import assign_folds
+from .outcome import read_outcomes
+from .published import Calibration
+from .sample import COHORT, SOURCE_NAMES, TRIAL, Gap, Sample, arms_in
+from .settings import Settings
+
+T = TypeVar("T")
+
+
+class Prepared:
+    """The analysed rows, their outcomes and designs, and the fits that models share.
+
+    Attributes
+    ----------
+    outcomes : list of Outcome
+        One for each horizon, or just one.
+    recorded : ndarray
+        The count of rows with an outcome, by source and arm.
+    also : tuple
+        Further columns that a model conditions on, which may say who is incomplete.
+    whole : DataFrame
+        The data before any split, in which the labels that a formula names must occur.
+    notes : dict
+        What every summary should say, each with whether it is a warning.
+    """
+
+    def __init__(
+        self,
+        data: pd.DataFrame,
+        settings: Settings,
+        excluded: Mapping[str, np.ndarray] | None = None,
+        history: Iterable[str] = (),
+        also: Iterable[Hashable] = (),
+        whole: pd.DataFrame | None = None,
+    ) -> None:
+        self.whole = data if whole is None else whole
+        self.settings, self.history, self.also = settings, tuple(history), tuple(also)
+        self.sample = sample = Sample(data, settings, excluded or {})
+        self.notes = dict.fromkeys(self.history, False)
+        self.cache = Memo()
+        if sample.exclusions:
+            self.notes[sample.exclusions] = True
+        for source, name in enumerate(SOURCE_NAMES):
+            own = sample.supplied_source == source if sample.gaps else np.zeros(0, dtype=bool)
+            if own.any() and in_none(sample.gaps.values(), len(own))[own].sum() == 0:
+                self.notes[f"No row of {name} is complete, so it is left out altogether."] = True
+        self.outcomes = read_outcomes(sample, self.notes)
+        self.notes |= weigh_for_gaps(sample, self.also)
+        cells = sample.cell[self.outcomes[0].recorded]
+        self.recorded = np.bincount(cells, minlength=sample.counts.size + 2).reshape(2, -1)[:, 1:]
+        self.offset = None
+        if settings.offset is not None:
+            self.offset = self._offset(settings.offset.evaluate(sample.frame))
+        self.calibration = None
+        if settings.target_means is not None:
+            self.calibration = Calibration(settings.target_means, sample.frame)
+            self.notes[
+                Step(f"The errors allow for published means of {settings.target_n:,} people.")
+                if settings.target_n
+                else "The target is the very people whose means were published. To describe the "
+                "population that they were drawn from, give their number in target_n=."
+            ] = False
+        self.known_chances = self._known_chances()
+        for role, formula in settings.formulas.items():
+            if role != "extra_confounders":
+                self.terms(formula)
+            elif sample.sizes[COHORT]:
+                self.terms(settings.treatment, extra=True)
+        self._note_outcomes()
+
+    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something that depends only on the study, made when first needed."""
+        return self.cache(key, make)
+
+    def mentions_treatment(self, formula: Formula) -> bool:
+        return not self.settings.treatment_columns.isdisjoint(formula.columns)
+
+    def terms(self, formula: Formula, extra: bool = False, typed: bool = True) -> Terms:
+        """A right side, built once. `extra` adds the extra confounders, on the cohort's rows.
+
+        Collinear terms are dropped with a warning, if the user `typed` them together.
+        """
+        rows = None
+        if extra and self.settings.extra_confounders is not None:
+            formula, rows = (
+                formula.plus(self.settings.extra_confounders),
+                self.sample.among((COHORT,)),
+            )
+
+        def build() -> Terms:
+            uses_arm = self.mentions_treatment(formula) and self.sample.dose is None
+            terms = Terms(formula, self.sample.under() if uses_arm else self.sample.frame, rows)
+            if terms.collinear and typed:
+                self.notes[terms.collinear] = True
+            return terms
+
+        return self.remember(("terms", formula.key, rows is None), build)
+
+    def folds(self, repeat: int) -> np.ndarray:
+        """Each row's fold in one repeat of cross-fitting."""
+        seed = self.seed(repeat).spawn(1)[0]
+        return self.remember(
+            ("folds", repeat), lambda: assign_folds(self.sample, self.settings.folds, seed)
+        )
+
+    def seed(self, repeat: int) -> np.random.SeedSequence:
+        """The seed of folds and learners. It is 0 by default, so that a script repeats itself."""
+        return np.random.SeedSequence([self.settings.seed or 0, repeat])
+
+    def requiring(self, columns: Iterable[Any]) -> Prepared:
+        """This study less the rows that lack any of `columns`."""
+        columns, settings = distinct_columns(columns), self.settings
+        known = {*settings.covariates, *settings.treatment_columns, *self.also}
+        reasons = unusable_rows(missing_rows(self.sample.frame, columns))
+        weighted = self.sample.completeness is not None or reasons
+        also = [name for name in columns if name not in known and weighted]
+        return self.without({Gap.of(why): rows for why, rows in reasons.items()}, also)
+
+    def lacking(self, reasons: Mapping[str, np.ndarray]) -> Prepared:
+        """`without` for rows that lack a value, which the other rows may be weighted for."""
+        return self.without({Gap.of(why): rows for why, rows in reasons.items()})
+
+    def under(self, settings: Settings) -> Prepared:
+        """The same rows with other settings."""
+        sample = self.sample
+        return Prepared(sample.data, settings, sample.excluded, self.history, self.also, self.whole)
+
+    def without(self, reasons: Mapping[str, np.ndarray], also: Sequence[Hashable] = ()) -> Prepared:
+        """This study less some of its analysed rows, each mask under its reason."""
+        reasons = {why: rows for why, rows in reasons.items() if rows.any()}
+        if not (reasons or also):
+            return self
+        excluded = dict(self.sample.excluded)
+        for why, rows in reasons.items():
+            excluded[why] = excluded.get(why, np.zeros_like(self.sample.kept)).copy()
+            excluded[why][self.sample.kept] |= rows
+
+        masks = {why: np.packbits(rows).tobytes() for why, rows in reasons.items()}, also
+        if self.cache.get("without", (None,))[0] != masks:  # only the latest is kept
+            smaller = Prepared(
+                self.sample.data,
+                self.settings,
+                excluded,
+                self.history,
+                (*self.also, *also),
+                self.whole,
+            )
+            # Results on the same rows of one study have a covariance, however they lost the rest.
+            kept = np.packbits(smaller.sample.kept).tobytes() if reasons else self.sample.token[1]
+            smaller.sample.token = self.sample.token[0], kept
+            self.cache["without"] = masks, smaller
+        return self.cache["without"][1]
+
+    def _offset(self, values: pd.Series) -> np.ndarray:
+        offset = as_numbers(values, "the offset")
+        if np.isnan(offset).any() or np.ptp(offset) > 30 or np.abs(offset).max() > 40:
+            raise CfstatsError(
+                f"The offset runs from {offset.min():g} to {offset.max():g}, which is not the log "
+                'of an exposure. Give it on the log scale, as in offset="log(years)".'
+            )
+        return offset
+
+    def _known_chances(self) -> dict[int, float] | None:
+        """The trial's randomization probabilities, if they are given as numbers."""
+        given, arms = self.settings.trial_treatment, self.sample.arms
+        if not isinstance(given, float | dict):
+            return None
+        present = list(arms_in(self.sample.counts, (TRIAL,)))
+        if isinstance(given, dict):
+            chances = {arms.find(level, "trial_treatment"): p for level, p in given.items()}
+        elif len(arms) == 2:
+            chances = {0: 1 - given, 1: given}
+        else:
+            equal = abs(given * len(present) - 1) < 0.011
+            chances = dict.fromkeys(present, 1 / len(present)) if equal else {}
+        if present and sorted(chances) != present:
+            raise CfstatsError(
+                f"trial_treatment={given!r} does not fit the trial's arms, "
+                f"{listing(arms.levels[a] for a in present)}. Give a dict with the probability "
+                "of each, or leave it out."
+            )
+        return chances
+
+    def _note_outcomes(self) -> None:
+        sample, first = self.sample, self.outcomes[0]
+        for source, name in enumerate(SOURCE_NAMES):
+            counts, recorded = sample.counts[source], self.recorded[source]
+            where = f" of {name}" if sample.sizes.all() else ""
+            if lacking := int((counts - recorded)[recorded > 0].sum()):
+                self.notes[
+                    f"The outcome is missing in {plural(lacking, 'row')}{where}. They stay in the "
+                    "analysis, and outcomes are taken to be missing at random given the model "
+                    "for being observed."
+                ] = False
+        if first.horizon is not None:
+            last = self.outcomes[-1]
+            if censored := int(np.sum(last.recorded & ~last.seen)):
+                self.notes[
+                    f"{plural(censored, 'row')} censored before time {last.horizon:g}. Censoring "
+                    "is taken to be independent of the event given the censoring model."
+                ] = False

@@ -1,0 +1,212 @@
+"""The rows that a study analyses, and an account of those that it leaves out."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ..data.coding import as_binary, as_labels, kind_of
+from ..data.frames import missing_rows
+from ..data.rows import as_clusters, as_weights, in_none, left_out, unusable_rows
+from ..errors import CfstatsError, listing
+from ..inference.influence import Units
+from .arms import code_arms
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .completeness import Completeness
+
+COHORT, TRIAL = 0, 1
+SOURCE_NAMES = ("the observational study", "the trial")
+
+
+def arms_in(counts: np.ndarray, sources: tuple[int, ...]) -> tuple[int, ...]:
+    """The arms that have any row in `sources`, given counts by source and arm."""
+    return tuple(np.flatnonzero(counts[list(sources)].sum(axis=0)).tolist())
+
+
+class Gap(str):
+    """A reason to leave a row out that weights can make up for: a missing value.
+
+    `column` is the covariate or treatment that is missing, if a formula of the study names it.
+    """
+
+    column: Hashable = None
+
+    @classmethod
+    def of(cls, reason: str, column: Hashable = None) -> Gap:
+        made = cls(reason)
+        made.column = column
+        return made
+
+
+class Sample:
+    """The complete rows of a frame, with their source, arm, weight and cluster.
+
+    Attributes
+    ----------
+    data, frame : DataFrame
+        The rows supplied, and the rows analysed. `kept` is the mask between them.
+    source, arm : ndarray
+        For each analysed row, COHORT or TRIAL, and its arm. The arm is -1 in a source that
+        records no treatment. `supplied_source` and `supplied_arm` cover every supplied row.
+    excluded : dict
+        For each reason, a mask of supplied rows. A row can have several reasons.
+    weights : ndarray
+        Sampling weights, times any weights for incomplete rows, with a mean of one.
+    completeness : Completeness or None
+        The model behind those second weights.
+    """
+
+    completeness: Completeness | None = None
+
+    def __init__(
+        self, data: pd.DataFrame, settings: Settings, excluded: Mapping[str, np.ndarray]
+    ) -> None:
+        self.data, self.settings = data, settings
+        self.token = uuid.uuid4().hex, b""  # the study, and which of its rows if not all
+        self.supplied_source = source = _source(data, settings)
+        treatment = settings.treatment.response[0]
+        name = treatment.column or treatment.text
+        self.arms, arm, dose = code_arms(treatment.evaluate(data), name, settings.treated)
+        self.supplied_arm = arm
+        weights = (
+            None
+            if settings.weights is None
+            else as_weights(data[settings.weights], settings.weights)
+        )
+        self.excluded = {**self._incomplete(weights), **excluded}
+        self.kept = in_none(self.excluded.values(), len(data))
+        if not self.kept.any():
+            raise CfstatsError(f"No complete rows are left. {self.exclusions}")
+        rows = np.flatnonzero(self.kept) if self.excluded else slice(None)
+        self.frame = data.iloc[rows] if self.excluded else data
+        self.count = len(self.frame)
+        self.source, self.arm = source[rows], arm[rows]
+        self.dose = None if dose is None else dose[rows]
+        self.weights = np.ones(self.count)
+        if weights is not None:
+            self.weights = weights[rows] / weights[rows].mean()
+        column = settings.cluster
+        cluster = None if column is None else as_clusters(self.frame[column], column)
+        self.units = Units(self.count, cluster)
+        cells = np.bincount(self.cell, minlength=2 * (len(self.arms) + 1)).reshape(2, -1)
+        self.sizes, self.counts = cells.sum(axis=1), cells[:, 1:]  # by source; by source and arm
+        if not self.counts.any():
+            raise CfstatsError(f"The treatment {name!r} is missing in every complete row.")
+
+    def _incomplete(self, weights: np.ndarray | None) -> dict[str, np.ndarray]:
+        s, source, lacking = self.settings, self.supplied_source, self.supplied_arm < 0
+        named = [c for c in (s.weights, s.cluster) if c is not None]
+        named += [] if isinstance(s.folds, int) else [s.folds]
+        missing = missing_rows(self.data, [*s.covariates, *named])
+        if s.extra_confounders is not None:
+            extra = missing_rows(self.data, s.extra_confounders.columns)
+            missing = {c: rows & (source == COHORT) for c, rows in extra.items()} | missing
+        if s.trial is not None:
+            missing[str(s.trial.left)] = source < 0
+        if lacking.any():  # a source with no treatment at all is a target of covariates only
+            missing[self.arms.name] = lacking & np.isin(source, np.unique(source[~lacking]))
+        # A row with no source or no weight cannot enter the model for being complete.
+        unusable = {
+            c: missing.pop(c) for c in (s.weights, s.trial and str(s.trial.left)) if c in missing
+        }
+        gaps = {
+            Gap.of(why, None if column in named else column): rows
+            for column, rows in missing.items()
+            for why in unusable_rows({column: rows})
+        }
+        return gaps | unusable_rows(unusable, weights, s.weights)
+
+    @cached_property
+    def gaps(self) -> dict[Gap, np.ndarray]:
+        """The part of `excluded` that is for a missing value."""
+        return {why: rows for why, rows in self.excluded.items() if isinstance(why, Gap)}
+
+    @property
+    def blank(self) -> np.ndarray:
+        """The supplied rows with no treatment, outcome or covariate, as at the end of a sheet."""
+        s, rows = self.settings, self.supplied_arm < 0
+        columns = {*s.outcome_columns, *s.covariates}
+        missing = missing_rows(self.data, columns) if rows.any() else {}
+        return np.all([rows, *missing.values()], axis=0) & (len(missing) == len(columns))
+
+    @property
+    def weighted(self) -> bool:
+        """Whether `weights` are more than ones."""
+        return self.settings.weights is not None or self.completeness is not None
+
+    def supplied(self, rows: np.ndarray) -> pd.DataFrame:
+        """A mask of the analysed rows as a frame, with their share of the incomplete rows."""
+        positions = np.flatnonzero(self.kept)[rows]
+        if (model := self.completeness) is not None:
+            positions = np.r_[positions, model.rows[self.count :][rows[model.companions()]]]
+        return self.data.iloc[np.sort(positions)]
+
+    @property
+    def exclusions(self) -> str | None:
+        """A sentence that counts the rows left out, by reason."""
+        return left_out(self.excluded, self.kept) if self.excluded else None
+
+    @property
+    def cell(self) -> np.ndarray:
+        """One code for each combination of source and arm."""
+        return self.source * np.int8(len(self.arms) + 1) + self.arm + np.int8(1)
+
+    def among(self, sources: tuple[int, ...], arms: tuple[int, ...] | None = None) -> np.ndarray:
+        """A mask of the rows in these sources and, if given, these arms."""
+        mask = (
+            self.source == sources[0] if len(sources) == 1 else np.full(self.count, bool(sources))
+        )
+        if arms is not None:
+            mask &= self.arm == arms[0] if len(arms) == 1 else np.isin(self.arm, arms)
+        return mask
+
+    @cached_property
+    def _spellings(self) -> pd.Series:
+        """For each arm, the treatment column's commonest value, with the column's dtype."""
+        column, positions = self.frame[self.arms.name], []
+        for arm in range(len(self.arms)):
+            if not len(rows := np.flatnonzero(self.arm == arm)):
+                raise CfstatsError(
+                    f"No row has {self.arms.label(arm)}, so a formula or model that uses the "
+                    "treatment cannot be evaluated there. Remove the treatment from it."
+                )
+            codes = pd.factorize(column.iloc[rows], sort=True)[0]
+            positions.append(rows[np.argmax(codes == np.bincount(codes).argmax())])
+        return column.iloc[positions]
+
+    def under(self, arm: int | None = None) -> pd.DataFrame:
+        """The frame with everyone's treatment set to `arm`, or else spelt one way in each arm."""
+        arms = np.maximum(self.arm, 0) if arm is None else np.full(self.count, arm)
+        frame = self.frame.copy(deep=False)
+        spellings = self._spellings
+        if arm is None and kind_of(spellings) in ("text", "category"):
+            # In a formula the reference is then the first arm, however the labels sort.
+            spellings = pd.Series(pd.Categorical(list(spellings), list(spellings)))
+        frame[self.arms.name] = spellings.iloc[arms].set_axis(frame.index)
+        return frame
+
+    def to_series(self, values: np.ndarray, name: str) -> pd.Series:
+        """A column of the analysed rows, on the user's index and in the user's order."""
+        return pd.Series(values, index=self.frame.index, name=name)
+
+
+def _source(data: pd.DataFrame, settings: Settings) -> np.ndarray:
+    if settings.trial is None:
+        is_trial = settings.target_means or settings.trial_treatment is not None
+        return np.full(len(data), TRIAL if is_trial else COHORT, dtype=np.int8)
+    values, name = settings.trial.response[0].evaluate(data), settings.trial.left
+    if (coded := as_binary(values)) is None:
+        levels = as_labels(values, f"the source {name!r}")[1]
+        raise CfstatsError(
+            f"The left side of trial=, {name!r}, must be true for the trial's rows, but it has "
+            f'the values {listing(levels)}. Write "I({name} == <label>) ~ ...", with the '
+            "trial's value in place of <label>."
+        )
+    return np.where(np.isnan(coded), -1, coded).astype(np.int8)

@@ -1,0 +1,239 @@
+"""A study's arguments, parsed and checked against its columns."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..data.decimals import as_typed
+from ..data.frames import check_column
+from ..data.spared import distinct_columns
+from ..design import Expression, Formula
+from ..errors import (
+    CfstatsError,
+    as_list,
+    check_count,
+    check_fraction,
+    check_option,
+    check_product,
+    listing,
+)
+from ..fits.crossfit import check_learners
+from .published import TargetMeans
+
+FAMILIES = ("binomial", "gaussian", "poisson")
+FAMILY_ALIASES = {"logistic": "binomial", "logit": "binomial", "linear": "gaussian"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `Study`. Each one can be parsed again, which `replace` relies on."""
+
+    outcome: Formula
+    treatment: Formula
+    trial: Formula | None
+    trial_treatment: Formula | float | dict[Any, float] | None
+    extra_confounders: Formula | None
+    family: str | None
+    treated: Any
+    weights: Any
+    cluster: Any
+    observed: Formula | None
+    horizon: tuple[float, ...] | None
+    cause: Any
+    offset: Expression | None
+    target_means: TargetMeans | None
+    learners: dict[str, Any]
+    folds: Any
+    repeats: int
+    trim: tuple[float, float] | None
+    augment: bool
+    joint_propensity: str
+    seed: int | None
+    missing: str | None
+    target_n: int | None
+
+    @property
+    def formulas(self) -> dict[str, Formula]:
+        """The formulas that were given, by argument."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, Formula)}
+
+    @property
+    def outcome_columns(self) -> set[str]:
+        return {column for part in self.outcome.response for column in part.columns}
+
+    @property
+    def treatment_columns(self) -> set[str]:
+        return set(self.treatment.response[0].columns)
+
+    @property
+    def covariates(self) -> list[str]:
+        """The columns that every row needs, in every source."""
+        parts: list[Any] = [f for name, f in self.formulas.items() if name != "extra_confounders"]
+        parts += [part for part in (self.offset, self.target_means) if part is not None]
+        named = distinct_columns(column for part in parts for column in part.columns)
+        return [column for column in named if column not in self.treatment_columns]
+
+    def check_covariates(self, columns: Any, role: str, *, treatment: bool = False) -> None:
+        """Refuse the outcome among `columns`, and the treatment unless it is allowed."""
+        if used := self.outcome_columns.intersection(columns):
+            raise CfstatsError(
+                f"{role} uses the outcome, {listing(sorted(used))}. Only what is known before "
+                "treatment belongs there; remove it."
+            )
+        used = self.treatment_columns.intersection(columns)
+        if used and not treatment:
+            raise CfstatsError(
+                f"{role} uses the treatment, {listing(sorted(used))}. Only what is known before "
+                "treatment belongs there; remove it."
+            )
+        if used and self.treatment.response[0].column is None:
+            raise CfstatsError(
+                f"{role} uses {listing(sorted(used))}, from which the treatment "
+                f"{self.treatment.left!r} is computed, so it cannot be set to each arm. Save the "
+                "treatment as a column of its own, and name that."
+            )
+
+
+def as_formula(value: Any, data: pd.DataFrame, role: str) -> Formula:
+    """Parse a formula, or check one that is already parsed against these columns."""
+    if not isinstance(value, Formula):
+        return Formula(value, data, role)
+    for column in (*value.columns, *(c for part in value.response for c in part.columns)):
+        check_column(data, column, role)
+    return value
+
+
+def parse_settings(data: pd.DataFrame, given: Mapping[str, Any]) -> Settings:
+    """Check each argument alone, and then against the others."""
+    parsed = dict(given)
+    for role in ("outcome", "treatment", "trial", "observed", "extra_confounders"):
+        if given[role] is not None or role in ("outcome", "treatment"):
+            parsed[role] = as_formula(given[role], data, role)
+    for role in ("outcome", "treatment", "trial"):
+        if parsed[role] is not None:
+            _check_left_side(parsed[role], role)
+    for role in ("weights", "cluster"):
+        if given[role] is not None:
+            check_column(data, given[role], role)
+    if isinstance(given["folds"], numbers.Number):
+        parsed["folds"] = check_count("folds", given["folds"], least=2)
+    else:
+        check_column(data, given["folds"], "folds")
+    if given["offset"] is not None:
+        offset = given["offset"]
+        parsed["offset"] = Expression(getattr(offset, "text", offset), data, "offset")
+    if given["target_means"] is not None:
+        parsed["target_means"] = TargetMeans(given["target_means"], data)
+    if (family := given["family"]) is not None:
+        name = family if isinstance(family, str) else type(family).__name__
+        parsed["family"] = check_option("family", name.lower(), FAMILIES, FAMILY_ALIASES)
+    if given["missing"] is not None:
+        check_option("missing", given["missing"], ("drop", "weight"))
+    if given["target_n"] is not None:
+        parsed["target_n"] = check_count("target_n", given["target_n"], least=2)
+    if given["seed"] is not None:
+        parsed["seed"] = check_count("seed", given["seed"], least=0)
+    if not isinstance(given["augment"], bool | np.bool_):
+        raise CfstatsError(f"augment={given['augment']!r} must be True or False.")
+    parsed["trial_treatment"] = _trial_treatment(given["trial_treatment"], data)
+    parsed["horizon"] = _horizons(given["horizon"])
+    parsed["trim"] = _trim(given["trim"])
+    parsed["learners"] = check_learners(given["learners"])
+    parsed["repeats"] = check_count("repeats", given["repeats"])
+    if isinstance(parsed["folds"], int):
+        check_product(folds=parsed["folds"], repeats=parsed["repeats"])
+    check_option("joint_propensity", given["joint_propensity"], ("mixture", "pooled"))
+    settings = Settings(**parsed)
+    _check_together(settings)
+    return settings
+
+
+def _check_left_side(formula: Formula, role: str) -> None:
+    if not formula.response:
+        raise CfstatsError(
+            f"{role}={formula.text!r} has no left side. Write the {role}'s column, then ~, then "
+            'the covariates, as in "name ~ age + sex", or "name ~ 1" for none.'
+        )
+    if len(formula.response) > 1 and role != "outcome":
+        raise CfstatsError(f"Surv() belongs on the left of the outcome formula, not of {role}=.")
+
+
+def _trial_treatment(value: Any, data: pd.DataFrame) -> Any:
+    if isinstance(value, Mapping):
+        chances = {k: check_fraction(f"trial_treatment[{k!r}]", p) for k, p in value.items()}
+        if abs(sum(chances.values()) - 1) > 1e-6:
+            raise CfstatsError(f"The probabilities in trial_treatment={value!r} must sum to 1.")
+        return chances
+    if isinstance(value, numbers.Number):
+        return check_fraction("trial_treatment", value)
+    return None if value is None else as_formula(value, data, "trial_treatment")
+
+
+def _horizons(value: Any) -> tuple[float, ...] | None:
+    if value is None:
+        return None
+    times = as_list(value, "horizon=")
+    if not all(isinstance(t, numbers.Real) and 0 < float(t) < np.inf for t in times):
+        raise CfstatsError(f"horizon={value!r} must be one positive time, or a list of them.")
+    return tuple(
+        sorted({int(t) if isinstance(t, numbers.Integral) else as_typed(t) for t in times})
+    )
+
+
+def _trim(value: Any) -> tuple[float, float] | None:
+    if value is None:
+        return None
+    bounds = as_list(value)
+    valid = len(bounds) == 2 and all(isinstance(b, numbers.Real) for b in bounds)
+    if not valid or not 0 <= bounds[0] < bounds[1] <= 1:
+        raise CfstatsError(
+            f"trim={value!r} must be two probabilities in order, as in (0.01, 0.99)."
+        )
+    return as_typed(bounds[0]), as_typed(bounds[1])
+
+
+def _check_together(s: Settings) -> None:
+    for role, formula in s.formulas.items():
+        allowed = role in ("outcome", "observed")
+        s.check_covariates(formula.columns, f"The right side of {role}=", treatment=allowed)
+    for role, part in (("offset=", s.offset), ("target_means=", s.target_means)):
+        if part is not None:
+            s.check_covariates(part.columns, role)
+    s.check_covariates(s.treatment_columns & s.outcome_columns, "The left side of treatment=")
+    survival, has_trial = len(s.outcome.response) == 2, s.trial or s.target_means
+    problems = {
+        "A Surv() outcome needs horizon=, the time by which the risk is wanted.": (
+            survival and s.horizon is None
+        ),
+        'horizon= and cause= need a censored outcome, written "Surv(time, event) ~ ...".': (
+            not survival and (s.horizon is not None or s.cause is not None)
+        ),
+        "A Surv() outcome is the 0/1 event by the horizon, so it takes no offset= and no family= "
+        'but "binomial".': survival and (s.offset or s.family not in (None, "binomial")),
+        'offset= is the log of the exposure of a count, so it needs family="poisson".': (
+            s.offset and s.family != "poisson"
+        ),
+        "trial_treatment= without trial= makes every row a trial's, and extra_confounders= are a "
+        "cohort's. Say which rows are the trial's with trial=.": (
+            s.trial_treatment is not None and s.extra_confounders and not has_trial
+        ),
+        "With target_means= the data are the trial alone, so trial= and extra_confounders= do "
+        "not apply. Remove them.": s.target_means and (s.trial or s.extra_confounders),
+        'joint_propensity="pooled" needs both sources. Say which rows are the trial\'s with '
+        "trial=.": s.joint_propensity == "pooled" and not s.trial,
+        "target_n= is the number of people behind target_means=. Give both, or neither.": (
+            s.target_n and not s.target_means
+        ),
+        "repeats= draws new folds each time, so folds= must be a count and not a column.": (
+            s.repeats > 1 and not isinstance(s.folds, int)
+        ),
+    }
+    for message, found in problems.items():
+        if found:
+            raise CfstatsError(message)

@@ -1,0 +1,189 @@
+"""Is E[f | X, A = a] the same in both sources? This is equation 3 of Voter et al. (2025).
+
+In each arm, take the residual r = f - h_a(X) of the joint analysis's outcome model, and fit
+
+    r = b(X)' beta + S b(X)' gamma      with weights 1 - p in the trial and p in the cohort,
+
+where p = P(S = 1 | X, A = a). The weights give both sources the same covariates, so under the null
+gamma = 0 if either p or h_a is right. Unweighted, a wrong h_a would differ between the sources
+merely because their covariates do.
+
+The Wald statistic takes gamma in score form: the weighted means of S b(X) (r - b(X)' beta) with
+gamma held at zero, which are an invertible linear map of its estimate. Their covariance then
+comes from residuals under the null, with a small-sample correction that pools the sources.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ...errors import CfstatsError
+from ...estimators.expectations import Function
+from ...estimators.grid import Grid
+from ...estimators.weight import Weight
+from ...inference.basis import Basis
+from ...inference.dual import Quantity, column_of, times
+from ...inference.influence import scatter
+from ...inference.links import IDENTITY
+from ...inference.matrix import Matrix
+from ...inference.regression import Block, regress
+from ...nuisance.outcome import OutcomeModels
+from ...nuisance.propensity import BOTH, Nuisances
+from ...sample.outcome import Outcome
+from ...sample.sample import COHORT, TRIAL
+
+ROWS_PER_TERM = 10  # in the smaller source of an arm, for the sieve to add another term
+MOST_ADDED = 30
+POOLING = 0.3  # by simulation: none rejects too often, and all too seldom for a skewed loss
+FADE = 1000  # rows for each degree of freedom at which the small-sample correction is halved
+LEAST_KEPT = 0.3
+FEW_EVENTS, EVENTS_PER_TERM = 20, 2  # expected in the smaller source, for chi-squared to serve
+
+
+class Comparison:
+    """The two sources in one arm, at one horizon."""
+
+    def __init__(
+        self, grid: Grid, arm: int, outcome: Outcome, function: Function, method: str
+    ) -> None:
+        self.grid, self.arm, self.outcome, self.function = grid, arm, outcome, function
+        sample = grid.prepared.sample
+        self.share = sum(policy.chances.get(arm, 0.0) for policy in grid.policies)
+        weight = column_of(self.weight(Nuisances.plain(grid.prepared))) * self.share
+        # A row that only one source could hold has no weight, and nothing to be compared with.
+        self.rows = np.flatnonzero(weight > 1e-6)
+        in_trial = sample.source[self.rows]
+        self.sizes = np.bincount(in_trial, minlength=2)
+        self.left_out = int(np.sum(weight <= 1e-6, where=self._candidates()))
+        self.label = sample.arms.label(arm)
+        if len(grid.prepared.outcomes) > 1:
+            self.label += f", horizon {outcome.horizon:g}"
+        x = grid.design("joint").under[arm].take(self.rows)
+        if self.sizes.min() <= len(x):
+            raise CfstatsError(
+                f"With {self.label}, the trial has {self.sizes[TRIAL]:,} comparable rows and the "
+                f"observational study {self.sizes[COHORT]:,}: too few for {len(x)} terms. Use "
+                "fewer terms or another strategy, and see study.overlap('joint')."
+            )
+        b = Basis(np.vstack([np.ones(len(self.rows)), x]), has_intercept=True).matrix
+        if method == "sieve":
+            b = _sieve(b, _covariates(grid, arm)[:, self.rows], self.sizes.min() // ROWS_PER_TERM)
+        # Only the terms that vary in both sources can differ between them.
+        both = scatter(Basis(np.vstack([b, b * in_trial]), True).matrix, self.rows, sample.count)
+        self.common, self.differences = Matrix(both[: len(b)]), both[len(b) :]
+
+    @property
+    def varies(self) -> bool:
+        """Whether the outcome differs between any two of the rows."""
+        return bool(np.ptp(self.outcome.values[self.rows]))
+
+    @property
+    def has_few_events(self) -> bool:
+        """Whether the smaller source expects few rows with the event, or few without."""
+        if self.outcome.link is IDENTITY:
+            return not self.varies
+        share = np.mean(self.outcome.values[self.rows] > 0)
+        share = min(share, 1 - share) if self.outcome.binary else share
+        least = max(FEW_EVENTS, EVENTS_PER_TERM * len(self.differences))
+        return bool(share * self.sizes.min() < least)
+
+    def _candidates(self) -> np.ndarray:
+        """The rows with an outcome in this arm, among those whom the strategy could give it."""
+        in_arm = self.grid.prepared.sample.among(BOTH, (self.arm,))
+        return in_arm & self.outcome.seen & (self.share > 0)
+
+    def in_trial(self, nuisances: Nuisances) -> Quantity:
+        """p."""
+        q = [nuisances.trial().of[s] * nuisances.treatment((s,)).of[self.arm] for s in BOTH]
+        return q[TRIAL] / (q[COHORT] + q[TRIAL] + 1e-100)
+
+    def weight(self, nuisances: Nuisances) -> Quantity:
+        """1 - p in the trial and p in the cohort, times the weight for being observed."""
+        sample, arm = nuisances.prepared.sample, self.arm
+        p, in_trial = self.in_trial(nuisances), 1.0 * sample.source
+        in_cohort = (1 - in_trial) * p
+        if nuisances.prepared.settings.extra_confounders is not None:
+            shared, full = (nuisances.treatment((COHORT,), x).of[arm] for x in (False, True))
+            in_cohort = in_cohort * shared / (full + (1e-100 + ~sample.among((COHORT,), (arm,))))
+        seen = Weight(nuisances, "joint", self.grid.target, arm, self.outcome).seen
+        return seen * (in_trial * (1 - p) + in_cohort)
+
+    def residual(self, nuisances: Nuisances) -> Quantity:
+        """r."""
+        models = OutcomeModels(nuisances, "joint", self.outcome, self.grid.design("joint"))
+        f = self.function.observed(self.outcome, self.arm)
+        return f - self.function.expected(models, self.arm)
+
+    def scores(self, nuisances: Nuisances) -> Iterator[Quantity]:
+        """One estimate for each element of gamma. All have a mean of zero under the null."""
+        stack, count = nuisances.stack, nuisances.prepared.sample.count
+        r = self.residual(nuisances)
+        w = times(self.weight(nuisances), self.share, 1.0 * np.bincount(self.rows, None, count))
+        failure = f"The agreement test could not be fitted for {self.label}. Use fewer terms."
+        block = Block(self.common, w * r, w, rows=self.rows)
+        fit = regress(stack, IDENTITY, block, key=("agreement", self), failure=failure)
+        left = w * (r - fit.linear(self.common))
+        self.correction = self._correction(nuisances, column_of(w), column_of(left))
+        yield from stack.means(left, self.differences)
+
+    def _correction(self, nuisances: Nuisances, w: np.ndarray, left: np.ndarray) -> np.ndarray:
+        """What the scores' covariance gains when each row counts as it would in either source.
+
+        Where one source is thin, the sandwich rests on a few heavy rows, and is too small just
+        when they miss the rare large residuals. The other source's rows there know about those.
+        """
+        sample, rows = nuisances.prepared.sample, self.rows
+        base, p = sample.weights[rows], column_of(self.in_trial(nuisances))[rows]
+        b, terms, root = self.common.take(rows), self.differences[:, rows], np.sqrt(base * w[rows])
+        terms = terms - np.linalg.lstsq((b * root).T, (terms * root).T, rcond=None)[0].T @ b
+        source, own = sample.source[rows], base * left[rows] / sample.count
+        other = np.abs(source - p)  # the chance of the other source, and this row's weight
+        spread = np.bincount(source, own**2 / other) / np.bincount(source, other) + 1e-300
+        either = (1 - other) * (1 + (1 - other) / other * (spread[::-1] / spread)[source])
+        # Under the null, a 0/1 outcome has the same variance in both sources, so it pools in full.
+        fading = (1 if self.outcome.binary else POOLING) / (1 + len(rows) / (FADE * len(terms)))
+        return fading * (terms * own**2 * (either - 1)) @ terms.T
+
+
+def corrected(covariance: np.ndarray, correction: np.ndarray) -> np.ndarray:
+    """The sum, with no direction's variance cut below a share of the sandwich's."""
+    values, vectors = np.linalg.eigh(covariance)
+    kept = values > 1e-12 * values.max()
+    root, inverse = (vectors[:, kept] * values[kept] ** power for power in (0.5, -0.5))
+    change, turn = np.linalg.eigh(inverse.T @ correction @ inverse)
+    return (root @ turn * np.maximum(1 + change, LEAST_KEPT)) @ (root @ turn).T
+
+
+def _covariates(grid: Grid, arm: int) -> np.ndarray:
+    """The columns of the three formulas and the prediction, with the treatment set to `arm`."""
+    prepared, settings = grid.prepared, grid.prepared.settings
+    assert settings.trial is not None
+    frame = prepared.sample.under(arm) if prepared.mentions_treatment(settings.outcome) else None
+    columns = [prepared.terms(settings.outcome).raw(frame)]
+    columns += [prepared.terms(formula).raw() for formula in (settings.treatment, settings.trial)]
+    return np.vstack([*columns, *(gain.under(arm) for gain in grid.gains)])
+
+
+def _sieve(b: np.ndarray, columns: np.ndarray, room: int) -> np.ndarray:
+    """`b`, then squares, products and cubes of the columns' ranks, as far as the rows allow."""
+    rounded = np.round(columns / np.maximum(columns.std(axis=1, keepdims=True), 1e-300), 9)
+    ranks = pd.DataFrame(rounded.T).rank(pct=True).to_numpy().T
+    distinct = Basis(np.vstack([b[0], ranks]), has_intercept=True).kept[1:] - 1
+    columns, u = columns[distinct], ranks[distinct] - 0.5
+    smooth = [len(np.unique(column)) > 2 for column in u]
+    pairs = sorted(
+        itertools.combinations(range(len(u)), 2), key=lambda p: -sum(smooth[j] for j in p)
+    )
+    candidates = itertools.chain(
+        columns,
+        (column**2 for column in u[smooth]),
+        (u[j] * u[k] for j, k in pairs if smooth[j] or smooth[k]),
+        (column**3 for column in u[smooth]),
+        (u[j] * u[k] for j, k in pairs if not (smooth[j] or smooth[k])),
+    )
+    x = np.vstack([b, *itertools.islice(candidates, len(columns) + 2 * MOST_ADDED)])
+    return Basis(x, has_intercept=True).matrix[: np.clip(room, len(b) + 1, len(b) + MOST_ADDED)]

@@ -1,0 +1,67 @@
+"""The result of a test of agreement, and its table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from ...errors import strict
+from ...sample.arms import Arms
+from ...tables import Names, Row, Summarized, Table, numbers
+
+METHODS = {"wald": "Wald", "sieve": "Sieve"}
+
+
+@dataclass(frozen=True, repr=False)
+class Agreement(Summarized):
+    """A test that two sources agree.
+
+    Attributes
+    ----------
+    statistic, df, pvalue
+        Of the test over all arms together. The statistic is chi-squared on `df` degrees of
+        freedom; with clusters, the p-value allows for their number. With few events the p-value
+        comes from a randomization test.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age", "randomized ~ age")
+    >>> study.test_agreement().summary_frame()["strategy"].tolist()
+    ['surgery = 0', 'surgery = 1', 'Together']
+    """
+
+    statistic: float
+    df: int
+    pvalue: float
+    method: str
+    _frame: pd.DataFrame
+    _null: str
+    _notes: tuple[str, ...]
+    _arms: Arms
+
+    def summary_frame(self) -> pd.DataFrame:
+        """The test in each arm, and then in all of them together."""
+        return self._frame.copy()
+
+    @strict
+    def summary(
+        self, *, labels: Mapping[Any, Any] | None = None, title: str | None = None
+    ) -> Table:
+        """The same as a table, which says what was tested."""
+        arms, names, rows = self._arms, Names(labels), []
+        words = {arms.label(a): names.arm(arms.name, level) for a, level in enumerate(arms.levels)}
+        for name, n1, n0, x, df, p in self._frame.itertuples(index=False):
+            arm, *when = name.partition(", horizon ")
+            figures = f"{n1:,}", f"{n0:,}", numbers.number(x, 2), str(df), numbers.pvalue(p)
+            rows.append(Row(["".join([words.get(arm, arm), *when]), *figures]))
+        return Table(
+            ["Arm", "Trial rows", "Observational rows", "Chi-squared", "df", "P value"],
+            rows,
+            title=title or f"{METHODS[self.method]} test of agreement between the sources",
+            preamble=[self._null],
+            notes=self._notes,
+        )

@@ -1,0 +1,171 @@
+"""One set of row weights and the groups that it should make alike, from weighting or matching."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..data.decimals import as_typed
+from ..errors import CfstatsError, check_option, listing
+from ..estimators.grid import Grid
+from ..estimators.positivity import check_positivity, check_weights
+from ..estimators.weight import Weight, target_mass
+from ..inference.dual import Quantity, column_of
+from ..nuisance.propensity import BOTH, Nuisances
+from ..sample.outcome import Outcome
+from ..sample.prepared import Prepared
+from ..sample.sample import COHORT, TRIAL
+from ..sample.targets import ANALYSES, Target, is_single_arm
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """What the diagnostics describe.
+
+    Attributes
+    ----------
+    weights, mass : ndarray
+        Each analysed row's weight, and its mass in the target. Both include sampling weights.
+    members : dict
+        A mask of the rows of each arm.
+    how, words : str
+        "weighting" or "matching", and a sentence that says which weights these are.
+    """
+
+    prepared: Prepared
+    analysis: str
+    target: Target
+    weights: np.ndarray
+    mass: np.ndarray
+    members: dict[int, np.ndarray]
+    how: str
+    words: str
+    notes: dict[str, bool]
+    exact: tuple[str, ...] = ()  # further columns whose balance is shown
+
+    def shares(self, rows: np.ndarray) -> np.ndarray:
+        """The weights of a mask of rows, summing to one."""
+        weights = self.weights[rows]
+        return weights / (weights.sum() or 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Propensity:
+    """One fitted probability, and the groups of rows among which it should overlap."""
+
+    model: str
+    words: str
+    values: np.ndarray
+    groups: dict[str, np.ndarray]
+
+
+class Baseline(Weight):
+    """The weight before follow-up, when no outcome has yet been lost."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.rows = self.members
+
+    @property
+    def seen(self) -> Quantity:
+        return 1.0 * self.rows
+
+
+def weigh(
+    prepared: Prepared,
+    analysis: Any,
+    target: Any,
+    horizon: Any,
+    observed: bool,
+    stabilize: bool = False,
+) -> Weighting:
+    """The weights of one analysis. They are found even where an estimate would be refused."""
+    for option, value in (("observed", observed), ("stabilize", stabilize)):
+        if not isinstance(value, bool | np.bool_):
+            raise CfstatsError(f"{option}={value!r} must be True or False.")
+    if analysis is not None:
+        check_option("analysis", analysis, ANALYSES)
+    grid = Grid(prepared, analysis=analysis, target=target)
+    prepared = grid.prepared
+    sample, outcome = prepared.sample, find_outcome(prepared, horizon)
+    allowed = [name for _, name in grid.allowed([[policy] for policy in grid.policies])]
+    # The first analysis that has the most arms: observational, then transport, then joint.
+    name = max(grid.analyses, key=allowed.count)
+    chosen, nuisances = grid.target_of(name), Nuisances.plain(prepared)
+    mass = column_of(target_mass(nuisances, chosen, name))
+    weights, members = np.zeros(sample.count), {}
+    for arm, policy in enumerate(grid.policies):
+        if grid.obstacle(name, [policy]):
+            continue
+        weight = (Weight if observed else Baseline)(nuisances, name, chosen, arm, outcome)
+        share = sample.weights @ weight.rows / np.sum(sample.weights * mass) if stabilize else 1
+        weights += np.where(weight.rows, share * column_of(weight.value), 0)
+        members[arm] = weight.members
+        check_positivity(weight, mass > 1e-7, refuse=False)
+        check_weights(weight)
+    notes = prepared.notes | nuisances.stack.notes
+    if prepared.settings.learners and prepared.settings.repeats > 1:
+        notes["Cross-fitted probabilities are those of the first repeat."] = False
+    others = [a for a in grid.analyses if a != name and a in allowed]
+    words = f"Weights for {chosen.words}"
+    if name == "joint" and is_single_arm(prepared):
+        words = f"Weights of the single-arm trial and its external controls, for {chosen.words}"
+    elif sample.sizes.all():
+        words = f"Weights of the {name} analysis, for {chosen.words}"
+    words += "."
+    if any((rows & ~outcome.seen).any() for rows in members.values()):
+        lost = "missing outcomes"
+        if outcome.horizon is not None:
+            lost = f"outcomes that are unknown at time {outcome.horizon:g}"
+        if observed:
+            words += f" They include the weights for {lost}."
+        else:
+            words += f" To include the weights for {lost}, give observed=True."
+    if others:
+        words += f" For another analysis, give analysis={' or '.join(map(repr, others))}."
+    weights, mass = weights * sample.weights, mass * sample.weights
+    return Weighting(prepared, name, chosen, weights, mass, members, "weighting", words, notes)
+
+
+def find_outcome(prepared: Prepared, horizon: Any) -> Outcome:
+    """The outcome at one of the study's horizons, by default the last."""
+    if isinstance(horizon, float | np.floating):
+        horizon = as_typed(float(horizon))
+    found = [o for o in prepared.outcomes if horizon is None or o.horizon == horizon]
+    if not found:
+        known = listing(prepared.settings.horizon or ()) or "none"
+        raise CfstatsError(f"horizon={horizon!r} is not one of the study's, which are {known}.")
+    return found[-1]
+
+
+def propensities(weighting: Weighting) -> list[Propensity]:
+    """The probabilities in the weights. Each row takes its own source's treatment model."""
+    prepared, members = weighting.prepared, weighting.members
+    sample, arms, nuisances = prepared.sample, prepared.sample.arms, Nuisances.plain(prepared)
+    sources = ANALYSES[weighting.analysis]
+    pooled = sources == BOTH and prepared.settings.joint_propensity == "pooled"
+    chance = np.zeros((len(arms), sample.count))
+    for group in [BOTH] if pooled else [(source,) for source in sources]:
+        for arm, p in nuisances.treatment(group, weighting.analysis == "observational").of.items():
+            chance[arm] += sample.among(group) * column_of(p)
+    groups = {arms.label(arm): members[arm] for arm in sorted(members, reverse=True)}
+    shown = list(members)[-1:] if len(members) < 3 else list(members)
+    found = [
+        Propensity(
+            "treatment" if len(shown) == 1 else f"treatment:{arms.levels[arm]}",
+            f"Probability of {arms.label(arm)}",
+            chance[arm],
+            {arms.label(arm): members[arm]} | groups,
+        )
+        for arm in shown
+    ]
+    if len({*sources, *weighting.target.sources}) == 2:
+        outside = "External controls" if is_single_arm(prepared) else "Observational study"
+        by_source = {"Trial": sample.source == TRIAL, outside: sample.source == COHORT}
+        in_trial = column_of(nuisances.trial().of[1])
+        if is_single_arm(prepared) and len(members) == 2:  # the source decides the treatment
+            found.clear()
+        found.append(Propensity("trial", "Probability of being in the trial", in_trial, by_source))
+    return found
