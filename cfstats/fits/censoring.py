@@ -57,7 +57,7 @@ class RiskSets:
 
 
 @dataclass(frozen=True, eq=False)
-class Baseline:
+class BaselineHazard:
     """A stratum's baseline hazard as a source of error, at fixed coefficients."""
 
     sandwich: Sandwich
@@ -158,7 +158,9 @@ def fit_censoring(stack: Stack, design: CensoringDesign, *, key: Hashable) -> Ce
         if stack.sandwich is not None:
             in_censored = (fit.count * (1 / staying - per_row) / censored)[0]
             in_risk = (-fit.count / (staying * fit.whole))[0]
-            source = Baseline(stack.sandwich, sets, fit.risk[0], (per_row[0], in_censored, in_risk))
+            source = BaselineHazard(
+                stack.sandwich, sets, fit.risk[0], (per_row[0], in_censored, in_risk)
+            )
             slopes[source] = 1.0
             moment = xs[k] * fit.mass
             moves = in_censored * sets.leaving(moment * sets.censored)

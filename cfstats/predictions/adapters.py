@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from . import from_function, from_lifelines, from_scikit_learn, from_statsmodels, from_survival
-from .request import Predictor, Request, comes_from
+from .request import Adapted, Request, comes_from
 
-__all__ = ["Predictor", "Request", "adapt", "is_model"]
+__all__ = ["Adapted", "Request", "adapt", "is_model"]
 METHODS = ("predict", "predict_proba", "fit")
 
 
@@ -16,7 +16,7 @@ def is_model(given: Any) -> bool:
     return callable(given) or any(callable(getattr(given, m, None)) for m in METHODS)
 
 
-def adapt(given: Any, request: Request) -> Predictor:
+def adapt(given: Any, request: Request) -> Adapted:
     """The model's prediction of the study's outcome. A kind that is not known is refused."""
     if comes_from(given, "lifelines"):
         return from_lifelines.adapt(given, request)

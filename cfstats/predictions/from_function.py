@@ -9,23 +9,23 @@ import numpy as np
 from ..data.callables import as_column, call, columns_read
 from ..errors import CfstatsError
 from ..sample.handled_gaps import handled_gaps
-from .request import Function, Predictor, Request
+from .request import Adapted, Function, Request
 
 
-def adapt(function: Function, request: Request) -> Predictor:
+def adapt(function: Function, request: Request) -> Adapted:
     """The user's function, which keeps the rows whose gaps it deals with."""
     found = needing_all(function, request)
     return replace(found, optional=handled_gaps(function, request.frame, found.columns))
 
 
-def needing_all(function: Function, request: Request) -> Predictor:
+def needing_all(function: Function, request: Request) -> Adapted:
     """The function, and the columns without which it fails."""
     rows = request.probe_rows(function, request.frame)
     columns = columns_read(function, request.frame if rows is None else rows, request.role)
     outcomes = request.prepared.settings.outcome_columns
     if outcomes.intersection(columns) and _ignores(function, outcomes, request):
         columns = [c for c in columns if c not in outcomes]
-    return Predictor(function, columns)
+    return Adapted(function, columns)
 
 
 def _ignores(function: Function, columns: set[str], request: Request) -> bool:

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from . import from_function
-from .request import Predictor, Request, in_blocks, step_at
+from .request import Adapted, Request, in_blocks, step_at
 
 EXAMPLE = "1 - model.predict_survival_function(d, times=[{time}]).loc[{time}, d.index]"
 CURVE_EXAMPLE = "1 - model.predict({time})"
 
 
-def adapt(model: Any, request: Request) -> Predictor:
+def adapt(model: Any, request: Request) -> Adapted:
     """The risk by the horizon, from a regression or from a curve with no covariates."""
     if not hasattr(model, "event_observed"):
         raise request.unfitted()
@@ -30,7 +30,7 @@ def adapt(model: Any, request: Request) -> Predictor:
         parametric=hasattr(model, "_cumulative_hazard"),
     )
     if not is_regression:
-        return Predictor(lambda d: 1 - model.survival_function_at_times(time).iloc[0], [])
+        return Adapted(lambda d: 1 - model.survival_function_at_times(time).iloc[0], [])
 
     def risk(d: pd.DataFrame) -> np.ndarray:
         # Curves come back sorted by stratum, and some models find their labels by reset_index().

@@ -9,13 +9,13 @@ import pandas as pd
 from ..data.coding import as_binary
 from ..data.frames import check_column
 from ..errors import listing
-from .request import Function, Predictor, Request, comes_from
+from .request import Adapted, Function, Request, comes_from
 
 # XGBoost calls these models regressors, though they predict a hazard ratio, a time or log odds.
 OTHER_SCALES = ("survival:", "rank:", "binary:logitraw")
 
 
-def adapt(model: Any, request: Request) -> Predictor:
+def adapt(model: Any, request: Request) -> Adapted:
     """The prediction of a classifier or a regressor, by itself or within a pipeline or a search."""
     from sklearn.base import is_classifier, is_regressor
 
@@ -54,19 +54,19 @@ def last_step(model: Any) -> Any:
     return last_step(inner) if hasattr(inner, "fit") else model
 
 
-def on_columns(model: Any, predict: Function, request: Request) -> Predictor:
+def on_columns(model: Any, predict: Function, request: Request) -> Adapted:
     """The prediction from the model's columns, of which it may drop some and impute others."""
     names = _columns(model, request)
     x = request.frame[[name for name in names if name in request.frame]]
     if (head := request.probe_rows(predict, x)) is None:  # scoring it will say why it fails
         names = [check_column(request.frame, name, request.role) for name in names]
-        return Predictor(lambda d: predict(d[names]), names)
+        return Adapted(lambda d: predict(d[names]), names)
     read = list(x)
     if _transforms(model):
         needed = [name for name in read if not request.works(predict, head.drop(columns=name))]
         read = needed if request.works(predict, head[needed]) else read
     optional = request.borne(predict, x[read], read)
-    return Predictor(lambda d: predict(d[read]), read, optional)
+    return Adapted(lambda d: predict(d[read]), read, optional)
 
 
 def _transforms(model: Any) -> bool:

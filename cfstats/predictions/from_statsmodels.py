@@ -13,7 +13,7 @@ from ..data.coding import as_numbers
 from ..data.frames import check_column, missing_rows
 from ..errors import CfstatsError
 from . import from_function
-from .request import Function, Predictor, Request, comes_from, step_at
+from .request import Adapted, Function, Request, comes_from, step_at
 
 # The classes whose `predict` gives the outcome's mean (or a quantile), and their kin that do not.
 MEANS = {"RegressionModel", "GLM", "BinaryModel", "CountModel", "RLM", "MixedLM", "BetaModel"}
@@ -21,7 +21,7 @@ OTHERS = {"MultinomialModel", "NominalGEE", "OrdinalGEE", "GLMGam"}
 COX_EXAMPLE = '1 - model.predict(np.full(len(d), {time}), d%s, pred_type="surv").predicted_values'
 
 
-def adapt(results: Any, request: Request) -> Predictor:
+def adapt(results: Any, request: Request) -> Adapted:
     """The prediction of fitted results, from a formula, a design matrix or named columns."""
     if not hasattr(results, "params"):
         raise request.unfitted()
@@ -50,7 +50,7 @@ def adapt(results: Any, request: Request) -> Predictor:
     return request.as_mean(_predictor(mean, request))
 
 
-def _predictor(function: Function, request: Request) -> Predictor:
+def _predictor(function: Function, request: Request) -> Adapted:
     """It needs every column, but may have learnt blank text as a level."""
     found = from_function.needing_all(function, request)
     frame = request.frame[list(found.columns)]

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from .from_scikit_learn import inner_model, last_step, on_columns
-from .request import Predictor, Request, in_blocks, step_at
+from .request import Adapted, Request, in_blocks, step_at
 
 EXAMPLE = "[1 - curve({time}) for curve in model.predict_survival_function(d[columns])]"
 
 
-def adapt(model: Any, request: Request) -> Predictor:
+def adapt(model: Any, request: Request) -> Adapted:
     """The risk by the horizon, from a model that may be within a pipeline or a search."""
     last = last_step(model)
     if not hasattr(last, "predict_survival_function"):

@@ -26,7 +26,7 @@ BLOCK = 500  # rows for which a library makes whole survival curves at once
 
 
 @dataclass(frozen=True)
-class Predictor:
+class Adapted:
     """A function of the frame that predicts the outcome, on the outcome's own scale."""
 
     function: Function
@@ -96,7 +96,7 @@ class Request:
             untried = untried[~alike]
         return None
 
-    def as_mean(self, predictor: Predictor) -> Predictor:
+    def as_mean(self, predictor: Adapted) -> Adapted:
         """A regression's mean, which is refused if it is a time where the study needs a risk."""
         if self.horizon is None:
             return predictor

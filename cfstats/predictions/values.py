@@ -24,7 +24,7 @@ from ..results.regression import RegressionResults
 from ..sample.prepared import Prepared
 from .adapters import adapt, is_model
 from .leakage import check_unseen
-from .request import Predictor, Request
+from .request import Adapted, Request
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +142,7 @@ def _check_kind(given: Any, role: str) -> None:
         )
 
 
-def _predictor(given: Any, request: Request) -> Predictor:
+def _predictor(given: Any, request: Request) -> Adapted:
     """A model of our own, or whatever an adapter makes of another."""
     if not isinstance(model := _model_of(given), Projection):
         return adapt(given, request)
@@ -155,5 +155,5 @@ def _predictor(given: Any, request: Request) -> Predictor:
     offset = trained.settings.offset if model.has_offset else None
     columns = [*model.formula.columns, *(offset.columns if offset else ())]
     if len(trained.outcomes) > 1:
-        return Predictor(functools.partial(given.predict, horizon=request.horizon), columns)
-    return Predictor(given.predict, columns)
+        return Adapted(functools.partial(given.predict, horizon=request.horizon), columns)
+    return Adapted(given.predict, columns)

@@ -74,7 +74,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Group:
+class Column:
     """The rows with one level of each `by` column. `levels` is () for all the rows."""
 
     levels: tuple[Any, ...]
@@ -118,9 +118,9 @@ def _empty_rows(frame: pd.DataFrame) -> np.ndarray:
     return empty
 
 
-def split(frame: pd.DataFrame, by: list[Any], labels: Labels) -> list[Group]:
+def split(frame: pd.DataFrame, by: list[Any], labels: Labels) -> list[Column]:
     """The combinations of `by` that occur, in order, with the last column varying fastest."""
-    groups = [Group((), (), np.arange(len(frame)))]
+    groups = [Column((), (), np.arange(len(frame)))]
     for name in by:
         codes, levels = as_labels(frame[name], "by")
         levels = [as_text(level) for level in levels]
@@ -133,7 +133,7 @@ def split(frame: pd.DataFrame, by: list[Any], labels: Labels) -> list[Group]:
             )
         headers = labels.headers(name, levels)
         groups = [
-            Group((*group.levels, levels[k]), (*group.headers, headers[k]), group.rows[part == k])
+            Column((*group.levels, levels[k]), (*group.headers, headers[k]), group.rows[part == k])
             for (group, part), used in zip(found, present, strict=True)
             for k in used
         ]

@@ -15,7 +15,7 @@ from ..errors import CfstatsError, as_list, check_count, strict
 from ..tables import Row, Spanner, Table
 from ..tables.numbers import DASH, decimals, number
 from .characteristics import Characteristic, named_terms, read
-from .groups import Group, Labels, check_names, split, usable_rows
+from .groups import Column, Labels, check_names, split, usable_rows
 
 STATISTICS = ["n", "missing", "count", "percent", "mean", "sd", "median", "q1", "q3", "smd"]
 FORMS = {"mean": "mean (SD)", "median": "median [Q1, Q3]", "yes": "n (%)", "levels": "n (%)"}
@@ -152,7 +152,7 @@ def table_one(
     return table
 
 
-def _count_digits(groups: list[Group], w: np.ndarray | None) -> int:
+def _count_digits(groups: list[Column], w: np.ndarray | None) -> int:
     """Decimals for sums of weights: none, unless a group's total would have under three digits."""
     if w is None or (w == w.round()).all():
         return 0
@@ -160,10 +160,10 @@ def _count_digits(groups: list[Group], w: np.ndarray | None) -> int:
 
 
 def _header(
-    blocks: list[list[Group]], w: np.ndarray | None, smd: bool, count_digits: int
+    blocks: list[list[Column]], w: np.ndarray | None, smd: bool, count_digits: int
 ) -> tuple[list[str], list[Spanner]]:
     columns = ["Characteristic"]
-    above: list[Group | None] = [None]
+    above: list[Column | None] = [None]
     for block in blocks:
         for group in block:
             lines = [group.headers[-1] if group.headers else "Overall", f"N = {len(group.rows):,}"]
@@ -249,7 +249,7 @@ def _measure_digits(item: Characteristic, every: list[dict[str, Any]]) -> int:
 
 def _records(
     item: Characteristic,
-    blocks: list[list[Group]],
+    blocks: list[list[Column]],
     found: list[list[dict[str, Any]]],
     differences: list[float | None],
 ) -> list[dict[str, Any]]:
@@ -268,7 +268,7 @@ def _records(
 
 
 def _notes(
-    kinds: set[str], compared: list[list[Group]], weights: Any, left_out: list[str]
+    kinds: set[str], compared: list[list[Column]], weights: Any, left_out: list[str]
 ) -> list[str]:
     *forms, last = dict.fromkeys(form for kind, form in FORMS.items() if kind in kinds)
     listed = f"{', '.join(forms)} or {last}" if forms else last

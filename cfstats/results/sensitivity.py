@@ -27,7 +27,7 @@ from ..present.summary import with_level
 from .base import Results
 from .benchmarking import narrowed
 from .origin import Annotated, Request, by_row, cells_of, refit, spread
-from .tipping import Path, nearest_roots
+from .tipping import TiltPath, nearest_roots
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -91,7 +91,7 @@ class SensitivityResults(Annotated):
 
     untilted: Results
     arguments: tuple[Any, str | None]
-    path: Path
+    path: TiltPath
     curves: list[tuple[int, str, dict[str, Any]]]  # a position, the analysis tilted, and labels
     _tipping: dict[tuple[float, float | None], pd.DataFrame]
 
@@ -256,7 +256,7 @@ def analyse(results: Results, delta: Any, assumption: str | None) -> Sensitivity
     assert prepared is not None
     shifted = outcome.link is IDENTITY
     unit = float(f"{spread(outcome, prepared.sample.weights):.2g}") if shifted else 1.0
-    path = Path(delta, prepared.sample.arms, unit)
+    path = TiltPath(delta, prepared.sample.arms, unit)
     points = range(len(path.deltas))
     widest = np.abs(path.deltas if path.lead is None else path.points).max()
     if not shifted and widest > LARGEST_LOG_TILT:

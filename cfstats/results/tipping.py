@@ -47,7 +47,7 @@ class Tilt:
         return [position == reference] * self.arms
 
 
-class Path:
+class TiltPath:
     """The tilts to report, and the line through them along which a tipping point is sought.
 
     With a delta for each arm, `deltas` are those of the leading arm: the first that varies, or

@@ -61,7 +61,7 @@ class Propensity:
     groups: dict[str, np.ndarray]
 
 
-class Baseline(Weight):
+class BaselineWeight(Weight):
     """The weight before follow-up, when no outcome has yet been lost."""
 
     def __post_init__(self) -> None:
@@ -99,7 +99,7 @@ def weigh(
     for arm, policy in enumerate(grid.policies):
         if grid.obstacle(name, [policy]):
             continue
-        weight = (Weight if observed else Baseline)(nuisances, name, chosen, arm, outcome)
+        weight = (Weight if observed else BaselineWeight)(nuisances, name, chosen, arm, outcome)
         share = sample.weights @ weight.rows / np.sum(sample.weights * mass) if stabilize else 1
         weights += np.where(weight.rows, share * column_of(weight.value), 0)
         members[arm] = weight.members

@@ -33,7 +33,7 @@ from ...inference.matrix import pick
 from ...inference.regression import Block, regress
 from ...inference.stack import Stack
 from .comparisons import Comparison, Plan
-from .overlap import Overlap
+from .overlap import CohortOverlap
 from .panel import Panel
 
 
@@ -45,7 +45,7 @@ class Contrast:
         self.design = panel.design(comparison.records, comparison.bases[0])
         self.estimator = estimator if self.design is not None else "ipw"  # all three are one
         self.treated = 1.0 * (panel.cohort[comparison.records] == comparison.cohort)
-        self.overlap = Overlap(stack, panel, comparison, self.treated > 0)
+        self.overlap = CohortOverlap(stack, panel, comparison, self.treated > 0)
 
     def weights(self) -> Quantity:
         """The signed weight of each record's outcome: T - C a in a panel."""

@@ -17,7 +17,7 @@ from .blocks import Blocks
 from .borrowed import Borrowed
 from .comparisons import Plan, cell_name
 from .effects import GroupTime
-from .panel import Names, Panel
+from .panel import Layout, Panel
 from .results import DiDResults
 from .twfe import FixedEffects
 from .uncertainty import Statistic, estimate
@@ -101,7 +101,7 @@ class DiD:
                 'estimator="twfe" cannot honour control="not_yet": the regression uses every unit '
                 'as a control. Leave control= out, or use estimator="dr".'
             )
-        names = Names(unit, time, first_treated, cluster, weights)
+        names = Layout(unit, time, first_treated, cluster, weights)
         for role, name in vars(names).items():
             if name is not None or role in ("time", "first_treated"):
                 check_column(frame, name, role)

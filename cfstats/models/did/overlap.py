@@ -21,7 +21,7 @@ CURE = "Leave them out, or merge or drop the term."
 
 
 @dataclass(frozen=True)
-class Overlap:
+class CohortOverlap:
     """`treated` marks the cohort among the records of the comparison."""
 
     stack: Stack

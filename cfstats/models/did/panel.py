@@ -25,7 +25,7 @@ from .gaps import Gaps
 
 
 @dataclass(frozen=True)
-class Names:
+class Layout:
     """The columns that lay out the data."""
 
     unit: Any
@@ -55,7 +55,9 @@ class Panel:
         Each unit that was left out (each row, in cross-sections), and why.
     """
 
-    def __init__(self, formula: Formula, data: pd.DataFrame, names: Names, by_cohort: bool) -> None:
+    def __init__(
+        self, formula: Formula, data: pd.DataFrame, names: Layout, by_cohort: bool
+    ) -> None:
         self.names, self.token = names, uuid.uuid4().hex
         self.wide = by_cohort and names.unit is not None
         self.supplied = len(data)

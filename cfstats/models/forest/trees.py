@@ -201,7 +201,7 @@ class Forest:
         weights = 1 / (at_depth * (top["depth"] + 1.0) ** 2)
         return np.bincount(top["covariate"], weights / weights.sum(), minlength=len(self.x))
 
-    def _solve(self, block: Block) -> tuple[Array, Array, Array, Array]:
+    def _solve(self, block: Batch) -> tuple[Array, Array, Array, Array]:
         """The estimate, the weighted means of a and y, and the sum over trees of -d psi / d tau."""
         totals = np.zeros((block.size, 5))
         for bag, rows in block.visits(self.bags):
@@ -213,7 +213,7 @@ class Forest:
             spread[spread <= 1e-10 * aa] = np.nan
             return (ay - a * y / w) / spread if self.causal else y / w, a / w, y / w, spread
 
-    def _with_variance(self, block: Block) -> Array:
+    def _with_variance(self, block: Batch) -> Array:
         tau, a, y, spread = self._solve(block)
         level = y - tau * a
         to_psi = np.stack([a * level, a * tau - level, -a, -tau, np.ones(block.size)], axis=1)
@@ -231,7 +231,7 @@ class Forest:
         error = np.sqrt(np.maximum(squares / count - mean**2, 0) / (count - 1))
         return np.stack([tau, positive_mean(mean, error) / (spread / (2 * count)) ** 2])
 
-    def _in_blocks(self, function: Callable[[Block], Array], x: Array | None) -> Array:
+    def _in_blocks(self, function: Callable[[Batch], Array], x: Array | None) -> Array:
         columns = self.x if x is None else x.T
         n = columns.shape[1]
         step = min(ROWS_PER_TASK, max(math.ceil(n / 2), 1000))
@@ -240,7 +240,7 @@ class Forest:
         def task(first: int) -> Array:
             part = slice(first, first + step)
             cluster = self.cluster[part] if x is None else None
-            return function(Block(columns[:, part], cluster, largest))
+            return function(Batch(columns[:, part], cluster, largest))
 
         return np.concatenate(self._run(task, range(0, max(n, 1), step), "Predicting"), axis=-1)
 
@@ -248,7 +248,7 @@ class Forest:
         return run_tasks(function, tasks, label=label, n_jobs=self.n_jobs, progress=self.progress)
 
 
-class Block:
+class Batch:
     """Some rows to predict for. With `cluster`, each skips the bags that drew its cluster."""
 
     def __init__(self, x: Array, cluster: Array | None, n_nodes: int) -> None:

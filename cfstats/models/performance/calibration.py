@@ -26,9 +26,9 @@ from ...predictions.values import Prediction
 from ..base import Row
 from .curves import Curve, Curves
 from .folds import OutOfFold
-from .regression import Calibration
+from .regression import CalibrationFit
 from .score import Score, regressor
-from .tracing import Fitted, Tracer
+from .tracing import Estimated, Tracer
 
 POINTS = 100
 
@@ -73,7 +73,7 @@ class Coefficient:
         return score.columns.memo(score.cell)(key, lambda: self._fit(score))[self.position]
 
     def _fit(self, score: Score) -> list[Quantity]:
-        model = Calibration(score, [self.spline(x) for x in score.linear])
+        model = CalibrationFit(score, [self.spline(x) for x in score.linear])
         return model.coefficients(self.spline, "calibration curve")
 
 
@@ -126,12 +126,12 @@ def _bend_outcome_model(tracer: Tracer, knots: int) -> None:
     model.hold(model.predictions)
 
 
-def _fit_what_can_be(tracer: Tracer, groups: list[list[Row]]) -> list[Fitted | None]:
+def _fit_what_can_be(tracer: Tracer, groups: list[list[Row]]) -> list[Estimated | None]:
     """Each group's fit. One that fails is warned of and left out, unless all fail."""
     try:
         return list(tracer.fit(groups))
     except CfstatsError:
-        fits: list[Fitted | None] = []
+        fits: list[Estimated | None] = []
         for group in groups:
             try:
                 fits += tracer.fit([group])
@@ -148,7 +148,7 @@ def _unseen(score: Score, spline: Spline, beta: np.ndarray) -> np.ndarray:
 
     That is what p (1 - p) in place of each (y - p)^2 would add, on the link's scale.
     """
-    model, at = Calibration(score, [spline(x) for x in score.linear]), spline(spline.points)
+    model, at = CalibrationFit(score, [spline(x) for x in score.linear]), spline(spline.points)
     lacking = model.covariance(beta) - model.covariance(beta, observed=True)
     return np.maximum(np.einsum("pn,pn->n", at, lacking @ at), 0)
 

@@ -17,7 +17,7 @@ from ...ledger import Step
 from .score import Score
 
 
-class Calibration:
+class CalibrationFit:
     """Solves sum of x (c - m mean(x' beta + offset)) = 0, given x and any offset for each arm.
 
     The first term is 1.
@@ -107,9 +107,11 @@ def line(score: Score, slope: bool) -> Quantity:
             f"{score.where} has no calibration slope, since the prediction is constant. Leave "
             "that metric or that model out.",
         )
-        model = Calibration(score, [np.array([x * 0 + 1, (x - centre) / spread]) for x in linear])
+        model = CalibrationFit(
+            score, [np.array([x * 0 + 1, (x - centre) / spread]) for x in linear]
+        )
     else:
-        model = Calibration(score, [np.ones((1, len(x))) for x in linear], linear)
+        model = CalibrationFit(score, [np.ones((1, len(x))) for x in linear], linear)
     key = (what, score.cell, score.prediction.name)
     found = beta = model.coefficients(key, what)
     if model.is_sparse:

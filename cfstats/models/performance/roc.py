@@ -43,7 +43,7 @@ class Height:
 
 
 @dataclass(frozen=True)
-class Path:
+class Staircase:
     """The points, from (0, 0) at an infinite threshold to (1, 1)."""
 
     threshold: np.ndarray
@@ -61,7 +61,7 @@ class Path:
         return np.maximum.accumulate(np.clip((self.x + self.y) / 2, 0, 1))
 
     @classmethod
-    def mean(cls, paths: Sequence[Path]) -> Path:
+    def mean(cls, paths: Sequence[Staircase]) -> Staircase:
         """The mean of several paths at each threshold."""
         if len(paths) == 1:
             return paths[0]
@@ -89,7 +89,7 @@ class Path:
         return np.maximum(rise, 0) / (high - low)
 
 
-def path(score: Score) -> Path:
+def path(score: Score) -> Staircase:
     for weight, whom in ((score.cases, "cases"), (score.non_cases, "non-cases")):
         score.mean_among(weight, score.predicted, whom)  # refuses a cell that has none
     cases, others = (score.weight_by_rank(w)[0, ::-1] for w in (score.cases, score.non_cases))
@@ -99,10 +99,10 @@ def path(score: Score) -> Path:
     x, y = (np.r_[0, np.cumsum(w[counted])] for w in (others, cases))
     weights = column_of(score.columns.stack.weights * value_of(plus(score.non_cases)))
     size = max(effective_size(weights), 1)
-    return Path(np.r_[np.inf, thresholds[counted]], x / x[-1], y / y[-1], size)
+    return Staircase(np.r_[np.inf, thresholds[counted]], x / x[-1], y / y[-1], size)
 
 
-def _paths(tracer: Tracer) -> Iterator[Path]:
+def _paths(tracer: Tracer) -> Iterator[Staircase]:
     """Each row's points: of the median AUC over cross-fittings, averaged over draws of folds."""
     repeats = [(model, list(model.passes())) for model in tracer.model.repeats()]
     for row in tracer.rows:
@@ -110,8 +110,8 @@ def _paths(tracer: Tracer) -> Iterator[Path]:
         for model, passes in repeats:
             scores = (model.score(columns, tracer.ask(row, auc)).ranked for columns in passes)
             paths = sorted(map(path, scores), key=lambda p: p.area)
-            medians.append(Path.mean(paths[(len(paths) - 1) // 2 : len(paths) // 2 + 1]))
-        yield Path.mean(medians)
+            medians.append(Staircase.mean(paths[(len(paths) - 1) // 2 : len(paths) // 2 + 1]))
+        yield Staircase.mean(medians)
 
 
 def _as_predicted(tracer: Tracer, row: Row, thresholds: np.ndarray) -> np.ndarray:

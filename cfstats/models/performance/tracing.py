@@ -24,7 +24,7 @@ HELD_NUMBERS = 2**25  # the most influence values held at once: 270 MB
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Estimated:
     """A few estimates that belong together, without their influence values."""
 
     values: np.ndarray
@@ -34,7 +34,7 @@ class Fitted:
     changes: np.ndarray | None  # what training adds, in a cross-validation
 
     @classmethod
-    def of(cls, estimates: Estimates, own: slice) -> Fitted:
+    def of(cls, estimates: Estimates, own: slice) -> Estimated:
         spread, changes = estimates.deviations[own], None
         if isinstance(estimates, Trained):
             spread, changes = spread / estimates.stretch[own, None], estimates.changes[own]
@@ -101,7 +101,7 @@ class Tracer:
         question = replace(row.what, metric=Metric(self.where, compute), threshold=threshold)
         return replace(row, scale=REAL, what=question)
 
-    def fit(self, groups: Sequence[Sequence[Row]]) -> list[Fitted]:
+    def fit(self, groups: Sequence[Sequence[Row]]) -> list[Estimated]:
         """Estimate groups of rows with the fit's own errors, so many at a time as memory allows."""
         out = []
         for chunk in self._chunks(groups):
@@ -110,7 +110,7 @@ class Tracer:
             estimates, start = results.estimates, 0
             self.notes |= results.report.notes
             for group in chunk:
-                out.append(Fitted.of(estimates, slice(start, start := start + len(group))))
+                out.append(Estimated.of(estimates, slice(start, start := start + len(group))))
             del results, estimates
         return out
 

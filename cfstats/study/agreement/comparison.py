@@ -44,7 +44,7 @@ LEAST_KEPT = 0.3
 FEW_EVENTS, EVENTS_PER_TERM = 20, 2  # expected in the smaller source, for chi-squared to serve
 
 
-class Comparison:
+class ArmComparison:
     """The two sources in one arm, at one horizon."""
 
     def __init__(

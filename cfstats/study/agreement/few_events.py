@@ -16,7 +16,7 @@ import numpy as np
 
 from ...inference.dual import column_of
 from ...nuisance.propensity import Nuisances
-from .comparison import Comparison
+from .comparison import ArmComparison
 
 DRAWS = 9999
 MOST_DRAWN = 200  # rows; the others are so light that their sum is normal
@@ -25,7 +25,7 @@ MOST_DRAWN = 200  # rows; the others are so light that their sum is normal
 class Redrawing:
     """What each row adds to one comparison's scores, in either source."""
 
-    def __init__(self, comparison: Comparison, nuisances: Nuisances) -> None:
+    def __init__(self, comparison: ArmComparison, nuisances: Nuisances) -> None:
         sample, rows = nuisances.prepared.sample, comparison.rows
         self.rows, self.source = rows, sample.source[rows]
         p = column_of(comparison.in_trial(nuisances))[rows]

@@ -1,4 +1,4 @@
-"""Runs the test of agreement: a `Comparison` in each arm and horizon, then all together."""
+"""Runs the test of agreement: a `ArmComparison` in each arm and horizon, then all together."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from ...nuisance.propensity import Nuisances
 from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
 from .. import Study
-from .comparison import Comparison, corrected
+from .comparison import ArmComparison, corrected
 from .few_events import DRAWS, Redrawing, randomization_test
 from .results import METHODS, Agreement
 
@@ -45,7 +45,9 @@ def agreement(study: Study, prediction: Any, metric: Any, strategy: Any, method:
             f"test_agreement needs outcomes from both sources in an arm, and one lacks {lacking}."
             + " Choose another strategy." * bool(prepared.recorded.all(axis=0).any())
         )
-    comparisons = [Comparison(grid, a, o, f, method) for a in shared for o, f in functions.items()]
+    comparisons = [
+        ArmComparison(grid, a, o, f, method) for a in shared for o, f in functions.items()
+    ]
     df = sum(len(c.differences) for c in comparisons)
     if prepared.settings.cluster is not None and prepared.sample.units.count <= df + 1:
         raise CfstatsError(
@@ -77,7 +79,7 @@ def agreement(study: Study, prediction: Any, metric: Any, strategy: Any, method:
     return Agreement(*overall, method, frame, null, said, prepared.sample.arms)
 
 
-def _by_chi_squared(prepared: Prepared, comparisons: list[Comparison]) -> Tests:
+def _by_chi_squared(prepared: Prepared, comparisons: list[ArmComparison]) -> Tests:
     ends = np.cumsum([0, *(len(c.differences) for c in comparisons)])
     estimates, notes = estimate(
         prepared,
@@ -91,7 +93,7 @@ def _by_chi_squared(prepared: Prepared, comparisons: list[Comparison]) -> Tests:
     return [joint_test(estimates.values[at], covariance[at, at], dof) for at in parts], notes
 
 
-def _by_redrawing(prepared: Prepared, comparisons: list[Comparison]) -> Tests:
+def _by_redrawing(prepared: Prepared, comparisons: list[ArmComparison]) -> Tests:
     nuisances = Nuisances.plain(prepared)
     parts = [Redrawing(c, nuisances) for c in comparisons]
     tests = [randomization_test(some, nuisances) for some in (*([p] for p in parts), parts)]
@@ -106,7 +108,7 @@ def _by_redrawing(prepared: Prepared, comparisons: list[Comparison]) -> Tests:
     return tests, prepared.notes | notes
 
 
-def _uncounted(comparisons: list[Comparison]) -> Iterator[str]:
+def _uncounted(comparisons: list[ArmComparison]) -> Iterator[str]:
     """Why the table has fewer rows than the arms do."""
     if lost := [f"{c.left_out:,} with {c.label}" for c in comparisons if c.left_out]:
         yield (
