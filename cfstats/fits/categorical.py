@@ -108,7 +108,7 @@ def _multinomial(
     moments, size = Gram(x, len(weights)), len(x) * len(others)
 
     def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, np.ndarray]:
-        w, p = weights[which], _softmax([beta[:, block] @ x for block in blocks])[1:]
+        w, p = weights[which], [value_of(q) for q in _softmax([beta[:, b] @ x for b in blocks])[1:]]
         score = np.hstack([(w * (y[rows] - q)) @ x.T for y, q in zip(chosen, p, strict=True)])
         information = np.empty((len(w), size, size))
         for j, k in itertools.combinations_with_replacement(range(len(others)), 2):
@@ -123,7 +123,7 @@ def _multinomial(
     stack.refuse(~solution.converged, failure)
     fit = Fit(stack, solution, [Block(design, 0.0, rows=rows)])
     if stack.sandwich is not None:
-        p = [q[0] for q in _softmax([fit.linear(design, block) for block in blocks])[1:]]
+        p = [column_of(q) for q in _softmax([fit.linear(design, block) for block in blocks])[1:]]
         stage = []
         for j, block in enumerate(blocks):
             curvature = {k: (p[j] * ((j == k) - p[k]))[rows] for k in range(len(others))}

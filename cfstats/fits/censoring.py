@@ -15,11 +15,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from ..inference.dual import Dual, Quantity
+from ..inference.dual import Dual, Quantity, Source, plus
 from ..inference.influence import Dense, Predictor, Sandwich
 from ..inference.links import LOG
 from ..inference.matrix import EVERY_ROW, Matrix, Rows, gram, pick, split_space
@@ -124,9 +123,9 @@ def fit_censoring(stack: Stack, design: CensoringDesign, *, key: Hashable) -> Ce
     count, strata, xs = stack.weights.shape[1], design.strata, design.xs
     weights = {k: stack.weights[:, sets.rows] for k, sets in strata.items()}
 
-    def equations(beta: np.ndarray, which: Rows) -> tuple[Any, Any]:
+    def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, np.ndarray]:
         parts = [_Breslow(s, xs[k], weights[k][which], beta) for k, s in strata.items()]
-        return sum(p.score() for p in parts), sum(p.information() for p in parts)
+        return plus(p.score() for p in parts), plus(p.information() for p in parts)
 
     def solver(start: np.ndarray | None) -> Solution:
         return newton(equations, beta if start is None else start, exact=stack.exact)
@@ -141,7 +140,7 @@ def fit_censoring(stack: Stack, design: CensoringDesign, *, key: Hashable) -> Ce
         )
         beta = solution.coefficients
     hazard, exhausted = np.zeros(stack.weights.shape), {}
-    slopes: dict[Any, float] = {}
+    slopes: dict[Source, float] = {}
     gradient, scores = np.zeros((2, beta.shape[1], count if stack.sandwich else 0))
     for k, sets in strata.items():
         fit = _Breslow(sets, xs[k], weights[k], beta)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from scipy.linalg import lapack
 
@@ -71,9 +69,9 @@ class Basis:
 def _independent(x: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The independent columns and their triangular factor, without squaring the design."""
     size, count = x.shape
-    root: Any = np.empty((0, size))
+    root = np.empty((0, size))
     for part in blocks(count, size, numbers=16 * size * size):
-        root = np.linalg.qr(np.vstack([root, x[:, part].T / scale]), mode="r")
+        root = np.asarray(np.linalg.qr(np.vstack([root, x[:, part].T / scale]), mode="r"))
     root /= np.sqrt(count)
     kept: list[int] = []
     seen = np.empty((size, len(root)))

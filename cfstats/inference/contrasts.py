@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from .dual import Dual, Quantity
+from .dual import Quantity, differentiate
 from .estimates import Estimates, Inversion, satterthwaite
 from .intervals import REAL, Scale
 from .inversions import Limits, OnScale, Recovered, Skewed
@@ -52,9 +52,8 @@ def compare(means: Estimates, scales: Sequence[Scale], wanted: Sequence[Wanted])
             inversions.append(_of_mean(means, i, held[i], scales[i]))
             continue
         with np.errstate(divide="ignore", invalid="ignore"):
-            made = contrast(*(Dual(held[i], {side: 1.0}) for side, i in enumerate(places)))
-            values[row] = made.value
-            deviations[row] = made.slopes[0] * own[0] + made.slopes[1] * own[1]
+            values[row], (a, b) = _linearized(contrast, held[list(places)])
+            deviations[row] = a * own[0] + b * own[1]
         if not np.isfinite(values[row]):
             deviations[row] = np.nan
         if not scales[places[0]].counts_events or np.isnan(errors[list(places)]).any():
@@ -68,6 +67,11 @@ def compare(means: Estimates, scales: Sequence[Scale], wanted: Sequence[Wanted])
         )
         inversions.append(Recovered(values[row], dof, contrast, first, second, _correlation(*own)))
     return Estimates(values, deviations, means.method, sizes, inversions)
+
+
+def _linearized(contrast: Contrast, means: np.ndarray) -> tuple[float, np.ndarray]:
+    (value,), (slopes,) = differentiate(lambda pair: [contrast(*pair)], means)
+    return value, slopes
 
 
 def _held(means: Estimates, scales: Sequence[Scale]) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
+from .dual import Quantity, differentiate
 from .influence import Units
 
 
@@ -125,6 +126,11 @@ class Estimates:
             each = np.where(matrix != 0, self.given_dof[used], np.inf)
             dof = np.fmin.reduce(each, axis=1, initial=np.inf)
         return Estimates(values, deviations, self.method, given_dof=dof)
+
+    def apply(self, function: Callable[[Sequence[Quantity]], Iterable[Quantity]]) -> Estimates:
+        """The delta method: the numbers that `function` makes of the estimates, by arithmetic."""
+        values, gradients = differentiate(function, self.values)
+        return replace(self.linear(gradients), values=values)
 
 
 def satterthwaite(influence: np.ndarray, method: Method) -> float:

@@ -12,15 +12,15 @@ or a whole cluster, whose leverage is then that of all its rows together.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from .dual import Quantity, slopes_of, times, value_of
-from .matrix import EVERY_ROW, Matrix, Rows, blocks, pick
+from .dual import Numbers, Quantity, column_of, slopes_of, times, value_of
+from .matrix import EVERY_ROW, Matrix, Rows, pick
 
 LEVERAGE = {"HC0": 0.0, "corrected": 0.5, "HC3": 1.0}
 LEAST_ROOM = 1e-8  # 1 - lambda h for a row that alone determines a coefficient
@@ -54,19 +54,15 @@ def scatter(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
     return out
 
 
-# A source is something estimated, in which a `Dual` has a slope. Its `carry(slopes)` gives each
-# unit's influence, through that source, on sums with those row-wise slopes.
-
-
 @dataclass(frozen=True, eq=False)
 class Sandwich:
     """What every stage shares: the units, the sampling weights and lambda."""
 
     units: Units
-    weights: Any  # a column, or 1.0 for none
+    weights: Numbers  # a column, or 1.0 for none
     leverage: float
 
-    def drive(self, residual: Quantity, x: Any, rows: Rows = EVERY_ROW) -> np.ndarray:
+    def drive(self, residual: Quantity, x: Numbers, rows: Rows = EVERY_ROW) -> np.ndarray:
         """The right side for the equations sum of w x r = 0, with `x` given on `rows`."""
         count = self.units.rows if isinstance(rows, slice) else len(rows)
         weighted = times(x, pick(self.weights, rows))
@@ -120,7 +116,7 @@ class Equation:
     x: np.ndarray  # the design on `rows`
     rows: Rows
     residual: Quantity  # r on every row, with its slopes in earlier stages
-    curvature: dict[int, Any]  # on `rows`, -dr / d(linear predictor of each equation)
+    curvature: dict[int, np.ndarray]  # on `rows`, -dr / d(linear predictor of each equation)
     block: slice
 
 
@@ -171,9 +167,9 @@ class RankOne:
         self.sandwich, self.bread = sandwich, bread
         self.design, self.rows = equation.design, equation.rows
         weights = pick(sandwich.weights, self.rows)
-        residual = weights * np.ravel(pick(equation.residual, self.rows))
+        residual = weights * pick(column_of(equation.residual), self.rows)
         if sandwich.leverage:
-            reach = _quadratic(equation.x, bread, equation.x)
+            reach = Matrix(equation.x).quadratic(bread)
             hat = weights * equation.curvature[0] * reach
             residual /= np.maximum(1 - sandwich.leverage * hat, LEAST_ROOM)
             self.own = reach * residual
@@ -187,7 +183,7 @@ class RankOne:
     def move(self, design: Matrix, block: slice) -> tuple[Rows, np.ndarray]:
         if design is self.design:
             return self.rows, self.own
-        reach = _quadratic(design.take(self.rows), self.bread, self.design.take(self.rows))
+        reach = design.quadratic(self.bread, self.rows, self.design)
         return self.rows, reach * self.residual[self.rows]
 
 
@@ -219,14 +215,21 @@ class Predictor:
 def influence_of(estimate: Quantity, units: int) -> np.ndarray:
     """Each unit's influence on a function of estimated numbers, by the delta method."""
     total = np.zeros(units)
-    for scalar, slope in slopes_of(estimate).items():
+    for scalar, slope in _scalars(estimate):
         total += np.ravel(slope) * scalar.delta
     return total
 
 
 def size_of(estimate: Quantity) -> float:
     """The effective number of units behind the smallest mean in an estimate."""
-    return min((scalar.size for scalar in slopes_of(estimate)), default=np.inf)
+    return min((scalar.size for scalar, _ in _scalars(estimate)), default=np.inf)
+
+
+def _scalars(estimate: Quantity) -> Iterator[tuple[Scalar, Numbers]]:
+    for source, slope in slopes_of(estimate).items():
+        if not isinstance(source, Scalar):
+            raise TypeError("This is a column and not an estimate. Average it with stack.ratio.")
+        yield source, slope
 
 
 def _largest(values: np.ndarray) -> float:
@@ -235,8 +238,3 @@ def _largest(values: np.ndarray) -> float:
 
 def _dot(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.einsum("pn,pn->n", x, y)
-
-
-def _quadratic(x: np.ndarray, middle: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """x_i' M y_i for each row."""
-    return np.concatenate([_dot(x[:, b], middle @ y[:, b]) for b in blocks(x.shape[1], len(x))])

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
 
+from .dual import Numbers
 from .links import IDENTITY, LOG, LOGIT, Link
 from .matrix import blocks
 
+Pair = tuple[np.ndarray, np.ndarray]
 SEARCH = np.linspace(0, 1, 25)[:, None]
 
 
@@ -38,7 +39,9 @@ class Scale:
         high = self.bounds[1]
         return size * (value if self.count else min(value, high - value) / high)
 
-    def interval(self, value: Any, se: Any, critical: Any, size: Any = np.inf) -> tuple[Any, Any]:
+    def interval(
+        self, value: Numbers, se: Numbers, critical: Numbers, size: Numbers = np.inf
+    ) -> Pair:
         """A Wald interval on the link's scale, kept within the bounds.
 
         A mean of no events has no sampling variation to measure. So its interval reaches at
@@ -67,13 +70,13 @@ class Scale:
             upper = np.maximum(upper, critical**2 / size)
         return np.clip(lower, *self.bounds), np.clip(upper, *self.bounds)
 
-    def critical(self, value: Any, se: Any, size: Any = np.inf) -> Any:
+    def critical(self, value: Numbers, se: Numbers, size: Numbers = np.inf) -> np.ndarray:
         """The critical value at which each interval touches the null value."""
         if self.link is IDENTITY or (self.null is not None and self.link is LOG):
             return np.abs(self.statistic(value, se))
         return touching(lambda c: self.interval(value, se, c, size), self.null or 0.0)
 
-    def statistic(self, value: Any, se: Any) -> Any:
+    def statistic(self, value: Numbers, se: Numbers) -> np.ndarray:
         """The Wald statistic against the null value."""
         if self.null is not None and self.link is not IDENTITY:
             centre, se = self._on_link(value, se)
@@ -83,7 +86,7 @@ class Scale:
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where((value == 0) & (se == 0), 0.0, np.divide(value, se))
 
-    def _on_link(self, value: Any, se: Any) -> tuple[Any, Any]:
+    def _on_link(self, value: Numbers, se: Numbers) -> tuple[Numbers, Numbers]:
         low, high = self.link.bounds
         inside = np.clip(value, low + 1e-100, high - 1e-15)
         return self.link.scale(inside), se / self.link.slope(inside)
@@ -98,7 +101,7 @@ COUNT = Scale(LOG, LOG.bounds, count=True)
 RATIO = Scale(LOG, LOG.bounds, null=1.0)
 
 
-def touching(limits: Callable[[np.ndarray], tuple[Any, Any]], null: float) -> np.ndarray:
+def touching(limits: Callable[[np.ndarray], Pair], null: float) -> np.ndarray:
     """The least critical value at which each interval holds `null`, or infinity if none does.
 
     `limits` takes critical values as (points, intervals). The search narrows a grid three times,
@@ -121,7 +124,7 @@ def touching(limits: Callable[[np.ndarray], tuple[Any, Any]], null: float) -> np
         )
 
 
-def critical_value(alpha: float, dof: Any) -> Any:
+def critical_value(alpha: float, dof: Numbers) -> np.ndarray:
     """The two-sided critical value of t, which is the normal's with infinite `dof`."""
     level = 1 - alpha / 2
     return np.where(
@@ -129,7 +132,7 @@ def critical_value(alpha: float, dof: Any) -> Any:
     )
 
 
-def two_sided(statistic: Any, dof: Any) -> Any:
+def two_sided(statistic: Numbers, dof: Numbers) -> np.ndarray:
     """The two-sided p-value of a t statistic."""
     tail = -np.abs(statistic)
     return 2 * np.where(
@@ -183,4 +186,4 @@ def simultaneous_value(
         largest = np.maximum(largest, np.abs(directions[part] @ draws).max(axis=0))
     if np.isfinite(dof):
         largest /= np.sqrt(generator.chisquare(dof, replicates) / dof)
-    return float(max(np.quantile(largest, 1 - alpha), critical_value(alpha, dof)))
+    return float(np.maximum(np.quantile(largest, 1 - alpha), critical_value(alpha, dof)))

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .intervals import Scale, critical_value, touching, two_sided
+from .dual import Quantity, value_of
+from .intervals import Pair, Scale, critical_value, touching, two_sided
 from .links import Link
 
-Pair = tuple[np.ndarray, np.ndarray]
 FEW = 10  # effective events, below which a standard error says little
 ANGLES = np.linspace(0, 2 * np.pi, 360, endpoint=False)  # these find an extreme to 4 parts in 1e5
 
@@ -72,7 +72,7 @@ class Recovered(Limits):
     A difference, a ratio and an odds ratio share the region, and so their test of no effect.
     """
 
-    function: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    function: Callable[[np.ndarray, np.ndarray], Quantity]
     first: Limits
     second: Limits
     correlation: float
@@ -89,7 +89,7 @@ class Recovered(Limits):
                 _stretched(self.first, critical, np.cos(angles)),
                 _stretched(self.second, critical, np.cos(angles - turn)),
             )
-        return np.fmin.reduce(edge, axis=-1), np.fmax.reduce(edge, axis=-1)
+        return np.fmin.reduce(value_of(edge), axis=-1), np.fmax.reduce(value_of(edge), axis=-1)
 
 
 def _stretched(estimate: Limits, critical: np.ndarray, share: np.ndarray) -> np.ndarray:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol, TypeVar, overload
 
 import numpy as np
 
-from .dual import Dual, Quantity, chain, value_of
+from .dual import Dual, Numbers, Quantity, chain, value_of
 
 LARGEST_EXPONENT = 300.0
+Kind = TypeVar("Kind", float, np.ndarray, Numbers, Quantity)
 
 
-def _expit(eta: np.ndarray) -> np.ndarray:
+def _expit(eta: Numbers) -> np.ndarray:
     # Several times quicker than scipy's. An overflow gives the right limit, zero.
     out = np.empty(np.shape(eta))
     np.negative(eta, out=out)
@@ -23,24 +24,26 @@ def _expit(eta: np.ndarray) -> np.ndarray:
     return np.reciprocal(out, out=out)
 
 
-def _exp(eta: np.ndarray) -> np.ndarray:
+def _exp(eta: Numbers) -> np.ndarray:
     return np.exp(np.minimum(eta, LARGEST_EXPONENT))
 
 
-def _logit(mean: Quantity) -> Quantity:
+def _logit(mean: Kind) -> Kind:
     return np.log(mean / (1 - mean))
 
 
-def _same(x: Any) -> Any:
-    return x
+def _log(mean: Kind) -> Kind:
+    return np.log(mean)
 
 
-def _one(mean: Any) -> float:
-    return 1.0
+def _same(mean: Kind) -> Kind:
+    return mean
 
 
-def _bernoulli(mean: Any) -> Any:
-    return mean * (1 - mean)
+class Transform(Protocol):
+    """A function that gives back the kind of quantity that it takes."""
+
+    def __call__(self, mean: Kind, /) -> Kind: ...
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,15 @@ class Link:
     """A link, its inverse, and the inverse's derivative as a function of the mean."""
 
     name: str
-    scale: Callable[[Quantity], Quantity]
-    inverse: Callable[[Any], Any]
-    slope: Callable[[Any], Any]
+    scale: Transform
+    inverse: Callable[[Numbers], np.ndarray]
+    slope: Callable[[Numbers], Numbers]
     bounds: tuple[float, float]
 
+    @overload
+    def mean(self, eta: np.ndarray) -> np.ndarray: ...
+    @overload
+    def mean(self, eta: Quantity) -> Quantity: ...
     def mean(self, eta: Quantity) -> Quantity:
         """The mean at a linear predictor."""
         mean = self.inverse(value_of(eta))
@@ -62,7 +69,7 @@ class Link:
         return self.name.upper()
 
 
-IDENTITY = Link("identity", _same, _same, _one, (-np.inf, np.inf))
-LOGIT = Link("logit", _logit, _expit, _bernoulli, (0.0, 1.0))
-LOG = Link("log", np.log, _exp, _same, (0.0, np.inf))
+IDENTITY = Link("identity", _same, np.asarray, lambda mean: 1.0, (-np.inf, np.inf))
+LOGIT = Link("logit", _logit, _expit, lambda mean: mean * (1 - mean), (0.0, 1.0))
+LOG = Link("log", _log, _exp, _same, (0.0, np.inf))
 LINKS = {link.name: link for link in (IDENTITY, LOGIT, LOG)}

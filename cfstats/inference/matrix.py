@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-Rows: TypeAlias = np.ndarray | slice
+from .dual import Numbers
+
+Column = TypeVar("Column", np.ndarray, Numbers)
+Rows: TypeAlias = np.ndarray | slice  # positions, or EVERY_ROW
 EVERY_ROW = slice(None)
 CACHED_NUMBERS = 2**16  # a block of this many numbers stays in the processor's cache
 WIDE = 16  # terms from which halving a product repays its square roots
@@ -47,10 +50,45 @@ class Matrix:
             start += len(part)
         return out
 
+    def gram(self, weights: np.ndarray, rows: Rows = EVERY_ROW) -> np.ndarray:
+        """X diag(w) X' over `rows`, for each row w of `weights`, which are given on `rows`."""
+        out = np.zeros((len(weights), self.size, self.size))
+        for place, x in self._pieces(rows):
+            for total, w in zip(out, weights[:, place], strict=True):
+                if self.size >= WIDE and w.min() >= 0:  # numpy computes half of a square
+                    scaled = x * np.sqrt(w)
+                    total += scaled @ scaled.T
+                else:
+                    total += (x * w) @ x.T
+        return out
 
-def pick(column: Any, rows: Rows) -> Any:
+    def quadratic(
+        self, middle: np.ndarray, rows: Rows = EVERY_ROW, other: Matrix | None = None
+    ) -> np.ndarray:
+        """x' M y on each of `rows`, where y is the row of `other`, by default x itself."""
+        out = [np.empty(0)]
+        for place, x in self._pieces(rows):
+            y = x if other is None else other.take(_within(rows, place))
+            out.append(np.einsum("pn,pn->n", x, middle @ y))
+        return np.concatenate(out)
+
+    def _pieces(self, rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
+        """The design on `rows` a block at a time, each with its place among them."""
+        count = self.parts[0].shape[1] if isinstance(rows, slice) else len(rows)
+        return ((place, self.take(_within(rows, place))) for place in blocks(count, self.size))
+
+
+def _within(rows: Rows, place: slice) -> Rows:
+    return place if isinstance(rows, slice) else rows[place]
+
+
+def pick(column: Column, rows: Rows) -> Column:
     """Some rows of a column, which may be a constant."""
-    if isinstance(rows, slice) or np.ndim(column) == 0 or column.shape[-1] == 1:
+    if (
+        isinstance(rows, slice)
+        or isinstance(column, (float, int))
+        or column.shape[-1:] in ((), (1,))
+    ):
         return column
     return column.take(rows, axis=-1, mode="clip")
 
@@ -63,17 +101,7 @@ def blocks(count: int, width: int, numbers: int = CACHED_NUMBERS) -> Iterator[sl
 
 def gram(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """X diag(w) X' for each row w of `weights`: (replicates, terms, terms)."""
-    size, count = x.shape
-    out = np.zeros((len(weights), size, size))
-    for part in blocks(count, size):
-        block = x[:, part]
-        for total, w in zip(out, weights[:, part], strict=True):
-            if size >= WIDE and w.min() >= 0:  # numpy computes half of a product with itself
-                scaled = block * np.sqrt(w)
-                total += scaled @ scaled.T
-            else:
-                total += (block * w) @ block.T
-    return out
+    return Matrix(x).gram(weights)
 
 
 class Gram:

@@ -11,10 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from .dual import column_of, value_of
+from .dual import column_of
 from .influence import scatter
 from .links import LOGIT, Link
-from .matrix import Rows, gram, pick, split_space
+from .matrix import Matrix, Rows, pick, split_space
 from .newton import newton
 from .regression import Block
 
@@ -40,22 +40,23 @@ def firth_counts(
         return np.concatenate(list(parts))
 
     x = np.hstack([block.design.take(block.used) for block in blocks])
+    design = Matrix(x)
     mass = joined([weights * column_of(block.mass) for block in blocks])
     value = joined([weights * column_of(block.value) for block in blocks])
-    offset = joined([column_of(value_of(0.0 if b.offset is None else b.offset)) for b in blocks])
+    offset = joined([column_of(0.0 if b.offset is None else b.offset) for b in blocks])
     worth = mass.sum() / (mass @ mass) if size is None else size / mass.sum()
     mass, value = worth * mass, worth * value
 
     def fitted(beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean = link.inverse(beta @ x + offset)
         variance = np.abs(mass) * link.slope(mean)
-        bread = split_space(gram(x, variance)[0])[0]
-        return mean, variance * np.einsum("pn,pn->n", x, bread @ x)
+        bread = split_space(design.gram(variance)[0])[0]
+        return mean, variance * design.quadratic(bread)
 
     def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, np.ndarray]:
         mean, leverage = fitted(beta)
         more = mass + leverage * (link is LOGIT)
-        return (value + leverage / 2 - more * mean) @ x.T, gram(x, more * link.slope(mean))
+        return (value + leverage / 2 - more * mean) @ x.T, design.gram(more * link.slope(mean))
 
     whole = mass @ np.exp(offset)
     most = whole if link is LOGIT else np.inf

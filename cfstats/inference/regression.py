@@ -11,12 +11,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ..errors import CfstatsError
-from .dual import Dual, Quantity, column_of, times, value_of
+from .dual import Dual, Quantity, column_of, plus, times, value_of
 from .influence import Equation, Influence, Predictor, Scalar
 from .links import IDENTITY, LOG, Link
 from .matrix import EVERY_ROW, Gram, Matrix, Rows, gram, pick, split_space
@@ -84,11 +83,11 @@ class Fit:
         which = np.flatnonzero(self.solution.singular)
         if not len(which):
             return {}
-        moments: Any = 0
+        moments = []
         for design, rows, mass in self._support:
             present = pick(self.stack.weights * (np.abs(mass) > 1e-7), rows)[which] > 0
-            moments = moments + Gram(design.take(rows), len(which))(1.0 * present)
-        spaces = {int(b): split_space(m)[1] for b, m in zip(which, moments, strict=True)}
+            moments.append(Gram(design.take(rows), len(which))(1.0 * present))
+        spaces = {int(b): split_space(m)[1] for b, m in zip(which, plus(moments), strict=True)}
         return {b: null for b, null in spaces.items() if null.size}
 
     def unsupported(self, design: Matrix) -> np.ndarray | None:
@@ -100,7 +99,9 @@ class Fit:
             out[replicate] = np.abs(design.predict(null.T)).max(axis=0) > 1e-3
         return out
 
-    def require(self, design: Matrix, needed: Any, message: Callable[[np.ndarray], str]) -> None:
+    def require(
+        self, design: Matrix, needed: np.ndarray | bool, message: Callable[[np.ndarray], str]
+    ) -> None:
         """Refuse to predict for `needed` rows that the fit does not support."""
         if (unsupported := self.unsupported(design)) is not None:
             unsupported &= needed & (self.stack.weights > 0)
@@ -149,7 +150,8 @@ def _solve(
     masses, values, offsets = [], [], []
     for block in blocks:
         weights = pick(stack.weights, block.used)
-        masses.append(times(weights, pick(value_of(block.mass), block.used)))
+        own = block.mass.value if isinstance(block.mass, Dual) else block.mass
+        masses.append(times(weights, pick(own, block.used)))
         values.append(weights * pick(value_of(block.value), block.used))
         offset = pick(value_of(0.0 if block.offset is None else block.offset), block.used)
         offsets.append(offset + np.zeros((1, weights.shape[1])))

@@ -12,24 +12,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ..errors import CfstatsError
+from .dual import Numbers, plus
 from .estimates import Estimates, Inversion
 from .intervals import joint_test
 from .inversions import Imputed, Limits
 from .links import IDENTITY, LOG
 
 
-def barnard_rubin(share: Any, imputations: int, complete: Any) -> Any:
+def barnard_rubin(share: Numbers, imputations: int, complete: Numbers) -> np.ndarray:
     """The degrees of freedom, when `share` of the variance is due to the missing data."""
     with np.errstate(divide="ignore"):
         return 1 / (np.square(share) / (imputations - 1) + _observed(share, complete))
 
 
-def _observed(share: Any, complete: Any) -> Any:
+def _observed(share: Numbers, complete: Numbers) -> np.ndarray:
     """One over the observed data's degrees of freedom."""
     return (1 + 2 / (complete + 1)) / complete / np.maximum(1 - share, 1e-12)
 
@@ -63,7 +63,7 @@ class Pooled(Estimates):
     def take(self, positions: Sequence[int] | np.ndarray) -> Pooled:
         return self._with(super().take(positions), self.complete[np.asarray(positions, np.intp)])
 
-    def blend(self, own: Any, other: Estimates, its: Any) -> Pooled:
+    def blend(self, own: Numbers, other: Estimates, its: Numbers) -> Pooled:
         assert isinstance(other, Pooled)
         return self._with(super().blend(own, other, its), np.minimum(self.complete, other.complete))
 
@@ -71,7 +71,7 @@ class Pooled(Estimates):
         least = np.where(matrix != 0, self.complete, np.inf).min(axis=1)
         return self._with(super().linear(matrix), least)
 
-    def joint_test(self, constants: Any) -> tuple[float, int, float]:
+    def joint_test(self, constants: Numbers) -> tuple[float, int, float]:
         """The statistic D1 of Li, Raghunathan and Rubin (1991), and its degrees of freedom.
 
         A few imputations cannot estimate B in every direction, so it is taken as a multiple of U.
@@ -100,7 +100,7 @@ def rubin(parts: Sequence[Estimates], ratios: np.ndarray, complete: float | None
         )
     slopes = 1 / np.where(ratios, values, 1)
     values[:, ratios] = np.log(values[:, ratios])
-    within = sum(p.covariance * s * s[:, None] for p, s in zip(parts, slopes, strict=True)) / m
+    within = plus(p.covariance * s * s[:, None] for p, s in zip(parts, slopes, strict=True)) / m
     centre = values[0] + (values - values[0]).mean(axis=0)
     between = (values - centre).T * np.sqrt((1 + 1 / m) / (m - 1))
     deviations = np.hstack([_root(within), between])
@@ -119,7 +119,7 @@ def rubin(parts: Sequence[Estimates], ratios: np.ndarray, complete: float | None
     return replace(pooled, inversions=inversions)
 
 
-def _root(covariance: Any) -> np.ndarray:
+def _root(covariance: np.ndarray) -> np.ndarray:
     """A matrix with this cross-product, and a row of NaN where the variance is not known."""
     spread = np.sqrt(np.diag(covariance))
     scale = np.where(spread > 0, spread, 1)

@@ -16,10 +16,10 @@ from functools import cache
 
 import numpy as np
 
-from .dual import Quantity, plus, values_of
+from .dual import Numbers, Quantity, plus, values_of
 from .influence import influence_of
 from .links import IDENTITY, Link
-from .matrix import EVERY_ROW, Matrix, gram, split_space
+from .matrix import Matrix, split_space
 from .penalty import firth_counts, penalized
 from .regression import Block, Fit, NoSolution, regress
 from .stack import Stack
@@ -70,14 +70,13 @@ def penalized_coefficients(
 
 
 def model_covariance(
-    parts: Sequence[tuple[Matrix, np.ndarray, Quantity, Quantity]],
+    parts: Sequence[tuple[Matrix, np.ndarray, Numbers, Numbers]],
 ) -> np.ndarray:
     """The covariance that a model implies, from each block's design, w, d and v."""
     information = meat = np.zeros((parts[0][0].size,) * 2)
     for design, w, slope, variance in parts:
-        x = design.take(EVERY_ROW)
-        information = information + gram(x, np.atleast_2d(w * slope))[0]
-        meat = meat + gram(x, np.atleast_2d(w * w * variance))[0]
+        information = information + design.gram(np.atleast_2d(w * slope))[0]
+        meat = meat + design.gram(np.atleast_2d(w * w * variance))[0]
     bread = split_space(information)[0]
     return bread @ meat @ bread
 

@@ -1,0 +1,129 @@
+"""Columns that cross rows, against the whole stack by brute force, on simulated person-periods."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.optimize import root
+from scipy.special import expit
+
+from cfstats.errors import CfstatsError
+from cfstats.inference.dual import values_of
+from cfstats.inference.influence import LEVERAGE, Sandwich, Units, influence_of
+from cfstats.inference.links import LOGIT
+from cfstats.inference.matrix import Matrix
+from cfstats.inference.regression import Block, regress
+from cfstats.inference.stack import Stack
+from cfstats.inference.through import RowMap, cumulative, lag, through
+
+PEOPLE = 150
+
+
+@pytest.fixture(scope="module")
+def long():
+    """Up to five periods each, shuffled, with a confounder that earlier treatment moves."""
+    rng, rows = np.random.default_rng(0), []
+    for person in range(PEOPLE):
+        before, dose, w = 0.0, 0.0, rng.uniform(0.5, 2)
+        for period in range(rng.integers(1, 6)):
+            x = rng.normal() - 0.5 * before
+            a = 1.0 * (rng.random() < expit(0.7 * x + before - 0.5))
+            dose += a
+            y = 1.0 * (rng.random() < expit(x - 0.3 * dose))
+            rows.append((person, period, x, before, a, dose, y, w))
+            before = a
+    names = ["person", "period", "x", "before", "a", "dose", "y", "w"]
+    frame = pd.DataFrame(rows, columns=names).sample(frac=1, random_state=0)
+    return {name: frame[name].to_numpy() for name in names} | {"1": np.ones(len(frame))}
+
+
+def terms(long, *names):
+    return np.array([long[name] for name in ("1", *names)])
+
+
+def persons(long):
+    return Units(len(long["a"]), long["person"])
+
+
+def structural(stack, long):
+    """A stabilized model's coefficients, and the mean lag of the weight less its own mean."""
+    a, history = long["a"], (long["person"], long["period"], persons(long))
+
+    def chance(*names):
+        design = Matrix(terms(long, *names))
+        p = LOGIT.mean(
+            regress(stack, LOGIT, Block(design, a), key=names, failure="").linear(design)
+        )
+        return np.where(a == 1, p, 1 - p)
+
+    w = np.exp(through(cumulative(*history), np.log(chance("before") / chance("before", "x"))))
+    block = Block(Matrix(terms(long, "dose")), w * long["y"], w)
+    fit = regress(stack, LOGIT, block, key="structural", failure="")
+    lagged = through(lag(*history), w - stack.ratio(w, 1.0))
+    return [*fit.combinations(np.eye(2)), stack.ratio(lagged, long["1"])]
+
+
+def whole_stack(long, weights):
+    """Each person's nine equations, and their solution."""
+    a, same = long["a"], long["person"][:, None] == long["person"]
+    gap = long["period"][:, None] - long["period"]
+    top, bottom, x = terms(long, "before"), terms(long, "before", "x"), terms(long, "dose")
+
+    def psi(t):
+        p, q = expit(t[:2] @ top), expit(t[2:5] @ bottom)
+        w = np.where(same & (gap >= 0), np.where(a == 1, p / q, (1 - p) / (1 - q)), 1).prod(axis=1)
+        model = x * w * (long["y"] - expit(t[6:8] @ x))
+        lagged = (same & (gap == 1)) @ (w - t[5]) - t[8]
+        rows = np.vstack([top * (a - p), bottom * (a - q), w - t[5], model, lagged])
+        return (rows * weights) @ np.eye(PEOPLE)[long["person"]]
+
+    return psi, root(lambda t: psi(t).sum(axis=1), np.zeros(9), tol=1e-12).x
+
+
+@pytest.mark.parametrize("cov_type", LEVERAGE)
+@pytest.mark.parametrize("weights", ["1", "w"])
+def test_a_structural_model_has_the_influence_of_the_whole_stack(long, cov_type, weights):
+    weights, leverage = long[weights], LEVERAGE[cov_type]
+    psi, theta = whole_stack(long, weights)
+    slopes = np.stack([(psi(theta - h) - psi(theta + h)) / 2e-6 for h in 1e-6 * np.eye(9)], -1)
+    own = slopes.transpose(1, 0, 2)
+    delta = np.linalg.solve(own.sum(axis=0) - leverage * own, psi(theta).T[:, :, None])[:, 6:, 0]
+
+    found = structural(Stack(weights[None], Sandwich(persons(long), weights, leverage)), long)
+    assert_allclose(values_of(found), theta[6:], atol=1e-9)
+    assert_allclose([influence_of(each, PEOPLE) for each in found], delta.T, atol=1e-8)
+
+
+def test_resamples_run_the_same_code(long):
+    first = Stack(long["1"][None])
+    structural(first, long)
+    counts = np.random.default_rng(1).poisson(1.0, (3, PEOPLE))[:, long["person"]].astype(float)
+    found = np.hstack(structural(Stack(counts, starts=first.solutions), long))
+    assert_allclose(found, [whole_stack(long, each)[1][6:] for each in counts], atol=2e-3)
+
+
+def test_the_maps_follow_each_persons_periods(long):
+    names = np.array([f"p{person}" for person in long["person"]], dtype=object)
+    history = names, 2.5 * long["period"] ** 2, persons(long)
+    both = np.array([long["a"], -2 * long["a"]])
+    assert_allclose(through(cumulative(*history), both), [long["dose"], -2 * long["dose"]])
+    assert_allclose(through(lag(*history), long["a"]), long["before"])
+    assert_allclose(through(cumulative(*history), 1.0), long["period"] + 1)
+
+
+def test_a_map_must_be_square_and_within_units():
+    person, period = np.array([0, 0, 1]), np.array([1, 2, 1])
+    with pytest.raises(CfstatsError, match="must be square"):
+        RowMap(sparse.csr_array(np.ones((2, 3))), Units(3))
+    for units in (Units(3), Units(3, np.array([0, 1, 1]))):
+        with pytest.raises(CfstatsError, match="makes row 1 from row 0 of another unit"):
+            lag(person, period, units)
+    for bad in (1, np.nan):
+        with pytest.raises(CfstatsError, match="Person 0 has a repeated or missing period"):
+            cumulative(person, np.array([1, bad, 1]), Units(3, person))
+
+
+def test_errors_by_row_are_refused_for_a_map_by_person(long):
+    with pytest.raises(CfstatsError, match="made for 150 units"):
+        structural(Stack(long["1"][None], Sandwich(Units(len(long["1"])), 1.0, 0.0)), long)
