@@ -12,12 +12,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn, Protocol, TypeAlias, overload
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import xlogy
 
 # A column has shape (rows,) or (replicates, rows), and an estimate has shape (replicates, 1), so
 # that the two broadcast together.
-Numbers: TypeAlias = np.ndarray | float
-Quantity: TypeAlias = "Dual | np.ndarray | float"
+# The dtype is named because mypy cannot tell the type of arithmetic on an array without one.
+Floats: TypeAlias = NDArray[np.floating]
+Numbers: TypeAlias = Floats | float
+Quantity: TypeAlias = "Dual | Floats | float"
 
 # For each operation, the derivative of the result `out` in each argument. A root has none at zero.
 DERIVATIVES: dict[np.ufunc, tuple[Callable[..., Numbers], ...]] = {
@@ -72,7 +75,7 @@ class Dual:
 
     __slots__ = ("slopes", "value")
 
-    def __init__(self, value: np.ndarray, slopes: Mapping[Source, Numbers]) -> None:
+    def __init__(self, value: Floats, slopes: Mapping[Source, Numbers]) -> None:
         self.value = value
         self.slopes = slopes
 
@@ -127,7 +130,7 @@ def chain(value: Numbers, arguments: Iterable[tuple[Quantity, Numbers]]) -> Quan
     return Dual(np.asarray(value), slopes) if slopes else value
 
 
-def value_of(quantity: Quantity) -> np.ndarray:
+def value_of(quantity: Quantity) -> Floats:
     """The numbers alone, without their derivatives."""
     return np.asarray(quantity.value if isinstance(quantity, Dual) else quantity)
 
@@ -137,18 +140,18 @@ def slopes_of(quantity: Quantity) -> Mapping[Source, Numbers]:
     return quantity.slopes if isinstance(quantity, Dual) else {}
 
 
-def column_of(quantity: Quantity) -> np.ndarray:
+def column_of(quantity: Quantity) -> Floats:
     """The numbers of a column from the data as observed, with shape (rows,)."""
     return value_of(quantity).ravel()
 
 
-def values_of(estimates: Iterable[Quantity]) -> np.ndarray:
+def values_of(estimates: Iterable[Quantity]) -> Floats:
     """The numbers of some estimates from the data as observed, as one vector."""
     return np.concatenate([column_of(each) for each in estimates])
 
 
 @overload
-def times(first: np.ndarray, /, *factors: Numbers) -> np.ndarray: ...
+def times(first: Floats, /, *factors: Numbers) -> Floats: ...
 @overload
 def times(*factors: Numbers) -> Numbers: ...
 @overload
@@ -163,7 +166,7 @@ def times(*factors: Quantity) -> Quantity:
 
 
 @overload
-def plus(terms: Iterable[np.ndarray]) -> np.ndarray: ...
+def plus(terms: Iterable[Floats]) -> Floats: ...
 @overload
 def plus(terms: Iterable[Quantity]) -> Quantity: ...
 def plus(terms: Iterable[Quantity]) -> Quantity:
