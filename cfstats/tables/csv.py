@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import csv
 import io
-from typing import TYPE_CHECKING
 
-from .layout import Row, flat_columns, padded
+from .layout import Contents, Row, flat_columns, padded
 from .numbers import is_figures
 
-if TYPE_CHECKING:
-    from .table import Table
 
-
-def to_csv(table: Table) -> str:
+def to_csv(table: Contents) -> str:
     """The header comes first and every row has the same length, so any reader takes it."""
     prose = [*filter(None, [table.title]), *table.preamble, *table.notes]
     rows = [Row(flat_columns(table)), *table.rows]

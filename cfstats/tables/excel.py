@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import BinaryIO
 
-from .layout import column_widths, tiers, width
-
-if TYPE_CHECKING:
-    from .table import Table
+from .layout import Contents, column_widths, tiers, width
 
 LONGEST = 50  # characters in a column before its cells wrap
 NARROWEST = 60  # characters across the sheet, to leave room for the notes
 
 
-def write_excel(table: Table, file: BinaryIO) -> None:
+def write_excel(table: Contents, file: BinaryIO) -> None:
     """Write a workbook that prints one page wide."""
     from lxml.etree import SerialisationError
     from openpyxl import Workbook
@@ -31,7 +28,7 @@ def write_excel(table: Table, file: BinaryIO) -> None:
     for j, characters in enumerate(widths):
         sheet.column_dimensions[get_column_letter(j + 1)].width = characters
 
-    def put(i: int, start: int, stop: int, text: str, font: Any, **alignment: Any) -> None:
+    def put(i: int, start: int, stop: int, text: str, font: Font, **alignment: str | int) -> None:
         cell = sheet.cell(i, start + 1, text or None)
         if text:
             cell.data_type = "s"  # openpyxl takes "=1+1" for a formula and "#N/A" for an error

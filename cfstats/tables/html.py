@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from html import escape
-from typing import TYPE_CHECKING
 
-from .layout import tiers, width
-
-if TYPE_CHECKING:
-    from .table import Table
+from .layout import Contents, tiers, width
 
 # The rules take the colour of the text, which suits dark themes too.
 HEAVY, LIGHT = "2px solid", "1px solid"
 LONG = 40
 
 
-def to_html(table: Table, page: bool = False) -> str:
+def to_html(table: Contents, page: bool = False) -> str:
     """A fragment, or with `page` a whole document."""
     count = len(table.columns)
     lines = [
@@ -91,6 +87,6 @@ def _style(side: str, indent: int = 0) -> str:
     return f"text-align:{side};border:none;padding:0.25em 0.7em 0.25em {0.7 + 1.2 * indent:g}em"
 
 
-def _cell_style(table: Table, j: int, text: str, indent: int = 0) -> str:
+def _cell_style(table: Contents, j: int, text: str, indent: int = 0) -> str:
     style = _style("left" if j < table.stubs else "center", indent if j == 0 else 0)
     return f"{style};{'min-width:14em' if width(text) > LONG else 'white-space:nowrap'}"

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from .latex_text import escape
-from .layout import Row, column_widths, tiers
-
-if TYPE_CHECKING:
-    from .table import Table
+from .layout import Contents, Row, column_widths, tiers
 
 PACKAGES = r"\usepackage{booktabs,graphicx}"
 LINES_ON_PAGE = 42
 LABEL, HEADER, NARROW, PROSE = 36, 24, 56, 80  # characters on a line
 
 
-def to_latex(table: Table, standalone: bool = False) -> str:
+def to_latex(table: Contents, standalone: bool = False) -> str:
     """One float, or one for each page of a long table, shrunk to the line when it is too wide."""
     pages = _pages(table)
     # LaTeX holds only a few dozen floats that wait for a place, so each page is sent out in turn.
@@ -30,7 +26,7 @@ def to_latex(table: Table, standalone: bool = False) -> str:
     return f"% Needs {PACKAGES}\n{floats}"
 
 
-def _pages(table: Table) -> list[list[Row]]:
+def _pages(table: Contents) -> list[list[Row]]:
     """The rows of each page. A heading or a variable's name stays with the row below it."""
     header = 2 + len(tiers(table))
     used = header + sum(len(_wrap(text, PROSE)) for text in [table.title or "", *table.preamble])
@@ -48,7 +44,7 @@ def _pages(table: Table) -> list[list[Row]]:
     return pages
 
 
-def _float(table: Table, rows: Sequence[Row], first: bool, last: bool) -> str:
+def _float(table: Contents, rows: Sequence[Row], first: bool, last: bool) -> str:
     lines = [r"\begin{table}[htbp]", r"\centering"]
     if table.title and first:
         lines.append(rf"\caption{{{escape(table.title)}}}\smallskip")
@@ -67,7 +63,7 @@ def _float(table: Table, rows: Sequence[Row], first: bool, last: bool) -> str:
     return "\n".join([*lines, r"\end{table}"])
 
 
-def _tabular(table: Table, rows: Sequence[Row]) -> list[str]:
+def _tabular(table: Contents, rows: Sequence[Row]) -> list[str]:
     count = len(table.columns)
     sides = "l" * table.stubs + "c" * (count - table.stubs)
     begin, end = rf"\begin{{tabular}}{{{sides}}}", r"\end{tabular}%"

@@ -6,13 +6,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ..errors import check_count, plain
-
-if TYPE_CHECKING:
-    from .table import Table
-
 
 _BREAKS = re.compile(r"\r\n?|[\v\f\x85\u2028\u2029]")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -86,7 +81,20 @@ class Spanner:
         object.__setattr__(self, "text", clean(self.text))
 
 
-def tiers(table: Table) -> list[list[Spanner]]:
+@dataclass(frozen=True)
+class Contents:
+    """What a writer takes from a table."""
+
+    columns: tuple[str, ...]
+    rows: tuple[Row, ...]
+    title: str | None
+    spanners: tuple[Spanner, ...]
+    preamble: tuple[str, ...]
+    notes: tuple[str, ...]
+    stubs: int
+
+
+def tiers(table: Contents) -> list[list[Spanner]]:
     """The rows of spanners from the top down, with a blank one over each uncovered column."""
     rows = []
     for level in sorted({s.level for s in table.spanners}, reverse=True):
@@ -97,7 +105,7 @@ def tiers(table: Table) -> list[list[Spanner]]:
     return rows
 
 
-def flat_columns(table: Table) -> list[str]:
+def flat_columns(table: Contents) -> list[str]:
     """Column names that include their spanners, for formats with one header row."""
     return [
         " / ".join(
@@ -109,12 +117,12 @@ def flat_columns(table: Table) -> list[str]:
     ]
 
 
-def padded(table: Table, row: Row) -> list[str]:
+def padded(table: Contents, row: Row) -> list[str]:
     """A row's cells, with blanks to fill out a heading."""
     return [*row.cells, *[""] * (len(table.columns) - len(row.cells))]
 
 
-def column_widths(table: Table, gap: int = 0) -> list[int]:
+def column_widths(table: Contents, gap: int = 0) -> list[int]:
     """Characters that each column needs, so that spanners and headings fit too."""
     widths = [width(name) for name in table.columns]
     spans = list(reversed(table.spanners))

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
-from .layout import flat_columns, padded, width
-
-if TYPE_CHECKING:
-    from .table import Table
+from .layout import Contents, flat_columns, padded, width
 
 # An underscore inside a word is not markup, nor is "<" before a number or a space.
 _MARKUP = re.compile(r"[\\`*\[\]|~$&^@]|<(?![\d\s=])|(?<![^\W_])_|_(?![^\W_])")
 
 
-def to_markdown(table: Table) -> str:
+def to_markdown(table: Contents) -> str:
     """The title, the preamble, the grid and the notes, as paragraphs."""
     grid = [[_escape(name) for name in flat_columns(table)]]
     for row in table.rows:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Protocol
 
 from ..data.coding import as_text, yes_or_no
 from ..errors import CfstatsError
@@ -14,7 +14,13 @@ CATEGORY = re.compile(r"(?:(?:C|factor)\((?P<inner>[^,()]+).*\)|(?P<bare>[^\[]+)
 INTERACTION = re.compile(r":(?![^\[(]*[\])])")  # a colon outside brackets
 
 
-def _entry(entries: Mapping[Any, Any], value: Any) -> str | None:
+class LabelMap(Protocol):
+    """A dict keyed by variables, levels or codes. `Mapping[Hashable, ...]` takes no str keys."""
+
+    def items(self) -> Iterable[tuple[Hashable, object]]: ...
+
+
+def _entry(entries: Mapping[Hashable, object], value: Hashable) -> str | None:
     """The entry for a value. Yes and no answer to 1 and 0, and those to them."""
     if value in entries:
         return str(entries[value])
@@ -33,13 +39,13 @@ class Names:
     ('Sex: Women', 'Women', 'Sex = 0')
     """
 
-    def __init__(self, labels: Any) -> None:
+    def __init__(self, labels: LabelMap | None) -> None:
         if not isinstance(labels, Mapping | None):
             raise CfstatsError(
                 'labels= takes a dict of code to text, such as {"dr": "AIPW", 1: "Surgery"}.'
             )
-        self._names: dict[Any, str] = {}
-        self._levels: dict[Any, Mapping[Any, Any]] = {}
+        self._names: dict[Hashable, str] = {}
+        self._levels: dict[Hashable, Mapping[Hashable, object]] = {}
         for key, entry in (labels or {}).items():
             for part in entry if isinstance(entry, tuple | list) else [entry]:
                 if isinstance(part, Mapping):
@@ -47,29 +53,29 @@ class Names:
                 elif part is not None:
                     self._names[as_text(key)] = str(part)
 
-    def name(self, key: Any) -> str | None:
+    def name(self, key: Hashable) -> str | None:
         """The new name of a variable or a code, if it has one."""
         return self._names.get(key)
 
-    def level(self, variable: Any, value: Any) -> str | None:
+    def level(self, variable: Hashable, value: Hashable) -> str | None:
         """The new name of a level, if it has one."""
         return _entry(self._levels.get(variable, {}), value)
 
-    def bare_arm(self, value: Any) -> str | None:
+    def bare_arm(self, value: Hashable) -> str | None:
         """The name that an entry such as ``1: "Surgery"`` gives an arm."""
         # Other text names a variable, which may well be called y or n.
         arms = {k: name for k, name in self._names.items() if k == value or not isinstance(k, str)}
         return _entry(arms, value)
 
-    def variable(self, key: Any) -> str:
+    def variable(self, key: Hashable) -> str:
         """What a variable is called."""
         return self._names.get(key, str(key))
 
-    def equals(self, variable: Any, value: Any) -> str:
+    def equals(self, variable: Hashable, value: Hashable) -> str:
         """A level that stands alone: its new name, or else the variable and the value."""
         return self.level(variable, value) or f"{self.variable(variable)} = {value}"
 
-    def arm(self, treatment: Any, value: Any) -> str:
+    def arm(self, treatment: Hashable, value: Hashable) -> str:
         """The same for an arm, which a bare entry such as ``1: "Surgery"`` also names."""
         return self.level(treatment, value) or self.bare_arm(value) or self.equals(treatment, value)
 

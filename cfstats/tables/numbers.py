@@ -79,14 +79,13 @@ def interval(
         return number(estimate, digits)
     if lower < upper and max(abs(lower), abs(upper)) < min(1e-4, 0.5 * 10.0**-digits):
         digits = 7  # scientific, where it would otherwise read 0.00 (0.00 to 0.00)
-    low, high = beside(lower, digits, null), beside(upper, digits, null)
-    # An estimate that is rounded more coarsely than a limit could seem to lie beyond it.
-    while lower < estimate < upper and not _read(low) <= _read(number(estimate, digits)) <= _read(
-        high
-    ):
-        digits += 1
+    while True:
+        middle = number(estimate, digits)
         low, high = beside(lower, digits, null), beside(upper, digits, null)
-    return f"{number(estimate, digits)} ({low} to {high})"
+        # An estimate that is rounded more coarsely than a limit could seem to lie beyond it.
+        if not lower < estimate < upper or _read(low) <= _read(middle) <= _read(high):
+            return f"{middle} ({low} to {high})"
+        digits += 1
 
 
 def _read(text: str) -> float:

@@ -16,12 +16,12 @@ from .excel import write_excel
 from .files import write_whole
 from .html import to_html
 from .latex import to_latex
-from .layout import Row, Spanner, clean, flat_columns, padded, texts
+from .layout import Contents, Row, Spanner, clean, flat_columns, padded, texts
 from .markdown import to_markdown
 from .text import to_text
 from .word import write_word
 
-_TEXT: dict[str, Callable[[Table], str]] = {
+_TEXT: dict[str, Callable[[Contents], str]] = {
     ".txt": to_text,
     ".html": to_html,
     ".tex": to_latex,
@@ -32,7 +32,7 @@ _BINARY = {".docx": write_word, ".xlsx": write_excel}
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Table:
+class Table(Contents):
     """A frozen table of formatted text, ready for a journal in any of seven formats.
 
     Parameters
@@ -60,14 +60,6 @@ class Table:
     Surgery   0.21 (0.19 to 0.23)
     =============================
     """
-
-    columns: tuple[str, ...]
-    rows: tuple[Row, ...]
-    title: str | None
-    spanners: tuple[Spanner, ...]
-    preamble: tuple[str, ...]
-    notes: tuple[str, ...]
-    stubs: int
 
     @strict
     def __init__(
@@ -158,9 +150,6 @@ class Table:
             encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
             content.write((text.rstrip("\n") + "\n").encode(encoding))
         write_whole(path, content.getvalue())
-
-    def __str__(self) -> str:
-        return self.as_text()
 
     def __repr__(self) -> str:
         return self.as_text()

@@ -5,17 +5,13 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING
 
-from .layout import column_widths, tiers, width
-
-if TYPE_CHECKING:
-    from .table import Table
+from .layout import Contents, column_widths, tiers, width
 
 GAP = 3
 
 
-def to_text(table: Table) -> str:
+def to_text(table: Contents) -> str:
     """Labels to the left and figures to the right, between three rules."""
     widths = column_widths(table, GAP)
     total = sum(widths) + GAP * (len(widths) - 1)

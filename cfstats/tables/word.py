@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
-from .layout import column_widths, tiers
+from .layout import Contents, column_widths, tiers
 
 if TYPE_CHECKING:
-    from .table import Table
+    from docx.oxml.xmlchemy import BaseOxmlElement
+    from docx.table import Table, _Cell
+    from docx.text.paragraph import Paragraph
 
 FONT = "Times New Roman"
 HEAVY, LIGHT = 10, 4  # eighths of a point
@@ -15,7 +17,7 @@ MARGIN, PADDING = 54, 12  # points: around the page, and beside the text of a ce
 LONGEST = 40  # characters in a column before its cells wrap
 
 
-def write_word(table: Table, file: BinaryIO) -> None:
+def write_word(table: Contents, file: BinaryIO) -> None:
     """Write a document. A wide table gets smaller type, and then a landscape page."""
     import docx
     from docx.enum.section import WD_ORIENT
@@ -63,7 +65,7 @@ def write_word(table: Table, file: BinaryIO) -> None:
     document.save(file)
 
 
-def _fill(grid: Any, table: Table) -> None:
+def _fill(grid: Table, table: Contents) -> None:
     header = []
     for tier in tiers(table):
         cells = _add_row(grid, header=True)
@@ -73,14 +75,14 @@ def _fill(grid: Any, table: Table) -> None:
             if spanner.text:  # under the paragraph, not the cell, so that neighbours' rules part
                 borders = _element("pBdr")
                 borders.append(_border("bottom", LIGHT))
-                paragraph._p.pPr.insert(0, borders)
+                paragraph._p.get_or_add_pPr().insert(0, borders)
     header.append(cells := _add_row(grid, header=True))
     for j, cell in enumerate(cells):
         _write(cell, table.columns[j], centre=j >= table.stubs, bold=True)
     _rule(header[0], "top", HEAVY)
     _rule(cells, "bottom", LIGHT if table.rows else HEAVY)
     for cell in cells:
-        cell._tc.tcPr.append(_element("vAlign", val="bottom"))
+        cell._tc.get_or_add_tcPr().append(_element("vAlign", val="bottom"))
 
     for i, row in enumerate(table.rows):
         cells = _add_row(grid, header=False)
@@ -94,18 +96,18 @@ def _fill(grid: Any, table: Table) -> None:
             cells[0].paragraphs[0].paragraph_format.keep_with_next = True
 
 
-def _add_row(grid: Any, header: bool) -> list[Any]:
+def _add_row(grid: Table, header: bool) -> list[_Cell]:
     row = grid.add_row()
     names = ["cantSplit", "tblHeader"] if header else ["cantSplit"]
     row._tr.get_or_add_trPr().extend(_element(name) for name in names)
     return list(row.cells)
 
 
-def _merge(cells: list[Any]) -> Any:
+def _merge(cells: list[_Cell]) -> _Cell:
     return cells[0].merge(cells[-1]) if len(cells) > 1 else cells[0]
 
 
-def _write(cell: Any, text: str, centre: bool, bold: bool, indent: int = 0) -> Any:
+def _write(cell: _Cell, text: str, centre: bool, bold: bool, indent: int = 0) -> Paragraph:
     from docx.enum.text import WD_ALIGN_PARAGRAPH
     from docx.shared import Pt
 
@@ -117,7 +119,7 @@ def _write(cell: Any, text: str, centre: bool, bold: bool, indent: int = 0) -> A
     return paragraph
 
 
-def _rule(cells: list[Any], side: str, weight: int) -> None:
+def _rule(cells: list[_Cell], side: str, weight: int) -> None:
     for cell in cells:
         properties = cell._tc.get_or_add_tcPr()
         if not properties.xpath("w:tcBorders"):
@@ -125,11 +127,11 @@ def _rule(cells: list[Any], side: str, weight: int) -> None:
         properties.xpath("w:tcBorders")[0].append(_border(side, weight))
 
 
-def _border(side: str, weight: int) -> Any:
+def _border(side: str, weight: int) -> BaseOxmlElement:
     return _element(side, val="single", sz=str(weight), space="1", color="000000")
 
 
-def _element(name: str, **attributes: str) -> Any:
+def _element(name: str, **attributes: str) -> BaseOxmlElement:
     from docx.oxml import OxmlElement
     from docx.oxml.ns import qn
 
