@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 import re
-from typing import Any
+from collections.abc import Hashable
 
 from ..data.frames import misread, not_a_column
 from ..errors import CfstatsError
-from .limits import MAX_COLUMNS
 from .syntax import NAME, NUMBER, depths, spell
 
 ALGEBRA = {"+", "-", "*", "/", ":", "**", "^", "(", ")", "%in%"}
 
 
-class _LostSquare(Exception):
-    """A factor crossed with itself, which formula algebra reduces to that factor."""
-
-
-def expand(tokens: list[str], columns: frozenset[Any]) -> tuple[tuple[str, ...], ...]:
+def expand(tokens: list[str], columns: frozenset[Hashable]) -> tuple[tuple[str, ...], ...]:
     """Each term as the texts of its factors. The intercept is the term with none."""
-    from formulaic.errors import FormulaicError
+    from ._formulaic import FAULTS, LostSquare, terms_of
 
     factors: dict[str, str] = {}  # formulaic sees only f0, f1, ..., never the user's names
     words: list[str] = []
@@ -34,9 +27,8 @@ def expand(tokens: list[str], columns: frozenset[Any]) -> tuple[tuple[str, ...],
             words.append(factors.setdefault(_factor(piece, columns), f"f{len(factors)}"))
     texts = {alias: text for text, alias in factors.items()}
     try:
-        found = _parser().get_terms(" ".join(words)).root
-        terms = [tuple(texts[f.expr] for f in term.factors if f.expr != "1") for term in found]
-    except _LostSquare as error:
+        terms = [tuple(texts[alias] for alias in term) for term in terms_of(" ".join(words))]
+    except LostSquare as error:
         name = re.sub(r"f\d+", lambda alias: texts[alias[0]], str(error))
         raise CfstatsError(
             f"Outside I(), a power or product of {name!r} with itself is just {name!r}. "
@@ -44,7 +36,7 @@ def expand(tokens: list[str], columns: frozenset[Any]) -> tuple[tuple[str, ...],
         ) from None
     except CfstatsError:
         raise
-    except (FormulaicError, KeyError, TypeError, ValueError) as error:
+    except (*FAULTS, TypeError) as error:
         raise CfstatsError(
             "The right side cannot be read. Join terms with +, put arithmetic inside I(), and put "
             "a column name that has spaces or symbols in `backticks`."
@@ -75,7 +67,7 @@ def _pieces(tokens: list[str]) -> list[list[str]]:
     return pieces
 
 
-def _factor(piece: list[str], columns: frozenset[Any]) -> str:
+def _factor(piece: list[str], columns: frozenset[Hashable]) -> str:
     """The text of one factor. A bare one must be a column."""
     first = piece[0]
     if first == ".":
@@ -105,45 +97,3 @@ def _factor(piece: list[str], columns: frozenset[Any]) -> str:
         advice = "" if misread(name, columns) else advice
         raise CfstatsError(not_a_column(name, columns) + advice)
     return name
-
-
-@functools.cache
-def _parser() -> Any:
-    """formulaic's parser, with products that keep patsy's order and stop before they explode."""
-    from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
-    from formulaic.parser.types import Operator, OrderedSet
-
-    def interact(left: Any, right: Any) -> Any:
-        if len(left) == 1 and list(left) == list(right):
-            raise _LostSquare(*left)
-        terms: dict[Any, None] = {}
-        for a in left:
-            terms.update(dict.fromkeys(a * b for b in right))
-            if len(terms) > MAX_COLUMNS:
-                raise CfstatsError(f"It has over {MAX_COLUMNS:,} terms. Use fewer interactions.")
-        return OrderedSet(terms)
-
-    def cross(left: Any, right: Any) -> Any:
-        return OrderedSet([*left, *right, *interact(left, right)])
-
-    def within(left: Any, right: Any) -> Any:
-        return interact(left, [functools.reduce(operator.mul, right)])
-
-    def power(base: Any, exponent: Any) -> Any:
-        degree = "+".join(map(str, exponent))
-        if not degree.isdigit():
-            raise CfstatsError("A power must be a whole number. Put arithmetic inside I().")
-        return functools.reduce(cross, [base] * min(int(degree), len(base) + 1))
-
-    ours = {":": (300, interact), "*": (200, cross), "**": (500, power), "^": (500, power)}
-    ours["in"] = 250, within
-
-    class Resolver(DefaultOperatorResolver):
-        @property
-        def operators(self) -> list[Any]:
-            return [o for o in super().operators if o.symbol not in ours] + [
-                Operator(symbol, arity=2, precedence=rank, associativity="left", to_terms=function)
-                for symbol, (rank, function) in ours.items()
-            ]
-
-    return DefaultFormulaParser(operator_resolver=Resolver())

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ..data.coding import factorize, plain_label
 from ..data.decimals import as_typed
@@ -18,11 +20,18 @@ class Categories(NamedTuple):
     """Values that C() has marked as labels, and how to code them."""
 
     values: pd.Series
-    contrast: Any = None
-    levels: Any = None
+    contrast: object = None
+    levels: list[Hashable] | None = None
 
 
-def unwrap(value: Any) -> Any:
+T = TypeVar("T")
+Numbers: TypeAlias = float | np.ndarray | pd.Series
+Value: TypeAlias = Numbers | str | Sequence[float | str] | Categories  # of a part of an expression
+Step: TypeAlias = Callable[..., Value]  # a function or an operator within an expression
+Levels: TypeAlias = str | float | Iterable[Hashable] | None  # one label, or several
+
+
+def unwrap(value: T | Categories) -> T | pd.Series:
     """What C() or factor() made as a column, with any levels that it declared."""
     if not isinstance(value, Categories):
         return value
@@ -35,7 +44,7 @@ def unwrap(value: Any) -> Any:
     return pd.Series(coded, name=value.values.name)
 
 
-def check_declared(found: list[Any], levels: list[Any]) -> None:
+def check_declared(found: list[Hashable], levels: list[Hashable]) -> None:
     """Refuse labels that levels= lacks, which R would silently make missing."""
     if left_out := [label for label in found if label not in levels]:
         unused = [level for level in levels if level not in found]
@@ -44,7 +53,7 @@ def check_declared(found: list[Any], levels: list[Any]) -> None:
         raise CfstatsError(f"levels= leaves out {listing(left_out)}.{hint} Add them.")
 
 
-def as_in_data(label: Any, found: list[Any]) -> Any:
+def as_in_data(label: Hashable, found: list[Hashable]) -> Hashable:
     """A label as the data have it. R writes the level 2 as "2"."""
     label = plain_label(as_typed(label) if isinstance(label, float | np.floating) else label)
     if isinstance(label, str) and label not in found:
@@ -52,7 +61,9 @@ def as_in_data(label: Any, found: list[Any]) -> Any:
     return label
 
 
-def C(data: Any, contrast: Any = None, levels: Any = None, *, contrasts: Any = None) -> Categories:
+def C(
+    data: Value, contrast: object = None, levels: Levels = None, *, contrasts: object = None
+) -> Categories:
     """Treat values as labels. patsy spells the keyword `contrast`, and formulaic `contrasts`."""
     inner = data if isinstance(data, Categories) else Categories(pd.Series(data))
     chosen = next((c for c in (contrast, contrasts, inner.contrast) if c is not None), None)
@@ -66,28 +77,28 @@ def C(data: Any, contrast: Any = None, levels: Any = None, *, contrasts: Any = N
     return Categories(inner.values, chosen, levels)
 
 
-def _several(values: Any) -> list[Any]:
+def _several(values: Any) -> list[Hashable]:
     return [values] if np.isscalar(values) else list(values)
 
 
 def factor(
-    x: Any,
-    levels: Any = None,
-    labels: Any = None,
-    exclude: Any = None,
+    x: Value,
+    levels: Levels = None,
+    labels: Levels = None,
+    exclude: object = None,
     ordered: bool = False,
     *,
-    _state: dict[str, Any],
+    _state: dict[str, list[Hashable]],
 ) -> Categories:
     """R's factor(). An ordered one gets a reference level like any other."""
     if exclude is not None:
         raise CfstatsError("factor() takes no exclude=. Make those values missing in the data.")
     if levels is None and (ordered or labels is not None):
         if not _state:
-            column = unwrap(C(x))
+            column: pd.Series = unwrap(C(x))
             _state["levels"] = found = factorize(column)[1]
             text = column.dtype != "category" and all(isinstance(level, str) for level in found)
-            if text and found != sorted(found, key=lambda level: level.casefold()):
+            if text and found != sorted(found, key=lambda level: str(level).casefold()):
                 raise CfstatsError(
                     f"The order of {listing(found)} depends on the language. Give it as levels=."
                 )
@@ -95,10 +106,11 @@ def factor(
     made = C(x, levels=levels)
     if labels is None:
         return made
-    return C(_labelled(unwrap(made).array.codes, len(made.levels), labels, stem=True))
+    coded: pd.Series = unwrap(made)
+    return C(_labelled(coded.array.codes, len(coded.array.categories), labels, stem=True))
 
 
-def _labelled(codes: np.ndarray, count: int, labels: Any, stem: bool = False) -> pd.Series:
+def _labelled(codes: np.ndarray, count: int, labels: Levels, stem: bool = False) -> pd.Series:
     """Codes under their labels. As in R, levels with one label merge, and a `stem` is numbered."""
     labels = [plain_label(label) for label in _several(labels)]
     if stem and len(labels) == 1 < count:
@@ -113,14 +125,14 @@ def _labelled(codes: np.ndarray, count: int, labels: Any, stem: bool = False) ->
 
 def cut(
     x: np.ndarray,
-    breaks: Any,
-    labels: Any = None,
+    breaks: ArrayLike,
+    labels: Levels = None,
     include_lowest: bool = False,
     right: bool = True,
     dig_lab: int = 6,
     ordered_result: bool = False,
     *,
-    _state: dict[str, Any],
+    _state: dict[str, np.ndarray],
 ) -> pd.Series:
     """R's cut(): intervals between given breaks, or a count of intervals of equal width."""
     if not _state:
@@ -166,7 +178,13 @@ def _intervals(edges: np.ndarray, right: bool, include_lowest: bool, fewest: int
     return labels
 
 
-def pandas_cut(function: Any, x: Any, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
+def pandas_cut(
+    function: Callable[..., pd.Series],
+    x: Value,
+    *args: object,
+    _state: dict[str, Any],
+    **options: object,
+) -> pd.Series:
     """pd.cut or pd.qcut with the fitted edges. The outer quantile groups have no outer edge."""
     names = ["bins", "right"] if function is pd.cut else ["q"]
     names += ["labels", "retbins", "precision", "include_lowest"]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import pickle
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,17 +16,18 @@ from ..data.rows import complete_rows
 from ..data.spared import Spared, spared
 from ..errors import CfstatsError, plural
 from ..parallel import Portable
-from .categories import Categories, pandas_cut, unwrap
+from .categories import Categories, Step, Value, pandas_cut, unwrap
 from .functions import builtins
 from .gaps import PASSING
 from .namespace import capture, data_refusal
 from .operators import UnknownLevel, operators
 from .syntax import COMPARING, parse
 
+Computed: TypeAlias = pd.Series | np.ndarray | Categories
 FEW_ROWS = 10  # up to here, a list as long as the data may well be knots or labels
 
 
-def name_set(columns: Iterable[Any]) -> frozenset[Any]:
+def name_set(columns: Iterable[Hashable]) -> frozenset[Hashable]:
     """Column names in a form that a cache can take."""
     columns = columns.columns if isinstance(columns, pd.DataFrame) else columns
     return frozenset(columns.tolist() if isinstance(columns, pd.Index) else columns)
@@ -35,7 +36,9 @@ def name_set(columns: Iterable[Any]) -> frozenset[Any]:
 class Memory(dict[int, Any]):
     """What each call in an expression learnt from the fitted rows: knots, a mean, quantiles."""
 
-    def call(self, rows: int | None, site: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(
+        self, rows: int | None, site: int, function: Step, /, *args: object, **kwargs: object
+    ) -> Value:
         """Make the call at `site`. `rows` counts the fitted rows, and is None on new rows."""
         if function is pd.cut or function is pd.qcut:
             return pandas_cut(function, *args, _state=self.setdefault(site, {}), **kwargs)
@@ -79,18 +82,20 @@ class Expression:
     [False, True, <NA>]
     """
 
-    def __init__(self, text: str, columns: Iterable[Any], role: str = "expression") -> None:
+    def __init__(
+        self, text: Hashable, columns: Iterable[Hashable], role: str = "expression"
+    ) -> None:
         supplied, columns = columns, name_set(columns)
         self.text, self.role = str(text), role
-        self.column: Any = None
-        self.columns: tuple[Any, ...]
-        self.labels_met: set[Any] = set()  # kept by the readers of an outcome, for its subsets
+        self.column: Hashable | None = None
+        self.columns: tuple[Hashable, ...]
+        self.labels_met: set[Hashable] = set()  # kept by the readers of an outcome, for its subsets
         self.row_wise = True  # known to give each row a value that ignores the other rows
-        self._scope: Portable | None = None
+        self._scope: Portable[[], dict[str, object]] | None = None
         self._labels_found = False
         if pd.api.types.is_hashable(text) and text in columns:
             self.column, self.columns = text, (text,)
-            self.key: tuple[Any, ...] = (text,)
+            self.key: tuple[Hashable, ...] = (text,)
             return
         if not isinstance(text, str):
             raise CfstatsError(f"{role} must be text, such as 'age > 60', not {type(text)}.")
@@ -132,7 +137,7 @@ class Expression:
         if known.any():
             inputs = [values[known] for values in self.read(frame)]
             calls = self._run(inputs, int(known.sum()), Memory(), fitting=False, sparing=True)
-            gaps[known] = np.any([values.isna() for values in calls], axis=0)
+            gaps[known] = np.any([pd.isna(values) for values in calls], axis=0)
         return gaps
 
     def __repr__(self) -> str:
@@ -162,7 +167,7 @@ class Expression:
             values = unwrap(result)
         except CfstatsError as error:
             raise self.refusal(error) from None
-        if values.ndim > 1:
+        if not isinstance(values, pd.Series):
             raise self.refusal("It gives several columns, where one is needed.")
         if count := int(values.isna().sum()):
             raise self.undefined(count)
@@ -182,7 +187,9 @@ class Expression:
         """The columns that `compute` takes."""
         return [read_column(frame, name, self.role) for name in self.columns]
 
-    def compute(self, inputs: list[pd.Series], rows: int, memory: Memory, fitting: bool) -> Any:
+    def compute(
+        self, inputs: list[pd.Series], rows: int, memory: Memory, fitting: bool
+    ) -> Computed:
         """A Series, a (rows, k) array or Categories, from columns with no gap that matters."""
         if self.column is not None:
             return inputs[0]
@@ -197,24 +204,25 @@ class Expression:
         memory: Memory,
         fitting: bool,
         sparing: bool = False,
-    ) -> list[Any]:
+    ) -> list[Computed]:
         """The expression's value, or else that of each of its `sparing` calls."""
         parsed = parse(self.text, frozenset(self.columns))
         scope = self._scope() if self._scope else {}
         names = {**builtins(), **scope, "__builtins__": {"__import__": __import__}}
         narrow = {values.name for values in inputs if is_float32(values)}
-        names |= operators(fitting and not self._labels_found, bool(parsed.spared), narrow)
+        steps = operators(fitting and not self._labels_found, bool(parsed.spared), narrow)
 
-        def call(site: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def call(site: int, function: Step, /, *args: object, **kwargs: object) -> Value:
             if not kwargs and (comparison := _as_comparison(function, args)):
-                return names["_compare_"](*comparison)
+                return steps["_compare_"](*comparison)
             return memory.call(rows if fitting else None, site, function, *args, **kwargs)
 
-        names["_call_"] = call
+        names |= {**steps, "_call_": call}
         try:
             for name, value in scope.items():
-                listed = isinstance(value, list | tuple | range | np.ndarray)
-                if listed and fitting and np.shape(value)[:1] == (rows,) and rows > FEW_ROWS:
+                if not isinstance(value, list | tuple | range | np.ndarray):
+                    continue
+                if fitting and np.shape(value)[:1] == (rows,) and rows > FEW_ROWS:
                     raise data_refusal(name, self.columns)
             for i, values in enumerate(inputs):
                 if i in parsed.spared and values.dtype.kind in "OU":
@@ -231,7 +239,7 @@ class Expression:
             raise self.refusal(cause) from error
 
 
-def _as_comparison(function: Any, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+def _as_comparison(function: object, args: tuple[object, ...]) -> tuple[object, ...] | None:
     """The operator and the sides of a call such as x.isin([...]), if it is one."""
     if function is np.isin and len(args) == 2:
         return "In", *args
@@ -241,7 +249,7 @@ def _as_comparison(function: Any, args: tuple[Any, ...]) -> tuple[Any, ...] | No
     return None
 
 
-def _identity(value: Any) -> Any:
+def _identity(value: object) -> str | bytes:
     """Equal for equal constants and for the same function. The text keeps pickling simple."""
     if callable(value) or isinstance(value, type(np)):
         return f"{id(value)} {value!r}"
@@ -261,7 +269,7 @@ def _private(values: pd.Series, widen: bool) -> pd.Series:
     return values.reset_index(drop=True)
 
 
-def _by_row(result: Any, rows: int) -> Any:
+def _by_row(result: Any, rows: int) -> Computed:
     """Whatever the code returned, as one value or one row of numbers for each row."""
     if isinstance(result, Categories):
         return result._replace(values=_by_row(result.values, rows))

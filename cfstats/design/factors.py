@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import re
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from ..data.decimals import widen
 from ..data.frames import missing_rows
 from ..errors import CfstatsError, listing, plural, suggest
 from .categories import Categories, as_in_data, check_declared
-from .expression import Expression, Memory
+from .expression import Computed, Expression, Memory
 
 NUMBER_TEXT = re.compile(r"\s*[$€£]?\s*[-+]?[.,]?\d[\d., ]*([eE][-+]?\d+)?\s*%?\s*")
 DATE_TEXT = re.compile(r"\s*\d{1,4}[-/](\d\d?|[A-Za-z]{3})[-/]\d{1,4}([ T].*)?")
@@ -38,9 +39,9 @@ class Factor:
     column if `width` is None, else an array of shape (width, rows).
     """
 
-    levels: list[Any] | None = None
+    levels: list[Hashable] | None = None
     labels: list[str]  # the levels as they appear in names
-    contrast: Any = None
+    contrast: Any = None  # formulaic's, or a matrix
     width: int | None = None
     fitted_rows: bytes | None = None  # a digest, if a row's value depends on the other rows
 
@@ -56,10 +57,10 @@ class Factor:
         declared = isinstance(result, Categories)
         if isinstance(result, pd.Series) and kind_of(result) != "number":
             result = self._undeclared(result)
-        values = (
-            self._fit_levels(result, inputs, declared) if isinstance(result, Categories) else None
-        )
-        values = self._encode(result) if values is None else values
+        if isinstance(result, Categories):
+            values = self._fit_levels(result, inputs, declared)
+        else:
+            values = self._encode(result)
         if not self.expression.row_wise and not self._is_row_wise(inputs, values):
             self.fitted_rows = _digest(inputs)
         return values
@@ -113,7 +114,8 @@ class Factor:
                 raise self.expression.refusal(error) from None
             self.levels = sorted(levels, key=result.levels.index)
         floats = result.values.dtype.kind == "f" and any(c.dtype.kind == "f" for c in inputs)
-        self.labels = [str(float(level) if floats else as_text(level)) for level in self.levels]
+        shown = np.array(self.levels, dtype=float).tolist() if floats else map(as_text, self.levels)
+        self.labels = [str(level) for level in shown]
         return self._match(codes, levels)
 
     def _check_not_identifier(self, counts: np.ndarray) -> None:
@@ -124,19 +126,19 @@ class Factor:
                 "category. Remove the term, or use a measurement as a number."
             )
 
-    def _encode(self, result: Any) -> np.ndarray:
+    def _encode(self, result: Computed) -> np.ndarray:
         values = result.values if isinstance(result, Categories) else result
         if self.levels is not None:
             return self._match(*factorize(values))
         if self.width is not None:
             return values.T
         if values.dtype in (np.float32, np.float16):
-            return widen(values.values)
+            return widen(values)
         if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
-            return values.values  # cast as it is copied into the matrix
+            return np.asarray(values)  # cast as it is copied into the matrix
         return as_numbers(values, f"In {self.expression.role}, the term")
 
-    def _match(self, codes: np.ndarray, found: list[Any]) -> np.ndarray:
+    def _match(self, codes: np.ndarray, found: list[Hashable]) -> np.ndarray:
         """Codes of the fitted levels, matched by label."""
         if count := int(np.count_nonzero(codes < 0)):
             raise self.expression.undefined(count)
@@ -176,32 +178,25 @@ class Factor:
 
     def coding(self, reduced: bool) -> tuple[list[str], np.ndarray]:
         """The suffix of each column's name, and the (columns, levels) matrix that codes them."""
-        from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+        from ._formulaic import coding
 
         levels, contrast = self.levels or [], self.contrast
         if reduced and len(levels) == 1:
             return [], np.empty((0, 1))
-        if contrast is None:
-            contrast = TreatmentContrasts()
-        elif isinstance(getattr(contrast, "base", None), str | int | float | np.generic):
-            if (base := as_in_data(contrast.base, levels)) not in levels:
+        if isinstance(base := getattr(contrast, "base", None), str | int | float | np.generic):
+            if (base := as_in_data(base, levels)) not in levels:
                 raise self.expression.refusal(
                     f"The reference {base!r} is not in the rows used.{suggest(base, levels)} "
                     f"Choose from {listing(levels)}."
                 )
             contrast = dataclasses.replace(contrast, base=self.labels[levels.index(base)])
         try:
-            contrast = contrast if isinstance(contrast, Contrasts) else CustomContrasts(contrast)
-            matrix = contrast.get_coding_matrix(self.labels, reduced)
-            codes = np.ascontiguousarray(matrix.to_numpy(float).T)
+            return coding(contrast, self.labels, reduced)
         except (ValueError, IndexError, TypeError) as error:
             raise self.expression.refusal(
                 f"The contrast does not fit the levels {listing(levels)}. "
                 "For a reference level, write C(x, Treatment(level))."
             ) from error
-        form = contrast.get_factor_format(self.labels, reduced)
-        suffixes = [form.format(name="", field=field) for field in matrix.columns]
-        return suffixes, codes
 
 
 def _digest(inputs: list[pd.Series]) -> bytes:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -44,7 +44,7 @@ class Formula:
     ('age', 'sex')
     """
 
-    def __init__(self, text: str, columns: Iterable[Any], role: str = "formula") -> None:
+    def __init__(self, text: str, columns: Iterable[Hashable], role: str = "formula") -> None:
         if not isinstance(text, str):
             raise CfstatsError(
                 f"{role} must be a formula in quotes, such as 'y ~ x', not {type(text).__name__}."
@@ -89,7 +89,7 @@ class Formula:
         return self.with_terms(list(factors.values()), sorted(terms.values(), key=bool))
 
     @classmethod
-    def of_columns(cls, names: Iterable[Any], categorical: bool = False) -> Formula:
+    def of_columns(cls, names: Iterable[Hashable], categorical: bool = False) -> Formula:
         """An intercept and the main effects of these columns, whatever their names.
 
         An Expression may stand in place of a column. So do the terms that spare a column's gaps,
@@ -126,7 +126,7 @@ class _Sides(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(text: str, columns: frozenset[Any]) -> _Sides:
+def _parse(text: str, columns: frozenset[Hashable]) -> _Sides:
     if text in columns:
         return _Sides(None, text, (), (text,), ((), (0,)))
     *before, tokens = split(tokenize(text), "~")

@@ -5,8 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from .limits import MAX_COLUMNS, check_size, too_wide
 
 # A column is a product of parts. Each names a factor and picks from its values: all of them
 # (None), one column of a basis (an int), or a number for each level (an array).
-Part = tuple[int, Any]
+Part = tuple[int, int | np.ndarray | None]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,9 +48,9 @@ class Design:
         check_size(f"In {self.formula.role}, {self.formula.right!r}", len(frame), len(self.names))
         return self._fill([factor.values(frame) for factor in self.factors], len(frame))
 
-    def categories(self, frame: pd.DataFrame) -> dict[str, pd.Series]:
+    def categories(self, frame: pd.DataFrame) -> dict[Hashable, pd.Series]:
         """Each categorical factor's values, under its column's name if it reads just one."""
-        found: dict[str, pd.Series] = {}
+        found: dict[Hashable, pd.Series] = {}
         for factor in sorted(self.factors, key=lambda f: f.expression.column is None):
             if factor.levels is not None:
                 columns, text = factor.expression.columns, factor.expression.text
@@ -80,7 +79,7 @@ class Design:
         return matrix
 
 
-def _pick(values: list[np.ndarray], factor: int, pick: Any) -> np.ndarray:
+def _pick(values: list[np.ndarray], factor: int, pick: int | np.ndarray | None) -> np.ndarray:
     if pick is None:
         return values[factor]
     return values[factor][pick] if isinstance(pick, int) else pick.take(values[factor])
@@ -128,7 +127,9 @@ def build_design(formula: Formula, frame: pd.DataFrame) -> tuple[Design, np.ndar
     return design, design._fill(values, len(frame))
 
 
-def _blocks(formula: Formula, factors: list[Factor]) -> Iterator[tuple[tuple[int, ...], list[Any]]]:
+def _blocks(
+    formula: Formula, factors: list[Factor]
+) -> Iterator[tuple[tuple[int, ...], list[tuple[int, bool]]]]:
     """Each term's blocks of columns, as (factor, whether it loses a level) pairs.
 
     Terms with the same numeric factors form a group, and the group with none comes first. A term

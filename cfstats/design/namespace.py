@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 import datetime
-from collections.abc import Sized
+from collections.abc import Hashable, Iterable, Sized
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ LONGEST_ARRAY = 50  # enough for knots and breaks
 LIBRARIES = {"math", "statistics", "numpy", "sklearn", "patsy", "formulaic", "statsmodels"}
 
 
-def capture(parsed: Parsed, columns: frozenset[Any]) -> dict[str, Any]:
+def capture(parsed: Parsed, columns: frozenset[Hashable]) -> dict[str, object]:
     """The caller's values for the names that are neither columns nor built in."""
     caller, scope = user_frame()[0], {}
     for name in parsed.names:
@@ -53,7 +52,7 @@ def capture(parsed: Parsed, columns: frozenset[Any]) -> dict[str, Any]:
     return scope
 
 
-def data_refusal(name: str, columns: Any) -> CfstatsError:
+def data_refusal(name: str, columns: Iterable[Hashable]) -> CfstatsError:
     """The refusal of a variable that holds data, whose rows could be in any order."""
     return CfstatsError(
         f"{not_a_column(name, columns)} Your variable {name!r} is not used, since only functions "
@@ -61,7 +60,7 @@ def data_refusal(name: str, columns: Any) -> CfstatsError:
     )
 
 
-def _is_constant(value: Any) -> bool:
+def _is_constant(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return value.size <= LONGEST_ARRAY
     if isinstance(value, dict):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import re
-from collections.abc import Callable, Container
+from collections.abc import Container, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from ..data.coding import (
 )
 from ..data.decimals import as_typed
 from ..errors import CfstatsError, listing, plural, suggest
-from .categories import unwrap
+from .categories import Numbers, Step, Value, unwrap
 
 COMPARISONS = {
     **{"Eq": operator.eq, "NotEq": operator.ne, "Lt": operator.lt},
@@ -44,11 +44,11 @@ class UnknownLevel(CfstatsError):
     """A comparison with a label that no row has."""
 
 
-class Vector(list[Any]):
+class Vector(list[Hashable]):
     """What c() gives: a list on which arithmetic is element by element."""
 
 
-def number(value: Any) -> Any:
+def number(value: Value) -> Numbers:
     """An operand of arithmetic: True + True is 2, as in R, and small integers do not overflow."""
     value = np.array(value, dtype=float) if isinstance(value, Vector) else unwrap(value)
     if isinstance(value, pd.Series) and kind_of(value) != "date":
@@ -61,10 +61,10 @@ def number(value: Any) -> Any:
     return value
 
 
-def arithmetic(how: str, left: Any, right: Any) -> Any:
+def arithmetic(how: str, left: Value, right: Value) -> Value:
     """One step of arithmetic, in 64-bit floats unless they would lose a whole number's digits."""
     step, sides = ARITHMETIC[how], (left, right)
-    if all(isinstance(side, int | float) for side in sides):
+    if isinstance(left, int | float) and isinstance(right, int | float):
         value = step(np.float64(left), np.float64(right))  # Inf and NaN, where Python would raise
         whole = all(isinstance(side, int) for side in sides)
         return step(left, right) if whole and abs(value) < 2.0**128 else float(value)
@@ -76,15 +76,15 @@ def arithmetic(how: str, left: Any, right: Any) -> Any:
     return step(number(left), number(right))
 
 
-def _is_huge(value: Any) -> bool:
+def _is_huge(value: Value) -> bool:
     return isinstance(value, pd.Series) and huge_integers(value)
 
 
-def _as_objects(value: Any) -> Any:
+def _as_objects(value: Value) -> Value:
     return value.astype(object) if isinstance(value, pd.Series | np.ndarray) else value
 
 
-def truth(value: Any) -> Any:
+def truth(value: Value) -> np.bool_ | pd.Series:
     """An operand of and, or, not: booleans, 0/1 or yes/no."""
     if np.ndim(value := unwrap(value)) == 0:
         return np.bool_(value)
@@ -96,7 +96,7 @@ def truth(value: Any) -> Any:
     return pd.Series(coded == 1)
 
 
-def ifelse(test: Any, yes: Any, no: Any) -> pd.Series:
+def ifelse(test: Value, yes: Value, no: Value) -> pd.Series:
     """`yes` where the test holds, `no` where it fails, and missing where it is missing."""
     holds = pd.Series(_skipping_gaps(truth, test))
     sides = [unwrap(side) for side in (yes, no)]
@@ -108,7 +108,7 @@ def ifelse(test: Any, yes: Any, no: Any) -> pd.Series:
 
 def compare(
     how: str, left: Any, right: Any, *, check_levels: bool, narrow: Container[object]
-) -> Any:
+) -> bool | pd.Series:
     """A comparison that is never False merely because of a type, a spelling, rounding or a NaN.
 
     `narrow` names the columns that were stored as float32.
@@ -133,31 +133,33 @@ def compare(
             by_label = among or how in ("Eq", "NotEq") or rows.dtype == "category"
             _check_comparable(rows, others, check_levels and by_label)
     if among:
-        return (left in right if np.isscalar(left) else pd.Series(left).isin(right)) ^ (
-            how == "NotIn"
-        )
+        found = left in right if np.isscalar(left) else pd.Series(left).isin(right)
+        return found ^ (how == "NotIn")
     if how in ("Eq", "NotEq") and isinstance(left, pd.Series) and isinstance(right, pd.Series):
         left, right = (s.astype(object) if s.dtype == "category" else s for s in (left, right))
     return COMPARISONS[how](left, right)
 
 
-def _as_stored(value: Any) -> Any:
+def _as_stored(value: Value) -> Value:
     """A constant as a float32 column would hold it, since 1 / 3 has no decimal to go back to."""
     if isinstance(value, list):
         return [_as_stored(item) for item in value]
     return as_typed(np.float32(value)) if isinstance(value, float) and value % 1 else value
 
 
-def _typed(value: Any) -> Any:
+def _typed(value: Value) -> Value:
     if isinstance(value, list):
         return [_typed(item) for item in value]
     if isinstance(value, pd.Series) and value.dtype.kind == "f":
         return pd.Series(as_typed(value.to_numpy(na_value=np.nan)), value.index, name=value.name)
-    is_float = isinstance(value, float | np.generic | np.ndarray) and np.asarray(value).dtype.kind
-    return as_typed(value) if is_float == "f" else value
+    if isinstance(value, float | np.generic | np.ndarray) and np.asarray(value).dtype.kind == "f":
+        return as_typed(value)
+    return value
 
 
-def _check_comparable(rows: pd.Series, others: list[Any], check_levels: bool) -> None:
+def _check_comparable(
+    rows: pd.Series, others: Iterable[pd.Series | Hashable], check_levels: bool
+) -> None:
     what = "A value that is compared" if rows.name is None else repr(rows.name)
     if count := int(rows.isna().sum()):
         raise CfstatsError(
@@ -172,8 +174,9 @@ def _check_comparable(rows: pd.Series, others: list[Any], check_levels: bool) ->
         levels = as_labels(rows, what)[1] if kind == "text" else rows.iloc[:3].tolist()
     known = set(levels)
     for other in others:
-        column = isinstance(other, pd.Series) and len(other)
-        other = other.iloc[0] if column else other
+        column = False
+        if isinstance(other, pd.Series) and len(other):
+            column, other = True, other.iloc[0]
         if not np.isscalar(other) or other in known:
             continue
         spelt = kind == "text" and not column
@@ -199,7 +202,7 @@ def _sort_of(value: object) -> type:
     return str if isinstance(value, str) else bytes if isinstance(value, bytes) else float
 
 
-def _codes_without(rows: pd.Series, value: Any) -> list[int]:
+def _codes_without(rows: pd.Series, value: Hashable) -> list[int]:
     """A column's codes, if it holds codes and `value` is not one. 0 and 1 go together."""
     if rows.name is None or (rows == value).any():
         return []
@@ -209,7 +212,7 @@ def _codes_without(rows: pd.Series, value: Any) -> list[int]:
     return [] if {*found, value} <= {0, 1} else found
 
 
-def _skipping_gaps(function: Callable[..., Any], *values: Any) -> Any:
+def _skipping_gaps(function: Step, *values: Value) -> Value:
     """A function that gives true or false, on the rows that have its arguments. Others get NA."""
     values = tuple(map(unwrap, values))
     masks = [value.isna().to_numpy() for value in values if isinstance(value, pd.Series)]
@@ -222,11 +225,9 @@ def _skipping_gaps(function: Callable[..., Any], *values: Any) -> Any:
     return result
 
 
-def operators(
-    check_levels: bool, gaps: bool, narrow: Container[object]
-) -> dict[str, Callable[..., Any]]:
+def operators(check_levels: bool, gaps: bool, narrow: Container[object]) -> dict[str, Step]:
     """The operators by name. With `gaps`, a missing operand gives a missing result."""
-    logical: dict[str, Callable[..., Any]] = {
+    logical: dict[str, Step] = {
         "_compare_": functools.partial(compare, check_levels=check_levels, narrow=narrow),
         "_not_": lambda value: ~truth(value),
         "_and_": lambda *values: functools.reduce(operator.and_, map(truth, values)),

@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import CfstatsError, check_count, plural
 from .limits import check_degree
 
+Knots = dict[str, np.ndarray]
 TIED = 0.05  # the share of rows at one value that Hmisc treats as a heap
 
 
 def bs(
     x: np.ndarray,
     df: int | None = None,
-    knots: Any = None,
+    knots: ArrayLike | None = None,
     degree: int = 3,
     include_intercept: bool = False,
     lower_bound: Any = None,
     upper_bound: float | None = None,
     *,
     intercept: bool = False,
-    Boundary_knots: Any = None,
+    Boundary_knots: Sequence[float] | None = None,
     extrapolation: str = "raise",
-    _state: dict[str, Any],
-) -> Any:
+    _state: dict[str, float],
+) -> np.ndarray:
     """B-splines, with the arguments of patsy or of R. Given knots win over `df`, as in R."""
-    from formulaic.transforms import TRANSFORMS
+    from ._formulaic import transform
 
     bounds = lower_bound if np.ndim(lower_bound) else Boundary_knots  # R's sixth argument
     low, high = (lower_bound, upper_bound) if bounds is None else sorted(bounds)
@@ -46,17 +49,17 @@ def bs(
                 "other knots=, or a wider lower_bound= and upper_bound=."
             )
     options = check_degree(degree, 0), include_intercept or intercept, low, high
-    return TRANSFORMS["bs"](x, df, knots, *options, extrapolation, _state=_state)
+    return transform("bs")(x, df, knots, *options, extrapolation, _state=_state)
 
 
 def ns(
     x: np.ndarray,
     df: int | None = None,
-    knots: Any = None,
+    knots: ArrayLike | None = None,
     intercept: bool = False,
-    Boundary_knots: Any = None,
+    Boundary_knots: Sequence[float] | None = None,
     *,
-    _state: dict[str, Any],
+    _state: Knots,
 ) -> np.ndarray:
     """The basis of R's splines::ns: B-splines with no curvature at or beyond the boundary."""
     from scipy.interpolate import BSpline
@@ -86,7 +89,9 @@ def ns(
     return basis
 
 
-def rcs(x: np.ndarray, parms: Any = 5, knots: Any = None, *, _state: dict[str, Any]) -> np.ndarray:
+def rcs(
+    x: np.ndarray, parms: ArrayLike = 5, knots: ArrayLike | None = None, *, _state: Knots
+) -> np.ndarray:
     """The basis of R's rms::rcs, from a count of knots or their places.
 
     Column j + 1 is [(x - t_j)+^3 - (x - t_k-1)+^3 (t_k - t_j) / (t_k - t_k-1)

@@ -9,9 +9,9 @@ import functools
 import keyword
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -89,7 +89,8 @@ def spell(tokens: list[str]) -> str:
             text = f"{text.rstrip()} {token} "
         else:
             adjacent = re.fullmatch(r"\w\w", text[-1:] + token[0])
-            text += " " * bool(adjacent) + token + " " * (token in (",", ":", "not"))
+            text += f" {token}" if adjacent else token
+            text += " " if token in (",", ":", "not") else ""
         last = token
     return text.strip()
 
@@ -98,7 +99,7 @@ class Parsed(NamedTuple):
     """Compiled code, in which `_0_`, `_1_`, ... stand for `columns`."""
 
     code: CodeType
-    columns: tuple[Any, ...]
+    columns: tuple[Hashable, ...]
     names: tuple[str, ...]  # everything else that the code looks up
     called: frozenset[str]  # those of the names that it calls
     operands: frozenset[str]  # those that it computes with, which must not be arrays
@@ -111,7 +112,7 @@ class Parsed(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def parse(text: str, columns: frozenset[Any]) -> Parsed:
+def parse(text: str, columns: frozenset[Hashable]) -> Parsed:
     """Compile one expression."""
     source, used = _translate(tokenize(text), columns)
     try:
@@ -166,7 +167,7 @@ def _compile(tree: ast.Expression) -> CodeType:
 
 def _operands(node: ast.AST) -> list[str]:
     """The names that a node puts where a column could stand."""
-    parts: list[Any] = []
+    parts: Sequence[ast.AST] = []
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
         every = node.func.id in ("ifelse", "pmin", "pmax")
         parts = node.args if every else [] if node.func.id == "c" else node.args[:1]
@@ -187,11 +188,11 @@ def _is_ufunc(node: ast.Attribute) -> bool:
     return in_numpy and isinstance(vars(np).get(node.attr), np.ufunc)
 
 
-def _translate(tokens: list[str], columns: frozenset[Any]) -> tuple[str, list[Any]]:
+def _translate(tokens: list[str], columns: frozenset[Hashable]) -> tuple[str, list[Hashable]]:
     """Python source with a placeholder for each column, and those columns."""
-    used: list[Any] = []
+    used: list[Hashable] = []
 
-    def placeholder(name: Any) -> str:
+    def placeholder(name: Hashable) -> str:
         if name not in columns:
             raise CfstatsError(not_a_column(name, columns))
         if name not in used:
@@ -234,7 +235,7 @@ def _translate(tokens: list[str], columns: frozenset[Any]) -> tuple[str, list[An
     return in_r_order(words), used
 
 
-def _quoted(token: str, closed: bool) -> Any:
+def _quoted(token: str, closed: bool) -> Hashable:
     """The name inside Q()."""
     with contextlib.suppress(SyntaxError, ValueError):
         if closed:
@@ -242,10 +243,10 @@ def _quoted(token: str, closed: bool) -> Any:
     raise CfstatsError('Q() takes one column\'s name in quotes, as in Q("blood pressure").')
 
 
-def quote(name: Any) -> str:
+def quote(name: Hashable) -> str:
     """A column's name as it can be written inside any term."""
     plain = isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name)
-    return name if plain else f"Q({name!r})"
+    return str(name) if plain else f"Q({name!r})"
 
 
 def _call(function: str, *args: ast.expr) -> ast.Call:
