@@ -14,11 +14,12 @@ import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from types import FrameType, ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar
 
 from . import limits
 
-F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # How numpy and pandas print one value. Each alternative captures the part that a user would type.
 _WRAPPED = re.compile(
@@ -85,14 +86,14 @@ def warn(message: str) -> None:
     warnings.warn(plain(message), CfstatsWarning, stacklevel=user_frame()[1])
 
 
-def listing(values: Iterable[Any], most: int = 8) -> str:
+def listing(values: Iterable[object], most: int = 8) -> str:
     """Values as a user would type them, cut short when there are many."""
     shown = list(values)
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return plain(", ".join(map(repr, shown[:most]))) + more
 
 
-def series(words: Iterable[Any], last: str = "and") -> str:
+def series(words: Iterable[object], last: str = "and") -> str:
     """Distinct words as a phrase.
 
     Examples
@@ -109,7 +110,7 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def suggest(name: Any, known: Iterable[Any]) -> str:
+def suggest(name: object, known: Iterable[object]) -> str:
     """A sentence with the nearest known names, or nothing when none is near."""
     by_lower = {str(k).lower(): k for k in known}
     near = difflib.get_close_matches(str(name).lower(), by_lower, n=3)
@@ -117,7 +118,7 @@ def suggest(name: Any, known: Iterable[Any]) -> str:
 
 
 def check_option(
-    name: str, value: Any, options: Iterable[str], aliases: Mapping[str, str] | None = None
+    name: str, value: object, options: Iterable[str], aliases: Mapping[str, str] | None = None
 ) -> str:
     """The option that `value` names, or a refusal that suggests the nearest."""
     options = list(options)
@@ -131,7 +132,7 @@ def check_option(
     )
 
 
-def check_count(name: str, value: Any, least: int = 1) -> int:
+def check_count(name: str, value: object, least: int = 1) -> int:
     """A whole number that is at least `least`, and within the limit for its name."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise CfstatsError(f"{name}={value!r} must be a whole number, at least {least}.")
@@ -152,21 +153,21 @@ def check_product(**counts: int) -> None:
         raise CfstatsError(f"The count of {asked} is beyond the limit of {most:,}. {cure}")
 
 
-def check_fraction(name: str, value: Any) -> float:
+def check_fraction(name: str, value: object) -> float:
     """A number strictly between 0 and 1."""
     if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
         raise CfstatsError(f"{name}={value!r} must be a number strictly between 0 and 1.")
     return float(value)
 
 
-def refuse_first(opening: str, problems: Mapping[str, Any]) -> None:
+def refuse_first(opening: str, problems: Mapping[str, object]) -> None:
     """Refuse the first problem that is found. Each key finishes the sentence of `opening`."""
     for words, found in problems.items():
         if found:
             raise CfstatsError(f"{opening} {words}")
 
 
-def as_list(value: Any, name: str = "A list") -> list[Any]:
+def as_list(value: object, name: str = "A list") -> list[Any]:
     """One value or several, as a list without repeats. `name` is the argument's, if it has one."""
     if (
         isinstance(value, str | bytes)
@@ -198,7 +199,7 @@ def check_keywords(where: str, given: Iterable[str], known: Iterable[str]) -> No
             raise KeywordError(f"{where}() has no argument {name!r}.{suggest(name, known)}")
 
 
-def strict(function: F) -> F:
+def strict(function: Callable[P, T]) -> Callable[P, T]:
     """Make a public function refuse a misspelt keyword, and work that memory cannot hold."""
     takes = inspect.signature(function).parameters
     known = [name for name in takes if name != "self"]
@@ -206,7 +207,7 @@ def strict(function: F) -> F:
     where = function.__qualname__.removesuffix(".__init__")
 
     @functools.wraps(function)
-    def checked(*args: Any, **kwargs: Any) -> Any:
+    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
         check_keywords(where, () if is_open else kwargs, known)
         try:
             return function(*args, **kwargs)
@@ -217,7 +218,7 @@ def strict(function: F) -> F:
                 "thresholds, resamples, trees or workers (n_jobs=1), or a larger machine."
             ) from error
 
-    return cast(F, checked)
+    return checked
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -9,13 +9,18 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, ParamSpec, TypeVar
 
 import numpy as np
 
 from .errors import CfstatsError, check_count
 
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
+
+P = ParamSpec("P")
 T = TypeVar("T")
+Task = TypeVar("Task")
 QUIET_SECONDS = 2.0
 SPARE_WORKERS = 8  # beyond the machine's cores; more would only take memory
 
@@ -25,7 +30,7 @@ def seed_sequence(seed: int | None) -> np.random.SeedSequence:
     return np.random.SeedSequence(check_count("seed", 0 if seed is None else seed, least=0))
 
 
-def check_jobs(n_jobs: Any) -> None:
+def check_jobs(n_jobs: object) -> None:
     """Refuse anything but None or a count of workers as joblib reads it."""
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise CfstatsError(f"n_jobs={n_jobs!r} must be a count of workers, or -1 for every core.")
@@ -33,8 +38,8 @@ def check_jobs(n_jobs: Any) -> None:
 
 
 def run_tasks(
-    function: Callable[[Any], T],
-    tasks: Sequence[Any],
+    function: Callable[[Task], T],
+    tasks: Sequence[Task],
     *,
     label: str,
     n_jobs: int | None = None,
@@ -117,25 +122,25 @@ class _Crew:
                 self.changed.notify_all()
 
 
-def _one_thread() -> Any:
+def _one_thread() -> contextlib.AbstractContextManager[object]:
     return _thread_pools("sklearn" in sys.modules).limit(limits=1)
 
 
 @functools.cache
-def _thread_pools(with_openmp: bool) -> Any:
+def _thread_pools(with_openmp: bool) -> ThreadpoolController:
     """The pools loaded so far. Finding them is slow, and scikit-learn brings OpenMP's."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 
 
-class Portable:
+class Portable(Generic[P, T]):
     """A user's function that still pickles when it is a lambda or a closure."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[P, T]) -> None:
         self.function = function
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return self.function(*args, **kwargs)
 
     def __getstate__(self) -> bytes:

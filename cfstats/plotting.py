@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .errors import CfstatsError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
 
 # From Okabe and Ito's palette. Markers and dashes repeat the distinction for greyscale.
 COLOURS = ("#0072B2", "#D55E00", "#000000", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -29,7 +31,7 @@ def axes(ax: Axes | None, height: float = 2.8, width: float = COLUMN_WIDTH) -> A
     return ax
 
 
-def literal(label: Any) -> str:
+def literal(label: object) -> str:
     """A label that matplotlib shows as typed: not as mathematics, nor hidden from a legend."""
     text = str(label).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
@@ -47,14 +49,21 @@ def line_style(series: int) -> dict[str, Any]:
     return {"color": colour(series), "linestyle": DASHES[series % len(DASHES)], "linewidth": 1.3}
 
 
-def curve(ax: Axes, series: int, x: Any, y: Any, band: Any = None, label: Any = None) -> None:
+def curve(
+    ax: Axes,
+    series: int,
+    x: ArrayLike,
+    y: ArrayLike,
+    band: Sequence[ArrayLike] | None = None,
+    label: object = None,
+) -> None:
     """A line, with its (lower, upper) band if it has one."""
     ax.plot(x, y, label=None if label is None else literal(label), **line_style(series))
     if band is not None:
-        ax.fill_between(x, *band, color=colour(series), alpha=0.15, linewidth=0)
+        ax.fill_between(x, band[0], band[1], color=colour(series), alpha=0.15, linewidth=0)
 
 
-def finish(ax: Axes, xlabel: str, ylabel: str = "", **legend: Any) -> Axes:
+def finish(ax: Axes, xlabel: str, ylabel: str = "", **legend: object) -> Axes:
     """Label the axes, and add a legend if anything is labelled."""
     ax.set_xlabel(literal(xlabel), fontsize=FONT_SIZE)
     ax.set_ylabel(literal(ylabel), fontsize=FONT_SIZE)

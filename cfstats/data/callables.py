@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ..errors import CfstatsError
 from .frames import freeze
 from .storage import plain
 
+T = TypeVar("T")
 PROBE_ROWS = 50
 
 
-def call(function: Callable[[pd.DataFrame], Any], frame: pd.DataFrame, role: str) -> Any:
+def call(function: Callable[[pd.DataFrame], T], frame: pd.DataFrame, role: str) -> T:
     """The function's answer on a copy of the frame, which it may therefore change."""
     try:
         return function(freeze(frame))
@@ -29,7 +31,7 @@ def call(function: Callable[[pd.DataFrame], Any], frame: pd.DataFrame, role: str
 
 
 def columns_read(
-    function: Callable[[pd.DataFrame], Any], frame: pd.DataFrame, role: str
+    function: Callable[[pd.DataFrame], object], frame: pd.DataFrame, role: str
 ) -> list[str]:
     """The columns without which the function fails.
 
@@ -52,7 +54,7 @@ def columns_read(
     return [column for column in frame.columns if not works(head.drop(columns=[column]))]
 
 
-def as_column(values: Any, frame: pd.DataFrame, role: str) -> pd.Series:
+def as_column(values: ArrayLike | pd.DataFrame, frame: pd.DataFrame, role: str) -> pd.Series:
     """One value for each row of `frame`. Nothing is ever realigned by its index."""
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
@@ -60,7 +62,9 @@ def as_column(values: Any, frame: pd.DataFrame, role: str) -> pd.Series:
         array = np.asarray(values)
         if np.ma.is_masked(values):
             array = np.where(
-                values.mask, np.nan, array if array.dtype.kind in "fiub" else array.astype(object)
+                np.ma.getmask(values),
+                np.nan,
+                array if array.dtype.kind in "fiub" else array.astype(object),
             )
         if array.ndim == 0:
             array = np.full(len(frame), array)

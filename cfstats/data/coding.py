@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Hashable
 from decimal import Decimal
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ import pandas as pd
 from ..errors import CfstatsError, listing, plural
 from .decimals import as_typed, widen
 
-BINARY: dict[Any, int] = {
+Label = TypeVar("Label")
+BINARY: dict[Hashable, int] = {
     **dict.fromkeys([0, "0", "0.0", "no", "n", "false"], 0),
     **dict.fromkeys([1, "1", "1.0", "yes", "y", "true"], 1),
 }
@@ -55,7 +57,7 @@ def is_missing(values: pd.Series) -> np.ndarray:
     return factorize(values)[0] < 0
 
 
-def factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
+def factorize(values: pd.Series) -> tuple[np.ndarray, list[Hashable]]:
     """Codes (-1 for missing) and the labels in use, in categorical order or else sorted."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         codes, found = values.array.codes, values.array.categories
@@ -88,7 +90,7 @@ def factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
     return position.take(codes), labels
 
 
-def plain_label(label: Any) -> Any:
+def plain_label(label: Label) -> Label | float:
     """A label as a Python value, with a whole float as an int."""
     label = label.item() if isinstance(label, np.generic) else label
     if isinstance(label, Decimal) and label.is_finite():
@@ -96,7 +98,7 @@ def plain_label(label: Any) -> Any:
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
-def as_text(label: Any) -> Any:
+def as_text(label: Hashable) -> Hashable:
     """A label, with bytes as text. SAS files name no encoding: it is UTF-8, or else Latin-1."""
     if not isinstance(label, bytes):
         return label
@@ -106,7 +108,7 @@ def as_text(label: Any) -> Any:
         return label.decode("latin-1")
 
 
-def yes_or_no(label: Any) -> int | None:
+def yes_or_no(label: Hashable) -> int | None:
     """1 for a label that means yes, 0 for one that means no, and otherwise None."""
     text = as_text(label)
     return BINARY.get(text.strip().lower() if isinstance(text, str) else text)
@@ -121,7 +123,7 @@ def huge_integers(values: pd.Series) -> bool:
     return bool(values.count() and max(-int(values.min()), int(values.max())) >= FLOAT_WHOLE)
 
 
-def _without_false_zeros(numbers: np.ndarray, name: Any) -> np.ndarray:
+def _without_false_zeros(numbers: np.ndarray, name: Hashable) -> np.ndarray:
     """The numbers, unless some are zeros that were misread."""
     if numbers.dtype == float and (count := int(np.count_nonzero(numbers == XPORT_ZERO))):
         raise CfstatsError(
@@ -209,7 +211,7 @@ def unknown_codes(numbers: np.ndarray) -> list[int]:
     return apart if answers in ([0, 1], [1, 2]) else []
 
 
-def obstacles(labels: list[Any]) -> str:
+def obstacles(labels: list[Hashable]) -> str:
     """A sentence on the labels that keep a column from being numbers, if there are any."""
     text = pd.Series([label for label in labels if isinstance(label, str)], dtype=object)
     if (odd := text[pd.to_numeric(text, errors="coerce").isna()]).empty:
@@ -219,16 +221,17 @@ def obstacles(labels: list[Any]) -> str:
     return f" What is not a number must be corrected or made missing: {listing(odd, most=4)}."
 
 
-def as_labels(values: pd.Series, role: str, declared: bool = False) -> tuple[np.ndarray, list[Any]]:
+def as_labels(
+    values: pd.Series, role: str, declared: bool = False
+) -> tuple[np.ndarray, list[Hashable]]:
     """Codes (-1 for missing) and levels. Labels that differ only by case or spaces are refused.
 
     So is text that stands for a missing value, unless the labels are `declared` to be codes.
     """
     codes, levels = factorize(values)
     if kind_of(values) == "text":
-        markers = [
-            v for v in levels if isinstance(v, str | bytes) and as_text(v).strip() in MARKERS
-        ]
+        texts = [level for level in levels if isinstance(level, str | bytes)]
+        markers = [text for text in texts if str(as_text(text)).strip() in MARKERS]
         if markers and not declared:
             raise CfstatsError(
                 f"{describe(values, role)} has the text {listing(markers)}, which usually marks a "
@@ -248,7 +251,7 @@ def as_labels(values: pd.Series, role: str, declared: bool = False) -> tuple[np.
     return codes, levels
 
 
-def fold(label: Any) -> str:
+def fold(label: Hashable) -> str:
     """A label without its case and its stray spaces, and with one spelling of each letter."""
     return " ".join(unicodedata.normalize("NFKC", str(as_text(label))).casefold().split())
 

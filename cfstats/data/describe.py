@@ -7,13 +7,12 @@ the weights changes nothing.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 
-def moments(x: np.ndarray, weights: np.ndarray | None = None) -> tuple[Any, Any]:
+def moments(x: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The mean and variance of a vector, or of each column of a matrix.
 
     mean = sum(w x) / sum(w) and variance = n / (n - 1) sum(w (x - mean)^2) / sum(w), where n
@@ -61,7 +60,9 @@ def quantiles(
     return x[order[np.searchsorted(reached, np.multiply(probabilities, reached[-1] * slack))]]
 
 
-def standardized_difference(difference: ArrayLike, variance: ArrayLike, other: ArrayLike) -> Any:
+def standardized_difference(
+    difference: ArrayLike, variance: ArrayLike, other: ArrayLike
+) -> np.ndarray:
     """difference / sqrt((variance + other) / 2), elementwise.
 
     It is 0 for one constant and infinite for two. The variance of a 0/1 variable is p (1 - p).

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, listing, suggest
 from .coding import is_missing
-from .spared import Spared, distinct_columns
+from .spared import Name, Spared, distinct_columns
 from .storage import from_polars, may_be_foreign, plain
 
+if TYPE_CHECKING:
+    import polars as pl
+    import pyarrow as pa
+
+FrameLike: TypeAlias = "pd.DataFrame | pl.DataFrame | pa.Table | pa.RecordBatch"
 COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 FEWEST_SUMMED = 8  # values, since a few small numbers can add up to the next by chance
 
 
-def freeze(data: Any) -> pd.DataFrame:
+def freeze(data: FrameLike) -> pd.DataFrame:
     """A private pandas frame, which later changes to the user's frame do not reach.
 
     A repeated column name is refused later, and only if that column is read.
@@ -31,11 +36,12 @@ def freeze(data: Any) -> pd.DataFrame:
     elif kind in (("pyarrow", "Table"), ("pyarrow", "RecordBatch")):
         frame = data.to_pandas(types_mapper=pd.ArrowDtype)
     else:
-        listed = isinstance(data, dict | list | np.ndarray | pd.Series)
-        cure = "data.collect()" if kind[1] == "LazyFrame" else "pd.DataFrame(data)" * listed
+        cure = ", as with data.collect()" if kind[1] == "LazyFrame" else ""
+        if isinstance(data, dict | list | np.ndarray | pd.Series):
+            cure = ", as with pd.DataFrame(data)"
         raise CfstatsError(
             f"data must be a pandas or polars DataFrame or a pyarrow Table, not {kind[1]}. "
-            f"Make one first{', as with ' + cure if cure else ''}."
+            f"Make one first{cure}."
         )
     if 0 in frame.shape:
         raise CfstatsError(
@@ -51,7 +57,7 @@ def freeze(data: Any) -> pd.DataFrame:
     return frame
 
 
-def admit(data: Any) -> pd.DataFrame:
+def admit(data: FrameLike) -> pd.DataFrame:
     """A private frame of rows to analyse, of which the last must not be a spreadsheet's totals."""
     frame = freeze(data)
     totals = [name for name, values in frame.items() if _ends_in_total(values)]
@@ -80,7 +86,7 @@ def _ends_in_total(values: pd.Series) -> bool:
         return bool(np.isclose(numbers[-1], above.sum(), rtol=1e-4, atol=0))
 
 
-def not_a_column(name: Any, columns: Iterable[Any]) -> str:
+def not_a_column(name: Hashable, columns: Iterable[Hashable]) -> str:
     """Words that say that `name` is not a column, and what was probably meant."""
     columns, start = sorted(columns, key=str), f"{name!r} is not a column of the data."
     for column in columns:
@@ -91,7 +97,7 @@ def not_a_column(name: Any, columns: Iterable[Any]) -> str:
     )
 
 
-def misread(name: Any, columns: Iterable[Any]) -> str:
+def misread(name: Hashable, columns: Iterable[Hashable]) -> str:
     """A sentence on headers that show a file to have been read wrongly, if they do."""
     headers = [str(column) for column in columns]
     for header, mark in itertools.product(headers, ";\t|,"):
@@ -108,7 +114,7 @@ def misread(name: Any, columns: Iterable[Any]) -> str:
     return ""
 
 
-def check_column(frame: pd.DataFrame, name: Any, role: str) -> Any:
+def check_column(frame: pd.DataFrame, name: Name, role: str) -> Name:
     """`name`, if exactly one column has it. `role` says what it is for, such as "weights"."""
     if not pd.api.types.is_hashable(name):
         raise CfstatsError(
@@ -119,7 +125,7 @@ def check_column(frame: pd.DataFrame, name: Any, role: str) -> Any:
     return name
 
 
-def read_column(frame: pd.DataFrame, name: Any, role: str = "the formula") -> pd.Series:
+def read_column(frame: pd.DataFrame, name: Hashable, role: str = "the formula") -> pd.Series:
     """The one column with this name."""
     try:
         values = frame[name]
@@ -132,9 +138,9 @@ def read_column(frame: pd.DataFrame, name: Any, role: str = "the formula") -> pd
     return values
 
 
-def missing_rows(frame: pd.DataFrame, columns: Iterable[Any]) -> dict[str, np.ndarray]:
+def missing_rows(frame: pd.DataFrame, columns: Iterable[Name]) -> dict[Name | str, np.ndarray]:
     """A mask of the missing rows for each column that has any. Blank text is missing too."""
-    found = {}
+    found: dict[Name | str, np.ndarray] = {}
     for name in distinct_columns(columns):
         mask = is_missing(read_column(frame, name))
         if isinstance(name, Spared) and mask.any():

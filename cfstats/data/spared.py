@@ -6,13 +6,13 @@ has a value: the branch that `ifelse` does not take, and `pmin` or `pmax` with `
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
 
-Name = TypeVar("Name")
+Name = TypeVar("Name", bound=Hashable)
 
 
 class Term(Protocol):
@@ -38,12 +38,13 @@ def spared(name: str, *terms: Term) -> Spared:
     return made
 
 
-def distinct_columns(names: Iterable[Name]) -> list[Name]:
+def distinct_columns(names: Iterable[Name]) -> list[Name | Spared]:
     """Each name once, in order, and needed in every row in which any of its uses needs it."""
-    found: dict[object, Name] = {}
+    found: dict[Name, Name | Spared] = {}
     for name in names:
         known = found.setdefault(name, name)
         if isinstance(known, Spared) and known is not name:
-            merged = isinstance(name, Spared) and spared(name, *known.terms, *name.terms)
-            found[name] = merged or name  # type: ignore[assignment]
+            found[name] = name
+            if isinstance(name, Spared):
+                found[name] = spared(name, *known.terms, *name.terms)
     return list(found.values())

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from pandas.io.stata import StataMissingValue
 
 from .decimals import widen
 
@@ -36,12 +37,10 @@ def plain(values: pd.Series) -> pd.Series:
         return values.cat.rename_categories(typed) if typed.is_unique else values
     if isinstance(dtype, np.dtype) and not dtype.isnative:
         return values.astype(dtype.newbyteorder("="))
-    if dtype == np.dtype(object) and pd.api.types.infer_dtype(values).startswith("mixed"):
-        from pandas.io.stata import StataMissingValue
-
-        if StataMissingValue in set(map(type, values.array)):
-            marked = [isinstance(value, StataMissingValue) for value in values.array]
-            return values.mask(marked).infer_objects()
+    mixed = dtype == np.dtype(object) and pd.api.types.infer_dtype(values).startswith("mixed")
+    if mixed and StataMissingValue in set(map(type, values.array)):
+        marked = [isinstance(value, StataMissingValue) for value in values.array]
+        return values.mask(marked).infer_objects()
     return values
 
 
@@ -78,12 +77,14 @@ def _from_dictionary(column: pa.ChunkedArray) -> pd.Categorical:
 
 def from_polars(series: pl.Series) -> pd.Series:
     """One polars column, without the pyarrow that `to_pandas` needs."""
+    import polars as pl
+
     kind = type(series.dtype).__name__
     if kind in POLARS_OBJECTS:
         return pd.Series(series.to_list(), dtype=object)
-    if kind == "Enum":
+    if isinstance(series.dtype, pl.Enum):
         codes = series.to_physical().cast(int).fill_null(-1).to_numpy()
-        levels = series.dtype.categories.to_list()  # type: ignore[attr-defined]
+        levels = series.dtype.categories.to_list()
         return pd.Series(pd.Categorical.from_codes(codes, levels, ordered=True))
     if kind == "Categorical":
         return pd.Series(series.cast(str).to_numpy(), dtype="category")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from ..errors import check_count, strict
 
@@ -55,8 +56,6 @@ def coronary(
     >>> cf.datasets.coronary()["randomized"].value_counts().to_dict()
     {0: 955, 1: 731}
     """
-    from scipy.special import expit
-
     n = check_count("n", n, least=2)
     rng = np.random.default_rng(seed)
 
@@ -94,7 +93,6 @@ def _confounders(data: pd.DataFrame) -> tuple[pd.Series, pd.Series, pd.Series, p
 
 def _patients(n: int, rng: np.random.Generator) -> pd.DataFrame:
     """Baseline covariates, tied together by age and by damage to the left ventricle."""
-    from scipy.special import expit
 
     def measured(values: np.ndarray, low: int, high: int) -> np.ndarray:
         return np.clip(np.round(values), low, high).astype(np.int64)

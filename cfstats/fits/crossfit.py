@@ -6,17 +6,20 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..errors import CfstatsError, check_option, listing, require
 from ..parallel import run_tasks
 
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
 ROLES = ("outcome", "treatment", "trial")
 
 
-def check_learners(learners: Any) -> dict[str, Any]:
+def check_learners(learners: object) -> dict[str, BaseEstimator]:
     """Private copies of the learners, by the model that each one fits."""
     if learners is None:
         return {}
@@ -27,7 +30,7 @@ def check_learners(learners: Any) -> dict[str, Any]:
     }
 
 
-def check_learner(learner: Any, argument: str) -> Any:
+def check_learner(learner: object, argument: str) -> BaseEstimator:
     """An unfitted copy of a scikit-learn classifier or regressor."""
     methods = ("fit", "get_params", "__sklearn_tags__")
     if isinstance(learner, type) or not all(hasattr(learner, method) for method in methods):
@@ -44,13 +47,13 @@ def check_learner(learner: Any, argument: str) -> Any:
     return copy
 
 
-def is_classifier(learner: Any) -> bool:
+def is_classifier(learner: BaseEstimator) -> bool:
     return bool(require("sklearn.base", "ml").is_classifier(learner))
 
 
 def fit_learner(
-    learner: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, seed: int
-) -> Any:
+    learner: BaseEstimator, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, seed: int
+) -> BaseEstimator:
     """A fitted copy of `learner`, with `seed` wherever it has no random_state of its own."""
     import sklearn
 
@@ -81,7 +84,7 @@ class CrossFit:
     prediction is then each class's probability.
     """
 
-    learner: Any
+    learner: BaseEstimator
     name: str
     folds: np.ndarray
     features: np.ndarray
@@ -123,7 +126,7 @@ class CrossFit:
             )
         held_out = [x[held] for x in self.variants or [self.features]]
 
-        def fitted(response: np.ndarray) -> Any:
+        def fitted(response: np.ndarray) -> BaseEstimator:
             return fit_learner(self.learner, self.features[train], response, weights, self.seed)
 
         if self.classes is None:

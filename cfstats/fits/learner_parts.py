@@ -7,8 +7,9 @@ import functools
 import inspect
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import BaggingClassifier, BaggingRegressor
 from sklearn.frozen import FrozenEstimator
@@ -27,12 +28,14 @@ class WeightedPipeline(Pipeline):
     Searches, stacks and calibrators can then pass the weights on with no routing.
     """
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         weights = {f"{self.steps[-1][0]}__sample_weight": sample_weight}
         return super().fit(X, y, **({} if sample_weight is None else weights))
 
 
-def children(part: Any) -> list[Any]:
+def children(part: object) -> list[object]:
     """What an estimator was given, or what a list of steps or a grid of parameters holds."""
     if isinstance(part, FrozenEstimator):  # it is shared with the user, and must not change
         return []
@@ -43,14 +46,14 @@ def children(part: Any) -> list[Any]:
     return list(part) if isinstance(part, list | tuple) else []
 
 
-def parts(part: Any) -> Iterator[Any]:
+def parts(part: object) -> Iterator[Any]:
     """The estimator and everything within it."""
     yield part
     for child in children(part):
         yield from parts(child)
 
 
-def predictors(part: Any) -> Iterator[Any]:
+def predictors(part: object) -> Iterator[BaseEstimator]:
     """The estimator and those within it that need the weights, as no transformer does."""
     if isinstance(part, BaseEstimator):
         if not hasattr(type(part), "predict"):
@@ -62,7 +65,7 @@ def predictors(part: Any) -> Iterator[Any]:
         yield from predictors(child)
 
 
-def check_trainable(learner: Any, argument: str) -> None:
+def check_trainable(learner: BaseEstimator, argument: str) -> None:
     """Refuse a learner that each fold would not fit afresh, or that predicts no mean."""
     for part in parts(learner):
         if isinstance(part, FrozenEstimator) and any(map(_is_supervised, parts(part.estimator))):
@@ -81,13 +84,13 @@ def check_trainable(learner: Any, argument: str) -> None:
         )
 
 
-def _is_supervised(part: Any) -> bool:
+def _is_supervised(part: object) -> bool:
     """Whether it learnt from an outcome, as a scaler does not."""
     learns = hasattr(part, "predict") or hasattr(part, "get_support")
     return learns or (isinstance(part, BaseEstimator) and get_tags(part).target_tags.required)
 
 
-def seed_parts(learner: Any, seed: int) -> None:
+def seed_parts(learner: BaseEstimator, seed: int) -> None:
     """Give `seed` to each estimator, splitter and scoring function that has none of its own."""
     for part in parts(learner):
         if not hasattr(part, "get_params") or isinstance(part, type):
@@ -103,7 +106,7 @@ def seed_parts(learner: Any, seed: int) -> None:
                     part.set_params(**{name: functools.partial(value, random_state=seed)})
 
 
-def own_stream(learner: Any) -> contextlib.AbstractContextManager[Any]:
+def own_stream(learner: BaseEstimator) -> contextlib.AbstractContextManager[object]:
     """Makes fits take turns if they draw from the one generator that liblinear or libsvm has."""
     shares = any(
         isinstance(part, LinearSVC | LinearSVR)
@@ -114,7 +117,7 @@ def own_stream(learner: Any) -> contextlib.AbstractContextManager[Any]:
     return _SHARED_GENERATOR if shares else contextlib.nullcontext()
 
 
-def accept_weights(learner: Any) -> None:
+def accept_weights(learner: BaseEstimator) -> None:
     """Make `fit(sample_weight=)` reach every model within the learner, or refuse."""
     for part in predictors(learner):
         if type(part) is Pipeline:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -60,7 +60,7 @@ class Terms:
         return self._pad(x[int(self.design.has_intercept) :])
 
     @cached_property
-    def categories(self) -> dict[str, pd.Series]:
+    def categories(self) -> dict[Hashable, pd.Series]:
         """Each categorical factor's values, indexed by position in the study."""
         index = np.arange(self.count) if self.rows is None else self.rows
         return {k: v.set_axis(index) for k, v in self.design.categories(self.frame).items()}

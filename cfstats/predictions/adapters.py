@@ -11,7 +11,7 @@ __all__ = ["Adapted", "Request", "adapt", "is_model"]
 METHODS = ("predict", "predict_proba", "fit")
 
 
-def is_model(given: Any) -> bool:
+def is_model(given: object) -> bool:
     """Whether this is something to ask for predictions, and not the values themselves."""
     return callable(given) or any(callable(getattr(given, m, None)) for m in METHODS)
 

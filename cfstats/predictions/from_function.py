@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..data.callables import as_column, call, columns_read
@@ -14,18 +12,18 @@ from .request import Adapted, Function, Request
 
 def adapt(function: Function, request: Request) -> Adapted:
     """The user's function, which keeps the rows whose gaps it deals with."""
-    found = needing_all(function, request)
-    return replace(found, optional=handled_gaps(function, request.frame, found.columns))
+    columns = needed(function, request)
+    return Adapted(function, columns, handled_gaps(function, request.frame, columns))
 
 
-def needing_all(function: Function, request: Request) -> Adapted:
-    """The function, and the columns without which it fails."""
+def needed(function: Function, request: Request) -> list[str]:
+    """The columns without which the function fails."""
     rows = request.probe_rows(function, request.frame)
     columns = columns_read(function, request.frame if rows is None else rows, request.role)
     outcomes = request.prepared.settings.outcome_columns
     if outcomes.intersection(columns) and _ignores(function, outcomes, request):
-        columns = [c for c in columns if c not in outcomes]
-    return Adapted(function, columns)
+        return [c for c in columns if c not in outcomes]
+    return columns
 
 
 def _ignores(function: Function, columns: set[str], request: Request) -> bool:

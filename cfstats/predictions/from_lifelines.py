@@ -39,4 +39,5 @@ def adapt(model: Any, request: Request) -> Adapted:
         steps = step_at(curves.index, time)  # Aalen's model ignores times=, and gives all of them
         return 1 - curves.iloc[steps - 1].to_numpy() if steps else np.zeros(len(d))
 
-    return from_function.needing_all(in_blocks(risk), request)
+    function = in_blocks(risk)
+    return Adapted(function, from_function.needed(function, request))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -52,13 +51,13 @@ def adapt(results: Any, request: Request) -> Adapted:
 
 def _predictor(function: Function, request: Request) -> Adapted:
     """It needs every column, but may have learnt blank text as a level."""
-    found = from_function.needing_all(function, request)
-    frame = request.frame[list(found.columns)]
-    blank = [name for name, rows in missing_rows(frame, frame).items() if not frame[name].hasnans]
-    return replace(found, optional=request.borne(function, request.frame, blank))
+    columns = from_function.needed(function, request)
+    frame = request.frame[columns]
+    blank = [name for name in missing_rows(frame, frame) if not frame[name].hasnans]
+    return Adapted(function, columns, request.borne(function, request.frame, blank))
 
 
-def misleads(function: Any) -> bool:
+def misleads(function: Callable[..., object]) -> bool:
     """Whether this is a `results.predict` that would drop an offset, or give a Cox score."""
     results = getattr(function, "__self__", None)
     if not comes_from(results, "statsmodels") or function.__name__ != "predict":
@@ -127,10 +126,10 @@ def _build(recipe: Any, d: pd.DataFrame) -> np.ndarray:
     return matrix.reindex(d.index).to_numpy(dtype=float)
 
 
-def _own_offset(model: Any) -> Any:
+def _own_offset(model: object) -> np.ndarray:
     """The offset on the fitted rows. statsmodels stores an exposure as its logarithm."""
     parts = (getattr(model, name, None) for name in ("offset", "exposure"))
-    return sum(np.asarray(part, dtype=float) for part in parts if part is not None)
+    return np.asarray(sum(np.asarray(part, dtype=float) for part in parts if part is not None))
 
 
 def _fitted_rows(model: Any, count: int, request: Request) -> pd.DataFrame | None:
@@ -174,11 +173,15 @@ def _offset_sources(request: Request, varies: bool) -> Iterator[Function]:
 
     Unless the model's offset `varies`, a column could match it by chance, and so none is tried.
     """
+
+    def column(name: Hashable, scale: np.ufunc) -> Function:
+        return lambda d: scale(as_numbers(d[name], "the offset"))
+
     if (offset := request.prepared.settings.offset) is not None:
         yield lambda d: as_numbers(offset.evaluate(d), "the offset")
     for name, dtype in request.frame.dtypes.items() if varies else ():
-        for scale in (np.log, np.positive) if pd.api.types.is_numeric_dtype(dtype) else ():
-            yield lambda d, name=name, f=scale: f(as_numbers(d[name], "the offset"))  # type: ignore[misc]
+        if pd.api.types.is_numeric_dtype(dtype):
+            yield from (column(name, np.log), column(name, np.positive))
 
 
 def _cox(results: Any, request: Request) -> Function:
@@ -214,7 +217,9 @@ def _cox(results: Any, request: Request) -> Function:
     return risk
 
 
-def _sum_from(keys: np.ndarray, values: np.ndarray, times: np.ndarray, side: Any) -> np.ndarray:
+def _sum_from(
+    keys: np.ndarray, values: np.ndarray, times: np.ndarray, side: Literal["left", "right"]
+) -> np.ndarray:
     """For each time, the sum of the values whose key is later ("right") or no earlier ("left")."""
     order = np.argsort(keys)
     tails = np.r_[np.cumsum(values[order][::-1])[::-1], 0]

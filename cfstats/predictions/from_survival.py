@@ -39,7 +39,7 @@ def adapt(model: Any, request: Request) -> Adapted:
     return on_columns(model, in_blocks(risk), request)
 
 
-def _curves(model: Any, x: Any) -> Any:
+def _curves(model: Any, x: pd.DataFrame | np.ndarray) -> np.ndarray:
     if (inner := inner_model(model)) is None:
         return model.predict_survival_function(x)
     return _curves(inner, model[:-1].transform(x) if getattr(model, "steps", ())[1:] else x)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from ..errors import CfstatsError
 from ..sample.prepared import Prepared
 from .time_units import other_unit
 
-Function = Callable[[pd.DataFrame], Any]
+Function = Callable[[pd.DataFrame], np.ndarray | pd.Series]
 ROUNDING = 2e-7  # times as close as this, relatively, are one time, even in single precision
 MOST_PATTERNS = 20  # of missing values, on which a model is tried
 FEWEST_REVERSED = 3  # events and other rows, since fewer can be in reverse order by chance
@@ -30,7 +29,7 @@ class Adapted:
     """A function of the frame that predicts the outcome, on the outcome's own scale."""
 
     function: Function
-    columns: Sequence[str]  # those that it reads
+    columns: Sequence[Hashable]  # those that it reads
     optional: Sequence[str] = ()  # those of them whose gaps it fills itself
 
 
@@ -50,7 +49,7 @@ class Request:
             f"outcome, such as lambda d: {example}."
         )
 
-    def unknown(self, model: Any) -> CfstatsError:
+    def unknown(self, model: object) -> CfstatsError:
         kind = model if isinstance(model, type) else type(model)
         return self.refusal(f"is of type {kind.__name__}, whose predictions are of unknown meaning")
 
@@ -69,16 +68,16 @@ class Request:
 
     def borne(self, function: Function, frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
         """Those of the columns in which a model takes every kind of gap that they have."""
-        if not (gaps := missing_rows(frame, columns)):
-            return []
-        if (head := self.probe_rows(function, frame)) is None:
+        gaps = missing_rows(frame, columns)
+        if not gaps or (head := self.probe_rows(function, frame)) is None:
             return []
         found = []
         for name, rows in gaps.items():
             kinds = frame[name][rows].drop_duplicates()
             probe = head.iloc[np.zeros(len(kinds), dtype=int)].reset_index(drop=True)
             probe[name] = kinds.reset_index(drop=True)
-            found += [name] * self.works(function, probe)
+            if self.works(function, probe):
+                found.append(name)
         return found
 
     def probe_rows(self, function: Function, frame: pd.DataFrame) -> pd.DataFrame | None:
@@ -101,7 +100,7 @@ class Request:
         if self.horizon is None:
             return predictor
 
-        def checked(d: pd.DataFrame) -> Any:
+        def checked(d: pd.DataFrame) -> np.ndarray | pd.Series:
             values = predictor.function(d)
             if not 0 <= (middle := np.nanmedian(values)) <= 1:
                 raise self.refusal(
@@ -114,7 +113,12 @@ class Request:
         return replace(predictor, function=checked)
 
     def risk_time(
-        self, example: str, times: Any = (), duration: Any = None, *, parametric: bool = False
+        self,
+        example: str,
+        times: Sequence[float] | np.ndarray = (),
+        duration: Hashable = None,
+        *,
+        parametric: bool = False,
     ) -> float:
         """The time by which a survival model must give the risk.
 
@@ -182,7 +186,7 @@ class Request:
                 )
 
 
-def comes_from(model: Any, library: str) -> bool:
+def comes_from(model: object, library: str) -> bool:
     """Whether the model's class, or one that it inherits from, belongs to the library."""
     return any(kind.__module__.partition(".")[0] == library for kind in type(model).__mro__)
 

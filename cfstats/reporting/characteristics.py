@@ -4,21 +4,36 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..data.coding import as_binary, as_labels, as_numbers, as_text, unknown_codes
 from ..data.describe import categorical_difference, moments, quantiles, standardized_difference
-from ..data.frames import missing_rows
+from ..data.rows import complete_rows
 from ..design import Expression, Formula
 from ..design.factors import Factor
 from ..errors import CfstatsError
 
 MAX_LEVELS = 500
 DECLARED = r"(?:C|factor|as[._]factor|relevel)\("
+
+
+class Described(NamedTuple):
+    """One variable in one group. `counts` and `percents` have an entry for each level."""
+
+    n: int
+    missing: int
+    counts: np.ndarray = np.empty(0)
+    percents: np.ndarray = np.empty(0)
+    mean: float = np.nan
+    sd: float = np.nan
+    q1: float = np.nan
+    median: float = np.nan
+    q3: float = np.nan
 
 
 @dataclass(frozen=True)
@@ -28,38 +43,38 @@ class Characteristic:
     `values` are numbers for the first two, and otherwise positions in `levels`. NaN is missing.
     """
 
-    name: Any
+    name: Hashable
     kind: str
     values: np.ndarray
-    levels: list[Any]
+    levels: list[Hashable]
 
-    def describe(self, rows: np.ndarray, weights: np.ndarray | None) -> dict[str, Any]:
-        """Statistics of those of `rows` that have a value. Counts have one entry for each level."""
+    def describe(self, rows: np.ndarray, weights: np.ndarray | None) -> Described:
+        """Statistics of those of `rows` that have a value."""
         x = self.values[rows]
         known = ~np.isnan(x)
         x, w = x[known], None if weights is None else weights[rows][known]
-        found: dict[str, Any] = {"n": len(x), "missing": len(rows) - len(x)}
+        found = Described(n=len(x), missing=len(rows) - len(x))
         if self.levels:
-            count = np.bincount(x.astype(np.intp), w, len(self.levels))
-            return found | {"count": count, "percent": 100 * (count / (count.sum() or np.nan))}
-        mean, variance = moments(x, w)
-        found |= {"mean": mean, "sd": np.sqrt(variance)}
+            counts = np.bincount(x.astype(np.intp), w, len(self.levels))
+            return found._replace(counts=counts, percents=100 * (counts / (counts.sum() or np.nan)))
         if self.kind == "median":
-            found["q1"], found["median"], found["q3"] = quantiles(x, [0.25, 0.5, 0.75], w)
-        return found
+            q1, median, q3 = quantiles(x, [0.25, 0.5, 0.75], w)
+            found = found._replace(q1=q1, median=median, q3=q3)
+        mean, variance = moments(x, w)
+        return found._replace(mean=float(mean), sd=float(np.sqrt(variance)))
 
-    def difference(self, groups: list[dict[str, Any]]) -> float:
+    def difference(self, groups: list[Described]) -> float:
         """The standardized difference of two groups, or the largest in size among more."""
         pairs = [
-            categorical_difference(a["percent"] / 100, b["percent"] / 100)
+            categorical_difference(a.percents / 100, b.percents / 100)
             if self.levels
-            else standardized_difference(b["mean"] - a["mean"], a["sd"] ** 2, b["sd"] ** 2)
+            else float(standardized_difference(b.mean - a.mean, a.sd**2, b.sd**2))
             for a, b in itertools.combinations(groups, 2)
         ]
         return float(pairs[0] if len(pairs) == 1 else np.max(np.abs(pairs))) if pairs else np.nan
 
 
-def named_terms(text: str, frame: pd.DataFrame) -> dict[Any, Expression]:
+def named_terms(text: str, frame: pd.DataFrame) -> dict[Hashable, Expression]:
     """The formula's terms. `C(stage)` goes by "stage", and `I(age > 60)` by "age > 60"."""
     formula = Formula(text, frame, "table_one")
     if formula.left is not None:
@@ -79,7 +94,7 @@ def named_terms(text: str, frame: pd.DataFrame) -> dict[Any, Expression]:
     }
 
 
-def _name(term: Expression) -> Any:
+def _name(term: Expression) -> Hashable:
     column = term.columns[0]
     declared = rf"{DECLARED}(`?){re.escape(str(column))}\1\s*[,)]"
     if term.column is not None or re.match(declared, term.text):
@@ -88,11 +103,10 @@ def _name(term: Expression) -> Any:
 
 
 def read(
-    name: Any, term: Expression, frame: pd.DataFrame, median: bool, renamed: bool
+    name: Hashable, term: Expression, frame: pd.DataFrame, median: bool, renamed: bool
 ) -> Characteristic:
     """Evaluate a term. One whose levels are `renamed` shows them all, as if it were in C()."""
-    masks = list(missing_rows(frame, term.columns).values())
-    known = ~np.any(masks, axis=0) if masks else np.ones(len(frame), dtype=bool)
+    known = complete_rows(frame, term.columns)
     values = np.full(len(frame), np.nan)
     if not known.any():
         return Characteristic(name, "mean", values, [])

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,15 @@ import pandas as pd
 from ..data.coding import as_binary, as_labels, as_numbers, as_text
 from ..data.frames import check_column
 from ..errors import CfstatsError, listing, plural, suggest
+from ..tables.names import LabelMap
 
 MAX_GROUPS = 50
 FEWEST_COLUMNS = 4
 
 
-def check_names(option: str, given: Any, known: Collection[Any]) -> dict[Any, Any]:
+def check_names(
+    option: str, given: LabelMap | None, known: Collection[Hashable]
+) -> dict[Hashable, object]:
     """A dict whose keys are all known."""
     if not isinstance(given, Mapping | None):
         raise CfstatsError(f"{option}= must be a dict keyed by variable, not {given!r}.")
@@ -31,10 +33,12 @@ def check_names(option: str, given: Any, known: Collection[Any]) -> dict[Any, An
 class Labels:
     """The user's names for variables and their levels, and the units."""
 
-    def __init__(self, labels: Any, units: Any, known: Collection[Any]) -> None:
+    def __init__(
+        self, labels: LabelMap | None, units: LabelMap | None, known: Collection[Hashable]
+    ) -> None:
         self.units = check_names("units", units, known)
-        self.names: dict[Any, str] = {}
-        self.renamed: dict[Any, Mapping[Any, Any]] = {}
+        self.names: dict[Hashable, str] = {}
+        self.renamed: dict[Hashable, Mapping[Hashable, object]] = {}
         for name, label in check_names("labels", labels, known).items():
             for part in label if isinstance(label, tuple | list) else [label]:
                 if isinstance(part, Mapping):
@@ -47,12 +51,12 @@ class Labels:
                         "both, as in ('Arm', {0: 'Medical', 1: 'Surgery'})."
                     )
 
-    def variable(self, name: Any) -> str:
+    def variable(self, name: Hashable) -> str:
         """What a variable is called, with its unit."""
         unit = f", {self.units[name]}" if name in self.units else ""
         return f"{self.names.get(name, name)}{unit}"
 
-    def levels(self, name: Any, levels: list[Any]) -> list[str]:
+    def levels(self, name: Hashable, levels: list[Hashable]) -> list[str]:
         """What each level is called."""
         renamed = self.renamed.get(name, {})
         if renamed and not any(level in renamed for level in levels):
@@ -62,7 +66,7 @@ class Labels:
             )
         return [str(renamed.get(level, level)) for level in levels]
 
-    def headers(self, name: Any, levels: list[Any]) -> list[str]:
+    def headers(self, name: Hashable, levels: list[Hashable]) -> list[str]:
         """Levels as headers. One that means nothing alone, such as 1 or "yes", gets its name."""
         yes_no = as_binary(pd.Series(levels, dtype=object)) is not None
         return [
@@ -77,13 +81,13 @@ class Labels:
 class Column:
     """The rows with one level of each `by` column. `levels` is () for all the rows."""
 
-    levels: tuple[Any, ...]
+    levels: tuple[Hashable, ...]
     headers: tuple[str, ...]
     rows: np.ndarray
 
 
 def usable_rows(
-    frame: pd.DataFrame, by: list[Any], weights: Any
+    frame: pd.DataFrame, by: list[Hashable], weights: Hashable
 ) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
     """A mask of the rows to describe, their weights, and words for those left out."""
     faults = {"with nothing in any column": _empty_rows(frame)}
@@ -118,7 +122,7 @@ def _empty_rows(frame: pd.DataFrame) -> np.ndarray:
     return empty
 
 
-def split(frame: pd.DataFrame, by: list[Any], labels: Labels) -> list[Column]:
+def split(frame: pd.DataFrame, by: list[Hashable], labels: Labels) -> list[Column]:
     """The combinations of `by` that occur, in order, with the last column varying fastest."""
     groups = [Column((), (), np.arange(len(frame)))]
     for name in by:

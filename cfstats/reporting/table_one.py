@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from ..data.frames import admit
-from ..errors import CfstatsError, as_list, check_count, strict
+from ..data.frames import FrameLike, admit
+from ..errors import CfstatsError, as_list, check_count, series, strict
 from ..tables import Row, Spanner, Table
+from ..tables.names import LabelMap
 from ..tables.numbers import DASH, decimals, number
-from .characteristics import Characteristic, named_terms, read
+from .characteristics import Characteristic, Described, named_terms, read
 from .groups import Column, Labels, check_names, split, usable_rows
 
 STATISTICS = ["n", "missing", "count", "percent", "mean", "sd", "median", "q1", "q3", "smd"]
@@ -47,14 +47,14 @@ class TableOne(Table):
 @strict
 def table_one(
     formula: str,
-    data: Any,
+    data: FrameLike,
     *,
-    by: Any = None,
-    weights: Any = None,
-    labels: Mapping[Any, Any] | None = None,
-    units: Mapping[Any, str] | None = None,
+    by: Hashable | Sequence[Hashable] = None,
+    weights: Hashable = None,
+    labels: LabelMap | None = None,
+    units: LabelMap | None = None,
     median: bool | str | Sequence[str] | None = None,
-    digits: int | Mapping[Any, int] | None = None,
+    digits: int | LabelMap | None = None,
     title: str | None = None,
     overall: bool = False,
     smd: bool = True,
@@ -129,7 +129,7 @@ def table_one(
     blocks = [split(frame, [], names), *blocks] if overall and by else blocks
 
     rows: list[Row] = []
-    records: list[dict[str, Any]] = []
+    records: list[dict[str, object]] = []
     kinds = set()
     count_digits = _count_digits(groups, w)
     for name, term in terms.items():
@@ -189,7 +189,7 @@ def _header(
 
 def _rows(
     item: Characteristic,
-    found: list[list[dict[str, Any]]],
+    found: list[list[Described]],
     differences: list[float | None],
     names: Labels,
     digits: int | None,
@@ -209,15 +209,15 @@ def _rows(
                 line.append("" if indent else number(difference, smd_digits))
         return Row(line, indent)
 
-    def cell(s: dict[str, Any], level: int = 1) -> str:
-        if not s["n"]:
+    def cell(s: Described, level: int = 1) -> str:
+        if not s.n:
             return DASH
         if item.levels:
-            percent = _percent(s["percent"][level], digits)
-            return f"{number(s['count'][level], count_digits)} ({percent}%)"
+            percent = _percent(s.percents[level], digits)
+            return f"{number(s.counts[level], count_digits)} ({percent}%)"
         if item.kind == "mean":
-            return f"{number(s['mean'], digits)} ({number(s['sd'], digits)})"
-        return "{} [{}, {}]".format(*(number(s[key], digits) for key in ("median", "q1", "q3")))
+            return f"{number(s.mean, digits)} ({number(s.sd, digits)})"
+        return f"{number(s.median, digits)} [{number(s.q1, digits)}, {number(s.q3, digits)}]"
 
     if item.kind == "levels":
         rows = [row(names.variable(item.name), [""] * len(every))]
@@ -225,8 +225,8 @@ def _rows(
             rows.append(row(label, [cell(s, k) for s in every], indent=1))
     else:
         rows = [row(names.variable(item.name), [cell(s) for s in every])]
-    if any(s["missing"] for s in every):
-        rows.append(row("Missing", [f"{s['missing']:,}" for s in every], indent=1))
+    if any(s.missing for s in every):
+        rows.append(row("Missing", [f"{s.missing:,}" for s in every], indent=1))
     return rows
 
 
@@ -240,38 +240,37 @@ def _percent(value: float, digits: int) -> str:
     return text
 
 
-def _measure_digits(item: Characteristic, every: list[dict[str, Any]]) -> int:
+def _measure_digits(item: Characteristic, every: list[Described]) -> int:
     """Decimals for two significant digits of the spread, and at least one while it is under 100."""
-    spreads = np.array([s["q3"] - s["q1"] if item.kind == "median" else s["sd"] for s in every])
-    three = decimals(spreads if (spreads > 0).any() else [s["mean"] for s in every], [])
+    spreads = np.array([s.q3 - s.q1 if item.kind == "median" else s.sd for s in every])
+    three = decimals(spreads if (spreads > 0).any() else [s.mean for s in every], [])
     return max(three - 1, min(three, 1))
 
 
 def _records(
     item: Characteristic,
     blocks: list[list[Column]],
-    found: list[list[dict[str, Any]]],
+    found: list[list[Described]],
     differences: list[float | None],
-) -> list[dict[str, Any]]:
+) -> list[dict[str, object]]:
     records = []
     shown = {1: 1} if item.kind == "yes" else dict(enumerate(item.levels or [None]))
     for k, level in shown.items():
         for block, described, difference in zip(blocks, found, differences, strict=True):
             for group, s in zip(block, described, strict=True):
                 key = group.levels[0] if len(group.levels) == 1 else group.levels or "Overall"
-                record = {"variable": item.name, "level": level, "group": key, **s}
+                record = {"variable": item.name, "level": level, "group": key, **s._asdict()}
                 record["smd"] = np.nan if difference is None else difference
                 if item.levels:
-                    record |= {"count": s["count"][k], "percent": s["percent"][k]}
+                    record |= {"count": s.counts[k], "percent": s.percents[k]}
                 records.append(record)
     return records
 
 
 def _notes(
-    kinds: set[str], compared: list[list[Column]], weights: Any, left_out: list[str]
+    kinds: set[str], compared: list[list[Column]], weights: Hashable, left_out: list[str]
 ) -> list[str]:
-    *forms, last = dict.fromkeys(form for kind, form in FORMS.items() if kind in kinds)
-    listed = f"{', '.join(forms)} or {last}" if forms else last
+    listed = series((form for kind, form in FORMS.items() if kind in kinds), "or")
     note = f"Values are {listed}, among the rows with a value of that variable."
     notes = [note + (" A yes/no variable on one line counts yes (1)." if "yes" in kinds else "")]
     if weights is not None:

@@ -12,16 +12,18 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from ..errors import CfstatsError, check_count, strict
 from ..models.performance import Performance
 from ..results import Results
+from ..results.regression import RegressionResults
 from ..study import Study
 from .results import Simulation
 from .runner import monte_carlo
@@ -102,7 +104,9 @@ class TrialAndCohort:
         return Study(data, "y ~ x", "a ~ x", "s ~ x")
 
     @strict
-    def true_mse(self, model: Any = None) -> float:
+    def true_mse(
+        self, model: RegressionResults | Callable[[pd.DataFrame], ArrayLike] | None = None
+    ) -> float:
         """The mean squared error for Y^1 in the cohort's population.
 
         It is that of the ``prediction`` column, or of `model`: fitted results, or a function of
@@ -112,12 +116,12 @@ class TrialAndCohort:
         if model is None:
             return noise
         x = np.linspace(-7, 7, 2801)
-        predicted = getattr(model, "predict", model)(pd.DataFrame({"x": x}))
-        gap = np.ravel(predicted) - (1 + x)
+        predict = model.predict if hasattr(model, "predict") else model
+        gap = np.ravel(predict(pd.DataFrame({"x": x}))) - (1 + x)
         return noise + float(np.average(gap**2, weights=np.exp(-(x**2) / 2)))
 
 
-def check_number(name: str, value: Any) -> float:
+def check_number(name: str, value: object) -> float:
     if not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise CfstatsError(f"{name}={value!r} must be a finite number.")
     return float(value)

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,10 @@ from .results import Simulation
 from .runner import monte_carlo
 from .tidy import VALUES, read_answer
 
-Estimators = Mapping[str, Callable[[Study], Any]]
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+Estimators = Mapping[str, Callable[[Study], object]]
 KINDS = ("homogeneous", "heterogeneous")
 INDEX = np.arange(20)
 COVARIATES = [f"x{j + 1}" for j in INDEX]
@@ -101,7 +104,9 @@ class ExternalControls:
 
 
 @strict
-def five_estimators(learners: Any = None) -> dict[str, Callable[[Study], Results]]:
+def five_estimators(
+    learners: BaseEstimator | Mapping[str, BaseEstimator] | None = None,
+) -> dict[str, Callable[[Study], Results]]:
     """Five ways to compare the treated with their controls, each a function of a study.
 
     They are the crude difference, `Matching`, weighting and g-computation for the effect on the
@@ -134,7 +139,7 @@ def five_estimators(learners: Any = None) -> dict[str, Callable[[Study], Results
     }
 
 
-def check_estimators(estimators: Any) -> Estimators:
+def check_estimators(estimators: Estimators | None) -> Estimators:
     if estimators is None:
         return five_estimators()
     if not (
@@ -146,7 +151,9 @@ def check_estimators(estimators: Any) -> Estimators:
     return estimators
 
 
-def one_estimate(estimator: Callable[[Study], Any], alpha: float, study: Study) -> dict[str, Any]:
+def one_estimate(
+    estimator: Callable[[Study], object], alpha: float, study: Study
+) -> dict[str, object]:
     """An estimator's only row, without its labels."""
     answers = read_answer(estimator(study), alpha)
     if len(answers) != 1:

@@ -7,17 +7,17 @@ the same treatment the truth is zero. Otherwise the first trial's own estimate s
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from ..data.coding import as_labels
-from ..data.frames import check_column, freeze
+from ..data.frames import FrameLike, check_column, freeze
 from ..design import Formula
 from ..errors import CfstatsError, check_fraction, listing, plural, strict, suggest
 from ..models.effect import TreatmentEffect
+from ..results import Results
 from ..study import Study
 from ..tables import Row, Summarized, Table, numbers
 from .external import Estimators, check_estimators, one_estimate
@@ -25,6 +25,7 @@ from .results import problem_notes
 from .runner import recording
 from .tidy import VALUES
 
+TrialArm = tuple[Hashable, Hashable]  # the labels of a trial and of one of its arms
 MARK = "experimental_arm"
 ARMS = ("trial", "arm", "control_trial", "control_arm")
 HEADINGS = {
@@ -61,7 +62,11 @@ class Experiments(Summarized):
     """
 
     def __init__(
-        self, experiments: pd.DataFrame, problems: list[Any], title: str, notes: Sequence[str]
+        self,
+        experiments: pd.DataFrame,
+        problems: list[tuple[Hashable, ...]],
+        title: str,
+        notes: Sequence[str],
     ) -> None:
         self.problems = pd.DataFrame(problems, columns=[*ARMS, "method", "kind", "message"])
         self.experiments, self._title, self._notes = experiments, title, list(notes)
@@ -102,9 +107,9 @@ class Experiments(Summarized):
 class _Trials:
     """Stacked trials, from which any two arms make a study."""
 
-    def __init__(self, data: Any, outcome: str, trial: str, arm: str, alpha: float) -> None:
+    def __init__(self, data: FrameLike, outcome: str, trial: str, arm: str, alpha: float) -> None:
         self.data, self.alpha = freeze(data), check_fraction("alpha", alpha)
-        self.problems: list[tuple[Any, ...]] = []
+        self.problems: list[tuple[Hashable, ...]] = []
         self.formula = Formula(outcome, self.data.columns, "outcome")
         if used := {trial, arm}.intersection(self.formula.columns):
             raise CfstatsError(
@@ -124,19 +129,21 @@ class _Trials:
             for t, a in np.unique([in_trial, in_arm], axis=1).T
         }
 
-    def study(self, treated: tuple[Any, Any], control: tuple[Any, Any]) -> Study:
+    def study(self, treated: TrialArm, control: TrialArm) -> Study:
         first, second = self.rows[treated], self.rows[control]
         marks = {MARK: np.repeat([1, 0], [len(first), len(second)])}
         data = self.data.iloc[np.concatenate([first, second])].assign(**marks)
         return Study(data, self.formula.text, f"{MARK} ~ {self.formula.right}")
 
-    def analyse(self, treated: Any, control: Any, estimators: Any) -> list[dict[str, Any]]:
+    def analyse(
+        self, treated: TrialArm, control: TrialArm, estimators: Estimators
+    ) -> list[dict[str, object]]:
         """Each estimator's answer for one pair of arms. Refusals and warnings go in `problems`."""
         rows = []
         with recording() as caught:
             study, shared = self.study(treated, control), len(caught)
             for name, estimator in estimators.items():
-                row = {"method": name} | dict.fromkeys(VALUES[:5], np.nan)
+                row: dict[str, object] = {"method": name, **dict.fromkeys(VALUES[:5], np.nan)}
                 try:
                     row |= one_estimate(estimator, self.alpha, study) | {"refusal": None}
                 except CfstatsError as error:
@@ -149,7 +156,9 @@ class _Trials:
                 rows.append(row)
         return rows
 
-    def compare(self, pairs: Sequence[tuple[Any, Any]], estimators: Any) -> pd.DataFrame:
+    def compare(
+        self, pairs: Sequence[tuple[TrialArm, TrialArm]], estimators: Estimators | None
+    ) -> pd.DataFrame:
         """Every estimator on every pair of arms."""
         if not pairs:
             raise CfstatsError(
@@ -165,7 +174,7 @@ class _Trials:
 
 @strict
 def negative_control(
-    data: Any,
+    data: FrameLike,
     outcome: str,
     *,
     trial: str,
@@ -213,12 +222,12 @@ def negative_control(
 
 @strict
 def trial_replication(
-    data: Any,
+    data: FrameLike,
     outcome: str,
     *,
     trial: str,
     arm: str,
-    control: Any = None,
+    control: Hashable = None,
     estimators: Estimators | None = None,
     alpha: float = 0.05,
 ) -> Experiments:
@@ -263,7 +272,7 @@ def trial_replication(
     for name, first, second in dict.fromkeys(keys):
         (row,) = trials.analyse((name, first), (name, second), {"the trial itself": _randomized})
         if row["refusal"] is not None:
-            raise CfstatsError(row["refusal"])
+            raise CfstatsError(str(row["refusal"]))
         own[name, first, second] = row
     rct = pd.DataFrame([own[key] for key in keys]).drop(columns=["method", "refusal"])
     gap, within = f["estimate"] - rct["estimate"], f["estimate"].between(rct["lower"], rct["upper"])
@@ -283,5 +292,5 @@ def trial_replication(
     return Experiments(f, trials.problems, "Replication of trials with external controls", notes)
 
 
-def _randomized(study: Study) -> Any:
+def _randomized(study: Study) -> Results:
     return TreatmentEffect(study, estimator="unadjusted").fit()

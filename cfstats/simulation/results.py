@@ -12,8 +12,9 @@ variance's by the delta method, so it does not assume that the estimates are nor
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -81,7 +82,9 @@ def _deviation(values: np.ndarray) -> tuple[float, float]:
     return deviation, deviation and _mean((values - values.mean()) ** 2)[1] / (2 * deviation)
 
 
-def _groups(frame: pd.DataFrame, by: list[str]) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+def _groups(
+    frame: pd.DataFrame, by: list[str]
+) -> Iterator[tuple[dict[str, Hashable], pd.DataFrame]]:
     if by:
         for _, rows in frame.groupby(by, sort=False, dropna=False):
             yield {name: rows[name].iloc[0] for name in by}, rows
@@ -89,6 +92,7 @@ def _groups(frame: pd.DataFrame, by: list[str]) -> Iterator[tuple[dict[str, Any]
         yield {}, frame
 
 
+@dataclass(eq=False, repr=False)
 class Simulation(Summarized):
     """The outcome of `monte_carlo`.
 
@@ -113,19 +117,12 @@ class Simulation(Summarized):
     (9, 0)
     """
 
-    VALUES = VALUES
-
-    def __init__(
-        self,
-        replicates: pd.DataFrame,
-        labels: list[str],
-        problems: pd.DataFrame,
-        count: int,
-        alpha: float,
-        seed: int,
-    ) -> None:
-        self.replicates, self.labels, self.problems = replicates, labels, problems
-        self.count, self.alpha, self.seed = count, alpha, seed
+    replicates: pd.DataFrame
+    labels: list[str]
+    problems: pd.DataFrame
+    count: int
+    alpha: float
+    seed: int
 
     def summary_frame(self) -> pd.DataFrame:
         """A row for each estimate: its labels, counts, and each measure with its ``_mcse``.
@@ -263,11 +260,11 @@ def problem_notes(problems: pd.DataFrame) -> list[str]:
     return notes
 
 
-def _within(run: Mapping[str, Any], labels: Mapping[str, Any]) -> bool:
+def _within(run: Mapping[str, Hashable], labels: Mapping[str, Hashable]) -> bool:
     return all(pd.isna(labels[k]) if pd.isna(v) else labels[k] == v for k, v in run.items())
 
 
-def _text(value: Any, name: str | None = None) -> str:
+def _text(value: Hashable, name: str | None = None) -> str:
     """A label's value, after its `name` if it is a bare number."""
     if pd.isna(value):
         return ""

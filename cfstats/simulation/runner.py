@@ -6,25 +6,26 @@ import numbers
 import secrets
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, check_count, check_fraction, check_product, listing, strict
-from ..parallel import run_tasks, seed_sequence
+from ..parallel import run_tasks
 from .results import Simulation
-from .tidy import Answer, read_answer, true_value
+from .tidy import VALUES, Answer, Truth, read_answer, true_value
 
+T = TypeVar("T")
 CHUNKS = 50  # enough for a smooth progress bar and even loads, few enough to hide their cost
 _RECORDING = threading.RLock()  # Python's record of warnings is shared by a process's threads
 
 
 @contextmanager
-def recording() -> Iterator[list[Any]]:
+def recording() -> Iterator[list[warnings.WarningMessage]]:
     """Keep every warning in a list, in place of showing it."""
     with _RECORDING, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -33,12 +34,12 @@ def recording() -> Iterator[list[Any]]:
 
 @strict
 def monte_carlo(
-    generate: Callable[..., Any],
-    analyse: Callable[[Any], Any] | Mapping[str, Callable[[Any], Any]],
-    truth: Any = None,
+    generate: Callable[..., T],
+    analyse: Callable[[T], object] | Mapping[str, Callable[[T], object]],
+    truth: Truth = None,
     *,
     replicates: int = 1000,
-    scenarios: Sequence[Mapping[str, Any]] | None = None,
+    scenarios: Sequence[Mapping[str, Hashable]] | None = None,
     alpha: float = 0.05,
     seed: int | None = None,
     n_jobs: int | None = None,
@@ -89,7 +90,7 @@ def monte_carlo(
     [0.0, 2.5]
     """
     replicates = check_count("replicates", replicates, least=2)
-    methods: dict[Any, Any] = dict(analyse) if isinstance(analyse, Mapping) else {None: analyse}
+    methods = dict(analyse.items() if isinstance(analyse, Mapping) else [(None, analyse)])
     if not methods or not all(map(callable, [generate, *methods.values()])):
         raise CfstatsError(
             "generate= must be a function of a numpy Generator, and analyse= a function of the "
@@ -104,8 +105,8 @@ def monte_carlo(
     check_product(replicates=replicates, scenarios=len(settings))
     if not settings or not all(isinstance(s, Mapping) and settings.count(s) == 1 for s in settings):
         raise CfstatsError('scenarios= takes distinct dicts, as in [{"n": 100}, {"n": 400}].')
-    entropy: Any = seed_sequence(secrets.randbits(32) if seed is None else seed).entropy
-    plan = _Plan(generate, methods, settings, check_fraction("alpha", alpha), entropy)
+    seed = check_count("seed", secrets.randbits(32) if seed is None else seed, least=0)
+    plan = _Plan(generate, methods, settings, check_fraction("alpha", alpha), seed)
     work = [(s, r) for r in range(replicates) for s in range(len(settings))]
     attempts = plan(work[:1])
     plan.tabulate(attempts, truth)  # so that a mistake shows before the long wait
@@ -119,7 +120,7 @@ def monte_carlo(
     if not any(attempt.answers for attempt in attempts):
         why = f" The first refusal: {attempts[0].refusal}" if attempts[0].refusal else ""
         raise CfstatsError(f"No replicate gave an estimate.{why}")
-    return Simulation(frame, labels, problems, replicates, plan.alpha, entropy)
+    return Simulation(frame, labels, problems, replicates, plan.alpha, seed)
 
 
 @dataclass
@@ -135,10 +136,10 @@ class _Attempt:
 
 
 @dataclass(frozen=True)
-class _Plan:
-    generate: Callable[..., Any]
-    methods: dict[Any, Callable[[Any], Any]]
-    scenarios: Sequence[Mapping[str, Any]]
+class _Plan(Generic[T]):
+    generate: Callable[..., T]
+    methods: dict[str | None, Callable[[T], object]]
+    scenarios: Sequence[Mapping[str, Hashable]]
     alpha: float
     seed: int
 
@@ -157,7 +158,9 @@ class _Plan:
                     raise
         return attempts
 
-    def _replicate(self, scenario: int, replicate: int, caught: list[Any]) -> list[_Attempt]:
+    def _replicate(
+        self, scenario: int, replicate: int, caught: list[warnings.WarningMessage]
+    ) -> list[_Attempt]:
         stream = np.random.SeedSequence(self.seed, spawn_key=(scenario, replicate))
         caught.clear()
         data = self.generate(np.random.default_rng(stream), **self.scenarios[scenario])
@@ -176,20 +179,19 @@ class _Plan:
         return attempts
 
     def tabulate(
-        self, attempts: list[_Attempt], truth: Any
+        self, attempts: list[_Attempt], truth: Truth
     ) -> tuple[pd.DataFrame, list[str], pd.DataFrame]:
         """The replicates, the names of their labels, and the refusals and warnings."""
         names, rows, problems = list(self.methods), [], []
-        truths: dict[Any, float] = {}
+        truths: dict[Hashable, float] = {}
         columns: dict[str, None] = {}
         for attempt in sorted(attempts, key=lambda a: (a.scenario, a.method)):
             name, where = names[attempt.method], {"replicate": attempt.replicate}
-            outer = {
-                **self.scenarios[attempt.scenario],
-                **({} if name is None else {"method": name}),
-            }
+            outer = dict(self.scenarios[attempt.scenario])
+            if name is not None:
+                outer["method"] = name
             columns |= dict.fromkeys(outer)
-            found = [("refusal", attempt.refusal)] * (attempt.refusal is not None)
+            found = [] if attempt.refusal is None else [("refusal", attempt.refusal)]
             for kind, message in found + [("warning", text) for text in attempt.warned]:
                 problems.append(outer | where | {"kind": kind, "message": message})
             for labels, values in attempt.answers:
@@ -204,7 +206,8 @@ class _Plan:
                     truths[key] = np.nan if "truth" in values else true_value(truth, outer | labels)
                 rows.append(outer | labels | where | {"truth": truths[key]} | values)
         frame = pd.DataFrame(rows)
-        order = dict.fromkeys([*columns, "replicate", *Simulation.VALUES, *frame.columns])
+        order = dict.fromkeys([*columns, "replicate", *VALUES, *frame.columns])
         outer_names = dict.fromkeys(key for scenario in self.scenarios for key in scenario)
-        about = [*outer_names, *["method"] * (names != [None]), "replicate", "kind", "message"]
+        method = [] if names == [None] else ["method"]
+        about = [*outer_names, *method, "replicate", "kind", "message"]
         return frame.reindex(columns=[*order]), [*columns], pd.DataFrame(problems, columns=about)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,10 @@ import pandas as pd
 from ..errors import CfstatsError, listing
 
 VALUES = ("estimate", "se", "lower", "upper", "pvalue", "truth")
-Answer = tuple[dict[str, Any], dict[str, Any]]  # a row's labels, and its values
+Answer = tuple[dict[str, Hashable], dict[str, object]]  # a row's labels, and its values
+Truth: TypeAlias = (
+    float | Mapping[Any, float] | pd.Series | Callable[[dict[str, Any]], float | None] | None
+)
 
 
 def read_answer(output: Any, alpha: float) -> list[Answer]:
@@ -59,7 +62,7 @@ def read_answer(output: Any, alpha: float) -> list[Answer]:
     return answers
 
 
-def true_value(truth: Any, labels: Mapping[str, Any]) -> float:
+def true_value(truth: Truth, labels: Mapping[str, Hashable]) -> float:
     """The truth for the row with these labels, which is NaN where none is given."""
     if isinstance(truth, Mapping | pd.Series):
         values = list(labels.values())
@@ -71,7 +74,7 @@ def true_value(truth: Any, labels: Mapping[str, Any]) -> float:
                 f"estimate labelled {dict(labels)}. Exactly one key must be a label's value, or a "
                 "tuple of such values. A function of the labels also works."
             )
-        truth = truth[found[0]]
-    elif callable(truth):
-        truth = truth(dict(labels))
-    return np.nan if truth is None else float(truth)
+        value = truth[found[0]]
+    else:
+        value = truth(dict(labels)) if callable(truth) else truth
+    return np.nan if value is None else float(value)

@@ -21,15 +21,15 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.special import erfcx
 
 from ...errors import require
 from ...parallel import run_tasks
 
-Array = NDArray[Any]
+T = TypeVar("T")
 CELLS_PER_TASK = 4_000_000  # rows * covariates * trees: some hundredths of a second
 ROWS_PER_TASK = 4096
 
@@ -46,8 +46,8 @@ def load_kernels() -> ModuleType:
 class Tree:
     """Splits, and each leaf's mean of w * (1, a, y, a * a, a * y): zero if it is empty."""
 
-    nodes: Array
-    leaves: Array
+    nodes: np.ndarray
+    leaves: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,13 @@ class Bag:
     """Trees grown on one half-sample, and a bit for each cluster that is set if it was drawn."""
 
     trees: list[Tree]
-    drawn: Array
+    drawn: np.ndarray
 
 
 class Grower:
     """Draws half-samples and grows trees, with working memory for one thread."""
 
-    def __init__(self, forest: Forest, ordered: Array, seed: np.random.SeedSequence) -> None:
+    def __init__(self, forest: Forest, ordered: np.ndarray, seed: np.random.SeedSequence) -> None:
         self.kernels = load_kernels()
         self.forest, self.ordered = forest, ordered
         self.rng = np.random.default_rng(seed)
@@ -106,12 +106,12 @@ class Grower:
         kernels.fill_leaves(filling, self.leaf, forest.terms, sums)
         return Tree(nodes, sums[:, :5] / np.maximum(sums[:, 5:], 1))
 
-    def mark(self, clusters: Array) -> Array:
+    def mark(self, clusters: np.ndarray) -> np.ndarray:
         marked = np.zeros(self.forest.n_clusters, bool)
         marked[clusters] = True
         return marked
 
-    def rows_of(self, clusters: Array) -> Array:
+    def rows_of(self, clusters: np.ndarray) -> np.ndarray:
         return self.mark(clusters)[self.forest.cluster] & self.forest.weighed
 
 
@@ -140,13 +140,13 @@ class Forest:
 
     def __init__(
         self,
-        x: Array,
-        y: Array,
-        a: Array | None = None,
-        arm: Array | None = None,
+        x: np.ndarray,
+        y: np.ndarray,
+        a: np.ndarray | None = None,
+        arm: np.ndarray | None = None,
         *,
-        weights: Array | None = None,
-        cluster: Array | None = None,
+        weights: np.ndarray | None = None,
+        cluster: np.ndarray | None = None,
         n_trees: int,
         min_leaf: int,
         seed: np.random.SeedSequence,
@@ -181,19 +181,19 @@ class Forest:
         groups = self._run(grow, range(0, n_bags, step), "Growing trees")
         self.bags = [bag for group in groups for bag in group]
 
-    def predict(self, x: Array | None = None) -> Array:
+    def predict(self, x: np.ndarray | None = None) -> np.ndarray:
         """The estimate at each row of `x`; without `x`, at each training row, out of bag.
 
         It is NaN where no tree has anything to say.
         """
         return self._in_blocks(lambda block: self._solve(block)[0], x)
 
-    def predict_with_variance(self, x: Array | None = None) -> tuple[Array, Array]:
+    def predict_with_variance(self, x: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """A causal forest's estimates, and their variances from the little bags."""
         estimate, variance = self._in_blocks(self._with_variance, x)
         return estimate, variance
 
-    def importance(self, depths: int = 4) -> Array:
+    def importance(self, depths: int = 4) -> np.ndarray:
         """Each covariate's share of the splits at depths 1 to 4, weighted by 1 / depth^2."""
         top = np.concatenate([tree.nodes[: 2**depths] for bag in self.bags for tree in bag.trees])
         top = top[(top["covariate"] >= 0) & (top["depth"] < depths)]
@@ -201,7 +201,7 @@ class Forest:
         weights = 1 / (at_depth * (top["depth"] + 1.0) ** 2)
         return np.bincount(top["covariate"], weights / weights.sum(), minlength=len(self.x))
 
-    def _solve(self, block: Batch) -> tuple[Array, Array, Array, Array]:
+    def _solve(self, block: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The estimate, the weighted means of a and y, and the sum over trees of -d psi / d tau."""
         totals = np.zeros((block.size, 5))
         for bag, rows in block.visits(self.bags):
@@ -213,7 +213,7 @@ class Forest:
             spread[spread <= 1e-10 * aa] = np.nan
             return (ay - a * y / w) / spread if self.causal else y / w, a / w, y / w, spread
 
-    def _with_variance(self, block: Batch) -> Array:
+    def _with_variance(self, block: Batch) -> np.ndarray:
         tau, a, y, spread = self._solve(block)
         level = y - tau * a
         to_psi = np.stack([a * level, a * tau - level, -a, -tau, np.ones(block.size)], axis=1)
@@ -231,34 +231,36 @@ class Forest:
         error = np.sqrt(np.maximum(squares / count - mean**2, 0) / (count - 1))
         return np.stack([tau, positive_mean(mean, error) / (spread / (2 * count)) ** 2])
 
-    def _in_blocks(self, function: Callable[[Batch], Array], x: Array | None) -> Array:
+    def _in_blocks(
+        self, function: Callable[[Batch], np.ndarray], x: np.ndarray | None
+    ) -> np.ndarray:
         columns = self.x if x is None else x.T
         n = columns.shape[1]
         step = min(ROWS_PER_TASK, max(math.ceil(n / 2), 1000))
         largest = max(len(tree.nodes) for bag in self.bags for tree in bag.trees)
 
-        def task(first: int) -> Array:
+        def task(first: int) -> np.ndarray:
             part = slice(first, first + step)
             cluster = self.cluster[part] if x is None else None
             return function(Batch(columns[:, part], cluster, largest))
 
         return np.concatenate(self._run(task, range(0, max(n, 1), step), "Predicting"), axis=-1)
 
-    def _run(self, function: Callable[[int], Any], tasks: range, label: str) -> list[Any]:
+    def _run(self, function: Callable[[int], T], tasks: range, label: str) -> list[T]:
         return run_tasks(function, tasks, label=label, n_jobs=self.n_jobs, progress=self.progress)
 
 
 class Batch:
     """Some rows to predict for. With `cluster`, each skips the bags that drew its cluster."""
 
-    def __init__(self, x: Array, cluster: Array | None, n_nodes: int) -> None:
+    def __init__(self, x: np.ndarray, cluster: np.ndarray | None, n_nodes: int) -> None:
         self.kernels = load_kernels()
         self.x, self.cluster = np.array(x, np.float64, order="C"), cluster
         self.size = x.shape[1]
         self.spans = np.empty((n_nodes, 2), np.uint32)
         self.leaf = np.empty(self.size, np.uint32)
 
-    def visits(self, bags: list[Bag]) -> Iterator[tuple[Bag, Array]]:
+    def visits(self, bags: list[Bag]) -> Iterator[tuple[Bag, np.ndarray]]:
         """Each bag, with the rows that may use it."""
         rows = np.arange(self.size, dtype=np.uint32)
         for bag in bags:
@@ -266,15 +268,13 @@ class Batch:
                 rows = (np.unpackbits(bag.drawn)[self.cluster] == 0).nonzero()[0].astype(np.uint32)
             yield bag, rows
 
-    def add(self, tree: Tree, rows: Array, totals: Array) -> None:
+    def add(self, tree: Tree, rows: np.ndarray, totals: np.ndarray) -> None:
         """Add the mean terms of each row's leaf to its totals."""
         self.kernels.route(self.x, tree.nodes, rows, len(rows), self.spans, self.leaf)
         self.kernels.add_leaves(rows, self.leaf, tree.leaves, totals)
 
 
-def positive_mean(estimate: Array, error: Array) -> Array:
+def positive_mean(estimate: np.ndarray, error: np.ndarray) -> np.ndarray:
     """The posterior mean of a variance under a flat prior on [0, inf), given a noisy estimate."""
-    from scipy.special import erfcx
-
     z = estimate / np.where(error > 0, error, np.inf)
     return np.maximum(estimate + error * math.sqrt(2 / math.pi) / erfcx(-z / math.sqrt(2)), 0)
