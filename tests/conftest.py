@@ -1,22 +1,32 @@
 from pathlib import Path
 
 import matplotlib
-import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
 
 import cfstats as cf
 
 matplotlib.use("Agg")
 DATA = Path(__file__).parent / "stored"
 TERMS = "age + bmi + smoker + C(stage)"
+collect_ignore_glob = ["stored/make_*.py"]  # the search for doctests would run them
+
+
+@pytest.fixture(scope="session")
+def stored():
+    """Reads a file of stored/, or the rows of one case in it. Its README says what made each."""
+
+    def read(name, case=None):
+        frame = pd.read_csv(DATA / f"{name}.csv", comment="#")
+        return frame if case is None else frame.groupby("case").get_group(case)
+
+    return read
 
 
 @pytest.fixture
-def cohort():
+def cohort(stored):
     """A simulated cohort and trial (s = 1). `risk` predicts `y`; `guess` predicts `score`."""
-    return pd.read_csv(DATA / "cohort.csv")
+    return stored("cohort")
 
 
 @pytest.fixture
@@ -35,32 +45,6 @@ def make_study(cohort):
 
 
 @pytest.fixture
-def brute_force():
-    """Estimates and errors for the simulated cohort, from a direct solution of the whole stack."""
-    return pd.read_csv(DATA / "cohort_values.csv")
-
-
-@pytest.fixture
-def messy():
+def messy(stored):
     """Simulated rows with three arms, tied and competing events, counts, weights and clusters."""
-    rng = np.random.default_rng(5)
-    n = 600
-    d = pd.DataFrame({"x": rng.normal(size=n), "z": rng.normal(size=n)})
-    d["g"] = rng.choice(list("abc"), n)
-    d["s"] = rng.binomial(1, expit(0.4 * d.x))
-    d["a"] = rng.binomial(1, expit(0.5 * d.x * (1 - d.s)))
-    d["arm"] = np.where(rng.random(n) < expit(0.5 * d.z - 0.7), "C", np.where(d.a, "B", "A"))
-    d["y"] = rng.binomial(1, expit(d.x - 0.5 * d.a))
-    d["score"] = d.a + d.x + 0.5 * d.z + rng.normal(size=n)
-    d["lost"] = d.y.mask(rng.random(n) < expit(d.x - 1.5))
-    event, censored = rng.exponential(4 * np.exp(-0.5 * d.x)), rng.exponential(8 * np.exp(-d.z / 2))
-    d["time"] = np.ceil(4 * np.minimum(event, censored)) / 4
-    d["cause"] = (event < censored) * rng.choice([1, 2], n, p=[0.7, 0.3])
-    d["event"] = (d.cause > 0).astype(int)
-    d["years"] = rng.uniform(0.5, 3, n)
-    d["count"] = rng.poisson(d.years * np.exp(0.3 * d.x - 0.4 * d.a))
-    d["w"] = rng.uniform(0.5, 3, n)
-    d["site"] = rng.integers(30, size=n)
-    d["risk"] = expit(0.8 * d.x + 0.4 * d.z)
-    d["income"] = (d.x + rng.normal(size=n)).mask(d.s == 1)
-    return d
+    return stored("messy")

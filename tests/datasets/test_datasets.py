@@ -34,6 +34,7 @@ def test_coronary_refuses_bad_arguments():
 
 
 def test_coronary_has_the_published_margins(large):
+    """Table 1 of Voter et al. (2025), over its four columns. It labels the 159 as "Male"."""
     counts = {"female": 159, "angina": 1327, "previous_mi": 986, "proximal_disease": 1060}
     counts |= {"hypertension": 486, "diabetes": 117, "beta_blocker": 823, "surgery": 798}
     for name, count in counts.items():
@@ -75,16 +76,11 @@ def test_coronary_is_confounded_and_three_covariates_mend_it(large):
     assert 0.67 < roc_auc_score(large["died"], risk) < 0.73
 
 
-@pytest.mark.parametrize(
-    ("trial", "hormon", "n", "risk"),  # three-year risks from R's survival
-    [
-        (1, 0, 440, 0.39419860),
-        (1, 1, 246, 0.29226663),
-        (0, 0, 1207, 0.43899134),
-        (0, 1, 339, 0.35030058),
-    ],
-)
-def test_breast_cancer_risks(trial, hormon, n, risk):
+@pytest.mark.parametrize("trial", [1, 0])
+@pytest.mark.parametrize("hormon", [0, 1])
+def test_breast_cancer_risks(stored, trial, hormon):
+    in_r = stored("survival", "breast cancer").set_index("group")
+    n, risk = in_r.loc[f"trial={trial}, hormon={hormon}", ["n", "estimate"]]
     arm = datasets.breast_cancer().query(f"trial == {trial} and hormon == {hormon}")
     curve = SurvfuncRight(arm["time"], arm["event"])
     assert len(arm) == n
@@ -106,9 +102,10 @@ def test_nhefs():
     assert sorted(data["education"].unique()) == [1, 2, 3, 4, 5]
 
 
-def test_nsw():
+def test_nsw(stored):
     data = datasets.nsw()
     assert data["trial"].value_counts().to_dict() == {0: 15992, 1: 445}
     assert set(map(str, data.dtypes)) == {"int64", "float64"}
     means = data.query("trial == 1").groupby("treat")["re78"].mean()
-    assert means[1] - means[0] == pytest.approx(1794.3424, abs=1e-4)
+    peer = stored("causaldata", "nsw")["estimate"].item()
+    assert means[1] - means[0] == pytest.approx(peer, abs=1e-4)

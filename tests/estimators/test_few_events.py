@@ -88,7 +88,8 @@ def test_a_source_with_no_events_does_not_take_all_the_weight():
     fit = cf.TreatmentEffect(study, measure="mean", strategy=1, estimator="dr").fit()
     combined = fit.combine().summary_frame().iloc[0]
     assert combined.estimate == pytest.approx(7 / 426)
-    assert_allclose(combined[["lower", "upper"]].astype(float), [0.008, 0.034], atol=0.003)
+    wilson = proportion_confint(7, 426, method="wilson")
+    assert_allclose(combined[["lower", "upper"]].astype(float), wilson, atol=0.003)
     newcombe = confint_proportions_2indep(7, 200, 0, 226, method="newcomb")
     assert_allclose(fit.benchmark().conf_int().iloc[0], newcombe, atol=0.002)
 

@@ -1,4 +1,4 @@
-"""Stored answers: a brute-force stack, R's survival, and published analyses."""
+"""Stored answers: a brute-force stack, R's survival, delicatessen and statsmodels."""
 
 import numpy as np
 import pytest
@@ -23,8 +23,8 @@ def check(results, expected, keys, cov_type):
 
 @pytest.mark.parametrize("cov_type", COV_TYPES)
 @pytest.mark.parametrize(("y", "prediction"), [("y", "risk"), ("score", "guess")])
-def test_the_brute_force_stack(make_study, brute_force, y, prediction, cov_type):
-    study = make_study(y=y)
+def test_the_brute_force_stack(make_study, stored, y, prediction, cov_type):
+    study, brute_force = make_study(y=y), stored("cohort_values")
     expected = dict(list(brute_force[brute_force.outcome == y].groupby("quantity")))
     check(cf.TreatmentEffect(study, measure="mean").fit(cov_type), expected["mean"], KEYS, cov_type)
     check(
@@ -38,7 +38,7 @@ def test_the_brute_force_stack(make_study, brute_force, y, prediction, cov_type)
 
 
 @pytest.mark.parametrize("estimator", ["om", "ipw", "dr", "tmle", "unadjusted"])
-def test_without_covariates_risks_are_kaplan_meier(estimator):
+def test_without_covariates_risks_are_kaplan_meier(stored, estimator):
     study = cf.Study(
         cf.datasets.breast_cancer(), "Surv(time, event) ~ 1", "hormon ~ 1", "trial ~ 1", horizon=3
     )
@@ -46,14 +46,16 @@ def test_without_covariates_risks_are_kaplan_meier(estimator):
     fit = cf.TreatmentEffect(study, measure="mean", analysis=analyses, estimator=estimator).fit(
         "HC0"
     )
-    assert_allclose(fit.params, [0.39419860, 0.43899134, 0.29226663, 0.35030058], atol=1e-8)
-    assert_allclose(fit.bse, [0.02474920, 0.01429862, 0.03046567, 0.02601439], atol=1e-8)
+    in_r = stored("survival", "breast cancer").set_index("group")
+    in_r = in_r.loc[[f"trial={s}, hormon={a}" for a in (0, 1) for s in (1, 0)]]
+    assert_allclose(fit.params, in_r["estimate"], atol=1e-8)
+    assert_allclose(fit.bse, in_r["se"], atol=1e-8)
 
 
-@pytest.mark.parametrize(
-    ("complete", "estimate", "se"), [(True, 3.44053543, 0.487073), (False, 3.49649333, 0.485480)]
-)
-def test_nhefs(complete, estimate, se):
+@pytest.mark.parametrize("complete", [True, False])
+def test_nhefs(stored, complete):
+    peer = stored("causaldata", "nhefs, complete rows" if complete else "nhefs, all rows")
+    estimate, se = peer["estimate"].item(), peer["se"].item()
     data = cf.datasets.nhefs()
     data = data.dropna(subset="wt82_71") if complete else data
     study = cf.Study(data, f"wt82_71 ~ {NHEFS}", f"qsmk ~ {NHEFS}")
@@ -64,7 +66,8 @@ def test_nhefs(complete, estimate, se):
     assert fit.nobs == (1566 if complete else 1629)
 
 
-def test_nsw_experiment():
+def test_nsw_experiment(stored):
     study = cf.Study(cf.datasets.nsw().query("trial == 1"), "re78 ~ 1", "treat ~ 1")
     fit = cf.TreatmentEffect(study, estimator="unadjusted").fit("HC0")
-    assert_allclose(np.r_[fit.params, fit.bse], [1794.3424, 669.3153], atol=1e-4)
+    peer = stored("causaldata", "nsw")
+    assert_allclose(np.r_[fit.params, fit.bse], np.r_[peer["estimate"], peer["se"]], atol=1e-4)

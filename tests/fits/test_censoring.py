@@ -11,23 +11,25 @@ ESTIMATORS = ["om", "ipw", "dr", "tmle", "unadjusted"]
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
-def test_without_covariates_risks_are_aalen_johansen(messy, estimator):
+def test_without_covariates_risks_are_aalen_johansen(messy, stored, estimator):
     study = cf.Study(messy, "Surv(time, cause) ~ 1", "a ~ 1", horizon=[1, 3], cause=1)
     fit = cf.TreatmentEffect(study, measure="mean", estimator=estimator).fit("HC0")
     assert fit.summary_frame()["horizon"].tolist() == [1, 3, 1, 3]
-    assert_allclose(fit.params, [0.115044799936, 0.372863751381, 0.180008015398, 0.33955127146])
-    assert_allclose(fit.bse, [0.0185783607297, 0.0309995343201, 0.0228789148599, 0.0299222021887])
+    in_r = stored("survival", "risk of cause 1")
+    assert_allclose(fit.params, in_r["estimate"])
+    assert_allclose(fit.bse, in_r["se"])
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
-def test_without_covariates_restricted_means_are_kaplan_meier(messy, estimator):
+def test_without_covariates_restricted_means_are_kaplan_meier(messy, stored, estimator):
     study = cf.Study(messy, "Surv(time, event) ~ 1", "a ~ 1", horizon=3)
     fit = cf.TreatmentEffect(study, measure="rmst", estimator=estimator).fit("HC0")
-    assert_allclose(fit.params, [2.16930682791, 2.07122445312])
-    assert_allclose(fit.bse, [0.0585362635418, 0.0637663846624])
+    in_r = stored("survival", "restricted mean")
+    assert_allclose(fit.params, in_r["estimate"])
+    assert_allclose(fit.bse, in_r["se"])
     competing = study.replace(outcome="Surv(time, cause) ~ 1", cause=1)
     free = cf.TreatmentEffect(competing, measure="rmst", estimator=estimator).fit().params
-    assert_allclose(3 - free, [0.539246474892, 0.611121390763])  # time lost to the first cause
+    assert_allclose(3 - free, stored("survival", "time lost to cause 1")["estimate"])
 
 
 @pytest.mark.parametrize("observed", [None, "~ a + x + z"])

@@ -54,16 +54,13 @@ def test_om_is_unbiased_for_a_prediction_that_uses_a_variable_outside_the_formul
 
 
 @pytest.mark.parametrize(
-    ("cluster", "units", "errors"),
-    [
-        (None, 600, [0.0966853142395, 0.0885498200126]),
-        ("site", 0, [0.0974297431072, 0.115153577552]),
-    ],
+    ("cluster", "units", "case"), [(None, 600, "means"), ("site", 0, "means by site")]
 )
-def test_weighted_means_equal_those_of_r_survey(messy, cluster, units, errors):
+def test_weighted_means_equal_those_of_r_survey(messy, stored, cluster, units, case):
+    means, errors = stored("survey", case)[["estimate", "se"]].to_numpy().T
     study = cf.Study(messy, "score ~ 1", "a ~ 1", weights="w", cluster=cluster)
     fit = cf.TreatmentEffect(study, measure="mean").fit("HC0")
-    assert_allclose(fit.params, np.repeat([0.0475633495232, 1.06492370691], 3))
+    assert_allclose(fit.params, np.repeat(means, 3))
     assert_allclose(fit.bse * np.sqrt(units / (units - 1) if units else 1), np.repeat(errors, 3))
 
 

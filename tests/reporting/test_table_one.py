@@ -68,28 +68,21 @@ def test_equals_the_tableone_package():
     assert [v for v in ours["SMD"] if v] == [v for v in peer["SMD (0,1)"] if v]
 
 
-def test_weighted_numbers_equal_r_survey():
-    """From survey 4.5: svymean, svyvar, svyquantile and svytotal, with na.rm = TRUE."""
+def test_weighted_numbers_equal_r_survey(stored):
+    """From svymean, svyvar, svyquantile and svytotal, with na.rm = TRUE."""
     table = table_one(ALL, simulated(), by="arm", weights="w", median=["skew"])
     found = dict(list(table.summary_frame().groupby("variable")))
-    expected = [
-        (found["x"]["mean"], [50.26988452285, 54.5510761876]),
-        (found["x"]["sd"] ** 2, [76.26158257286, 87.38389672683]),
-        (found["skew"]["q1"], [0.5941154549215, 0.7074218277515]),
-        (found["skew"]["median"], [1.18477750038, 1.574673696357]),
-        (found["skew"]["q3"], [2.208845632081, 2.448823566443]),
-        (found["flag"]["percent"], [28.62046371477, 49.50690897954]),
-        (
-            found["g"]["percent"],
-            [33.39875446399, 0, 36.86747014863, 30.38632421507, 29.73377538738, 69.61367578493],
-        ),
-        (
-            found["g"]["count"],
-            [112.126774945, 0, 123.7719967254, 59.21735494578, 99.82265490533, 135.6642454961],
-        ),
-    ]
-    for ours, theirs in expected:
-        np.testing.assert_allclose(ours, theirs, rtol=1e-10)
+    found["x"] = found["x"].assign(variance=found["x"]["sd"] ** 2)
+    statistics = {
+        "x": "mean variance",
+        "skew": "q1 median q3",
+        "flag": "percent",
+        "g": "percent count",
+    }
+    for variable, names in statistics.items():
+        for name in names.split():
+            theirs = stored("survey", f"{variable} {name}")["estimate"]
+            np.testing.assert_allclose(found[variable][name], theirs, rtol=1e-10)
     assert table.notes[-1] == "Left out: 5 rows with a weight of zero."
 
 

@@ -21,6 +21,7 @@ def crude(counts, measure):
     ("ratio", "published"), [(3.9, 7.26), (1.8, 3.0), (0.80, 1.81), (0.91, 1.43)]
 )
 def test_values_of_vanderweele_and_ding(ratio, published):
+    """VanderWeele and Ding (2017): ratio + sqrt(ratio (ratio - 1)), after inverting one below 1."""
     assert e_value(ratio) == pytest.approx(published, abs=0.005)
 
 
@@ -32,7 +33,10 @@ def test_a_confounder_that_strong_explains_the_ratio(ratio):
 
 
 def test_smoking_and_lung_cancer():
-    """Hammond and Horn's counts, for which Ding and VanderWeele (2016) give 20.95 and 15.52."""
+    """Hammond and Horn's counts, for which Ding and VanderWeele (2016) give 20.95 and 15.52.
+
+    The first example in the README of R's EValue prints 20.94777 and 15.52336 for that study.
+    """
     found = crude([397, 78557, 51, 108778], ["ratio", "difference", "odds_ratio"]).e_value()
     assert found["e_value"].tolist() == pytest.approx([20.95] * 3, abs=0.02)
     assert found["e_value_limit"][0] == pytest.approx(15.52, abs=0.02)

@@ -58,7 +58,7 @@ def numbers(results):
 def digest(results):
     """The first and last cells, then the four overall effects, each with its error."""
     overall = [numbers(results.aggregate(kind))[:, 0] for kind in KINDS]
-    return np.concatenate([*numbers(results).T[[0, -1]], *overall])
+    return np.array([*numbers(results).T[[0, -1]], *overall])
 
 
 def castle_laws():
@@ -68,64 +68,31 @@ def castle_laws():
     return frame[["sid", "year", "l_homicide", "popwt"]].astype(float).round(12).assign(first=first)
 
 
-# Digests from R's did 2.5.1: att_gt and aggte with bstrap = FALSE.
-# The key is the terms, estimator, control, unit and weights.
-IN_R = {
-    ("1", "dr", "never", "id", None): [
-        0.508635378, 0.180781, 1.639674713, 0.227274513, 1.452476423, 0.139117946,
-        1.443216682, 0.138166669, 1.559294403, 0.150013505, 1.388005662, 0.137129824,
-    ],
-    ("x + g", "dr", "never", "id", None): [
-        0.454599108, 0.183704668, 1.624711951, 0.218096044, 1.301827092, 0.12770852,
-        1.317847144, 0.127417088, 1.37798848, 0.13631384, 1.227109258, 0.128150765,
-    ],
-    ("x + g", "dr", "not_yet", "id", "w"): [
-        0.284715504, 0.159366691, 1.574826647, 0.23107846, 1.374165163, 0.134927903,
-        1.372646362, 0.137047099, 1.437116074, 0.141166804, 1.348456646, 0.13402198,
-    ],
-    ("x + z", "dr", "never", "id", None): [
-        0.40061493, 0.175952975, 1.618542457, 0.220368796, 1.322855738, 0.129137522,
-        1.335320334, 0.130077631, 1.401165094, 0.136730746, 1.249040669, 0.128709466,
-    ],
-    ("x + g", "om", "not_yet", "id", "w"): [
-        0.280885595, 0.158857303, 1.576457195, 0.232080292, 1.380886738, 0.134974206,
-        1.378389478, 0.13718692, 1.445653051, 0.141203816, 1.354742459, 0.133828293,
-    ],
-    ("x + g", "ipw", "not_yet", "id", "w"): [
-        0.284096745, 0.159301258, 1.572031367, 0.232504979, 1.376867668, 0.136289036,
-        1.374809061, 0.13813228, 1.440811989, 0.143146321, 1.350677025, 0.135275091,
-    ],
-    ("1", "dr", "never", None, "w"): [
-        0.539920319, 0.309980886, 1.552565252, 0.391920367, 1.438852518, 0.211521466,
-        1.42199428, 0.213250479, 1.538551468, 0.225891344, 1.386780972, 0.205925656,
-    ],
-    ("x + g", "om", "not_yet", None, "w"): [
-        0.280885595, 0.263420082, 1.576457195, 0.316777629, 1.380886738, 0.191860439,
-        1.378389478, 0.191245502, 1.445653051, 0.201590237, 1.354742459, 0.19112129,
-    ],
-    ("x + g", "ipw", "never", None, None): [
-        0.451286404, 0.285826703, 1.624381926, 0.368401318, 1.30277881, 0.203903081,
-        1.318848948, 0.205113883, 1.378688309, 0.217050152, 1.22840957, 0.200489283,
-    ],
-}  # fmt: skip
-CASTLE_IN_R = [
-    -0.083910886, 0.033198013, -0.210877976, 0.033521139, 0.017412044, 0.039620468,
-    0.009362638, 0.041349544, 0.057470964, 0.03493738, 0.052696122, 0.030121607,
-]  # fmt: skip
+# The terms, estimator, control, unit and weights of each case in stored/did.csv.
+IN_R = [
+    ("1", "dr", "never", "id", None),
+    ("x + g", "dr", "never", "id", None),
+    ("x + g", "dr", "not_yet", "id", "w"),
+    ("x + z", "dr", "never", "id", None),
+    ("x + g", "om", "not_yet", "id", "w"),
+    ("x + g", "ipw", "not_yet", "id", "w"),
+    ("1", "dr", "never", None, "w"),
+    ("x + g", "om", "not_yet", None, "w"),
+    ("x + g", "ipw", "never", None, None),
+]
 
 
 @pytest.mark.parametrize("case", IN_R, ids=str)
-def test_equals_r(data, case):
+def test_equals_r(data, stored, case):
     options = dict(zip(("estimator", "control", "unit", "weights"), case[1:], strict=True))
-    assert_allclose(
-        digest(did(data, f"y ~ {case[0]}", **options).fit("HC0")), IN_R[case], atol=1e-8
-    )
+    in_r = stored("did", ", ".join(map(str, case)))[["estimate", "se"]]
+    assert_allclose(digest(did(data, f"y ~ {case[0]}", **options).fit("HC0")), in_r, atol=1e-8)
 
 
-def test_castle_laws_equal_r_and_small_cohorts_are_named():
+def test_castle_laws_equal_r_and_small_cohorts_are_named(stored):
     model = did(castle_laws(), "l_homicide ~ 1", unit="sid", time="year", control="not_yet")
     results = warned("cohort 2006 (1 unit)", model, "HC0")
-    assert_allclose(digest(results), CASTLE_IN_R, atol=1e-8)
+    assert_allclose(digest(results), stored("did", "castle")[["estimate", "se"]], atol=1e-8)
 
 
 @pytest.mark.filterwarnings("ignore:Weak overlap")
@@ -202,7 +169,7 @@ def test_twfe_drops_absorbed_terms_and_refuses_what_it_cannot_give():
 
 
 @pytest.mark.parametrize("estimator", ["twfe", "dr"])
-def test_organ_donations_get_a_permutation_pvalue(estimator):
+def test_organ_donations_get_a_permutation_pvalue(stored, estimator):
     data = organ_donations.load_pandas().data
     data["first"] = 4 * (data.State == "California")
     model = did(data, "Rate ~ 1", unit="State", time="Quarter_Num", estimator=estimator)
@@ -214,7 +181,8 @@ def test_organ_donations_get_a_permutation_pvalue(estimator):
     gap = (change - change.mean()).abs()
     assert results.permutation_pvalue == pytest.approx((gap >= gap["California"]).mean())
     if estimator == "twfe":
-        assert results.params["overall"] == pytest.approx(-0.02245897, abs=1e-8)
+        peer = stored("causaldata", "organ donations")["estimate"].item()
+        assert results.params["overall"] == pytest.approx(peer, abs=1e-8)
 
 
 @pytest.mark.parametrize("unit", ["id", None])
