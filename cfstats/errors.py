@@ -68,6 +68,8 @@ class CfstatsWarning(UserWarning):
     ...     warnings.simplefilter("error", cf.CfstatsWarning)  # stop at any warning
     """
 
+    finding: str  # the message, without any call that shows more
+
 
 class KeywordError(CfstatsError, TypeError):
     """A misspelt keyword, which Python itself reports as a TypeError."""
@@ -81,9 +83,11 @@ def user_frame() -> tuple[FrameType, int]:
     return frame, depth
 
 
-def warn(message: str) -> None:
+def warn(message: str, see: str = "") -> None:
     """Raise a CfstatsWarning that points at the user's own line."""
-    warnings.warn(plain(message), CfstatsWarning, stacklevel=user_frame()[1])
+    warning = CfstatsWarning(plain(f"{message} See {see}." if see else message))
+    warning.finding = plain(message)
+    warnings.warn(warning, stacklevel=user_frame()[1])
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

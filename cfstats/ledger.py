@@ -1,5 +1,107 @@
-"""Notes that say what was done, as opposed to what was found."""
+"""What was done and what was found, as data. Summaries and methods paragraphs are made from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
+
+from .errors import warn
+
+T = TypeVar("T")
+# A step, and a failure of resampling, are repeated by the methods paragraph.
+Kind = Literal["finding", "step", "resampling", "no intervals"]
 
 
-class Step(str):
-    """A choice that was made while fitting, as a sentence that the methods paragraph repeats."""
+@dataclass(frozen=True)
+class Note:
+    """A footnote. A `warning` is also raised, once."""
+
+    text: str
+    kind: Kind = "finding"
+    warning: bool = False
+    analysis: str | None = None  # if it concerns only one
+    see: str = ""  # a call that shows more
+    topic: str = ""  # of the notes on one topic, only the first is kept
+
+    def __str__(self) -> str:
+        return f"{self.text} See {self.see}." if self.see else self.text
+
+
+@dataclass(frozen=True)
+class FitRecord:
+    """A model that was fitted. Each field is in words, as "logistic regression" or "age + sex"."""
+
+    role: str
+    method: str
+    response: str
+    terms: str
+    rows: str = ""  # such as "in the trial", unless it is all of them
+    how: str = ""  # such as "separately in each arm"
+    gained: tuple[str, ...] = ()
+    learner: str = ""
+    horizon: float | None = None
+    analysis: str | None = None  # that used it
+
+
+class Ledger:
+    """Notes and fit records, each once and in order. Iterating gives the notes."""
+
+    def __init__(self, notes: Iterable[Note] = (), fits: Iterable[FitRecord] = ()) -> None:
+        self._notes = {note.topic or note.text: note for note in notes}
+        self.fits = dict.fromkeys(fits)
+
+    def __iter__(self) -> Iterator[Note]:
+        return iter(self._notes.values())
+
+    def __or__(self, other: Ledger) -> Ledger:
+        return Ledger([*self, *other], [*self.fits, *other.fits])
+
+    @property
+    def texts(self) -> list[str]:
+        return [str(note) for note in self]
+
+    def add(self, note: Note) -> None:
+        self._notes.setdefault(note.topic or note.text, note)
+
+    def note(self, text: str) -> None:
+        """Have the summary say something."""
+        self.add(Note(text))
+
+    def warn(self, text: str) -> None:
+        """Have the summary say something, and the fit warn of it."""
+        self.add(Note(text, warning=True))
+
+    def step(self, text: str) -> None:
+        """Have the summary and the methods paragraph tell of a choice that was made."""
+        self.add(Note(text, "step"))
+
+    def record(self, *fits: FitRecord) -> None:
+        self.fits.update(dict.fromkeys(fits))
+
+    def apart(self, make: Callable[[], T]) -> tuple[T, tuple[FitRecord, ...]]:
+        """What `make` gives and the fits that it used, which are not entered."""
+        entered, self.fits = self.fits, {}
+        try:
+            return make(), tuple(self.fits)
+        finally:
+            self.fits = entered
+
+    def within(self, analysis: str, make: Callable[[], T]) -> T:
+        """What `make` gives. The fits that it used are entered as those of one analysis."""
+        made, fits = self.apart(make)
+        self.record(*(replace(fit, analysis=analysis) for fit in fits))
+        return made
+
+    def about(self, analyses: Collection[str]) -> Ledger:
+        """The entries but for those that concern only some other analysis."""
+        kept = {None, *analyses}
+        notes = (note for note in self if note.analysis in kept)
+        return Ledger(notes, (fit for fit in self.fits if fit.analysis in kept))
+
+    def announce(self, known: Iterable[Note] = ()) -> None:
+        """Raise each warning that the user has not had already."""
+        had = {note.text for note in known}
+        for note in self:
+            if note.warning and note.text not in had:
+                warn(note.text, note.see)

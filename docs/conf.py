@@ -81,10 +81,12 @@ def copy_lessons():
 
 # Members that the package's own modules use, and users do not.
 INTERNAL = {
-    *("announce", "blocks", "describe", "design_on", "estimand", "estimate_row", "findings"),
-    *("fit_rows", "frame_at", "linear_parts", "matches", "on", "options", "origin", "prepared"),
-    *("projection", "read_formula", "results_class", "score", "set_up", "solve", "space"),
-    *("with_rows", "Matching.unmatched", "VALUES", "add_note", "with_traceback", "args"),
+    *("accept", "announce", "as_prediction", "blocks", "cells", "columns_of", "describe"),
+    *("designs_of", "estimand", "estimate_row", "estimate_rows", "estimates", "findings"),
+    *("known", "lay", "ledger", "linear_parts", "matches", "on", "passes", "read_formula", "refit"),
+    *("report", "reported", "results", "scope", "score", "set_up", "solve", "space"),
+    *("statistic", "with_rows", "work_on", "CausalForest.effect", "Matching.unmatched"),
+    *("add_note", "with_traceback", "args", "frame_at", "specification"),
 }
 LISTED = re.findall(r"^ +~?(cfstats\.[\w.]+)$", (DOCS / "api.rst").read_text("utf-8"), re.M)
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, listing
+from ..ledger import Ledger
 from .coding import factorize, plain_label
 from .decimals import as_typed
 
@@ -147,24 +148,24 @@ class Timeline:
         following = np.append(places, places[-1] + np.diff(places).max())[self.starts]
         return np.where(self.onsets < following, self.starts - 1, none)
 
-    def notes(self) -> dict[str, bool]:
-        """What was made of first treated times that are no period, and if that is a warning."""
-        found = {}
+    def notes(self) -> Ledger:
+        """What was made of first treated times that are no period."""
+        found = Ledger()
         if self.inside:
             date, period = next(iter(self.inside.items()))
-            found[
+            found.note(
                 f"A period counts as treated if treatment starts inside it: {self.first_treated} "
                 f"= {date} is in {self.time} = {period}. If its outcome was measured earlier than "
                 "that, give the next period as the first treated."
-            ] = False
+            )
         if self.doubtful:
             date, period = next(iter(self.doubtful.items()))
-            found[
+            found.warn(
                 f"{self.first_treated} = {date} may fall inside {self.time} = {period}, so the "
                 "period just before such a start is skipped for those who start then, and is no "
                 "base. As the first treated, give that period if it ran past the start, or the "
                 "next if its outcome was measured earlier."
-            ] = True
+            )
         return found
 
     def keep(self, used: np.ndarray) -> None:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..data.coding import as_numbers, huge_integers, is_float32, is_missing, kind_of
 from ..data.frames import missing_rows, not_a_column, read_column
-from ..data.rows import complete_rows
+from ..data.records import complete_rows
 from ..data.spared import Spared, spared
 from ..errors import CfstatsError, plural
 from ..parallel import Portable

@@ -1,15 +1,7 @@
-"""Every estimate is made from one pair of columns, a mass m and a value c.
+"""Applies the estimators of equations.py to the cells of a study.
 
-    estimator    m      c
-    om           T      T h_a
-    ipw          w_a    w_a f
-    dr           T      T h_a + w_a (f - h_a)
-    tmle         T      as dr, once h_a is fluctuated so that the second term sums to zero
-
-T is the row's mass in the target, w_a its weight, f a function of its outcome and h_a the modelled
-mean of f. A strategy multiplies each arm's pair by its probability of that arm, and a subgroup by
-its indicator. A mean is then sum(c) / sum(m), and a rate is sum(c) for the events over sum(c) for
-the person-time. Where events are few, dr is fluctuated too, which keeps a risk above zero.
+A strategy multiplies each arm's mass and value by its probability of that arm, and a subgroup by
+its indicator. A rate is sum(c) for the events over sum(c) for the person-time.
 """
 
 from __future__ import annotations
@@ -17,7 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
@@ -27,7 +19,6 @@ from ..inference.inversions import FEW
 from ..inference.links import IDENTITY, LOGIT
 from ..inference.matrix import Matrix
 from ..inference.regression import Block, regress
-from ..ledger import Step
 from ..memo import Memo
 from ..nuisance.augment import OutcomeDesign
 from ..nuisance.observation import uncensored
@@ -35,46 +26,16 @@ from ..nuisance.outcome import OutcomeModels
 from ..nuisance.propensity import Nuisances
 from ..sample.effective import effective_size, rarer_events
 from ..sample.outcome import Outcome
-from ..sample.strategy import Policy
-from ..sample.targets import Target, analysis_name
+from ..sample.targets import analysis_name
+from .cells import Cell
+from .equations import ESTIMATORS, Given
 from .expectations import MEAN, Exposure, Function
-from .positivity import check_positivity, check_weights
+from .positivity import Answerable, check_positivity, check_weights, positivity_cure
 from .weight import Weight, target_mass
 
-ESTIMATORS = ("om", "ipw", "dr", "tmle", "unadjusted")
-ESTIMATOR_ALIASES = {"gcomp": "om", "iptw": "ipw", "aipw": "dr"}
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """A subgroup: a level of the `by` column, and its indicator."""
-
-    label: Any
-    words: str
-    indicator: Any
-
-
-EVERYONE = Group(None, "", 1.0)
-
 
 @dataclass(frozen=True)
-class Cell:
-    """One way of estimating outcomes under one strategy.
-
-    `tilt` gives, for each arm, the delta by which unseen outcomes differ from their model.
-    """
-
-    outcome: Outcome
-    analysis: str
-    target: Target
-    estimator: str
-    policy: Policy
-    group: Group = EVERYONE
-    tilt: tuple[float, ...] | None = None
-
-
-@dataclass(frozen=True)
-class Piece:
+class ArmPiece:
     """One arm's share of a cell: m, c, and what c would be for f = 1."""
 
     arm: int
@@ -90,17 +51,18 @@ class Columns:
         self,
         nuisances: Nuisances,
         design: Callable[[str], OutcomeDesign],
+        answerable: Answerable | None,
         normalize: bool = True,
     ) -> None:
         self.nuisances, self.stack = nuisances, nuisances.stack
-        self._design, self._normalize = design, normalize
+        self._design, self.answerable, self.normalize = design, answerable, normalize
         self._at: tuple[Outcome, str] | None = None
         self._memo = Memo()
 
     def memo(self, cell: Cell) -> Memo:
         """A store that lasts while cells of the same analysis and outcome follow each other."""
         if self._at != (cell.outcome, cell.analysis):
-            self._at, self._memo = (cell.outcome, cell.analysis), Memo()
+            self._at, self._memo = (cell.outcome, cell.analysis), Memo(self.stack.ledger)
         return self._memo
 
     def forget(self, propensities: bool) -> None:
@@ -144,12 +106,12 @@ class Columns:
     def _counted(self, cell: Cell, arm: int) -> np.ndarray:
         """How much each of the arm's rows counts. With few events, om reaches as far as ipw."""
         weight = self.weight(cell, arm)
-        if cell.estimator == "om" and self.events(cell) < FEW:
+        if "weights" in cell.uses:
+            return column_of(weight.value)
+        if cell.uses and self.events(cell) < FEW:
             with contextlib.suppress(CfstatsError):  # om does not need the weight's models
-                return column_of(weight.value)
-        if cell.estimator in ("om", "unadjusted"):
-            return 1.0 * weight.rows
-        return column_of(weight.value)
+                return column_of(self.stack.ledger.apart(lambda: weight.value)[0])
+        return 1.0 * weight.rows
 
     def exposures(self, cell: Cell) -> list[Quantity]:
         """For each of `pieces`, the person-time that its events occur in: c for f = t."""
@@ -166,12 +128,11 @@ class Columns:
         mass = times(target_mass(self.nuisances, cell.target, cell.analysis), cell.group.indicator)
         return self.stack.ratio(mass * np.exp(offset), mass)
 
-    def pieces(self, cell: Cell, function: Function = MEAN) -> list[Piece]:
+    def pieces(self, cell: Cell, function: Function = MEAN) -> list[ArmPiece]:
         """The columns of each arm that the strategy gives."""
         shares = {arm: times(p, cell.group.indicator) for arm, p in cell.policy.chances.items()}
-        return [
-            self._piece(cell, function, a, share) for a, share in shares.items() if np.any(share)
-        ]
+        arms = (ArmColumns(self, cell, function, a, s) for a, s in shares.items() if np.any(s))
+        return [arm.piece() for arm in arms]
 
     def weight(self, cell: Cell, arm: int) -> Weight:
         return self.memo(cell)(
@@ -183,96 +144,125 @@ class Columns:
         def make() -> OutcomeModels:
             design = self._design(cell.analysis)
             if design.added:
-                self.stack.note(f"The outcome model gained {series(design.added)}.")
+                self.stack.ledger.note(f"The outcome model gained {series(design.added)}.")
             return OutcomeModels(self.nuisances, cell.analysis, cell.outcome, design)
 
         return self.memo(cell)("models", make)
 
-    def _piece(self, cell: Cell, function: Function, arm: int, share: Any) -> Piece:
-        memo, weight, estimator = self.memo(cell), self.weight(cell, arm), cell.estimator
-        f = memo(("f", function, arm), lambda: function.observed(cell.outcome, arm))
-        if estimator == "unadjusted":
-            self._check_rows(cell, weight, share)
-            followed = uncensored(self.nuisances, weight.sources, (arm,), cell.outcome, False)
-            mass = times(1.0 * weight.rows, share, followed)
-            return Piece(arm, mass, mass * f, mass)
-        target = times(target_mass(self.nuisances, cell.target, cell.analysis), share)
 
-        def needed() -> np.ndarray:
-            return np.max(np.atleast_2d(value_of(target)), axis=0) > 1e-7
+class ArmColumns:
+    """The `Arm` of the equations, for one cell and one function of the outcome."""
 
-        h = w = None
-        if self.stack.exact and estimator != "om":
-            self._check_rows(cell, weight, share)
-            self._check_overlap(cell, weight, needed)
-        if estimator != "ipw" or cell.tilt:
-            models = self.models(cell)
-            h = memo(("h", function, arm), lambda: function.expected(models, arm))
-            models.require(arm, needed)
-        if estimator != "om":
-            w = times(weight.value, share)
-        elif self.stack.exact:
-            self._check_overlap(cell, weight, needed)
-        if few := estimator == "dr" and function is MEAN and models.is_penalized(arm):
-            self.stack.note(
-                Step(
-                    "Where the outcome model is penalized, the doubly robust estimator shifts it "
-                    "until the weighted residuals sum to zero, which keeps the estimate in range."
-                )
-            )
-        if estimator == "tmle" or few:
-            h = self._fluctuated(cell, function, weight, w, f, h)
-        value = _value(estimator, target, w, f, h)
-        if cell.tilt and cell.tilt[arm]:
-            unseen = times(target, weight.unseen)
-            w_unseen = None if w is None else times(weight.for_unseen, share)
-            plain = function.tilted(models, arm, 0.0)
-            tilted = function.tilted(models, arm, cell.tilt[arm])
-            change = [after - before for after, before in zip(tilted, plain, strict=True)]
-            value = value + _value(estimator, unseen, w_unseen, *change)
-        if estimator == "ipw":
-            return Piece(arm, w if self._normalize else target, value, w)
-        return Piece(arm, target, value, target)
+    def __init__(
+        self, columns: Columns, cell: Cell, function: Function, arm: int, share: np.ndarray | float
+    ) -> None:
+        self.columns, self.cell, self.function, self.arm, self.share = (
+            columns,
+            cell,
+            function,
+            arm,
+            share,
+        )
+        self.memo, self.weight = columns.memo(cell), columns.weight(cell, arm)
+        self.nuisances, self.stack = columns.nuisances, columns.stack
 
-    def _check_rows(self, cell: Cell, weight: Weight, share: Any) -> None:
-        if self.stack.exact and not np.any(weight.rows & (share > 0)):
-            arm = self.nuisances.prepared.sample.arms.label(weight.arm)
-            among = cell.group.words or f" among those whom {cell.policy.label!r} would give it"
-            raise CfstatsError(
-                f"{analysis_name(self.nuisances.prepared.sample, cell.analysis).capitalize()} has "
-                f"no outcome under {arm}{among}. Merge small "
-                "subgroups, or choose another strategy."
-            )
+    @cached_property
+    def T(self) -> Quantity:
+        return times(target_mass(self.nuisances, self.cell.target, self.cell.analysis), self.share)
 
-    def _check_overlap(self, cell: Cell, weight: Weight, needed: Callable[[], np.ndarray]) -> None:
-        memo, weighted = self.memo(cell), cell.estimator != "om"
-        if weighted or not self.nuisances.prepared.settings.learners:
-            key = ("positivity", weight, cell.policy, cell.group, weighted)
-            memo(key, lambda: check_positivity(weight, needed(), refuse=weighted))
-        if weighted or cell.target.is_published:
-            memo(("weights", weight), lambda: check_weights(weight))
+    @cached_property
+    def w(self) -> Quantity:
+        return times(self.weight.value, self.share)
 
-    def _fluctuated(
-        self, cell: Cell, function: Function, weight: Weight, w: Quantity, f: Any, h: Quantity
-    ) -> Quantity:
-        """h after a logistic fluctuation weighted by w, with f scaled to [0, 1]."""
-        seen = column_of(f)[cell.outcome.seen]
+    @property
+    def f(self) -> np.ndarray:
+        key = ("f", self.function, self.arm)
+        return self.memo(key, lambda: self.function.observed(self.cell.outcome, self.arm))
+
+    @cached_property
+    def h(self) -> Quantity:
+        models = self.columns.models(self.cell)
+        h = self.memo(
+            ("h", self.function, self.arm), lambda: self.function.expected(models, self.arm)
+        )
+        models.require(
+            self.arm, self._needed, lambda: positivity_cure(self.weight, self.columns.answerable)
+        )
+        return h
+
+    @cached_property
+    def own(self) -> Quantity:
+        weight, outcome = self.weight, self.cell.outcome
+        followed = uncensored(self.nuisances, weight.sources, (self.arm,), outcome, False)
+        return times(1.0 * weight.rows, self.share, followed)
+
+    @property
+    def targeted(self) -> Given:
+        """With h after a logistic fluctuation weighted by w, on which f is scaled to [0, 1]."""
+        seen, rows = self.f[self.cell.outcome.seen], self.weight.rows
         low, width = seen.min(), max(np.ptp(seen), 1e-300)
-        offset = LOGIT.scale(clip((h - low) / width, 1e-6, 1 - 1e-6))
-        ones = Matrix(np.ones((1, len(weight.rows))))
+        offset = LOGIT.scale(clip((self.h - low) / width, 1e-6, 1 - 1e-6))
+        ones = Matrix(np.ones((1, len(rows))))
         fit = regress(
             self.stack,
             LOGIT,
-            Block(ones, w * ((f - low) / width), w, offset, np.flatnonzero(weight.rows)),
-            key=("tmle", cell, function, weight.arm),
+            Block(ones, self.w * ((self.f - low) / width), self.w, offset, np.flatnonzero(rows)),
+            key=("tmle", self.cell, self.function, self.arm),
             failure='The fluctuation of tmle did not converge. Use estimator="dr".',
         )
-        return low + width * LOGIT.mean(offset + fit.linear(ones))
+        return Given(self.T, self.w, self.f, low + width * LOGIT.mean(offset + fit.linear(ones)))
 
+    def piece(self) -> ArmPiece:
+        """The estimator's equation, between the checks of the models that it uses."""
+        cell, estimator = self.cell, ESTIMATORS[self.cell.estimator]
+        equation, by_model = estimator.equation, cell.uses == ("outcome",)
+        if not by_model:
+            self._check()
+        if "outcome" in cell.uses or (cell.tilt and cell.uses):
+            _ = self.h  # a model that cannot predict is refused before any weight is made
+        few = self.function is MEAN and estimator.with_few_events
+        if few and self.columns.models(cell).is_penalized(self.arm):
+            equation = few
+            self.stack.ledger.step(
+                f"Where the outcome model is penalized, {estimator.subject} shifts it until the "
+                "weighted residuals sum to zero, which keeps the estimate in range."
+            )
+        mass, value = equation(self)
+        if by_model:
+            self._check()
+        if cell.tilt and cell.tilt[self.arm]:
+            value = value + equation(self._tilted(cell.tilt[self.arm])).value
+        unnormalized = cell.uses == ("weights",) and not self.columns.normalize
+        return ArmPiece(self.arm, self.T if unnormalized else mass, value, mass)
 
-def _value(estimator: str, target: Quantity, w: Quantity, f: Quantity, h: Quantity) -> Quantity:
-    if estimator == "om":
-        return target * h
-    if estimator == "ipw":
-        return w * f
-    return target * h + w * (f - h)
+    def _tilted(self, delta: float) -> Given:
+        """The rows whose outcomes are not seen, with the change that a tilt makes to f and h."""
+        models, weight = self.columns.models(self.cell), self.weight
+        before, after = (self.function.tilted(models, self.arm, d) for d in (0.0, delta))
+        w = times(weight.for_unseen, self.share) if "weights" in self.cell.uses else 0.0
+        return Given(times(self.T, weight.unseen), w, after[0] - before[0], after[1] - before[1])
+
+    def _needed(self) -> np.ndarray:
+        return np.max(np.atleast_2d(value_of(self.T)), axis=0) > 1e-7
+
+    def _check(self) -> None:
+        """Check the data as observed. What only a check fits is no part of the estimate."""
+        if self.stack.exact:
+            self.stack.ledger.apart(self._check_overlap)
+
+    def _check_overlap(self) -> None:
+        cell, weight, prepared = self.cell, self.weight, self.nuisances.prepared
+        if cell.uses != ("outcome",) and not np.any(weight.rows & (self.share > 0)):
+            among = cell.group.words or f" among those whom {cell.policy.label!r} would give it"
+            raise CfstatsError(
+                f"{analysis_name(prepared.sample, cell.analysis).capitalize()} has no outcome "
+                f"under {prepared.sample.arms.label(self.arm)}{among}. Merge small subgroups, or "
+                "choose another strategy."
+            )
+        if (weighted := "weights" in cell.uses) or (cell.uses and not prepared.settings.learners):
+            self.memo(
+                ("positivity", weight, cell.policy, cell.group, weighted),
+                lambda: check_positivity(weight, self._needed(), weighted, self.columns.answerable),
+            )
+        if weighted or (cell.uses and cell.target.is_published):
+            self.memo(("weights", weight), lambda: check_weights(weight))

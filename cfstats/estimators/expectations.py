@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from ..errors import CfstatsError
+from ..fits.record import record_of
 from ..inference.dual import Dual, Quantity, chain, times, value_of
-from ..inference.links import LOG, LOGIT
+from ..inference.links import IDENTITY, LOG, LOGIT
+from ..ledger import FitRecord
 from ..nuisance.augment import ByArm, OutcomeDesign
 from ..nuisance.outcome import OutcomeModels
 from ..sample.outcome import Outcome
 
 NODES = np.linspace(-5, 5, 41)  # an even grid suits losses with a kink better than Gauss-Hermite
 DENSITY = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
+
+LossFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of outcomes and predictions
 
 
 class Function(Hashable, Protocol):
@@ -78,8 +82,16 @@ def _moved(y: Quantity, outcome: Outcome, delta: float) -> Quantity:
     return y * np.exp(delta) if outcome.link is LOG else y + delta
 
 
-def squared_error(y: Quantity, prediction: Quantity) -> Quantity:
+def squared_error(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
     return np.square(y - prediction)
+
+
+def absolute_error(y: np.ndarray, g: np.ndarray) -> np.ndarray:
+    return np.abs(y - g)
+
+
+def deviance(y: np.ndarray, g: np.ndarray) -> np.ndarray:
+    return -np.log(np.where(y == 1, g, 1 - g))
 
 
 @dataclass(frozen=True)
@@ -92,19 +104,20 @@ class Loss:
     whose prediction holds a row's own exposure.
     """
 
-    loss: Callable[[Any, Any], Any]
+    loss: LossFunction
     prediction: ByArm
     model: OutcomeDesign | None = None
     delta: float = 0.0
 
     def observed(self, outcome: Outcome, arm: int) -> np.ndarray:
         y = np.where(outcome.seen, outcome.values, outcome.values[np.argmax(outcome.seen)])
-        return self.loss(_moved(y, outcome, self.delta), self.prediction.under(arm))
+        return self.loss(value_of(_moved(y, outcome, self.delta)), self.prediction.under(arm))
 
     def expected(self, models: OutcomeModels, arm: int) -> Quantity:
         outcome, key = models.outcome, ("loss", self, models.analysis)
         if self.model is not None or models.nuisances.prepared.offset is not None:
             design = self.model or models.design
+            models.nuisances.record(record_of("loss", IDENTITY, "the loss", design.terms.formula))
             return models.regression(arm, design, lambda a: self.observed(outcome, a), key)
         if outcome.binary:
             return self._between(arm, models.mean(arm))[0]
@@ -112,6 +125,7 @@ class Loss:
         def centre(a: int) -> Quantity:
             return models.memo((key, "centre", a), lambda: self._centre(models, a))
 
+        models.nuisances.record(FitRecord("remainder", "linear regression", "the loss", ""))
         left = models.regression(
             arm, models.design, lambda a: self.observed(outcome, a) - centre(a), key
         )
@@ -135,9 +149,9 @@ class Loss:
         outcome, g = models.outcome, self.prediction.under(arm)
         mu = _moved(models.mean(arm), outcome, self.delta)
         if self.loss is squared_error:
-            return squared_error(mu, g)
+            return np.square(mu - g)
         mass = times(1.0 * models.rows((arm,)), models.mass((arm,)))
-        errors = squared_error(_moved(outcome.values, outcome, self.delta), mu)
+        errors = np.square(_moved(outcome.values, outcome, self.delta) - mu)
         spread = np.sqrt(models.nuisances.stack.ratio(mass * errors, mass))
         centre, width = value_of(mu), value_of(spread)
         mean = by_mu = by_spread = 0.0

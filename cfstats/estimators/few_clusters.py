@@ -18,10 +18,12 @@ from ..errors import plural
 from ..inference.contrasts import with_own_dof
 from ..inference.estimates import Estimates
 from ..inference.influence import LEVERAGE
+from ..inference.run import Found
+from ..ledger import Ledger, Note
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
 from ..sample.targets import ANALYSES, Target
-from .columns import Cell
+from .cells import Cell
 
 FEW_CLUSTERS = 5
 DRAWS = 20_000
@@ -38,44 +40,38 @@ def rows_behind(prepared: Prepared, cell: Cell, arm: int) -> np.ndarray:
 
 def with_few_clusters(
     prepared: Prepared, estimates: Estimates, cells: Sequence[Sequence[Cell]]
-) -> tuple[Estimates, dict[str, bool]]:
+) -> Found:
     """The estimates, given each one's cells, and what the summary should say about them."""
     if prepared.sample.units.cluster is None:
-        return estimates, {}
+        return estimates, Ledger()
     leverage = LEVERAGE.get(estimates.method.cov_type, LEVERAGE["corrected"])
-    notes: dict[str, bool] = {}
+    ledger = Ledger()
     found: dict[tuple[object, ...], float] = {}
     dof = np.full(len(cells), np.inf)
     for position, own in enumerate(cells):
         key = tuple((cell.analysis, cell.group, cell.policy) for cell in own)
         if key not in found:
-            found[key], said = _dof(prepared, own, leverage)
-            notes |= said
+            found[key] = _dof(prepared, own, leverage, ledger)
         dof[position] = found[key]
-    if not notes:
-        return estimates, {}
+    if np.isinf(dof).all():
+        return estimates, ledger
     deviations = np.where(dof[:, None] == 0, np.nan, estimates.deviations)
     dof = np.where((dof > 0) & np.isfinite(dof), dof, estimates.dof)
-    return replace(estimates, deviations=deviations, given_dof=dof), notes
+    return with_own_dof(replace(estimates, deviations=deviations, given_dof=dof)), ledger
 
 
-def for_both_arms(
-    prepared: Prepared, estimates: Estimates, analysis: str
-) -> tuple[Estimates, dict[str, bool]]:
+def for_both_arms(prepared: Prepared, estimates: Estimates, analysis: str) -> Found:
     """`with_few_clusters`, for estimates that each compare all the rows of two arms."""
     everyone = Target("all", "everyone", ANALYSES[analysis])
     cells = [
         Cell(prepared.outcomes[0], analysis, everyone, "dr", Policy(a, {a: 1.0})) for a in (1, 0)
     ]
-    estimates, notes = with_few_clusters(prepared, estimates, [cells] * len(estimates.values))
-    return with_own_dof(estimates) if notes else estimates, notes
+    return with_few_clusters(prepared, estimates, [cells] * len(estimates.values))
 
 
-def _dof(
-    prepared: Prepared, cells: Sequence[Cell], leverage: float
-) -> tuple[float, dict[str, bool]]:
+def _dof(prepared: Prepared, cells: Sequence[Cell], leverage: float, ledger: Ledger) -> float:
     """Zero for no valid error, and infinity where every arm has enough clusters."""
-    sample, shares, sizes, notes = prepared.sample, [], [], {}
+    sample, shares, sizes, fewest = prepared.sample, [], [], FEW_CLUSTERS
     for cell in cells:
         for arm in cell.policy.chances:
             w = sample.weights * rows_behind(prepared, cell, arm)
@@ -87,16 +83,16 @@ def _dof(
             if count < FEW_CLUSTERS:
                 where = f" in the {cell.analysis} analysis" if sample.sizes.all() else ""
                 so = "no standard error" if count == 1 else "few degrees of freedom"
-                notes[
+                text = (
                     f"The rows with {sample.arms.label(arm)}{cell.group.words}{where} lie in only "
                     f"{plural(count, 'cluster')} of {prepared.settings.cluster!r}, so an estimate "
                     f"that rests on them has {so}."
-                ] = count == 1
-    if not notes:
-        return np.inf, {}
-    if any(notes.values()):
-        return 0.0, notes
-    return _matched(np.array(shares), np.array(sizes), leverage), notes
+                )
+                ledger.add(Note(text, warning=count == 1))
+                fewest = min(fewest, count)
+    if fewest == FEW_CLUSTERS:
+        return np.inf
+    return 0.0 if fewest == 1 else _matched(np.array(shares), np.array(sizes), leverage)
 
 
 def _matched(shares: np.ndarray, sizes: np.ndarray, leverage: float) -> float:

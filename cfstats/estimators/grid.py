@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from ..data.coding import as_labels, as_text
@@ -16,6 +17,8 @@ from ..fits.terms import Terms
 from ..memo import Memo
 from ..nuisance.augment import Gain, OutcomeDesign, gains_of
 from ..nuisance.propensity import Conditions, Nuisances
+from ..present.labels import Versus
+from ..sample.features import COMMON, refuse_features
 from ..sample.outcome import Outcome
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy, find_policy, strategy_columns
@@ -29,40 +32,64 @@ from ..sample.targets import (
     is_single_arm,
     obstacle,
 )
-from .columns import ESTIMATOR_ALIASES, ESTIMATORS, EVERYONE, Cell, Columns, Group
+from .cells import EVERYONE, Cell, Group
+from .columns import Columns
+from .equations import ESTIMATOR_ALIASES, ESTIMATORS
 
 MOST_GROUPS = 100
 
 
+# The features of a study that a grid honours: all of them but a dose.
+ON_A_GRID = COMMON | {
+    *("trial_treatment", "extra_confounders", "weights", "horizon", "cause", "offset"),
+    *("target_means", "target_n", "learners", "repeats", "trim"),
+    *("many arms", "many horizons", "missing outcomes", "incomplete rows"),
+}
+OFF_A_GRID = {"dose": "Use DoubleML for a dose, or cut it into arms."}
+
+
+@dataclass(frozen=True, eq=False)
 class Grid:
-    """Analyses by estimators by strategies by subgroups, on the rows that have what they need.
+    """Analyses by estimators by strategies by subgroups, on the rows that have what they need."""
 
-    `strategy=None` means every arm. `columns` are further columns that the model reads.
-    """
+    prepared: Prepared
+    policies: list[Policy]
+    versus: Policy | None
+    target: Target
+    analyses: list[str]
+    estimators: list[str]
+    by: Hashable
+    normalize: bool
+    every_arm: bool  # whether these two were left to their defaults
+    every_analysis: bool
+    groups: tuple[Group, ...] = (EVERYONE,)
+    conditions: Conditions = field(default_factory=Conditions)
+    gains: tuple[Gain, ...] = ()
+    _designs: Memo = field(default_factory=Memo, init=False)
 
-    def __init__(
-        self,
+    @classmethod
+    def asked(
+        cls,
         prepared: Prepared,
         *,
-        strategy: Any = None,
-        versus: Any = None,
-        analysis: Any = None,
-        estimator: Any = None,
-        target: Any = None,
-        by: Any = None,
+        strategy: object = None,
+        versus: object = None,
+        analysis: object = None,
+        estimator: object = None,
+        target: object = None,
+        by: Hashable = None,
         normalize: bool = True,
-        columns: Iterable[str] = (),
-    ) -> None:
-        if prepared.sample.dose is not None:
-            raise CfstatsError(
-                f"The treatment {prepared.sample.arms.name!r} is a dose, with more than ten "
-                "values. Use DoubleML for a dose, or cut it into arms."
-            )
+        columns: Iterable[Hashable] = (),
+    ) -> Grid:
+        """From the user's arguments. No `strategy` means every arm; `columns` are others needed."""
+        refuse_features(prepared, "This analysis", ON_A_GRID, OFF_A_GRID)
         if not isinstance(normalize, bool):
             raise CfstatsError(f"normalize={normalize!r} must be True or False.")
         prepared = as_asked(prepared, analysis, target)
         strategies = [] if strategy is None else as_list(strategy)
-        needs = [c for s in (*strategies, versus) for c in strategy_columns(s, prepared)]
+        needs: list[Hashable] = [
+            c for s in (*strategies, versus) for c in strategy_columns(s, prepared)
+        ]
         if by is not None:
             needs.append(check_column(prepared.sample.frame, by, "by"))
             prepared.settings.check_covariates([by], "by=")
@@ -71,78 +98,65 @@ class Grid:
                     f"by={by!r} tells the sources apart, and each source's population is a target. "
                     'Fit once with target="observational" and once with target="trial".'
                 )
-        self.prepared = prepared = prepared.requiring([*columns, *needs])
-        self.by, self.normalize, self.every_arm = by, normalize, strategy is None
+        prepared = prepared.requiring([*columns, *needs])
         levels = strategies or prepared.sample.arms.levels
-        self.policies = list(dict.fromkeys(find_policy(s, prepared, "strategy") for s in levels))
-        self.versus = None if versus is None else find_policy(versus, prepared, "versus")
-        if len({str(p.label) for p in self.policies}) < len(self.policies):
+        policies = list(dict.fromkeys(find_policy(s, prepared, "strategy") for s in levels))
+        reference = None if versus is None else find_policy(versus, prepared, "versus")
+        if len({str(p.label) for p in policies}) < len(policies):
             raise CfstatsError("Two strategies have one label. Give each a name=.")
         if target is None and analysis is not None and is_single_arm(prepared):
             # Neither of these can use the external controls, so they describe the outsiders.
             apart = all(name in ("observational", "transport") for name in as_list(analysis))
             target = "observational" if apart else None
-        self.target, self.every_analysis = find_target(prepared, target), analysis is None
-        self.analyses = self._analyses(analysis, target)
+        found = find_target(prepared, target)
+        analyses = _analyses(prepared, analysis, found, target)
         default = ["dr"] if prepared.settings.learners else ["om", "ipw", "dr"]
         names = default if estimator is None else as_list(estimator)
-        self.estimators = as_list(
-            [check_option("estimator", e, ESTIMATORS, ESTIMATOR_ALIASES) for e in names]
+        estimators = [check_option("estimator", e, ESTIMATORS, ESTIMATOR_ALIASES) for e in names]
+        defaults = strategy is None, analysis is None
+        grid = cls(
+            prepared,
+            policies,
+            reference,
+            found,
+            analyses,
+            as_list(estimators),
+            by,
+            normalize,
+            *defaults,
         )
-        self.gains: list[Gain] = []
-        self.conditions = Conditions()
-        self.groups = self._groups()
-        for policy in (*self.policies, self.versus):
-            for column in policy.columns if policy else ():
-                self._condition_on(column)
-        self._designs = Memo()
+        grid = grid if by is None else grid._in_groups()
+        for column in (c for policy in (*policies, reference) if policy for c in policy.columns):
+            grid = grid._given(column)
+        return grid
 
-    def _analyses(self, analysis: Any, target: Any) -> list[str]:
-        if analysis is not None:
-            names = [check_option("analysis", name, ANALYSES) for name in as_list(analysis)]
-            if "trial" in names and self.target.name in ("treated", "untreated", "overlap"):
-                raise CfstatsError(
-                    f"The trial analysis always describes the whole trial, so it cannot have "
-                    f"target={target!r}. Choose another analysis, or leave target= out."
-                )
-            return names
-        external = is_external_control(self.prepared) or is_single_arm(self.prepared)
-        if self.target == TRIAL_TARGET and external and target != "trial":
-            return ["joint"]
-        if self.target == TRIAL_TARGET and not self.prepared.sample.sizes.all():
-            return ["trial"]
-        return ["observational", "transport", "joint"]
-
-    def _groups(self) -> list[Group]:
-        if self.by is None:
-            return [EVERYONE]
+    def _in_groups(self) -> Grid:
         codes, levels = as_labels(self.prepared.sample.frame[self.by], f"by={self.by!r}")
         if len(levels) > MOST_GROUPS:
             raise CfstatsError(
                 f"by={self.by!r} has {len(levels):,} values, and the limit is {MOST_GROUPS}. Cut "
                 "it into groups, or model the effect's dependence on it with TailoredModel."
             )
-        self._condition_on(self.by, subgroup=True)
-        self.conditions.groups = codes
-        return [
+        groups = tuple(
             Group(level, f" where {self.by} = {level!r}", 1.0 * (codes == code))
             for code, level in enumerate(map(as_text, levels))
-        ]
+        )
+        grid = replace(self, groups=groups, conditions=Conditions(groups=codes))
+        return grid._given(self.by, subgroup=True)
 
-    def _condition_on(self, column: Any, subgroup: bool = False) -> None:
+    def _given(self, column: Hashable | pd.Series, subgroup: bool = False) -> Grid:
         frame = self.prepared.sample.frame
         if isinstance(column, pd.Series):  # values that are not in the data
             frame, column = column.to_frame(), column.name
         terms = Terms(Formula.of_columns([column], categorical=subgroup), frame)
         named = column in self.prepared.settings.outcome.columns
-        self.conditions.terms.append(terms)
-        self.gains += gains_of(terms, modifier=subgroup, named=named, whole=True)
+        return self.gaining(gains_of(terms, modifier=subgroup, named=named, whole=True), terms)
 
-    def gaining(self, gains: Iterable[Gain]) -> Grid:
-        """This grid, with more columns for the outcome model to gain."""
-        grid = copy.copy(self)
-        grid.gains, grid._designs = [*self.gains, *gains], Memo()
-        return grid
+    def gaining(self, gains: Iterable[Gain], terms: Terms | None = None) -> Grid:
+        """This grid, with columns for the outcome model to gain, and `terms` for every model."""
+        given = self.conditions
+        conditions = given if terms is None else replace(given, terms=(*given.terms, terms))
+        return replace(self, gains=(*self.gains, *gains), conditions=conditions)
 
     def target_of(self, analysis: str) -> Target:
         return TRIAL_TARGET if analysis == "trial" else self.target
@@ -174,12 +188,12 @@ class Grid:
 
     def cells(
         self, sets: Sequence[Sequence[Policy]], outcomes: Sequence[Outcome] | None = None
-    ) -> Iterator[tuple[dict[str, Any], tuple[Cell, ...]]]:
+    ) -> Iterator[tuple[dict[str, Hashable], tuple[Cell, ...]]]:
         """The labels and the cells of each estimate, with a cell for each strategy of a set."""
         allowed, outcomes = self.allowed(sets), outcomes or self.prepared.outcomes
         for policies, analysis in allowed:
             target, first = self.target_of(analysis), policies[0].label
-            name = first if len(policies) == 1 else " vs ".join(str(p.label) for p in policies)
+            name = first if len(policies) == 1 else Versus([p.label for p in policies])
             for group in self.groups:
                 self._check_group(group, target)
             for estimator in self.estimators:
@@ -196,22 +210,23 @@ class Grid:
     def _check_group(self, group: Group, target: Target) -> None:
         if group is EVERYONE:
             return
-        if not group.indicator[self.prepared.sample.among(target.sources, target.arms)].any():
+        if not np.any(group.indicator * self.prepared.sample.among(target.sources, target.arms)):
             raise CfstatsError(
                 f"There is no row of {target.words}{group.words}. Leave that subgroup's rows out, "
                 "or merge it with another."
             )
 
-    def single(self, policies: Sequence[Policy], model: str) -> None:
-        """Narrow the grid to one analysis and one estimator, for a model that has only one."""
-        self.analyses = [analysis for _, analysis in self.allowed([policies])]
-        if len(self.analyses) > 1:
+    def single(self, policies: Sequence[Policy], model: str) -> Grid:
+        """The grid of one analysis and one estimator, for a model that has only one."""
+        analyses = [analysis for _, analysis in self.allowed([policies])]
+        if len(analyses) > 1:
             raise CfstatsError(
-                f"A {model} takes one analysis, and this study allows {listing(self.analyses)}. "
+                f"A {model} takes one analysis, and this study allows {listing(analyses)}. "
                 "They rest on different assumptions, so name one with analysis=."
             )
         if len(self.estimators) > 1:
             raise CfstatsError(f"A {model} takes one estimator, not {listing(self.estimators)}.")
+        return replace(self, analyses=analyses)
 
     def design(self, analysis: str, formula: Formula | None = None) -> OutcomeDesign:
         """The outcome model's design with what it gains, or the design of another formula."""
@@ -223,6 +238,48 @@ class Grid:
             lambda: OutcomeDesign(self.prepared, formula or settings.outcome, extra, gains),
         )
 
-    def columns(self, nuisances: Nuisances) -> Columns:
+    def columns(self, nuisances: Nuisances, advise: bool = True) -> Columns:
+        """The columns of one pass. To `advise` is to name other targets when positivity fails."""
         nuisances.conditions = self.conditions
-        return Columns(nuisances, self.design, self.normalize)
+        others = partial(answerable, self.prepared, self.conditions) if advise else None
+        return Columns(nuisances, self.design, others, self.normalize)
+
+
+def _analyses(prepared: Prepared, analysis: object, target: Target, named: object) -> list[str]:
+    if analysis is not None:
+        names = [check_option("analysis", name, ANALYSES) for name in as_list(analysis)]
+        if "trial" in names and target.name in ("treated", "untreated", "overlap"):
+            raise CfstatsError(
+                f"The trial analysis always describes the whole trial, so it cannot have "
+                f"target={named!r}. Choose another analysis, or leave target= out."
+            )
+        return names
+    external = is_external_control(prepared) or is_single_arm(prepared)
+    if target == TRIAL_TARGET and external and named != "trial":
+        return ["joint"]
+    if target == TRIAL_TARGET and not prepared.sample.sizes.all():
+        return ["trial"]
+    return ["observational", "transport", "joint"]
+
+
+def answerable(prepared: Prepared, conditions: Conditions, analysis: str) -> list[str]:
+    """The first name of each target whose doubly robust mean can be found in every arm."""
+    names = ["trial", "observational"] if prepared.sample.sizes.all() else []
+    found: dict[Target, str] = {}
+    gains = [gain for terms in conditions.terms for gain in gains_of(terms, whole=True)]
+    for name in (*names, "treated", "untreated", "overlap"):
+        try:
+            grid = Grid.asked(prepared, analysis=analysis, estimator="dr", target=name).gaining(
+                gains
+            )
+            columns = grid.columns(Nuisances.plain(prepared), advise=False)
+            for _, cells in grid.cells([grid.policies]):
+                for cell in cells:
+                    columns.mean(cell)
+        except CfstatsError:
+            continue
+        target, groups = grid.target, conditions.groups
+        inside = prepared.sample.among(target.sources, target.arms)
+        if groups is None or np.isin(groups, groups[inside]).all():
+            found.setdefault(target, name)
+    return list(found.values())

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
-from ..errors import CfstatsError, plural
+from ..errors import CfstatsError, plural, series
 from ..fits.terms import Terms, describe
 from ..inference.dual import column_of
+from ..ledger import Note
 from ..nuisance.observation import observed_terms, recording_model
+from ..sample.effective import kish_size
 from ..sample.sample import SOURCE_NAMES
 from ..sample.targets import analysis_name
-from .cures import positivity_cure
 from .weight import Weight, target_mass
 
 LEAST_EFFECTIVE = 0.1  # of the arm's rows
@@ -20,25 +23,33 @@ NO_CHANCE = 0.02  # and it is unlikely to be seen there
 MOST_REMOTE = 0.02  # of the target
 
 
-class Finding(str):
-    """A warning about one analysis, which results that do not use that analysis leave out."""
-
-    analysis: str
-
-    @classmethod
-    def of(cls, analysis: str, text: str) -> Finding:
-        made = cls(text)
-        made.analysis = analysis
-        return made
+# For an analysis, the names of the targets for which it has an answer.
+Answerable = Callable[[str], list[str]]
 
 
-def check_positivity(weight: Weight, needed: np.ndarray, refuse: bool) -> None:
+def positivity_cure(weight: Weight, answerable: Answerable | None) -> str:
+    """A sentence of cures. Another target is proposed only once it has worked."""
+    prepared, analysis = weight.nuisances.prepared, weight.analysis
+    cures = ["Leave those rows out", "merge or drop the term in every formula"]
+    cures += ["smooth the learner"] if prepared.settings.learners else []
+    if answerable and (found := answerable(analysis)):
+        where = f'analysis="{analysis}" with ' if prepared.sample.sizes.all() else ""
+        choices = series((f'target="{name}"' for name in found), "or")
+        cures.append(f"ask about a population without them: {where}{choices}")
+    return f"{', '.join(cures[:-1])}, or {cures[-1]}."
+
+
+def check_positivity(
+    weight: Weight, needed: np.ndarray, refuse: bool, answerable: Answerable | None = None
+) -> None:
     """Refuse, or warn of, `needed` rows of the target that could never be seen in the arm."""
     nuisances, settings = weight.nuisances, weight.nuisances.prepared.settings
     # A learner's exact zero may be noise, which trim= is there to bound. Separation is not.
     fatal = refuse and not (settings.trim and settings.learners)
     try:
-        problem = _no_chance(weight, needed, fatal) or _never_observed(weight)
+        problem = _no_chance(weight, needed, answerable if fatal else None) or _never_observed(
+            weight
+        )
     except CfstatsError:
         if refuse:
             raise
@@ -48,10 +59,10 @@ def check_positivity(weight: Weight, needed: np.ndarray, refuse: bool) -> None:
     if problem:
         result = "rests on trim= for" if refuse else "extrapolates to"
         text = f"{problem} As it stands, the estimate {result} them."
-        nuisances.stack.warn(Finding.of(weight.analysis, text))
+        nuisances.stack.ledger.add(Note(text, warning=True, analysis=weight.analysis))
 
 
-def _no_chance(weight: Weight, needed: np.ndarray, fatal: bool) -> str | None:
+def _no_chance(weight: Weight, needed: np.ndarray, answerable: Answerable | None) -> str | None:
     if weight.is_target or weight.target.is_overlap:
         return None
     nuisances, sample = weight.nuisances, weight.nuisances.prepared.sample
@@ -85,7 +96,7 @@ def _no_chance(weight: Weight, needed: np.ndarray, fatal: bool) -> str | None:
             f"{plural(int(hopeless.sum()), 'row')} {which} "
             f"{'has' if hopeless.sum() == 1 else 'have'} no chance of {arm}{where}, so "
             f"{analysis_name(sample, weight.analysis)} has nothing to stand for them. "
-            + positivity_cure(nuisances, weight.analysis, targets=fatal)
+            + positivity_cure(weight, answerable)
         )
     if (arbitrary := unknown & weight.rows).any():
         return (
@@ -115,17 +126,12 @@ def _never_observed(weight: Weight) -> str | None:
     return None
 
 
-def effective_size(weights: np.ndarray) -> float:
-    """Kish's effective sample size."""
-    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
-
-
 def check_weights(weight: Weight) -> None:
     """Warn when a few rows carry much of the weight, or much of the target is barely covered."""
     nuisances, sample = weight.nuisances, weight.nuisances.prepared.sample
     own = column_of(weight.value)[weight.rows]
     w = own * sample.weights[weight.rows]
-    effective, share = effective_size(w), w.max() / max(w.sum(), 1e-300)
+    effective, share = kish_size(w), w.max() / max(w.sum(), 1e-300)
     mass = sample.weights * column_of(target_mass(nuisances, weight.target, weight.analysis))
     remote = column_of(weight.belonging) > REMOTE * own.mean() * column_of(weight.chance)
     remote &= column_of(weight.chance) < NO_CHANCE
@@ -140,6 +146,7 @@ def check_weights(weight: Weight) -> None:
         where = f" in the {weight.analysis} analysis" if sample.sizes.all() else ""
         text = (
             f"Weak overlap for {sample.arms.label(weight.arm)}{where}: "
-            f"{', and '.join(found)}. Its intervals may be too narrow. See study.overlap()."
+            f"{', and '.join(found)}. Its intervals may be too narrow."
         )
-        nuisances.stack.warn(Finding.of(weight.analysis, text))
+        note = Note(text, warning=True, analysis=weight.analysis, see="study.overlap()")
+        nuisances.stack.ledger.add(note)

@@ -9,10 +9,10 @@ propensity. Common factors are cancelled first, so an analysis fits no model tha
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from ..fits.categorical import Chances
 from ..inference.dual import Quantity, plus, times
+from ..memo import Memo
 from ..nuisance.observation import uncensored, unmissed
 from ..nuisance.propensity import BOTH, Nuisances
 from ..sample.outcome import Outcome
@@ -51,6 +51,7 @@ class Weight:
         self.sources = tuple(s for s in ANALYSES[self.analysis] if prepared.recorded[s, self.arm])
         self.members = prepared.sample.among(self.sources, (self.arm,))
         self.rows = self.members & self.outcome.seen
+        self.memo = Memo(self.nuisances.stack.ledger)
         self.extra = self.analysis == "observational"
         self.one_source = len({*self.sources, *self.target.sources}) == 1
         self.is_target = self.one_source and self.target.arms == (self.arm,)
@@ -94,9 +95,12 @@ class Weight:
         followed = uncensored(self.nuisances, self.sources, (self.arm,), self.outcome)
         return times(1.0 * self.rows, followed, unmissed(self.nuisances, self.sources, self.rows))
 
-    @cached_property
+    @property
     def value(self) -> Quantity:
         """w_a."""
+        return self.memo("value", self._value)
+
+    def _value(self) -> Quantity:
         if self.is_target:
             return self.seen
         if self.target.is_overlap:

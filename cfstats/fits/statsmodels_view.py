@@ -14,12 +14,12 @@ from statsmodels.genmod import families
 from statsmodels.genmod import generalized_linear_model as glm
 
 from ..data.frames import freeze
+from ..data.records import Records
 from ..design import Design
 from ..errors import CfstatsError, listing
 from ..inference.basis import Basis
 from ..inference.matrix import EVERY_ROW
-from ..sample.sample import Sample
-from ..study.models import Fitted
+from .record import Solved
 
 FAMILIES = {"logit": families.Binomial, "identity": families.Gaussian, "log": families.Poisson}
 
@@ -66,16 +66,16 @@ class MNLogit(discrete.MNLogit):
         return float(self.weights @ chosen.sum(axis=1))
 
 
-def as_statsmodels(fit: Fitted, sample: Sample) -> Any:
+def as_statsmodels(fit: Solved, sample: Records, frame: pd.DataFrame) -> Any:
     """The results, with model-based errors unless weights or clusters call for the sandwich."""
     design, rows = fit.terms.design, fit.rows
     names = np.array([*design.names, *fit.gained], dtype=object)
     ones = np.ones((int(design.has_intercept), sample.count))
     raw = np.vstack([ones, fit.terms.raw(), *fit.gained.values()])[:, rows]
     varying = raw.copy()
-    if fit.time is not None:  # each arm's baseline hazard absorbs what is constant within it
-        for arm in np.unique(sample.arm[rows]):
-            own = sample.arm[rows] == arm
+    if fit.strata is not None:  # each baseline hazard absorbs what is constant within its stratum
+        for stratum in np.unique(fit.strata[rows]):
+            own = fit.strata[rows] == stratum
             varying[:, own] -= varying[:, own][:, :1]
             varying[:, own] -= varying[:, own].mean(axis=1, keepdims=True)
     # Terms that these rows cannot tell apart are dropped, as R drops them.
@@ -94,22 +94,22 @@ def as_statsmodels(fit: Fitted, sample: Sample) -> Any:
         values, vectors = np.linalg.eigh(-_model(fit, sample, basis.matrix.T).hessian(coefficients))
         root = back @ vectors / np.sqrt(np.maximum(values, 1e-16 * values.max()))
         cov_type, covariance = "nonrobust", root @ root.T
-    exog = pd.DataFrame(raw[basis.kept].T, sample.frame.index[rows], names[basis.kept])
+    exog = pd.DataFrame(raw[basis.kept].T, frame.index[rows], names[basis.kept])
     results = _results(fit, _model(fit, sample, exog), back @ coefficients, covariance, cov_type)
     if fit.offset is not None:  # kept as a formula's model keeps it, to show what the offset was
-        results.model.data.frame = sample.frame.iloc[np.flatnonzero(rows)]
+        results.model.data.frame = frame.iloc[np.flatnonzero(rows)]
     if clustered and fit.time is None:
         results._results.use_t, results._results.df_resid_inference = True, max(count - 1, 1)
     return results
 
 
-def _model(fit: Fitted, sample: Sample, exog: Any) -> Any:
+def _model(fit: Solved, sample: Records, exog: Any) -> Any:
     rows, index = fit.rows, getattr(exog, "index", None)
     y = pd.Series(fit.y[rows], index, name=fit.name)
     weights = (sample.weights if fit.mass is None else sample.weights * fit.mass)[rows]
-    if fit.time is not None:
+    if fit.time is not None and fit.strata is not None:
         time = pd.Series(fit.time[rows], index, name="time to censoring")
-        return PHReg(time, exog, y.to_numpy(), strata=sample.arm[rows], ties="breslow")
+        return PHReg(time, exog, y.to_numpy(), strata=fit.strata[rows], ties="breslow")
     if fit.classes:
         labels = pd.Categorical.from_codes(y.to_numpy(), [str(c) for c in fit.classes])
         model = MNLogit(pd.Series(labels, index, name=fit.name), exog, check_rank=False)
@@ -119,7 +119,7 @@ def _model(fit: Fitted, sample: Sample, exog: Any) -> Any:
     return glm.GLM(y, exog, FAMILIES[fit.link.name](), offset=offset, var_weights=weights)
 
 
-def _results(fit: Fitted, model: Any, params: np.ndarray, cov: np.ndarray, cov_type: str) -> Any:
+def _results(fit: Solved, model: Any, params: np.ndarray, cov: np.ndarray, cov_type: str) -> Any:
     if fit.time is not None:
         cox = PHRegResults(model, params, cov, covariance_type=cov_type)
         cox.is_censoring = True

@@ -10,7 +10,6 @@ from typing import Protocol
 import numpy as np
 
 from .dual import Quantity, differentiate
-from .influence import Units
 
 
 @dataclass(frozen=True)
@@ -57,16 +56,6 @@ class Estimates:
     sizes: np.ndarray | None = None
     inversions: Sequence[Inversion | None] | None = None
     given_dof: np.ndarray | None = None
-
-    @classmethod
-    def from_influence(
-        cls, values: np.ndarray, influence: np.ndarray, units: Units, method: Method
-    ) -> Estimates:
-        """From each unit's influence, which is scaled in place by G / (G - 1) for clusters."""
-        if units.cluster is None:
-            return cls(values, influence, method)
-        influence *= np.sqrt(units.count / (units.count - 1))
-        return cls(values, influence, replace(method, clusters=units.count))
 
     @classmethod
     def over_repeats(cls, repeats: Sequence[Estimates]) -> Estimates:

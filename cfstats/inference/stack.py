@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ..errors import CfstatsError
+from ..ledger import Ledger
 from .dual import Dual, Quantity, column_of, value_of
-from .influence import Sandwich, Scalar, influence_of
+from .influence import LEAST_ROOM, Sandwich, Scalar, Units, influence_of
+from .matrix import pick
 from .newton import Solution
 
 T = TypeVar("T")
@@ -30,8 +32,10 @@ class Stack:
         When given, the weights are resamples, and these are the full data's `solutions`.
     shared : dict
         Solutions that outlive this pass, so that each nuisance model is fitted once.
-    notes : dict
-        What the summary should say, each with whether it is a warning.
+    ledger : Ledger
+        What was fitted, and what the summary should say.
+    repeat : int
+        Which repeat of cross-fitting this is.
     """
 
     weights: np.ndarray
@@ -39,7 +43,8 @@ class Stack:
     starts: dict[Hashable, Any] | None = None
     shared: dict[Hashable, Any] = field(default_factory=dict)
     solutions: dict[Hashable, Any] = field(default_factory=dict)
-    notes: dict[str, bool] = field(default_factory=dict)
+    ledger: Ledger = field(default_factory=Ledger)
+    repeat: int = 0
 
     def __post_init__(self) -> None:
         self.failed = np.zeros(len(self.weights), dtype=bool)
@@ -49,15 +54,7 @@ class Stack:
         """Whether this is the data as observed, which is checked and solved in full."""
         return self.starts is None
 
-    def note(self, text: str) -> None:
-        """Have the summary say something."""
-        self.notes.setdefault(text, False)
-
-    def warn(self, text: str) -> None:
-        """Have the summary say something, and the fit warn of it."""
-        self.notes[text] = True
-
-    def refuse(self, where: Any, message: str | Callable[[], str]) -> None:
+    def refuse(self, where: np.ndarray | np.bool_ | bool, message: str | Callable[[], str]) -> None:
         """Refuse the data as observed, or count these replicates as failed."""
         if self.exact and np.any(where):
             raise CfstatsError(message() if callable(message) else message)
@@ -112,13 +109,35 @@ class Stack:
         delta = influence_of(estimate, self.sandwich.units.count)
         return Dual(value_of(estimate), {Scalar(self.sandwich, delta, size()): 1.0})
 
-    def means(self, column: Quantity, terms: np.ndarray) -> list[Quantity]:
-        """The mean of `column` times each of many terms, in one pass over the earlier stages."""
-        whole = self.total(1.0)
+    def means(
+        self, column: Quantity, terms: np.ndarray, mass: np.ndarray | float = 1.0
+    ) -> list[Quantity]:
+        """`ratio` for `column` times each of many terms, in one pass over the earlier stages."""
+        whole = self.total(mass)
+        self.refuse(whole <= 0, "An estimate has no rows to average over.")
         thetas = ((self.weights * value_of(column)) @ terms.T / whole).T[:, :, None]
         if (sandwich := self.sandwich) is None:
             return list(thetas)
-        own = sandwich.units.total(self.weights)
-        deltas = sandwich.drive(column, terms) - thetas[:, 0] * own
-        deltas /= whole - sandwich.leverage * own
+        own, deltas = sandwich.units.total(self.weights * mass), sandwich.drive(column, terms)
+        deltas -= thetas[:, 0] * own
+        deltas /= np.maximum(whole - sandwich.leverage * own, LEAST_ROOM * whole)
         return [Dual(t, {Scalar(sandwich, d): 1.0}) for t, d in zip(thetas, deltas, strict=True)]
+
+    def on_rows(
+        self, rows: np.ndarray, statistic: Callable[[Stack], Iterable[Quantity]]
+    ) -> Iterator[Quantity]:
+        """The estimates of a statistic of some rows, whose columns need be no longer than those."""
+        sandwich, part, present = self.sandwich, None, rows
+        if sandwich is not None:
+            if (cluster := sandwich.units.cluster) is not None:
+                present, cluster = np.unique(cluster[rows], return_inverse=True)
+            weights = pick(sandwich.weights, rows)
+            part = Sandwich(Units(len(rows), cluster), weights, sandwich.leverage)
+        narrow = replace(self, weights=pick(self.weights, rows), sandwich=part)
+        for estimate in statistic(narrow):
+            if sandwich is not None:
+                delta = np.zeros(sandwich.units.count)
+                delta[present] = influence_of(estimate, len(present))
+                estimate = Dual(value_of(estimate), {Scalar(sandwich, delta): 1.0})
+            yield estimate
+        self.failed |= narrow.failed

@@ -1,59 +1,52 @@
-"""What every model on a study has. A model lists its rows and says how to estimate one."""
+"""What every model has: one `fit`, and its rows, errors, refusals and words.
+
+A model sets `records` and `rows`, and gives `statistic` and `describe`.
+"""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Generic, Self, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-import numpy as np
-
-from ..errors import strict
-from ..estimators.columns import Cell, Columns
-from ..estimators.few_clusters import with_few_clusters
-from ..estimators.grid import Grid
-from ..inference.contrasts import with_own_dof
+from ..data.records import Records
+from ..errors import CfstatsError, strict
+from ..estimators.cells import Cell, Estimand
+from ..estimators.scope import Scope
 from ..inference.dual import Quantity
 from ..inference.estimates import Estimates
-from ..inference.intervals import Scale
-from ..inference.options import Options
-from ..nuisance.passes import estimate
-from ..nuisance.propensity import Nuisances
-from ..results import Report, Results
+from ..inference.run import Found, Options, run
+from ..inference.stack import Stack
+from ..ledger import Ledger, Note
+from ..predictions.own import Specification
+from ..present.report import Report
+from ..results import Results
+from ..results.origin import Refit, within_bounds
+from ..sample.features import COMMON, refuse_features
+from ..sample.prepared import Prepared
 from ..study import Study
+from ..study.study import check_study
 
 R = TypeVar("R", bound=Results)
-NEEDS_A_FORMULA = ("om", "ipw")
-ORDER = ("joint", "transport", "trial", "observational")
-MANY_ROWS = 2_000_000  # beyond this, recomputing a column is cheaper than keeping it
-
-
-@dataclass(frozen=True)
-class Row:
-    """One estimate: its labels and scale, a cell for each strategy in it, and what it is."""
-
-    labels: Mapping[str, Any]
-    scale: Scale
-    cells: tuple[Cell, ...]
-    what: Any
+ROUGH = 10  # clusters, with fewer of which every model warns
 
 
 class Model(Generic[R]):
-    """A subclass sets `study`, `grid` and `rows`, and gives `estimate_row` and `describe`."""
+    """Estimates from some rows. It is the `Origin` of its results."""
 
-    study: Study
-    grid: Grid
-    rows: list[Row]
+    records: Records
+    rows: Sequence[Estimand[Any]]
     results_class: type[R]
+    no_bootstrap = ""  # why it is not valid, if it is not
     options = Options()  # of the fit that these results came from, in `results.model`
 
-    def estimate_row(self, columns: Columns, row: Row) -> Quantity:
-        """The estimate, from the columns of its cells."""
+    def statistic(self, stack: Stack) -> Iterable[tuple[int, Quantity]]:
+        """Each row's estimate, with its position."""
         raise NotImplementedError
 
-    def describe(self) -> tuple[str, str]:
-        """The title, and a sentence that says what is estimated."""
+    def describe(self, estimates: Estimates) -> Report:
+        """The words that go with the estimates."""
         raise NotImplementedError
 
     @strict
@@ -72,12 +65,12 @@ class Model(Generic[R]):
         ----------
         cov_type : {"corrected", "HC0", "HC3", "bootstrap"}
             The stacked sandwich with a correction for leverage, the plain sandwich, the one-step
-            jackknife, or the bootstrap with every model refitted.
+            jackknife, or the bootstrap with every model refitted. A model that has fewer says so.
         n_boot : int, default 500
             The count of bootstrap replicates.
         seed : int, optional
-            Seeds the bootstrap. By default the study's seed, or else 0. One seed gives one result
-            on any number of workers.
+            Seeds the bootstrap, or a model's own draws. By default the study's seed, or else 0.
+            One seed gives one result on any number of workers.
         n_jobs : int, optional
             Workers for the bootstrap and for cross-fitting. By default, every core.
         progress : bool, optional
@@ -87,62 +80,99 @@ class Model(Generic[R]):
         -------
         Results
         """
-        results = self.fit_rows(self.rows, Options(cov_type, n_boot, seed, n_jobs, progress))
-        return results.announce(self.study.prepared.notes)
+        options = Options(cov_type, n_boot, seed, n_jobs, progress)
+        if cov_type == "bootstrap" and self.no_bootstrap:
+            raise CfstatsError(f'cov_type="bootstrap" is not valid for {self.no_bootstrap}')
+        return self.results(options).announce(self.known)
 
-    def fit_rows(self, rows: Sequence[Row], options: Options) -> R:
-        """Results for any rows of this model, such as a curve's points. It warns of nothing."""
-        model, prepared = self.with_rows(rows), self.grid.prepared
-        estimates, notes = model.estimates(options)
-        estimates, said = with_few_clusters(prepared, estimates, [row.cells for row in rows])
-        if said:
-            estimates, notes = with_own_dof(estimates), notes | said
+    def estimates(self, options: Options) -> Found:
+        """The estimate of each row, and the ledger of what was done."""
+        return run(self.statistic, len(self.rows), self.records.sampling, options)
+
+    def results(self, options: Options) -> R:
+        """The results, with no warning raised yet."""
+        model = copy.copy(self)
+        estimates, ledger = model.estimates(options)
         if options.cov_type == "bootstrap":
             options = replace(options, seed=estimates.method.seed)
-        model.options = options
-        report = Report(*model.describe(), prepared.sample.count, notes, prepared, self.grid)
-        labels, scales = [row.labels for row in rows], [row.scale for row in rows]
-        return self.results_class(estimates, labels, scales, report, model)
+        model.options, report = options, model.describe(estimates)
+        report = replace(report, ledger=self.ledger | ledger | report.ledger | rough(estimates))
+        labels, scales = [row.labels for row in self.rows], [row.scale for row in self.rows]
+        results = self.results_class(estimates, labels, scales, report, model)
+        results.model = model
+        return results
 
-    def estimates(self, options: Options) -> tuple[Estimates, dict[str, bool]]:
-        """The estimate of each row, and what the summary should say about them."""
-        prepared, nested = self.grid.prepared, self.grid.target.name == "all"
-        estimates, notes = estimate(prepared, self._statistic, len(self.rows), options, nested)
-        if prepared.settings.learners:
-            notes |= _withhold_errors(estimates, self.rows)
-        return estimates, notes
+    @property
+    def ledger(self) -> Ledger:
+        """What every summary says of the rows."""
+        exclusions = self.records.exclusions
+        return Ledger([Note(exclusions, warning=True)] if exclusions else [])
 
-    def with_rows(self, rows: Sequence[Row]) -> Self:
+    @property
+    def known(self) -> Ledger:
+        """The warnings that the user has had before a fit."""
+        return Ledger()
+
+    @property
+    def scope(self) -> Scope | None:
+        return None
+
+    def cells(self, position: int) -> Sequence[Cell]:
+        return self.rows[position].cells if position < len(self.rows) else ()
+
+    def refit(self, requests: Sequence[Refit], bounded: bool = True) -> Found:
+        rows = [change(self.rows[position]) for position, change in requests]
+        estimates, ledger = self.with_rows(rows).estimates(self.options)
+        return within_bounds(
+            estimates, [row.scale for row in rows]
+        ) if bounded else estimates, ledger
+
+    def with_rows(self, rows: Sequence[Estimand[Any]]) -> Self:
         model = copy.copy(self)
-        model.rows = list(rows)
+        model.rows = rows
         return model
 
-    def _statistic(self, nuisances: Nuisances) -> Iterator[tuple[int, Quantity]]:
-        # Rows that share fits are estimated together, so that few fits are held at once. The
-        # analyses that hold most go first, while the influence values still take little room.
-        batches: dict[tuple[Any, ...], list[int]] = {}
-        for position, row in enumerate(self.rows):
-            first, policies = row.cells[0], tuple(cell.policy for cell in row.cells)
-            key = (
-                ORDER.index(first.analysis),
-                first.outcome.restricted,
-                first.outcome.horizon or 0,
-            )
-            batches.setdefault((key, policies), []).append(position)
-        columns, previous = self.grid.columns(nuisances), None
-        for key, policies in sorted(batches, key=lambda batch: batch[0]):
-            if self.grid.prepared.sample.count > MANY_ROWS and nuisances.stack.exact:
-                columns.forget(propensities=key[0] != previous)
-            previous = key[0]
-            for position in batches[key, policies]:
-                yield position, self.estimate_row(columns, self.rows[position])
+    def as_prediction(self, role: str) -> Specification:
+        raise CfstatsError(f"Fit {role} before scoring it: call .fit() on it.")
 
 
-def _withhold_errors(estimates: Estimates, rows: Sequence[Row]) -> dict[str, bool]:
-    lacking = np.array([row.cells[0].estimator in NEEDS_A_FORMULA for row in rows])
-    estimates.deviations[lacking] = np.nan
-    note = (
-        "With learners, om and ipw have no intervals: they inherit the learners' bias, which no "
-        "standard error or bootstrap allows for. The dr and tmle estimators do have them."
-    )
-    return {note: False} if lacking.any() else {}
+def rough(estimates: Estimates) -> Ledger:
+    """A warning if the errors rest on few clusters."""
+    clusters = estimates.method.clusters or ROUGH
+    text = f"With only {clusters} clusters, the standard errors are rough."
+    return Ledger([Note(text, warning=True)] if clusters < ROUGH else [])
+
+
+class StudyModel(Model[R]):
+    """A model on a `Study`. It lists the features that it `honours`, and refuses any other.
+
+    `cures` say what to do about a feature, where there is more to it than leaving it out.
+    """
+
+    study: Study
+    prepared: Prepared
+    honours: ClassVar[frozenset[str]] = COMMON
+    cures: ClassVar[Mapping[str, str]] = {}
+
+    def accept(self, study: Study) -> Prepared:
+        """Take a study, and give its inside."""
+        self.study = study
+        return self.work_on(check_study(study, type(self).__name__))
+
+    def work_on(self, prepared: Prepared) -> Prepared:
+        """Take the study's rows, or those of them that have what this model needs."""
+        refuse_features(prepared, type(self).__name__, self.honours, self.cures)
+        self.prepared, self.records = prepared, prepared.sample
+        return prepared
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.prepared.ledger
+
+    @property
+    def known(self) -> Ledger:
+        return self.study.prepared.ledger
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.prepared)

@@ -6,68 +6,33 @@
 
 A restricted mean is the mean of the time free of the event. A rate is the events under s over the
 person-time under s, and the mean of such a count is that rate times the target's mean exposure.
+
+The mass m and the value c of each estimator are in `cfstats/estimators/equations.py`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
-
-import numpy as np
 
 from ..errors import CfstatsError, as_list, check_option, strict
-from ..estimators.columns import Cell, Columns
+from ..estimators.cells import Cell, Estimand
+from ..estimators.columns import Columns
 from ..estimators.grid import Grid
-from ..inference.contrasts import Contrast, Wanted, compare, difference, odds_ratio, ratio
+from ..estimators.measures import MEASURE_ALIASES, MEASURES, Measure, contrasted
+from ..estimators.one_cluster import with_permutations
+from ..inference.contrasts import ratio
 from ..inference.dual import Quantity, column_of, plus
 from ..inference.estimates import Estimates
-from ..inference.intervals import DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
-from ..inference.options import Options
+from ..inference.run import Found, Options
+from ..present.report import Report
 from ..results.effects import EffectResults
 from ..sample.outcome import Outcome
 from ..sample.strategy import Policy
 from ..study import Study
-from ..study.study import check_study
-from .base import Model, Row
-from .one_cluster import with_permutations
+from .on_grid import GridModel
 
 
-@dataclass(frozen=True)
-class Measure:
-    """A mean under one strategy, or a `contrast` of the means under two."""
-
-    words: str
-    contrast: Contrast | None = None
-    of: str = "outcome"  # or "time" free of the event, or "rate"
-
-    def scale(self, outcome: Outcome) -> Scale:
-        if self.contrast is None:
-            return outcome.scale
-        if self.contrast is not difference:
-            return RATIO
-        return RISK_DIFFERENCE if outcome.binary else DIFFERENCE
-
-
-MEASURES = {
-    "mean": Measure("mean"),
-    "difference": Measure("difference", difference),
-    "ratio": Measure("ratio", ratio),
-    "odds_ratio": Measure("odds ratio", odds_ratio),
-    "rmst": Measure("restricted mean time", of="time"),
-    "rmst_difference": Measure("difference in restricted mean time", difference, of="time"),
-    "rate": Measure("rate", of="rate"),
-    "rate_difference": Measure("rate difference", difference, of="rate"),
-}
-ALIASES = {
-    "risk": "mean",
-    "risk_difference": "difference",
-    "risk_ratio": "ratio",
-    "rate_ratio": "ratio",
-}
-
-
-class TreatmentEffect(Model[EffectResults]):
+class TreatmentEffect(GridModel[EffectResults]):
     """Mean outcomes under treatment strategies, and their contrasts.
 
     Parameters
@@ -107,6 +72,7 @@ class TreatmentEffect(Model[EffectResults]):
     """
 
     results_class = EffectResults
+    rows: Sequence[Estimand[str]]
 
     @strict
     def __init__(
@@ -114,18 +80,20 @@ class TreatmentEffect(Model[EffectResults]):
         study: Study,
         *,
         measure: str | Sequence[str] | None = "difference",
-        strategy: Any = None,
-        versus: Any = None,
+        strategy: object = None,
+        versus: object = None,
         analysis: str | Sequence[str] | None = None,
         estimator: str | Sequence[str] | None = None,
         target: str | None = None,
         by: str | None = None,
         normalize: bool = True,
     ) -> None:
-        self.study, prepared = study, check_study(study, "TreatmentEffect")
+        prepared = self.accept(study)
         given = as_list("difference" if measure is None else measure)
-        names = as_list([check_option("measure", name, MEASURES, ALIASES) for name in given])
-        self.grid = grid = Grid(
+        names = as_list(
+            [check_option("measure", name, MEASURES, MEASURE_ALIASES) for name in given]
+        )
+        grid = Grid.asked(
             prepared,
             strategy=strategy,
             versus=prepared.sample.arms.levels[0] if versus is None else versus,
@@ -135,12 +103,15 @@ class TreatmentEffect(Model[EffectResults]):
             by=by,
             normalize=normalize,
         )
-        contrasted = any(MEASURES[name].contrast for name in names)
+        self.lay(grid)
+        compared = any(MEASURES[name].contrast for name in names)
         self.rows = [
-            Row({"measure": name} | labels, MEASURES[name].scale(cells[0].outcome), cells, name)
+            Estimand(
+                {"measure": name} | labels, MEASURES[name].scale(cells[0].outcome), cells, name
+            )
             for name in names
             for labels, cells in grid.cells(
-                self._strategies(MEASURES[name], contrasted or versus is not None),
+                self._strategies(MEASURES[name], compared or versus is not None),
                 self._outcomes(name),
             )
         ]
@@ -170,33 +141,30 @@ class TreatmentEffect(Model[EffectResults]):
             raise CfstatsError(f"measure={name!r} needs a count outcome with an offset=.")
         return [o.restricted_time if of == "time" else o for o in prepared.outcomes]
 
-    def fit_rows(self, rows: Sequence[Row], options: Options) -> EffectResults:
-        results, prepared = super().fit_rows(rows, options), self.grid.prepared
-        results.estimates, results.permutation_pvalue, said = with_permutations(
-            prepared,
-            results.estimates,
-            [row.cells for row in rows],
-            [row.what == "difference" for row in rows],
+    def estimates(self, options: Options) -> Found:
+        estimates, ledger = super().estimates(options)
+        cells, differences = (
+            [r.cells for r in self.rows],
+            [r.what == "difference" for r in self.rows],
         )
-        results.report = replace(results.report, notes=results.report.notes | said)
-        return results
+        estimates, said = with_permutations(self.prepared, estimates, cells, differences)
+        return estimates, ledger | said
 
-    def estimates(self, options: Options) -> tuple[Estimates, dict[str, bool]]:
+    def estimate_rows(self, options: Options) -> Found:
         """Each mean is estimated once, and every contrast is a function of two of those."""
         means: dict[tuple[Cell, str], int] = {}
-        wanted: list[Wanted] = []
-        for row in self.rows:
-            measure = MEASURES[row.what]
-            places = [means.setdefault((cell, measure.of), len(means)) for cell in row.cells]
-            wanted.append((measure.contrast, places))
-        rows = [Row({}, cell.outcome.scale, (cell,), of) for cell, of in means]
-        found, notes = Model.estimates(self.with_rows(rows), options)
-        for row, (_, own) in zip(self.rows, wanted, strict=True):
-            if row.scale == RATIO and not rows[own[0]].scale.counts_events:
-                _check_positive(row.cells, found.values[list(own)])
-        return compare(found, [row.scale for row in rows], wanted), notes
+        wanted = [
+            (
+                row.what,
+                [means.setdefault((c, MEASURES[row.what].of), len(means)) for c in row.cells],
+            )
+            for row in self.rows
+        ]
+        rows = [Estimand({}, cell.outcome.scale, (cell,), of) for cell, of in means]
+        found, ledger = GridModel.estimate_rows(self.with_rows(rows), options)
+        return contrasted(found, [cell for cell, _ in means], wanted), ledger
 
-    def estimate_row(self, columns: Columns, row: Row) -> Quantity:
+    def estimate_row(self, columns: Columns, row: Estimand[str]) -> Quantity:
         (cell,), stack = row.cells, columns.stack
         if self.grid.prepared.offset is None:
             return columns.mean(cell)
@@ -205,7 +173,7 @@ class TreatmentEffect(Model[EffectResults]):
         exposure = 1.0 if row.what == "rate" else columns.mean_exposure(cell)
         return stack.sized(rate * exposure, lambda: columns.size(cell) / column_of(exposure)[0])
 
-    def describe(self) -> tuple[str, str]:
+    def describe(self, estimates: Estimates) -> Report:
         prepared, measures = self.grid.prepared, [MEASURES[row.what] for row in self.rows]
         outcome, treatment = prepared.outcomes[0], prepared.sample.arms.name
         name = outcome.name
@@ -219,17 +187,9 @@ class TreatmentEffect(Model[EffectResults]):
         kinds = [rates.get(m.of, m.of) if m.contrast is ratio else m.of for m in measures]
         what = " and the ".join(as_list([means[kind] for kind in kinds]))
         compared = any(measure.contrast for measure in measures)
-        return (
+        return Report(
             f"Effect of {treatment} on {name}",
             f"The {what} had everyone followed each strategy for {treatment}"
             + ", compared between strategies" * compared,
+            prepared.sample.count,
         )
-
-
-def _check_positive(cells: Sequence[Cell], means: np.ndarray) -> None:
-    for cell, mean in zip(cells, means, strict=True):
-        if mean < 1e-9:
-            raise CfstatsError(
-                f"The {cell.estimator} mean under {cell.policy.label!r}{cell.group.words} is "
-                f'{mean:z.4f}, and a ratio needs means that are positive. Use measure="difference".'
-            )

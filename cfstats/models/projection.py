@@ -6,49 +6,46 @@ import operator
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..data.coding import as_numbers
-from ..data.rows import complete_rows
 from ..design import Formula
 from ..errors import CfstatsError, check_option
-from ..estimators.columns import EVERYONE, Cell, Columns, Group
-from ..estimators.positivity import effective_size
+from ..estimators.cells import EVERYONE, Cell, Estimand, Group
+from ..estimators.columns import Columns
 from ..fits.terms import Terms
 from ..inference.dual import Quantity, plus, values_of
-from ..inference.estimates import Estimates
 from ..inference.intervals import DIFFERENCE
 from ..inference.inversions import FEW
 from ..inference.links import IDENTITY, LINKS, LOG, Link
 from ..inference.matrix import Matrix
-from ..inference.options import Options
 from ..inference.penalty import are_few
 from ..inference.regression import Block, Fit, regress
+from ..inference.run import Found, Options
 from ..inference.sparse_data import at_least, finite_fit, model_covariance, penalized_coefficients
-from ..ledger import Step
+from ..ledger import Note
+from ..predictions.own import Specification
+from ..present.report import Report
 from ..results.regression import RegressionResults
+from ..sample.effective import kish_size
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
-from .base import Model, Row
+from .on_grid import GridModel
 
 
-class NoIntervals(str):
-    """A warning that says why a regression's intervals are withheld."""
-
-
-class Projection(Model[RegressionResults]):
+class Projection(GridModel[RegressionResults]):
     """Solves sum of x (c - m mean(x' beta)) = 0. A subclass gives the `blocks` of that sum."""
 
     results_class = RegressionResults
+    rows: Sequence[Estimand[int]]
     formula: Formula
+    specification: Specification
     terms: Terms
     link: Link
     has_offset: bool
 
-    def blocks(self, columns: Columns, row: Row) -> list[Block]:
+    def blocks(self, columns: Columns, row: Estimand[int]) -> list[Block]:
         raise NotImplementedError
 
     def columns_of(self, columns: Columns, cell: Cell) -> tuple[Quantity, Quantity]:
@@ -74,7 +71,7 @@ class Projection(Model[RegressionResults]):
         plain = self.has_offset or self.grid.prepared.offset is None
         return "" if plain else ", at the target's mean exposure"
 
-    def read_formula(self, formula: Any, prepared: Prepared, *, treatment: bool) -> None:
+    def read_formula(self, formula: str, prepared: Prepared, *, treatment: bool) -> None:
         name, outcome = type(self).__name__, prepared.settings.outcome
         self.formula = Formula(formula, prepared.whole, f"the {name}'s formula")
         left = [
@@ -88,7 +85,7 @@ class Projection(Model[RegressionResults]):
         prepared.settings.check_covariates(self.formula.columns, f"The {name}", treatment=treatment)
 
     def set_up(
-        self, policies: Sequence[Policy], frame: pd.DataFrame, link: Any, default: Link
+        self, policies: Sequence[Policy], frame: pd.DataFrame, link: str | None, default: Link
     ) -> None:
         """Build the design on the rows whose categories all occur in the target, and list rows."""
         grid, prepared = self.grid, self.grid.prepared
@@ -102,23 +99,30 @@ class Projection(Model[RegressionResults]):
                 known = known & values.isin(values[inside].unique()).to_numpy()
         if not np.all(known):
             self.terms = Terms(self.formula, frame, np.asarray(known))
+        self.specification = Specification(
+            prepared, target, self.terms, self.link, grid.versus is not None
+        )
         self.rows = [
-            Row({"term": name} | labels, DIFFERENCE, cells, position)
+            Estimand({"term": name} | labels, DIFFERENCE, cells, position)
             for labels, cells in grid.cells([policies])
             for position, name in enumerate(self.terms.names)
         ]
 
-    def estimates(self, options: Options) -> tuple[Estimates, dict[str, bool]]:
-        estimates, notes = super().estimates(options)
-        if any(isinstance(note, NoIntervals) for note in notes):
+    def report(self, title: str, estimand: str) -> Report:
+        scale = "" if self.link is IDENTITY else f", {self.link.name} scale"
+        return Report(title, estimand, self.records.count, quantity=f"Coefficient{scale}")
+
+    def estimate_rows(self, options: Options) -> Found:
+        estimates, notes = super().estimate_rows(options)
+        if any(note.kind == "no intervals" for note in notes):
             estimates.deviations[:] = np.nan
         return estimates, notes
 
-    def estimate_row(self, columns: Columns, row: Row) -> Quantity:
+    def estimate_row(self, columns: Columns, row: Estimand[int]) -> Quantity:
         key = ("coefficients", row.cells)
         return columns.memo(row.cells[0])(key, lambda: self._coefficients(columns, row))[row.what]
 
-    def _coefficients(self, columns: Columns, row: Row) -> list[Quantity]:
+    def _coefficients(self, columns: Columns, row: Estimand[int]) -> list[Quantity]:
         stack, blocks, key = columns.stack, self.blocks(columns, row), ("coefficients", row.cells)
         events = [columns.events(cell) for cell in row.cells]
         few = min(events) < FEW or are_few(sum(events), self.terms.matrix.size)
@@ -134,11 +138,9 @@ class Projection(Model[RegressionResults]):
         elif row.cells[0].outcome.link is IDENTITY:
             raise CfstatsError(self._failure)
         else:
-            stack.note(
-                Step(
-                    f"The {type(self).__name__} has Firth's penalty (Firth 1993), since its "
-                    "events are few for its terms or are separated by them."
-                )
+            stack.ledger.step(
+                f"The {type(self).__name__} has Firth's penalty (Firth 1993), since its "
+                "events are few for its terms or are separated by them."
             )
             found = penalized_coefficients(
                 stack,
@@ -152,7 +154,7 @@ class Projection(Model[RegressionResults]):
         found = at_least(stack, found, lambda: self._implied(columns, row, found), key)
         return [plus(map(operator.mul, weights, found)) for weights in self.terms.basis.original]
 
-    def _events_by_level(self, columns: Columns, row: Row) -> Iterator[list[float]]:
+    def _events_by_level(self, columns: Columns, row: Estimand[int]) -> Iterator[list[float]]:
         """For all rows, and for each level of a category, the events under each strategy."""
         groups = [EVERYONE]
         for values in self.terms.factors:
@@ -165,13 +167,13 @@ class Projection(Model[RegressionResults]):
         for group in groups:
             yield [columns.events(replace(cell, group=group)) for cell in row.cells]
 
-    def _is_sparse(self, columns: Columns, row: Row) -> bool:
+    def _is_sparse(self, columns: Columns, row: Estimand[int]) -> bool:
         """Whether some level has so few events that the sandwich cannot measure its error."""
         if row.cells[0].outcome.link is IDENTITY:
             return False
         return any(min(events) < FEW / 2 for events in self._events_by_level(columns, row))
 
-    def _check_support(self, columns: Columns, row: Row) -> None:
+    def _check_support(self, columns: Columns, row: Estimand[int]) -> None:
         """Withhold the intervals where neither the sandwich nor the model can give them."""
         problem, sample = None, self.grid.prepared.sample
         if self.link is IDENTITY and row.cells[0].outcome.link is not IDENTITY:
@@ -180,17 +182,19 @@ class Projection(Model[RegressionResults]):
                 problem = "The outcome never varies in a level or an arm, on the identity link"
         for cell in row.cells if row.cells[0].estimator != "om" else ():
             w = columns.counted(cell) * sample.weights
-            if (size := effective_size(w)) < min(FEW / 2, np.count_nonzero(w) / 10):
+            if (size := kish_size(w)) < min(FEW / 2, np.count_nonzero(w) / 10):
                 problem = f"The rows under {cell.policy.label!r} count as only {size:.1f}"
         if problem:
-            name = type(self).__name__
-            columns.stack.warn(NoIntervals(f"{problem}, so the {name} has no intervals."))
+            text = f"{problem}, so the {type(self).__name__} has no intervals."
+            columns.stack.ledger.add(Note(text, "no intervals", warning=True))
 
-    def designs_of(self, row: Row) -> list[Matrix]:
+    def designs_of(self, row: Estimand[int]) -> list[Matrix]:
         """The design under each cell's strategy."""
         return [self.terms.matrix] * len(row.cells)
 
-    def _implied(self, columns: Columns, row: Row, coefficients: Sequence[Quantity]) -> np.ndarray:
+    def _implied(
+        self, columns: Columns, row: Estimand[int], coefficients: Sequence[Quantity]
+    ) -> np.ndarray:
         """The coefficients' covariance if outcomes varied as a binomial or a Poisson does."""
         prepared, outcome = self.grid.prepared, row.cells[0].outcome
         beta, parts = values_of(coefficients), []
@@ -222,7 +226,7 @@ class Projection(Model[RegressionResults]):
         for block in blocks:
             fit.require(block.design, True, self._undetermined)
         if self.terms.collinear:
-            stack.warn(self.terms.collinear)
+            stack.ledger.warn(self.terms.collinear)
         return fit
 
     def _undetermined(self, rows: np.ndarray) -> str:
@@ -230,13 +234,3 @@ class Projection(Model[RegressionResults]):
             f"The {type(self).__name__} cannot estimate {', '.join(self.terms.blame(rows))}: it "
             "does not vary among the rows that carry weight. Remove it, or merge its rare levels."
         )
-
-    def design_on(self, frame: pd.DataFrame) -> tuple[np.ndarray, Any]:
-        """The orthonormal design and the offset on new rows, NaN where a column is missing."""
-        offset = self.grid.prepared.settings.offset if self.has_offset else None
-        complete = complete_rows(frame, self.formula.columns)
-        x = np.full((len(self.terms.names), len(frame)), np.nan)
-        if complete.any():
-            known = frame if complete.all() else frame.iloc[np.flatnonzero(complete)]
-            x[:, complete] = self.terms.basis.apply(self.terms.design.matrix(known))
-        return x, 0.0 if offset is None else as_numbers(offset.evaluate(frame), "the offset")

@@ -14,27 +14,28 @@ and the second the residual events less r times the residual person-time, with w
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from .. import plotting
-from ..data.coding import as_numbers
 from ..data.frames import freeze
-from ..data.rows import complete_rows
-from ..errors import CfstatsError, listing, plural, strict, warn
-from ..estimators.columns import Cell, Columns
+from ..data.records import complete_rows
+from ..errors import CfstatsError, listing, plural, strict
+from ..estimators.cells import Cell
+from ..estimators.columns import Columns
 from ..fits.crossfit import fit_learner, is_classifier
 from ..inference.dual import column_of, plus
-from ..inference.options import Options
-from ..inference.stack import Stack
-from ..nuisance.propensity import Nuisances
+from ..inference.run import Options
+from ..ledger import Ledger, Note
 from ..parallel import seed_sequence
-from ..present.methods import describe_without_errors
-from ..results import Report
+from ..predictions.own import Specification
+from ..present.methods import paragraph
+from ..present.report import Report
 from ..sample.accounting import accounting
 from ..sample.targets import analysis_name
 from ..tables import Row, Summarized, Table
@@ -81,7 +82,7 @@ class Part:
     learner: Any
 
 
-def check_second_step(model: TailoredModel, link: Any) -> None:
+def check_second_step(model: TailoredModel, link: str | None) -> None:
     """Refuse what a learner cannot honour."""
     problems = {
         f"learner= must be a regressor, not {type(model.learner).__name__}: it is fitted to "
@@ -142,13 +143,9 @@ def fit_second_step(model: TailoredModel, options: Options) -> LearnerResults:
             f"A model with learner= has no standard errors, so cov_type={options.cov_type!r} does "
             "not apply. Leave it out."
         )
-    prepared = model.grid.prepared
-    settings, weights = prepared.settings, prepared.sample.weights
-    stack = Stack(weights[None], shared=prepared.cache)
-    passes = [
-        model.grid.columns(Nuisances(prepared, stack, repeat, options.n_jobs, options.progress))
-        for repeat in range(settings.repeats if settings.learners else 1)
-    ]
+    model, prepared = copy.copy(model), model.prepared
+    model.options, weights = options, prepared.sample.weights
+    passes = list(model.passes())
     root = prepared.seed(0) if options.seed is None else seed_sequence(options.seed)
     features, seed = model.terms.raw().T, int(root.generate_state(1)[0])
 
@@ -164,12 +161,12 @@ def fit_second_step(model: TailoredModel, options: Options) -> LearnerResults:
         fitted = fit_learner(model.learner, features[rows], response, weight, seed)
         return Part(versions[0].words, versions[0].sign, len(response), fitted)
 
-    parts: dict[Any, list[Part]] = {}
+    parts: dict[float | None, list[Part]] = {}
     for cells in dict.fromkeys(row.cells for row in model.rows):
         fits = parts.setdefault(cells[0].outcome.horizon, [])
         for versions in zip(*(regressions(model, c, cells) for c in passes), strict=True):
             fits.append(fit(versions, fits))
-    return LearnerResults(model, parts, prepared.notes | stack.notes)
+    return LearnerResults(model, parts, model.ledger | passes[0].stack.ledger)
 
 
 class LearnerResults(Summarized):
@@ -192,7 +189,7 @@ class LearnerResults(Summarized):
     """
 
     def __init__(
-        self, model: TailoredModel, parts: dict[Any, list[Part]], notes: dict[str, bool]
+        self, model: TailoredModel, parts: dict[float | None, list[Part]], ledger: Ledger
     ) -> None:
         grid, outcome = model.grid, model.grid.prepared.outcomes[0]
         self.model, self.parts, self.nobs = model, parts, grid.prepared.sample.count
@@ -220,18 +217,16 @@ class LearnerResults(Summarized):
             else f"In the second step, copies of {learner} were fitted to these: {'; '.join(fits)}"
         )
         self.labels = list({row.cells: dict(row.labels) for row in model.rows}.values())
-        notes = notes | {
+        ledger.note(
             "A learner has no coefficients or intervals. Judge it on new rows, with "
-            "cf.Performance or cf.cross_validate.": False
-        }
-        if np.isfinite(self.bounds).any():
-            notes["Predictions are kept within [{:g}, {:g}].".format(*self.bounds)] = False
-        title = f"Tailored model of {outcome.name}"
-        self.report = Report(
-            title, estimand, self.nobs, notes, grid.prepared, grid, method=(method,)
+            "cf.Performance or cf.cross_validate."
         )
+        if np.isfinite(self.bounds).any():
+            ledger.note("Predictions are kept within [{:g}, {:g}].".format(*self.bounds))
+        title = f"Tailored model of {outcome.name}"
+        self.report = model.scope.tell(Report(title, estimand, self.nobs, ledger, method=(method,)))
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name in INFERENCE:
             raise NoInference(
                 f"A model with learner= has no coefficients or intervals, so it has no {name}. Use "
@@ -239,12 +234,12 @@ class LearnerResults(Summarized):
             )
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
-    def announce(self, known: Mapping[str, bool]) -> LearnerResults:
-        """Warn of each warning that the user has not had already, and return these results."""
-        for note, is_warning in self.report.notes.items():
-            if is_warning and note not in known:
-                warn(note)
+    def announce(self, known: Iterable[Note]) -> Self:
+        self.report.ledger.announce(known)
         return self
+
+    def as_prediction(self, role: str) -> Specification:
+        return self.model.specification
 
     @strict
     def predict(self, data: Any = None, *, horizon: float | None = None) -> pd.Series:
@@ -272,8 +267,7 @@ class LearnerResults(Summarized):
         if len(rows):
             x = design.matrix(frame.iloc[rows])[int(design.has_intercept) :].T
             mean[rows] = sum(p.sign * np.ravel(p.learner.predict(x)) for p in self.parts[horizon])
-        if model.has_offset and prepared.settings.offset is not None:
-            mean *= np.exp(as_numbers(prepared.settings.offset.evaluate(frame), "the offset"))
+        mean *= np.exp(model.specification.offset_on(frame))
         return pd.Series(np.clip(mean, *self.bounds), index=frame.index)
 
     @strict
@@ -293,7 +287,7 @@ class LearnerResults(Summarized):
             rows,
             title=title or self.report.title,
             preamble=[self._how],
-            notes=list(self.report.notes),
+            notes=self.report.ledger.texts,
             stubs=2 + timed,
         )
 
@@ -306,7 +300,7 @@ class LearnerResults(Summarized):
 
     def methods(self) -> str:
         """A paragraph for a paper's methods section, from what was run, and its references."""
-        return describe_without_errors(self)
+        return paragraph(self.report, self.labels)
 
     @strict
     def plot(self, ax: Axes | None = None, *, horizon: float | None = None) -> Axes:

@@ -9,17 +9,18 @@ from __future__ import annotations
 
 from ..design import Formula
 from ..errors import CfstatsError, listing, strict
-from ..estimators.columns import Cell, Columns
+from ..estimators.cells import Cell, Estimand
+from ..estimators.columns import Columns
 from ..estimators.grid import Grid
 from ..fits.terms import Terms
 from ..inference.dual import Quantity
+from ..inference.estimates import Estimates
 from ..inference.matrix import Matrix
 from ..inference.regression import Block
 from ..nuisance.augment import Gain, aliased, extend_pooled
+from ..present.report import Report
 from ..sample.targets import ANALYSES
 from ..study import Study
-from ..study.study import check_study
-from .base import Row
 from .projection import Projection
 
 
@@ -64,7 +65,7 @@ class MarginalStructuralModel(Projection):
         stabilize: bool = True,
         target: str | None = None,
     ) -> None:
-        self.study, prepared = study, check_study(study, "MarginalStructuralModel")
+        prepared = self.accept(study)
         self.read_formula(formula, prepared, treatment=True)
         if not prepared.mentions_treatment(self.formula):
             raise CfstatsError(
@@ -72,18 +73,20 @@ class MarginalStructuralModel(Projection):
                 "among its terms. For one arm alone, use TailoredModel."
             )
         modifiers = [c for c in self.formula.columns if c != prepared.sample.arms.name]
-        self.grid = grid = Grid(
+        grid = Grid.asked(
             prepared,
             analysis=analysis,
             estimator=estimator or ("dr" if prepared.settings.learners else "ipw"),
             target=target,
             columns=modifiers,
         )
-        grid.single(grid.policies, "MarginalStructuralModel")
+        grid = self.lay(grid.single(grid.policies, "MarginalStructuralModel"))
         sample, self.stabilize = grid.prepared.sample, stabilize
         self.set_up(grid.policies, sample.under(), link, prepared.outcomes[0].link)
         self.rows = [
-            Row({k: v for k, v in r.labels.items() if k != "strategy"}, r.scale, r.cells, r.what)
+            Estimand(
+                {k: v for k, v in r.labels.items() if k != "strategy"}, r.scale, r.cells, r.what
+            )
             for r in self.rows
         ]
         frames = [sample.under(arm) for arm in range(len(sample.arms))]
@@ -98,17 +101,17 @@ class MarginalStructuralModel(Projection):
         if modifiers:
             names = self.everyone.design.names[int(self.everyone.design.has_intercept) :]
             under = zip(*(self.everyone.raw(frame) for frame in frames), strict=True)
-            grid.gains += [Gain(name, values) for name, values in zip(names, under, strict=True)]
-            grid.conditions.terms.append(Terms(Formula.of_columns(modifiers), sample.frame))
+            gains = [Gain(name, values) for name, values in zip(names, under, strict=True)]
+            self.lay(grid.gaining(gains, Terms(Formula.of_columns(modifiers), sample.frame)))
 
-    def blocks(self, columns: Columns, row: Row) -> list[Block]:
+    def blocks(self, columns: Columns, row: Estimand[int]) -> list[Block]:
         blocks = []
         for arm, cell in enumerate(row.cells):
             (value, mass), share = self.columns_of(columns, cell), self._share(columns, cell, arm)
             blocks.append(Block(self.designs[arm], share * value, share * mass))
         return blocks
 
-    def designs_of(self, row: Row) -> list[Matrix]:
+    def designs_of(self, row: Estimand[int]) -> list[Matrix]:
         return self.designs
 
     def _share(self, columns: Columns, cell: Cell, arm: int) -> Quantity:
@@ -117,11 +120,11 @@ class MarginalStructuralModel(Projection):
         sample, sources = self.grid.prepared.sample, ANALYSES[cell.analysis]
         return columns.stack.ratio(1.0 * sample.among(sources, (arm,)), 1.0 * sample.among(sources))
 
-    def describe(self) -> tuple[str, str]:
+    def describe(self, estimates: Estimates) -> Report:
         outcome = self.grid.prepared.outcomes[0]
         what = self.quantity
         arms = "by their shares of the rows" if self.stabilize else "equally"
-        return (
+        return self.report(
             f"Marginal structural model of {outcome.name}",
             f"The coefficients, with the {self.link.name} link, of a marginal structural model for "
             f"the {what} of {outcome.name} given {self.formula.right}{self.exposure_words}, with "

@@ -8,21 +8,21 @@ mu_a(X) on X* among the target's rows. For an effect, c is the difference of two
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from ..design import Formula
 from ..errors import CfstatsError, strict
+from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
 from ..estimators.grid import Grid
 from ..fits.crossfit import check_learner
+from ..inference.estimates import Estimates
 from ..inference.links import IDENTITY
-from ..inference.options import Options
 from ..inference.regression import Block
+from ..inference.run import Options
 from ..nuisance.augment import gains_of
+from ..present.report import Report
 from ..study import Study
-from ..study.study import check_study
-from .base import Row
 from .projection import Projection
 from .second_step import check_second_step, fit_second_step
 
@@ -67,23 +67,27 @@ class TailoredModel(Projection):
         formula: str | Formula,
         study: Study,
         *,
-        strategy: Any,
-        versus: Any = None,
+        strategy: object,
+        versus: object = None,
         analysis: str | None = None,
         estimator: str | None = None,
         target: str | None = None,
         link: str | None = None,
-        learner: Any = None,
+        learner: object = None,
     ) -> None:
-        self.study, prepared = study, check_study(study, "TailoredModel")
-        self.arguments = {"strategy": strategy, "versus": versus, "analysis": analysis}
+        prepared = self.accept(study)
+        self.arguments: dict[str, Any] = {
+            "strategy": strategy,
+            "versus": versus,
+            "analysis": analysis,
+        }
         self.arguments |= {"estimator": estimator, "target": target, "link": link}
         self.learner = None if learner is None else check_learner(learner, "learner")
         if isinstance(formula, Formula):  # from `on`, with the user's functions already found
             self.formula = formula
         else:
             self.read_formula(formula, prepared, treatment=False)
-        self.grid = grid = Grid(
+        grid = Grid.asked(
             prepared,
             strategy=strategy,
             versus=versus,
@@ -102,11 +106,10 @@ class TailoredModel(Projection):
                 "out, or model a ratio with MarginalStructuralModel."
             )
         policies = grid.policies + ([] if grid.versus is None else [grid.versus])
-        grid.single(policies, "TailoredModel")
+        grid = self.lay(grid.single(policies, "TailoredModel"))
         default = prepared.outcomes[0].link if versus is None else IDENTITY
         self.set_up(policies, grid.prepared.sample.frame, link, default)
-        grid.gains += gains_of(self.everyone, modifier=versus is not None)
-        grid.conditions.terms.append(self.everyone)
+        self.lay(grid.gaining(gains_of(self.everyone, modifier=versus is not None), self.everyone))
         if learner is not None:
             check_second_step(self, link)
 
@@ -114,12 +117,12 @@ class TailoredModel(Projection):
         """The same model, unfitted, on another study of the same columns."""
         return TailoredModel(self.formula, study, learner=self.learner, **self.arguments)
 
-    def fit_rows(self, rows: Sequence[Row], options: Options) -> Any:
+    def results(self, options: Options) -> Any:
         if self.learner is None:
-            return super().fit_rows(rows, options)
+            return super().results(options)
         return fit_second_step(self, options)
 
-    def blocks(self, columns: Columns, row: Row) -> list[Block]:
+    def blocks(self, columns: Columns, row: Estimand[int]) -> list[Block]:
         (value, mass), *second = (self.columns_of(columns, cell) for cell in row.cells)
         design = self.terms.matrix
         if not second:
@@ -133,7 +136,7 @@ class TailoredModel(Projection):
         reference = self.solve(columns, [other], ("reference", row.cells)).linear(design)
         return [Block(design, value - mass * reference, mass)]
 
-    def describe(self) -> tuple[str, str]:
+    def describe(self, estimates: Estimates) -> Report:
         outcome, arms = self.grid.prepared.outcomes[0], self.grid.prepared.sample.arms
         labels = " versus ".join(
             f"{arms.name} = {label}" if label in arms.levels else f'the strategy "{label}"'
@@ -141,7 +144,7 @@ class TailoredModel(Projection):
         )
         what = self.quantity
         what = what if self.grid.versus is None else f"difference in {what}"
-        return (
+        return self.report(
             f"Tailored model of {outcome.name}",
             f"The coefficients, with the {self.link.name} link, of a model for the {what} of "
             f"{outcome.name} under {labels}, given {self.formula.right}{self.exposure_words}",

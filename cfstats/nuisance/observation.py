@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,14 +12,16 @@ from ..design import Formula
 from ..errors import series
 from ..fits.categorical import Chances, fit_chances
 from ..fits.censoring import Censoring, CensoringDesign, RiskSets, fit_censoring
+from ..fits.record import Solved, predictor_of, record_of
 from ..fits.terms import Terms
 from ..inference.dual import Quantity, times
+from ..inference.links import LOGIT
 from ..inference.matrix import EVERY_ROW, Matrix
-from ..ledger import Step
+from ..ledger import FitRecord
 from ..sample.outcome import Outcome
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, arms_in
-from ..sample.targets import source_name
+from ..sample.targets import in_sources, source_name
 from .augment import Gain, extend, fingerprint, gains_of
 from .propensity import Nuisances, as_rows
 
@@ -89,15 +92,38 @@ def _note_model(
     prepared, used = nuisances.prepared, predictors(nuisances, source)
     sample, given = prepared.sample, prepared.settings.observed
     if used.gained:
-        nuisances.stack.note(Step(f"The {name} gained {series(g.name for g in used.gained)}."))
+        nuisances.stack.ledger.step(f"The {name} gained {series(g.name for g in used.gained)}.")
     sharing = [sample.arms.label(arm) for arm in sets[0] if cases[arm]]
     if len(sharing) > 1 and used.slopes and not (given and prepared.mentions_treatment(given)):
-        nuisances.stack.note(
-            Step(
-                f"In the {name} of {source_name(sample, source)}, {series(sharing)} share their "
-                "coefficients, since an arm has too few cases for its own."
-            )
+        nuisances.stack.ledger.step(
+            f"In the {name} of {source_name(sample, source)}, {series(sharing)} share their "
+            "coefficients, since an arm has too few cases for its own."
         )
+
+
+def _by_arm(sets: list[list[int]]) -> str:
+    if len(sets) < 2:
+        return ""
+    return f"with coefficients for {'each arm' if len(sets[0]) == 1 else 'some arms apart'}"
+
+
+def _beyond_terms(
+    nuisances: Nuisances, source: int, marked: list[int], sets: list[list[int]]
+) -> dict[str, np.ndarray]:
+    """What a model gained, its arms' intercepts, and how their slopes differ."""
+    sample, used = nuisances.prepared.sample, predictors(nuisances, source)
+
+    def arms(codes: Iterable[int]) -> dict[str, np.ndarray]:
+        name, levels = sample.arms.name, sample.arms.levels
+        return {f"{name}[T.{levels[a]}]": 1.0 * (sample.arm == a) for a in codes}
+
+    slopes = {gain.name: gain.under(0) for gain in (*gains_of(used.terms), *used.gained)}
+    own = arms(arm for (arm,) in sets[1:])
+    return (
+        {gain.name: gain.under(0) for gain in used.gained if sets}
+        | arms(marked)
+        | {f"{name}:{arm}": x * rows for arm, rows in own.items() for name, x in slopes.items()}
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,15 +166,26 @@ def recording_model(nuisances: Nuisances, source: int) -> Chances | None:
         if made.sets:
             _note_model(nuisances, source, "model for being observed", made.sets, made.cases)
         else:
-            nuisances.stack.note(
-                Step(
-                    f"So few outcomes are missing in {source_name(sample, source)} that the chance "
-                    "of being observed is taken to depend on the arm alone."
-                )
+            nuisances.stack.ledger.step(
+                f"So few outcomes are missing in {source_name(sample, source)} that the chance "
+                "of being observed is taken to depend on the arm alone."
             )
-        rows, codes = as_rows(sample.among((source,), arms)), prepared.outcomes[0].recorded
-        stack = nuisances.stack
-        return fit_chances(stack, made.design, codes, [0, 1], rows, key=key, name="observed")
+        rows, codes = sample.among((source,), arms), prepared.outcomes[0].recorded
+        chances = fit_chances(
+            nuisances.stack, made.design, codes, [0, 1], as_rows(rows), key=key, name="observed"
+        )
+
+        def solved() -> Solved:
+            gained = _beyond_terms(nuisances, source, made.marked, made.sets)
+            return replace(
+                Solved.of(chances, "observed", 1 * codes, rows, made.terms), gained=gained
+            )
+
+        record = record_of("observed", LOGIT, "a recorded outcome", made.terms.formula)
+        terms = record.terms + (" and the treatment" if made.marked and not made.sets[1:] else "")
+        where = in_sources(sample, (source,))
+        nuisances.record(replace(record, terms=terms, rows=where, how=_by_arm(made.sets)), solved)
+        return chances
 
     return nuisances.memo(key, fit)
 
@@ -179,12 +216,44 @@ def censoring_model(
     if adjusted and not design.too_few:
         _note_model(nuisances, source, "censoring model", design.sets, design.cases)
     if design.too_few:
-        nuisances.stack.warn(
+        nuisances.stack.ledger.warn(
             f"Too few rows of {source_name(sample, source)} are censored before time "
             f"{outcome.horizon:g} to fit the censoring model's terms, so its weights there "
             "are the reverse Kaplan-Meier curve of each arm."
         )
-    return nuisances.memo(key, lambda: fit_censoring(nuisances.stack, design, key=key))
+    model = nuisances.memo(key, lambda: fit_censoring(nuisances.stack, design, key=key))
+    record = FitRecord("censoring", "the reverse Kaplan-Meier curve of each arm", "", "")
+    if design.size:
+        terms = record_of("censoring", LOGIT, "", used.terms.formula).terms
+        how = series(filter(None, ["stratified by arm", _by_arm(design.sets)]))
+        record = FitRecord("censoring", "a Cox model for censoring", "", terms, how=how)
+    elif not adjusted:
+        record = replace(record, how="for unadjusted estimates")
+    record = replace(record, rows=in_sources(sample, (source,)), horizon=outcome.horizon)
+    solved = partial(_solved_censoring, nuisances, source, outcome, design, model)
+    nuisances.record(record, solved if design.size else None)
+    return model
+
+
+def _solved_censoring(
+    nuisances: Nuisances, source: int, outcome: Outcome, design: CensoringDesign, model: Censoring
+) -> Solved:
+    sample, censored = nuisances.prepared.sample, outcome.recorded & ~outcome.seen
+    positions = np.concatenate([sets.rows for sets in design.strata.values()])
+    assert outcome.time is not None
+    return Solved(
+        "censored",
+        1 * censored,
+        np.bincount(positions, minlength=sample.count) > 0,
+        predictors(nuisances, source).terms,
+        np.hstack(list(design.xs.values()))[:, np.argsort(positions)],
+        model.coefficients[0],
+        predictor_of(model.weight).influence,
+        gained=_beyond_terms(nuisances, source, [], design.sets),
+        # At a tie, events leave the risk set first.
+        time=np.where(censored, outcome.time, np.nextafter(outcome.time, 0)),
+        strata=sample.arm,
+    )
 
 
 def censoring_design(

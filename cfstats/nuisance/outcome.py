@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from ..errors import CfstatsError, plural
-from ..estimators.cures import positivity_cure
+from ..fits.record import Solved, predictor_of, record_of
 from ..fits.terms import Terms, describe
 from ..inference.basis import Basis
 from ..inference.dual import Quantity, column_of, plus, times
@@ -18,7 +18,7 @@ from ..inference.links import IDENTITY, LOG, Link
 from ..inference.matrix import Matrix
 from ..inference.penalty import are_few, firth_counts, penalized
 from ..inference.regression import Block, Fit, regress
-from ..ledger import Step
+from ..ledger import FitRecord
 from ..memo import Memo
 from ..sample.effective import rarer_events
 from ..sample.outcome import Outcome
@@ -37,8 +37,11 @@ class OutcomeModels:
     analysis: str
     outcome: Outcome
     design: OutcomeDesign
-    memo: Memo = field(default_factory=Memo)
     fits: dict[tuple[OutcomeDesign, int], Fit] = field(default_factory=dict)
+    penalized: set[tuple[int, ...]] = field(default_factory=set)  # the arms of such fits
+
+    def __post_init__(self) -> None:
+        self.memo = Memo(self.nuisances.stack.ledger)
 
     def rows(self, arms: tuple[int, ...]) -> np.ndarray:
         return (
@@ -66,11 +69,9 @@ class OutcomeModels:
             return mass
         recorded = unmissed(nuisances, sources, self.rows(arms))
         if not isinstance(recorded, float):
-            nuisances.stack.note(
-                Step(
-                    "The outcome model is weighted for missing outcomes, since the model for being "
-                    "observed has columns that it lacks."
-                )
+            nuisances.stack.ledger.step(
+                "The outcome model is weighted for missing outcomes, since the model for being "
+                "observed has columns that it lacks."
             )
         return times(mass, recorded)
 
@@ -106,6 +107,7 @@ class OutcomeModels:
         def make() -> Quantity:
             offset, key = self.nuisances.prepared.offset, ("exposure", *self._key(arm))
             assert offset is not None
+            self.nuisances.record(self._record("person-time", arm, "person-time"))
             if self._learns(arm):
                 return self._learned(arm, key, np.exp(offset))
             time = self.regression(arm, self.design, lambda _: np.exp(offset), key, LOG)
@@ -154,11 +156,9 @@ class OutcomeModels:
         if "outcome" not in self.nuisances.prepared.settings.learners:
             return False
         if (events := self.events(arm)) < FEW:
-            self.nuisances.stack.note(
-                Step(
-                    f"The {self._name(self.fitted_with(arm, self.design))} is a regression, since "
-                    f"{plural(int(events), 'event')} cannot train a learner."
-                )
+            self.nuisances.stack.ledger.step(
+                f"The {self._name(self.fitted_with(arm, self.design))} is a regression, since "
+                f"{plural(int(events), 'event')} cannot train a learner."
             )
         return events >= FEW
 
@@ -182,40 +182,87 @@ class OutcomeModels:
     def _rate(self, arm: int) -> Quantity:
         offset, outcome, design = self.nuisances.prepared.offset, self.outcome, self.design
         key = ("outcome", *self._key(arm))
+        name = outcome.name if outcome.horizon is None else "the event by the horizon"
+        record = self._record(
+            "outcome", arm, "the time free of the event" if outcome.restricted else name
+        )
+        if (given := self.nuisances.prepared.settings.offset) is not None:
+            record = replace(record, terms=f"{record.terms}, with the offset {given.text}")
         if self._learns(arm):
+            self.nuisances.record(record)
             exposure = 1.0 if offset is None else np.exp(offset)
             return self._learned(arm, key, outcome.values, exposure, outcome.binary)
         block = self._block(arm, design, lambda _: outcome.values, offset)
         eta = self._linear(arm, design, lambda: self._fit_outcome(arm, block(), key), key)
-        if self.is_penalized(arm):
-            eta = eta + self._shift(arm, eta, key)
-        return outcome.link.mean(eta)
+        self.nuisances.record(record, lambda: self._solved(arm, block(), eta, key))
+        return outcome.link.mean(
+            eta + self._shift(arm, eta, key) if self.is_penalized(arm) else eta
+        )
+
+    def _record(self, role: str, arm: int, response: str) -> FitRecord:
+        design, learners = self.design, self.nuisances.prepared.settings.learners
+        learner = learners["outcome"] if self._learns(arm) else None
+        record = record_of(role, self.outcome.link, response, design.terms.formula, learner)
+        how = "to all arms together" if design.pooled else "separately in each arm"
+        return replace(record, how=how, gained=tuple(design.added))
+
+    def _solved(self, arm: int, block: Block, eta: Quantity, key: tuple[Hashable, ...]) -> Solved:
+        prepared, outcome, design = self.nuisances.prepared, self.outcome, self.design
+        fit, arms = self.fits[design, arm], self.fitted_with(arm, design)
+        x, coefficients = block.design.take(block.used), fit.solution.coefficients[0]
+        if self.is_penalized(arm):  # so each arm's intercept was shifted
+            etas = {a: fit.linear(design.under[a]) for a in arms}
+            own = plus(
+                (e + self._shift(a, e, key)) * (prepared.sample.arm == a) for a, e in etas.items()
+            )
+            bounds = outcome.link.scale(np.array([1e-15, outcome.link.bounds[1] - 1e-15]))
+            linear = np.clip(column_of(own)[block.used], *bounds)
+            coefficients = np.linalg.lstsq(x.T, linear, rcond=None)[0]
+        mass = column_of(block.mass)
+        return Solved(
+            outcome.name,
+            outcome.values,
+            self.rows(arms),
+            design.terms,
+            x,
+            coefficients,
+            predictor_of(eta).influence,
+            outcome.link,
+            mass=mass if len(mass) > 1 else None,
+            offset=prepared.offset,
+            gained={gain.name: gain.as_treated(prepared.sample) for gain in design.gains[arm]},
+        )
 
     def is_penalized(self, arm: int) -> bool:
         """Whether the model for `arm`, once it is fitted, has Firth's penalty."""
-        return ("penalty", "outcome", *self._key(arm)) in self.nuisances.prepared.cache
+        return self.fitted_with(arm, self.design) in self.penalized
 
     def _fit_outcome(self, arm: int, block: Block, key: tuple[Hashable, ...]) -> Fit:
         """Maximum likelihood, unless events are few for the coefficients or are all separated."""
         stack, prepared, link = self.nuisances.stack, self.nuisances.prepared, self.outcome.link
         arms = self.fitted_with(arm, self.design)
-        if not self.is_penalized(arm) and not are_few(self.events(arm), block.design.size):
-            fit = self._solve(arms, link, block, key, shared=True)
-            limit = fit.limit(block.design) if stack.exact and link is not IDENTITY else None
-            rows = self.rows(arms)
-            if limit is None or not self.events(arm) or not np.all(limit[rows]):
-                self._note_separation(limit, rows, self._name(arms))
-                return fit
+        plain = cache(lambda: self._solve(arms, link, block, key, shared=True))
+
+        def needs_penalty() -> bool:
+            if are_few(self.events(arm), block.design.size):
+                return True
+            limit, rows = None if link is IDENTITY else plain().limit(block.design), self.rows(arms)
+            if limit is not None and self.events(arm) and np.all(limit[rows]):
+                return True
+            self._note_separation(limit, rows, self._name(arms))
+            return False
+
+        if not stack.keep(("penalized", *key), needs_penalty):
+            return plain()
+        self.penalized.add(arms)
         key = ("penalty", *key)
         (counts,) = prepared.remember(
             key, lambda: firth_counts(prepared.sample.weights, link, block)
         )
-        stack.note(
-            Step(
-                f"The {self._name(arms)} has Firth's penalty (Firth 1993), since its events are "
-                "few for its terms or are separated by them. Its intercept was then shifted to "
-                "match the observed events."
-            )
+        stack.ledger.step(
+            f"The {self._name(arms)} has Firth's penalty (Firth 1993), since its events are "
+            "few for its terms or are separated by them. Its intercept was then shifted to "
+            "match the observed events."
         )
         return self._solve(arms, link, penalized(block, link, counts), key, shared=True)
 
@@ -302,30 +349,31 @@ class OutcomeModels:
             return
         stack, y = self.nuisances.stack, self.outcome.values[rows]
         if y.min() == y.max():
-            stack.warn(
+            stack.ledger.warn(
                 f"The {name} has the outcome {y[0]:g} in all its {len(y):,} rows. Its estimate is "
                 "that value, and its limits come from the effective number of rows."
             )
         else:
             which = describe(self._suspects(self.design), certain, rows & ~certain, limit)
-            stack.warn(
+            stack.ledger.warn(
                 f"Separation in the {name}: the outcome never varies in "
                 f"{plural(int(certain.sum()), 'row')} {which}. The estimate is the limiting one."
             )
 
-    def require(self, arm: int, needed: Callable[[], np.ndarray]) -> None:
+    def require(self, arm: int, needed: Callable[[], np.ndarray], cure: Callable[[], str]) -> None:
         """Refuse to predict under `arm` for needed rows that are unlike all its fitted rows."""
         for (design, fitted_arm), fit in self.fits.items():
             if fitted_arm == arm and fit.solution.singular.any():
-                fit.require(design.under[arm], needed(), self._unsupported(design, arm))
+                fit.require(
+                    design.under[arm], needed(), partial(self._unsupported, design, arm, cure)
+                )
 
-    def _unsupported(self, design: OutcomeDesign, arm: int) -> Callable[[np.ndarray], str]:
-        def message(rows: np.ndarray) -> str:
-            count = plural(int(rows.sum()), "target row")
-            which = describe(self._suspects(design), rows, self.rows((arm,)))
-            return (
-                f"The {self._name((arm,))} cannot predict for {count} {which}: it has no row like "
-                f"them, so positivity fails. {positivity_cure(self.nuisances, self.analysis)}"
-            )
-
-        return message
+    def _unsupported(
+        self, design: OutcomeDesign, arm: int, cure: Callable[[], str], rows: np.ndarray
+    ) -> str:
+        count = plural(int(rows.sum()), "target row")
+        which = describe(self._suspects(design), rows, self.rows((arm,)))
+        return (
+            f"The {self._name((arm,))} cannot predict for {count} {which}: it has no row like "
+            f"them, so positivity fails. {cure()}"
+        )

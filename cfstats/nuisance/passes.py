@@ -1,131 +1,84 @@
-"""Runs an estimator's code on a study, for the sandwich or for the bootstrap."""
+"""Hands a statistic of a study's nuisance models to the runner, with the study's sampling."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import CfstatsError, check_product
-from ..inference.bootstrap import Replicates
-from ..inference.dual import Quantity, value_of
-from ..inference.estimates import Estimates, Method
-from ..inference.influence import LEVERAGE, Sandwich, Units, influence_of, size_of
-from ..inference.options import Options
+from ..errors import CfstatsError
+from ..inference.dual import Quantity
+from ..inference.run import Found, Options, observe, run
 from ..inference.stack import Stack
 from ..sample.completeness import Completeness
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, TRIAL, Sample
 from .propensity import Nuisances
 
-# Yields each estimate with its position, in whatever order is cheapest.
-Statistic = Callable[[Nuisances], Iterable[tuple[int, Quantity]]]
+REPEATS_ROWS = (
+    "a resample repeats rows across folds. Leave cov_type out, for errors from the influence "
+    "function."
+)
+StudyStatistic = Callable[[Nuisances], Iterable[tuple[int, Quantity]]]
 
 
 def estimate(
-    prepared: Prepared, statistic: Statistic, count: int, options: Options, nested: bool = False
-) -> tuple[Estimates, dict[str, bool]]:
-    """The `count` estimates of `statistic`, and what the summary should say about them."""
-    settings, sample = prepared.settings, prepared.sample
-    resampled, units = options.cov_type == "bootstrap", sample.units
-    if resampled and settings.learners:
-        raise CfstatsError(
-            'cov_type="bootstrap" is not valid with learners: a resample repeats rows across '
-            "folds. Leave cov_type out, for errors from the influence function."
-        )
-    check_product(estimates=count)
-    if resampled:
-        check_product(n_boot=options.n_boot, estimates=count)
-    else:
-        check_product(estimates=count, rows=sample.count)
-    method, repeats = Method(options.cov_type, sample.token), []
-    weights, model = sample.weights if sample.weighted else None, sample.completeness
-    notes: dict[str, bool] = {}
-    # The bootstrap needs a sandwich too, for the effective sizes.
-    sandwich = Sandwich(
-        units, 1.0 if weights is None else weights, LEVERAGE.get(options.cov_type, 0.0)
-    )
-    for repeat in range(settings.repeats if settings.learners else 1):
-        run = partial(_observed, prepared, statistic, count, options, repeat)
-        found = run(sandwich, errors=not resampled)
-        notes, deviations = notes or found.stack.notes, found.influence
-        if resampled:
-            everyone = model or sample
-            deviations, method, failures = options.resample(
-                Replicates(
-                    partial(_values, prepared, statistic, count),
-                    weights if model is None else model.resampled,
-                    found.stack.solutions,
-                ),
-                everyone.units,
-                (sample.token, nested),
-                cause="a resample lost rows that a model needs",
-                stratum=resampling_strata(everyone, nested),
-                default_seed=settings.seed,
-            )
-            notes = notes | failures
-        elif model is not None:
-            rows = Sandwich(Units(sample.count), sample.weights, 0.0)
-            by_row = deviations if units.cluster is None else run(rows).influence
-            deviations = model.carry(deviations, by_row, sandwich.leverage)
-        made = Estimates.from_influence(found.values, deviations, units, method)
-        if prepared.calibration is not None and settings.target_n is not None:
-            means = range(prepared.calibration.design.size)
-            changes = [run(None, errors=False, moved=j).values - found.values for j in means]
-            more = prepared.calibration.sampling_error(
-                sample.weights, np.transpose(changes), settings.target_n
-            )
-            made = replace(made, deviations=np.hstack([made.deviations, more]))
-        repeats.append(replace(made, sizes=found.sizes))
-    return Estimates.over_repeats(repeats), prepared.notes | notes
-
-
-class Observed(NamedTuple):
-    """What one pass over the data as observed finds."""
-
-    values: np.ndarray
-    influence: np.ndarray
-    sizes: np.ndarray
-    stack: Stack
-
-
-def _observed(
     prepared: Prepared,
-    statistic: Statistic,
+    statistic: StudyStatistic,
     count: int,
     options: Options,
-    repeat: int,
-    sandwich: Sandwich | None,
-    errors: bool = True,
-    moved: int | None = None,
-) -> Observed:
-    stack = Stack(prepared.sample.weights[None], sandwich, shared=prepared.cache)
-    values, sizes = np.empty((2, count))
-    influence = np.empty((count, sandwich.units.count if sandwich and errors else 0))
-    nuisances = Nuisances(prepared, stack, repeat, options.n_jobs, options.progress, moved=moved)
-    for position, quantity in statistic(nuisances):
-        values[position], sizes[position] = np.ravel(value_of(quantity))[0], size_of(quantity)
-        if errors:
-            influence[position] = influence_of(quantity, influence.shape[1])
-    if not np.isfinite(values).all():
-        raise CfstatsError(
-            "An estimate overflowed. Look for extreme values in the outcome, the prediction "
-            "and the weights; study.overlap() shows the last."
+    nested: bool = False,
+) -> Found:
+    """The `count` estimates of `statistic`. A `nested` trial is resampled with its cohort."""
+    settings, sample = prepared.settings, prepared.sample
+    sampling = replace(sample.sampling, seed=settings.seed, reweighting=sample.completeness)
+    if options.cov_type == "bootstrap":
+        if settings.learners:
+            raise CfstatsError(f'cov_type="bootstrap" is not valid with learners: {REPEATS_ROWS}')
+        strata = resampling_strata(sample.completeness or sample, nested)
+        sampling = replace(sampling, strata=strata, token=(sample.token, nested))
+    of_stack = partial(_of_stack, prepared, statistic, options)
+
+    def of_published_means(repeat: int, values: np.ndarray) -> np.ndarray:
+        assert prepared.calibration is not None and settings.target_n is not None
+        stack, means = (
+            Nuisances.plain(prepared, repeat=repeat).stack,
+            prepared.calibration.design.size,
         )
-    return Observed(values, influence, sizes, stack)
+        moved = [observe(partial(of_stack, moved=j), count, stack)[0] for j in range(means)]
+        changes = np.transpose(moved - values)
+        return prepared.calibration.sampling_error(sample.weights, changes, settings.target_n)
+
+    beyond = of_published_means if settings.target_n else None
+    return run(
+        of_stack,
+        count,
+        sampling,
+        options,
+        repeats=repeats(prepared),
+        shared=prepared.cache,
+        beyond=beyond,
+    )
+
+
+def repeats(prepared: Prepared) -> int:
+    """How often the nuisance models are fitted, which is once unless they are cross-fitted."""
+    return prepared.settings.repeats if prepared.settings.learners else 1
+
+
+def _of_stack(
+    prepared: Prepared,
+    statistic: StudyStatistic,
+    options: Options,
+    stack: Stack,
+    moved: int | None = None,
+) -> Iterable[tuple[int, Quantity]]:
+    return statistic(Nuisances(prepared, stack, options, moved=moved))
 
 
 def resampling_strata(sample: Sample | Completeness, nested: bool) -> np.ndarray:
     """Each unit's source, or one stratum if the trial is `nested` or a cluster spans both."""
     in_source = sample.units.total(1.0 * (sample.source == np.array([[COHORT], [TRIAL]]))) > 0
     return in_source[TRIAL] & (not nested and not in_source.all(axis=0).any())
-
-
-def _values(prepared: Prepared, statistic: Statistic, count: int, stack: Stack) -> np.ndarray:
-    values = np.empty((len(stack.weights), count))
-    for position, quantity in statistic(Nuisances(prepared, stack)):
-        values[:, position] = np.ravel(quantity)
-    return values

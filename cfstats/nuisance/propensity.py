@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ..design import Formula
-from ..errors import plural
+from ..errors import plural, series
 from ..fits.categorical import Chances, fit_chances
 from ..fits.crossfit import CrossFit, cross_fit_all
+from ..fits.record import Solved, record_of
 from ..fits.terms import Terms
 from ..inference.basis import Basis
 from ..inference.dual import Quantity, clip, column_of
+from ..inference.links import LOGIT
 from ..inference.matrix import EVERY_ROW, Matrix, Rows
+from ..inference.run import Options
 from ..inference.stack import Stack
-from ..ledger import Step
+from ..ledger import FitRecord
 from ..memo import Memo
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, TRIAL, arms_in
+from ..sample.targets import in_sources
 
 BOTH = (COHORT, TRIAL)
 CERTAIN = 1e-12  # a learned probability below this is zero
@@ -31,13 +35,13 @@ def as_rows(mask: np.ndarray) -> Rows:
     return EVERY_ROW if mask.all() else np.flatnonzero(mask)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Conditions:
     """A model's subgroups, rules and tailored terms, on which censoring may depend too."""
 
-    terms: list[Terms] = field(default_factory=list)
+    terms: tuple[Terms, ...] = ()
     groups: np.ndarray | None = None  # each row's subgroup
-    designs: Memo = field(default_factory=Memo)
+    designs: Memo = field(default_factory=Memo, init=False)
 
 
 @dataclass(eq=False)
@@ -46,29 +50,40 @@ class Nuisances:
 
     prepared: Prepared
     stack: Stack
-    repeat: int = 0
-    n_jobs: int | None = None
-    progress: bool | None = None
-    memo: Memo = field(default_factory=Memo)
+    options: Options = field(default_factory=Options)
     conditions: Conditions = field(default_factory=Conditions)
     moved: int | None = None  # a published mean that this pass moves a little
+    supplied: Chances | None = None  # the treatment's, if a model has fitted its own
+    bounded: bool = True  # whether trim= applies
+    solved: dict[str, Solved] | None = None  # by role, in a pass that is to show its fits
+
+    def __post_init__(self) -> None:
+        self.memo = Memo(self.stack.ledger)
 
     @classmethod
-    def plain(cls, prepared: Prepared) -> Nuisances:
-        """A pass over the data as observed that finds no errors, for diagnostics."""
-        return cls(prepared, Stack(prepared.sample.weights[None], shared=prepared.cache))
+    def plain(
+        cls, prepared: Prepared, options: Options | None = None, repeat: int = 0
+    ) -> Nuisances:
+        """A pass over the data as observed that finds no errors."""
+        stack = Stack(prepared.sample.weights[None], shared=prepared.cache, repeat=repeat)
+        return cls(prepared, stack, options or Options())
+
+    def record(self, fit: FitRecord, solved: Callable[[], Solved] | None = None) -> None:
+        """Enter a fit in the ledger. Whoever fits a model calls this."""
+        self.stack.ledger.record(fit)
+        if self.solved is not None and solved is not None and not fit.learner:
+            self.solved[fit.role] = solved()
 
     @property
     def learns_treatment(self) -> bool:
-        return "treatment" in self.prepared.settings.learners
+        return self.supplied is not None or "treatment" in self.prepared.settings.learners
 
     def trial(self) -> Chances:
         """P(S = s | X) for each source s."""
-        sample, formula = self.prepared.sample, self.prepared.settings.trial
+        formula = self.prepared.settings.trial
         assert formula is not None
-        terms, rows = self.prepared.terms(formula), sample.among(BOTH)
         return self.memo(
-            "trial", lambda: self._propensity("trial", "trial", terms, sample.source, [0, 1], rows)
+            "trial", lambda: self._propensity("trial", BOTH, self.prepared.terms(formula))
         )
 
     def treatment_terms(self, sources: tuple[int, ...], extra: bool = False) -> Terms:
@@ -80,30 +95,51 @@ class Nuisances:
         """P(A = a | X) among the rows of `sources`, for each arm a that they hold."""
         prepared, sample = self.prepared, self.prepared.sample
         arms = list(arms_in(sample.counts, sources))
+        if (supplied := self.supplied) is not None:
+            rows = sample.among(sources)
+            return self.memo("supplied", lambda: self._trimmed(supplied, "treatment", rows))
         if len(arms) == 1:
             return Chances({arms[0]: 1.0})
-        if sources == (TRIAL,) and prepared.known_chances:
-            return Chances(dict(prepared.known_chances))
-        name = TREATMENT_MODELS[sources]
-        terms, rows = self.treatment_terms(sources, extra), sample.among(sources)
-        return self.memo(
-            (name, terms),
-            lambda: self._propensity("treatment", name, terms, sample.arm, arms, rows),
-        )
+        if sources == (TRIAL,) and (known := prepared.known_chances):
+            each = series(f"{p:.3g} for {sample.arms.label(a)}" for a, p in known.items())
+            self.record(FitRecord("randomization", "known", "", each))
+            return Chances(dict(known))
+        terms = self.treatment_terms(sources, extra)
+        return self.memo((sources, terms), lambda: self._propensity("treatment", sources, terms))
 
-    def _propensity(
-        self, role: str, name: str, terms: Terms, codes: np.ndarray, classes: list[int], rows: Any
-    ) -> Chances:
-        prepared, key = self.prepared, (name, terms)
-        if role in prepared.settings.learners:
-            features = terms.raw().T
-            fitted = self.cross_fit(role, key, features, codes, rows, classes=classes)[0]
+    def _propensity(self, role: str, sources: tuple[int, ...], terms: Terms) -> Chances:
+        sample, settings = self.prepared.sample, self.prepared.settings
+        rows, learner = sample.among(sources), settings.learners.get(role)
+        if role == "trial":
+            name, codes, classes = role, sample.source, [0, 1]
+            record = record_of(
+                role, LOGIT, str(settings.trial and settings.trial.left), terms.formula, learner
+            )
+        else:
+            name, codes = TREATMENT_MODELS[sources], sample.arm
+            classes = list(arms_in(sample.counts, sources))
+            record = record_of(role, LOGIT, str(sample.arms.name), terms.formula, learner)
+            many = "multinomial " if len(classes) > 2 and learner is None else ""
+            record = replace(record, method=many + record.method, rows=in_sources(sample, sources))
+        key = (name, terms)
+        if learner is not None:
+            fitted = self.cross_fit(role, key, terms.raw().T, codes, rows, classes=classes)[0]
             chances = self._recalibrated(name, terms, fitted, codes, classes, rows)
         else:
             chances = fit_chances(
                 self.stack, terms.matrix, codes, classes, as_rows(rows), key=key, name=name
             )
-        return self.trimmed(chances, name, rows)
+
+        def solved() -> Solved:
+            made, arms = Solved.of(chances, record.response, codes, rows, terms), sample.arms
+            if len(classes) > 2:
+                made.classes = [arms.levels[c] for c in classes]
+            elif role == "treatment" and not (arms.yes_no and arms.index(1) == 1):
+                made.name = arms.label(max(classes))
+            return made
+
+        self.record(record, solved)
+        return self._trimmed(chances, name, rows)
 
     def _recalibrated(
         self,
@@ -115,15 +151,16 @@ class Nuisances:
         rows: np.ndarray,
     ) -> Chances:
         """A logistic model on a learner's out-of-fold log odds, which are often too extreme."""
-        self.stack.note(
-            Step(
-                f"The {name} learner's out-of-fold log odds were recalibrated by a logistic model."
-            )
+        self.stack.ledger.step(
+            f"The {name} learner's out-of-fold log odds were recalibrated by a logistic model."
         )
         least = np.where(learned > CERTAIN, learned, 1).min(axis=1, keepdims=True) / 2
         logs = np.log(np.maximum(learned, least))
         odds = np.vstack([np.ones(len(codes)), logs[1:] - logs[0]])
-        design, key = Matrix(Basis(odds, has_intercept=True).matrix), (name, terms, self.repeat)
+        design, key = (
+            Matrix(Basis(odds, has_intercept=True).matrix),
+            (name, terms, self.stack.repeat),
+        )
         chances = fit_chances(self.stack, design, codes, classes, as_rows(rows), key=key, name=name)
         # A learner's zero may be noise. It is not where the class has no row of that category.
         never, factors = {}, terms.factors if learned.min() < CERTAIN else []
@@ -136,9 +173,9 @@ class Nuisances:
             lacking |= chances.never[code] if chances.never else False
         return replace(chances, never=never)
 
-    def trimmed(self, chances: Chances, name: str, rows: np.ndarray) -> Chances:
+    def _trimmed(self, chances: Chances, name: str, rows: np.ndarray) -> Chances:
         """The chances within the study's trim=, with a note of how many that moves."""
-        if (bounds := self.prepared.settings.trim) is None:
+        if (bounds := self.prepared.settings.trim) is None or not self.bounded:
             return chances
         of = {c: clip(p, *bounds) for c, p in chances.of.items()}
         if len(of) == 2:
@@ -148,7 +185,7 @@ class Nuisances:
             moved = [np.abs(column_of(of[c]) - column_of(chances.of[c])) > 1e-12 for c in of]
             touched = np.any(moved, axis=0)
             others = int(np.sum(touched & ~rows))
-            self.stack.note(
+            self.stack.ledger.note(
                 f"trim={bounds} bounded the {name} model's probability in "
                 f"{plural(int(np.sum(touched & rows)), 'row')}"
                 + (f" of its own source and {others:,} of the other." if others else ".")
@@ -162,24 +199,24 @@ class Nuisances:
         y: np.ndarray,
         rows: np.ndarray,
         *,
-        mass: Any = 1.0,
+        mass: np.ndarray | float = 1.0,
         **options: Any,
     ) -> CrossFit:
         """The cross-fitting of the study's learner for `role`, on this repeat's folds."""
         prepared = self.prepared
-        seed = int(prepared.seed(self.repeat).generate_state(1)[0])
-        folds, weights = prepared.folds(self.repeat), prepared.sample.weights * mass
+        seed = int(prepared.seed(self.stack.repeat).generate_state(1)[0])
+        folds, weights = prepared.folds(self.stack.repeat), prepared.sample.weights * mass
         learner = prepared.settings.learners[role]
         return CrossFit(learner, role, folds, features, y, rows, weights, seed, **options)
 
     def learned(
-        self, models: Mapping[Any, CrossFit], store: Memo | None = None
+        self, models: Mapping[Hashable, CrossFit], store: Memo | None = None
     ) -> list[np.ndarray]:
         """Out-of-fold predictions, kept by key for the life of the study, or else of `store`."""
         store = self.prepared.cache if store is None else store
-        keyed = {("learned", key, self.repeat): model for key, model in models.items()}
+        keyed = {("learned", key, self.stack.repeat): model for key, model in models.items()}
         if new := {key: model for key, model in keyed.items() if key not in store}:
-            made = cross_fit_all(list(new.values()), self.n_jobs, self.progress)
+            made = cross_fit_all(list(new.values()), self.options.n_jobs, self.options.progress)
             store.update(zip(new, made, strict=True))
         return [store[key] for key in keyed]
 
@@ -193,4 +230,5 @@ class Nuisances:
         """Each trial row's mass in a target that is known by its means."""
         calibration = self.prepared.calibration
         assert calibration is not None
+        self.record(FitRecord("balancing", "entropy balancing", "", series(calibration.names)))
         return self.memo("calibration", lambda: calibration.mass(self.stack, self.moved))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from ..data.callables import as_column, call, columns_read
@@ -26,10 +28,10 @@ def needed(function: Function, request: Request) -> list[str]:
     return columns
 
 
-def _ignores(function: Function, columns: set[str], request: Request) -> bool:
+def _ignores(function: Function, columns: set[Hashable], request: Request) -> bool:
     """Whether a function names these columns without using them, as d.drop(columns="y") does."""
     frame, role = request.frame, request.role
-    blank = frame.assign(**dict.fromkeys(columns, np.nan))
+    blank = frame.assign(**dict.fromkeys(map(str, columns), np.nan))
     try:
         before, after = (as_column(call(function, f, role), f, role) for f in (frame, blank))
     except CfstatsError:

@@ -30,7 +30,7 @@ class Adapted:
 
     function: Function
     columns: Sequence[Hashable]  # those that it reads
-    optional: Sequence[str] = ()  # those of them whose gaps it fills itself
+    optional: Sequence[Hashable] = ()  # those of them whose gaps it fills itself
 
 
 @dataclass(frozen=True)

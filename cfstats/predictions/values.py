@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from ..data.callables import as_column, call
 from ..data.coding import as_values
 from ..data.frames import check_column
-from ..data.rows import complete_rows
-from ..errors import CfstatsError, listing
+from ..data.records import complete_rows
+from ..errors import CfstatsError, listing, plural
+from ..estimators.grid import Grid
 from ..inference.links import IDENTITY, Link
+from ..ledger import Ledger, Note
 from ..memo import Memo
-from ..models.base import Model
-from ..models.projection import Projection
 from ..nuisance.augment import ByArm, Gain
-from ..results import Results
-from ..results.regression import RegressionResults
+from ..present.sentences import capital
 from ..sample.prepared import Prepared
 from .adapters import adapt, is_model
 from .leakage import check_unseen
+from .own import Ours, Predicts, not_a_prediction
 from .request import Adapted, Request
+
+Key = tuple[str, float | None]  # a prediction's name, and a horizon
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +53,32 @@ class Prediction(ByArm):
         margin = max(margin, 1e-12)
         return list(link.scale(np.clip(g, low + margin, high - margin)))
 
-    def gain(self, link: Link) -> Gain:
+    def per_exposure(self, link: Link, offset: np.ndarray | None) -> list[np.ndarray]:
+        """The values on the link's scale, less the offset, since exposure is no covariate."""
+        return [x if offset is None else x - offset for x in self.on_link(link)]
+
+    def check_risk(self) -> None:
+        if count := self.outside(0, 1):
+            raise CfstatsError(
+                f"The prediction {self.name!r} is outside [0, 1] in {plural(count, 'row')}, so "
+                "it is not a risk. Divide a percentage by 100, or turn log odds into probabilities."
+            )
+
+    def check_inside(self, link: Link, what: str) -> None:
+        """Refuse values at the bounds of the link, where `what` takes it."""
+        low, high = link.bounds
+        if link is not IDENTITY and (count := self.outside(low, high, closed=False)):
+            raise CfstatsError(
+                f"The prediction {self.name!r} is at or beyond "
+                f"{low:g}{' or 1' if high == 1 else ''} in {plural(count, 'row')}, where the "
+                f"{what} is infinite. Bound it yourself, as in np.clip(risk, 0.001, 0.999), or "
+                "use another metric."
+            )
+
+    def gain(self, link: Link, offset: np.ndarray | None) -> Gain:
         """The prediction as a term of the outcome model."""
         name = "the prediction" + f" {self.name!r}" * (self.name != "prediction")
-        return Gain(name, self.on_link(link))
+        return Gain(name, self.per_exposure(link, offset))
 
 
 @dataclass(frozen=True)
@@ -66,7 +89,7 @@ class Evaluated:
 
 
 def evaluate(
-    given: Any,
+    given: object,
     name: str,
     prepared: Prepared,
     horizon: float | None,
@@ -82,7 +105,12 @@ def evaluate(
     if isinstance(given, str):
         prepared.settings.check_covariates([check_column(sample.frame, given, "prediction")], role)
         return [as_values(sample.frame[given], role)]
-    _check_kind(given, role)
+    if given is None:
+        raise CfstatsError(
+            f"{capital(role)} is None. Give a column, values, a model or a function."
+        )
+    if isinstance(given, Ours) and given.as_prediction(role).is_effect:
+        raise not_a_prediction(role)
     if not is_model(given):
         return [as_values(as_column(given, sample.data, role), role)[sample.kept]]
     own = sample.frame if rows is None else sample.frame.iloc[np.flatnonzero(rows)]
@@ -105,55 +133,62 @@ def evaluate(
     return out
 
 
-def _model_of(given: Any) -> Any:
-    """The model behind some results, even if they are pooled over imputations."""
-    return (
-        given.projection if isinstance(given, RegressionResults) else getattr(given, "model", None)
-    )
-
-
-def other_horizon(given: Any, name: str, horizons: Sequence[float | None]) -> dict[str, bool]:
+def _other_horizon(given: object, name: str, horizons: Sequence[float | None]) -> Iterator[Note]:
     """A warning if a model of the risk by one time is scored against the event by another."""
-    if not isinstance(model := _model_of(given), Projection):
-        return {}
-    first, *rest = (outcome.horizon for outcome in model.grid.prepared.outcomes)
-    if rest or first is None or not (others := [h for h in horizons if h not in (None, first)]):
-        return {}
-    return {
-        f"The prediction {name!r} is a risk by time {first:g}, but is scored at the horizon "
-        f"{listing(others)}. Fit it with the same horizons, unless only its ranking matters.": True
-    }
-
-
-def _check_kind(given: Any, role: str) -> None:
-    """Refuse a model that is not fitted, or that does not predict the outcome."""
-    if given is None:
-        raise CfstatsError(f"The {role[4:]} is None. Give a column, values, a model or a function.")
-    if isinstance(given, Model):
-        raise CfstatsError(f"Fit {role} before scoring it: call .fit() on it.")
-    if isinstance(model := _model_of(given), Projection):
-        is_effect = model.grid.versus is not None
-    else:
-        is_effect = isinstance(given, Results)
-    if is_effect:
-        raise CfstatsError(
-            f"The {role[4:]} does not predict the outcome: it estimates an effect or a summary. "
-            "Score a TailoredModel of one strategy."
+    if not isinstance(given, Ours):
+        return
+    first, *rest = (outcome.horizon for outcome in given.as_prediction(name).prepared.outcomes)
+    if (
+        not rest
+        and first is not None
+        and (others := [h for h in horizons if h not in (None, first)])
+    ):
+        yield Note(
+            f"The prediction {name!r} is a risk by time {first:g}, but is scored at the horizon "
+            f"{listing(others)}. Fit it with the same horizons, unless only its ranking matters.",
+            warning=True,
         )
 
 
-def _predictor(given: Any, request: Request) -> Adapted:
+def on_a_grid(
+    given: Mapping[str, object], whole: Prepared, make: Callable[[Prepared], Grid]
+) -> tuple[Grid, dict[Key, Prediction], Ledger]:
+    """The grid of the rows that have every prediction, each one at each horizon, and notes."""
+    horizons = [outcome.horizon for outcome in whole.outcomes]
+    values = {(n, h): evaluate(g, n, whole, h) for n, g in given.items() for h in horizons}
+    grid = make(whole.lacking({n: np.isnan(sum(v)) for (n, _), v in values.items()}))
+    kept = grid.prepared.sample.kept[whole.sample.kept]
+    predictions = {
+        key: Prediction(key[0], v if kept.all() else [g[kept] for g in v])
+        for key, v in values.items()
+    }
+    notes = (note for name, g in given.items() for note in _other_horizon(g, name, horizons))
+    return grid, predictions, Ledger(notes)
+
+
+def by_name(prediction: object) -> dict[str, object]:
+    """One prediction or a dict of them, as a dict."""
+    if not isinstance(prediction, Mapping):
+        return {prediction if isinstance(prediction, str) else "prediction": prediction}
+    if not prediction:
+        raise CfstatsError("The dict of predictions is empty. Give it a name for each model.")
+    named = {str(name): each for name, each in prediction.items()}
+    if len(named) < len(prediction):
+        raise CfstatsError("Two predictions have names that read the same. Rename one.")
+    return named
+
+
+def _predictor(given: object, request: Request) -> Adapted:
     """A model of our own, or whatever an adapter makes of another."""
-    if not isinstance(model := _model_of(given), Projection):
+    if not isinstance(given, Predicts):
         return adapt(given, request)
-    trained = model.grid.prepared
+    model = given.as_prediction(request.role)
+    trained, columns = model.prepared, model.columns
     check_unseen(trained, request.prepared, request.frame, request.role)
     name, target = str(trained.settings.outcome.left), trained.outcomes[0]
     if target.horizon is None and name != request.prepared.settings.outcome.left:
         rows = trained.sample.frame.iloc[np.flatnonzero(target.seen)]
         request.check_target(name, target.values[target.seen], rows, typed=True)
-    offset = trained.settings.offset if model.has_offset else None
-    columns = [*model.formula.columns, *(offset.columns if offset else ())]
     if len(trained.outcomes) > 1:
         return Adapted(functools.partial(given.predict, horizon=request.horizon), columns)
     return Adapted(given.predict, columns)

@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ..errors import plain, series
-from ..estimators import assumptions as said
-from ..estimators.grid import Grid
-from ..inference.estimates import Estimates
+from ..errors import plain, plural, series
+from ..inference.estimates import Estimates, Method
 from ..inference.inversions import Imputed, OnScale, Recovered, Skewed
-from ..ledger import Step
-from ..nuisance.passes import resampling_strata
-from ..sample.sample import COHORT, SOURCE_NAMES, TRIAL
-from ..sample.targets import ANALYSES, is_single_arm
-from .fits import describe_models
-from .labels import Wording, capital, distinct, sentence
+from .fits import describe_fits, learners
+from .labels import Wording, distinct
 from .references import with_references
+from .report import Labels, Report, Reported
+from .sentences import sentence, uncapital
 
-if TYPE_CHECKING:
-    from ..results.base import Results
-
-ESTIMATORS = {
-    "om": "standardization of an outcome model (Robins 1986)",
-    "ipw": "inverse probability weighting{} (Robins et al. 2000)",
-    "dr": "doubly robust augmented inverse probability weighting (Bang and Robins 2005)",
-    "tmle": "targeted maximum likelihood (van der Laan and Rubin 2006)",
-    "unadjusted": "an unadjusted analysis of each arm",
+SANDWICHES = {
+    "corrected": "sandwich with a correction for leverage",
+    "HC0": "sandwich (HC0)",
+    "HC3": "sandwich with the one-step jackknife correction (HC3)",
 }
 NO_ERRORS = "No standard errors or intervals were calculated"
 INVERTED = "Limits from a test were the values that it did not reject"
@@ -38,124 +28,95 @@ INTERVALS: dict[type, str] = {
     Skewed: "The limits of a continuous outcome's mean allowed for skewness (Hall 1992)",
     Imputed: "With few events, Rubin's rules were applied to each limit separately",
 }
-OUTCOMES_FROM = {
-    (COHORT,): "the observational study",
-    (TRIAL,): "the trial",
-    (COHORT, TRIAL): "both sources",
-}
 
 
-def describe(results: Results, alpha: float) -> str:
+def describe(results: Reported, alpha: float) -> str:
     """The paragraph, then a blank line and the references that it cites."""
-    return _paragraph(results, _inference(results, alpha))
+    return paragraph(results.report, results.labels, _inference(results, alpha))
 
 
-def describe_without_errors(results: Any) -> str:
-    """The same for a fit that has a `report`, `labels` and a `model`, but no estimates."""
-    return _paragraph(results, [NO_ERRORS])
-
-
-def _paragraph(results: Results, inference: Iterable[str]) -> str:
-    report = results.report
-    parts = [*_question(results), *_rows(results)]
-    if report.grid is not None and said.estimators_of(results):
-        parts += [*_analyses(results, report.grid), *describe_models(results)]
-    parts += [*report.method, *(note for note in report.notes if isinstance(note, Step))]
-    parts += [*said.assumptions(results), *said.model_needs(results)]
-    parts += [*inference, "Analyses used the Python package cfstats."]
+def paragraph(
+    report: Report, labels: Sequence[Labels], inference: Iterable[str] = (NO_ERRORS,)
+) -> str:
+    """The same, given the sentences on errors and intervals."""
+    setting = report.setting
+    parts = [*_question(report, labels), *setting.question, f"We analysed {report.rows}"]
+    parts += [*setting.exclusions, *setting.approach, *report.design]
+    parts += [*describe_fits(report.ledger.fits), *setting.weighting]
+    if learners(report):
+        parts.append(f"Learners were {setting.cross_fitting} (Chernozhukov et al. 2018)")
+    parts += [*report.method, *(note.text for note in report.ledger if note.kind == "step")]
+    parts += [*report.rests_on, *inference, "Analyses used the Python package cfstats."]
     return with_references(plain(" ".join(map(sentence, parts))))
 
 
-def _question(results: Results) -> Iterator[str]:
-    report = results.report
-    if (estimand := said.estimand(results)).startswith("The "):
-        yield f"We estimated the {estimand.removeprefix('The ')}"
-    elif estimand:
-        yield f"The estimand was as follows: {estimand}"
+def errors(report: Report, method: Method) -> str:
+    """How the standard errors were found."""
+    if report.errors is not None:
+        words = report.errors
+    elif method.cov_type == "bootstrap":
+        words = "bootstrap"
+        words += "" if method.n_boot is None else f" with {plural(method.n_boot, 'replicate')}"
+        words += "" if method.seed is None else f" (seed {method.seed})"
+    elif report.setting.cross_fitting:
+        words = f"influence function, by the {SANDWICHES[method.cov_type]}"
+    else:
+        words = ("stacked " if report.setting.approach else "") + SANDWICHES[method.cov_type]
+    if method.clusters:
+        words += f", over {plural(method.clusters, 'cluster')}"
+        words += "" if report.setting.cluster is None else f" of {report.setting.cluster}"
+    return words
+
+
+def _question(report: Report, labels: Sequence[Labels]) -> Iterator[str]:
+    yield f"We estimated {uncapital(report.estimand)}"
     wording = Wording(report)
 
     def listed(column: str, the: str = "") -> list[str]:
-        values = distinct(results.labels, column)
+        values = distinct(labels, column)
         return [the + wording.within(column, v, wording.value(column, v)) for v in values]
 
-    if (measures := listed("measure", "the ")) and distinct(results.labels, "measure") != ["mean"]:
+    if (measures := listed("measure", "the ")) and distinct(labels, "measure") != ["mean"]:
         yield f"Results are given as {series(measures)}"
     if strategies := listed("strategy"):
         yield f"Estimates were for {series(strategies)}"
     if thresholds := listed("threshold"):
         yield f"A prediction was positive from a threshold of {series(thresholds, 'or')}"
-    if whom := said.population(results):
+    if whom := report.setting.population:
         yield f"The estimates describe {whom}"
-    if when := said.horizons(results):
+    if when := report.setting.horizons:
         yield f"The outcome was assessed at time {when}"
-    if report.prepared is not None and (cause := report.prepared.settings.cause) is not None:
-        yield f"Any event other than {cause} was a competing event, and not censoring"
-    if report.grid is not None and report.grid.by is not None:
-        yield f"Estimates were made within each level of {report.grid.by}"
 
 
-def _rows(results: Results) -> Iterator[str]:
-    report = results.report
-    yield f"We analysed {said.rows_analysed(report)}"
-    if report.prepared is None:
-        return
-    yield from report.prepared.history
-    if exclusions := report.prepared.sample.exclusions:
-        yield f"We l{exclusions[1:]}" if exclusions.startswith("Left") else exclusions
-
-
-def _analyses(results: Results, grid: Grid) -> Iterator[str]:
-    analyses = said.analyses_of(results)
-    if analyses == ["joint"] and is_single_arm(grid.prepared):
-        yield "The patients of a single-arm trial were compared with external controls"
-    elif grid.prepared.sample.sizes.all():
-        uses = [
-            f"the {a} analysis used outcomes from {OUTCOMES_FROM[ANALYSES[a]]}" for a in analyses
-        ]
-        cite = " (Voter et al. 2025)" * (analyses != ["trial"])
-        yield capital(series(uses)) + cite
-    elif grid.prepared.sample.sizes[TRIAL]:
-        yield f"Outcomes came from {SOURCE_NAMES[TRIAL]}"
-    weights = " with normalized weights" if grid.normalize else " with unnormalized weights"
-    used = [ESTIMATORS[name].format(weights) for name in said.estimators_of(results)]
-    yield f"Estimation was by {series(used)}"
-    if grid.prepared.offset is not None:
-        yield "A rate was the estimated events over the estimated person-time under one strategy"
-
-
-def _inference(results: Results, alpha: float) -> Iterator[str]:
+def _inference(results: Reported, alpha: float) -> Iterator[str]:
     report, method = results.report, results.estimates.method
     if results.conf_int(alpha).isna().all(axis=None):
         yield NO_ERRORS
         return
-    words = said.errors(results)
+    words = errors(report, method)
     if np.isnan(results.estimates.errors).all():
         yield "No standard errors are reported"
-    elif report.grid is None or report.errors is not None or not said.estimators_of(results):
+    elif report.errors is not None or not report.setting.approach:
         yield f"Standard errors: {words}"
     elif method.cov_type == "bootstrap":
-        sample = report.grid.prepared.sample
-        apart = len(set(resampling_strata(sample, report.grid.target.name == "all"))) > 1
-        within = " within each source" if apart else ""
+        within = " within each source" if report.setting.by_source else ""
         yield (
             f"Standard errors came from a {words}, resampling "
             f"{'whole clusters' if method.clusters else 'rows'}{within} "
             "and refitting every nuisance model (Efron and Tibshirani 1993)"
         )
-    elif method.cov_type not in said.SANDWICHES:
-        yield f"Standard errors: {words}"
-    elif report.grid.prepared.settings.learners:
+    elif report.setting.cross_fitting:
         yield f"Standard errors came from the {words}, with no term for fitting the learners"
     else:
         yield (
             f"Standard errors came from the {words}, which allows for the fitting of every "
             "nuisance model (Stefanski and Boos 2002)"
         )
-    yield from (note for note in report.notes if "bootstrap replicates failed" in note)
+    yield from (note.text for note in report.ledger if note.kind == "resampling")
     yield from _intervals(results, alpha)
 
 
-def _intervals(results: Results, alpha: float) -> Iterator[str]:
+def _intervals(results: Reported, alpha: float) -> Iterator[str]:
     estimates, has = results.estimates, results.conf_int(alpha).notna().any(axis=1).to_numpy()
     links, kinds = set[str](), dict[str, None]()
     for position in np.flatnonzero(has).tolist():
@@ -180,7 +141,7 @@ def _intervals(results: Results, alpha: float) -> Iterator[str]:
     dof = np.unique(np.round(estimates.dof[has & np.isfinite(estimates.errors)], 1))
     if np.isfinite(dof).any():
         count = f" with {dof[0]:g} degrees of freedom" if len(dof) == 1 else ""
-        if type(estimates) is Estimates and results.cov_type == "corrected":
+        if type(estimates) is Estimates and estimates.method.cov_type == "corrected":
             count = " with Satterthwaite's degrees of freedom"
         yield f"Critical values came from the t distribution{count}"
     if not has.all():

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import plotting
-from ..errors import CfstatsError, as_list, check_keywords
 from ..plotting import FONT_SIZE, GUIDE, literal
-from ..results.selection import having
-from .labels import QUANTITIES, Labels, Wording, distinct, nesting, path, sections
+from .labels import QUANTITIES, Wording, distinct, nesting, path, sections
+from .report import Labels, Reported
 from .summary import with_level
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from ..results.base import Results
 
 MOST_CURVES = 4
 TALLEST = 40  # inches
@@ -37,10 +34,15 @@ class Shown:
 
 
 def plot(
-    results: Results, ax: Axes | None, alpha: float, labels: Any, selection: Mapping[str, Any]
+    results: Reported,
+    ax: Axes | None,
+    alpha: float,
+    labels: Any,
+    chosen: list[int],
+    selection: Container[str],
 ) -> Axes:
-    """Draw the selected estimates of one quantity."""
-    wording, chosen = Wording(results.report, labels), select(results, selection)
+    """Draw the `chosen` estimates of one quantity. The user made a `selection` of labels."""
+    wording = Wording(results.report, labels)
     varying = nesting([results.labels[i] for i in chosen])[0]
     over_time = "horizon" in varying and "term" not in varying
     if over_time:
@@ -50,7 +52,7 @@ def plot(
     is_ratio = scale.null is not None and scale.link.name == "log"
     numbers, beyond = _within_axis(numbers[chosen], is_ratio)
     shown = Shown(rows, numbers, results.at_bound[chosen] | beyond[:, 0], beyond, wording)
-    name = wording.quantity(rows) or _unnamed(results)
+    name = wording.quantity(rows) or results.report.quantity
     name = with_level(name, alpha, results) if np.isfinite(shown.numbers[:, 1]).any() else name
     ax = (_curves if over_time else _forest)(shown, ax, name)
     if scale.null is not None:
@@ -76,26 +78,7 @@ def _within_axis(numbers: np.ndarray, is_ratio: bool) -> tuple[np.ndarray, np.nd
     return np.where(beyond, np.exp(edges) if is_ratio else edges, numbers), beyond
 
 
-def select(results: Results, selection: Mapping[str, Any]) -> list[int]:
-    """The positions with the selected labels, narrowed to the first quantity among them."""
-    rows = results.labels
-    check_keywords("plot", selection, ["ax", "alpha", "labels", *(c for r in rows for c in r)])
-    chosen = having(rows, selection)
-    free = [column for column in QUANTITIES if column not in selection]
-    first = path(rows[chosen[0]], free)
-    chosen = [i for i in chosen if path(rows[i], free) == first]
-    axis = [(results.scales[i].link.name, results.scales[i].null) for i in chosen]
-    if len(set(axis)) > 1 and any(len(as_list(selection.get(c, ""))) > 1 for c in QUANTITIES):
-        raise CfstatsError(
-            "These quantities have different scales, so they cannot share an axis. Plot each "
-            "on an Axes of its own."
-        )
-    chosen = [i for i, own in zip(chosen, axis, strict=True) if own == axis[0]]
-    slopes = [i for i in chosen if rows[i].get("term") != "Intercept"]
-    return chosen if "term" in selection else slopes or chosen
-
-
-def _few_curves(results: Results, chosen: list[int], selection: Mapping[str, Any]) -> list[int]:
+def _few_curves(results: Reported, chosen: list[int], selection: Container[str]) -> list[int]:
     """Keep one estimator, and then one analysis, while there are too many curves to read."""
     for column in ("estimator", "analysis"):
         rows = [results.labels[i] for i in chosen]
@@ -124,7 +107,7 @@ def _forest(shown: Shown, ax: Axes | None, name: str) -> Axes:
     rows, wording = shown.rows, shown.wording
     varying = nesting(rows)[0]
     marked = "estimator" in varying and len(varying) > 1
-    kinds = list(dict.fromkeys(row.get("estimator") for row in rows)) if marked else [None]
+    kinds = list(dict.fromkeys(row.get("estimator") if marked else None for row in rows))
     kind = np.array([kinds.index(row.get("estimator")) if marked else 0 for row in rows])
     layout = sections(rows, [c for c in varying if not (marked and c == "estimator")])
     stubs = wording.stubs(line for lines in layout.values() for line in lines)[1]
@@ -187,8 +170,8 @@ def _forest(shown: Shown, ax: Axes | None, name: str) -> Axes:
 def _curves(shown: Shown, ax: Axes | None, name: str) -> Axes:
     others = [c for c in nesting(shown.rows)[0] if c != "horizon"]
     curves: dict[Any, list[int]] = {}
-    for position, row in sorted(enumerate(shown.rows), key=lambda pair: pair[1]["horizon"]):
-        curves.setdefault(path(row, others), []).append(position)
+    for position in np.argsort(np.array([r["horizon"] for r in shown.rows]), kind="stable"):
+        curves.setdefault(path(shown.rows[position], others), []).append(position)
     ax = plotting.axes(ax)
     for series, (labels, members) in enumerate(curves.items()):
         times = np.array([shown.rows[i]["horizon"] for i in members])
@@ -199,11 +182,3 @@ def _curves(shown: Shown, ax: Axes | None, name: str) -> Axes:
             _points(ax, times[held], estimate[held], held[held], series, None)
     time = shown.wording.header("horizon")
     return plotting.finish(ax, "Time" if time == "Horizon" else time, textwrap.fill(name, 38))
-
-
-def _unnamed(results: Results) -> str:
-    """The axis of estimates that have neither a metric nor a measure."""
-    link = getattr(results.model, "link", None)
-    if link is None or "term" not in results.labels[0]:
-        return "Estimate"
-    return "Coefficient" if link.name == "identity" else f"Coefficient, {link.name} scale"

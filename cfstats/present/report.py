@@ -1,12 +1,52 @@
-"""What a result says about itself, in words."""
+"""What a result says about itself, as plain data."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
-from ..estimators.grid import Grid
-from ..sample.prepared import Prepared
+import numpy as np
+import pandas as pd
+
+from ..errors import plural
+from ..inference.estimates import Estimates
+from ..inference.intervals import Scale
+from ..ledger import Ledger, Note
+from .sentences import uncapital
+
+Labels = Mapping[str, Hashable]
+LabelPath = tuple[tuple[str, Hashable], ...]  # label columns and their values, from the outermost
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a study's labels mean."""
+
+    codes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # words, by label column
+    sources: Mapping[str, Hashable] = field(default_factory=dict)  # the data's column behind one
+    arms: Sequence[Hashable] = ()
+    unsaid: LabelPath = ()  # labels that tell a reader nothing when every row has them
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a study adds to a report. Each tuple holds sentences."""
+
+    outcome: str = ""
+    rows: str = ""  # what follows their count
+    population: str = ""
+    horizons: str = ""
+    question: tuple[str, ...] = ()
+    exclusions: tuple[str, ...] = ()
+    approach: tuple[str, ...] = ()  # the analyses and estimators, whose errors allow for each fit
+    weighting: tuple[str, ...] = ()
+    conditions: tuple[str, ...] = ()  # that identify the estimand
+    needs: tuple[str, ...] = ()  # of the models
+    cross_fitting: str = ""
+    cluster: Hashable = None
+    by_source: bool = False  # whether a bootstrap resampled each source apart
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
 
 @dataclass(frozen=True)
@@ -16,19 +56,18 @@ class Report:
     Attributes
     ----------
     title, estimand : str
-        The table's title, and a sentence that says what was estimated.
-    notes : dict
-        Footnotes, each with whether it is a warning.
-    prepared, grid : optional
-        The study and the grid, from which the summary tells the rows, the population and the
-        assumptions.
-    assumptions, method : tuple of str
-        Sentences for a model that has no grid to tell them from. Each assumption must read well
-        after "assumes that". The summary shows those, and the methods paragraph shows both.
+        The table's title, and what was estimated, which must read well after "We estimated".
+    ledger : Ledger
+        The footnotes, and the models that were fitted.
+    assumptions, design, method : tuple of str
+        The model's own sentences. Each assumption must read well after "assumes that". The methods
+        paragraph also has the `design` before its fitted models, and the `method` after them.
     errors : str, optional
         How the standard errors were found, where the `cov_type` does not say it.
     words : dict
         For a label column, plain words for its codes.
+    quantity : str
+        The axis of estimates that have neither a metric nor a measure.
     between : tuple of str
         What the estimates are differences between, such as "models", if they are differences.
     one_sided : bool
@@ -36,21 +75,54 @@ class Report:
     names : tuple of str
         The index of `params`, where the labels would make a clumsy one.
     question : str
-        Whatever else defines the estimand and its estimator, beyond the title, labels and grid.
+        Whatever else defines the estimand and its estimator, beyond the title, labels and scope.
         It is never shown. Results are pooled only if it is the same.
     """
 
     title: str
     estimand: str
     nobs: int
-    notes: dict[str, bool] = field(default_factory=dict)
-    prepared: Prepared | None = None
-    grid: Grid | None = None
+    ledger: Ledger = field(default_factory=Ledger)
+    setting: Setting = field(default_factory=Setting)
     assumptions: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()  # to the assumptions
+    design: tuple[str, ...] = ()
     method: tuple[str, ...] = ()
     errors: str | None = None
-    words: dict[str, dict[Any, str]] = field(default_factory=dict)
+    words: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    quantity: str = "Estimate"
     between: tuple[str, ...] = ()
     one_sided: bool = False
     names: tuple[str, ...] = ()
     question: str = ""
+
+    def noting(self, *notes: str) -> Report:
+        """The report with more footnotes, which come first."""
+        return replace(self, ledger=Ledger(map(Note, notes)) | self.ledger)
+
+    @property
+    def rows(self) -> str:
+        return plural(self.nobs, "row") + self.setting.rows
+
+    @property
+    def rests_on(self) -> list[str]:
+        """Sentences on every assumption."""
+        clauses = "; that ".join(uncapital(text).removesuffix(".") for text in self.assumptions)
+        own = [f"The analysis assumes that {clauses}."] if clauses else []
+        return [*self.setting.conditions, *own, *self.caveats, *self.setting.needs]
+
+
+class Reported(Protocol):
+    """What a table, a paragraph or a plot reads of some results."""
+
+    estimates: Estimates
+    labels: list[Labels]
+    scales: list[Scale]
+    at_bound: np.ndarray
+    report: Report
+
+    @property
+    def params(self) -> pd.Series: ...
+    @property
+    def pvalues(self) -> pd.Series: ...
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame: ...

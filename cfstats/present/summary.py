@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..errors import check_count, series
-from ..estimators import assumptions as said
 from ..inference.inversions import Recovered
-from ..results.fitted import Fitted
 from ..tables import Row, Spanner, Table, numbers
 from ..tables.layout import column_widths
 from ..tables.text import GAP
-from .labels import QUANTITIES, Path, Wording, distinct, nesting, path, sections, sentence
-
-if TYPE_CHECKING:
-    from ..results.base import Results
+from .fits import learners
+from .labels import QUANTITIES, Wording, distinct, nesting, path, sections
+from .methods import errors
+from .report import LabelPath, Reported
+from .sentences import sentence
 
 WIDEST = 100  # characters, beyond which estimators are listed down the page
 # A difference has the decimals of the quantities that it is a difference of.
@@ -25,7 +25,7 @@ AT_BOUND = "* Held at the bound of its range."
 
 
 def summarize(
-    results: Results, alpha: float, digits: int | None, labels: Any, title: str | None
+    results: Reported, alpha: float, digits: int | None, labels: Any, title: str | None
 ) -> Table:
     """The summary: estimators side by side where they fit, and else one estimate to a line."""
     wording, (varying, shared) = Wording(results.report, labels), nesting(results.labels)
@@ -47,47 +47,47 @@ def fits_page(table: Table) -> bool:
     return sum(column_widths(table, GAP)) + GAP * (len(table.columns) - 1) <= WIDEST
 
 
-def with_level(name: str, alpha: float, *results: Results) -> str:
+def with_level(name: str, alpha: float, *results: Reported) -> str:
     """A quantity's name, with the level of its intervals if it has any."""
     has_limits = any(each.conf_int(alpha).notna().any(axis=None) for each in results)
     return f"{name} ({100 * (1 - alpha):g}% CI)" if has_limits else name
 
 
-def decimals(results: list[Results], digits: int | None) -> list[list[int]]:
+def decimals(results: Sequence[Reported], digits: int | None) -> list[list[int]]:
     """The decimals of each estimate of each result, which are the same within a quantity."""
     if digits is not None:
         return [[check_count("digits", digits, least=0)] * len(r.labels) for r in results]
     rows = [row for each in results for row in each.labels]
     values = np.concatenate([each.params.to_numpy() for each in results])
-    errors = np.concatenate([_margins(each) for each in results])
-    errors = np.where(errors > 1e-10 * np.abs(values), errors, np.nan)  # else rounding error
-    kinds: dict[Path, list[int]] = {}
+    margins = np.concatenate([_margins(each) for each in results])
+    margins = np.where(margins > 1e-10 * np.abs(values), margins, np.nan)  # else rounding error
+    kinds: dict[LabelPath, list[int]] = {}
     for position, row in enumerate(rows):
-        kind = tuple((c, SAME_UNITS.get(name, name)) for c, name in path(row, QUANTITIES))
+        kind = tuple((c, SAME_UNITS.get(str(name), name)) for c, name in path(row, QUANTITIES))
         kinds.setdefault(kind, []).append(position)
     places = np.empty(len(rows), dtype=int)
     for members in kinds.values():
-        places[members] = typical = numbers.decimals(values[members], errors[members])
+        places[members] = typical = numbers.decimals(values[members], margins[members])
         # Each coefficient has units of its own. All get one more decimal if any needs it, and one
         # that would still have no digit of its error gets more.
-        terms = [i for i in members if "term" in rows[i] and np.isfinite(errors[i])]
-        own = np.array([numbers.decimals(values[[i]], errors[[i]]) for i in terms], dtype=int)
+        terms = [i for i in members if "term" in rows[i] and np.isfinite(margins[i])]
+        own = np.array([numbers.decimals(values[[i]], margins[[i]]) for i in terms], dtype=int)
         places[terms] = np.maximum(typical + (own > typical).any(), own - 1)
     ends = np.cumsum([len(each.labels) for each in results])
     return [part.tolist() for part in np.split(places, ends[:-1])]
 
 
-def _margins(results: Results) -> np.ndarray:
+def _margins(results: Reported) -> np.ndarray:
     """The standard errors, or where there is none but there are limits, what those imply."""
-    errors = results.estimates.errors
-    if (errors > 0).all():
-        return errors
+    se = results.estimates.errors
+    if (se > 0).all():
+        return se
     limits = results.conf_int().to_numpy()
     implied = np.where(np.isinf(limits[:, 1]), limits[:, 0], limits[:, 1] - limits[:, 0]) / 3.92
-    return np.where(errors > 0, errors, implied)
+    return np.where(se > 0, se, implied)
 
 
-def figures(results: Results, alpha: float, places: list[int]) -> list[str]:
+def figures(results: Reported, alpha: float, places: list[int]) -> list[str]:
     """Each estimate with its interval, and a mark if it is held at a bound."""
     limits = results.conf_int(alpha).to_numpy()
     parts = zip(results.params, limits, places, results.scales, results.at_bound, strict=True)
@@ -97,7 +97,7 @@ def figures(results: Results, alpha: float, places: list[int]) -> list[str]:
     ]
 
 
-def pvalues(results: Results, alpha: float = 0.05) -> list[str]:
+def pvalues(results: Reported, alpha: float = 0.05) -> list[str]:
     """Each p-value, or nothing where there is no natural null value or no error."""
     pairs = zip(results.pvalues, results.scales, strict=True)
     return [
@@ -105,13 +105,13 @@ def pvalues(results: Results, alpha: float = 0.05) -> list[str]:
     ]
 
 
-def _can_cross(results: Results, varying: list[str]) -> bool:
+def _can_cross(results: Reported, varying: list[str]) -> bool:
     paths = {path(row, varying) for row in results.labels}
     return len(paths) == len(results.labels) and all("estimator" in dict(p) for p in paths)
 
 
 def _across(
-    results: Results,
+    results: Reported,
     wording: Wording,
     varying: list[str],
     heading: str,
@@ -136,7 +136,7 @@ def _across(
 
 
 def _down(
-    results: Results,
+    results: Reported,
     wording: Wording,
     varying: list[str],
     heading: str,
@@ -158,25 +158,25 @@ def _down(
     return Table([header, heading, "P value"][shown], rows, stubs=int(bool(varying)), **parts)
 
 
-def preamble(results: Results, wording: Wording, shared: Path) -> list[list[str]]:
+def preamble(results: Reported, wording: Wording, shared: LabelPath) -> list[list[str]]:
     """Lines of sentences: what was estimated, the labels of every row, and whom it describes."""
     report = results.report
-    whom, when = said.population(results), said.horizons(results)
+    whom, when = report.setting.population, report.setting.horizons
     facts = [f"The estimates describe {whom}."] if whom else []
-    facts.append(f"Analysed: {said.rows_analysed(report)}.")
+    facts.append(f"Analysed: {report.rows}.")
     facts += [f"Horizon: {when}."] if when else []
     told = (*QUANTITIES, "horizon") if when else QUANTITIES
     labels = wording.shared(tuple(pair for pair in shared if pair[0] not in told))
-    first = [sentence(said.estimand(results))] if report.estimand else []
+    first = [sentence(report.estimand)]
     return [line for line in (first, labels, facts) if line]
 
 
-def footnotes(results: Results, with_pvalues: bool = True) -> list[str]:
+def footnotes(results: Reported, with_pvalues: bool = True) -> list[str]:
     """The assumptions, the errors, and then every note and warning."""
     notes = [AT_BOUND] if results.at_bound.any() else []
-    if rests_on := [*said.assumptions(results), *said.model_needs(results)]:
+    if rests_on := results.report.rests_on:
         notes.append("Assumptions: " + " ".join(rests_on))
-    inference = [f"Standard errors: {sentence(said.errors(results))}"]
+    inference = [f"Standard errors: {sentence(errors(results.report, results.estimates.method))}"]
     if np.isnan(results.estimates.errors).all():
         inference = ["No standard errors are available."]
     if any(isinstance(own, Recovered) for own in results.estimates.inversions or ()):
@@ -186,22 +186,8 @@ def footnotes(results: Results, with_pvalues: bool = True) -> list[str]:
         which = " (the null value of each quantity)" * (len(set(nulls)) > 1)
         sides = "one-sided, for above" if results.report.one_sided else "two-sided, against"
         inference.append(f"P values are {sides} {series(nulls, 'or')}{which}.")
-    if learned := _learners(results):
-        inference.append(learned)
+    if learned := learners(results.report):
+        inference.append(f"Learners: {learned}, {results.report.setting.cross_fitting}.")
     notes.append(" ".join(inference))
-    recorded = results.report.notes.items()
-    notes += [note for note, is_warning in recorded if not is_warning]
-    return notes + [f"Warning: {note}" for note, is_warning in recorded if is_warning]
-
-
-def _learners(results: Results) -> str | None:
-    prepared, how = results.report.prepared, said.learners(results.report)
-    if prepared is None or how is None:
-        return None
-    used = Fitted(results).roles if said.estimators_of(results) else {"outcome", "treatment"}
-    by_name: dict[str, list[str]] = {}
-    for role, learner in prepared.settings.learners.items():
-        if role in used:
-            by_name.setdefault(said.learner_name(learner), []).append(role)
-    names = [f"{name} ({', '.join(roles)})" for name, roles in by_name.items()]
-    return f"Learners: {series(names)}, {how}." if names else None
+    notes += [str(note) for note in results.report.ledger if not note.warning]
+    return notes + [f"Warning: {note}" for note in results.report.ledger if note.warning]

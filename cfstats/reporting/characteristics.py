@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..data.coding import as_binary, as_labels, as_numbers, as_text, unknown_codes
 from ..data.describe import categorical_difference, moments, quantiles, standardized_difference
-from ..data.rows import complete_rows
+from ..data.records import complete_rows
 from ..design import Expression, Formula
 from ..design.factors import Factor
 from ..errors import CfstatsError

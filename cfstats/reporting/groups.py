@@ -30,7 +30,7 @@ def check_names(
     return dict(given or {})
 
 
-class Labels:
+class ColumnNames:
     """The user's names for variables and their levels, and the units."""
 
     def __init__(
@@ -122,7 +122,7 @@ def _empty_rows(frame: pd.DataFrame) -> np.ndarray:
     return empty
 
 
-def split(frame: pd.DataFrame, by: list[Hashable], labels: Labels) -> list[Column]:
+def split(frame: pd.DataFrame, by: list[Hashable], labels: ColumnNames) -> list[Column]:
     """The combinations of `by` that occur, in order, with the last column varying fastest."""
     groups = [Column((), (), np.arange(len(frame)))]
     for name in by:

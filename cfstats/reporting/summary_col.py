@@ -7,7 +7,8 @@ from itertools import groupby
 from typing import Any
 
 from ..errors import CfstatsError, check_fraction, plural, series, strict
-from ..present.labels import QUANTITIES, Labels, Worded, Wording, nesting, path, sections
+from ..present.labels import QUANTITIES, Worded, Wording, nesting, path, sections
+from ..present.report import Labels
 from ..present.summary import (
     AT_BOUND,
     decimals,
@@ -77,7 +78,7 @@ def summary_col(
                 [w.names.variable(_outcome(f)) for w, f in zip(wordings, fits, strict=True)],
                 down,
             )
-            if not all(f.report.prepared for f in fits) or len(set(names)) < len(names):
+            if not all(f.report.setting.outcome for f in fits) or len(set(names)) < len(names):
                 names = [f"({j + 1})" for j in range(len(fits))]
     cells = [
         (j, text)
@@ -125,8 +126,7 @@ def summary_col(
 
 def _outcome(fit: Results) -> str:
     """The name of the outcome, or the title of a result that has no study."""
-    prepared = fit.report.prepared
-    return fit.report.title if prepared is None else prepared.outcomes[0].name
+    return fit.report.setting.outcome or fit.report.title
 
 
 def _decimals(fits: list[Results], digits: int | None) -> list[list[int]]:

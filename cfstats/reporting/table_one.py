@@ -15,7 +15,7 @@ from ..tables import Row, Spanner, Table
 from ..tables.names import LabelMap
 from ..tables.numbers import DASH, decimals, number
 from .characteristics import Characteristic, Described, named_terms, read
-from .groups import Column, Labels, check_names, split, usable_rows
+from .groups import Column, ColumnNames, check_names, split, usable_rows
 
 STATISTICS = ["n", "missing", "count", "percent", "mean", "sd", "median", "q1", "q3", "smd"]
 FORMS = {"mean": "mean (SD)", "median": "median [Q1, Q3]", "yes": "n (%)", "levels": "n (%)"}
@@ -106,7 +106,7 @@ def table_one(
     """
     frame = admit(data)
     terms = named_terms(formula, frame)
-    names = Labels(labels, units, [*terms, *frame.columns])
+    names = ColumnNames(labels, units, [*terms, *frame.columns])
     if not isinstance(digits, Mapping):
         digits = {} if digits is None else dict.fromkeys(terms, digits)
     places = {
@@ -191,7 +191,7 @@ def _rows(
     item: Characteristic,
     found: list[list[Described]],
     differences: list[float | None],
-    names: Labels,
+    names: ColumnNames,
     digits: int | None,
     count_digits: int,
 ) -> list[Row]:

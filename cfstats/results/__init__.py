@@ -1,9 +1,8 @@
 """Estimates with a covariance: summaries, comparisons and plots."""
 
-from ..present.report import Report
 from .base import Results
 from .benchmarking import benchmark
 from .comparisons import GridResults, differences
 from .pooling import pool
 
-__all__ = ["GridResults", "Report", "Results", "benchmark", "differences", "pool"]
+__all__ = ["GridResults", "Results", "benchmark", "differences", "pool"]

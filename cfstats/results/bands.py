@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 
 from .. import plotting
 from ..errors import CfstatsError, check_option
+from ..predictions.own import Specification
 from ..tables import Names
 
 if TYPE_CHECKING:
@@ -20,11 +21,10 @@ POINTS_PER_PREDICTOR = 100
 CURVE_POINTS = 200
 
 
-def predictors(model: Any) -> dict[str, pd.Series]:
+def predictors(model: Specification) -> dict[Hashable, pd.Series]:
     """Each column that a prediction needs, in the target's rows. The treatment has every arm."""
-    prepared, target = model.grid.prepared, model.grid.target_of(model.grid.analyses[0])
-    sample, names = prepared.sample, list(model.formula.columns)
-    names += prepared.settings.offset.columns if model.has_offset else []
+    prepared, target = model.prepared, model.target
+    sample, names = prepared.sample, model.columns
     inside = sample.among(target.sources, target.arms)
     columns = {name: sample.frame[name][inside] for name in names}
     if (name := sample.arms.name) in columns:
@@ -45,7 +45,7 @@ def _strata(column: pd.Series, count: int) -> pd.Series:
     return values.iloc[ranks].reset_index(drop=True)
 
 
-def hypercube(model: Any, seed: np.random.SeedSequence) -> pd.DataFrame:
+def hypercube(model: Specification, seed: np.random.SeedSequence) -> pd.DataFrame:
     """Each predictor's strata in a random order. Only values that occur in the target are used."""
     generator, observed = np.random.default_rng(seed), predictors(model)
     size = POINTS_PER_PREDICTOR * len(observed)
@@ -61,21 +61,23 @@ def hypercube(model: Any, seed: np.random.SeedSequence) -> pd.DataFrame:
 class Profile:
     """Rows in which one predictor varies and the others are held, once for each arm in a model."""
 
-    def __init__(self, model: Any, predictor: str | None, at: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, model: Specification, predictor: Hashable, at: Mapping[str, Any] | None
+    ) -> None:
         self.model, columns = model, predictors(model)
         if not columns:
             raise CfstatsError("This model has no predictor to plot against. Use plot().")
         if at is not None and not isinstance(at, Mapping):
             raise CfstatsError('at= takes a dict of predictor to value, such as {"age": 60}.')
-        at, treatment = dict(at or {}), model.grid.prepared.sample.arms.name
+        at, treatment = dict(at or {}), model.prepared.sample.arms.name
         if predictor is None:
             predictor = max(
                 model.formula.columns or columns,
                 key=lambda c: (c not in at, c != treatment, columns[c].nunique()),
             )
-        self.predictor = check_option("predictor", predictor, columns)
+        self.predictor = check_option("predictor", predictor, map(str, columns))
         for name, value in at.items():
-            check_option("at", name, [c for c in columns if c != predictor])
+            check_option("at", name, [str(c) for c in columns if c != predictor])
             if np.ndim(value) or pd.isna(value):
                 raise CfstatsError(f"at= takes one value for {name!r}, not {value!r}.")
         self.is_curve = self._is_number(columns[predictor])
@@ -117,9 +119,9 @@ class Profile:
             levels = [names.level(self.predictor, level) or level for level in self.x]
             ax.set_xticks(range(size), [plotting.literal(level) for level in levels])
             ax.set_xlim(-0.5, size - 0.5)
-        outcome = model.grid.prepared.outcomes[0]
+        outcome = model.prepared.outcomes[0]
         what = "risk" if outcome.binary else "mean"
-        if model.grid.versus is not None:
+        if model.is_effect:
             what = f"difference in {what}"
             ax.axhline(0, **plotting.GUIDE)
         held = ", ".join(

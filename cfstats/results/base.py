@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ..errors import CfstatsError, check_fraction, listing, strict, warn
+from ..errors import CfstatsError, check_fraction, listing, strict
 from ..inference.estimates import Estimates, Inversion
 from ..inference.intervals import Scale, critical_value, two_sided
-from ..present.report import Report
-from ..sample.accounting import TITLE, accounting
-from ..tables import Row, Summarized, Table
+from ..ledger import Ledger, Note
+from ..predictions.own import Specification, not_a_prediction
+from ..present.labels import Versus
+from ..present.methods import describe
+from ..present.plots import plot
+from ..present.report import Labels, Report
+from ..present.summary import summarize
+from ..sample.accounting import accounting
+from ..tables import Summarized, Table
+from ..tables.accounting import account
+from .origin import Fittable, Origin, beyond_bounds, within_bounds
+from .selection import select
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,34 +57,45 @@ class Results(Summarized):
     ['om', 'ipw', 'dr']
     """
 
+    model: Fittable | None = None  # unless they were derived from other results
+
     def __init__(
         self,
         estimates: Estimates,
-        labels: Sequence[Mapping[str, Any]],
+        labels: Sequence[Labels],
         scales: Sequence[Scale],
         report: Report,
-        model: Any = None,
+        origin: Origin,
     ) -> None:
         self.estimates, self.labels, self.scales = estimates, list(labels), list(scales)
-        self.model, self.nobs, self.cov_type = model, report.nobs, estimates.method.cov_type
-        self.report = report
-        low, high = np.array([scale.bounds for scale in scales]).T
-        self._values = np.clip(estimates.values, low, high)
-        self.at_bound = (estimates.values < low - 1e-8) | (estimates.values > high + 1e-8)
+        self.origin, self.nobs, self.cov_type = origin, report.nobs, estimates.method.cov_type
+        self.report = (
+            report if origin.scope is None else origin.scope.tell(report, estimates.method)
+        )
+        self._values, self.at_bound = beyond_bounds(estimates, scales)
         if self.at_bound.any():
             names = listing(np.array(self._names)[self.at_bound], most=4)
-            note = (
+            text = (
                 f"Reported at the bound of its range: {names}. In a small sample an estimate can "
                 'fall outside it; estimator="ipw", normalized, cannot.'
             )
-            self.report = replace(report, notes=report.notes | {note: True})
+            self.report = replace(
+                self.report, ledger=self.report.ledger | Ledger([Note(text, warning=True)])
+            )
 
-    def announce(self, known: Mapping[str, bool] | None = None) -> Any:
-        """Warn of each warning that the user has not had already, and return these results."""
-        for note, is_warning in self.report.notes.items():
-            if is_warning and note not in (known or {}):
-                warn(note)
+    def announce(self, known: Iterable[Note] = ()) -> Self:
+        """Raise each warning that the user has not had already, and return these results."""
+        self.report.ledger.announce(known)
         return self
+
+    @property
+    def reported(self) -> Estimates:
+        """The estimates as `params` has them, within their bounds."""
+        return within_bounds(self.estimates, self.scales)
+
+    def as_prediction(self, role: str) -> Specification:
+        """What these results predict from, for those that can be scored as a prediction."""
+        raise not_a_prediction(role)
 
     @cached_property
     def _columns(self) -> list[str]:
@@ -260,7 +280,10 @@ class Results(Summarized):
         >>> results.summary_frame().columns.tolist()[:5]
         ['measure', 'strategy', 'analysis', 'estimator', 'estimate']
         """
-        columns: dict[str, Any] = {c: [row.get(c) for row in self.labels] for c in self._columns}
+        columns: dict[str, object] = {
+            c: [str(v) if isinstance(v := row.get(c), Versus) else v for row in self.labels]
+            for c in self._columns
+        }
         lower, upper = self.conf_int(alpha).to_numpy().T
         columns |= {"estimate": self._values, "se": self.estimates.errors}
         return pd.DataFrame(
@@ -350,7 +373,6 @@ class Results(Summarized):
         >>> results.summary().to_frame()["Estimator"].tolist()
         ['Outcome model', 'Weighting (IPW)', 'Doubly robust']
         """
-        from ..present.summary import summarize
 
         return summarize(self, alpha, digits, labels, title)
 
@@ -390,9 +412,8 @@ class Results(Summarized):
         >>> results.plot(estimator=["ipw", "dr"]).get_xlabel()
         'Risk difference (95% CI)'
         """
-        from ..present.plots import plot
 
-        return plot(self, ax, alpha, labels, selection)
+        return plot(self, ax, alpha, labels, select(self, selection), selection)
 
     @strict
     def accounting(
@@ -419,10 +440,9 @@ class Results(Summarized):
         >>> results.accounting().to_frame()["Total"].tolist()[:3]
         ['1,686', '0', '1,686']
         """
-        if self.report.prepared is not None:
-            return accounting(self.report.prepared, title, self.nobs, labels)
-        rows, title = [Row(["Analysed", f"{self.nobs:,}"])], TITLE if title is None else title
-        return Table(["Rows", "Total"], rows, title=title, notes=list(self.report.notes))
+        if (scope := self.origin.scope) is not None:
+            return accounting(scope.prepared, title, self.nobs, labels)
+        return account(self.origin.records, title)
 
     @strict
     def methods(self, alpha: float = 0.05) -> str:
@@ -445,11 +465,10 @@ class Results(Summarized):
         >>> "logistic regression of surgery on age" in results.methods()
         True
         """
-        from ..present.methods import describe
 
         return describe(self, check_fraction("alpha", alpha))
 
-    def positions(self, **labels: Any) -> list[int]:
+    def positions(self, **labels: Hashable) -> list[int]:
         """Where the estimates with these labels are.
 
         Parameters

@@ -9,9 +9,8 @@ exceeds the one-sided critical value.
 
 from __future__ import annotations
 
-import copy
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,14 +18,13 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, as_list, check_fraction, listing, strict
-from ..estimators.positivity import Finding
 from ..inference.intervals import DIFFERENCE, two_sided
-from ..present.labels import nesting
-from ..present.plots import select
-from ..present.report import Report
-from ..sample.targets import ANALYSES
+from ..ledger import Ledger
+from ..present.labels import Versus, nesting
+from ..present.report import Labels
 from .base import Results
-from .origin import Blend, Tiltable, are_ratios, by_row, p_text, without
+from .derived import Blend, Tiltable, are_ratios, by_row, p_text, without
+from .selection import select
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -128,7 +126,9 @@ class BenchmarkResults(Tiltable):
 
 
 @strict
-def benchmark(first: Results, second: Results, margin: Any = None) -> BenchmarkResults:
+def benchmark(
+    first: Results, second: Results, margin: float | Mapping[str, float] | None = None
+) -> BenchmarkResults:
     """The first results minus the second, with the covariance that comes from sharing a study.
 
     Parameters
@@ -165,26 +165,29 @@ def benchmark(first: Results, second: Results, margin: Any = None) -> BenchmarkR
     return benchmark_of(Blend.difference(first, _aligned(second, first), pairs), margin)
 
 
-def benchmark_of(blend: Blend, margin: Any) -> BenchmarkResults:
+def benchmark_of(blend: Blend, margin: float | Mapping[str, float] | None) -> BenchmarkResults:
     first, second, pairs = blend.first, blend.second, blend.pairs
     labels = [contrast_labels(first.labels[i], second.labels[j]) for i, j in pairs]
-    analyses = [side.labels[i].get("analysis") for side, i in _members(blend)]
-    notes = _concerning(first.report.notes | second.report.notes, analyses)
+    analyses = [
+        side.labels[i].get("analysis")
+        for pair in pairs
+        for side, i in zip((first, second), pair, strict=True)
+    ]
+    known = first.report.ledger | second.report.ledger
+    ledger = known | (Ledger() if first is second else _cautions(blend))
     if are_ratios(first.scales[i] for i in pairs[:, 0]).any():
-        notes["Ratios are compared by their difference, not by their ratio."] = False
+        ledger.note("Ratios are compared by their difference, not by their ratio.")
     what, between = "the first results minus the second", "results"
     if None not in analyses and len(as_list(analyses)) == 2 == len(set(analyses[:2])):
         what, between = f"the {analyses[0]} analysis minus the {analyses[1]} analysis", "analyses"
     estimand = first.report.estimand
     if second.report.estimand != estimand:
-        notes[f"The second results are: {second.report.estimand.rstrip('.')}."] = False
-    if first is not second:
-        notes |= _cautions(blend)
+        ledger.note(f"The second results are: {second.report.estimand.rstrip('.')}.")
     report = replace(
-        narrowed(first.report, as_list(analyses)),
+        first.report,
         title=f"Benchmark: {what}",
         estimand=f"{estimand.rstrip('.')}. Each estimate is {what}",
-        notes=notes,
+        ledger=ledger,
         method=(
             *dict.fromkeys(first.report.method + second.report.method),
             f"We benchmarked by taking {what}, with their covariance",
@@ -192,60 +195,40 @@ def benchmark_of(blend: Blend, margin: Any) -> BenchmarkResults:
         between=(*first.report.between, between),
         names=(),
     )
-    made = BenchmarkResults(blend.estimates(), labels, [DIFFERENCE] * len(labels), report)
-    made.origin, made.margin = blend, _margins(margin, labels)
-    return made.announce(first.report.notes | second.report.notes)
+    made = BenchmarkResults(blend.estimates(), labels, [DIFFERENCE] * len(labels), report, blend)
+    made.margin = _margins(margin, labels)
+    return made.announce(known)
 
 
-def contrast_labels(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+def contrast_labels(first: Labels, second: Labels) -> Labels:
     """The labels of a difference: "first - second" wherever the two have different ones."""
     both = {**first, **second}
-    return {k: v if first.get(k, v) == v else f"{first[k]} - {v}" for k, v in both.items()}
+    return {
+        k: v if first.get(k, v) == v else Versus((first[k], v), is_difference=True)
+        for k, v in both.items()
+    }
 
 
-def narrowed(report: Report, analyses: Sequence[Any]) -> Report:
-    """The report of results that rest on just these analyses."""
-    if report.grid is None:
-        return report
-    grid = copy.copy(report.grid)
-    grid.analyses = [name for name in analyses if name is not None]
-    return replace(report, grid=grid, notes=_concerning(report.notes, analyses))
-
-
-def _concerning(notes: Mapping[str, bool], analyses: Sequence[Any]) -> dict[str, bool]:
-    """The notes, without the warnings of other analyses than these."""
-    others = ANALYSES.keys() - set(analyses) if set(analyses) <= ANALYSES.keys() else ()
-    return {n: w for n, w in notes.items() if not (isinstance(n, Finding) and n.analysis in others)}
-
-
-def _members(blend: Blend) -> list[tuple[Results, int]]:
-    return [member for position in range(len(blend.pairs)) for member in blend.sources(position)]
-
-
-def _cautions(blend: Blend) -> dict[str, bool]:
-    notes, sides = {}, (blend.first, blend.second)
+def _cautions(blend: Blend) -> Ledger:
+    ledger, sides = Ledger(), (blend.first, blend.second)
     unused = sum(len(s.labels) - len(set(p)) for s, p in zip(sides, blend.pairs.T, strict=True))
     if unused:
-        notes[f"Estimates with no counterpart in the other results are left out: {unused}."] = False
-    targets = [
-        side.report.grid.target_of(side.labels[i].get("analysis", "")).words
-        for side, i in _members(blend)
-        if side.report.grid is not None
-    ]
+        ledger.note(f"Estimates with no counterpart in the other results are left out: {unused}.")
+    targets = [cell.target.words for i in range(len(blend.pairs)) for cell in blend.cells(i)]
     if len(set(targets)) > 1:
-        notes[
+        ledger.warn(
             f"The results describe different populations ({' and '.join(as_list(targets))}), so "
             "they can differ even when every assumption holds."
-        ] = True
-    return notes
+        )
+    return ledger
 
 
 def _pair(first: Results, second: Results) -> list[tuple[int, int]]:
-    def values(key: str) -> list[set[Any]]:
+    def values(key: str) -> list[set[Hashable]]:
         return [{row[key] for row in side.labels if key in row} for side in (first, second)]
 
-    terms, links = values("term"), [getattr(side.model, "link", None) for side in (first, second)]
-    if all(terms) and (terms[0] != terms[1] or links[0] != links[1]):
+    terms = values("term")
+    if all(terms) and (terms[0] != terms[1] or first.report.quantity != second.report.quantity):
         raise CfstatsError(
             "Coefficients can be compared only between models with the same terms and link, and "
             "these two differ. Fit both with one formula and one link=."
@@ -283,9 +266,9 @@ def _aligned(results: Results, like: Results) -> Results:
             "benchmark within each data set and pool the benchmarks. The errors of Matching rest "
             "on its matches, so show it beside other results with summary_col()."
         )
-    if own != other and own.cov_type == "bootstrap" and hasattr(results.model, "fit_rows"):
-        options = replace(results.model.options, n_boot=other.n_boot, seed=other.seed)
-        results = results.model.fit_rows(results.model.rows, options)
+    if own != other and own.cov_type == "bootstrap" and results.model and results.model.cells(0):
+        options = replace(results.model.options, n_boot=other.n_boot or 0, seed=other.seed)
+        results = results.model.results(options)
     widths = [side.estimates.deviations.shape[1] for side in (results, like)]
     if results.estimates.method != other or widths[0] != widths[1]:
         raise CfstatsError(
@@ -295,10 +278,12 @@ def _aligned(results: Results, like: Results) -> Results:
     return results
 
 
-def _margins(margin: Any, labels: Sequence[Mapping[str, Any]]) -> np.ndarray | None:
+def _margins(
+    margin: float | Mapping[str, float] | None, labels: Sequence[Labels]
+) -> np.ndarray | None:
     if margin is None:
         return None
-    each = [margin] * len(labels)
+    each: list[object] = [margin] * len(labels)
     if isinstance(margin, Mapping):
         names = [next((row[key] for key in QUANTITIES if key in row), None) for row in labels]
         if set(names) != set(margin):
@@ -306,7 +291,7 @@ def _margins(margin: Any, labels: Sequence[Mapping[str, Any]]) -> np.ndarray | N
                 f"margin= has the keys {listing(margin)}. Give one for each of "
                 f"{listing(as_list(names))}, or one number for all."
             )
-        each = [margin[name] for name in names]
+        each = [margin[str(name)] for name in names]
     for one in each:
         if (
             isinstance(one, bool)

@@ -8,8 +8,8 @@ with k = 1/2, n_0 / n, or (V_t - C) / (V_o + V_t - 2 C), which minimises the var
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,9 @@ from ..errors import CfstatsError, as_list, check_option, listing, strict
 from ..inference.contrasts import has_few
 from ..inference.intervals import DIFFERENCE
 from .base import Results
-from .benchmarking import BenchmarkResults, benchmark_of, contrast_labels, narrowed
+from .benchmarking import BenchmarkResults, benchmark_of, contrast_labels
+from .derived import Blend, Tiltable, by_row, p_text, sets_of, without
 from .hypotheses import equality_tests
-from .origin import Blend, Tiltable, by_row, p_text, sets_of, without
 
 WEIGHTS = {
     "inverse_variance": "the value in [0, 1] that minimises the estimated variance",
@@ -29,7 +29,9 @@ WEIGHTS = {
 }
 
 
-def pair_rows(results: Results, label: str, first: Any, second: Any) -> list[tuple[int, int]]:
+def pair_rows(
+    results: Results, label: str, first: Hashable, second: Hashable
+) -> list[tuple[int, int]]:
     """The positions of rows whose `label` is `first` and `second`, and whose others agree."""
     pairs = []
     for rows in sets_of(results.labels, [label]):
@@ -40,7 +42,11 @@ def pair_rows(results: Results, label: str, first: Any, second: Any) -> list[tup
 
 
 def differences(
-    results: Results, label: str, contrasts: list[tuple[Any, Any]], title: str, estimand: str
+    results: Results,
+    label: str,
+    contrasts: Sequence[tuple[Hashable, Hashable]],
+    title: str,
+    estimand: str,
 ) -> GridResults:
     """For each (first, second) value of `label`, first minus second, with their covariance.
 
@@ -53,9 +59,7 @@ def differences(
     labels = [contrast_labels(results.labels[i], results.labels[j]) for i, j in pairs]
     between = (*results.report.between, f"{label}s")
     report = replace(results.report, title=title, estimand=estimand, between=between)
-    made = GridResults(blend.estimates(), labels, [DIFFERENCE] * len(pairs), report)
-    made.origin = blend
-    return made
+    return GridResults(blend.estimates(), labels, [DIFFERENCE] * len(pairs), report, blend)
 
 
 class GridResults(Tiltable):
@@ -92,7 +96,7 @@ class GridResults(Tiltable):
         return pairs
 
     @strict
-    def benchmark(self, margin: Any = None) -> BenchmarkResults:
+    def benchmark(self, margin: float | Mapping[str, float] | None = None) -> BenchmarkResults:
         """The observational estimate minus the transport estimate, with their covariance.
 
         Parameters
@@ -134,15 +138,14 @@ class GridResults(Tiltable):
             f"estimate, which needs the assumptions of both. The weight k is {how}, and the errors "
             f"take it as fixed: {by_row(labels, [f'k = {x:.3f}' for x in k], '.k')}."
         )
-        report = narrowed(self.report, ["observational", "transport"])
         method = (
             "The observational and transport estimates were averaged, the weight of the first "
             f"being {how}"
         )
-        report = replace(report, notes={note: False} | report.notes, method=(method,))
+        report = replace(self.report.noting(note), method=(method,))
         scales = [self.scales[i] for i in pairs[:, 0]]
-        made = self._class_without_model()(blend.estimates(), labels, scales, report)
-        made.origin, made.k = blend, pd.Series(k, index=made.params.index, name="k")
+        made = self._class_without_model()(blend.estimates(), labels, scales, report, blend)
+        made.k = pd.Series(k, index=made.params.index, name="k")
         return made
 
     def _class_without_model(self) -> type[GridResults]:
@@ -152,8 +155,8 @@ class GridResults(Tiltable):
         if weights == "equal":
             return np.full(len(first), 0.5)
         if weights == "sample_size":
-            assert self.report.prepared is not None
-            sizes = self.report.prepared.sample.sizes
+            assert self.origin.scope is not None
+            sizes = self.origin.scope.prepared.sample.sizes
             return np.full(len(first), sizes[0] / sizes.sum())
         v = self.estimates.covariance
         gap = v[first, first] + v[second, second] - 2 * v[first, second]

@@ -16,6 +16,8 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, as_list, listing, strict
+from ..estimators.cells import Estimand
+from ..estimators.one_cluster import Permutation
 from ..inference.contrasts import has_few
 from ..inference.estimates import Estimates
 from ..inference.intervals import RATIO, critical_value
@@ -23,15 +25,15 @@ from ..inference.links import LOG
 from ..sample.targets import ANALYSES
 from .base import Results
 from .comparisons import GridResults
-from .origin import cells_of, refit, spread
+from .derived import cells_of, spread
 
 LOG_RATIO_PER_SD = 0.91
-MEASURES = ("ratio", "odds_ratio", "difference", "rate_difference")
+WITH_E_VALUES = ("ratio", "odds_ratio", "difference", "rate_difference")
 OF_MEANS = "the ratio of the two means"
 Converted = tuple[float, float, str]  # a risk ratio, its limit nearer 1, and how they were found
 
 
-def e_value(ratio: Any) -> Any:
+def e_value(ratio: float) -> float:
     """The E-value of a risk ratio.
 
     >>> float(e_value(3.9).round(2))
@@ -51,11 +53,11 @@ def bias_to_reach_zero(means: Estimates, critical: float) -> float:
     return float(c / (b + np.sqrt(np.maximum(b * b - a * c, 0))))
 
 
-def _mean_row(side: int, row: Any) -> Any:
+def _mean_row(side: int, row: Estimand[str]) -> Estimand[str]:
     return replace(row, cells=(row.cells[side],), what="mean", scale=row.cells[0].outcome.scale)
 
 
-def _ratio_row(row: Any) -> Any:
+def _ratio_row(row: Estimand[str]) -> Estimand[str]:
     return replace(row, what="ratio", scale=RATIO)
 
 
@@ -67,28 +69,8 @@ def _of_odds_ratio(row: Any, rare: bool) -> Converted:
     return np.sqrt(row.estimate), np.sqrt(limit), how
 
 
-class EffectResults(GridResults):
-    """Results of `TreatmentEffect`.
-
-    Attributes
-    ----------
-    permutation_pvalue : float or None
-        The p-value of the last contrast in which one cluster is a whole arm, from giving that
-        arm to each cluster in turn.
-
-    Examples
-    --------
-    >>> import cfstats as cf
-    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
-    >>> effect = cf.TreatmentEffect(study, measure="ratio", estimator="dr").fit()
-    >>> bool(effect.e_value()["e_value"].item() > 1)
-    True
-    """
-
-    permutation_pvalue: float | None = None
-
-    def _class_without_model(self) -> type[GridResults]:
-        return EffectResults
+class WithEValues(Results):
+    """Results whose origin can give the two means of each contrast."""
 
     @strict
     def e_value(self, alpha: float = 0.05, *, rare: bool | None = None) -> pd.DataFrame:
@@ -116,10 +98,10 @@ class EffectResults(GridResults):
         if rare is not None and not isinstance(rare, bool):
             raise CfstatsError(f"rare={rare!r} must be True, False or None.")
         frame = self.summary_frame(alpha).drop(columns=["se", "pvalue"])
-        if (chosen := frame[frame["measure"].isin(MEASURES)]).empty:
+        if (chosen := frame[frame["measure"].isin(WITH_E_VALUES)]).empty:
             raise CfstatsError(
                 f"measure={listing(as_list(frame['measure']))} has no E-value. Fit one of "
-                f"{listing(MEASURES)}."
+                f"{listing(WITH_E_VALUES)}."
             )
         outcome = cells_of(self, chosen.index[0], "e_value")[0].outcome
         of_means = outcome.binary or outcome.link is LOG
@@ -161,9 +143,9 @@ class EffectResults(GridResults):
         """From the ratio of the same two means, and that ratio's own interval."""
         if not positions:
             return {}
-        estimates = refit(self, [(position, _ratio_row) for position in positions])
+        estimates = self.origin.refit([(position, _ratio_row) for position in positions])[0]
         labels = [self.labels[position] for position in positions]
-        ratios = Results(estimates, labels, [RATIO] * len(positions), self.report)
+        ratios = Results(estimates, labels, [RATIO] * len(positions), self.report, self.origin)
         limits = np.clip(1, *ratios.conf_int(alpha).to_numpy().T)
         return {
             position: (ratio, limit, OF_MEANS)
@@ -174,7 +156,8 @@ class EffectResults(GridResults):
         """From the two means, with the limit at which their difference's interval reaches zero."""
         if not positions:
             return {}
-        means = refit(self, [(i, partial(_mean_row, side)) for i in positions for side in (0, 1)])
+        requests = [(i, partial(_mean_row, side)) for i in positions for side in (0, 1)]
+        means = self.origin.refit(requests)[0]
         found = {}
         for j, position in enumerate(positions):
             pair = means.take([2 * j, 2 * j + 1])
@@ -186,9 +169,34 @@ class EffectResults(GridResults):
 
     def _outcome_sd(self, position: int) -> float:
         """Among the rows of the subgroup that supply outcomes."""
-        assert self.report.prepared is not None
-        cells, sample = cells_of(self, position, "e_value"), self.report.prepared.sample
+        assert self.origin.scope is not None
+        cells, sample = cells_of(self, position, "e_value"), self.origin.scope.prepared.sample
         sources = tuple({source for cell in cells for source in ANALYSES[cell.analysis]})
         return spread(
             cells[0].outcome, sample.weights * sample.among(sources) * cells[0].group.indicator
         )
+
+
+class EffectResults(GridResults, WithEValues):
+    """Results of `TreatmentEffect`.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+    >>> effect = cf.TreatmentEffect(study, measure="ratio", estimator="dr").fit()
+    >>> bool(effect.e_value()["e_value"].item() > 1)
+    True
+    """
+
+    @property
+    def permutation_pvalue(self) -> float | None:
+        """The p-value of the last contrast in which one cluster is a whole arm, if there is one.
+
+        It comes from giving that arm to each cluster in turn.
+        """
+        tests = [own for own in self.estimates.inversions or () if isinstance(own, Permutation)]
+        return tests[-1].pvalue(0.0) if tests else None
+
+    def _class_without_model(self) -> type[GridResults]:
+        return EffectResults

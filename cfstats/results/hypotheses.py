@@ -20,7 +20,7 @@ from ..inference.links import IDENTITY, LOG, Link
 from ..inference.rubin import Pooled
 from ..tables import Row, Summarized, Table, numbers
 from .base import Results
-from .origin import are_ratios, reported
+from .derived import are_ratios
 
 CRITICAL = np.linspace(0, 8, 161)
 
@@ -124,7 +124,7 @@ def _wald(contrast: Estimates, constants: Any) -> tuple[float, int, float]:
 
 def equality_tests(results: Results, sets: Sequence[Sequence[int]]) -> pd.DataFrame:
     """For each set of rows, the test that they have one value. Ratios are on the log scale."""
-    tests, estimates = [], reported(results)
+    tests, estimates = [], results.reported
     for rows in sets:
         own, link = (
             estimates.take(rows),

@@ -6,35 +6,54 @@ import numbers
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from ..data.records import Records
 from ..errors import CfstatsError, strict
+from ..estimators.cells import Cell
+from ..estimators.scope import Scope
 from ..inference.rubin import Pooled, barnard_rubin, rubin
+from ..inference.run import Found
+from ..ledger import Ledger
+from ..predictions.own import Specification
+from ..present.report import Labels
 from .base import Results
 from .benchmarking import BenchmarkResults
 from .comparisons import GridResults
+from .derived import Tiltable, are_ratios, by_row
 from .effects import EffectResults
-from .origin import Request, Tiltable, are_ratios, by_row, refit, reported
+from .origin import Refit
 from .regression import Predictions, RegressionResults
 from .sensitivity import SensitivityResults
 
+R = TypeVar("R", bound=Results)
+
 
 @dataclass(frozen=True, eq=False)
-class Imputations:
-    """The results from each data set, and the complete-data degrees of freedom if given."""
+class Imputations(Generic[R]):
+    """An `Origin`: the results from each data set, and any complete-data degrees of freedom."""
 
-    parts: list[Any]
+    parts: Sequence[R]
     dof: float | None
 
-    def refit(self, requests: Sequence[Request]) -> Pooled:
-        ratios = are_ratios(self.parts[0].scales[position] for position, _ in requests)
-        return rubin([refit(part, requests) for part in self.parts], ratios, self.dof)
+    @property
+    def records(self) -> Records:
+        return self.parts[0].origin.records
 
-    def sources(self, position: int) -> list[tuple[Results, int]]:
-        return [(self.parts[0], position)]
+    @property
+    def scope(self) -> Scope | None:
+        return self.parts[0].origin.scope
+
+    def cells(self, position: int) -> Sequence[Cell]:
+        return self.parts[0].origin.cells(position)
+
+    def refit(self, requests: Sequence[Refit], bounded: bool = True) -> Found:
+        ratios = are_ratios(self.parts[0].scales[position] for position, _ in requests)
+        each = [part.origin.refit(requests) for part in self.parts]
+        return rubin([estimates for estimates, _ in each], ratios, self.dof), each[0][1]
 
 
 class PooledResults(Tiltable):
@@ -94,9 +113,11 @@ class PooledBenchmark(PooledResults, BenchmarkResults):
 class PooledRegression(PooledResults, RegressionResults):
     """Pooled coefficients. Each model predicts with its own terms, and those are pooled."""
 
+    origin: Imputations[RegressionResults]
+
     @property
-    def projection(self) -> Any:
-        return self.origin.parts[0].model
+    def specification(self) -> Specification:
+        return self.origin.parts[0].specification
 
     def linear_parts(self, data: Any, horizon: float | None) -> tuple[Any, ...]:
         """Every model's design, then the spread between their predictions, as one design."""
@@ -173,22 +194,27 @@ def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
         raise CfstatsError(f"dof={dof!r} must be a positive number, or None.")
     first = parts[0]
     if isinstance(first, SensitivityResults):
-        return pool([part.untilted for part in parts], dof=dof).sensitivity(*first.arguments)
-    estimates = rubin([reported(part) for part in parts], are_ratios(first.scales), dof)
+        return pool(
+            [p.untilted for p in parts if isinstance(p, SensitivityResults)], dof=dof
+        ).sensitivity(*first.arguments)
+    estimates = rubin([part.reported for part in parts], are_ratios(first.scales), dof)
     method = (
         f"Estimates from {len(parts)} imputed data sets were pooled by Rubin's rules (Rubin 1987), "
         "with Barnard-Rubin degrees of freedom (Barnard and Rubin 1999)"
     )
-    report = replace(first.report, notes=_notes(parts), method=(*first.report.method, method))
+    cautions = _cautions(parts)
+    report = replace(
+        first.report, ledger=_ledger(parts) | cautions, method=(*first.report.method, method)
+    )
     kind = next(pooled for plain, pooled in KINDS.items() if isinstance(first, plain))
-    made = kind(estimates, first.labels, first.scales, report)
-    made.origin = Imputations(parts, dof)
-    if isinstance(made, BenchmarkResults):
+    made = kind(estimates, first.labels, first.scales, report, Imputations(parts, dof))
+    if isinstance(made, BenchmarkResults) and isinstance(first, BenchmarkResults):
         made.margin = first.margin
-    return made.announce(dict.fromkeys(report.notes.keys() - _cautions(parts).keys(), True))
+    cautions.announce()
+    return made
 
 
-def _checked(results: Any) -> list[Any]:
+def _checked(results: object) -> list[Results]:
     parts = list(results) if isinstance(results, Iterable) else []
     if len(parts) < 2 or not all(isinstance(part, Results) for part in parts):
         raise CfstatsError(
@@ -208,60 +234,62 @@ def _checked(results: Any) -> list[Any]:
     return parts
 
 
-def _identity(results: Any) -> dict[str, Any]:
+def _identity(results: Results) -> dict[str, object]:
     """What must be the same for results to estimate the same things."""
-    grid, prepared = results.report.grid, results.report.prepared
+    scope = results.origin.scope
+    margin = results.margin if isinstance(results, BenchmarkResults) else None
     return {
         "labels": _labels(results),
         "kind": (type(results), results.scales),
         "title": results.report.title,
-        "link": getattr(results.model, "link", None),
-        "target": grid and grid.target,
+        "link": results.report.quantity,
+        "target": scope and scope.targets,
         "outcome, target or method": results.report.question,
-        "horizon or cause": prepared and (prepared.settings.horizon, prepared.settings.cause),
-        "margin": np.asarray(getattr(results, "margin", None)).tolist(),
+        "horizon or cause": scope
+        and (scope.prepared.settings.horizon, scope.prepared.settings.cause),
+        "margin": np.asarray(margin).tolist(),
     }
 
 
-def _labels(results: Any) -> list[Any]:
+def _labels(results: Results) -> list[Labels]:
     """Less the default deltas, which follow the outcome's SD and so vary between data sets."""
     if isinstance(results, SensitivityResults) and results.arguments[0] is None:
         return [labels for _, _, labels in results.curves]
     return results.labels
 
 
-def _notes(parts: Sequence[Results]) -> dict[str, bool]:
-    counts, notes = Counter(note for part in parts for note in part.report.notes), {}
-    for part in parts:
-        for note, is_warning in part.report.notes.items():
-            some = f"In {counts[note]} of {len(parts)} data sets: " * (counts[note] < len(parts))
-            notes[some + note] = is_warning
+def _ledger(parts: Sequence[Results]) -> Ledger:
+    counts = Counter(note for part in parts for note in part.report.ledger)
+    ledger = Ledger(fits=parts[0].report.ledger.fits)
+    for note, count in counts.items():
+        some = f"In {count} of {len(parts)} data sets: " if count < len(parts) else ""
+        ledger.add(replace(note, text=some + note.text, topic=""))
     if len(sizes := {part.nobs for part in parts}) > 1:
-        notes[
+        ledger.note(
             f"From {min(sizes):,} to {max(sizes):,} rows were analysed in each data set. The count "
             "shown is that of the first."
-        ] = False
-    return notes | _cautions(parts)
+        )
+    return ledger
 
 
-def _cautions(parts: Sequence[Any]) -> dict[str, bool]:
-    first, notes = parts[0], {}
+def _cautions(parts: Sequence[Results]) -> Ledger:
+    first, notes = parts[0], Ledger()
     if all(np.array_equal(part.estimates.values, first.estimates.values) for part in parts):
-        notes[
+        notes.warn(
             "Every data set gave the same estimates, so the errors allow nothing for imputation. "
             "If values were imputed, draw them at random, and afresh for each data set."
-        ] = True
-    if isinstance(first, RegressionResults):
-        rows = first.model.terms.frame.iloc[:50]
+        )
+    if terms := [p.specification.terms for p in parts if isinstance(p, RegressionResults)]:
+        rows = terms[0].frame.iloc[:50]
         try:
-            designs = [part.model.terms.design.matrix(rows) for part in parts]
+            designs = [own.design.matrix(rows) for own in terms]
             alike = all(np.allclose(x, designs[0], rtol=1e-8, atol=0) for x in designs)
         except CfstatsError:  # beyond another data set's boundary knots
             alike = False
         if not alike:
-            notes[
+            notes.warn(
                 "The terms have different knots, centres or scales in each data set, so the pooled "
                 "coefficients mix different quantities. Predictions are not affected. To read the "
                 "coefficients, write those numbers in the formula."
-            ] = True
+            )
     return notes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,10 @@ from ..inference.estimates import Estimates
 from ..inference.intervals import critical_value, simultaneous_value
 from ..inference.links import Link
 from ..parallel import seed_sequence
+from ..predictions.own import Specification
 from . import bands
-from .origin import Tiltable
+from .derived import Tiltable
+from .origin import Fittable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,6 +77,12 @@ class Predictions:
         return repr(self.summary_frame())
 
 
+class Regresses(Fittable, Protocol):
+    """A model whose estimates are the coefficients of a formula."""
+
+    specification: Specification
+
+
 class RegressionResults(Tiltable):
     """The coefficients of a tailored or marginal structural model.
 
@@ -87,14 +95,19 @@ class RegressionResults(Tiltable):
     ['Intercept', 'age']
     """
 
+    model: Regresses
+
     @property
-    def projection(self) -> Any:
-        """The model that has the formula, the link and the target."""
-        return self.model
+    def specification(self) -> Specification:
+        """The formula, the link and the target."""
+        return self.model.specification
+
+    def as_prediction(self, role: str) -> Specification:
+        return self.specification
 
     def _coefficients(self, horizon: float | None) -> Estimates:
         """The coefficients at one horizon, in the orthonormal basis."""
-        horizons = [o.horizon for o in self.model.grid.prepared.outcomes]
+        horizons = [o.horizon for o in self.specification.prepared.outcomes]
         horizon = as_typed(horizon) if isinstance(horizon, float | np.floating) else horizon
         if (horizon is None and len(horizons) > 1) or horizon not in (None, *horizons):
             raise CfstatsError(
@@ -103,7 +116,7 @@ class RegressionResults(Tiltable):
                 else "horizon= needs a model of a Surv(time, event) outcome."
             )
         chosen = self.positions(horizon=horizon) if len(horizons) > 1 else range(len(self.labels))
-        rotate = np.linalg.inv(self.model.terms.basis.original)
+        rotate = np.linalg.inv(self.specification.terms.basis.original)
         return self.estimates.take(list(chosen)).linear(rotate)
 
     def linear_parts(self, data: Any, horizon: float | None) -> tuple[Any, ...]:
@@ -111,8 +124,8 @@ class RegressionResults(Tiltable):
 
         They are in the orthonormal basis, where a variance is not a difference of huge numbers.
         """
-        frame = self.model.grid.prepared.sample.frame if data is None else freeze(data)
-        x, offset = self.model.design_on(frame)
+        frame = self.specification.prepared.sample.frame if data is None else freeze(data)
+        x, offset = self.specification.design_on(frame), self.specification.offset_on(frame)
         rotated = self._coefficients(horizon)
         return frame.index, x, offset, rotated.values, rotated.covariance
 
@@ -128,7 +141,7 @@ class RegressionResults(Tiltable):
             Which horizon, if the study has several.
         """
         index, x, offset, coefficients, _ = self.linear_parts(data, horizon)
-        return pd.Series(self.projection.link.inverse(coefficients @ x + offset), index=index)
+        return pd.Series(self.specification.link.inverse(coefficients @ x + offset), index=index)
 
     @strict
     def get_prediction(self, data: Any = None, *, horizon: float | None = None) -> Predictions:
@@ -140,7 +153,7 @@ class RegressionResults(Tiltable):
     ) -> Predictions:
         errors = np.sqrt(np.maximum(np.einsum("pn,pn->n", x, covariance @ x), 0))
         dof = float(self.estimates.dof.min())
-        return Predictions(coefficients @ x + offset, errors, self.projection.link, dof, index)
+        return Predictions(coefficients @ x + offset, errors, self.specification.link, dof, index)
 
     @strict
     def confidence_band(
@@ -176,8 +189,8 @@ class RegressionResults(Tiltable):
         >>> cf.TailoredModel("~ age", study, strategy=1).fit().confidence_band().columns.tolist()
         ['age', 'estimate', 'se', 'lower', 'upper']
         """
-        alpha, model = check_fraction("alpha", alpha), self.projection
-        root = seed_sequence((model.grid.prepared.settings.seed or 0) if seed is None else seed)
+        alpha, model = check_fraction("alpha", alpha), self.specification
+        root = seed_sequence((model.prepared.settings.seed or 0) if seed is None else seed)
         for_grid, for_draws = root.spawn(2)
         grid = bands.hypercube(model, for_grid) if data is None else data
         _, x, _, _, covariance = parts = self.linear_parts(grid, horizon)
@@ -227,6 +240,6 @@ class RegressionResults(Tiltable):
         labels : dict, optional
             As in `summary`.
         """
-        profile = bands.Profile(self.projection, predictor, at)
+        profile = bands.Profile(self.specification, predictor, at)
         band = self.confidence_band(profile.frame, alpha, seed, horizon=horizon)
         return profile.plot(ax, band, alpha, labels)

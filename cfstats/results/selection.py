@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
 
 from ..data.coding import yes_or_no
-from ..errors import CfstatsError, as_list, listing, suggest
-from ..estimators.columns import ESTIMATOR_ALIASES
-from ..present.labels import Labels, distinct
+from ..errors import CfstatsError, as_list, check_keywords, listing, suggest
+from ..estimators.equations import ESTIMATOR_ALIASES
+from ..present.labels import QUANTITIES, Versus, distinct, path
+from ..present.report import Labels, Reported
 from ..sample.strategy import Strategy
 
 
-def _respelt(strategy: Any, held: Sequence[Any]) -> Any:
-    """The label of a yes/no arm or contrast that was given as 1, 0 or "1 vs 0"."""
+def _respelt(strategy: Hashable, held: Sequence[Hashable]) -> Hashable:
+    """The label of a yes/no arm or contrast that the user typed as 1, 0 or "1 vs 0"."""
+    wanted = [yes_or_no(part) for part in str(strategy).split(" vs ")]
+    for own in held if None not in wanted else ():
+        if [yes_or_no(str(p)) for p in (own.parts if isinstance(own, Versus) else [own])] == wanted:
+            return own
+    return strategy
 
-    def codes(label: Any) -> list[float | None]:
-        return [yes_or_no(part) for part in str(label).split(" vs ")]
 
-    wanted = codes(strategy)
-    return next((own for own in held if None not in wanted and codes(own) == wanted), strategy)
-
-
-def having(rows: Sequence[Labels], wanted: Mapping[str, Any]) -> list[int]:
+def having(rows: Sequence[Labels], wanted: Mapping[str, object]) -> list[int]:
     """The positions of the rows that have, for each label, the value or a value that is wanted."""
     found = list(range(len(rows)))
     for label, given in wanted.items():
@@ -40,3 +39,22 @@ def having(rows: Sequence[Labels], wanted: Mapping[str, Any]) -> list[int]:
                 )
         found = [i for i in found if rows[i].get(label) in values]
     return found
+
+
+def select(results: Reported, selection: Mapping[str, object]) -> list[int]:
+    """The positions with the selected labels, narrowed to the first quantity among them."""
+    rows = results.labels
+    check_keywords("plot", selection, ["ax", "alpha", "labels", *(c for r in rows for c in r)])
+    chosen = having(rows, selection)
+    free = [column for column in QUANTITIES if column not in selection]
+    first = path(rows[chosen[0]], free)
+    chosen = [i for i in chosen if path(rows[i], free) == first]
+    axis = [(results.scales[i].link.name, results.scales[i].null) for i in chosen]
+    if len(set(axis)) > 1 and any(len(as_list(selection.get(c, ""))) > 1 for c in QUANTITIES):
+        raise CfstatsError(
+            "These quantities have different scales, so they cannot share an axis. Plot each "
+            "on an Axes of its own."
+        )
+    chosen = [i for i, own in zip(chosen, axis, strict=True) if own == axis[0]]
+    slopes = [i for i in chosen if rows[i].get("term") != "Intercept"]
+    return chosen if "term" in selection else slopes or chosen

@@ -2,13 +2,13 @@
 
     odds(Y^a | X) = exp(delta) odds(mu_a(X))        or        E[Y^a | X] = mu_a(X) + delta
 
-`study/columns.py` tilts the columns. Here the tilt is varied, and its tipping point is found.
+`estimators/columns.py` tilts the columns. Here the tilt is varied, and its tipping point is found.
 """
 
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from textwrap import fill
@@ -19,14 +19,17 @@ import pandas as pd
 
 from .. import plotting
 from ..errors import CfstatsError, as_list, check_fraction, check_option, listing, strict
+from ..estimators.equations import ESTIMATORS
 from ..inference.estimates import Estimates
 from ..inference.links import IDENTITY, LOGIT
+from ..inference.run import Found
+from ..ledger import FitRecord, Ledger, Note
 from ..present.labels import QUANTITIES, Wording, nesting
-from ..present.plots import select
 from ..present.summary import with_level
 from .base import Results
-from .benchmarking import narrowed
-from .origin import Annotated, Request, by_row, cells_of, refit, spread
+from .derived import Annotated, by_row, cells_of, needs_a_grid, spread
+from .origin import Fixed, Refit
+from .selection import select
 from .tipping import TiltPath, nearest_roots
 
 if TYPE_CHECKING:
@@ -50,20 +53,26 @@ LARGEST_LOG_TILT = 30
 class Deferred(Estimates):
     """Estimates that keep their errors, and find their bulky deviations again when asked."""
 
-    def __init__(self, results: Results, requests: Sequence[Request]) -> None:
+    make: Callable[[], Found]
+    fits: Iterable[FitRecord]
+
+    def __init__(self, results: Results, requests: Sequence[Refit]) -> None:
         size, columns, inversions = max(BATCH_NUMBERS // results.nobs, 1), [], []
+        fits = Ledger()
         for first in range(0, len(requests), size):
-            part = refit(results, requests[first : first + size], bounded=False)
+            part, ledger = results.origin.refit(requests[first : first + size], bounded=False)
+            fits.record(*ledger.fits)
             sizes = np.full(len(part.values), np.inf) if part.sizes is None else part.sizes
             columns.append([part.values, part.errors, part.dof, sizes])
             inversions += list(part.inversions or [None] * len(sizes))
         named = zip(("values", "errors", "dof", "sizes"), np.hstack(columns), strict=True)
-        make = partial(refit, results, requests, False)
-        vars(self).update(named, method=results.estimates.method, inversions=inversions, make=make)
+        make = partial(results.origin.refit, requests, False)
+        vars(self).update(named, method=results.estimates.method, inversions=inversions)
+        vars(self).update(make=make, fits=fits.fits)
 
     @cached_property
     def whole(self) -> Estimates:
-        return vars(self)["make"]()
+        return self.make()[0]
 
     @property
     def deviations(self) -> np.ndarray:
@@ -90,9 +99,11 @@ class SensitivityResults(Annotated):
     """
 
     untilted: Results
-    arguments: tuple[Any, str | None]
+    arguments: tuple[object, str | None]
     path: TiltPath
-    curves: list[tuple[int, str, dict[str, Any]]]  # a position, the analysis tilted, and labels
+    curves: list[
+        tuple[int, str, dict[str, Hashable]]
+    ]  # a position, the analysis tilted, and labels
     _tipping: dict[tuple[float, float | None], pd.DataFrame]
 
     @strict
@@ -164,7 +175,9 @@ class SensitivityResults(Annotated):
             halves = np.array_split(np.arange(len(curves)), 2)
             return np.hstack([self._at(curves[half], deltas[half], alpha) for half in halves])
         scales = [self.untilted.scales[position] for position, _ in requests]
-        shown = Results(found, [{}] * len(scales), scales, replace(self.report, names=()))
+        shown = Results(
+            found, [{}] * len(scales), scales, replace(self.report, names=()), self.origin
+        )
         return np.vstack([found.values, shown.conf_int(alpha).to_numpy().T])
 
     def findings(self, alpha: float) -> list[str]:
@@ -236,7 +249,7 @@ class SensitivityResults(Annotated):
     def _shown(self, selection: Mapping[str, Any]) -> list[int]:
         """The curves to draw."""
         shown = as_list([i // len(self.path.deltas) for i in select(self, selection)])
-        treatment = self.path.arms.name
+        treatment = str(self.path.arms.name)
         for key in {"term", "estimator"} - selection.keys():
             values = as_list([self.curves[i][2].get(key) for i in shown])
             liked = [
@@ -246,14 +259,13 @@ class SensitivityResults(Annotated):
         return shown
 
 
-def analyse(results: Results, delta: Any, assumption: str | None) -> SensitivityResults:
+def analyse(results: Results, delta: object, assumption: str | None) -> SensitivityResults:
     """What `sensitivity()` returns."""
     curves, notes = _curves(results, assumption)
-    outcome, prepared = (
-        cells_of(results, curves[0][0], "sensitivity")[0].outcome,
-        results.report.prepared,
-    )
-    assert prepared is not None
+    cells = [results.origin.cells(position) for position, _, _ in curves]
+    scope = results.origin.scope
+    assert scope is not None
+    outcome, prepared = cells[0][0].outcome, scope.prepared
     shifted = outcome.link is IDENTITY
     unit = float(f"{spread(outcome, prepared.sample.weights):.2g}") if shifted else 1.0
     path = TiltPath(delta, prepared.sample.arms, unit)
@@ -278,51 +290,57 @@ def analyse(results: Results, delta: Any, assumption: str | None) -> Sensitivity
     words = f"Unseen outcomes {how}: {'; '.join(UNSEEN[name] for name in analyses)}."
     if path.lead is not None:
         words += f" Each arm has its own delta; that of {path.arms.label(path.lead)} names the row."
-    elif any(len({c.policy for c in cells_of(results, p, "")}) > 1 for p, _, _ in curves):
+    elif any(len({c.policy for c in own}) > 1 for own in cells):
         words += " In a contrast, the reference is tilted by -delta, as equal tilts would cancel."
-    used = [cell.analysis for p, _, _ in curves for cell in cells_of(results, p, "")]
     report = replace(
-        narrowed(results.report, as_list(used)),
+        results.report,
         title=f"Sensitivity analysis. {results.report.title}",
-        notes={words: False} | notes | results.report.notes,
+        ledger=Ledger([Note(words), *notes, *results.report.ledger], found.fits),
         method=(*results.report.method, f"We assessed sensitivity by exponential tilting. {words}"),
-        words=results.report.words | {"assumption": ASSUMPTION_WORDS},
+        caveats=("That is at delta = 0; other values relax exchangeability.",),
+        words={**results.report.words, "assumption": ASSUMPTION_WORDS},
     )
     made = SensitivityResults(
         found,
         [labels | path.labels(k) for _, _, labels in curves for k in points],
         [results.scales[position] for position, _ in requests],
         report,
+        Fixed(results.origin.records, scope.of(cell for own in cells for cell in own)),
     )
     made.untilted, made.arguments, made.path = results, (delta, assumption), path
     made.curves, made._tipping = curves, {}
-    return made.announce(results.report.notes)
+    return made.announce(results.report.ledger)
 
 
 def _curves(
     results: Results, assumption: str | None
-) -> tuple[list[tuple[int, str, dict[str, Any]]], dict[str, bool]]:
+) -> tuple[list[tuple[int, str, dict[str, Hashable]]], Ledger]:
     """Each estimate with each analysis to tilt in it, and a note of what cannot be tilted."""
     if assumption is not None:
         check_option("assumption", assumption, ("confounding", "transport"))
-    curves, notes, held = [], {}, []
+    curves, notes, held = [], Ledger(), []
     for position, labels in enumerate(results.labels):
         cells = cells_of(results, position, "sensitivity")
+        if cells[0].estimator not in ESTIMATORS:
+            raise needs_a_grid("sensitivity")
         analyses = as_list([cell.analysis for cell in cells])
         held += analyses
         for name in analyses:
             own = [cell for cell in cells if cell.analysis == name]
-            if name == "trial" or any(cell.estimator == "unadjusted" for cell in own):
-                notes[
+            if name == "trial" or not all(cell.uses for cell in own):
+                notes.note(
                     "The trial analysis and the unadjusted estimator model no unseen outcome, so "
                     "they are not tilted."
-                ] = False
+                )
             elif assumption in (None, ASSUMPTIONS[name]):
                 which = {"assumption": ASSUMPTIONS[name]} if len(analyses) > 1 else {}
                 curves.append((position, name, dict(labels) | which))
     if not curves:
         raise CfstatsError(
             f"There is nothing to tilt: these results hold the analyses {listing(as_list(held))}. "
-            + (" ".join(notes) or f"Leave out assumption={assumption!r}, or fit its analysis.")
+            + (
+                " ".join(notes.texts)
+                or f"Leave out assumption={assumption!r}, or fit its analysis."
+            )
         )
     return curves, notes

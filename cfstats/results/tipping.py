@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from ..errors import CfstatsError, check_count
+from ..estimators.cells import Estimand, W
 from ..sample.arms import Arms
 
 STEPS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # how far out the search looks, in units of delta
@@ -23,7 +23,7 @@ class Tilt:
     arms: int
     delta: float | tuple[float, ...]
 
-    def __call__(self, row: Any) -> Any:
+    def __call__(self, row: Estimand[W]) -> Estimand[W]:
         if row.cells[0].analysis != self.analysis:
             return row
         # A contrast's second cell is its reference. A structural model has a cell for each arm,
@@ -37,7 +37,7 @@ class Tilt:
             cells.append(replace(cell, tilt=tilt if any(tilt) else None))
         return replace(row, cells=tuple(cells))
 
-    def _down(self, row: Any, position: int, reference: int) -> list[bool]:
+    def _down(self, row: Estimand[W], position: int, reference: int) -> list[bool]:
         """For each arm, whether it is tilted down. An outcome under one arm moves one way only."""
         if len(row.cells) == 2 and reference == 1:
             first, second = (set(cell.policy.chances) for cell in row.cells)
@@ -54,7 +54,7 @@ class TiltPath:
     else the first that is not zero.
     """
 
-    def __init__(self, delta: Any, arms: Arms, unit: float) -> None:
+    def __init__(self, delta: object, arms: Arms, unit: float) -> None:
         self.arms, self.unit, self.is_line = arms, unit, True
         self.lead: int | None = None
         if not isinstance(delta, Mapping):
@@ -106,7 +106,7 @@ class TiltPath:
         return steps + [widest] * (widest > steps[-1])
 
 
-def _numbers(given: Any) -> np.ndarray:
+def _numbers(given: object) -> np.ndarray:
     if isinstance(given, Sized) and getattr(given, "ndim", None) != 0:
         check_count("delta", max(len(given), 1))
     values = np.atleast_1d(np.asarray(given, dtype=object))

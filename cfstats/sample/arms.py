@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +30,7 @@ OPPOSITES = {"no": "yes", "n": "y", "false": "true", "yes": "no", "y": "n", "tru
 class Arms:
     """The arms, numbered from 0. Arm 0 is the reference; of two arms, arm 1 is the active one."""
 
-    name: str
+    name: Hashable
     levels: tuple[Any, ...]
     active: int | None
     yes_no: bool = (
@@ -82,7 +83,9 @@ def _no_and_yes(values: pd.Series) -> tuple[Any, Any]:
     return spelt.get(0, absent), spelt.get(1, absent)
 
 
-def code_arms(values: pd.Series, name: str, treated: Any) -> tuple[Arms, np.ndarray, Any]:
+def code_arms(
+    values: pd.Series, name: Hashable, treated: Hashable
+) -> tuple[Arms, np.ndarray, np.ndarray | None]:
     """The arms, each row's arm (-1 where missing), and the dose if the treatment is one."""
     if (coded := as_binary(values)) is not None:
         arms = Arms(name, _no_and_yes(values), 1, yes_no=True)

@@ -15,7 +15,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from ..data.coding import as_labels
-from ..data.rows import as_weights, in_none
+from ..data.records import as_weights, in_none
 from ..errors import CfstatsError, plural, series
 from ..fits.categorical import Chances, fit_chances
 from ..fits.terms import describe
@@ -23,7 +23,7 @@ from ..inference.dual import Quantity, slopes_of, value_of
 from ..inference.influence import Sandwich, Units
 from ..inference.links import IDENTITY
 from ..inference.stack import Stack
-from ..ledger import Step
+from ..ledger import Ledger
 from .patterns import find_patterns, recorded_outcomes
 from .sample import Sample
 
@@ -31,10 +31,10 @@ NEGLIGIBLE = 0.05  # the share of incomplete rows that is dropped without weight
 IN_A_GROUP = 10, 0.1  # the count and the share that are too many in any one group
 
 
-def weigh_for_gaps(sample: Sample, also: Sequence[Hashable]) -> dict[str, bool]:
+def weigh_for_gaps(sample: Sample, also: Sequence[Hashable]) -> Ledger:
     """Give the sample its weights for incomplete rows, if it needs them, and say what was done."""
     if not sample.gaps or sample.settings.missing == "drop":
-        return {}
+        return Ledger()
     others = in_none(
         (m for why, m in sample.excluded.items() if why not in sample.gaps), len(sample.kept)
     )
@@ -46,10 +46,10 @@ def weigh_for_gaps(sample: Sample, also: Sequence[Hashable]) -> dict[str, bool]:
     if share <= (0 if sample.settings.missing == "weight" else NEGLIGIBLE) and not _fall_together(
         sample, incomplete
     ):
-        return {}
+        return Ledger()
     sample.completeness = made = Completeness(sample, np.flatnonzero(incomplete), also)
-    sample.weights = made.row_weights(made.first)[0]
-    return made.notes
+    sample.weights, sample.weighted = made.row_weights(made.first)[0], True
+    return made.ledger
 
 
 def _fall_together(sample: Sample, incomplete: np.ndarray) -> bool:
@@ -89,14 +89,14 @@ class Completeness:
         self.source, self.arm = sample.supplied_source[rows], sample.supplied_arm[rows]
         self.base = np.ones(len(rows))
         if settings.weights is not None:
-            self.base = as_weights(sample.data[settings.weights].iloc[rows], settings.weights)
+            self.base = as_weights(sample.data[settings.weights].iloc[rows])
             self.base = self.base / self.base.mean()
         self.units = Units(len(rows), self._clusters(sample))
         self.patterns = list(find_patterns(sample, rows, also))
         self.complete = np.arange(len(rows)) < self.count
         self.first, self.scale = Stack(self.base[None]), 1.0
         self.scale = float(self.row_weights(self.first).mean())
-        self.notes = self._notes(sample)
+        self.ledger = self._ledger(sample)
 
     def _clusters(self, sample: Sample) -> np.ndarray | None:
         """A row that lacks its cluster is a unit of its own."""
@@ -177,16 +177,15 @@ class Completeness:
             found = member[cluster]
         return found[self.count :]
 
-    def _notes(self, sample: Sample) -> dict[str, bool]:
+    def _ledger(self, sample: Sample) -> Ledger:
         covariates = series(c for pattern in self.patterns for c in pattern.terms.formula.columns)
-        notes: dict[str, bool] = {
-            Step(
-                "The complete rows were weighted by the inverse of their chance of being complete, "
-                "so that they stand for the incomplete rows too. That chance came from logistic "
-                f"models on the treatment and the outcome{', and on ' * bool(covariates)}"
-                f"{covariates}, and data are taken to be missing at random given those."
-            ): False
-        }
+        ledger = Ledger()
+        ledger.step(
+            "The complete rows were weighted by the inverse of their chance of being complete, "
+            "so that they stand for the incomplete rows too. That chance came from logistic "
+            f"models on the treatment and the outcome{', and on ' * bool(covariates)}"
+            f"{covariates}, and data are taken to be missing at random given those."
+        )
         for pattern, chances in zip(self.patterns, self._chances(self.first), strict=True):
             if chances.never is None or not (lost := chances.never[1][pattern.rows]).any():
                 continue
@@ -199,5 +198,5 @@ class Completeness:
                     f"{problem}, so no weights can stand for them. {sample.exclusions} Give "
                     'missing="drop" to describe those with complete data, or impute and pool.'
                 )
-            notes[f"{problem}, so the estimates do not describe them."] = True
-        return notes
+            ledger.warn(f"{problem}, so the estimates do not describe them.")
+        return ledger

@@ -15,6 +15,11 @@ from .outcome import Outcome
 from .prepared import Prepared
 
 
+def kish_size(weights: np.ndarray) -> float:
+    """Kish's effective sample size."""
+    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
+
+
 def effective_size(prepared: Prepared, outcome: Outcome, weights: np.ndarray) -> float:
     """The size of the rows with these weights, apart from their sampling weights."""
     w = weights * prepared.sample.weights

@@ -10,6 +10,7 @@ from ..data.decimals import tie_times, widen
 from ..design import Expression
 from ..design.categories import as_in_data
 from ..errors import CfstatsError, listing, plural
+from ..ledger import Ledger
 from .sample import Sample
 
 CENSORED = ("0", "censored")
@@ -17,9 +18,7 @@ NEARLY_ALL = 0.9  # of the rows with one ending
 BY_CHANCE = 0.01  # gaps that line up with an ending less often than this are no accident
 
 
-def read_follow_up(
-    sample: Sample, notes: dict[str, bool]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def read_follow_up(sample: Sample, notes: Ledger) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's time, whether any event ended it (NaN if missing), and whether the cause did."""
     settings = sample.settings
     times, events = settings.outcome.response
@@ -53,7 +52,7 @@ def _times(column: pd.Series, name: str, horizons: tuple[float, ...]) -> np.ndar
 
 
 def _events(
-    column: pd.Series, term: Expression, cause: object, notes: dict[str, bool]
+    column: pd.Series, term: Expression, cause: object, notes: Ledger
 ) -> tuple[np.ndarray, np.ndarray]:
     name = term.text
     if (coded := as_binary(column)) is not None:
@@ -84,10 +83,10 @@ def _events(
                 f", or {one_event} and leave cause= out. If nobody was censored, say so with "
                 f"Surv(time, factor({name}, levels={[zero, *levels]}))."
             )
-        notes[
+        notes.warn(
             f'None of these rows of {name!r} is coded 0 or "censored", so nobody counts as '
             f"censored and every code but {cause!r} is a competing event."
-        ] = True
+        )
     if censored:
         term.labels_met.update(levels)
     ended = np.where(codes < 0, np.nan, ~np.isin(codes, censored))

@@ -11,7 +11,7 @@ import dis
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
@@ -20,7 +20,7 @@ import pandas as pd
 
 from ..data.callables import call
 from ..data.frames import missing_rows
-from ..data.rows import in_none
+from ..data.records import in_none
 from ..design.syntax import READS_MISSING
 from ..errors import CfstatsError
 
@@ -31,7 +31,9 @@ CONVERTING = {"to_numpy", "asarray", "array", "astype", "apply", "map"}  # pd.NA
 COMPARING = {"COMPARE_OP", "CONTAINS_OP", "eq", "ne", "lt", "le", "gt", "ge", "between", "str"}
 
 
-def handled_gaps(function: Function, frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
+def handled_gaps(
+    function: Function, frame: pd.DataFrame, columns: Sequence[Hashable]
+) -> list[Hashable]:
     """Those of the columns that the function reads in which it deals with the gaps."""
     if not (gaps := missing_rows(frame, columns)):
         return []
@@ -41,7 +43,7 @@ def handled_gaps(function: Function, frame: pd.DataFrame, columns: Sequence[str]
     if (compares := not words.isdisjoint(COMPARING)) and not words.isdisjoint(CONVERTING):
         return []
 
-    def handles(names: list[str]) -> bool:
+    def handles(names: list[Hashable]) -> bool:
         rows = in_none((mask for name, mask in gaps.items() if name not in names), len(frame))
         if not all(gaps[name][rows].any() for name in names):
             return False

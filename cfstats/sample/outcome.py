@@ -15,6 +15,7 @@ from ..design.syntax import quote
 from ..errors import CfstatsError, check_product, listing, plural
 from ..inference.intervals import COUNT, PROPORTION, REAL, Scale
 from ..inference.links import IDENTITY, LOG, LOGIT, Link
+from ..ledger import Ledger
 from .follow_up import read_follow_up
 from .sample import Sample
 
@@ -64,7 +65,7 @@ class Outcome:
         )
 
 
-def read_outcomes(sample: Sample, notes: dict[str, bool]) -> list[Outcome]:
+def read_outcomes(sample: Sample, notes: Ledger) -> list[Outcome]:
     """The outcome, or one for each horizon."""
     settings = sample.settings
     response = settings.outcome.response

@@ -16,6 +16,7 @@ from ..fits.terms import Terms
 from ..inference.basis import Basis
 from ..inference.influence import scatter
 from ..inference.matrix import Matrix, Rows
+from ..ledger import Ledger
 from .outcome import Outcome, read_outcomes
 from .sample import COHORT, Sample
 
@@ -69,7 +70,7 @@ def recorded_outcomes(sample: Sample, rows: Rows) -> list[Outcome]:
     everyone = copy.copy(sample)
     everyone.frame, everyone.source = sample.data.iloc[rows], sample.supplied_source[rows]
     everyone.arm = np.zeros_like(everyone.source)
-    return read_outcomes(everyone, {})
+    return read_outcomes(everyone, Ledger())
 
 
 def _richest(

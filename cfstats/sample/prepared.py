@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from ..data.coding import as_numbers
 from ..data.frames import missing_rows
-from ..data.rows import in_none, unusable_rows
+from ..data.records import Reason, in_none, unusable_rows
 from ..data.spared import distinct_columns
 from ..design import Formula
 from ..errors import CfstatsError, listing, plural
+from ..fits.balancing import Balancing
 from ..fits.terms import Terms
-from ..ledger import Step
+from ..ledger import Ledger, Note
 from ..memo import Memo
 from .completeness import weigh_for_gaps
 from .folds import assign_folds
 from .outcome import read_outcomes
-from .published import Calibration
-from .sample import COHORT, SOURCE_NAMES, TRIAL, Gap, Sample, arms_in
+from .sample import COHORT, SOURCE_NAMES, TRIAL, Sample, arms_in
 from .settings import Settings
 
 T = TypeVar("T")
@@ -40,15 +41,15 @@ class Prepared:
         Further columns that a model conditions on, which may say who is incomplete.
     whole : DataFrame
         The data before any split, in which the labels that a formula names must occur.
-    notes : dict
-        What every summary should say, each with whether it is a warning.
+    ledger : Ledger
+        What every summary should say.
     """
 
     def __init__(
         self,
         data: pd.DataFrame,
         settings: Settings,
-        excluded: Mapping[str, np.ndarray] | None = None,
+        excluded: Mapping[Reason, np.ndarray] | None = None,
         history: Iterable[str] = (),
         also: Iterable[Hashable] = (),
         whole: pd.DataFrame | None = None,
@@ -56,16 +57,16 @@ class Prepared:
         self.whole = data if whole is None else whole
         self.settings, self.history, self.also = settings, tuple(history), tuple(also)
         self.sample = sample = Sample(data, settings, excluded or {})
-        self.notes = dict.fromkeys(self.history, False)
+        self.ledger = Ledger(map(Note, self.history))
         self.cache = Memo()
         if sample.exclusions:
-            self.notes[sample.exclusions] = True
+            self.ledger.warn(sample.exclusions)
         for source, name in enumerate(SOURCE_NAMES):
             own = sample.supplied_source == source if sample.gaps else np.zeros(0, dtype=bool)
             if own.any() and in_none(sample.gaps.values(), len(own))[own].sum() == 0:
-                self.notes[f"No row of {name} is complete, so it is left out altogether."] = True
-        self.outcomes = read_outcomes(sample, self.notes)
-        self.notes |= weigh_for_gaps(sample, self.also)
+                self.ledger.warn(f"No row of {name} is complete, so it is left out altogether.")
+        self.outcomes = read_outcomes(sample, self.ledger)
+        self.ledger |= weigh_for_gaps(sample, self.also)
         cells = sample.cell[self.outcomes[0].recorded]
         self.recorded = np.bincount(cells, minlength=sample.counts.size + 2).reshape(2, -1)[:, 1:]
         self.offset = None
@@ -73,13 +74,17 @@ class Prepared:
             self.offset = self._offset(settings.offset.evaluate(sample.frame))
         self.calibration = None
         if settings.target_means is not None:
-            self.calibration = Calibration(settings.target_means, sample.frame)
-            self.notes[
-                Step(f"The errors allow for published means of {settings.target_n:,} people.")
-                if settings.target_n
-                else "The target is the very people whose means were published. To describe the "
-                "population that they were drawn from, give their number in target_n=."
-            ] = False
+            means = settings.target_means
+            self.calibration = Balancing(means.means, means.values(sample.frame))
+            if settings.target_n:
+                self.ledger.step(
+                    f"The errors allow for published means of {settings.target_n:,} people."
+                )
+            else:
+                self.ledger.note(
+                    "The target is the very people whose means were published. To describe the "
+                    "population that they were drawn from, give their number in target_n=."
+                )
         self.known_chances = self._known_chances()
         for role, formula in settings.formulas.items():
             if role != "extra_confounders":
@@ -111,7 +116,7 @@ class Prepared:
             uses_arm = self.mentions_treatment(formula) and self.sample.dose is None
             terms = Terms(formula, self.sample.under() if uses_arm else self.sample.frame, rows)
             if terms.collinear and typed:
-                self.notes[terms.collinear] = True
+                self.ledger.warn(terms.collinear)
             return terms
 
         return self.remember(("terms", formula.key, rows is None), build)
@@ -127,25 +132,30 @@ class Prepared:
         """The seed of folds and learners. It is 0 by default, so that a script repeats itself."""
         return np.random.SeedSequence([self.settings.seed or 0, repeat])
 
-    def requiring(self, columns: Iterable[Any]) -> Prepared:
+    def requiring(self, columns: Iterable[Hashable]) -> Prepared:
         """This study less the rows that lack any of `columns`."""
         columns, settings = distinct_columns(columns), self.settings
         known = {*settings.covariates, *settings.treatment_columns, *self.also}
-        reasons = unusable_rows(missing_rows(self.sample.frame, columns))
-        weighted = self.sample.completeness is not None or reasons
+        missing = missing_rows(self.sample.frame, columns)
+        weighted = self.sample.completeness is not None or missing
         also = [name for name in columns if name not in known and weighted]
-        return self.without({Gap.of(why): rows for why, rows in reasons.items()}, also)
+        return self.lacking(missing, also)
 
-    def lacking(self, reasons: Mapping[str, np.ndarray]) -> Prepared:
-        """`without` for rows that lack a value, which the other rows may be weighted for."""
-        return self.without({Gap.of(why): rows for why, rows in reasons.items()})
+    def lacking(
+        self, missing: Mapping[Hashable, np.ndarray], also: Sequence[Hashable] = ()
+    ) -> Prepared:
+        """`without` for rows that lack some named values, which the others may be weighted for."""
+        reasons = unusable_rows(missing).items()
+        return self.without({replace(why, gap=True): rows for why, rows in reasons}, also)
 
     def under(self, settings: Settings) -> Prepared:
         """The same rows with other settings."""
         sample = self.sample
         return Prepared(sample.data, settings, sample.excluded, self.history, self.also, self.whole)
 
-    def without(self, reasons: Mapping[str, np.ndarray], also: Sequence[Hashable] = ()) -> Prepared:
+    def without(
+        self, reasons: Mapping[Reason, np.ndarray], also: Sequence[Hashable] = ()
+    ) -> Prepared:
         """This study less some of its analysed rows, each mask under its reason."""
         reasons = {why: rows for why, rows in reasons.items() if rows.any()}
         if not (reasons or also):
@@ -207,15 +217,15 @@ class Prepared:
             counts, recorded = sample.counts[source], self.recorded[source]
             where = f" of {name}" if sample.sizes.all() else ""
             if lacking := int((counts - recorded)[recorded > 0].sum()):
-                self.notes[
+                self.ledger.note(
                     f"The outcome is missing in {plural(lacking, 'row')}{where}. They stay in the "
                     "analysis, and outcomes are taken to be missing at random given the model "
                     "for being observed."
-                ] = False
+                )
         if first.horizon is not None:
             last = self.outcomes[-1]
             if censored := int(np.sum(last.recorded & ~last.seen)):
-                self.notes[
+                self.ledger.note(
                     f"{plural(censored, 'row')} censored before time {last.horizon:g}. Censoring "
                     "is taken to be independent of the event given the censoring model."
-                ] = False
+                )

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import uuid
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,9 +11,13 @@ import pandas as pd
 
 from ..data.coding import as_binary, as_labels, kind_of
 from ..data.frames import missing_rows
-from ..data.rows import as_clusters, as_weights, in_none, left_out, unusable_rows
+from ..data.records import (
+    Reason,
+    Records,
+    as_weights,
+    unusable_rows,
+)
 from ..errors import CfstatsError, listing
-from ..inference.influence import Units
 from .arms import code_arms
 from .settings import Settings
 
@@ -30,22 +33,7 @@ def arms_in(counts: np.ndarray, sources: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(np.flatnonzero(counts[list(sources)].sum(axis=0)).tolist())
 
 
-class Gap(str):
-    """A reason to leave a row out that weights can make up for: a missing value.
-
-    `column` is the covariate or treatment that is missing, if a formula of the study names it.
-    """
-
-    column: Hashable = None
-
-    @classmethod
-    def of(cls, reason: str, column: Hashable = None) -> Gap:
-        made = cls(reason)
-        made.column = column
-        return made
-
-
-class Sample:
+class Sample(Records):
     """The complete rows of a frame, with their source, arm, weight and cluster.
 
     Attributes
@@ -55,8 +43,6 @@ class Sample:
     source, arm : ndarray
         For each analysed row, COHORT or TRIAL, and its arm. The arm is -1 in a source that
         records no treatment. `supplied_source` and `supplied_arm` cover every supplied row.
-    excluded : dict
-        For each reason, a mask of supplied rows. A row can have several reasons.
     weights : ndarray
         Sampling weights, times any weights for incomplete rows, with a mean of one.
     completeness : Completeness or None
@@ -66,41 +52,26 @@ class Sample:
     completeness: Completeness | None = None
 
     def __init__(
-        self, data: pd.DataFrame, settings: Settings, excluded: Mapping[str, np.ndarray]
+        self, data: pd.DataFrame, settings: Settings, excluded: Mapping[Reason, np.ndarray]
     ) -> None:
         self.data, self.settings = data, settings
-        self.token = uuid.uuid4().hex, b""  # the study, and which of its rows if not all
         self.supplied_source = source = _source(data, settings)
         treatment = settings.treatment.response[0]
         name = treatment.column or treatment.text
         self.arms, arm, dose = code_arms(treatment.evaluate(data), name, settings.treated)
         self.supplied_arm = arm
-        weights = (
-            None
-            if settings.weights is None
-            else as_weights(data[settings.weights], settings.weights)
-        )
-        self.excluded = {**self._incomplete(weights), **excluded}
-        self.kept = in_none(self.excluded.values(), len(data))
-        if not self.kept.any():
-            raise CfstatsError(f"No complete rows are left. {self.exclusions}")
-        rows = np.flatnonzero(self.kept) if self.excluded else slice(None)
-        self.frame = data.iloc[rows] if self.excluded else data
-        self.count = len(self.frame)
-        self.source, self.arm = source[rows], arm[rows]
-        self.dose = None if dose is None else dose[rows]
-        self.weights = np.ones(self.count)
-        if weights is not None:
-            self.weights = weights[rows] / weights[rows].mean()
-        column = settings.cluster
-        cluster = None if column is None else as_clusters(self.frame[column], column)
-        self.units = Units(self.count, cluster)
+        weights = None if settings.weights is None else as_weights(data[settings.weights])
+        cluster = None if settings.cluster is None else data[settings.cluster]
+        super().__init__(len(data), {**self._incomplete(weights), **excluded}, weights, cluster)
+        self.frame = data.iloc[self.origin] if self.excluded else data
+        self.source, self.arm = source[self.origin], arm[self.origin]
+        self.dose = None if dose is None else dose[self.origin]
         cells = np.bincount(self.cell, minlength=2 * (len(self.arms) + 1)).reshape(2, -1)
         self.sizes, self.counts = cells.sum(axis=1), cells[:, 1:]  # by source; by source and arm
         if not self.counts.any():
             raise CfstatsError(f"The treatment {name!r} is missing in every complete row.")
 
-    def _incomplete(self, weights: np.ndarray | None) -> dict[str, np.ndarray]:
+    def _incomplete(self, weights: np.ndarray | None) -> dict[Reason, np.ndarray]:
         s, source, lacking = self.settings, self.supplied_source, self.supplied_arm < 0
         named = [c for c in (s.weights, s.cluster) if c is not None]
         named += [] if isinstance(s.folds, int) else [s.folds]
@@ -117,16 +88,16 @@ class Sample:
             c: missing.pop(c) for c in (s.weights, s.trial and str(s.trial.left)) if c in missing
         }
         gaps = {
-            Gap.of(why, None if column in named else column): rows
+            Reason(why.words, True, None if column in named else column): rows
             for column, rows in missing.items()
             for why in unusable_rows({column: rows})
         }
         return gaps | unusable_rows(unusable, weights, s.weights)
 
     @cached_property
-    def gaps(self) -> dict[Gap, np.ndarray]:
+    def gaps(self) -> dict[Reason, np.ndarray]:
         """The part of `excluded` that is for a missing value."""
-        return {why: rows for why, rows in self.excluded.items() if isinstance(why, Gap)}
+        return {why: rows for why, rows in self.excluded.items() if why.gap}
 
     @property
     def blank(self) -> np.ndarray:
@@ -136,22 +107,12 @@ class Sample:
         missing = missing_rows(self.data, columns) if rows.any() else {}
         return np.all([rows, *missing.values()], axis=0) & (len(missing) == len(columns))
 
-    @property
-    def weighted(self) -> bool:
-        """Whether `weights` are more than ones."""
-        return self.settings.weights is not None or self.completeness is not None
-
     def supplied(self, rows: np.ndarray) -> pd.DataFrame:
         """A mask of the analysed rows as a frame, with their share of the incomplete rows."""
         positions = np.flatnonzero(self.kept)[rows]
         if (model := self.completeness) is not None:
             positions = np.r_[positions, model.rows[self.count :][rows[model.companions()]]]
         return self.data.iloc[np.sort(positions)]
-
-    @property
-    def exclusions(self) -> str | None:
-        """A sentence that counts the rows left out, by reason."""
-        return left_out(self.excluded, self.kept) if self.excluded else None
 
     @property
     def cell(self) -> np.ndarray:

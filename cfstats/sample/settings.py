@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,15 +64,15 @@ class Settings:
         return {name: value for name, value in vars(self).items() if isinstance(value, Formula)}
 
     @property
-    def outcome_columns(self) -> set[str]:
+    def outcome_columns(self) -> set[Hashable]:
         return {column for part in self.outcome.response for column in part.columns}
 
     @property
-    def treatment_columns(self) -> set[str]:
+    def treatment_columns(self) -> set[Hashable]:
         return set(self.treatment.response[0].columns)
 
     @property
-    def covariates(self) -> list[str]:
+    def covariates(self) -> list[Hashable]:
         """The columns that every row needs, in every source."""
         parts: list[Any] = [f for name, f in self.formulas.items() if name != "extra_confounders"]
         parts += [part for part in (self.offset, self.target_means) if part is not None]
@@ -83,18 +83,18 @@ class Settings:
         """Refuse the outcome among `columns`, and the treatment unless it is allowed."""
         if used := self.outcome_columns.intersection(columns):
             raise CfstatsError(
-                f"{role} uses the outcome, {listing(sorted(used))}. Only what is known before "
-                "treatment belongs there; remove it."
+                f"{role} uses the outcome, {listing(sorted(used, key=str))}. Only what is known "
+                "before treatment belongs there; remove it."
             )
         used = self.treatment_columns.intersection(columns)
         if used and not treatment:
             raise CfstatsError(
-                f"{role} uses the treatment, {listing(sorted(used))}. Only what is known before "
-                "treatment belongs there; remove it."
+                f"{role} uses the treatment, {listing(sorted(used, key=str))}. Only what is known "
+                "before treatment belongs there; remove it."
             )
         if used and self.treatment.response[0].column is None:
             raise CfstatsError(
-                f"{role} uses {listing(sorted(used))}, from which the treatment "
+                f"{role} uses {listing(sorted(used, key=str))}, from which the treatment "
                 f"{self.treatment.left!r} is computed, so it cannot be set to each arm. Save the "
                 "treatment as a column of its own, and name that."
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,7 +74,7 @@ def _expression(strategy: Strategy, prepared: Prepared) -> Expression:
     return known
 
 
-def strategy_columns(strategy: Any, prepared: Prepared) -> list[str]:
+def strategy_columns(strategy: Any, prepared: Prepared) -> list[Hashable]:
     """The columns that a rule needs. A level of the treatment needs none."""
     if not isinstance(strategy, Strategy):
         return []
@@ -85,17 +85,17 @@ def strategy_columns(strategy: Any, prepared: Prepared) -> list[str]:
     return [column for column in columns if column not in handled]
 
 
-def _columns_read(strategy: Strategy, prepared: Prepared) -> list[str]:
+def _columns_read(strategy: Strategy, prepared: Prepared) -> list[Hashable]:
     frame, role = prepared.sample.frame, f"The strategy {strategy.name!r}"
     if isinstance(strategy.rule, str):
         columns = list(_expression(strategy, prepared).columns)
     else:
-        columns = columns_read(strategy.rule, frame, role)
+        columns = [*columns_read(strategy.rule, frame, role)]
     prepared.settings.check_covariates(columns, role)
     return columns
 
 
-def _chances(strategy: Strategy, prepared: Prepared, read: list[str]) -> dict[int, np.ndarray]:
+def _chances(strategy: Strategy, prepared: Prepared, read: list[Hashable]) -> dict[int, np.ndarray]:
     """Each row's probability of each arm."""
     frame, arms = prepared.sample.frame, prepared.sample.arms
     role = f"the strategy {strategy.name!r}"
@@ -131,7 +131,7 @@ def _chances(strategy: Strategy, prepared: Prepared, read: list[str]) -> dict[in
     return {int(arm): 1.0 * (chosen == arm) for arm in np.unique(chosen)}
 
 
-def _widened(frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+def _widened(frame: pd.DataFrame, columns: list[Hashable]) -> pd.DataFrame:
     """The frame, with the decimals that were typed in these of its columns."""
     frame = frame.copy(deep=False)
     for name in columns:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from ..errors import CfstatsError, as_list, check_option
-from ..ledger import Step
 from .prepared import Prepared
 from .sample import COHORT, SOURCE_NAMES, TRIAL, Sample
+from .settings import Settings
 
 ANALYSES = {
     "observational": (COHORT,),
@@ -73,7 +72,7 @@ def source_name(sample: Sample, source: int) -> str:
     return "the study" if has_no_design(sample) and source == COHORT else SOURCE_NAMES[source]
 
 
-def as_asked(prepared: Prepared, analysis: Any, target: Any) -> Prepared:
+def as_asked(prepared: Prepared, analysis: object, target: object) -> Prepared:
     """The study with what its design, or the question, implies.
 
     A study of one source is a trial when its trial's analysis or population is asked for. In a
@@ -82,27 +81,29 @@ def as_asked(prepared: Prepared, analysis: Any, target: Any) -> Prepared:
     settings, sample = prepared.settings, prepared.sample
     asked = as_list(target if analysis is None else analysis) == ["trial"]
     if asked and has_no_design(sample) and settings.extra_confounders is None:
-        return _twin(prepared, {}, trial_treatment=settings.treatment)
+        return _twin(prepared, "as a trial", replace(settings, trial_treatment=settings.treatment))
     if (own := settings.trial) is not None and settings.augment and is_single_arm(prepared):
         both = own.plus(settings.treatment)
         if len(both.terms) > len(own.terms):
             both.left, both.response = own.left, own.response
-            note = Step("The model for being in the trial gained the treatment formula's terms.")
-            return _twin(prepared, {note: False}, trial=both)
+            twin = _twin(prepared, "single arm", replace(settings, trial=both))
+            twin.ledger.step(
+                "The model for being in the trial gained the treatment formula's terms."
+            )
+            return twin
     return prepared
 
 
-def _twin(prepared: Prepared, notes: dict[str, bool], **changes: Any) -> Prepared:
+def _twin(prepared: Prepared, key: str, settings: Settings) -> Prepared:
     def make() -> Prepared:
-        twin = prepared.under(replace(prepared.settings, **changes))
+        twin = prepared.under(settings)
         twin.sample.token = prepared.sample.token  # the same rows, so results have a covariance
-        twin.notes |= notes
         return twin
 
-    return prepared.remember(("twin", *changes), make)
+    return prepared.remember(("twin", key), make)
 
 
-def find_target(prepared: Prepared, name: Any) -> Target:
+def find_target(prepared: Prepared, name: object) -> Target:
     """The population that `target=` names in this study."""
     sample = prepared.sample
     present = tuple(int(source) for source in np.flatnonzero(sample.sizes))
@@ -138,6 +139,13 @@ def find_target(prepared: Prepared, name: Any) -> Target:
         )
     arms = tuple(a for a in range(len(sample.arms)) if (a == active) == (name == "treated"))
     return Target(name, f"the {name}{where}", (home,), arms)
+
+
+def in_sources(sample: Sample, sources: tuple[int, ...]) -> str:
+    """The rows of some sources in a sentence, or nothing if the study has only one."""
+    if not sample.sizes.all():
+        return ""
+    return "in both sources together" if len(sources) == 2 else f"in {SOURCE_NAMES[sources[0]]}"
 
 
 def obstacle(prepared: Prepared, analysis: str, target: Target, arms: set[int]) -> str | None:

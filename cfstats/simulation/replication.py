@@ -149,8 +149,8 @@ class _Trials:
                 except CfstatsError as error:
                     row["refusal"] = str(error)
                     self.problems.append((*treated, *control, name, "refusal", str(error)))
-                for text in dict.fromkeys(str(warning.message) for warning in caught):
-                    text = text.removesuffix(" See study.overlap().")
+                said = (warning.message for warning in caught)
+                for text in dict.fromkeys(getattr(w, "finding", str(w)) for w in said):
                     self.problems.append((*treated, *control, name, "warning", text))
                 del caught[shared:]
                 rows.append(row)

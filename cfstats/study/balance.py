@@ -10,7 +10,7 @@ variance. A 0/1 term has the variance p (1 - p).
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,12 +22,14 @@ from ..data.describe import moments, standardized_difference
 from ..design import Formula
 from ..errors import CfstatsError, check_option, strict
 from ..fits.terms import Terms
+from ..present.labels import Versus, Worded
 from ..tables import Names, Row, Spanner, Summarized, Table, numbers
 from .weights import Weighting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+TARGET = Worded("target")
 MOST_LEVELS = 20  # of a column that is matched exactly, for its levels to be listed
 
 
@@ -49,8 +51,8 @@ class Balance(Summarized):
             weighting.prepared.sample.arms.name,
             weighting.prepared.sample.arms.levels,
         )
-        self._frame, spread = _differences(weighting)
-        self._notes = [f"Differences in means are divided by {spread}.", *weighting.notes]
+        self._frame, self._pairs, spread = _differences(weighting)
+        self._notes = [f"Differences in means are divided by {spread}.", *weighting.ledger.texts]
         self._across_sources = weighting.target.is_published or weighting.analysis == "transport"
 
     def summary_frame(self) -> pd.DataFrame:
@@ -64,7 +66,7 @@ class Balance(Summarized):
     def _comparison(self, code: str, names: Names) -> str:
         """A comparison such as "1 vs 0", with the user's names for the arms."""
         words = {str(a): names.level(self._treatment, a) or names.bare_arm(a) for a in self._levels}
-        return " vs ".join(words.get(part) or part for part in code.split(" vs "))
+        return " vs ".join(words.get(part) or part for part in map(str, self._pairs[code].parts))
 
     def _wide(self, column: str) -> pd.DataFrame:
         frame = self._frame
@@ -123,7 +125,7 @@ class Balance(Summarized):
         wide = [self._wide("before"), self._wide("after")]
         known, words = list(wide[0].columns), Names(labels)
         if comparison is None:
-            between = [c for c in known if not c.endswith(" vs target")]
+            between = [c for c in known if self._pairs[c].parts[1] is not TARGET]
             comparison = "largest" if self._across_sources or len(between) != 1 else between[0]
         if check_option("comparison", comparison, [*known, "largest"]) == "largest":
             series, absolute = [w.abs().max(axis=1) for w in wide], True
@@ -158,12 +160,12 @@ class Balance(Summarized):
         return plotting.finish(ax, xlabel, ncols=2, handletextpad=0, columnspacing=0.8, **place)
 
 
-def _columns(terms: Terms, treatment: set[str]) -> Iterator[tuple[str, np.ndarray]]:
+def _columns(terms: Terms, treatment: set[Hashable]) -> Iterator[tuple[str, np.ndarray]]:
     """Every level of each category, each number as recorded, and each other column of a design."""
     formula, design = terms.formula, terms.design
     rows = slice(None) if terms.rows is None else terms.rows
 
-    def padded(values: Any) -> np.ndarray:
+    def padded(values: np.ndarray) -> np.ndarray:
         column = np.zeros(terms.count)
         column[rows] = values
         return column
@@ -220,7 +222,7 @@ def _covariates(weighting: Weighting) -> tuple[dict[str, np.ndarray], dict[str, 
     return columns, published
 
 
-def _differences(weighting: Weighting) -> tuple[pd.DataFrame, str]:
+def _differences(weighting: Weighting) -> tuple[pd.DataFrame, dict[str, Versus], str]:
     sample, members, target = weighting.prepared.sample, weighting.members, weighting.target
     columns, published = _covariates(weighting)
     x, base = np.array(list(columns.values())).T, sample.weights
@@ -230,8 +232,10 @@ def _differences(weighting: Weighting) -> tuple[pd.DataFrame, str]:
         mean, variance = moments(x[rows], weights)
         return mean, np.where(binary, mean * (1 - mean), variance)
 
-    before: dict[Any, Any] = {arm: describe(rows, base[rows]) for arm, rows in members.items()}
-    after: dict[Any, Any] = {
+    before: dict[int | None, tuple[np.ndarray, np.ndarray]] = {
+        arm: describe(rows, base[rows]) for arm, rows in members.items()
+    }
+    after: dict[int | None, tuple[np.ndarray, np.ndarray]] = {
         a: describe(rows, weighting.shares(rows)) for a, rows in members.items()
     }
     inside = weighting.mass > 0
@@ -246,20 +250,19 @@ def _differences(weighting: Weighting) -> tuple[pd.DataFrame, str]:
     if target.is_published:
         whole = np.array([published.get(name, np.nan) for name in columns]), whole[1] * np.nan
     before[None] = after[None] = whole
-    pairs: list[tuple[int, Any]] = [(b, a) for a, b in itertools.combinations(members, 2)]
+    pairs: list[tuple[int, int | None]] = [(b, a) for a, b in itertools.combinations(members, 2)]
     # An arm that is the target, and keeps its weights, would only repeat the arms' differences.
     if not same or not np.allclose(weighting.weights[inside], base[inside]) or not pairs:
         pairs += [(arm, None) for arm in members]
-    parts, levels = [], sample.arms.levels
+    parts, levels, named = [], sample.arms.levels, {}
     for first, second in pairs:
-        part = {
-            "term": list(columns),
-            "comparison": f"{levels[first]} vs {'target' if second is None else levels[second]}",
-        }
+        label = Versus((levels[first], TARGET if second is None else levels[second]))
+        named[str(label)] = label
+        part: dict[str, object] = {"term": list(columns), "comparison": str(label)}
         for when, found in (("before", before), ("after", after)):
             gap = found[first][0] - found[second][0]
             part[when] = standardized_difference(gap, variance, variance)
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = np.where(binary, np.nan, after[first][1] / after[second][1])
         parts.append(pd.DataFrame(part | {"variance_ratio": ratio}).dropna(subset=["before"]))
-    return pd.concat(parts, ignore_index=True), f"{words}, before {weighting.how}"
+    return pd.concat(parts, ignore_index=True), named, f"{words}, before {weighting.how}"

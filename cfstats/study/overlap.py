@@ -10,7 +10,7 @@ import pandas as pd
 
 from .. import plotting
 from ..errors import check_count, check_option, strict
-from ..estimators.positivity import effective_size
+from ..sample.effective import kish_size
 from ..sample.sample import COHORT
 from ..tables import Names, Row, Spanner, Summarized, Table, numbers
 from .weights import Propensity, Weighting
@@ -48,7 +48,7 @@ class Overlap(Summarized):
                 p, shares = values[group], weighting.shares(rows)
                 others = np.concatenate([v for g, v in values.items() if g != group] or [p])
                 outside = (p < others.min() - 1e-9) | (p > others.max() + 1e-9)
-                spread = [effective_size(shares), weighting.weights[rows].max(), shares.max()]
+                spread = [kish_size(shares), weighting.weights[rows].max(), shares.max()]
                 records.append(
                     [model, group, len(p), *np.quantile(p, [0, 0.5, 1]), int(outside.sum())]
                     + (spread if shares.any() else [np.nan] * 3)
@@ -90,7 +90,7 @@ class Overlap(Summarized):
             title=title or "Overlap",
             spanners=[Spanner("Probability", 2, 6), Spanner("Largest weight", 7, 9)],
             preamble=[weighting.words],
-            notes=[key, *(n.removesuffix(" See study.overlap().") for n in weighting.notes)],
+            notes=[key, *(note.text for note in weighting.ledger)],
         )
 
     def _renamed(self, labels: Any) -> dict[str, str]:

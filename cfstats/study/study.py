@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..data.frames import admit, freeze
-from ..errors import CfstatsError, check_fraction, check_keywords, check_option, strict, warn
+from ..errors import CfstatsError, check_fraction, check_keywords, check_option, strict
+from ..estimators.expectations import LossFunction
 from ..parallel import seed_sequence
 from ..sample.accounting import accounting
 from ..sample.folds import choose_fraction
@@ -17,13 +18,11 @@ from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, TRIAL
 from ..sample.settings import parse_settings
 from ..tables import Table
+from .agreement import Agreement, agreement
 from .balance import Balance
 from .models import Models
 from .overlap import Overlap
 from .weights import propensities, weigh
-
-if TYPE_CHECKING:
-    from .agreement import Agreement
 
 
 class Study:
@@ -118,17 +117,17 @@ class Study:
         trial_treatment: str | float | Mapping[Any, float] | None = None,
         extra_confounders: str | None = None,
         family: str | None = None,
-        treated: Any = None,
+        treated: Hashable = None,
         weights: str | None = None,
         cluster: str | None = None,
         observed: str | None = None,
         missing: str | None = None,
         horizon: float | Sequence[float] | None = None,
-        cause: Any = None,
+        cause: Hashable = None,
         offset: str | None = None,
         target_means: Mapping[str, float] | None = None,
         target_n: int | None = None,
-        learners: Any = None,
+        learners: object = None,
         folds: int | str = 5,
         repeats: int = 1,
         trim: tuple[float, float] | None = None,
@@ -142,16 +141,14 @@ class Study:
     def _prepare(
         self,
         data: pd.DataFrame,
-        given: Mapping[str, Any],
+        given: Mapping[str, object],
         history: Iterable[str] = (),
         whole: pd.DataFrame | None = None,
     ) -> Study:
         settings = parse_settings(data if whole is None else whole, given)
         prepared = Prepared(data, settings, history=history, whole=whole)
         vars(self)["prepared"] = prepared
-        for note, is_warning in prepared.notes.items():
-            if is_warning:
-                warn(note)
+        prepared.ledger.announce()
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -234,9 +231,7 @@ class Study:
         2.0
         """
         weighting = weigh(self.prepared, analysis, target, horizon, observed, stabilize)
-        for note, is_warning in weighting.notes.items():
-            if is_warning and note not in self.prepared.notes:
-                warn(note)
+        weighting.ledger.announce(self.prepared.ledger)
         weights = self.prepared.sample.to_series(weighting.weights, "weight")
         weights.attrs = {"analysis": weighting.analysis, "target": weighting.target.name}
         return weights
@@ -319,7 +314,11 @@ class Study:
 
     @strict
     def test_agreement(
-        self, prediction: Any = None, metric: Any = None, strategy: Any = None, method: str = "wald"
+        self,
+        prediction: object = None,
+        metric: str | LossFunction | None = None,
+        strategy: object = None,
+        method: str = "wald",
     ) -> Agreement:
         """Test that E[f | X, A = a] is the same in the trial and the observational study.
 
@@ -353,11 +352,10 @@ class Study:
         >>> study.test_agreement().df
         4
         """
-        from .agreement import agreement
 
-        return agreement(self, prediction, metric, strategy, method)
+        return agreement(self.prepared, prediction, metric, strategy, method)
 
-    def replace(self, **changes: Any) -> Study:
+    def replace(self, **changes: object) -> Study:
         """A new study with some arguments changed.
 
         Parameters
@@ -437,7 +435,7 @@ def subset(study: Study, rows: np.ndarray) -> Study:
     return object.__new__(Study)._prepare(sample.supplied(rows), given, history, prepared.whole)
 
 
-def check_study(study: Any, model: str) -> Prepared:
+def check_study(study: object, model: str) -> Prepared:
     """The inside of a study, or a refusal of anything else."""
     if not isinstance(study, Study):
         raise CfstatsError(

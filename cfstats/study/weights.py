@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ..estimators.grid import Grid
 from ..estimators.positivity import check_positivity, check_weights
 from ..estimators.weight import Weight, target_mass
 from ..inference.dual import Quantity, column_of
+from ..ledger import Ledger
 from ..nuisance.propensity import BOTH, Nuisances
 from ..sample.outcome import Outcome
 from ..sample.prepared import Prepared
@@ -42,7 +42,7 @@ class Weighting:
     members: dict[int, np.ndarray]
     how: str
     words: str
-    notes: dict[str, bool]
+    ledger: Ledger
     exact: tuple[str, ...] = ()  # further columns whose balance is shown
 
     def shares(self, rows: np.ndarray) -> np.ndarray:
@@ -75,9 +75,9 @@ class BaselineWeight(Weight):
 
 def weigh(
     prepared: Prepared,
-    analysis: Any,
-    target: Any,
-    horizon: Any,
+    analysis: str | None,
+    target: str | None,
+    horizon: float | None,
     observed: bool,
     stabilize: bool = False,
 ) -> Weighting:
@@ -87,7 +87,7 @@ def weigh(
             raise CfstatsError(f"{option}={value!r} must be True or False.")
     if analysis is not None:
         check_option("analysis", analysis, ANALYSES)
-    grid = Grid(prepared, analysis=analysis, target=target)
+    grid = Grid.asked(prepared, analysis=analysis, target=target)
     prepared = grid.prepared
     sample, outcome = prepared.sample, find_outcome(prepared, horizon)
     allowed = [name for _, name in grid.allowed([[policy] for policy in grid.policies])]
@@ -105,9 +105,9 @@ def weigh(
         members[arm] = weight.members
         check_positivity(weight, mass > 1e-7, refuse=False)
         check_weights(weight)
-    notes = prepared.notes | nuisances.stack.notes
+    notes = prepared.ledger | nuisances.stack.ledger
     if prepared.settings.learners and prepared.settings.repeats > 1:
-        notes["Cross-fitted probabilities are those of the first repeat."] = False
+        notes.note("Cross-fitted probabilities are those of the first repeat.")
     others = [a for a in grid.analyses if a != name and a in allowed]
     words = f"Weights for {chosen.words}"
     if name == "joint" and is_single_arm(prepared):
@@ -129,7 +129,7 @@ def weigh(
     return Weighting(prepared, name, chosen, weights, mass, members, "weighting", words, notes)
 
 
-def find_outcome(prepared: Prepared, horizon: Any) -> Outcome:
+def find_outcome(prepared: Prepared, horizon: float | None) -> Outcome:
     """The outcome at one of the study's horizons, by default the last."""
     if isinstance(horizon, float | np.floating):
         horizon = as_typed(float(horizon))

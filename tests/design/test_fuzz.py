@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from cfstats.data.frames import missing_rows
-from cfstats.data.rows import complete_rows
+from cfstats.data.records import complete_rows
 from cfstats.design import Expression, Formula, build_design
 from cfstats.design.functions import builtins
 from cfstats.errors import CfstatsError

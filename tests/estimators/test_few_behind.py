@@ -118,7 +118,8 @@ def test_a_skewed_outcome_is_covered_when_few_partners_carry_the_weight():
 def test_matching_warns_of_weak_overlap():
     with pytest.warns(cf.CfstatsWarning, match="Weak overlap for a = 0"):
         mostly_treated(np.random.default_rng(0)).fit()
-    assert not any(mostly_treated(np.random.default_rng(0), -1).fit().report.notes.values())
+    ledger = mostly_treated(np.random.default_rng(0), -1).fit().report.ledger
+    assert not any(note.warning for note in ledger)
 
 
 def test_a_forest_names_a_cure_for_a_single_arm_trial():
@@ -148,4 +149,4 @@ def test_did_explains_a_cell_with_no_variation():
     results = cf.DiD("y ~ 1", d, unit="u", time="t", first_treated="g").fit()
     assert results.summary_frame().lower.isna().tolist() == [False, True, False]
     assert "do not vary" in " ".join(str(results.summary()).split())
-    assert "do not vary" not in " ".join(results.aggregate().report.notes)
+    assert "do not vary" not in " ".join(results.aggregate().report.ledger.texts)

@@ -93,4 +93,4 @@ def test_replicates_that_lose_a_needed_level_are_counted():
         fit = model.fit("bootstrap", n_boot=1000, seed=0)
     failed = int(str(seen[0].message).split()[0])
     assert failed == pytest.approx(1000 * np.exp(-2), abs=35)  # neither treated rare row is drawn
-    assert str(seen[0].message) in fit.report.notes
+    assert str(seen[0].message) in fit.report.ledger.texts

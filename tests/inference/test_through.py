@@ -1,5 +1,7 @@
 """Columns that cross rows, against the whole stack by brute force, on simulated person-periods."""
 
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,14 +10,23 @@ from scipy import sparse
 from scipy.optimize import root
 from scipy.special import expit
 
+import cfstats as cf
+from cfstats.data.records import Records
+from cfstats.design.formula import Formula
 from cfstats.errors import CfstatsError
+from cfstats.estimators.cells import Estimand
+from cfstats.fits.record import record_of
+from cfstats.fits.terms import Terms
 from cfstats.inference.dual import values_of
 from cfstats.inference.influence import LEVERAGE, Sandwich, Units, influence_of
+from cfstats.inference.intervals import DIFFERENCE
 from cfstats.inference.links import LOGIT
 from cfstats.inference.matrix import Matrix
 from cfstats.inference.regression import Block, regress
 from cfstats.inference.stack import Stack
 from cfstats.inference.through import RowMap, cumulative, lag, through
+from cfstats.models.base import Model
+from cfstats.present.report import Report
 
 PEOPLE = 150
 
@@ -81,18 +92,80 @@ def whole_stack(long, weights):
     return psi, root(lambda t: psi(t).sum(axis=1), np.zeros(9), tol=1e-12).x
 
 
+def whole_influence(psi, theta, leverage):
+    slopes = np.stack([(psi(theta - h) - psi(theta + h)) / 2e-6 for h in 1e-6 * np.eye(9)], -1)
+    own = slopes.transpose(1, 0, 2)
+    return np.linalg.solve(own.sum(axis=0) - leverage * own, psi(theta).T[:, :, None])[:, 6:, 0]
+
+
 @pytest.mark.parametrize("cov_type", LEVERAGE)
 @pytest.mark.parametrize("weights", ["1", "w"])
 def test_a_structural_model_has_the_influence_of_the_whole_stack(long, cov_type, weights):
     weights, leverage = long[weights], LEVERAGE[cov_type]
     psi, theta = whole_stack(long, weights)
-    slopes = np.stack([(psi(theta - h) - psi(theta + h)) / 2e-6 for h in 1e-6 * np.eye(9)], -1)
-    own = slopes.transpose(1, 0, 2)
-    delta = np.linalg.solve(own.sum(axis=0) - leverage * own, psi(theta).T[:, :, None])[:, 6:, 0]
+    delta = whole_influence(psi, theta, leverage)
 
     found = structural(Stack(weights[None], Sandwich(persons(long), weights, leverage)), long)
     assert_allclose(values_of(found), theta[6:], atol=1e-9)
     assert_allclose([influence_of(each, PEOPLE) for each in found], delta.T, atol=1e-8)
+
+
+class StructuralModel(Model):
+    """A new model on person-periods, as its author would write it."""
+
+    results_class = cf.Results
+
+    def __init__(self, frame):
+        self.frame = frame
+        self.records = Records(
+            len(frame), weights=frame["w"].to_numpy(), person=frame["person"].to_numpy()
+        )
+        self.terms = Terms(Formula("y ~ dose", frame), frame)
+        self.rows = [Estimand({"term": name}, DIFFERENCE, (), None) for name in self.terms.names]
+
+    def chance(self, stack, role, text):
+        terms, a = Terms(Formula(text, self.frame), self.frame), self.frame["a"].to_numpy()
+        fit = regress(stack, LOGIT, Block(terms.matrix, a), key=role, failure="It diverged.")
+        stack.ledger.record(record_of(role, LOGIT, "a", terms.formula))
+        p = LOGIT.mean(fit.linear(terms.matrix))
+        return np.where(a == 1, p, 1 - p)
+
+    def statistic(self, stack):
+        person, period, y = self.frame[["person", "period", "y"]].to_numpy().T
+        ratio = self.chance(stack, "stabilizing", "before") / self.chance(
+            stack, "treatment", "before + x"
+        )
+        w = np.exp(through(cumulative(person, period, self.records.units), np.log(ratio)))
+        fit = regress(
+            stack, LOGIT, Block(self.terms.matrix, w * y, w), key="msm", failure="It diverged."
+        )
+        return enumerate(fit.combinations(self.terms.basis.original))
+
+    def describe(self, estimates):
+        estimand = "The log odds of y given the cumulative dose, had treatment been set"
+        assumptions = ("There is no unmeasured confounding in any period.",)
+        return Report(
+            "Structural model of y", estimand, self.records.count, assumptions=assumptions
+        )
+
+
+def test_a_new_model_inherits_its_errors_tables_and_words(long):
+    assert len(inspect.getsourcelines(StructuralModel)[0]) < 40
+    psi, theta = whole_stack(long, long["w"])
+    delta = whole_influence(psi, theta, LEVERAGE["corrected"])[:, :2]
+    model = StructuralModel(pd.DataFrame(long))
+    results = model.fit()
+    assert_allclose(results.params, theta[6:8], atol=1e-9)
+    assert_allclose(results.cov_params(), delta.T @ delta, rtol=1e-6)
+    assert_allclose(model.fit("bootstrap", n_jobs=1).bse, results.bse, rtol=0.2)
+    assert results.summary().to_frame()["Term"].tolist() == ["Intercept", "dose"]
+    assert "no unmeasured confounding in any period" in " ".join(results.summary().notes)
+    for words in (
+        "The probability of treatment came from a logistic regression of a on before + x.",
+        "The stabilizing model was a logistic regression of a on before.",
+        "sandwich with a correction for leverage",
+    ):
+        assert words in results.methods()
 
 
 def test_resamples_run_the_same_code(long):

@@ -48,7 +48,7 @@ def test_om_is_unbiased_for_a_prediction_that_uses_a_variable_outside_the_formul
     truth = (curved.mu * (1 - curved.mu))[target].mean()
     fit = cf.Performance("mu", study, strategy=1, estimator="om").fit()
     assert (np.abs(fit.params - truth) < 3 * fit.bse).all()
-    assert "gained the prediction 'mu'" in " ".join(fit.report.notes)
+    assert "gained the prediction 'mu'" in " ".join(fit.report.ledger.texts)
     typed = cf.Performance("mu", study.replace(augment=False), strategy=1, estimator="om").fit()
     assert (typed.params - truth > 20 * typed.bse).all()
 

@@ -192,7 +192,7 @@ def test_names_layouts_and_pickling():
 
 def test_rows_with_no_weight_are_left_out_and_counted():
     y = np.where(SITE == 0, np.nan, Y)
-    with pytest.warns(cf.CfstatsWarning, match="Left out 10 rows"):
+    with pytest.warns(cf.CfstatsWarning, match="Left out 10 of 200 rows"):
         results = cf.MEstimator(lambda t: y - t, 0, weights=SITE > 0).fit()
     assert results.nobs == 190
     assert_allclose(results.params, np.nanmean(y))

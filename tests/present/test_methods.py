@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 import cfstats as cf
-from cfstats.nuisance.propensity import Nuisances
+from cfstats.nuisance import propensity
 from cfstats.sample.accounting import accounting
 
 pytestmark = pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
@@ -23,13 +23,13 @@ SAID = {
     list(itertools.product(["observational", "transport", "joint"], [None, "trial", "treated"])),
 )
 def test_the_paragraph_names_just_the_models_that_ran(make_study, monkeypatch, analysis, target):
-    ran, original = set(), Nuisances._propensity
+    ran, original = set(), propensity.fit_chances
 
-    def watched(self, role, name, *rest):
+    def watched(*args, name, **rest):
         ran.add(name)
-        return original(self, role, name, *rest)
+        return original(*args, name=name, **rest)
 
-    monkeypatch.setattr(Nuisances, "_propensity", watched)
+    monkeypatch.setattr(propensity, "fit_chances", watched)
     fit = cf.TreatmentEffect(make_study(), analysis=analysis, target=target, estimator="ipw").fit()
     text = fit.methods()
     assert {name for name, words in SAID.items() if words in text} == ran

@@ -61,9 +61,9 @@ def test_a_benchmark_has_only_the_warnings_of_its_analyses():
     with pytest.warns(cf.CfstatsWarning):
         fit = cf.TreatmentEffect(study, measure="mean", strategy=0, estimator="dr").fit()
     fit = pickle.loads(pickle.dumps(fit))
-    assert any("in the transport analysis" in note for note in fit.benchmark().report.notes)
+    assert any("in the transport analysis" in note for note in fit.benchmark().report.ledger.texts)
     for analyses, warned in ((["joint"], False), (["joint", "transport"], True)):
-        notes = cf.results.benchmarking.narrowed(fit.report, analyses).notes
+        notes = fit.report.ledger.about(analyses).texts
         assert any("in the transport analysis" in note for note in notes) is warned
 
 

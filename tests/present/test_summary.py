@@ -7,16 +7,19 @@ import openpyxl
 import pytest
 
 import cfstats as cf
+from cfstats.data.records import Records
 from cfstats.inference.estimates import Estimates, Method
 from cfstats.inference.intervals import DIFFERENCE, PROPORTION
-from cfstats.results import Report
+from cfstats.present.report import Report
+from cfstats.results.origin import Fixed
 
 ODD = ["a<b & 50%_x", "$x$"]
 
 
 def bare(values, errors, labels, scale=DIFFERENCE, **report):
     estimates = Estimates(np.array(values, float), np.diag(errors) * 1.0, Method("HC0"))
-    return cf.Results(estimates, labels, [scale] * len(values), Report("T", "E", 9, **report))
+    report, origin = Report("T", "E", 9, **report), Fixed(Records(9), None)
+    return cf.Results(estimates, labels, [scale] * len(values), report, origin)
 
 
 def words(table):

@@ -157,7 +157,7 @@ def test_trimming_is_counted(d):
     e = smf.logit("a ~ x + g", d).fit(disp=0).predict(d)
     fit = cf.TreatmentEffect(study_of(d, trim=(0.2, 0.8)), measure="mean", estimator="ipw").fit()
     assert_allclose(fit.params.iloc[1], np.average(d.y, weights=d.a / e.clip(0.2, 0.8)))
-    assert f"in {(~e.between(0.2, 0.8)).sum()} rows" in " ".join(fit.report.notes)
+    assert f"in {(~e.between(0.2, 0.8)).sum()} rows" in " ".join(fit.report.ledger.texts)
 
 
 def test_incomplete_rows_are_counted_by_column(d):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...errors import CfstatsError, listing
+from ...ledger import Ledger
 from .panel import Panel
 
 
@@ -47,7 +48,7 @@ class Plan:
         starts, labels = panel.starts, panel.timeline.labels
         self.cells: list[tuple[int, int]] = []
         self.pairs: list[tuple[int, int]] = []  # each cell's period and base period
-        self.notes: dict[str, bool] = {}
+        self.notes = Ledger()
         self._found: dict[Hashable, Comparison] = {}
         self.end = end = self._last_untreated(panel, control)
         links, lacking = panel.links(), []
@@ -69,11 +70,11 @@ class Plan:
                 f"No estimate of {listing(lacking)}: the cohort or its controls have no rows in "
                 "that period, or in an earlier one to compare it with."
             )
-            self.notes[note] = True
+            self.notes.warn(note)
         if not any(period >= starts[cohort] for cohort, period in self.cells):
             raise CfstatsError(
                 "No cohort has untreated controls in a period after its treatment, so no effect "
-                f"can be estimated. {' '.join([*panel.notes, *self.notes])}"
+                f"can be estimated. {' '.join((panel.notes | self.notes).texts)}"
             )
         self.comparisons = list(self._found.values())
 
@@ -83,14 +84,15 @@ class Plan:
         if end < len(labels) and control == "never":
             raise CfstatsError(
                 f"No unit is never treated ({panel.names.first_treated!r} missing or 0), so "
-                'control="never" has no controls. Use control="not_yet". ' + " ".join(panel.notes)
+                'control="never" has no controls. Use control="not_yet". '
+                + " ".join(panel.notes.texts)
             )
         if end < len(labels):
             note = (
                 f"Every unit is treated from {labels[end]}, so that period and any later one have "
                 f"no estimate, and cohort {panel.cohorts[-1].label} serves only as a control."
             )
-            self.notes[note] = True
+            self.notes.warn(note)
         return end
 
     def _add(self, panel: Panel, cohort: int, period: int, base: int, controls: np.ndarray) -> None:

@@ -21,15 +21,13 @@ cohort's rows of both periods, and the base period enters with a minus sign.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from ...inference.dual import Quantity, value_of
-from ...inference.influence import LEAST_ROOM, Sandwich, Units, influence_of
+from ...inference.dual import Quantity
 from ...inference.links import IDENTITY
-from ...inference.matrix import pick
 from ...inference.regression import Block, regress
 from ...inference.stack import Stack
 from .comparisons import Comparison, Plan
@@ -37,7 +35,7 @@ from .overlap import CohortOverlap
 from .panel import Panel
 
 
-class Contrast:
+class Weighing:
     """The weights of one comparison, within a stack that holds only its records."""
 
     def __init__(self, stack: Stack, panel: Panel, comparison: Comparison, estimator: str) -> None:
@@ -66,7 +64,9 @@ class Contrast:
             )
         return total
 
-    def _stand_in(self, members: np.ndarray, odds: Quantity, adjust: bool, who: str) -> Quantity:
+    def _stand_in(
+        self, members: np.ndarray, odds: Quantity | None, adjust: bool, who: str
+    ) -> Quantity:
         """The weight a: k times `odds` unless they are None, plus x' b if asked to `adjust`."""
         stack, treated = self.stack, self.treated
         weight: Quantity = 0.0
@@ -82,20 +82,9 @@ class Contrast:
             weight = weight + members * fit.linear(self.design)
         return weight
 
-    def effects(self, weights: Quantity) -> tuple[np.ndarray, np.ndarray | None]:
-        """ATT in each period, (replicates, periods), and each unit's influence on them."""
-        stack, outcomes = self.stack, self.comparison.outcomes(self.panel)
-        size = stack.total(self.treated)
-        stack.refuse(size <= 0, "A cohort has no units.")
-        values = (stack.weights * value_of(weights)) @ outcomes.T / size
-        if (sandwich := stack.sandwich) is None:
-            return values, None
-        # This is `stack.ratio(weights * outcome, treated)`, for every period at once.
-        own = sandwich.units.total(np.atleast_2d(sandwich.weights * self.treated))
-        influence = sandwich.drive(weights, outcomes)
-        influence -= values.T * own
-        influence /= np.maximum(size - sandwich.leverage * own, LEAST_ROOM * size)
-        return values, influence
+    def effects(self) -> list[Quantity]:
+        """ATT in each of the comparison's periods."""
+        return self.stack.means(self.weights(), self.comparison.outcomes(self.panel), self.treated)
 
 
 @dataclass(frozen=True)
@@ -106,31 +95,25 @@ class GroupTime:
     plan: Plan
     estimator: str
 
-    def __call__(self, stack: Stack) -> tuple[np.ndarray, np.ndarray]:
-        panel, cells = self.panel, len(self.plan.cells)
-        count, units = cells + len(panel.cohorts), panel.units.count if stack.sandwich else 0
-        values, influence = np.empty((len(stack.weights), count)), np.zeros((count, units))
+    def __call__(self, stack: Stack) -> Iterator[tuple[int, Quantity]]:
+        panel = self.panel
         for comparison in self.plan.comparisons:
-            with _narrowed(stack, comparison.records) as (narrow, present):
-                contrast = Contrast(narrow, panel, comparison, self.estimator)
-                effects, deltas = contrast.effects(contrast.weights())
-            values[:, comparison.positions] = effects
-            if deltas is not None:
-                for position, delta in zip(comparison.positions, deltas, strict=True):
-                    influence[position][present] = delta
+            effects = stack.on_rows(comparison.records, partial(self._effects, comparison))
+            yield from zip(comparison.positions, effects, strict=True)
         counted = 1.0 * (panel.period < self.plan.end)
         for cohort in range(len(panel.cohorts)):
             share = stack.ratio(counted * (panel.cohort == cohort), counted)
-            values[:, cells + cohort] = np.ravel(value_of(share))
-            influence[cells + cohort] = influence_of(share, units)
-        return values, influence
+            yield len(self.plan.cells) + cohort, share
+
+    def _effects(self, comparison: Comparison, stack: Stack) -> list[Quantity]:
+        return Weighing(stack, self.panel, comparison, self.estimator).effects()
 
     def loadings(self) -> np.ndarray:
         """(cells, records): each effect as weights on the changes, or on cross-sections' rows."""
         loadings = np.zeros((len(self.plan.cells), len(self.panel.cohort)))
         for comparison in self.plan.comparisons:
             stack = Stack(self.panel.weights[None, comparison.records])
-            contrast = Contrast(stack, self.panel, comparison, self.estimator)
+            contrast = Weighing(stack, self.panel, comparison, self.estimator)
             weights = stack.weights * contrast.weights() / stack.total(contrast.treated)
             loadings[np.array(comparison.positions)[:, None], comparison.records] = weights
         return loadings
@@ -145,19 +128,3 @@ class GroupTime:
         periods = np.eye(len(panel.outcome))
         changes = (periods[period] - periods[base] for period, base in pairs)
         return map(np.outer, changes, loadings)
-
-
-@contextmanager
-def _narrowed(stack: Stack, records: np.ndarray) -> Iterator[tuple[Stack, np.ndarray]]:
-    """A stack of some records that reports to the whole, and the units that they belong to."""
-    sandwich, present = stack.sandwich, records
-    if sandwich is not None:
-        cluster = sandwich.units.cluster
-        if cluster is not None:
-            present, cluster = np.unique(cluster[records], return_inverse=True)
-        units = Units(len(records), cluster)
-        sandwich = Sandwich(units, sandwich.weights[records], sandwich.leverage)
-    weights = pick(stack.weights, records)
-    narrow = Stack(weights, sandwich, stack.starts, solutions=stack.solutions, notes=stack.notes)
-    yield narrow, present
-    stack.failed |= narrow.failed

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +9,14 @@ import numpy as np
 from ...data.frames import admit, check_column
 from ...design import Formula
 from ...errors import CfstatsError, check_option, plural, strict
-from ...inference.options import Options
-from ...results import Report
+from ...estimators.cells import Estimand
+from ...estimators.equations import ESTIMATOR_ALIASES
+from ...inference.estimates import Estimates
+from ...inference.intervals import DIFFERENCE
+from ...inference.run import Found, Options
+from ...ledger import Ledger
+from ...present.report import Report
+from ..base import Model
 from .blocks import Blocks
 from .borrowed import Borrowed
 from .comparisons import Plan, cell_name
@@ -20,15 +24,14 @@ from .effects import GroupTime
 from .panel import Layout, Panel
 from .results import DiDResults
 from .twfe import FixedEffects
-from .uncertainty import Statistic, estimate
+from .uncertainty import Effects, estimate
 
-ESTIMATORS = {
+METHODS = {
     "om": "an outcome model",
     "ipw": "normalized inverse probability weights",
     "dr": "the doubly robust estimator of Sant'Anna and Zhao (2020)",
     "twfe": "a linear regression with two-way fixed effects",
 }
-ALIASES = {"gcomp": "om", "iptw": "ipw", "aipw": "dr"}
 CONTROLS = {"never": "never treated", "not_yet": "not yet treated"}
 BORROWED = (
     "sandwich with a correction for leverage, in which small groups borrow the other groups' "
@@ -36,8 +39,11 @@ BORROWED = (
 )
 
 
-class DiD:
+class DiD(Model[DiDResults]):
     """Difference-in-differences, for one treatment date or for staggered adoption.
+
+    Only the default errors give intervals when a cohort has fewer than 10 units or clusters. Those
+    of ``cov_type="HC0"`` are as in R's did.
 
     Parameters
     ----------
@@ -77,7 +83,7 @@ class DiD:
     2
     """
 
-    options = Options()  # of the fit that these results came from, in `results.model`
+    results_class = DiDResults
 
     @strict
     def __init__(
@@ -94,7 +100,7 @@ class DiD:
         weights: str | None = None,
     ) -> None:
         self.control = check_option("control", control, CONTROLS)
-        self.estimator = check_option("estimator", estimator, ESTIMATORS, ALIASES)
+        self.estimator = check_option("estimator", estimator, METHODS, ESTIMATOR_ALIASES)
         twfe, frame = self.estimator == "twfe", admit(data)
         if twfe and self.control != "never":
             raise CfstatsError(
@@ -114,65 +120,43 @@ class DiD:
         self.panel = Panel(self.formula, frame, names, by_cohort=not twfe)
         self.blocks = Blocks(self.panel)
         self.plan = None if twfe else Plan(self.panel, self.control)
-        self.statistic: Statistic
+        self.records, terms = self.panel.records, ["overall"]
+        self.effects: Effects
         if self.plan is None:
-            self.statistic = regression = FixedEffects(self.panel)
+            self.effects = regression = FixedEffects(self.panel)
             self._notes = self.panel.notes | regression.notes
         else:
-            self.statistic = GroupTime(self.panel, self.plan, self.estimator)
+            self.effects = GroupTime(self.panel, self.plan, self.estimator)
             self._notes = self.panel.notes | self.plan.notes
+            terms = [cell_name(self.panel, *cell) for cell in self.plan.cells]
+        self.rows = [Estimand({"term": term}, DIFFERENCE, (), None) for term in terms]
 
-    @strict
-    def fit(
-        self,
-        cov_type: str = "corrected",
-        *,
-        n_boot: int = 500,
-        seed: int | None = None,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-    ) -> DiDResults:
-        """Estimate, with errors that allow for every fitted model and for repeated measures.
+    @property
+    def ledger(self) -> Ledger:
+        return self._notes
 
-        Parameters
-        ----------
-        cov_type : {"corrected", "HC0", "HC3", "bootstrap"}
-            The stacked sandwich with a correction for leverage, the plain sandwich (as in R's
-            did), the one-step jackknife, or the bootstrap of whole units or clusters. Only the
-            first gives intervals when a cohort has fewer than 10 of those.
-        n_boot, seed, n_jobs, progress
-            For the bootstrap, as in `TreatmentEffect.fit`.
+    def estimates(self, options: Options) -> Found:
+        """The effects. This copy of the model keeps them as `fitted`, with the cohorts' shares."""
+        self.fitted, ledger = estimate(self.blocks, self.effects, options)
+        return self.fitted.take(np.arange(len(self.rows))), ledger
 
-        Returns
-        -------
-        DiDResults
-        """
-        options = Options(cov_type, n_boot, seed, n_jobs, progress)
-        panel, plan = self.panel, self.plan
-        estimates, notes = estimate(self.blocks, self.statistic, options)
-        model, notes = copy.copy(self), self._notes | notes
-        model.options = replace(options, seed=estimates.method.seed)
+    def describe(self, estimates: Estimates) -> Report:
         title, estimand = "Difference-in-differences: two-way fixed effects", self.estimand
-        labels: list[dict[str, Any]] = [{"term": "overall"}]
-        if plan is not None:
+        if self.plan is not None:
             title = "Difference-in-differences: effects by cohort and period"
             estimand += (
                 " ATT(g,t) is for the cohort first treated in g, at time t; before g it is a "
                 "placebo effect."
             )
-            labels = [{"term": cell_name(panel, *cell)} for cell in plan.cells]
-        report = Report(
+        return Report(
             title,
             estimand,
-            panel.nobs,
-            notes,
+            self.panel.nobs,
             assumptions=self._assumptions(),
             method=self._method(),
             errors=BORROWED if isinstance(estimates, Borrowed) else None,
             question=f"{self.formula.left}, {self.control}, {self.estimator}",
         )
-        effects = estimates.take(np.arange(len(labels)))
-        return DiDResults(effects, labels, report, model, estimates).announce()
 
     @property
     def estimand(self) -> str:
@@ -207,9 +191,9 @@ class DiD:
 
     def _method(self) -> tuple[str, ...]:
         panel, names = self.panel, self.panel.names
-        how = "differences of means" if panel.terms is None else ESTIMATORS[self.estimator]
+        how = "differences of means" if panel.terms is None else METHODS[self.estimator]
         sentences = [
-            f"The effect was estimated by {ESTIMATORS['twfe']}."
+            f"The effect was estimated by {METHODS['twfe']}."
             if self.plan is None
             else "Effects were estimated for each cohort and period (Callaway and Sant'Anna 2021), "
             f"with a varying base period, by {how}."

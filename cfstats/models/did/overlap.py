@@ -7,12 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...errors import CfstatsError, listing, plural
-from ...estimators.positivity import LARGEST_SHARE, LEAST_EFFECTIVE, effective_size
+from ...estimators.positivity import LARGEST_SHARE, LEAST_EFFECTIVE
 from ...fits.categorical import Chances, fit_chances
 from ...fits.terms import describe
 from ...inference.dual import Quantity, column_of
 from ...inference.matrix import EVERY_ROW, Matrix
 from ...inference.stack import Stack
+from ...ledger import Note
+from ...sample.effective import kish_size
 from .blocks import FEW
 from .comparisons import Comparison
 from .panel import Panel
@@ -33,7 +35,7 @@ class CohortOverlap:
     def name(self) -> str:
         return f"cohort {self.panel.cohorts[self.comparison.cohort].label}"
 
-    def odds(self, design: Matrix, estimator: str) -> Quantity:
+    def odds(self, design: Matrix, estimator: str) -> Quantity | None:
         """p / (1 - p) for each control, or None where the outcome model must do alone."""
         if estimator == "om":
             self._check_extrapolation(design)
@@ -70,7 +72,9 @@ class CohortOverlap:
         except CfstatsError:
             return True  # the outcome model's estimate does not rest on the model that failed
         if problem := self._separation(chances):
-            self.stack.warn(f"{problem} As it stands, the outcome model extrapolates to them.")
+            self.stack.ledger.warn(
+                f"{problem} As it stands, the outcome model extrapolates to them."
+            )
         return problem is not None
 
     def _check_weights(self, chances: Chances, odds: np.ndarray) -> None:
@@ -80,7 +84,7 @@ class CohortOverlap:
                 self._describe(idle, self.treated),
             )
         w = (odds * self.stack.weights[0])[~self.treated]
-        effective, share = effective_size(w), w.max() / max(w.sum(), 1e-300)
+        effective, share = kish_size(w), w.max() / max(w.sum(), 1e-300)
         if effective < LEAST_EFFECTIVE * len(w) or share > LARGEST_SHARE:
             self._warn_once(
                 f"Weak overlap for {self.name}, so its intervals may be too narrow",
@@ -90,8 +94,7 @@ class CohortOverlap:
 
     def _warn_once(self, finding: str, detail: str) -> None:
         """Warn for the first comparison that shows it, and not again for each period."""
-        if not any(note.startswith(finding) for note in self.stack.notes):
-            self.stack.warn(f"{finding}: {detail}.")
+        self.stack.ledger.add(Note(f"{finding}: {detail}.", warning=True, topic=finding))
 
     def _describe(self, these: np.ndarray, others: np.ndarray) -> str:
         """A count of `these` records, and what sets them apart from `others`."""

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import uuid
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,25 +13,35 @@ from scipy.sparse.csgraph import connected_components
 from ...data.coding import as_labels, as_values, factorize
 from ...data.frames import missing_rows
 from ...data.periods import Timeline
-from ...data.rows import as_clusters, as_weights, in_none, left_out, unusable_rows
+from ...data.records import (
+    Reason,
+    Records,
+    as_clusters,
+    as_weights,
+    in_none,
+    left_out,
+    unusable_rows,
+)
 from ...design import Formula
 from ...errors import CfstatsError, listing, plural
 from ...fits.terms import Terms
-from ...inference.influence import Units
-from ...inference.matrix import EVERY_ROW, Matrix
+from ...inference.matrix import EVERY_ROW, Matrix, Rows
+from ...ledger import Ledger, Note
 from ...sample.outcome import check_not_codes
 from .gaps import Gaps
+
+ALWAYS = Reason("treated from the first period")
 
 
 @dataclass(frozen=True)
 class Layout:
     """The columns that lay out the data."""
 
-    unit: Any
-    time: Any
-    first_treated: Any
-    cluster: Any
-    weights: Any
+    unit: Hashable
+    time: Hashable
+    first_treated: Hashable
+    cluster: Hashable
+    weights: Hashable
 
 
 class Panel:
@@ -58,17 +67,17 @@ class Panel:
     def __init__(
         self, formula: Formula, data: pd.DataFrame, names: Layout, by_cohort: bool
     ) -> None:
-        self.names, self.token = names, uuid.uuid4().hex
+        self.names, self.notes = names, Ledger()
         self.wide = by_cohort and names.unit is not None
-        self.supplied = len(data)
-        self.notes: dict[str, bool] = {}
         self.timeline = timeline = Timeline(data[names.time], data[names.first_treated])
-        self._unit, self._ids = np.arange(len(data)), range(len(data))  # type: np.ndarray, Any
+        self._unit: np.ndarray = np.arange(len(data))
+        self._ids: Sequence[Hashable] = range(len(data))
         if names.unit is not None:
             self._unit, self._ids = as_labels(data[names.unit], f"the unit {names.unit!r}")
             self._check_layout()
-        weights = None if names.weights is None else as_weights(data[names.weights], names.weights)
-        rows = self._select(self._incomplete(formula, data, weights), by_cohort)
+        weights = None if names.weights is None else as_weights(data[names.weights])
+        excluded = self._incomplete(formula, data, weights)
+        rows = self._select(excluded, by_cohort)
         seen = rows >= 0
         self.nobs = int(seen.sum())
         rows = rows if self.nobs == rows.size else _nearest(rows, seen)
@@ -77,13 +86,18 @@ class Panel:
         self.cohorts, self.cohort = timeline.cohorts(timeline.onset[records])
         self._check_cohorts(timeline.onset[records])
         self.outcome = _outcome(formula, data, rows)
-        self.weights = np.ones(len(records))
-        if weights is not None:
-            if self.wide:
-                cure = "A sampling weight belongs to a unit: use its first or its mean weight."
-                self._check_constant(weights[rows.ravel()], rows.ravel(), "weights", cure)
-            self.weights = weights[records] / weights[records].mean()
-        self.units = Units(len(records), self._independent(data, rows, records))
+        if weights is not None and self.wide:
+            cure = "A sampling weight belongs to a unit: use its first or its mean weight."
+            self._check_constant(weights[rows.ravel()], rows.ravel(), "weights", cure)
+        cluster = None if names.cluster is None else data[names.cluster]
+        if cluster is not None and names.unit is not None:
+            cure = "Each unit must stay in one cluster: use its first, or a coarser grouping."
+            self._check_constant(
+                as_clusters(cluster.iloc[rows.ravel()]), rows.ravel(), "cluster", cure
+            )
+        person = None if names.unit is None or self.wide else self._unit
+        self.records = Records(len(data), excluded, weights, cluster, person, records)
+        self.weights, self.units = self.records.weights, self.records.units
         self.terms, self.varying = self._covariates(formula, data, rows)
         self.gaps = None if self.nobs == rows.size else self._fill(seen)
         del self._unit, self._ids
@@ -95,11 +109,11 @@ class Panel:
         treated = np.arange(len(seen))[:, None] >= self.starts[self.cohort]
         gaps = Gaps(seen, treated, np.vstack(terms), self.weights)
         self.outcome = gaps.fill(self.outcome)
-        self.notes[
+        self.notes.note(
             f"{plural(int((~seen.all(axis=0)).sum()), 'unit')} missed "
             f"{plural(int((~seen).sum()), 'period')} in all. Each such outcome was filled in from "
             "the unit's other periods and its cohort's trend, which the errors allow for."
-        ] = False
+        )
         return gaps
 
     def links(self) -> np.ndarray:
@@ -119,7 +133,7 @@ class Panel:
     def _check_layout(self) -> None:
         names, timeline = self.names, self.timeline
         known = (self._unit >= 0) & (timeline.period >= 0)
-        rows: Any = slice(None) if known.all() else np.flatnonzero(known)
+        rows: Rows = slice(None) if known.all() else np.flatnonzero(known)
         unit, period = self._unit[rows], timeline.period[rows]
         if not (pairs := pd.Index(unit * len(timeline.labels) + period)).is_unique:
             again = np.flatnonzero(pairs.duplicated())
@@ -132,7 +146,7 @@ class Panel:
         cure = "Every row of a unit must hold its first treated period, even before that period."
         self._check_constant(timeline.onset[rows], rows, "first_treated", cure)
 
-    def _check_constant(self, values: np.ndarray, rows: Any, role: str, cure: str) -> None:
+    def _check_constant(self, values: np.ndarray, rows: Rows, role: str, cure: str) -> None:
         unit, one = self._unit[rows], np.zeros(len(self._ids), dtype=values.dtype)
         one[unit] = values
         if (differs := one[unit] != values).any():
@@ -144,7 +158,7 @@ class Panel:
 
     def _incomplete(
         self, formula: Formula, data: pd.DataFrame, weights: np.ndarray | None
-    ) -> dict[str, np.ndarray]:
+    ) -> dict[Reason, np.ndarray]:
         """For each reason, the rows that cannot be used."""
         names = self.names
         named = [c for c in (names.weights, names.cluster) if c is not None]
@@ -154,25 +168,28 @@ class Panel:
         unusable = unusable_rows(missing, weights, names.weights)
         self.notes |= self.timeline.notes()
         if self.timeline.unsure.any():
-            unusable["in a period that may be partly treated"] = self.timeline.unsure
+            unusable[Reason("in a period that may be partly treated")] = self.timeline.unsure
         return unusable
 
-    def _select(self, unusable: dict[str, np.ndarray], by_cohort: bool) -> np.ndarray:
-        """The rows to analyse: (periods, units) if the panel is wide, with -1 for a gap."""
+    def _select(self, unusable: dict[Reason, np.ndarray], by_cohort: bool) -> np.ndarray:
+        """The rows to analyse: (periods, units) if the panel is wide, with -1 for a gap.
+
+        `unusable` gains the rows of any unit that is dropped for a reason of its own.
+        """
         timeline, unit, count = self.timeline, self._unit, len(self._ids)
         usable = in_none(unusable.values(), len(unit))
         if unusable:
-            self.notes[left_out(unusable, usable)] = True
+            self.notes.warn(left_out(unusable, usable))
             used = np.bincount(timeline.period[usable], minlength=len(timeline.labels)) > 0
             if not used.all():
                 lost = ", ".join(str(timeline.labels[t]) for t in np.flatnonzero(~used))
-                self.notes[f"No complete row has {timeline.time} = {lost}."] = True
+                self.notes.warn(f"No complete row has {timeline.time} = {lost}.")
                 timeline.keep(used)
         periods, rows = len(timeline.labels), np.flatnonzero(usable)
         if periods < 2:
             raise CfstatsError(
                 f"time={timeline.time!r} has {plural(periods, 'period')} with complete rows. A "
-                f"period before treatment and one after it are needed. {' '.join(self.notes)}"
+                f"period before treatment and one after it are needed. {' '.join(self.notes.texts)}"
             )
 
         def having(mask: np.ndarray) -> np.ndarray:
@@ -182,13 +199,13 @@ class Panel:
         if self.wide and visits.max() < 2:
             raise CfstatsError(
                 f"No unit of {self.names.unit!r} has complete rows in two periods. For repeated "
-                f"cross-sections, leave unit= out. {' '.join(self.notes)}"
+                f"cross-sections, leave unit= out. {' '.join(self.notes.texts)}"
             )
         reasons = {}
         if by_cohort and timeline.starts[0] == 0:
-            reasons["treated from the first period"] = having(timeline.starts[timeline.onset] == 0)
-        reasons |= {why: (visits == 0) & having(mask) for why, mask in unusable.items()}
-        kept = self._drop(reasons)
+            reasons[ALWAYS] = having(timeline.starts[timeline.onset] == 0)
+        kept = self._drop(reasons | {why: (visits == 0) & having(m) for why, m in unusable.items()})
+        unusable |= {why: mask[unit] & (unit >= 0) for why, mask in reasons.items() if mask.any()}
         rows = rows if kept.all() else rows[kept[unit[rows]]]
         if not self.wide:
             return rows
@@ -196,23 +213,23 @@ class Panel:
         grid[timeline.period[rows], (np.cumsum(kept) - 1)[unit[rows]]] = rows
         return grid
 
-    def _drop(self, reasons: dict[str, np.ndarray]) -> np.ndarray:
+    def _drop(self, reasons: dict[Reason, np.ndarray]) -> np.ndarray:
         """Record each dropped unit under its first reason, and return a mask of the others."""
         noun, kept = "row" if self.names.unit is None else "unit", np.ones(len(self._ids), bool)
         listed, parts = [], []
         for why, mask in reasons.items():
-            if ids := [self._ids[i] for i in np.flatnonzero(mask & kept)]:
-                listed += [(label, why) for label in ids]
+            if ids := [self._ids[i] for i in np.flatnonzero(mask & kept).tolist()]:
+                listed += [(label, why.words) for label in ids]
                 which = f" ({listing(ids, 4)})" if noun == "unit" else ""
-                parts.append(f"{len(ids):,} {why}{which}")
+                parts.append(f"{len(ids):,} {why.words}{which}")
                 kept &= ~mask
         self.dropped = pd.DataFrame(listed, columns=[noun, "reason"])
         if parts:
             note = f"Dropped {len(listed):,} of {plural(len(kept), noun)}: {'; '.join(parts)}."
-            self.notes[note] = True
+            self.notes.warn(note)
         if not kept.any():
             raise CfstatsError(
-                f"Nothing is left to analyse. {' '.join(self.notes)} Check time= and "
+                f"Nothing is left to analyse. {' '.join(self.notes.texts)} Check time= and "
                 "first_treated=. For repeated cross-sections, leave unit= out."
             )
         return kept
@@ -223,33 +240,21 @@ class Panel:
             raise CfstatsError(
                 f"Nobody is first treated after {timeline.labels[0]} and by {timeline.labels[-1]}. "
                 f"first_treated={name!r} must hold a period, as {timeline.time!r} does, and not an "
-                f"indicator of treatment. {' '.join(self.notes)}"
+                f"indicator of treatment. {' '.join(self.notes.texts)}"
             )
         if late := int(
             np.sum((self.cohort == len(self.cohorts)) & np.isfinite(timeline.onsets)[onset])
         ):
             count = plural(late, "unit" if self.wide else "row")
-            self.notes[
+            self.notes.note(
                 f"Counted as never treated: {count} first treated after the last period."
-            ] = False
+            )
         if timeline.zero_is_a_period:
             note = (
                 f"{name} = 0 is read as never treated, though 0 is also a period. If it means "
                 "that period, renumber the periods from 1."
             )
-            self.notes[note] = bool(timeline.places[0] < 0)
-
-    def _independent(self, data: pd.DataFrame, rows: np.ndarray, records: np.ndarray) -> Any:
-        """Each record's cluster, or None when each is independent."""
-        column, unit = self.names.cluster, self.names.unit
-        if column is None:
-            grouped = unit is not None and not self.wide
-            return np.unique(self.unit, return_inverse=True)[1] if grouped else None
-        codes: Any = as_clusters(data[column].iloc[rows.ravel()], column)
-        if unit is not None:
-            cure = "Each unit must stay in one cluster: use its first, or a coarser grouping."
-            self._check_constant(codes, rows.ravel(), "cluster", cure)
-        return codes[: len(records)]
+            self.notes.add(Note(note, warning=bool(timeline.places[0] < 0)))
 
     def _covariates(
         self, formula: Formula, data: pd.DataFrame, rows: np.ndarray
@@ -261,7 +266,7 @@ class Panel:
         varying = self.wide and any(_varies(frame[name], rows) for name in frame)
         terms = Terms(formula, frame.iloc[rows[0] if self.wide and not varying else rows.ravel()])
         if terms.collinear:
-            self.notes[terms.collinear] = True
+            self.notes.warn(terms.collinear)
         return (terms, varying) if terms.matrix.size > 1 else (None, False)
 
     def design_rows(self, records: np.ndarray, period: int) -> np.ndarray:

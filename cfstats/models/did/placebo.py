@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...errors import CfstatsError
-from ...inference.options import Options
+from ...inference.dual import values_of
 from ...inference.permutation import rank_pvalue
+from ...inference.run import Options
 from ...inference.stack import Stack
 from ...parallel import run_tasks
 from .comparisons import Plan
@@ -54,11 +55,11 @@ class _Placebo:
         stack = Stack(panel.weights[None], starts={})
         try:
             if self.twfe:
-                effect = FixedEffects(panel)(stack)[0][0, 0]
+                effects, after = dict(FixedEffects(panel)(stack)), [0]
             else:
                 plan = Plan(panel, "never")
                 after = [i for i, (_, t) in enumerate(plan.cells) if t >= panel.cohorts[0].start]
-                effect = GroupTime(panel, plan, "om")(stack)[0][0, after].mean()
+                effects = dict(GroupTime(panel, plan, "om")(stack))
         except CfstatsError:
             return np.nan
-        return np.nan if stack.failed[0] else float(effect)
+        return np.nan if stack.failed[0] else float(values_of(effects[i] for i in after).mean())

@@ -13,14 +13,12 @@ import pandas as pd
 
 from ... import plotting
 from ...errors import CfstatsError, check_fraction, check_keywords, check_option, strict
-from ...inference.estimates import Estimates
 from ...inference.intervals import DIFFERENCE, critical_value, simultaneous_value, two_sided
-from ...inference.options import Options
+from ...inference.run import Options
 from ...parallel import seed_sequence
-from ...results import Report, Results
+from ...results.derived import Annotated
 from ...results.hypotheses import JointTest
-from ...sample.accounting import TITLE
-from ...tables import Names, Row, Table
+from ...tables import Names
 from .aggregate import KINDS, aggregate
 from .borrowed import Borrowed
 from .placebo import placebo_pvalue
@@ -54,7 +52,7 @@ TITLES = {
 }
 
 
-class DiDResults(Results):
+class DiDResults(Annotated):
     """Effects on the treated, for each cohort and period or averaged over them.
 
     Attributes
@@ -78,21 +76,10 @@ class DiDResults(Results):
 
     model: DiD
 
-    def __init__(
-        self,
-        estimates: Estimates,
-        labels: list[dict[str, Any]],
-        report: Report,
-        model: DiD,
-        fitted: Estimates,
-        kind: str | None = None,
-    ) -> None:
-        notes = {note: warns for note, warns in report.notes.items() if note != NO_VARIATION}
-        if (estimates.errors == 0).any():
-            notes[NO_VARIATION] = False
-        report = replace(report, notes=notes)
-        super().__init__(estimates, labels, [DIFFERENCE] * len(labels), report, model)
-        self._fitted, self._kind = fitted, kind  # the cells' effects, then the cohorts' shares
+    _kind: str | None = None  # of aggregation
+
+    def findings(self, alpha: float) -> list[str]:
+        return [NO_VARIATION] if (self.estimates.errors == 0).any() else []
 
     @cached_property
     def permutation_pvalue(self) -> float | None:
@@ -110,17 +97,6 @@ class DiDResults(Results):
             frame.insert(1, "group", [panel.cohorts[cohort].label for cohort, _ in plan.cells])
             frame.insert(2, "time", [panel.timeline.labels[period] for _, period in plan.cells])
         return frame
-
-    @strict
-    def accounting(
-        self, *, labels: Mapping[Any, Any] | None = None, title: str | None = None
-    ) -> Table:
-        """A table of the rows supplied, excluded and analysed. Its notes give the reasons."""
-        supplied = self.model.panel.supplied
-        counts = {"Supplied": supplied, "Excluded": supplied - self.nobs, "Analysed": self.nobs}
-        rows = [Row([name, f"{count:,}"]) for name, count in counts.items()]
-        title = TITLE if title is None else title
-        return Table(["Rows", "Total"], rows, title=title, notes=list(self.model.panel.notes))
 
     def _cells(self, what: str) -> list[tuple[int, int]]:
         if self.model.plan is None:
@@ -149,14 +125,16 @@ class DiDResults(Results):
         if kind == "simple" and self.model.plan is None:
             return self
         cells = self._cells(f"aggregate({kind!r})")
-        keys, estimates = aggregate(kind, self._fitted, cells, self.model.panel)
+        keys, estimates = aggregate(kind, self.model.fitted, cells, self.model.panel)
         report = replace(
             self.report,
             title=f"Difference-in-differences: {TITLES[kind]}",
             estimand=f"{self.model.estimand} {AVERAGED[kind]}",
         )
         labels = [{"term": str(key)} for key in ("overall", *keys)]
-        return DiDResults(estimates, labels, report, self.model, self._fitted, kind)
+        made = DiDResults(estimates, labels, [DIFFERENCE] * len(labels), report, self.model)
+        made.model, made._kind = self.model, kind
+        return made
 
     @strict
     def test_pretrends(self, seed: int | None = 0) -> JointTest:
@@ -181,13 +159,13 @@ class DiDResults(Results):
             raise CfstatsError(
                 "test_pretrends() needs a cohort with at least two periods before its treatment."
             )
-        blocks, fitted = self.model.blocks, self._fitted
+        blocks, fitted = self.model.blocks, self.model.fitted
         if are_many(blocks, max(Counter(cells[i][0] for i in before).values())):
             return JointTest(fitted.take(before), WALD, NULL, [CAVEAT])
         if can_permute(blocks):
             return permutation_test(blocks, seed_sequence(seed))
         if self.cov_type != "corrected":
-            fitted = estimate(blocks, self.model.statistic, Options())[0]
+            fitted = estimate(blocks, self.model.effects, Options())[0]
         return hotelling_test(fitted.take(before))
 
     @strict
@@ -216,7 +194,7 @@ class DiDResults(Results):
             level = some.noise.pointwise(some.raw, alpha, draws)
         elif np.isfinite(some.errors).all():
             critical = simultaneous_value(np.eye(len(rows)), some.covariance, alpha, dof, draws)
-            level = two_sided(critical, dof)
+            level = float(two_sided(critical, dof))
         # Every row gets the same pointwise level, on its own degrees of freedom.
         reach = critical_value(level, some.dof) * frame["se"]
         reach = reach.where(frame["se"] > self.model.panel.rounding)

@@ -8,16 +8,19 @@ each cohort instead. With two groups and two periods this is the difference of t
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ...errors import CfstatsError, listing, plural
 from ...inference.basis import Basis
-from ...inference.dual import value_of
-from ...inference.influence import Units, influence_of
+from ...inference.dual import Quantity
+from ...inference.influence import Units
 from ...inference.links import IDENTITY
 from ...inference.matrix import EVERY_ROW, Matrix
 from ...inference.regression import Block, regress
 from ...inference.stack import Stack
+from ...ledger import Ledger
 from .panel import Panel
 
 ABSORBED = 1e-9  # what centring leaves of a column, of size one, that is constant within units
@@ -31,7 +34,7 @@ class FixedEffects:
     """The statistic: the coefficient of the treatment."""
 
     def __init__(self, panel: Panel) -> None:
-        self.notes: dict[str, bool] = {}
+        self.notes = Ledger()
         self.weights = panel.weights
         treated = panel.period >= panel.starts[panel.cohort]
         effects = [panel.period == np.arange(1, len(panel.timeline.labels))[:, None]]
@@ -53,14 +56,14 @@ class FixedEffects:
         names = [] if panel.terms is None else panel.terms.names[1:]
         first = len(x) - 1 - len(names)
         if absorbed := [name for j, name in enumerate(names, first) if j not in basis.kept]:
-            self.notes[f"Dropped {listing(absorbed)}: absorbed by the fixed effects."] = True
+            self.notes.warn(f"Dropped {listing(absorbed)}: absorbed by the fixed effects.")
         if (count := len({cohort.start for cohort in panel.cohorts})) > 1:
             note = (
                 f"Adoption is staggered over {plural(count, 'period')}, so two-way fixed effects "
                 "use treated units as controls. If effects change with time or differ by cohort, "
                 'the estimate is biased and can have the wrong sign. Use estimator="dr".'
             )
-            self.notes[note] = True
+            self.notes.warn(note)
 
     def _solver(self) -> tuple[np.ndarray, np.ndarray]:
         """The design, and the matrix that turns outcomes into coefficients."""
@@ -77,7 +80,7 @@ class FixedEffects:
         coefficients = solver @ self.outcome
         return self.outcome - coefficients @ x + self._treatment * (self.coefficient @ coefficients)
 
-    def __call__(self, stack: Stack) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, stack: Stack) -> Iterator[tuple[int, Quantity]]:
         block = Block(self.design, self.outcome)
         fit = regress(stack, IDENTITY, block, key="twfe", failure=UNIDENTIFIED)
         # A resample that lacks treated rows, or untreated ones to compare them with, has no effect.
@@ -85,6 +88,4 @@ class FixedEffects:
             np.broadcast_to(self.coefficient.T, (self.design.size, len(self.outcome)))
         )
         fit.require(direction, True, lambda _: UNIDENTIFIED)
-        [effect] = fit.combinations(self.coefficient)
-        units = stack.sandwich.units.count if stack.sandwich else 0
-        return value_of(effect), influence_of(effect, units)[None]
+        return enumerate(fit.combinations(self.coefficient))

@@ -1,27 +1,27 @@
-"""Runs a statistic for the sandwich or the bootstrap, and mends the errors of small groups."""
+"""The errors of a panel's effects, which allow for filled gaps and for small groups."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from ...errors import CfstatsError
-from ...inference.bootstrap import Replicates
-from ...inference.estimates import Estimates, Method
-from ...inference.options import Options
+from ...inference.dual import Dual, Quantity
+from ...inference.estimates import Estimates
+from ...inference.influence import Scalar
+from ...inference.run import Found, Options, run
 from ...inference.stack import Stack
+from ...ledger import Note
 from .blocks import FEW, Blocks
 from .borrowed import Noise
 from .effects import GroupTime
-from .panel import Panel
 from .series import Series, less_covariates
 from .twfe import FixedEffects
 
-# Gives (replicates, estimates), and with a sandwich the influence values, (estimates, units).
-Statistic = GroupTime | FixedEffects
+Effects = GroupTime | FixedEffects
 
 SOURCES = {
     "within": "times a multiple that was estimated from the differences within cohorts",
@@ -30,11 +30,9 @@ SOURCES = {
 }
 
 
-def estimate(
-    blocks: Blocks, statistic: Statistic, options: Options
-) -> tuple[Estimates, dict[str, bool]]:
+def estimate(blocks: Blocks, statistic: Effects, options: Options) -> Found:
     """The estimates with their errors, and what the summary should say about them."""
-    panel, units = blocks.panel, blocks.panel.units
+    panel = blocks.panel
     small = blocks.small(together=isinstance(statistic, FixedEffects))
     few = f"Too few {panel.noun}s to show their own variance: {', '.join(small)}."
     if small and options.cov_type not in ("corrected", "HC0"):
@@ -42,53 +40,48 @@ def estimate(
             f"{few} cov_type={options.cov_type!r} needs {FEW} in each group. Leave cov_type out, "
             "for errors that borrow from the other groups."
         )
-    stack = Stack(panel.weights[None], options.sandwich(units, panel.weights))
-    (values,), deviations = statistic(stack)
-    if not np.isfinite(values).all():
-        raise CfstatsError("An estimate overflowed. Look for extreme outcomes and weights.")
-    method, carried = Method(options.cov_type, panel.token), None
     loadings = statistic.loadings() if small or panel.gaps is not None else np.empty(0)
-    if panel.gaps is not None and isinstance(statistic, GroupTime):
-        carried = panel.gaps.carried(loadings, statistic.plan.pairs)
-    if options.cov_type == "bootstrap":
-        deviations, method, failures = options.resample(
-            Replicates(partial(_values, statistic, panel, carried), panel.weights, stack.solutions),
-            units,
-            panel.token,
-            cause="a resample lost a cohort or the controls that it needs",
-        )
-        stack.notes.update(failures)
-    elif carried is not None:
-        deviations[: len(carried)] += units.total(carried)
-    effects = deviations[: len(statistic.plan.cells) if isinstance(statistic, GroupTime) else 1]
+    cells = count = 1
+    carried = np.empty((0, 0))
+    if isinstance(statistic, GroupTime):
+        cells = len(statistic.plan.cells)
+        count = cells + len(panel.cohorts)
+        if panel.gaps is not None:
+            carried = panel.gaps.carried(loadings, statistic.plan.pairs)
+    filled = partial(_with_gaps, statistic, carried, panel.weights)
+    estimates, ledger = run(filled, count, panel.records.sampling, options)
+    estimates, effects = replace(estimates, sizes=None), estimates.deviations[:cells]
     effects[np.einsum("ku,ku->k", effects, effects) <= panel.rounding**2] = 0
-    estimates = Estimates(values, deviations, method)
-    if panel.names.cluster is not None:
-        estimates = Estimates.from_influence(values, deviations, units, method)
-    if not small:
-        return estimates, stack.notes
-    if options.cov_type == "HC0":
-        note = (
+    if small and options.cov_type == "HC0":
+        ledger.warn(
             f'{few} The errors of cov_type="HC0" are then too small, so they get no intervals or '
             "tests. Leave cov_type out for those."
         )
-        return Untested(values, deviations, estimates.method), stack.notes | {note: True}
-    estimates, words, doubtful = _borrow(blocks, statistic, loadings, estimates, [*small.values()])
-    return estimates, stack.notes | {f"{few} {words}": doubtful}
+        estimates = Untested(estimates.values, estimates.deviations, estimates.method)
+    elif small:
+        estimates, words, doubtful = _borrow(
+            blocks, statistic, loadings, estimates, [*small.values()]
+        )
+        ledger.add(Note(f"{few} {words}", warning=doubtful))
+    return estimates, ledger
 
 
-def _values(
-    statistic: Statistic, panel: Panel, carried: np.ndarray | None, stack: Stack
-) -> np.ndarray:
-    values = statistic(stack)[0]
-    if carried is not None:  # one step towards the resample's own fill of the gaps
-        values[:, : len(carried)] += (stack.weights / panel.weights - 1) @ carried.T
-    return values
+def _with_gaps(
+    statistic: Effects, carried: np.ndarray, weights: np.ndarray, stack: Stack
+) -> Iterator[tuple[int, Quantity]]:
+    """The statistic, with what each record has `carried` into it through the fill of the gaps."""
+    for position, estimate in statistic(stack):
+        if position < len(carried) and (sandwich := stack.sandwich) is not None:
+            delta = sandwich.units.total(carried[[position]])[0]
+            estimate = estimate + Dual(np.zeros((1, 1)), {Scalar(sandwich, delta): 1.0})
+        elif position < len(carried):  # one step towards the resample's own fill
+            estimate = estimate + (stack.weights / weights - 1) @ carried[[position]].T
+        yield position, estimate
 
 
 def _borrow(
     blocks: Blocks,
-    statistic: Statistic,
+    statistic: Effects,
     loadings: np.ndarray,
     estimates: Estimates,
     groups: list[np.ndarray],

@@ -18,15 +18,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize, special
 
-from ...estimators.positivity import effective_size
 from ...inference.estimates import Estimates
 from ...inference.intervals import critical_value, two_sided
 from ...inference.links import IDENTITY, LOGIT, Link
-from ...ledger import Step
+from ...sample.effective import kish_size
 from ...sample.prepared import Prepared
 
 FEW = 20  # events in an arm, at its effective size
-NOTE = Step(
+NOTE = (
     f"An arm has fewer than {FEW} events at its effective size, so the interval and the P value "
     "are from a score test, which takes the arms' variances under each value tested."
 )
@@ -88,7 +87,7 @@ def score_test(prepared: Prepared, residual: np.ndarray, estimates: Estimates) -
         return None
     weights = [np.abs(residual) * sample.weights * (sample.arm == arm) for arm in (0, 1)]
     means = np.array([np.average(outcome.values, weights=w) for w in weights])
-    sizes = np.array([effective_size(w) for w in weights])
+    sizes = np.array([kish_size(w) for w in weights])
     if (sizes * np.minimum(means, outcome.link.bounds[1] - means)).min() >= FEW:
         return None
     dof = estimates.method.dof if estimates.given_dof is None else estimates.given_dof[0]

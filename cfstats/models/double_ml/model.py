@@ -10,48 +10,53 @@ nuisance term (Chernozhukov et al. 2018). Repeats give their median, and add the
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
-from ...errors import CfstatsError, listing, plural, strict
+from ...errors import listing, plural, refuse_first, strict
+from ...estimators.assumptions import exchangeable
+from ...estimators.cells import Estimand
 from ...estimators.few_clusters import for_both_arms
+from ...estimators.measures import MEASURES
+from ...fits.crossfit import CrossFit
+from ...fits.record import record_of
 from ...fits.terms import Terms, describe
-from ...inference.dual import value_of
-from ...inference.estimates import Estimates, Method
-from ...inference.influence import LEVERAGE, Sandwich, influence_of
-from ...inference.intervals import DIFFERENCE, RISK_DIFFERENCE
+from ...inference.dual import Quantity, column_of
+from ...inference.estimates import Estimates
+from ...inference.intervals import DIFFERENCE
 from ...inference.links import IDENTITY, LOGIT, Link
-from ...inference.options import Options
 from ...inference.regression import Block, regress
+from ...inference.run import Found, Options, run
 from ...inference.stack import Stack
+from ...ledger import Ledger, Note
+from ...nuisance.passes import REPEATS_ROWS
 from ...nuisance.propensity import Nuisances
+from ...present.labels import Versus
+from ...present.report import Report
 from ...results import Results
+from ...sample.features import COMMON
+from ...sample.targets import is_external_control
 from ...study import Study
-from ...study.study import check_study
+from ..base import StudyModel
 from .few_events import NOTE, score_test
-from .scope import check_features, choose_formulas, one_armed
-from .wording import report
+from .formulas import choose_formulas, one_armed
 
+INSTEAD = "Use TreatmentEffect on a study with learners=."
 NO_VARIATION, LITTLE_VARIATION = 1e-6, 0.05  # shares of the treatment's variance left unexplained
 
 
-def partial_out(stack: Stack, u: np.ndarray, v: np.ndarray, method: Method) -> Estimates:
-    """Regress the outcome's residual `u` on the treatment's, `v`."""
-    assert stack.sandwich is not None
-    theta, units = stack.ratio(v * u, v * v), stack.sandwich.units
-    influence = influence_of(theta, units.count)[None]
-    return Estimates.from_influence(np.ravel(value_of(theta)), influence, units, method)
-
-
-class DoubleML:
+class DoubleML(StudyModel[Results]):
     """The effect of a binary treatment, or of one unit of a dose, by double machine learning.
 
     It uses the study's learners, folds and repeats. A model with no learner is a cross-fitted
     linear, logistic or Poisson regression. Both models get the covariates of both formulas, unless
     the study has ``augment=False``. When effects vary, the estimand is their average weighted by
     the treatment's conditional variance; for the average effect, or the effect on the treated, use
-    `TreatmentEffect` on a study with ``learners=``.
+    `TreatmentEffect` on a study with ``learners=``. It has no bootstrap, and the `seed` of `fit`
+    seeds the folds and the learners in place of the study's.
 
     Parameters
     ----------
@@ -68,84 +73,139 @@ class DoubleML:
     dtype: float64
     """
 
+    results_class = Results
+    honours = COMMON | {"weights", "learners", "repeats", "dose", "incomplete rows"}
+    cures: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(["horizon", "target_means", "offset", "many arms"], INSTEAD),
+        "extra_confounders": "Move those terms into the formulas.",
+        "trim": "It never divides by a propensity, so remove it.",
+        "trial_treatment": "It has one treatment model, so remove it.",
+        "missing outcomes": "Remove those rows, impute them, or use TreatmentEffect.",
+    }
+    no_bootstrap = f"DoubleML: {REPEATS_ROWS}"
+
     @strict
     def __init__(self, study: Study) -> None:
-        self.study, prepared = study, check_study(study, "DoubleML")
-        check_features(prepared)
+        prepared = self.accept(study)
+        sample, arms = prepared.sample, prepared.sample.arms
+        problems = {
+            "two sources, unless only the trial's rows are treated. Analyse one source, or leave "
+            "trial= out and make the source a covariate.": (
+                sample.sizes.all() and not is_external_control(prepared)
+            ),
+            f"one arm alone: {arms.name!r} never varies. Add the other arm's rows.": (
+                not sample.counts.sum(axis=0).all()
+                if sample.dose is None
+                else not np.ptp(sample.dose)
+            ),
+        }
+        refuse_first("DoubleML cannot use", problems)
         self.formulas, self._notes = choose_formulas(prepared)
         self._notes |= one_armed(prepared, prepared.terms(self.formulas["treatment"]))
+        self.rows = [Estimand({"term": arms.name}, DIFFERENCE, (), None)]
+        if sample.dose is None:
+            labels = {
+                "measure": "difference",
+                "strategy": Versus(arms.levels[::-1]),
+                "estimator": "dml",
+            }
+            self.rows = [
+                Estimand(labels, MEASURES["difference"].scale(prepared.outcomes[0]), (), None)
+            ]
 
-    @strict
-    def fit(
-        self,
-        cov_type: str = "corrected",
-        *,
-        n_boot: int = 500,
-        seed: int | None = None,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-    ) -> Results:
-        """Estimate the effect.
-
-        Parameters
-        ----------
-        cov_type : {"corrected", "HC0", "HC3"}
-            The correction for each row's leverage in the last regression. The bootstrap is
-            refused, and with it goes any use of `n_boot`.
-        seed : int, optional
-            Seeds the folds and the learners, in place of the study's seed.
-        n_jobs, progress
-            For the learners' folds, as in `TreatmentEffect.fit`.
-
-        Returns
-        -------
-        Results
-        """
-        if Options(cov_type, n_boot, seed, n_jobs, progress).cov_type == "bootstrap":
-            raise CfstatsError(
-                'cov_type="bootstrap" is not valid for DoubleML: a resample repeats rows across '
-                "folds. Leave cov_type out, for errors from the influence function."
-            )
-        prepared = (self.study if seed is None else self.study.replace(seed=seed)).prepared
-        sample, outcome = prepared.sample, prepared.outcomes[0]
+    def estimates(self, options: Options) -> Found:
+        if options.seed is not None:
+            self.work_on(self.study.replace(seed=options.seed).prepared)
+        prepared, sample, outcome = self.prepared, self.prepared.sample, self.prepared.outcomes[0]
         a, link = (1.0 * sample.arm, LOGIT) if sample.dose is None else (sample.dose, IDENTITY)
-        stack = Stack(
-            sample.weights[None], Sandwich(sample.units, sample.weights, LEVERAGE[cov_type])
-        )
-        spread, repeats = np.sqrt(np.cov(a, aweights=sample.weights, ddof=0)), []
+        spread = np.sqrt(np.cov(a, aweights=sample.weights, ddof=0))
         suspects = listing(prepared.terms(self.formulas["treatment"]).blame(a))
         responses = {"outcome": (outcome.values, outcome.link), "treatment": (a, link)}
-        for repeat in range(prepared.settings.repeats):
-            nuisances = Nuisances(prepared, stack, repeat, n_jobs, progress)
-            u, v = self._residuals(nuisances, responses)
-            _check_variation(stack, v / spread, sample.arms.name, suspects)
-            repeats.append(
-                partial_out(stack, u / spread, v / spread, Method(cov_type, sample.token))
-            )
-        estimates = Estimates.over_repeats(repeats)
+        left = np.empty(len(a))  # of the treatment, in the last repeat
+
+        def statistic(stack: Stack) -> Iterator[tuple[int, Quantity]]:
+            u, left[:] = self._residuals(Nuisances(prepared, stack, options), responses)
+            u, v = u / spread, left / spread
+            _check_variation(stack, v, sample.arms.name, suspects)
+            yield 0, stack.ratio(v * u, v * v)
+
+        estimates, ledger = run(
+            statistic, 1, sample.sampling, options, repeats=prepared.settings.repeats
+        )
+        estimates = replace(estimates, sizes=None)
         if sample.dose is None:
             estimates, said = for_both_arms(prepared, estimates, "joint")  # of every row
-            stack.notes.update(said)
-        if (test := score_test(prepared, v, estimates)) is not None:
+            ledger |= said
+        if (test := score_test(prepared, left, estimates)) is not None:
             estimates = replace(estimates, inversions=[test])
-            stack.note(NOTE)
-        words = report(prepared, self.formulas, prepared.notes | self._notes | stack.notes)
-        labels, scale = [{"term": sample.arms.name}], DIFFERENCE
+            ledger.step(NOTE)
+        return estimates, self._notes | ledger
+
+    def describe(self, estimates: Estimates) -> Report:
+        prepared = self.prepared
+        s, sample, outcome = prepared.settings, prepared.sample, prepared.outcomes[0]
+        name, levels = sample.arms.name, sample.arms.levels
+        mean = f"{'risk of' if outcome.binary else 'mean'} {outcome.name}"
         if sample.dose is None:
-            strategy = f"{sample.arms.levels[1]} vs {sample.arms.levels[0]}"
-            labels = [{"measure": "difference", "strategy": strategy, "estimator": "dml"}]
-            scale = RISK_DIFFERENCE if outcome.binary else DIFFERENCE
-        results = Results(estimates, labels, [scale], words, self)
-        return results.announce(self.study.prepared.notes)
+            estimand = (
+                f"The difference in {mean} between {name} = {levels[1]} and {levels[0]} in the "
+                "overlap population: those who could have had either treatment"
+            )
+            varying = (
+                "If effects vary, this is a variance-weighted average of them, which counts most "
+                "those whose propensity is near one half. For the average effect, or that on the "
+                "treated, use TreatmentEffect."
+            )
+        else:
+            estimand = (
+                f"The change in {mean} for one more unit of {name}, averaged with each person "
+                "weighted by the variance of the dose given their covariates"
+            )
+            varying = (
+                "If effects vary, this is a variance-weighted average of them, which counts most "
+                "those whose dose the covariates predict least. A curved response gives an "
+                "average slope."
+            )
+        assumptions = [
+            f"There is {exchangeable(sample)}, and the treatment varies among like rows.",
+            "The models of the outcome and of the treatment are both close to the truth.",
+        ]
+        if sample.sizes.all():
+            assumptions.append(
+                "The trial and the external controls are exchangeable given the covariates."
+            )
+        fitting = (
+            "The outcome and the treatment were predicted from "
+            f"the covariates by {prepared.folds(0).max() + 1}-fold cross-fitting"
+            + (f", with the median of {s.repeats} repeats." if s.repeats > 1 else ".")
+        )
+        return Report(
+            f"Effect of {name} on {outcome.name}, by double machine learning",
+            estimand + self.scope.among,
+            sample.count,
+            Ledger([Note(varying)]),
+            assumptions=tuple(assumptions),
+            names=(str(name),),
+            words={"estimator": {"dml": "Double machine learning"}},
+            design=(
+                "We fitted a partially linear model by double machine learning (Chernozhukov et "
+                "al. 2018), regressing the outcome's residual on the treatment's.",
+                fitting,
+            ),
+        )
 
     def _residuals(
         self, nuisances: Nuisances, responses: dict[str, tuple[np.ndarray, Link]]
     ) -> list[np.ndarray]:
         """y - E[y | X] for each response, from models that were fitted on the other folds."""
-        prepared, fitted, models = nuisances.prepared, {}, {}
+        prepared, fitted, models = nuisances.prepared, {}, dict[Hashable, CrossFit]()
         for role, (y, link) in responses.items():
             terms, rows = prepared.terms(self.formulas[role]), np.ones(len(y), dtype=bool)
-            if role not in prepared.settings.learners:
+            name = prepared.outcomes[0].name if role == "outcome" else prepared.sample.arms.name
+            of = "dose" if role == "treatment" and link is IDENTITY else role
+            learner = prepared.settings.learners.get(role)
+            nuisances.record(record_of(of, link, str(name), terms.formula, learner))
+            if learner is None:
                 fitted[role] = _cross_regress(nuisances, role, terms, y, link)
                 continue
             binary = prepared.outcomes[0].binary if role == "outcome" else link is LOGIT
@@ -153,15 +213,15 @@ class DoubleML:
             models[role, terms, "partialled"] = nuisances.learning(
                 role, terms.raw().T, y, rows, classes=classes
             )
-        for (role, *_), learned in zip(models, nuisances.learned(models), strict=True):
-            fitted[role] = learned[0, -1]
+        for model, learned in zip(models.values(), nuisances.learned(models), strict=True):
+            fitted[model.name] = learned[0, -1]
         return [y - fitted[role] for role, (y, _) in responses.items()]
 
 
 def _cross_regress(
     nuisances: Nuisances, role: str, terms: Terms, y: np.ndarray, link: Link
 ) -> np.ndarray:
-    folds, weights = nuisances.prepared.folds(nuisances.repeat), nuisances.stack.weights
+    folds, weights = nuisances.prepared.folds(nuisances.stack.repeat), nuisances.stack.weights
     fitted, unlike = np.empty(len(y)), np.zeros(len(y), dtype=bool)
     suspects = listing(terms.blame(y))
     for fold in range(folds.max() + 1):
@@ -173,11 +233,11 @@ def _cross_regress(
         fit = regress(
             Stack(weights * ~held), link, Block(terms.matrix, y), key=role, failure=failure
         )
-        fitted[held] = link.inverse(fit.linear(terms.matrix))[0, held]
+        fitted[held] = link.inverse(column_of(fit.linear(terms.matrix)))[held]
         if (unsupported := fit.unsupported(terms.matrix)) is not None:
             unlike |= unsupported[0] & held
     if unlike.any():
-        nuisances.stack.warn(
+        nuisances.stack.ledger.warn(
             f"The {role} model predicts {plural(int(unlike.sum()), 'row')} "
             f"{describe([terms], unlike, ~unlike)} from folds that have none like them, so it "
             "cannot adjust for that. Merge rare levels, or use fewer terms."
@@ -185,7 +245,7 @@ def _cross_regress(
     return fitted
 
 
-def _check_variation(stack: Stack, residual: np.ndarray, name: str, suspects: str) -> None:
+def _check_variation(stack: Stack, residual: np.ndarray, name: Hashable, suspects: str) -> None:
     share = np.average(residual**2, weights=stack.weights[0])
     stack.refuse(
         not share > NO_VARIATION,
@@ -193,7 +253,7 @@ def _check_variation(stack: Stack, residual: np.ndarray, name: str, suspects: st
         f"the terms that determine it, such as {suspects}.",
     )
     if share < LITTLE_VARIATION:
-        stack.warn(
+        stack.ledger.warn(
             f"The covariates explain over {1 - LITTLE_VARIATION:.0%} of the variance of {name!r}, "
             "so the estimate rests on little overlap and on the models' small errors. The "
             f"strongest: {suspects}."

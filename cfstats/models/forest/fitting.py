@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...errors import CfstatsError, plural, series
-from ...fits.categorical import Chances
 from ...fits.terms import Terms
 from ...inference.dual import column_of
-from ...inference.options import Options
+from ...inference.run import Options
 from ...nuisance.augment import OutcomeDesign, gains_of
 from ...nuisance.outcome import OutcomeModels
 from ...nuisance.propensity import Nuisances
@@ -28,21 +27,15 @@ NUISANCE_LEAF = 5
 FOLDS = 4
 
 
-class Untrimmed(Nuisances):
-    """trim= bounds the weights of the scores. The centring needs the propensity as fitted."""
-
-    def trimmed(self, chances: Chances, name: str, rows: np.ndarray) -> Chances:
-        return chances
-
-
 class Fitting:
     """The forests and learners of one fit."""
 
     def __init__(self, model: CausalForest, options: Options) -> None:
         self.model, self.options, self.prepared = model, options, model.prepared
-        plain, sample = Nuisances.plain(self.prepared), self.prepared.sample
-        self.nuisances = replace(plain, n_jobs=options.n_jobs, progress=options.progress)
-        self.stack, self.fewer_trees = plain.stack, max(model.n_trees // 4, 50)
+        plain, sample = Nuisances.plain(self.prepared, options), self.prepared.sample
+        # trim= bounds the weights of the scores. The centring needs the propensity as fitted.
+        self.nuisances = replace(plain, bounded=False)
+        self.ledger, self.fewer_trees = plain.stack.ledger, max(model.n_trees // 4, 50)
         self.weights = sample.weights * column_of(seen_weight(plain, model.analysis))
         roles = ("treatment", "outcome", "effect", "ranking", "folds")
         self.seeds = dict(zip(roles, seed_sequence(options.seed).spawn(len(roles)), strict=True))
@@ -59,16 +52,14 @@ class Fitting:
             )
 
     def grow(self, role: str, x: np.ndarray, y: np.ndarray, **changes: Any) -> Forest:
-        settings = {
+        model, options = self.model, self.options
+        own: dict[str, Any] = {
             "weights": self.weights,
-            "cluster": self.units,
-            "n_trees": self.model.n_trees,
-            "min_leaf": self.model.min_leaf,
-            "seed": self.seeds[role],
-            "n_jobs": self.options.n_jobs,
-            "progress": self.options.progress,
+            "n_trees": model.n_trees,
+            "min_leaf": model.min_leaf,
         }
-        return Forest(x, y, **settings | changes)
+        own |= {"n_jobs": options.n_jobs, "progress": options.progress} | changes
+        return Forest(x, y, cluster=self.units, seed=self.seeds[role], **own)
 
     def regression(self, role: str, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """E[y | X] out of bag, on every covariate unless the study says not to augment."""
@@ -78,7 +69,7 @@ class Fitting:
             x = x if x.size else np.zeros((len(y), 1))
         n_trees = self.fewer_trees
         forest = self.grow(role, x, y, weights=weights, n_trees=n_trees, min_leaf=NUISANCE_LEAF)
-        self.stack.note(
+        self.ledger.step(
             f"The {role} model is a regression forest of {n_trees:,} trees, out of bag."
         )
         return out_of_bag(forest)
@@ -87,28 +78,25 @@ class Fitting:
         """e(X), untrimmed: known by design, or from the study's learner, or from a forest."""
         prepared, sample = self.prepared, self.prepared.sample
         if self.model.analysis == "trial" and prepared.known_chances:
-            self.stack.note(f"The chance of treatment is known: {prepared.known_chances[1]:g}.")
+            self.ledger.step(f"The chance of treatment is known: {prepared.known_chances[1]:g}.")
             return np.full(sample.count, prepared.known_chances[1])
         if "treatment" not in prepared.settings.learners:
             return self.regression("treatment", 1.0 * sample.arm, sample.weights)
-        self._note_learner("treatment")
-        untrimmed = Untrimmed(prepared, self.stack, 0, self.options.n_jobs, self.options.progress)
         analysis = self.model.analysis
-        return column_of(untrimmed.treatment(ANALYSES[analysis], analysis != "trial").of[1])
+        return column_of(self.nuisances.treatment(ANALYSES[analysis], analysis != "trial").of[1])
 
     def learned_means(self) -> list[np.ndarray] | None:
         """Each arm's mu_a(X) from the study's outcome learner, if it has one."""
         prepared, formulas = self.prepared, self.model.formulas
         if "outcome" not in prepared.settings.learners:
             return None
-        self._note_learner("outcome")
         others = [
             Terms(f, prepared.sample.frame) for role, f in formulas.items() if role != "outcome"
         ]
         gains = [gain for terms in others for gain in gains_of(terms)]
         design = OutcomeDesign(prepared, formulas["outcome"], False, gains)
         if design.added:
-            self.stack.note(f"The outcome model gained {series(design.added)}.")
+            self.ledger.note(f"The outcome model gained {series(design.added)}.")
         models = OutcomeModels(self.nuisances, self.model.analysis, prepared.outcomes[0], design)
         return [column_of(models.mean(arm)) for arm in (0, 1)]
 
@@ -132,10 +120,6 @@ class Fitting:
             forest = self.grow("ranking", x, y, a=a, arm=arm, **earlier)
             effects[folds == fold] = forest.predict(x[folds == fold])
         return folds, effects
-
-    def _note_learner(self, role: str) -> None:
-        name = type(self.prepared.settings.learners[role]).__name__
-        self.stack.note(f"The {role} model is {name}, cross-fitted.")
 
 
 def out_of_bag(forest: Forest) -> np.ndarray:

@@ -34,7 +34,7 @@ def projection(
     fit = regress(nuisances.stack, IDENTITY, block, key="projection", failure=failure)
     fit.require(terms.matrix, True, lambda rows: failure)
     if terms.collinear:
-        nuisances.stack.warn(terms.collinear)
+        nuisances.stack.ledger.warn(terms.collinear)
     return fit.combinations(terms.basis.original)
 
 

@@ -10,30 +10,40 @@ corrected for the trees' smoothing (correction.py).
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
 from ...data.frames import check_column
 from ...design import Formula
 from ...errors import CfstatsError, as_list, check_count, check_product, require, strict
+from ...estimators.assumptions import exchangeable
+from ...estimators.cells import Estimand
+from ...estimators.measures import MEASURES
+from ...inference.estimates import Estimates
 from ...inference.inversions import FEW
-from ...inference.options import Options
+from ...inference.run import Found, Options
+from ...ledger import Ledger, Note
+from ...present.report import Report
 from ...sample.effective import rarer_events
+from ...sample.features import COMMON
 from ...sample.targets import as_asked
 from ...study import Study
-from ...study.study import check_study
+from ..base import StudyModel
 from .correction import Correction
 from .features import Features
 from .fitting import Fitting, out_of_bag
 from .results import CausalForestResults
-from .scope import check_supported, one_source, own_target
 from .scores import Scores
+from .sources import one_source, own_target
 
 
-class CausalForest:
+class CausalForest(StudyModel[CausalForestResults]):
     """How the effect of a two-armed treatment varies with covariates, by honest random forests.
+
+    It has no bootstrap. A `seed` or `n_jobs` that is given to `fit` takes the place of its own.
 
     Parameters
     ----------
@@ -66,6 +76,29 @@ class CausalForest:
     (1686, 4)
     """
 
+    results_class = CausalForestResults
+    honours = COMMON | {
+        *(
+            "trial_treatment",
+            "extra_confounders",
+            "weights",
+            "horizon",
+            "cause",
+            "learners",
+            "trim",
+        ),
+        *("missing outcomes", "incomplete rows"),
+    }
+    cures: ClassVar[Mapping[str, str]] = {
+        "dose": "It compares two arms. Use DoubleML, or cut it in two.",
+        "many arms": "It compares two arms, so keep the rows of two of them.",
+        "many horizons": "Choose one with study.replace(horizon=...).",
+        "offset": "Make the rate itself the outcome, or use TailoredModel.",
+        "target_means": "It describes its own rows. Use study.replace(target_means=None).",
+        "repeats": "It takes one set of cross-fitted predictions. Use study.replace(repeats=1).",
+    }
+    no_bootstrap = "a CausalForest, whose trees must not meet a row twice. Leave cov_type out."
+
     @strict
     def __init__(
         self,
@@ -79,17 +112,15 @@ class CausalForest:
         seed: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.study = study
-        self.whole = whole = as_asked(check_study(study, "CausalForest"), analysis, target)
+        self.whole = whole = as_asked(self.accept(study), analysis, target)
         require("numba", "ml")
-        check_supported(whole)
         self.n_trees = check_count("n_trees", n_trees, least=2)
         self.min_leaf = check_count("min_leaf", min_leaf)
         self.options = Options(seed=whole.settings.seed if seed is None else seed, n_jobs=n_jobs)
         self.analysis, self.source = one_source(whole, analysis)
         self.formulas = self._formulas(modifiers)
         named = self.formulas.get("modifiers")
-        self.prepared = prepared = self.source.requiring(named.columns if named else ())
+        prepared = self.work_on(self.source.requiring(named.columns if named else ()))
         check_product(n_trees=self.n_trees, rows=prepared.sample.count)
         self.target = own_target(whole, prepared, self.analysis, target)
         self.covariates = Features(self.formulas.values(), prepared)
@@ -99,6 +130,8 @@ class CausalForest:
                 "A CausalForest needs a covariate for the effect to vary with. Name some in the "
                 "study's formulas or in modifiers=."
             )
+        labels = {"measure": "difference", "analysis": self.analysis, "estimator": "dr"}
+        self.rows = [Estimand(labels, MEASURES["difference"].scale(prepared.outcomes[0]), (), None)]
 
     @property
     def events(self) -> list[float]:
@@ -108,7 +141,7 @@ class CausalForest:
             return [np.inf, np.inf]
         return [rarer_events(outcome, outcome.seen & (arm == level)) for level in (0, 1)]
 
-    def _formulas(self, modifiers: Any) -> dict[str, Formula]:
+    def _formulas(self, modifiers: str | Sequence[str] | None) -> dict[str, Formula]:
         settings, frame = self.source.settings, self.source.sample.data
         formulas = {"outcome": settings.outcome, "treatment": settings.treatment}
         if self.analysis == "trial" and isinstance(settings.trial_treatment, Formula):
@@ -127,41 +160,13 @@ class CausalForest:
         settings.check_covariates(named.columns, "modifiers=")
         return formulas | {"modifiers": named}
 
-    @strict
-    def fit(
-        self,
-        cov_type: str = "corrected",
-        *,
-        n_boot: int = 500,
-        seed: int | None = None,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-    ) -> CausalForestResults:
-        """Grow the forests, and estimate the average effect.
+    def results(self, options: Options) -> CausalForestResults:
+        seed = (self.options.seed or 0) if options.seed is None else options.seed
+        n_jobs = self.options.n_jobs if options.n_jobs is None else options.n_jobs
+        return super().results(replace(options, seed=seed, n_jobs=n_jobs))
 
-        Parameters
-        ----------
-        cov_type : {"corrected", "HC0", "HC3"}
-            For averages and projections of the doubly robust scores.
-        n_boot : int
-            Accepted as by every model. The bootstrap is not valid for a forest, and is refused.
-        seed, n_jobs : int, optional
-            In place of the model's own.
-        progress : bool, optional
-            As in `TreatmentEffect.fit`.
-
-        Returns
-        -------
-        CausalForestResults
-        """
-        seed = (self.options.seed or 0) if seed is None else seed
-        n_jobs = self.options.n_jobs if n_jobs is None else n_jobs
-        options = Options(cov_type, n_boot, seed, n_jobs, progress)
-        if cov_type == "bootstrap":
-            raise CfstatsError(
-                'cov_type="bootstrap" is not valid for a CausalForest: a resample repeats rows, so '
-                "its trees would not be honest. Leave cov_type out."
-            )
+    def estimates(self, options: Options) -> Found:
+        """Grow the forests, which this copy of the model keeps, and average their scores."""
         fitting = Fitting(self, options)
         arm, y = self.prepared.sample.arm, self.prepared.outcomes[0].values
 
@@ -170,21 +175,80 @@ class CausalForest:
             m = (1 - e) * mu[0] + e * mu[1]
         else:
             m = fitting.regression("outcome", y, fitting.weights)
-        forest = fitting.grow("effect", self.modifiers.x, y - m, a=arm - e, arm=arm)
-        tau = out_of_bag(forest)
+        self.forest = forest = fitting.grow("effect", self.modifiers.x, y - m, a=arm - e, arm=arm)
+        self.effects = tau = out_of_bag(forest)
         mu = mu or [m - e * tau, m + (1 - e) * tau]
         for level in np.flatnonzero(np.equal(self.events, 0)):  # an outcome that never varies
             mu[level] = np.full(len(y), y[self.prepared.outcomes[0].seen & (arm == level)].max())
 
-        scores = Scores(self.prepared, self.analysis, self.covariates, e, m, mu)
+        self.scores = Scores(self.prepared, self.analysis, self.covariates, e, m, mu)
         x, units = self.modifiers.x, self.prepared.sample.units
         risk = np.average(y, weights=fitting.weights)
         unseen = np.where(np.less(self.events, FEW), risk * (1 - risk), 0)[arm]
-        correction = Correction(
+        self.correction = Correction(
             x, forest.importance(), tau, arm - e, y - m, unseen, arm, fitting.weights, units
         )
-        results = CausalForestResults(
-            self, forest, tau, correction, scores, options, fitting.stack.notes
+        self.options, self.grown = options, fitting.ledger
+        return self.scores.averages(self.target, [1.0], options)
+
+    @property
+    def known(self) -> Ledger:
+        return super().known | Ledger([Note(str(self.source.sample.exclusions))])  # as was asked
+
+    @property
+    def effect(self) -> str:
+        """What the forest predicts, in words."""
+        outcome, arms = self.prepared.outcomes[0], self.prepared.sample.arms
+        when = "" if outcome.horizon is None else f" by time {outcome.horizon:g}"
+        return (
+            f"difference in {'the risk of' if outcome.binary else 'mean'} {outcome.name}{when}, "
+            f"{arms.label(1)} versus {arms.label(0)}"
         )
-        asked_for = {str(self.source.sample.exclusions): True}  # leaving out the other source
-        return results.announce(self.study.prepared.notes | asked_for)
+
+    def describe(self, estimates: Estimates) -> Report:
+        return self.report(f"The doubly robust average {self.effect}, in {self.target.words}")
+
+    def report(self, estimand: str) -> Report:
+        """The words for anything that is estimated from the forest."""
+        prepared, variables = self.prepared, ", ".join(dict.fromkeys(self.modifiers.variables))
+        return Report(
+            f"Causal forest: effect of {prepared.sample.arms.name} on {prepared.outcomes[0].name}",
+            estimand + self.scope.among,
+            prepared.sample.count,
+            self.grown | self._cautions(),
+            assumptions=(
+                "There is no confounding, as randomization would ensure."
+                if self.analysis == "trial"
+                else f"There is {exchangeable(self.whole.sample)}, and every row has a chance of "
+                "each arm.",
+            ),
+            design=(
+                f"We grew a causal forest (Athey, Tibshirani and Wager 2019) of "
+                f"{2 * len(self.forest.bags):,} honest trees on the centred outcome and treatment "
+                f"(min_leaf={self.min_leaf}, seed={self.options.seed}), splitting on {variables}.",
+                f"We adjusted for {', '.join(map(str, self.covariates.columns))}.",
+                "Each person's predicted effect was corrected for the trees' smoothing, by a "
+                "shrunken regression of the centred outcome on the centred treatment times the "
+                "modifiers and the trees' prediction.",
+            ),
+            question=estimand,
+        )
+
+    def _cautions(self) -> Ledger:
+        notes = Ledger()
+        if np.mean([len(tree.nodes) == 1 for bag in self.forest.bags for tree in bag.trees]) > 0.5:
+            notes.warn(
+                "Most trees have no split, so the forest can show little variation in the effect. "
+                f"A split needs {2 * self.min_leaf} rows of each arm in a quarter of the data, "
+                "and a modifier that varies. Lower min_leaf, or use more rows."
+            )
+        sample = self.prepared.sample
+        if sample.exclusions and not self.study.prepared.sample.excluded:
+            asked_for = self.prepared is self.source
+            notes.add(Note(sample.exclusions, warning=not asked_for))
+        if set(self.covariates.columns) - set(self.modifiers.columns):
+            notes.note(
+                "Each prediction averages over the covariates that are not modifiers, and gives "
+                "most weight to rows whose treatment was least predictable."
+            )
+        return notes

@@ -4,39 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from ...data.frames import freeze, missing_rows
-from ...data.rows import complete_rows
+from ...data.records import complete_rows
 from ...design import Formula
 from ...errors import CfstatsError, check_count, listing, plural, strict, warn
-from ...estimators.assumptions import exchangeable
 from ...estimators.few_clusters import for_both_arms
 from ...fits.terms import Terms
-from ...inference.intervals import DIFFERENCE, RISK_DIFFERENCE
+from ...inference.dual import Quantity
+from ...inference.intervals import DIFFERENCE, Scale
 from ...inference.links import IDENTITY
-from ...inference.options import Options
-from ...ledger import Step
+from ...inference.run import Found
+from ...ledger import Ledger, Note
 from ...nuisance.propensity import Nuisances
-from ...results import Report, Results
+from ...present.report import Labels
+from ...results import Results
 from ...results.regression import Predictions
-from ...sample.targets import Target
+from ..base import rough
 from . import heterogeneity, plots
-from .correction import Correction
 from .fitting import Fitting
 from .heterogeneity import CalibrationResults, QuantileResults
-from .scope import own_target
-from .scores import Scores
-from .trees import Forest
+from .sources import own_target
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from .model import CausalForest
 
+R = TypeVar("R", bound=Results)
 LEAST_EVENTS = 5
 
 
@@ -46,7 +46,7 @@ class BoundedPredictions(Predictions):
 
     bounds: tuple[float, float]
 
-    def frame_at(self, critical: Any) -> pd.DataFrame:
+    def frame_at(self, critical: np.ndarray | float) -> pd.DataFrame:
         frame = super().frame_at(critical)
         return frame.assign(**{end: frame[end].clip(*self.bounds) for end in ("lower", "upper")})
 
@@ -69,72 +69,29 @@ class CausalForestResults(Results):
     (1, 1686)
     """
 
-    def __init__(
+    model: CausalForest
+
+    @property
+    def effects(self) -> np.ndarray:
+        return self.model.effects
+
+    def _derived(
         self,
-        model: CausalForest,
-        forest: Forest,
-        effects: np.ndarray,
-        correction: Correction,
-        scores: Scores,
-        options: Options,
-        notes: Mapping[str, bool],
-    ) -> None:
-        self.model, self.forest, self.effects = model, forest, effects
-        self.correction, self.scores, self.options = correction, scores, options
-        outcome, arms = model.prepared.outcomes[0], model.prepared.sample.arms
-        self._scale = RISK_DIFFERENCE if outcome.binary else DIFFERENCE
-        when = "" if outcome.horizon is None else f" by time {outcome.horizon:g}"
-        self._effect = (
-            f"difference in {'the risk of' if outcome.binary else 'mean'} {outcome.name}{when}, "
-            f"{arms.label(1)} versus {arms.label(0)}"
-        )
-        variables = ", ".join(dict.fromkeys(model.modifiers.variables))
-        self._report = Report(
-            f"Causal forest: effect of {arms.name} on {outcome.name}",
-            "",
-            model.prepared.sample.count,
-            dict(notes) | self._cautions(),
-            model.prepared,
-            assumptions=(
-                "There is no confounding, as randomization would ensure."
-                if model.analysis == "trial"
-                else f"There is {exchangeable(model.whole.sample)}, and every row has a chance of "
-                "each arm.",
-            ),
-            method=(
-                f"We grew a causal forest (Athey, Tibshirani and Wager 2019) of "
-                f"{2 * len(forest.bags):,} honest trees on the centred outcome and treatment "
-                f"(min_leaf={model.min_leaf}, seed={options.seed}), splitting on {variables}.",
-                f"We adjusted for {', '.join(map(str, model.covariates.columns))}.",
-                "Each person's predicted effect was corrected for the trees' smoothing, by a "
-                "shrunken regression of the centred outcome on the centred treatment times the "
-                "modifiers and the trees' prediction.",
-                *(note for note in notes if not isinstance(note, Step)),
-            ),
-        )
-        super().__init__(*self._average(model.target))
+        kind: type[R],
+        found: Found,
+        labels: Sequence[Labels],
+        scale: Scale,
+        estimand: str,
+        *notes: str,
+    ) -> R:
+        model, report = self.model, self.model.report(estimand)
+        ledger = model.ledger | found[1] | report.ledger | rough(found[0])
+        report = replace(report, ledger=ledger | Ledger(map(Note, notes)))
+        results = kind(found[0], labels, [scale] * len(labels), report, model)
+        results.model = model
+        return results.announce(self.report.ledger)
 
-    def _cautions(self) -> dict[str, bool]:
-        model, notes = self.model, {}
-        if np.mean([len(tree.nodes) == 1 for bag in self.forest.bags for tree in bag.trees]) > 0.5:
-            notes[
-                "Most trees have no split, so the forest can show little variation in the effect. "
-                f"A split needs {2 * model.min_leaf} rows of each arm in a quarter of the data, "
-                "and a modifier that varies. Lower min_leaf, or use more rows."
-            ] = True
-        sample = model.prepared.sample
-        if sample.exclusions and not model.study.prepared.sample.excluded:
-            notes[sample.exclusions] = model.prepared is not model.source  # else it was asked for
-        if set(model.covariates.columns) - set(model.modifiers.columns):
-            notes[
-                "Each prediction averages over the covariates that are not modifiers, and gives "
-                "most weight to rows whose treatment was least predictable."
-            ] = False
-        return notes
-
-    def _estimate(
-        self, statistic: Callable[[Nuisances], Any], count: int, estimand: str, *notes: str
-    ) -> tuple[Any, Report]:
+    def _estimate(self, statistic: Callable[[Nuisances], Sequence[Quantity]], count: int) -> Found:
         """Coefficients of the effect, whose errors need some events in each arm."""
         for arm, events in enumerate(self.model.events):
             if events < LEAST_EVENTS:
@@ -144,20 +101,9 @@ class CausalForestResults(Results):
                     f"{self.model.prepared.sample.arms.label(arm)}, too few to say how the effect "
                     "varies. Report the average effect."
                 )
-        estimates, found = self.scores.estimate(statistic, count, self.options)
+        estimates, found = self.model.scores.estimate(statistic, count, self.model.options)
         estimates, said = for_both_arms(self.model.prepared, estimates, self.model.analysis)
-        return estimates, self._reporting(estimand, found | said, *notes)
-
-    def _reporting(self, estimand: str, found: dict[str, bool], *notes: str) -> Report:
-        found = found | self._report.notes | dict.fromkeys(notes, False)
-        return replace(self._report, estimand=estimand, notes=found, question=estimand)
-
-    def _average(self, target: Target) -> tuple[Any, ...]:
-        words = f"Doubly robust average {self._effect}, in {target.words}."
-        estimates, found = self.scores.averages(target, [1.0], self.options)
-        report = self._reporting(words, found)
-        labels = {"measure": "difference", "analysis": self.model.analysis, "estimator": "dr"}
-        return estimates, [labels], [self._scale], report, self.model
+        return estimates, found | said
 
     @strict
     def average_effect(self, target: str | None = None) -> Results:
@@ -178,7 +124,9 @@ class CausalForestResults(Results):
         """
         model = self.model
         found = own_target(model.whole, model.prepared, model.analysis, target)
-        return Results(*self._average(found)).announce(self.report.notes)
+        average = model.scores.averages(found, [1.0], model.options)
+        estimand = f"The doubly robust average {model.effect}, in {found.words}"
+        return self._derived(Results, average, self.labels, self.scales[0], estimand)
 
     @strict
     def predict(self, data: Any = None) -> pd.Series:
@@ -201,7 +149,7 @@ class CausalForestResults(Results):
         3
         """
         index, (effects, _) = self._on(
-            data, lambda x: [self.effects if x is None else self.forest.predict(x)]
+            data, lambda x: [self.effects if x is None else self.model.forest.predict(x)]
         )
         return pd.Series(effects, index)
 
@@ -221,11 +169,11 @@ class CausalForestResults(Results):
         >>> forest.get_prediction().summary_frame().columns.tolist()
         ['estimate', 'se', 'lower', 'upper']
         """
-        index, (effects, variances) = self._on(data, self.forest.predict_with_variance)
+        index, (effects, variances) = self._on(data, self.model.forest.predict_with_variance)
         given = self.estimates.given_dof  # where an arm lies in few clusters
         dof = self.estimates.method.dof if given is None else given[0]
         errors = np.sqrt(variances)
-        return BoundedPredictions(effects, errors, IDENTITY, dof, index, self._scale.bounds)
+        return BoundedPredictions(effects, errors, IDENTITY, dof, index, self.scales[0].bounds)
 
     def _on(
         self, data: Any, trees: Callable[[np.ndarray | None], Sequence[np.ndarray]]
@@ -233,8 +181,8 @@ class CausalForestResults(Results):
         """The index of the rows, and their corrected effects and variances."""
 
         def predict(x: np.ndarray | None) -> np.ndarray:
-            effects, variances = self.correction.apply(x, *trees(x))
-            return np.array([np.clip(effects, *self._scale.bounds), variances])
+            effects, variances = self.model.correction.apply(x, *trees(x))
+            return np.array([np.clip(effects, *self.scales[0].bounds), variances])
 
         if data is None:
             return self.model.prepared.sample.frame.index, predict(None)
@@ -267,7 +215,9 @@ class CausalForestResults(Results):
         >>> forest.importance().round(2).to_dict()
         {'age': 1.0}
         """
-        shares = pd.Series(self.forest.importance(), self.model.modifiers.variables, dtype=float)
+        shares = pd.Series(
+            self.model.forest.importance(), self.model.modifiers.variables, dtype=float
+        )
         shares = shares.groupby(level=0, sort=False).sum().rename("importance")
         return shares.sort_values(ascending=False, kind="stable")
 
@@ -305,15 +255,16 @@ class CausalForestResults(Results):
                 f"The forest did not adjust for {', '.join(map(str, unknown))}, so treatment is "
                 "taken not to depend on that, given the covariates."
             )
-        estimates, report = self._estimate(
-            lambda nuisances: heterogeneity.projection(self.scores, nuisances, target, terms),
-            len(terms.names),
-            f"Best linear projection on {parsed.right} of the {self._effect}, in {target.words}.",
+        statistic = partial(heterogeneity.projection, self.model.scores, target=target, terms=terms)
+        return self._derived(
+            Results,
+            self._estimate(statistic, len(terms.names)),
+            [{"term": name} for name in terms.names],
+            DIFFERENCE,
+            f"The best linear projection on {parsed.right} of the {self.model.effect}, in "
+            f"{target.words}",
             *notes,
         )
-        labels = [{"term": name} for name in terms.names]
-        results = Results(estimates, labels, [DIFFERENCE] * len(labels), report, self.model)
-        return results.announce(self.report.notes)
 
     def test_calibration(self) -> CalibrationResults:
         """Whether the trees' out-of-bag predictions have the right mean and the right spread.
@@ -330,17 +281,19 @@ class CausalForestResults(Results):
         >>> forest.test_calibration().params.index.tolist()
         ['mean', 'differential']
         """
-        estimates, report = self._estimate(
-            lambda nuisances: heterogeneity.calibration(self.scores, nuisances, self.effects),
-            2,
-            f"Calibration of the trees' out-of-bag predictions of the {self._effect}.",
+        results = self._derived(
+            CalibrationResults,
+            self._estimate(
+                partial(heterogeneity.calibration, self.model.scores, effects=self.effects), 2
+            ),
+            [{"term": "mean"}, {"term": "differential"}],
+            DIFFERENCE,
+            f"The calibration of the trees' out-of-bag predictions of the {self.model.effect}",
             "Both coefficients are 1 for calibrated predictions. A positive differential is "
             "evidence that the effect varies.",
         )
-        labels = [{"term": "mean"}, {"term": "differential"}]
-        report = replace(report, one_sided=True)
-        results = CalibrationResults(estimates, labels, [DIFFERENCE] * 2, report, self.model)
-        return results.announce(self.report.notes)
+        results.report = replace(results.report, one_sided=True)
+        return results
 
     @strict
     def effect_by_quantile(self, groups: int = 5) -> QuantileResults:
@@ -364,22 +317,23 @@ class CausalForestResults(Results):
         ['1 (lowest)', '2', '3 (highest)']
         """
         target, count = self.model.target, check_count("groups", groups, least=2)
-        folds, effects = Fitting(self.model, self.options).in_sequence(self.scores)
-        group, predicted = heterogeneity.quantiles(self.scores, target, folds, effects, count)
+        folds, effects = Fitting(self.model, self.model.options).in_sequence(self.model.scores)
+        group, predicted = heterogeneity.quantiles(self.model.scores, target, folds, effects, count)
         inside = [1.0 * (group == g + 1) for g in range(count)]
-        estimates, found = self.scores.averages(target, inside, self.options)
-        report = self._reporting(
-            f"Doubly robust {self._effect}, in {target.words}, by quantile of predicted effect.",
-            found,
+        names = ["1 (lowest)", *map(str, range(2, count)), f"{count} (highest)"]
+        results = self._derived(
+            QuantileResults,
+            self.model.scores.averages(target, inside, self.model.options),
+            [{"group": name} for name in names],
+            self.scales[0],
+            f"The doubly robust {self.model.effect}, in {target.words}, by quantile of predicted "
+            "effect",
             "Each random quarter of the data is ranked by a forest grown on the quarters before "
             f"it, so {plural(int(np.sum(group == 0)), 'row')} served only to rank the others.",
         )
-        names = ["1 (lowest)", *map(str, range(2, count)), f"{count} (highest)"]
-        labels = [{"group": name} for name in names]
-        results = QuantileResults(estimates, labels, [self._scale] * count, report, self.model)
         results.groups = self.model.prepared.sample.to_series(group, "group")
         results.predicted = pd.Series(predicted, names, name="predicted")
-        return results.announce(self.report.notes)
+        return results
 
     @strict
     def plot_effects(

@@ -1,4 +1,6 @@
-"""Doubly robust scores. Each row has a mass T in the target, and the value
+"""Doubly robust scores.
+
+Each row has a mass T in the target, and by `dr` in each arm the value
 
     c = T (mu_1 - mu_0) + w_1 (Y - mu_1) - w_0 (Y - mu_0)
 
@@ -9,27 +11,27 @@ For the overlap population, whose mass is itself estimated, T = (A - e)^2 and c 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ...errors import CfstatsError, listing, plural
+from ...estimators.equations import Given, dr
 from ...estimators.few_clusters import for_both_arms
+from ...estimators.grid import answerable
+from ...estimators.measures import MEASURES
 from ...estimators.positivity import check_positivity, check_weights
 from ...estimators.weight import Weight, target_mass
 from ...fits.categorical import Chances
 from ...inference.contrasts import compare, difference
 from ...inference.dual import Quantity, column_of
-from ...inference.estimates import Estimates
-from ...inference.options import Options
+from ...inference.run import Found, Options
 from ...nuisance.passes import estimate
-from ...nuisance.propensity import Nuisances
+from ...nuisance.propensity import Conditions, Nuisances
 from ...sample.effective import effective_size
 from ...sample.prepared import Prepared
 from ...sample.targets import Target
-from ..effect import MEASURES
 from .features import Features
 
 
@@ -62,16 +64,18 @@ class Scores:
         mass = target_mass(nuisances, target, self.analysis)
         weights = [Weight(nuisances, self.analysis, target, arm, outcome) for arm in (0, 1)]
         for weight in weights:
-            self._check_levels(weight, mass > 0)
-            check_positivity(weight, mass > 0, refuse=True)
+            self._check_levels(weight, column_of(mass) > 0)
+            check_positivity(
+                weight, column_of(mass) > 0, True, partial(answerable, self.prepared, Conditions())
+            )
             check_weights(weight)
         own = [weight.value for weight in weights]
         pairs = zip(self.arm_means, own, strict=True)
-        return mass, [mass * mu + w * (outcome.values - mu) for mu, w in pairs], own
+        return mass, [dr(Given(mass, w, outcome.values, mu)).value for mu, w in pairs], own
 
     def averages(
         self, target: Target, groups: Sequence[np.ndarray | float], options: Options
-    ) -> tuple[Estimates, dict[str, bool]]:
+    ) -> Found:
         """The average effect within each indicator, as a contrast of the two arms' means."""
         prepared, outcome = self.prepared, self.prepared.outcomes[0]
 
@@ -100,16 +104,18 @@ class Scores:
 
     def estimate(
         self, statistic: Callable[[Nuisances], Sequence[Quantity]], count: int, options: Options
-    ) -> tuple[Estimates, dict[str, bool]]:
+    ) -> Found:
         """The `count` estimates of `statistic` with their errors, and notes for the summary."""
 
-        def run(given: Nuisances) -> Any:
-            learned = "treatment" in self.prepared.settings.learners
-            return enumerate(
-                statistic(given if learned else KnownPropensity(given, self.propensity))
-            )
-
-        return estimate(self.prepared, run, count, options)
+        of = {0: 1 - self.propensity, 1: self.propensity}
+        own = Chances(of, {arm: p < 1e-12 for arm, p in of.items()})
+        supplied = None if "treatment" in self.prepared.settings.learners else own
+        return estimate(
+            self.prepared,
+            lambda n: enumerate(statistic(replace(n, supplied=supplied))),
+            count,
+            options,
+        )
 
     def _check_levels(self, weight: Weight, needed: np.ndarray) -> None:
         """A forest smooths over a category that one arm lacks, so its propensity cannot tell."""
@@ -127,24 +133,7 @@ class Scores:
                     f"{problem} Leave those rows out, merge or drop the term, or ask about a "
                     'population without them: target="treated", "untreated" or "overlap".'
                 )
-            weight.nuisances.stack.warn(f"{problem} The estimate extrapolates to them.")
-
-
-class KnownPropensity(Nuisances):
-    """The study's nuisance models, with the treatment's already fitted."""
-
-    def __init__(self, given: Nuisances, propensity: np.ndarray) -> None:
-        super().__init__(given.prepared, given.stack)
-        of = {0: 1 - propensity, 1: propensity}
-        self.chances = Chances(of, {arm: p < 1e-12 for arm, p in of.items()})
-
-    @property
-    def learns_treatment(self) -> bool:
-        return True
-
-    def treatment(self, sources: tuple[int, ...], extra: bool = False) -> Chances:
-        rows = self.prepared.sample.among(sources)
-        return self.memo("treatment", lambda: self.trimmed(self.chances, "treatment", rows))
+            weight.nuisances.stack.ledger.warn(f"{problem} The estimate extrapolates to them.")
 
 
 def seen_weight(nuisances: Nuisances, analysis: str) -> Quantity:

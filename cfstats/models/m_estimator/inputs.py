@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ...data.coding import is_missing
-from ...data.rows import as_clusters, as_weights
+from ...data.records import Records, as_weights, unusable_rows
 from ...data.storage import plain
 from ...errors import CfstatsError, listing, plural, suggest
 
@@ -20,10 +21,12 @@ class Parameters(np.ndarray):
 
     places: Mapping[str, int | slice]
 
-    def __array_finalize__(self, source: Any) -> None:
+    def __array_finalize__(self, source: object) -> None:
         self.places = getattr(source, "places", {})
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    def __array_wrap__(
+        self, array: np.ndarray, context: object = None, return_scalar: bool = False
+    ) -> Any:
         return np.asarray(array)[()]
 
     def __getitem__(self, key: Any) -> Any:
@@ -39,7 +42,9 @@ class Parameters(np.ndarray):
         return np.asarray(self)[key]
 
 
-def read_start(start: Any, names: Any) -> tuple[np.ndarray, list[str], dict[str, int | slice]]:
+def read_start(
+    start: Any, names: Sequence[str] | None
+) -> tuple[np.ndarray, list[str], dict[str, int | slice]]:
     """The starting values, their names, and where each name or vector of them lies."""
     places: dict[str, int | slice] = {}
     own: list[str] = []
@@ -93,7 +98,7 @@ def read_equations(output: Any, size: int) -> np.ndarray:
     return values if len(values) == size else values.T
 
 
-def check_output(output: Any, **columns: Any) -> None:
+def check_output(output: object, **columns: object) -> None:
     """Refuse coarse numbers, and Series whose indexes differ, since rows pair by position."""
     parts = output if isinstance(output, list | tuple) else [output]
     if any(re.match(r"[Ff]loat(16|32|\[)", str(getattr(part, "dtype", ""))) for part in parts):
@@ -118,7 +123,7 @@ def check_output(output: Any, **columns: Any) -> None:
             )
 
 
-def _column(values: Any, name: str, rows: int) -> pd.Series:
+def _column(values: ArrayLike, name: str, rows: int) -> pd.Series:
     if np.shape(values) != (rows,):
         raise CfstatsError(
             f"{name}= must be an array with a value for each of psi's {rows:,} rows, but its "
@@ -127,21 +132,15 @@ def _column(values: Any, name: str, rows: int) -> pd.Series:
     column = plain(pd.Series(values))
     if missing := int(is_missing(column).sum()):
         raise CfstatsError(f"{name}= is missing in {plural(missing, 'row')}. Remove those rows.")
-    return column
+    return column.rename(None)
 
 
-def read_weights(weights: Any, rows: int) -> np.ndarray:
-    if weights is None:
-        return np.ones(rows)
-    values = as_weights(_column(weights, "weights", rows))
-    if not values.any():
+def read_records(rows: int, weights: ArrayLike | None, cluster: ArrayLike | None) -> Records:
+    """The rows of psi that have a positive weight."""
+    values = None if weights is None else as_weights(_column(weights, "weights", rows))
+    if values is not None and not values.any():
         raise CfstatsError(
             "weights= is zero in every row. Give the rows to analyse a positive one."
         )
-    return values / values.mean()
-
-
-def read_cluster(cluster: Any, rows: int, kept: Any) -> np.ndarray | None:
-    if cluster is None:
-        return None
-    return as_clusters(_column(cluster, "cluster", rows).iloc[kept])
+    clusters = None if cluster is None else _column(cluster, "cluster", rows)
+    return Records(rows, unusable_rows({}, values), values, clusters)

@@ -13,29 +13,31 @@ triangular, so each unit's system is solved whole, with numerical derivatives.
 from __future__ import annotations
 
 import contextlib
-import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...errors import CfstatsError, listing, plural, strict
+from ...estimators.cells import Estimand
 from ...inference.estimates import Estimates, Method
 from ...inference.influence import LEAST_ROOM, LEVERAGE, Units
 from ...inference.intervals import DIFFERENCE
-from ...inference.options import Options
+from ...inference.run import Found, Options, resample
+from ...ledger import Ledger
 from ...parallel import Portable
-from ...results import Report, Results
-from .inputs import Parameters, check_output, read_cluster, read_equations, read_start, read_weights
+from ...present.report import Report
+from ...results import Results
+from ..base import Model
+from .inputs import Parameters, check_output, read_equations, read_records, read_start
 from .solver import Slope, System, newton, solve
 
 HELD_NUMBERS = 2**23  # the most unit-by-unit derivatives held at once
-FEW_CLUSTERS = 10
 
 
-class MEstimator:
+class MEstimator(Model[Results]):
     """Solve stacked estimating equations, with sandwich or bootstrap errors.
 
     Parameters
@@ -62,15 +64,17 @@ class MEstimator:
     {'mean': 3.0, 'variance': 2.5}
     """
 
+    results_class = Results
+
     @strict
     def __init__(
         self,
-        psi: Callable[[Any], Any],
-        start: Any,
+        psi: Callable[[Parameters], object],
+        start: object,
         *,
         names: Sequence[str] | None = None,
-        cluster: Any = None,
-        weights: Any = None,
+        cluster: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
     ) -> None:
         if not callable(psi):
             raise CfstatsError(
@@ -81,24 +85,23 @@ class MEstimator:
         output = self._call(self.start)
         first = read_equations(output, len(self.start))
         check_output(output, weights=weights, cluster=cluster)
-        rows, self._token = first.shape[1], uuid.uuid4().hex
-        self.weights = read_weights(weights, rows)
-        self._kept = slice(None) if self.weights.all() else np.flatnonzero(self.weights)
-        self.nobs = len(self.weights[self._kept])
-        self.units = Units(self.nobs, read_cluster(cluster, rows, self._kept))
+        rows = first.shape[1]
+        self.records = read_records(rows, weights, cluster)
+        self.nobs = self.records.count
+        self.rows = [Estimand({"term": name}, DIFFERENCE, (), None) for name in self.names]
         if self.nobs <= len(self.start):
             raise CfstatsError(
                 f"psi has {plural(self.nobs, 'row')} for {plural(len(self.start), 'parameter')}. "
                 "Return each row's own value, not the sum, and use more rows than parameters."
             )
-        if (broken := ~np.isfinite(first[:, self._kept])).any():
+        if (broken := ~np.isfinite(first[:, self.records.origin])).any():
             raise CfstatsError(
                 f"At the start, psi is missing or infinite in {plural(broken.any(0).sum(), 'row')} "
                 f"of the equations for {listing(np.array(self.names)[broken.any(1)])}. Remove "
                 "incomplete rows, or start where nothing divides by zero."
             )
 
-    def _call(self, theta: np.ndarray) -> Any:
+    def _call(self, theta: np.ndarray) -> object:
         named = theta.copy().view(Parameters)
         named.places = self._places
         with np.errstate(all="ignore"):
@@ -112,73 +115,37 @@ class MEstimator:
             raise
         except (ArithmeticError, ValueError):
             return np.full((len(theta), self.nobs), np.nan)
-        if values.shape[1] != len(self.weights):
+        if values.shape[1] != len(self.records.kept):
             raise CfstatsError("psi's count of rows changed with the parameters. Keep every row.")
-        return values[:, self._kept]
+        return values[:, self.records.origin]
 
-    @strict
-    def fit(
-        self,
-        cov_type: str = "corrected",
-        *,
-        n_boot: int = 500,
-        seed: int | None = None,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-    ) -> Results:
-        """Solve the equations.
-
-        Parameters
-        ----------
-        cov_type : {"corrected", "HC0", "HC3", "bootstrap"}
-            The sandwich with a correction for leverage, the plain sandwich, the one-step
-            jackknife, or the bootstrap of rows or whole clusters.
-        n_boot, seed, n_jobs, progress
-            For the bootstrap, as in `TreatmentEffect.fit`.
-
-        Returns
-        -------
-        Results
-        """
-        options = Options(cov_type, n_boot, seed, n_jobs, progress)
-        system = System(self._equations, self.weights[self._kept], self.names)
+    def estimates(self, options: Options) -> Found:
+        sampling, ledger = self.records.sampling, Ledger()
+        system = System(self._equations, self.records.weights, self.names)
         theta, slope = solve(system, self.start)
-        method, notes = Method(cov_type, self._token), self._notes()
-        if cov_type == "bootstrap":
-            deviations, method, failures = options.resample(
-                partial(_resampled, system, theta, slope),
-                self.units,
-                self._token,
-                cause="their equations had no unique solution",
-            )
-            notes |= failures
+        if options.cov_type == "bootstrap":
+            statistic = partial(_resampled, system, theta, slope)
+            cause = "their equations had no unique solution"
+            deviations, method = resample(statistic, sampling, options, ledger, cause)
         else:
-            deviations = influence(system, theta, slope, self.units, LEVERAGE[cov_type])
-        report = Report(
+            deviations = influence(system, theta, slope, sampling.units, LEVERAGE[options.cov_type])
+            method = Method(options.cov_type, sampling.token)
+        return sampling.estimates(theta, deviations, method), ledger
+
+    def describe(self, estimates: Estimates) -> Report:
+        return Report(
             "M-estimation",
-            f"The solution of {plural(len(theta), 'estimating equation')}",
+            f"The solution of {plural(len(self.names), 'estimating equation')}",
             self.nobs,
-            notes,
             assumptions=(
                 "The equations have a mean of zero at the true parameters, and "
-                f"{'rows' if self.units.cluster is None else 'clusters'} are independent.",
+                f"{'clusters' if self.records.clustered else 'rows'} are independent.",
             ),
             method=(
                 "The parameters were estimated together by M-estimation (Stefanski and Boos "
                 "2002), with numerical derivatives.",
             ),
         )
-        estimates = Estimates.from_influence(theta, deviations, self.units, method)
-        labels = [{"term": name} for name in self.names]
-        return Results(estimates, labels, [DIFFERENCE] * len(theta), report, self).announce()
-
-    def _notes(self) -> dict[str, bool]:
-        notes = {}
-        if dropped := len(self.weights) - self.nobs:
-            notes[f"Left out {plural(dropped, 'row')} with a weight of zero."] = True
-        if self.units.cluster is not None and self.units.count < FEW_CLUSTERS:
-            notes[f"With only {self.units.count} clusters, the standard errors are rough."] = True
-        return notes
 
 
 def influence(

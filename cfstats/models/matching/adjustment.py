@@ -27,7 +27,7 @@ from ...inference.matrix import EVERY_ROW, Matrix, gram, split_space
 from ...inference.penalty import are_few, firth_counts, penalized
 from ...inference.regression import Block, Fit, regress
 from ...inference.stack import Stack
-from ...ledger import Step
+from ...ledger import Ledger
 from ...sample.effective import rarer_events
 from ...sample.outcome import Outcome
 
@@ -59,7 +59,7 @@ class Adjustment:
     room: np.ndarray
     shared: np.ndarray | float = 0.0
     left: np.ndarray | float = 1.0
-    notes: dict[str, bool] = field(default_factory=dict)
+    notes: Ledger = field(default_factory=Ledger)
 
 
 def unadjusted(y: np.ndarray, uses: np.ndarray) -> Adjustment:
@@ -85,7 +85,7 @@ def adjust(
     y, link, matched = outcome.values, outcome.link, uses > 0
     if not np.ptp(y[matched]):
         return unadjusted(y, uses)
-    notes: dict[str, bool] = {}
+    notes = Ledger()
     weights, whole = uses, design
     design, absorbed = _within(outcome, whole, stratum, weights)
     inside, lacking = _span(design, matched, served)
@@ -94,11 +94,10 @@ def adjust(
         design, absorbed = _within(outcome, whole, stratum, weights)
         inside, lacking = _span(design, arm, served)
         if (arm & ~matched).any():
-            said = Step(
+            notes.step(
                 f"The partners with {label} were too few for the adjustment's terms, so its slopes "
                 f"came from all {plural(int(arm.sum()), 'row')} of that arm."
             )
-            notes[said] = False
     if absorbed and (lacking.any() or arm.sum() - absorbed <= len(inside) > 1):
         raise CfstatsError(
             f"The rows with {label} differ too little within the exact strata to adjust for "
@@ -121,11 +120,10 @@ def adjust(
     design = Matrix(design.predict(inside)) if len(inside) < design.size else design
     eta, firth = _slopes(outcome, Block(design, weights * y, weights, rows=rows), weights > 0)
     if firth:
-        said = Step(
+        notes.step(
             f"The adjustment for {label} had Firth's penalty (Firth 1993), since its events were "
             "few for its terms or were separated by them."
         )
-        notes[said] = False
     level = Block(Matrix(np.ones((1, len(y)))), uses * y, uses, eta, np.flatnonzero(matched))
     fitted = link.inverse(eta + column_of(_fit(link, level).linear(level.design)))
 
@@ -206,4 +204,6 @@ def _slopes(outcome: Outcome, block: Block, rows: np.ndarray) -> tuple[np.ndarra
 
 def _fit(link: Link, block: Block) -> Fit:
     failure = "The adjustment did not converge. Remove terms with few rows, or use adjust=False."
-    return regress(Stack(np.ones((1, np.size(block.mass)))), link, block, key=None, failure=failure)
+    return regress(
+        Stack(np.ones((1, len(column_of(block.mass))))), link, block, key=None, failure=failure
+    )

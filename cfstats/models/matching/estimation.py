@@ -1,4 +1,4 @@
-"""The two mean outcomes of a matching as estimates, and their contrasts.
+"""The two mean outcomes of a matching as estimates.
 
 Each matched focal row has its own outcome in one arm, and in the other its partners' mean, perhaps
 adjusted (adjustment.py). The estimates are the means of those two columns over the N such rows.
@@ -14,22 +14,19 @@ the adjustment's coefficients. With clusters, each row's part is summed within i
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ...errors import CfstatsError
-from ...inference.contrasts import compare
 from ...inference.estimates import Estimates, Method
 from ...inference.influence import LEVERAGE, Sandwich, Units
-from ...inference.intervals import RATIO
-from ...inference.options import Options
+from ...inference.run import Options, Sampling, resample
+from ...ledger import Ledger
 from ...sample.effective import effective_size
-from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
-from ..effect import MEASURES
 from .adjustment import Adjustment
 from .matches import Matches
 from .neighbours import variances
@@ -49,11 +46,6 @@ def arm_means(
     Var(Y | X_j) is taken among the `alike` nearest rows, counting j itself.
     """
     sample, y, focal = prepared.sample, prepared.outcomes[0].values, matches.focal
-    if options.cov_type == "bootstrap" and matches.sets is None:
-        raise CfstatsError(
-            'cov_type="bootstrap" is not valid for matching with replacement (Abadie and Imbens '
-            "2008). Leave cov_type out, for Abadie-Imbens errors, or use replace=False."
-        )
     leverage = LEVERAGE.get(options.cov_type, 0.0)
     inside = sample.arm == np.array([[0], [1]])
     outcomes, (residuals, shared, pull) = np.array([y[focal]] * 2), np.zeros((3, len(y)))
@@ -79,16 +71,15 @@ def arm_means(
         )
     method = Method(options.cov_type, matches)
     if options.cov_type == "bootstrap":
-        influence, method, _ = options.resample(
-            partial(_resampled, influence),
-            Units(units.count),
-            matches,
-            cause="a mean overflowed",
-            default_seed=sample.settings.seed,
-        )
+        sets = Sampling(Units(units.count), matches, seed=sample.settings.seed)
+        statistic = partial(_resampled, influence)
+        influence, method = resample(statistic, sets, options, Ledger(), "a mean overflowed")
     counted = inside * (pull + (matches.partners > 0))
     sizes = np.array([effective_size(prepared, prepared.outcomes[0], w) for w in counted])
-    return replace(Estimates.from_influence(means, influence, units, method), sizes=sizes)
+    return replace(
+        Sampling(units, matches, clustered=sample.clustered).estimates(means, influence, method),
+        sizes=sizes,
+    )
 
 
 def _by_set(
@@ -146,17 +137,3 @@ def _by_cluster(
 
 def _resampled(influence: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return counts @ influence.T
-
-
-def measures_of(means: Estimates, outcome: Outcome, rows: Sequence[tuple[str, int]]) -> Estimates:
-    """For each (measure, arm), that arm's mean or its contrast with arm 0."""
-    scale, wanted = MEASURES["mean"].scale(outcome), []
-    for name, arm in rows:
-        measure = MEASURES[name]
-        if measure.scale(outcome) == RATIO and not scale.counts_events and means.values.min() <= 0:
-            raise CfstatsError(
-                f"The matched means are {means.values[1]:g} and {means.values[0]:g}, so they have "
-                f'no {measure.words}. Use measure="difference".'
-            )
-        wanted.append((measure.contrast, [1, 0] if measure.contrast else [arm]))
-    return compare(means.take([0, 1]), [scale, scale], wanted)

@@ -12,10 +12,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...estimators.positivity import effective_size
 from ...inference.contrasts import has_few
 from ...inference.estimates import Estimates
 from ...inference.inversions import Limits, Skewed
+from ...sample.effective import kish_size
 from ...sample.prepared import Prepared
 from .adjustment import Adjustment
 from .matches import Matches
@@ -39,7 +39,7 @@ def with_few_rows(
     dof = np.full(len(measures), max(least - 1, 1) if least < SMALL_ARM else np.inf, dtype=float)
     inversions = list(estimates.inversions or [None] * len(measures))
     plain = sample.units.cluster is None and estimates.method.cov_type == "corrected"
-    if plain and matches.uses.max() > 1 and effective_size(weights**2) < FEW_BEHIND:
+    if plain and matches.uses.max() > 1 and kish_size(weights**2) < FEW_BEHIND:
         for i in np.flatnonzero(estimates.errors > 0).tolist():
             if inversions[i] is not None and not isinstance(inversions[i], Skewed):
                 continue

@@ -9,36 +9,40 @@ where mu, a regression among the partners, corrects for what still differs (`adj
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
 from ...data.frames import check_column
 from ...design import Formula
 from ...errors import CfstatsError, as_list, check_count, check_option, strict
-from ...estimators.columns import Cell
+from ...estimators.cells import Cell, Estimand
 from ...estimators.few_clusters import with_few_clusters
-from ...fits.terms import describe
-from ...inference.contrasts import with_own_dof
+from ...estimators.measures import MEASURE_ALIASES, MEASURES, contrasted
+from ...fits.terms import Terms, describe
 from ...inference.estimates import Estimates
 from ...inference.links import LOGIT
-from ...inference.options import Options
+from ...inference.run import Found, Options
+from ...ledger import Ledger
 from ...nuisance.augment import OutcomeDesign
+from ...nuisance.propensity import Nuisances
+from ...present.labels import Versus
+from ...present.report import Report
+from ...sample.features import COMMON
 from ...sample.sample import COHORT
 from ...sample.strategy import Policy
 from ...sample.targets import TARGET_ALIASES, as_asked, find_target, is_external_control
 from ...study import Study
-from ...study.study import check_study
-from ..effect import ALIASES, MEASURES
+from ..base import StudyModel
 from . import pairing
 from .adjustment import Adjustment, adjust, unadjusted
-from .estimation import arm_means, measures_of
+from .estimation import arm_means
 from .few_rows import with_few_rows
 from .matches import Matches, with_replacement, without_replacement
+from .members import find_members, matching_formula, propensity
 from .results import MatchingResults
-from .scope import check_scope, find_members, matching_formula, propensity
 from .space import Space, codes_of, joint_codes, lottery, ranked, whitened
 from .wording import report
 
@@ -49,12 +53,13 @@ FOCAL_ARMS = {"treated": (1,), "untreated": (0,), "all": (0, 1)}
 MATCHED_MEASURES = ("mean", "difference", "ratio", "odds_ratio")
 
 
-class Matching:
+class Matching(StudyModel[MatchingResults]):
     """An effect from comparing each row with the most similar rows of the other arm.
 
     Rows are matched on the treatment formula, within the observational study. When only the
     trial's rows are treated, they are matched to the untreated on the trial formula. The order of
-    the rows never changes a result.
+    the rows never changes a result. Without replacement the errors are by matched set, and the
+    bootstrap resamples sets. With it they are Abadie and Imbens's, and there is no bootstrap.
 
     Parameters
     ----------
@@ -94,6 +99,20 @@ class Matching:
     ['1 vs 0']
     """
 
+    results_class = MatchingResults
+    rows: Sequence[Estimand[str]]
+    # Missing outcomes are refused among the rows that could be matched.
+    honours = COMMON | {"trial_treatment", "extra_confounders", "missing outcomes"}
+    cures: ClassVar[Mapping[str, str]] = {
+        name: f"Use TreatmentEffect, or make the study without {name}=."
+        for name in ("weights", "horizon", "offset", "target_means", "learners", "trim")
+    } | {
+        "dose": "It needs two arms. Use DoubleML, or cut it in two.",
+        "many arms": "Keep the rows of two arms, or use TreatmentEffect.",
+        "incomplete rows": "Impute the gaps and pool() the matchings, or make the study with "
+        'missing="drop" to describe only those with complete data.',
+    }
+
     @strict
     def __init__(
         self,
@@ -110,7 +129,7 @@ class Matching:
         measure: str | Sequence[str] = "difference",
         method: str = "nearest",
     ) -> None:
-        self.study, prepared = study, as_asked(check_study(study, "Matching"), None, None)
+        prepared = as_asked(self.accept(study), None, None)
         check_option("distance", distance, ("propensity", "mahalanobis", "optimal"))
         check_option("order", order, ("largest", "smallest", "random", "optimal"))
         check_option("method", method, ("nearest", "optimal"))
@@ -121,24 +140,47 @@ class Matching:
         self.adjust, self.caliper = adjust, caliper
         self.arms = FOCAL_ARMS[check_option("target", target, FOCAL_ARMS, TARGET_ALIASES)]
         self.measures = as_list(
-            [check_option("measure", name, MATCHED_MEASURES, ALIASES) for name in as_list(measure)]
+            [
+                check_option("measure", name, MATCHED_MEASURES, MEASURE_ALIASES)
+                for name in as_list(measure)
+            ]
         )
         self.exact = [] if exact is None else as_list(exact)
         for column in self.exact:
             check_column(prepared.sample.frame, column, "exact")
         prepared.settings.check_covariates(self.exact, "exact=")
-        self.prepared = prepared = prepared.requiring(self.exact)
-        check_scope(prepared)
+        prepared = self.work_on(prepared.requiring(self.exact))
         self.members, self.external = find_members(prepared), is_external_control(prepared)
         own = "observational" if prepared.sample.sizes[COHORT] else "trial"
         self.analysis = "joint" if self.external else own
         self._check_options()
         self.target = find_target(prepared, "observational" if len(self.arms) == 2 else target)
+        if self.replace:
+            self.no_bootstrap = (
+                "matching with replacement. Leave cov_type out, for "
+                "Abadie-Imbens errors, or use replace=False."
+            )
+        outcome, levels = prepared.outcomes[0], prepared.sample.arms.levels
+        self._cells = cells = [
+            Cell(outcome, self.analysis, self.target, "matching", Policy(levels[a], {a: 1.0}))
+            for a in (0, 1)
+        ]
+        means = [(level, (cell,)) for level, cell in zip(levels, cells, strict=True)]
+        self.rows = [
+            Estimand({"measure": name, "strategy": label}, MEASURES[name].scale(outcome), own, name)
+            for name in self.measures
+            for label, own in (
+                means if name == "mean" else [(Versus(levels[::-1]), (*cells[::-1],))]
+            )
+        ]
 
     def _check_options(self) -> None:
         caliper, binary = self.caliper, self.prepared.outcomes[0].binary
         is_width = isinstance(caliper, numbers.Real) and not isinstance(caliper, bool)
         problems = {
+            "Matching to external controls cannot use extra_confounders=, which the trial lacks.": (
+                self.external and self.prepared.settings.extra_confounders is not None
+            ),
             f"replace={self.replace!r} must be True or False.": (
                 not isinstance(self.replace, bool | np.bool_)
             ),
@@ -166,9 +208,15 @@ class Matching:
                 raise CfstatsError(message)
 
     @cached_property
+    def propensity(self) -> tuple[np.ndarray, Terms, Ledger]:
+        """P(A = 1 | X), the terms of its model, and the record of its fit."""
+        nuisances = Nuisances.plain(self.prepared)
+        return *propensity(nuisances), nuisances.stack.ledger
+
+    @cached_property
     def space(self) -> Space:
         """The propensities, points and strata of the study's rows."""
-        chance, terms = propensity(self.prepared)
+        chance, terms, _ = self.propensity
         frame, eligible = self.prepared.sample.frame, self.members[0] | self.members[1]
         logit, rank = ranked(LOGIT.scale(np.clip(chance, 1e-15, 1 - 1e-15)), self._lottery)
         points = LOGIT.inverse(logit)[:, None]
@@ -228,7 +276,7 @@ class Matching:
     def set_apart(self, rows: np.ndarray) -> str:
         """What marks out some certain rows, as a phrase."""
         others = self.members[1 - self.prepared.sample.arm[rows][0]]
-        return describe([propensity(self.prepared)[1]], rows, others)
+        return describe([self.propensity[1]], rows, others)
 
     @cached_property
     def adjusted_for(self) -> Formula | None:
@@ -277,65 +325,28 @@ class Matching:
                     reasons.setdefault(reason, []).append(rows[mask])
         return {reason: np.concatenate(parts) for reason, parts in reasons.items()}
 
-    @strict
-    def fit(
-        self,
-        cov_type: str = "corrected",
-        *,
-        n_boot: int = 500,
-        seed: int | None = None,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-    ) -> MatchingResults:
-        """Match and estimate.
-
-        Parameters
-        ----------
-        cov_type : {"corrected", "HC0", "HC3", "bootstrap"}
-            Without replacement, errors are by matched set, and the bootstrap resamples sets.
-            With it they are Abadie and Imbens's, and the bootstrap is refused.
-        n_boot, seed, n_jobs, progress
-            For the bootstrap, as in `TreatmentEffect.fit`.
-
-        Returns
-        -------
-        MatchingResults
-        """
-        options, sample = Options(cov_type, n_boot, seed, n_jobs, progress), self.prepared.sample
+    def estimates(self, options: Options) -> Found:
         if (count := len(self.matches.focal)) < 2:
             why = "; ".join(f"{len(rows):,} with {why}" for why, rows in self.unmatched.items())
             raise CfstatsError(
                 f"Matching found {count} of the 2 sets that an estimate needs ({why}). Widen "
                 "caliper=, or name fewer or coarser columns in exact=."
             )
-        alike = ALIKE[bool(self.adjust)]
-        means = arm_means(self.prepared, self.space, self.matches, self.adjustments, options, alike)
-        levels = sample.arms.levels
-        rows = [(m, arm) for m in self.measures for arm in ((0, 1) if m == "mean" else (1,))]
-        versus = f"{levels[1]} vs {levels[0]}"
-        labels: list[dict[str, Any]] = [
-            {"measure": m, "strategy": levels[arm] if m == "mean" else versus} for m, arm in rows
-        ]
-        scales = [MEASURES[m].scale(self.prepared.outcomes[0]) for m, _ in rows]
-        estimates, notes = self.estimates_of(means, rows)
-        results = MatchingResults(estimates, labels, scales, report(self, means, notes), self)
-        results.means = means
-        return results.announce(self.study.prepared.notes)
-
-    def cells(self, measure: str, arm: int) -> tuple[Cell, ...]:
-        """The arms that one row of the results rests on."""
-        outcome = self.prepared.outcomes[0]
-        return tuple(
-            Cell(outcome, self.analysis, self.target, "matching", Policy(a, {a: 1.0}))
-            for a in ((arm,) if measure == "mean" else (1, 0))
+        prepared, alike, names = (
+            self.prepared,
+            ALIKE[bool(self.adjust)],
+            [r.what for r in self.rows],
         )
+        means = arm_means(prepared, self.space, self.matches, self.adjustments, options, alike)
+        wanted = [(row.what, [self._cells.index(c) for c in row.cells]) for row in self.rows]
+        estimates = contrasted(means, self._cells, wanted)
+        estimates, ledger = with_few_clusters(prepared, estimates, [row.cells for row in self.rows])
+        estimates = with_few_rows(estimates, names, prepared, self.matches, self.adjustments)
+        return estimates, self.propensity[2] | ledger
 
-    def estimates_of(
-        self, means: Estimates, rows: Sequence[tuple[str, int]]
-    ) -> tuple[Estimates, dict[str, bool]]:
-        """Each (measure, arm) from the two means, and notes for the summary."""
-        cells = [self.cells(*row) for row in rows]
-        estimates = measures_of(means, self.prepared.outcomes[0], rows)
-        estimates, notes = with_few_clusters(self.prepared, estimates, cells)
-        estimates, names = with_own_dof(estimates) if notes else estimates, [row[0] for row in rows]
-        return with_few_rows(estimates, names, self.prepared, self.matches, self.adjustments), notes
+    def results(self, options: Options) -> MatchingResults:
+        _ = self.matches  # so that every fit shares them, and has a covariance with the others
+        return super().results(options)
+
+    def describe(self, estimates: Estimates) -> Report:
+        return report(self, estimates.method)

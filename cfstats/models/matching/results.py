@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ...data.frames import freeze
 from ...errors import CfstatsError, listing, strict
-from ...inference.estimates import Estimates
 from ...inference.links import LOGIT
-from ...results import Results
-from ...results.effects import EffectResults
+from ...results.effects import WithEValues
 from ...study.balance import Balance
 from ...study.overlap import Overlap
 from ...study.weights import Propensity, Weighting
-from ..base import Row
 from .wording import design
+
+if TYPE_CHECKING:
+    from .model import Matching
 
 MOST_PAIRS = 10_000_000
 
 
-class MatchingResults(Results):
+class MatchingResults(WithEValues):
     """Results of `Matching`. `nobs` counts the matched rows.
 
     Examples
@@ -36,7 +35,7 @@ class MatchingResults(Results):
     ['propensity', 'weights', 'matched_set']
     """
 
-    means: Estimates  # of the two arms
+    model: Matching
 
     @strict
     def matched_data(self, prefix: str = "") -> pd.DataFrame:
@@ -108,14 +107,6 @@ class MatchingResults(Results):
         score = Propensity("treatment", f"Probability of {arms.label(1)}", chance, groups)
         return Overlap(self._weighting(), [score])
 
-    @strict
-    def e_value(self, alpha: float = 0.05, *, rare: bool | None = None) -> pd.DataFrame:
-        """How strong unmeasured confounding would have to be to explain each effect away.
-
-        The arguments and the table are those of `TreatmentEffect`'s results.
-        """
-        return _AsEffect(self).results.e_value(alpha, rare=rare)
-
     def _weights(self) -> np.ndarray:
         weights = self.model.matches.weights
         for rows in self.model.members:
@@ -123,7 +114,7 @@ class MatchingResults(Results):
         return weights
 
     def _weighting(self) -> Weighting:
-        model: Any = self.model
+        model = self.model
         words = f"From {design(model)}, for {model.target.words}."
         return Weighting(
             model.prepared,
@@ -134,28 +125,6 @@ class MatchingResults(Results):
             dict(enumerate(model.members)),
             "matching",
             words,
-            self.report.notes,
+            self.report.ledger,
             tuple(model.exact),
         )
-
-
-class _AsEffect:
-    """A matching in the shape of a `TreatmentEffect`, as far as its E-value needs."""
-
-    options = None
-
-    def __init__(self, matched: MatchingResults) -> None:
-        model, self.matched = matched.model, matched
-        self.cells = model.cells("difference", 1)
-        parts = zip(matched.labels, matched.scales, strict=True)
-        self.rows = [Row(labels, scale, self.cells, labels["measure"]) for labels, scale in parts]
-        self.results = EffectResults(
-            matched.estimates, matched.labels, matched.scales, matched.report, self
-        )
-
-    def fit_rows(self, rows: Sequence[Row], options: None) -> Results:
-        """Each row's measure, from the same two means."""
-        asked = [(row.what, row.cells[0].policy.label) for row in rows]
-        estimates = self.matched.model.estimates_of(self.matched.means, asked)[0]
-        labels, scales = [row.labels for row in rows], [row.scale for row in rows]
-        return Results(estimates, labels, scales, self.matched.report)

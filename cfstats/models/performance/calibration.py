@@ -17,15 +17,16 @@ import numpy as np
 
 from ...design.splines import rcs
 from ...errors import CfstatsError, check_count
+from ...estimators.cells import Estimand
 from ...inference.basis import Basis
 from ...inference.dual import Quantity
 from ...inference.intervals import Scale
 from ...inference.links import IDENTITY
 from ...nuisance.augment import Gain
 from ...predictions.values import Prediction
-from ..base import Row
 from .curves import Curve, Curves
 from .folds import OutOfFold
+from .metrics import Question
 from .regression import CalibrationFit
 from .score import Score, regressor
 from .tracing import Estimated, Tracer
@@ -83,7 +84,9 @@ class OnLink(Scale):
 
     def interval(self, value: Any, se: Any, critical: Any, size: Any = np.inf) -> tuple[Any, Any]:
         centre, spread = self._on_link(value, se)
-        return tuple(self.link.inverse(centre + side * critical * spread) for side in (-1, 1))
+        return self.link.inverse(centre - critical * spread), self.link.inverse(
+            centre + critical * spread
+        )
 
 
 def _spline(
@@ -126,7 +129,9 @@ def _bend_outcome_model(tracer: Tracer, knots: int) -> None:
     model.hold(model.predictions)
 
 
-def _fit_what_can_be(tracer: Tracer, groups: list[list[Row]]) -> list[Estimated | None]:
+def _fit_what_can_be(
+    tracer: Tracer, groups: list[list[Estimand[Question]]]
+) -> list[Estimated | None]:
     """Each group's fit. One that fails is warned of and left out, unless all fail."""
     try:
         return list(tracer.fit(groups))
@@ -137,7 +142,7 @@ def _fit_what_can_be(tracer: Tracer, groups: list[list[Row]]) -> list[Estimated 
                 fits += tracer.fit([group])
             except CfstatsError as error:
                 fits.append(None)
-                tracer.notes[f"A curve was left out. {error}"] = True
+                tracer.notes.warn(f"A curve was left out. {error}")
         if not any(fits):
             raise
         return fits
@@ -153,7 +158,7 @@ def _unseen(score: Score, spline: Spline, beta: np.ndarray) -> np.ndarray:
     return np.maximum(np.einsum("pn,pn->n", at, lacking @ at), 0)
 
 
-def _places(tracer: Tracer, row: Row, spline: Spline) -> np.ndarray:
+def _places(tracer: Tracer, row: Estimand[Question], spline: Spline) -> np.ndarray:
     """The predictions at which a curve is given."""
     at, prediction = tracer.outcome.link.inverse(spline.points), tracer.prediction(row)
     if not spline.is_discrete or tracer.model.grid.prepared.offset is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from ... import plotting
 from ...errors import as_list, check_fraction, check_keywords, strict
 from ...inference.intervals import Scale, critical_value
 from ...present.labels import Wording, path
-from ...results import Report
+from ...present.report import Labels, Report
 from ...results.selection import having
 
 if TYPE_CHECKING:
@@ -30,14 +30,14 @@ MOST_POINTS = 2000  # of a curve in a plot, which cannot show more
 class Curve:
     """One curve. `points` holds the columns that place each point, with the x value last."""
 
-    labels: Mapping[str, Any]
+    labels: Labels
     points: Mapping[str, np.ndarray]
     estimate: np.ndarray
     se: np.ndarray
-    dof: Any
+    dof: np.ndarray | float
     scale: Scale
-    size: Any = np.inf  # the effective rows behind each point
-    least: Any = 0.0  # the standard error that the limits take, if `se` is less
+    size: np.ndarray | float = np.inf  # the effective rows behind each point
+    least: np.ndarray | float = 0.0  # the standard error that the limits take, if `se` is less
 
     def limits(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
         critical = critical_value(check_fraction("alpha", alpha), self.dof)
@@ -69,7 +69,7 @@ class Curves:
         self, kind: str, axes: tuple[str, str], curves: Sequence[Curve], report: Report
     ) -> None:
         self.kind, self.axes, self.curves = kind, axes, list(curves)
-        self.report, self.notes = report, report.notes
+        self.report, self.notes = report, {str(note): note.warning for note in report.ledger}
 
     @strict
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -127,7 +127,7 @@ class Curves:
     def _is_reference(self, curve: Curve) -> bool:
         return self.kind == "decision" and curve.labels["model"] in (TREAT_ALL, TREAT_NONE)
 
-    def _chosen(self, wanted: dict[str, Any]) -> list[Curve]:
+    def _chosen(self, wanted: dict[str, object]) -> list[Curve]:
         if self.kind == "decision" and "model" in wanted:
             wanted = wanted | {"model": [*as_list(wanted["model"]), TREAT_ALL, TREAT_NONE]}
         curves = [self.curves[i] for i in having([c.labels for c in self.curves], wanted)]
@@ -140,11 +140,10 @@ class Curves:
                 curves = [c for c in curves if c.labels.get(label) == kept]
         return curves
 
-    def _default(self, label: str, held: Sequence[Any]) -> Any:
+    def _default(self, label: str, held: Sequence[Hashable]) -> Hashable:
         """The value of a label that a plot keeps, when it must keep one."""
         if label == "strategy" and self.kind == "decision":
-            assert self.report.prepared is not None
-            untreated = self.report.prepared.sample.arms.levels[0]
+            untreated = self.report.setting.vocabulary.arms[0]
             return untreated if untreated in held else held[0]
         if label in ("horizon", "strategy"):
             return held[-1]

@@ -7,8 +7,6 @@ beside that of acting on everyone, which needs only the risk, and on nobody, whi
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ...data.decimals import as_typed
@@ -28,7 +26,7 @@ def risk(score: Score) -> Quantity:
     return score.risk_among([np.ones(1)] * len(score.pieces), "rows")
 
 
-def _thresholds(tracer: Tracer, given: Any) -> np.ndarray:
+def _thresholds(tracer: Tracer, given: object) -> np.ndarray:
     """The user's, or round steps over a range that holds 99% of each model's predictions."""
     if given is not None:
         cuts = as_list(given, "thresholds=")
@@ -38,7 +36,7 @@ def _thresholds(tracer: Tracer, given: Any) -> np.ndarray:
     return steps[steps < 1]
 
 
-def decision_curves(tracer: Tracer, thresholds: Any) -> Curves:
+def decision_curves(tracer: Tracer, thresholds: object) -> Curves:
     tracer.require(binary=True, in_range=True)
     if any(row.what.model in (TREAT_ALL, TREAT_NONE) for row in tracer.rows):
         raise CfstatsError(f"{TREAT_ALL!r} and {TREAT_NONE!r} name the reference lines. Rename it.")

@@ -7,23 +7,23 @@ curve and calibration on the prediction compare rows only within a fold.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ...errors import CfstatsError, plural
-from ...estimators.columns import Piece
+from ...estimators.columns import ArmPiece
+from ...estimators.expectations import LossFunction
 from ...inference.dual import Quantity, plus, value_of
 from ...inference.links import Link
-from ...inference.matrix import EVERY_ROW
+from ...inference.matrix import EVERY_ROW, Rows
 from ...nuisance.augment import Gain, OutcomeDesign
 from ...predictions.values import Prediction
 from ...sample.folds import assign_folds, unit_strata
 from ...sample.prepared import Prepared
-from .score import Score, per_exposure, ranks, regressor
+from .score import Score, ranks, regressor
 
 BINS = 4  # strata of an outcome that is not 0/1
 MOST_BY_FOLD = 0.1  # the share of a new term that may be only the difference between folds
@@ -103,7 +103,7 @@ class Folds:
     def adds_to(self, design: np.ndarray, column: np.ndarray) -> bool:
         """Whether a column holds more than a design's terms with coefficients that vary by fold."""
 
-        def left(rows: Any) -> np.ndarray:
+        def left(rows: Rows) -> np.ndarray:
             x, y = design[:, rows].T, column[rows]
             fit, _, rank, _ = np.linalg.lstsq(x, y)
             return np.array([np.sum(np.square(y - x @ fit)), len(y) - rank])
@@ -145,7 +145,7 @@ class OutOfFold(Prediction):
 
     def levelled(self, link: Link, offset: np.ndarray | None) -> Sequence[np.ndarray]:
         """The values on the link's scale, with each fold moved to the mean of all."""
-        linear = np.array(per_exposure(self, link, offset))
+        linear = np.array(self.per_exposure(link, offset))
         moved = linear - self.folds.mean(linear.mean(axis=0)) + linear.mean()
         return list(moved.round(12))  # so that a constant model stays constant
 
@@ -156,9 +156,9 @@ class OutOfFold(Prediction):
         from those that trained its model. Folds that were not drawn may differ in level too.
         """
         offset = self.folds.prepared.offset
-        columns = [per_exposure(self, link, offset)]
+        columns = [self.per_exposure(link, offset)]
         columns += [list(self.levelled(link, offset))] if self.folds.strata is None else []
-        return [replace(self.gain(link), values=values, whole=True) for values in columns]
+        return [replace(self.gain(link, offset), values=values, whole=True) for values in columns]
 
     @cached_property
     def percentiles(self) -> Prediction:
@@ -184,7 +184,7 @@ class FoldScore(Score):
     remainder: OutcomeDesign | None = None
 
     @cached_property
-    def pieces(self) -> list[Piece]:
+    def pieces(self) -> list[ArmPiece]:
         pieces = Score(self.columns, self.cell, self.prediction).pieces
         if self.remainder is None:
             return pieces
@@ -198,7 +198,7 @@ class FoldScore(Score):
 
         return [replace(p, value=p.value + p.mass * left(p.arm)) for p in pieces]
 
-    def mean_loss(self, loss: Callable[[Any, Any], Any]) -> Quantity:
+    def mean_loss(self, loss: LossFunction) -> Quantity:
         if self.remainder is None or self.loss_model is not None:
             return super().mean_loss(loss)
         return self.per_person(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...estimators.expectations import squared_error
+from ...estimators.expectations import LossFunction, absolute_error, deviance, squared_error
 from ...inference.dual import Quantity, column_of, plus, value_of
 from ...inference.influence import size_of
 from ...inference.intervals import DIFFERENCE, POSITIVE, PROPORTION, REAL, Scale
@@ -29,16 +29,8 @@ def rmse(score: Score) -> Quantity:
     return np.sqrt(score.positive(mse(score), "mean squared error"))
 
 
-def absolute_error(y: np.ndarray, g: np.ndarray) -> np.ndarray:
-    return np.abs(y - g)
-
-
 def mae(score: Score) -> Quantity:
     return score.mean_loss(absolute_error)
-
-
-def deviance(y: np.ndarray, g: np.ndarray) -> np.ndarray:
-    return -np.log(np.where(y == 1, g, 1 - g))
 
 
 def log_loss(score: Score) -> Quantity:
@@ -171,10 +163,19 @@ class Metric:
 class MeanLoss:
     """The mean of the user's own loss."""
 
-    loss: Callable[[Any, Any], Any]
+    loss: LossFunction
 
     def __call__(self, score: Score) -> Quantity:
         return score.mean_loss(self.loss)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a row asks: a metric of a named prediction, perhaps at a threshold."""
+
+    model: str
+    metric: Metric
+    threshold: float | None = None
 
 
 LOSS: dict[str, Any] = {"is_loss": True, "ideal": -np.inf}

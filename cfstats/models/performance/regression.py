@@ -13,7 +13,6 @@ from ...inference.matrix import Matrix
 from ...inference.penalty import are_few
 from ...inference.regression import Block, Fit, regress
 from ...inference.sparse_data import at_least, finite_fit, model_covariance, penalized_coefficients
-from ...ledger import Step
 from .score import Score
 
 
@@ -58,11 +57,9 @@ class CalibrationFit:
             f"{score.where} has no {what}, since the outcome never varies there. Use "
             'metric="oe_ratio", or merge small subgroups.',
         )
-        stack.note(
-            Step(
-                f"The {what} has Firth's penalty (Firth 1993), since its events are few or are "
-                "separated by the prediction."
-            )
+        stack.ledger.step(
+            f"The {what} has Firth's penalty (Firth 1993), since its events are few or are "
+            "separated by the prediction."
         )
         return penalized_coefficients(
             stack,

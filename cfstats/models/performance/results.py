@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,16 @@ import pandas as pd
 from ...errors import CfstatsError, as_list, check_keywords, check_option, listing, strict
 from ...results import GridResults
 from ...results.comparisons import differences
-from ...results.origin import sets_of
+from ...results.derived import sets_of
 from ...results.selection import having
 from .calibration import calibration_curves
 from .curves import LABELS, Curves
 from .decision import decision_curves
 from .roc import roc_curves
 from .tracing import Tracer
+
+if TYPE_CHECKING:
+    from .model import Performance
 
 
 class PerformanceResults(GridResults):
@@ -39,6 +42,8 @@ class PerformanceResults(GridResults):
     >>> results.roc_curve(model="half").summary_frame()["estimate"].tolist()
     [0.0, 1.0]
     """
+
+    model: Performance
 
     def _models(self, method: str) -> list[str]:
         if len(names := as_list([row.get("model") for row in self.labels])) < 2:
@@ -93,7 +98,7 @@ class PerformanceResults(GridResults):
             order += sorted(rivals, key=lambda i: rank[i])
         return frame.assign(rank=rank).iloc[order].reset_index(drop=True)
 
-    def best(self, **labels: Any) -> str:
+    def best(self, **labels: object) -> str:
         """The name of the model that ranks first. A tie goes to the earlier model.
 
         Parameters
@@ -120,7 +125,7 @@ class PerformanceResults(GridResults):
             )
         return winners[0]
 
-    def roc_curve(self, **labels: Any) -> Curves:
+    def roc_curve(self, **labels: object) -> Curves:
         """Sensitivity against the false positive rate, at every distinct threshold.
 
         The trapezoid area under the points is the AUC, or near it in a cross-validation. Errors
@@ -139,7 +144,7 @@ class PerformanceResults(GridResults):
         check_keywords("roc_curve", labels, LABELS)
         return roc_curves(Tracer(self, labels, "roc_curve"))
 
-    def calibration_curve(self, *, knots: int = 4, **labels: Any) -> Curves:
+    def calibration_curve(self, *, knots: int = 4, **labels: object) -> Curves:
         """The mean outcome under the strategy, as a smooth function of the prediction.
 
         Parameters
@@ -157,7 +162,7 @@ class PerformanceResults(GridResults):
         check_keywords("calibration_curve", labels, ("knots", *LABELS))
         return calibration_curves(Tracer(self, labels, "calibration_curve"), knots)
 
-    def decision_curve(self, thresholds: Sequence[float] | None = None, **labels: Any) -> Curves:
+    def decision_curve(self, thresholds: Sequence[float] | None = None, **labels: object) -> Curves:
         """Net benefit by threshold, beside that of the models "treat all" and "treat none".
 
         There is a curve for each strategy. The plot shows that of no treatment, if there is one.

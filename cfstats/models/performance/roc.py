@@ -16,15 +16,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...data.decimals import as_typed
-from ...estimators.positivity import effective_size
+from ...estimators.cells import Estimand
 from ...inference.dual import Quantity, column_of, plus, value_of
 from ...inference.influence import size_of
 from ...inference.intervals import PROPORTION
 from ...inference.inversions import FEW
-from ..base import Row
+from ...sample.effective import kish_size
 from .curves import Curve, Curves
 from .folds import OutOfFold
-from .metrics import auc, sensitivity, specificity
+from .metrics import Question, auc, sensitivity, specificity
 from .score import Score
 from .tracing import Tracer
 
@@ -98,7 +98,7 @@ def path(score: Score) -> Staircase:
     counted = (cases != 0) | (others != 0)
     x, y = (np.r_[0, np.cumsum(w[counted])] for w in (others, cases))
     weights = column_of(score.columns.stack.weights * value_of(plus(score.non_cases)))
-    size = max(effective_size(weights), 1)
+    size = max(kish_size(weights), 1)
     return Staircase(np.r_[np.inf, thresholds[counted]], x / x[-1], y / y[-1], size)
 
 
@@ -114,7 +114,7 @@ def _paths(tracer: Tracer) -> Iterator[Staircase]:
         yield Staircase.mean(medians)
 
 
-def _as_predicted(tracer: Tracer, row: Row, thresholds: np.ndarray) -> np.ndarray:
+def _as_predicted(tracer: Tracer, row: Estimand[Question], thresholds: np.ndarray) -> np.ndarray:
     """Thresholds on the prediction's scale. In a cross-validation they were percentiles."""
     if not isinstance(prediction := tracer.prediction(row), OutOfFold):
         return thresholds
@@ -144,8 +144,8 @@ def roc_curves(tracer: Tracer) -> Curves:
         points = {"threshold": _as_predicted(tracer, row, p.threshold), "false_positive_rate": p.x}
         curves.append(Curve(row.labels, points, p.y, np.sqrt(spread), dof, PROPORTION, size, least))
         if max(np.abs(p.x - 0.5).max(), np.abs(p.y - 0.5).max()) > 0.5 + 1e-8:
-            tracer.notes[
+            tracer.notes.note(
                 "A doubly robust curve can step back, or leave the unit square. Its points are "
                 "given as estimated, so that the area under them is the AUC."
-            ] = False
+            )
     return tracer.finish("ROC", ("False positive rate", "Sensitivity"), curves)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ...data.decimals import as_typed
-from ...estimators.columns import Cell, Columns, Piece
-from ...estimators.expectations import Loss, squared_error
+from ...estimators.cells import Cell
+from ...estimators.columns import ArmPiece, Columns
+from ...estimators.expectations import Loss, LossFunction, squared_error
 from ...inference.dual import Quantity, column_of, plus, value_of
 from ...inference.inversions import FEW
 from ...inference.links import Link
@@ -42,7 +43,7 @@ class Score:
         return self.cell.outcome.link
 
     @cached_property
-    def pieces(self) -> list[Piece]:
+    def pieces(self) -> list[ArmPiece]:
         """The columns for f = Y. Those of the latest cell are kept, for its other metrics."""
         memo = self.columns.memo(self.cell)
         if memo.get("latest", (None,))[0] != self.cell:
@@ -92,7 +93,7 @@ class Score:
             memo["counted"] = self.cell, [w * (arm == piece.arm) for piece in self.pieces]
         return memo["counted"][1]
 
-    def size_among(self, chosen: Sequence[Any]) -> float:
+    def size_among(self, chosen: Sequence[np.ndarray | float]) -> float:
         """The effective number of the chosen rows that have an outcome."""
         w = plus(own * c for own, c in zip(self.counted, chosen, strict=True))
         return effective_size(self.prepared, self.cell.outcome, w) if w.any() else 1e-9
@@ -101,7 +102,7 @@ class Score:
         """The effective number of cases, or with 0 of non-cases."""
         return self.size_among([self.cell.outcome.values == outcome] * len(self.pieces))
 
-    def heaviness(self, chosen: Sequence[Any]) -> float:
+    def heaviness(self, chosen: Sequence[np.ndarray | float]) -> float:
         """The weight of a typical one of the chosen rows that have an outcome, or else of any."""
         w = plus(own * c for own, c in zip(self.counted, chosen, strict=True))
         w = (w if w.any() else plus(self.counted)) * self.prepared.sample.weights
@@ -146,7 +147,7 @@ class Score:
             f"{cell.estimator} estimate in {analysis}"
         )
 
-    def mean_loss(self, loss: Callable[[Any, Any], Any]) -> Quantity:
+    def mean_loss(self, loss: LossFunction) -> Quantity:
         return self.columns.mean(self.cell, Loss(loss, self.prediction, self.loss_model))
 
     def outcome_variance(self) -> Quantity:
@@ -171,7 +172,9 @@ class Score:
         empty = f"{self.where} has no {whom}. {cure}."
         return self.columns.stack.ratio(plus(values), plus(masses), empty)
 
-    def mean_among(self, weights: Sequence[Quantity], values: Sequence[Any], whom: str) -> Quantity:
+    def mean_among(
+        self, weights: Sequence[Quantity], values: Sequence[np.ndarray | float], whom: str
+    ) -> Quantity:
         """The mean of `values` with these weights."""
         return self.ratio((w * v for w, v in zip(weights, values, strict=True)), weights, whom)
 
@@ -243,12 +246,7 @@ def regressor(
     prediction: Prediction, link: Link, offset: np.ndarray | None
 ) -> Sequence[np.ndarray]:
     """What a calibration line or curve is fitted on, by arm."""
-    return per_exposure(prediction, link, offset)
-
-
-def per_exposure(prediction: Prediction, link: Link, offset: np.ndarray | None) -> list[np.ndarray]:
-    """The prediction on the link's scale, less the offset, since exposure is no covariate."""
-    return [x if offset is None else x - offset for x in prediction.on_link(link)]
+    return prediction.per_exposure(link, offset)
 
 
 def ranks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

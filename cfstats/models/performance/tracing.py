@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...errors import CfstatsError, warn
+from ...errors import CfstatsError
+from ...estimators.cells import Estimand
 from ...inference.dual import Quantity
 from ...inference.estimates import Estimates
 from ...inference.intervals import REAL
 from ...predictions.values import Prediction
 from ...results.selection import having
-from ..base import Row
 from .curves import Curve, Curves
-from .metrics import Metric
+from .metrics import Metric, Question
 from .score import Score
 from .training import Trained, inflation
+
+if TYPE_CHECKING:
+    from .results import PerformanceResults
 
 HELD_NUMBERS = 2**25  # the most influence values held at once: 270 MB
 
@@ -53,19 +56,23 @@ class Estimated:
 class Tracer:
     """One row of some results for each model and cell, and the means to ask more of each."""
 
-    def __init__(self, results: Any, wanted: Mapping[str, Any], where: str) -> None:
+    def __init__(
+        self, results: PerformanceResults, wanted: Mapping[str, object], where: str
+    ) -> None:
         self.model, self.report = results.model, results.report
-        self.notes = dict(self.model.notes)
+        self.notes = self.model.ledger | self.model.notes
         rows = [
             replace(
                 r, labels={k: v for k, v in r.labels.items() if k not in ("metric", "threshold")}
             )
             for r in {(r.what.model, r.cells): r for r in self.model.rows}.values()
         ]
-        self.rows: list[Row] = [rows[i] for i in having([r.labels for r in rows], wanted)]
+        self.rows: list[Estimand[Question]] = [
+            rows[i] for i in having([r.labels for r in rows], wanted)
+        ]
         self.outcome, self.where = self.rows[0].cells[0].outcome, where
 
-    def prediction(self, row: Row) -> Prediction:
+    def prediction(self, row: Estimand[Question]) -> Prediction:
         return self.model.predictions[row.what.model, row.cells[0].outcome.horizon]
 
     def require(self, *, binary: bool, in_range: bool) -> None:
@@ -84,37 +91,41 @@ class Tracer:
                     "Turn a score or log odds into a predicted risk or mean."
                 )
 
-    def in_target(self, row: Row) -> np.ndarray:
+    def in_target(self, row: Estimand[Question]) -> np.ndarray:
         """A mask of the rows that a curve describes."""
         cell, sample = row.cells[0], self.model.grid.prepared.sample
         return sample.among(cell.target.sources, cell.target.arms) & (cell.group.indicator > 0)
 
-    def met(self, row: Row, values: Sequence[np.ndarray]) -> np.ndarray:
+    def met(self, row: Estimand[Question], values: Sequence[np.ndarray]) -> np.ndarray:
         """The values that occur in the target under the row's strategy, given them by arm."""
         inside, chances = self.in_target(row), row.cells[0].policy.chances
         if len(values) == 1:
             return values[0][inside]
         return np.concatenate([values[arm][inside & (p > 0)] for arm, p in chances.items()])
 
-    def ask(self, row: Row, compute: Callable[[Score], Quantity], threshold: Any = None) -> Row:
+    def ask(
+        self,
+        row: Estimand[Question],
+        compute: Callable[[Score], Quantity],
+        threshold: float | None = None,
+    ) -> Estimand[Question]:
         """The row for another function of the same prediction and cell."""
         question = replace(row.what, metric=Metric(self.where, compute), threshold=threshold)
         return replace(row, scale=REAL, what=question)
 
-    def fit(self, groups: Sequence[Sequence[Row]]) -> list[Estimated]:
+    def fit(self, groups: Sequence[Sequence[Estimand[Question]]]) -> list[Estimated]:
         """Estimate groups of rows with the fit's own errors, so many at a time as memory allows."""
         out = []
         for chunk in self._chunks(groups):
             rows = [row for group in chunk for row in group]
-            results = self.model.fit_rows(rows, self.model.options)
-            estimates, start = results.estimates, 0
-            self.notes |= results.report.notes
+            (estimates, ledger), start = self.model.with_rows(rows).estimates(self.model.options), 0
+            self.notes |= ledger
             for group in chunk:
                 out.append(Estimated.of(estimates, slice(start, start := start + len(group))))
-            del results, estimates
+            del estimates
         return out
 
-    def points(self, rows: Sequence[Sequence[Row]]) -> Iterator[np.ndarray]:
+    def points(self, rows: Sequence[Sequence[Estimand[Question]]]) -> Iterator[np.ndarray]:
         """The estimates, variances, degrees of freedom and effective sizes of each list of rows."""
         fits = iter(self.fit([[row] for curve in rows for row in curve]))
         for curve in rows:
@@ -122,7 +133,9 @@ class Tracer:
             values, variances = np.hstack([f.at(np.ones((1, 1))) for f in own])
             yield np.array([values, variances, [f.dof for f in own], [f.size for f in own]])
 
-    def _chunks(self, groups: Sequence[Sequence[Row]]) -> Iterator[Sequence[Sequence[Row]]]:
+    def _chunks(
+        self, groups: Sequence[Sequence[Estimand[Question]]]
+    ) -> Iterator[Sequence[Sequence[Estimand[Question]]]]:
         prepared, options = self.model.grid.prepared, self.model.options
         width = prepared.sample.units.count * prepared.settings.repeats
         width = options.n_boot if options.cov_type == "bootstrap" else width
@@ -130,7 +143,5 @@ class Tracer:
         return (groups[start : start + step] for start in range(0, len(groups), step))
 
     def finish(self, kind: str, axes: tuple[str, str], curves: Sequence[Curve]) -> Curves:
-        for note, is_warning in self.notes.items():
-            if is_warning and note not in self.report.notes:
-                warn(note)
-        return Curves(kind, axes, curves, replace(self.report, notes=self.notes))
+        self.notes.announce(self.report.ledger)
+        return Curves(kind, axes, curves, replace(self.report, ledger=self.notes))

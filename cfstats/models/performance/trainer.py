@@ -6,24 +6,25 @@ import itertools
 import warnings
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from ...errors import CfstatsError
 from ...parallel import run_tasks
-from ...predictions.values import Evaluated, Prediction, evaluate
+from ...predictions.values import Evaluated, Key, Prediction, evaluate
 from ...study import Study
 from ...study.study import subset
 from ..base import Model
 from .folds import Folds, OutOfFold
-from .model import Key
-from .validated import Predictions, Probe, Validated
+from .validated import Held, Probe, Validated
 
 # From a training study to one prediction, or to one for each arm.
-Procedure = Callable[[Study], Sequence[Any]]
+Procedure = Callable[[Study], Sequence[object]]
 Values = dict[Key, np.ndarray]  # each is (arms or 1, rows)
 
+T = TypeVar("T")
+U = TypeVar("U")
 PROBED = 5  # the folds from which the variance of training is estimated
 
 
@@ -46,7 +47,7 @@ class Trainer:
                 out[name, horizon] = np.array([g[held] for g in found])
         return out
 
-    def _run(self, function: Callable[[Any], Any], tasks: Sequence[Any], label: str) -> list[Any]:
+    def _run(self, function: Callable[[T], U], tasks: Sequence[T], label: str) -> list[U]:
         # One at a time, since the user's function need not be safe to run on threads.
         return run_tasks(function, tasks, label=label, n_jobs=1, progress=self.progress)
 
@@ -91,12 +92,12 @@ class Trainer:
         with warnings.catch_warnings(action="ignore"):
             model.probe = self._probe(model, draws, pooled[0], seed)
         if model.probe is None:
-            model.notes[
+            model.notes.note(
                 "Two of five folds could not be left out of training together, so the variance "
                 "from training is taken at its upper bound, which doubles the variance."
-            ] = False
+            )
 
-    def _held(self, model: Validated, folds: Folds, values: Values) -> Predictions:
+    def _held(self, model: Validated, folds: Folds, values: Values) -> Held:
         """The predictions on the rows that are scored. A fixed one is alike in random folds."""
         kept, own = self._kept(model), folds.on(model.grid.prepared)
         return {

@@ -9,24 +9,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...errors import CfstatsError
-from ...estimators.columns import Cell, Columns
+from ...estimators.cells import Cell, Estimand
+from ...estimators.columns import Columns
 from ...inference.dual import value_of
-from ...inference.estimates import Estimates
 from ...inference.links import LOGIT
 from ...inference.matrix import EVERY_ROW
-from ...inference.options import Options
+from ...inference.run import Found, Options
 from ...inference.stack import Stack
 from ...memo import Memo
 from ...nuisance.augment import Gain
-from ...predictions.values import Prediction
+from ...predictions.values import Key, Prediction
 from ...sample.outcome import Outcome
-from ..base import Model, Row
+from ..on_grid import GridModel
 from .folds import FoldScore, OutOfFold
-from .model import Key, Performance
+from .metrics import Question
+from .model import Performance
 from .score import Score
 from .training import Trained
 
-Predictions = dict[Key, Prediction]
+Held = dict[Key, Prediction]
 MOST_KEPT = 50_000  # rows, beyond which one rescoring's columns are freed before the next
 
 
@@ -38,11 +39,11 @@ class Probe:
     model that saw neither. `scale` takes the sum over these pairs to the whole term.
     """
 
-    predictions: Predictions
+    predictions: Held
     pairs: Sequence[Sequence[tuple[np.ndarray, Mapping[Key, np.ndarray]]]]
     scale: float
 
-    def changed(self, rows: np.ndarray, values: Mapping[Key, np.ndarray]) -> Predictions:
+    def changed(self, rows: np.ndarray, values: Mapping[Key, np.ndarray]) -> Held:
         out = dict(self.predictions)
         for key, own in values.items():
             whole = np.array(out[key].values) + np.zeros((len(own), 1))  # by arm, if either is
@@ -54,14 +55,14 @@ class Probe:
 class Validated(Performance):
     """Scores each draw of the folds as `Performance` does, and takes their mean."""
 
-    draws: Sequence[Predictions]
+    draws: Sequence[Held]
     probe: Probe | None
     fixed: Container[str]  # the predictions that nothing trained
 
     def repeats(self) -> list[Performance]:
         return [self, *map(self.holding, self.draws[1:])]
 
-    def hold(self, predictions: Predictions) -> None:
+    def hold(self, predictions: Held) -> None:
         super().hold(predictions)
         self.remainders = {
             key: self.grid.gaining(each.gains(self.link))
@@ -86,7 +87,7 @@ class Validated(Performance):
             design = np.vstack([design, gain.as_treated(prepared.sample)])
         return gains
 
-    def score(self, columns: Columns, row: Row) -> Score:
+    def score(self, columns: Columns, row: Estimand[Question]) -> Score:
         score, (cell,) = super().score(columns, row), row.cells
         if not isinstance(score.prediction, OutOfFold):
             return score
@@ -94,12 +95,12 @@ class Validated(Performance):
         remainder = grid.design(cell.analysis) if grid and cell.estimator == "om" else None
         return FoldScore(**vars(score), remainder=remainder)
 
-    def estimates(self, options: Options) -> tuple[Estimates, dict[str, bool]]:
+    def estimate_rows(self, options: Options) -> Found:
         first, *rest = self.repeats()
-        mean, notes = Model.estimates(first, options)
+        mean, notes = GridModel.estimate_rows(first, options)
         sizes = mean.sizes
         for count, model in enumerate(rest, 2):
-            more, said = Model.estimates(model, options)
+            more, said = GridModel.estimate_rows(model, options)
             mean, notes = mean.blend(1 - 1 / count, more, 1 / count), notes | said
         probed = [_with_residuals(row) for row in self.rows]
         distinct = {(row.cells, row.what): row for row in probed}
@@ -107,7 +108,7 @@ class Validated(Performance):
         own = np.array([changes[row.cells, row.what] for row in probed])
         return Trained.of(replace(mean, sizes=sizes), own), notes
 
-    def _changes(self, rows: Sequence[Row]) -> np.ndarray:
+    def _changes(self, rows: Sequence[Estimand[Question]]) -> np.ndarray:
         """D_jk and D_kj for each row, with the nuisance models held as they are."""
         if (probe := self.probe) is None:
             return np.array([[[0 if r.what.model in self.fixed else np.nan]] * 2 for r in rows])
@@ -128,7 +129,7 @@ class Validated(Performance):
         changes = values[1:] - values[1:].mean(axis=0)
         return changes.T.reshape(len(rows), -1, 2).swapaxes(1, 2) * np.sqrt(probe.scale)
 
-    def value(self, columns: Columns, row: Row) -> float:
+    def value(self, columns: Columns, row: Estimand[Question]) -> float:
         """A row's estimate, or NaN where it has none."""
         with contextlib.suppress(CfstatsError), np.errstate(all="ignore"):
             found = float(np.ravel(value_of(self.estimate_row(columns, row)))[0])
@@ -137,13 +138,13 @@ class Validated(Performance):
         return np.nan
 
 
-def _with_residuals(row: Row) -> Row:
+def _with_residuals(row: Estimand[Question]) -> Estimand[Question]:
     """The row by an estimator that sees each fold's own outcomes when its nuisances are held."""
     (cell,) = row.cells
     return replace(row, cells=(replace(cell, estimator="dr"),)) if cell.estimator == "om" else row
 
 
-def _batches(rows: Sequence[Row]) -> Iterator[list[int]]:
+def _batches(rows: Sequence[Estimand[Question]]) -> Iterator[list[int]]:
     """The positions of rows that share their nuisance models, cell by cell."""
     found: dict[tuple[Outcome, str], dict[Cell, list[int]]] = {}
     for position, row in enumerate(rows):

@@ -12,9 +12,9 @@ import numpy as np
 
 from ...data.frames import check_column, missing_rows
 from ...errors import CfstatsError, as_list, check_count, check_product, listing, plural, strict
-from ...inference.options import Options
-from ...ledger import Step
+from ...inference.run import Options
 from ...parallel import seed_sequence
+from ...predictions.values import by_name
 from ...results import Results
 from ...sample.folds import assign_folds
 from ...sample.prepared import Prepared
@@ -23,7 +23,7 @@ from ...study.study import check_study
 from ..tailored import TailoredModel
 from .folds import Folds
 from .metrics import METRICS
-from .model import Performance, by_name
+from .model import Performance
 from .results import PerformanceResults
 from .trainer import Procedure, Trainer
 from .validated import Validated
@@ -31,14 +31,14 @@ from .validated import Validated
 
 @strict
 def cross_validate(
-    procedure: Any,
+    procedure: object,
     study: Study,
     *,
     folds: int | str = 5,
     repeats: int = 1,
     seed: int | None = None,
-    metric: Any = None,
-    strategy: Any = None,
+    metric: object = None,
+    strategy: object = None,
     analysis: str | Sequence[str] | None = None,
     estimator: str | Sequence[str] | None = None,
     target: str | None = None,
@@ -95,7 +95,7 @@ def cross_validate(
     """
     prepared = check_study(study, "cross_validate")
     root = seed_sequence(prepared.settings.seed if seed is None else seed)
-    entropy: Any = root.entropy
+    entropy = (prepared.settings.seed or 0) if seed is None else seed
     options = Options(cov_type, n_boot, entropy, n_jobs, progress)
     asked: dict[str, Any] = {"strategy": strategy, "analysis": analysis, "target": target}
     named = by_name(procedure)
@@ -119,23 +119,21 @@ def cross_validate(
     count = len(draws[0].sizes)
     source = f"seed {entropy}" if isinstance(folds, numbers.Number) else f"column {folds!r}"
     again = f", drawn {repeats} times" * (repeats > 1)
-    step = Step(
+    model.notes.step(
         f"Cross-validated in {plural(count, 'fold')}{again} ({source}). The estimates are of the "
         "mean performance of the models that were fitted without each fold, and the intervals "
         "include the variance from training."
     )
-    model.notes[step] = False
-    results = model.fit_rows(model.rows, options)
-    verdict = {_verdict(results): False} if len(procedures) > 1 else {}
+    results = model.results(options)
+    if len(procedures) > 1:
+        results.report.ledger.note(_verdict(results))
     estimand = f"{results.report.estimand}, by {count}-fold cross-validation"
     estimand += f" repeated {repeats} times" * (repeats > 1)
-    results.report = replace(
-        results.report, estimand=estimand, notes=results.report.notes | verdict
-    )
-    return results.announce(prepared.notes)
+    results.report = replace(results.report, estimand=estimand)
+    return results.announce(prepared.ledger)
 
 
-def _as_procedure(given: Any, name: str, study: Study, asked: dict[str, Any]) -> Procedure:
+def _as_procedure(given: object, name: str, study: Study, asked: dict[str, Any]) -> Procedure:
     if isinstance(given, str) and "~" in given:
         arms = study.prepared.sample.arms.levels
         strategies = arms if asked["strategy"] is None else [asked["strategy"]]
@@ -154,12 +152,12 @@ def _as_procedure(given: Any, name: str, study: Study, asked: dict[str, Any]) ->
     )
 
 
-def _refit(models: Sequence[TailoredModel], train: Study) -> list[Any]:
+def _refit(models: Sequence[TailoredModel], train: Study) -> list[object]:
     return [model.on(train) for model in models]
 
 
 def _draw_folds(
-    prepared: Prepared, folds: Any, repeats: int, seed: np.random.SeedSequence
+    prepared: Prepared, folds: int | str, repeats: int, seed: np.random.SeedSequence
 ) -> list[Folds]:
     frame = prepared.sample.frame
     if isinstance(folds, numbers.Number):

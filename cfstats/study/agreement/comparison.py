@@ -59,9 +59,8 @@ class ArmComparison:
         in_trial = sample.source[self.rows]
         self.sizes = np.bincount(in_trial, minlength=2)
         self.left_out = int(np.sum(weight <= 1e-6, where=self._candidates()))
-        self.label = sample.arms.label(arm)
-        if len(grid.prepared.outcomes) > 1:
-            self.label += f", horizon {outcome.horizon:g}"
+        self.when = f", horizon {outcome.horizon:g}" if len(grid.prepared.outcomes) > 1 else ""
+        self.label = sample.arms.label(arm) + self.when
         x = grid.design("joint").under[arm].take(self.rows)
         if self.sizes.min() <= len(x):
             raise CfstatsError(

@@ -4,39 +4,56 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from ...errors import CfstatsError, check_option, listing, warn
-from ...estimators.expectations import MEAN, Function, Loss, squared_error
-from ...estimators.grid import Grid
+from ...errors import CfstatsError, check_option, listing
+from ...estimators.expectations import (
+    MEAN,
+    Function,
+    Loss,
+    LossFunction,
+    absolute_error,
+    deviance,
+    squared_error,
+)
+from ...estimators.grid import OFF_A_GRID, ON_A_GRID, Grid
 from ...inference.intervals import joint_test
-from ...inference.options import Options
-from ...models.performance import Performance
-from ...models.performance.metrics import MeanLoss, absolute_error, deviance
+from ...inference.links import LOGIT
+from ...inference.run import Options
+from ...ledger import Ledger
 from ...nuisance.passes import estimate
 from ...nuisance.propensity import Nuisances
+from ...predictions.losses import CheckedLoss
+from ...predictions.values import by_name, on_a_grid
+from ...sample.features import refuse_features
 from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
-from .. import Study
 from .comparison import ArmComparison, corrected
 from .few_events import DRAWS, Redrawing, randomization_test
 from .results import METHODS, Agreement
 
-LOSSES: dict[str, Any] = dict.fromkeys(["brier", "mse", "rmse"], squared_error)
+LOSSES: dict[str, LossFunction] = dict.fromkeys(["brier", "mse", "rmse"], squared_error)
 LOSSES |= {"mae": absolute_error, "log_loss": deviance}
+UNSIZED = {"learners", "trim"}
 # The statistic, df and p-value of each comparison and then of all, and the notes.
-Tests = tuple[list[tuple[float, int, float]], dict[str, bool]]
+Tests = tuple[list[tuple[float, int, float]], Ledger]
 
 
-def agreement(study: Study, prediction: Any, metric: Any, strategy: Any, method: str) -> Agreement:
+def agreement(
+    whole: Prepared,
+    prediction: object,
+    metric: str | LossFunction | None,
+    strategy: object,
+    method: str,
+) -> Agreement:
     """The test behind `Study.test_agreement`."""
     check_option("method", method, METHODS)
-    _check_study(study.prepared)
-    grid, functions, what = _question(study, prediction, metric, strategy)
+    _check_study(whole)
+    grid, functions, what = _question(whole, prediction, metric, strategy)
     prepared, arms = grid.prepared, sorted({a for policy in grid.policies for a in policy.chances})
     shared = [arm for arm in arms if prepared.recorded[:, arm].all()]
     if not shared or (shared != arms and strategy is not None):
@@ -60,9 +77,7 @@ def agreement(study: Study, prediction: Any, metric: Any, strategy: Any, method:
     if len(records) > 1:
         rows = np.flatnonzero(np.bincount(np.concatenate([c.rows for c in comparisons])))
         records.append(("Together", *np.bincount(prepared.sample.source[rows])[::-1], *overall))
-    for note, is_warning in notes.items():
-        if is_warning and note not in study.prepared.notes:
-            warn(note)
+    notes.announce(whole.ledger)
     columns = ["strategy", "trial_rows", "observational_rows", "statistic", "df", "pvalue"]
     null = (
         f"Null hypothesis: given the covariates and the treatment, the mean of {what} is the same "
@@ -74,9 +89,17 @@ def agreement(study: Study, prediction: Any, metric: Any, strategy: Any, method:
     )
     frame, said = (
         pd.DataFrame(records, columns=columns),
-        (caution, *_uncounted(comparisons), *notes),
+        (caution, *_uncounted(comparisons), *notes.texts),
     )
-    return Agreement(*overall, method, frame, null, said, prepared.sample.arms)
+    return Agreement(
+        *overall,
+        method,
+        frame,
+        null,
+        said,
+        prepared.sample.arms,
+        [(c.arm, c.when) for c in comparisons],
+    )
 
 
 def _by_chi_squared(prepared: Prepared, comparisons: list[ArmComparison]) -> Tests:
@@ -90,22 +113,25 @@ def _by_chi_squared(prepared: Prepared, comparisons: list[ArmComparison]) -> Tes
     covariance = corrected(estimates.covariance, block_diag(*(c.correction for c in comparisons)))
     parts = [*itertools.starmap(slice, itertools.pairwise(ends)), slice(None)]
     dof = estimates.method.dof
-    return [joint_test(estimates.values[at], covariance[at, at], dof) for at in parts], notes
+    return [
+        joint_test(estimates.values[at], covariance[at, at], dof) for at in parts
+    ], prepared.ledger | notes
 
 
 def _by_redrawing(prepared: Prepared, comparisons: list[ArmComparison]) -> Tests:
     nuisances = Nuisances.plain(prepared)
     parts = [Redrawing(c, nuisances) for c in comparisons]
     tests = [randomization_test(some, nuisances) for some in (*([p] for p in parts), parts)]
-    notes = {
+    notes = Ledger()
+    notes.note(
         "Events are too few for the chi-squared distribution, so P values come from drawing each "
         f"row's source again {DRAWS:,} times, by the trial and treatment models. The test has "
-        "little power.": False
-    }
+        "little power."
+    )
     if constant := [c.label for c in comparisons if not c.varies]:
-        notes[f"The outcome never varies with {'; '.join(constant)}, which gives no test."] = False
+        notes.note(f"The outcome never varies with {'; '.join(constant)}, which gives no test.")
     # The outcome model only sharpens this test, so its troubles with few events do not matter.
-    return tests, prepared.notes | notes
+    return tests, prepared.ledger | notes
 
 
 def _uncounted(comparisons: list[ArmComparison]) -> Iterator[str]:
@@ -125,35 +151,41 @@ def _check_study(prepared: Prepared) -> None:
             "test_agreement compares a trial with an observational study, and this study has one "
             "source. Stack both, and say which rows are the trial's with trial=."
         )
-    for name in ("learners", "trim"):
-        if getattr(prepared.settings, name):
-            raise CfstatsError(
-                f"test_agreement does not keep its size with {name}=. Run it on "
-                f"study.replace({name}=None)."
-            )
+    cures = {n: f"It would not keep its size. Run it on study.replace({n}=None)." for n in UNSIZED}
+    refuse_features(prepared, "test_agreement", ON_A_GRID - UNSIZED, cures | OFF_A_GRID)
 
 
 def _question(
-    study: Study, prediction: Any, metric: Any, strategy: Any
+    whole: Prepared, prediction: object, metric: str | LossFunction | None, strategy: object
 ) -> tuple[Grid, dict[Outcome, Function], str]:
     """The rows and strategies, f at each horizon, and f in words."""
     if prediction is None:
         if metric is not None:
             raise CfstatsError(f"metric={metric!r} is the loss of a prediction. Give prediction=.")
-        grid = Grid(study.prepared, strategy=strategy)
+        grid = Grid.asked(whole, strategy=strategy)
         outcomes = grid.prepared.outcomes
         what = outcomes[0].name if outcomes[0].horizon is None else "the event by the horizon"
         return grid, dict.fromkeys(outcomes, MEAN), what
     if isinstance(prediction, dict):
         raise CfstatsError("test_agreement takes one prediction. Call it once for each.")
-    if metric is not None and not callable(metric):
-        check_option("metric", metric, LOSSES)
-    model = Performance(prediction, study, metric=metric, strategy=strategy, estimator="om")
-    row = model.rows[0]
-    compute = row.what.metric.compute
-    loss = compute.loss if isinstance(compute, MeanLoss) else LOSSES[row.labels["metric"]]
-    functions: dict[Outcome, Function] = {
-        outcome: Loss(loss, model.predictions[row.what.model, outcome.horizon])
-        for outcome in model.grid.prepared.outcomes
-    }
-    return model.grid, functions, f"the loss ({row.labels['metric']}) of {row.what.model!r}"
+    outcome = whole.outcomes[0]
+    if callable(metric):
+        loss: LossFunction = (checked := CheckedLoss(metric))
+        name = checked.name
+    else:
+        name = check_option("metric", metric or ("brier" if outcome.binary else "mse"), LOSSES)
+        if name in ("brier", "log_loss") and not outcome.binary:
+            raise CfstatsError(f'metric={name!r} needs a 0/1 outcome. Use "mse" or "mae".')
+        loss = LOSSES[name]
+    grid, predictions, _ = on_a_grid(
+        by_name(prediction), whole, partial(Grid.asked, strategy=strategy)
+    )
+    functions: dict[Outcome, Function] = {}
+    for outcome, each in zip(grid.prepared.outcomes, predictions.values(), strict=True):
+        if outcome.binary and not callable(metric):
+            each.check_risk()
+        if loss is deviance:
+            each.check_inside(LOGIT, "log loss")
+        functions[outcome] = Loss(loss, each)
+    grid = grid.gaining(g.gain(outcome.link, grid.prepared.offset) for g in predictions.values())
+    return grid, functions, f"the loss ({name}) of {each.name!r}"

@@ -42,6 +42,7 @@ class Agreement(Summarized):
     _null: str
     _notes: tuple[str, ...]
     _arms: Arms
+    _lines: list[tuple[int, str]]  # each one's arm, and any words for its horizon
 
     def summary_frame(self) -> pd.DataFrame:
         """The test in each arm, and then in all of them together."""
@@ -53,11 +54,10 @@ class Agreement(Summarized):
     ) -> Table:
         """The same as a table, which says what was tested."""
         arms, names, rows = self._arms, Names(labels), []
-        words = {arms.label(a): names.arm(arms.name, level) for a, level in enumerate(arms.levels)}
-        for name, n1, n0, x, df, p in self._frame.itertuples(index=False):
-            arm, *when = name.partition(", horizon ")
+        stubs = [names.arm(arms.name, arms.levels[arm]) + when for arm, when in self._lines]
+        for line, (name, n1, n0, x, df, p) in enumerate(self._frame.itertuples(index=False)):
             figures = f"{n1:,}", f"{n0:,}", numbers.number(x, 2), str(df), numbers.pvalue(p)
-            rows.append(Row(["".join([words.get(arm, arm), *when]), *figures]))
+            rows.append(Row([stubs[line] if line < len(stubs) else name, *figures]))
         return Table(
             ["Arm", "Trial rows", "Observational rows", "Chi-squared", "df", "P value"],
             rows,

@@ -224,7 +224,13 @@ def test_dropped_units_are_listed_with_their_reason(data):
         2: "missing x",
         5: "zero w",
     }
-    assert results.accounting().to_frame()["Total"].tolist() == ["1,499", "16", "1,483"]
+    account = dict(results.accounting().to_frame().to_numpy())
+    assert [account[line] for line in ("Supplied", "Excluded", "Analysed")] == [
+        "1,499",
+        "16",
+        "1,483",
+    ]
+    assert account["Treated from the first period"] == account["Zero w"] == "5"
     rest = data.drop([17, 21]).query("id not in (1, 2, 5)")
     assert_allclose(digest(results), digest(did(rest, weights="w").fit()))
 

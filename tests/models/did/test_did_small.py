@@ -140,7 +140,7 @@ def test_a_lone_units_spread_is_not_taken_for_a_trend():
 def test_a_period_that_few_of_a_cohort_attend_borrows_its_error():
     data = simulate({5: 30}, 30).query("t < 8 or id == 0 or id >= 30")
     found = did(data).fit()
-    assert "(1 unit in one period)" in " ".join(found.report.notes)
+    assert "(1 unit in one period)" in " ".join(found.report.ledger.texts)
     assert found.bse["ATT(5,8)"] > 2 * found.bse["ATT(5,7)"]
 
 
@@ -211,7 +211,7 @@ def test_a_date_inside_a_period_makes_it_the_first_treated(name):
     time, first = INSIDE[name](data)
     found = did(data.assign(t=time, first=first)).fit()
     assert_allclose(found.params, did(data).fit().params)
-    assert ("starts inside it" in " ".join(found.report.notes)) == (name != "ends of years")
+    assert ("starts inside it" in " ".join(found.report.ledger.texts)) == (name != "ends of years")
 
 
 UNSURE = {

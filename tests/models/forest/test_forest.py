@@ -45,7 +45,7 @@ def fit(study, cov_type="corrected", **options):
 
 def parts(results, d):
     """The propensity, the centred outcome, and the textbook doubly robust score."""
-    e, y, tau = results.scores.propensity, d.y - results.scores.mean, results.effects
+    e, y, tau = results.model.scores.propensity, d.y - results.model.scores.mean, results.effects
     return e, y, tau + (d.a - e) / (e * (1 - e)) * (y - (d.a - e) * tau)
 
 
@@ -115,7 +115,7 @@ def test_quantiles_follow_the_true_effect(large):
 
 def test_a_fold_is_ranked_by_earlier_folds_alone():
     results = fit(study_of(simulate()))
-    fitting, scores = Fitting(results.model, results.options), results.scores
+    fitting, scores = Fitting(results.model, results.model.options), results.model.scores
     folds, before = fitting.in_sequence(scores)
     moved = dataclasses.replace(
         scores, mean=scores.mean + (folds == 2) * scores.prepared.sample.arm
@@ -149,8 +149,8 @@ def test_with_learners_the_average_is_that_of_treatment_effect(options, target):
 def test_one_learner_leaves_the_other_model_to_a_forest(role):
     learner = LinearRegression() if role == "outcome" else LogisticRegression()
     results = fit(study_of(simulate(), learners={role: learner}))
-    text = " ".join(results.report.notes)
-    assert f"The {role} model is {type(learner).__name__}" in text
+    text = " ".join(results.summary().notes)
+    assert f"Learners: {type(learner).__name__} ({role})" in text
     assert text.count("regression forest") == 1
 
 
@@ -202,7 +202,7 @@ def test_modifiers_limit_the_splits_but_not_the_adjustment(large):
     assert results.importance().to_dict() == {"g": pytest.approx(1)}
     predicted = results.predict(pd.DataFrame({"g": pd.Categorical(["c", "a", None])}))
     np.testing.assert_allclose(predicted, [0.5, 2.5, np.nan], atol=0.2)
-    assert any("not modifiers" in note for note in results.report.notes)
+    assert any("not modifiers" in note for note in results.report.ledger.texts)
     with pytest.raises(cf.CfstatsError, match="'q' was not seen"):
         results.predict(pd.DataFrame({"g": ["q"]}))
 
@@ -213,8 +213,13 @@ def test_covariates_are_gathered_from_every_formula():
     assert sorted(fit(study).importance().index) == ["g", "w", "x", "z"]
     with pytest.warns(cf.CfstatsWarning, match="5 missing u"):
         assert fit(study, modifiers="log(u)").nobs == len(d) - 5
-    as_typed = fit(study_of(d, treatment="a ~ 1", augment=False)).scores.propensity
-    assert as_typed.std() < 0.01 < 0.1 < fit(study_of(d, treatment="a ~ 1")).scores.propensity.std()
+    as_typed = fit(study_of(d, treatment="a ~ 1", augment=False)).model.scores.propensity
+    assert (
+        as_typed.std()
+        < 0.01
+        < 0.1
+        < fit(study_of(d, treatment="a ~ 1")).model.scores.propensity.std()
+    )
 
 
 @pytest.mark.parametrize("analysis", ["trial", "observational"])
@@ -242,7 +247,7 @@ def test_a_study_of_one_source_can_be_called_a_trial():
 def test_a_known_chance_of_treatment_is_used():
     d = simulate(1200).assign(s=lambda d: d.index % 2)
     results = fit(study_of(d, trial="s ~ x", trial_treatment=0.45), analysis="trial")
-    assert set(results.scores.propensity) == {0.45}
+    assert set(results.model.scores.propensity) == {0.45}
 
 
 @pytest.mark.parametrize("term", ["g", "rare"])
@@ -270,8 +275,8 @@ def test_rows_with_no_chance_of_an_arm():
 @pytest.mark.parametrize(
     ("in_study", "in_model", "words"),
     [
-        ({"treatment": "g ~ x", "outcome": "y ~ x"}, {}, "'g' has 3"),
-        ({"treatment": "w ~ x"}, {}, "is a dose"),
+        ({"treatment": "g ~ x", "outcome": "y ~ x"}, {}, "3 arms of 'g'"),
+        ({"treatment": "w ~ x"}, {}, "cannot use a dose"),
         ({"outcome": "Surv(w, s) ~ x", "horizon": [1.5, 2]}, {}, "one horizon"),
         ({"outcome": "site ~ x", "family": "poisson", "offset": "log(w)"}, {}, "offset="),
         ({"target_means": {"x": 0.1}}, {}, "target_means="),

@@ -53,7 +53,7 @@ def test_a_clear_slope_is_that_of_the_residual_regression():
     d = simulate("linear", 0)
     d = d.assign(y=d.y + 3 * d.a * d.x4, w=np.where(d.x5 > 0, 3, 1))
     results = fit(d, weights="w")
-    a, y = d.a - results.scores.propensity, d.y - results.scores.mean
+    a, y = d.a - results.model.scores.propensity, d.y - results.model.scores.mean
     x = np.c_[a, a * d.x4]
     ours, theirs = (sm.WLS(left, x, d.w).fit().params for left in (a * results.predict(d), y))
     np.testing.assert_allclose(ours, theirs, atol=0.1)

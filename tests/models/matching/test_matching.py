@@ -253,7 +253,7 @@ def test_refusals(study, options, message):
     d = simulate().assign(gappy=lambda d: d["y"].where(d["k"] > 0))
     study = cf.Study(d, **{"outcome": "y ~ 1", "treatment": "a ~ x"} | study)
     with pytest.raises(cf.CfstatsError, match=message):
-        cf.Matching(study, **options).fit("bootstrap")
+        cf.Matching(study, **options).fit("corrected" if options else "bootstrap")
 
 
 def test_optimal_refuses_a_large_problem():
@@ -272,7 +272,7 @@ def test_a_trial_alone_has_the_e_value_of_the_same_rows_as_a_cohort():
 
 @pytest.mark.parametrize(
     ("given", "words"),
-    [(0.4, "the randomization probability, which is 0.4"), ("a ~ z", "regression of a on z,")],
+    [(0.4, "0.4 for a = 1"), ("a ~ z", "regression of a on z.")],
 )
 def test_the_methods_name_a_trials_own_propensity(given, words):
     d = simulate()

@@ -1,12 +1,11 @@
-"""Which studies, sources and targets a causal forest can answer for."""
+"""Which sources and targets a causal forest can answer for."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from ...errors import CfstatsError, check_option, listing, refuse_first
+from ...data.records import Reason
+from ...errors import CfstatsError, check_option
 from ...sample.prepared import Prepared
 from ...sample.sample import COHORT, SOURCE_NAMES, TRIAL
 from ...sample.targets import ANALYSES, Target, find_target, is_external_control, obstacle
@@ -14,27 +13,7 @@ from ...sample.targets import ANALYSES, Target, find_target, is_external_control
 OWN = ("trial", "observational")  # the analyses that describe the source that they use
 
 
-def check_supported(prepared: Prepared) -> None:
-    """Refuse, by name, whatever a forest cannot honour."""
-    settings, arms = prepared.settings, prepared.sample.arms
-    problems = {
-        f"compares two arms, and {arms.name!r} is a dose. Use DoubleML, or cut it in two.": (
-            prepared.sample.dose is not None
-        ),
-        f"compares two arms, and {arms.name!r} has {len(arms)}: {listing(arms.levels)}. Keep the "
-        "rows of two of them.": len(arms) > 2,
-        "takes one horizon. Choose it with study.replace(horizon=...).": len(prepared.outcomes) > 1,
-        "models a difference in means, so it cannot use offset=. Make the rate itself the outcome, "
-        "or use TailoredModel.": settings.offset is not None,
-        "cannot use target_means=, since it describes the rows that it is grown on. Use "
-        "study.replace(target_means=None).": settings.target_means is not None,
-        "is grown on one set of cross-fitted predictions, so it cannot use repeats=. Use "
-        "study.replace(repeats=1).": settings.repeats > 1 and bool(settings.learners),
-    }
-    refuse_first("A CausalForest", problems)
-
-
-def one_source(prepared: Prepared, analysis: Any) -> tuple[str, Prepared]:
+def one_source(prepared: Prepared, analysis: str | None) -> tuple[str, Prepared]:
     """The analysis, and the study less the rows of the other source."""
     sample = prepared.sample
     if analysis is None and not sample.sizes.all():
@@ -64,10 +43,12 @@ def one_source(prepared: Prepared, analysis: Any) -> tuple[str, Prepared]:
                 f"{sample.arms.label(arm)} lie in 1 cluster of {prepared.settings.cluster!r}. Use "
                 "TreatmentEffect."
             )
-    return analysis, prepared.without({f"in {SOURCE_NAMES[1 - source]}": sample.source != source})
+    return analysis, prepared.without(
+        {Reason(f"in {SOURCE_NAMES[1 - source]}"): sample.source != source}
+    )
 
 
-def own_target(whole: Prepared, prepared: Prepared, analysis: str, name: Any) -> Target:
+def own_target(whole: Prepared, prepared: Prepared, analysis: str, name: str | None) -> Target:
     """The population that `name` means in the `whole` study, if the forest has its rows."""
     target = find_target(prepared if name is None else whole, name)
     if target.sources != ANALYSES[analysis]:

@@ -1,47 +1,17 @@
-"""Which rows of a study can be matched, on which propensity, and what matching cannot honour."""
+"""Which rows of a study can be matched, and on which propensity."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ...design import Formula
-from ...errors import CfstatsError, plural, refuse_first
+from ...errors import CfstatsError, plural
 from ...fits.terms import Terms
 from ...inference.dual import column_of
 from ...nuisance.propensity import BOTH, Nuisances
 from ...sample.prepared import Prepared
 from ...sample.sample import COHORT, TRIAL
 from ...sample.targets import is_external_control
-
-REFUSED = {
-    "weights": "sampling weights",
-    "horizon": "a censored outcome",
-    "offset": "an offset",
-    "target_means": "a published target",
-    "learners": "machine-learned propensities",
-    "trim": "bounded propensities",
-}
-
-
-def check_scope(prepared: Prepared) -> None:
-    """Refuse, by name, each feature of a study that matching would otherwise ignore."""
-    settings, sample = prepared.settings, prepared.sample
-    problems = {
-        f"cannot honour {words} ({name}=). Use TreatmentEffect, or make the study without "
-        f"{name}=.": getattr(settings, name) not in (None, {})
-        for name, words in REFUSED.items()
-    }
-    problems |= {
-        f"needs two arms, and {sample.arms.name!r} has more. Keep the rows of two, or use "
-        "TreatmentEffect.": len(sample.arms) != 2,
-        "cannot weight the complete rows to stand for the incomplete ones. Impute the gaps and "
-        'pool() the matchings, or make the study with missing="drop" to describe only those with '
-        "complete data.": sample.completeness is not None,
-        "to external controls cannot use extra_confounders=, which the trial lacks.": (
-            settings.extra_confounders is not None and is_external_control(prepared)
-        ),
-    }
-    refuse_first("Matching", problems)
 
 
 def find_members(prepared: Prepared) -> list[np.ndarray]:
@@ -76,9 +46,9 @@ def matching_formula(prepared: Prepared) -> Formula:
     return own if isinstance(own, Formula) else settings.treatment
 
 
-def propensity(prepared: Prepared) -> tuple[np.ndarray, Terms]:
+def propensity(nuisances: Nuisances) -> tuple[np.ndarray, Terms]:
     """P(A = 1 | X) among the rows that can be matched, and the terms of its model."""
-    nuisances, trial = Nuisances.plain(prepared), prepared.settings.trial
+    prepared, trial = nuisances.prepared, nuisances.prepared.settings.trial
     if is_external_control(prepared):
         assert trial is not None
         chance = nuisances.trial().of[TRIAL] * nuisances.treatment((TRIAL,)).of[1]

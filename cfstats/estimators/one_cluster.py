@@ -15,12 +15,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..estimators.columns import Cell
-from ..estimators.few_clusters import rows_behind
 from ..inference.basis import Basis
 from ..inference.estimates import Estimates, Inversion
 from ..inference.permutation import rank_pvalue, variance_by_size
+from ..inference.run import Found
+from ..ledger import Ledger, Note
 from ..sample.prepared import Prepared
+from .cells import Cell
+from .few_clusters import rows_behind
 
 FARTHEST = 60  # doublings, and halvings, in the search for a limit
 
@@ -89,17 +91,15 @@ def with_permutations(
     estimates: Estimates,
     cells: Sequence[Sequence[Cell]],
     differences: Sequence[bool],
-) -> tuple[Estimates, float | None, dict[str, bool]]:
+) -> Found:
     """The estimates, with the test in each contrast that has a lone cluster as an arm.
 
-    `differences` marks the rows that are a difference of means. Also returns the last such row's
-    p-value, and what the summary should say.
+    `differences` marks the rows that are a difference of means.
     """
     if prepared.sample.units.cluster is None:
-        return estimates, None, {}
+        return estimates, Ledger()
     inversions: list[Inversion | None] = list(estimates.inversions or [None] * len(cells))
     found: dict[tuple[object, ...], Placebos | None] = {}
-    last = None
     for position, pair in enumerate(cells):
         if len(pair) != 2 or any(len(c.policy.chances) > 1 or c.tilt for c in pair):
             continue
@@ -111,9 +111,9 @@ def with_permutations(
             plain = first.outcome.horizon is None and prepared.offset is None
             shifts = plain and differences[position] and abs(placebos.contrasts[1, 0]) > 1e-6
             estimate = float(estimates.values[position]) if shifts else None
-            inversions[position] = last = Permutation(placebos, estimate)
-    if last is None:
-        return estimates, None, {}
+            inversions[position] = Permutation(placebos, estimate)
+    if not any(found.values()):
+        return estimates, Ledger()
     note = (
         "Where one cluster is a whole arm, the P value is from a permutation test of no effect in "
         "any row, which puts each cluster in that arm in turn and adjusts for the outcome "
@@ -121,7 +121,7 @@ def with_permutations(
         "where there is one, holds the constant effects that the test does not reject; a 95% "
         "interval needs more than 20 clusters."
     )
-    return replace(estimates, inversions=inversions), last.pvalue(0.0), {note: False}
+    return replace(estimates, inversions=inversions), Ledger([Note(note)])
 
 
 def _placebos(prepared: Prepared, pair: Sequence[Cell]) -> Placebos | None:

@@ -1,0 +1,60 @@
+"""What an estimate is of."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from ..inference.intervals import Scale
+from ..sample.outcome import Outcome
+from ..sample.strategy import Policy
+from ..sample.targets import Target
+from .equations import ESTIMATORS
+
+W = TypeVar("W")
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A subgroup: a level of the `by` column, and its indicator."""
+
+    label: Hashable
+    words: str
+    indicator: np.ndarray | float
+
+
+EVERYONE = Group(None, "", 1.0)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One way of estimating outcomes under one strategy.
+
+    `tilt` gives, for each arm, the delta by which unseen outcomes differ from their model.
+    """
+
+    outcome: Outcome
+    analysis: str
+    target: Target
+    estimator: str
+    policy: Policy
+    group: Group = EVERYONE
+    tilt: tuple[float, ...] | None = None
+
+    @property
+    def uses(self) -> tuple[str, ...]:
+        """The models in its estimator: "weights", "outcome", both or neither."""
+        return ESTIMATORS[self.estimator].uses
+
+
+@dataclass(frozen=True)
+class Estimand(Generic[W]):
+    """One row of some results: its labels and scale, a cell for each strategy, and what it is."""
+
+    labels: Mapping[str, Hashable]
+    scale: Scale
+    cells: tuple[Cell, ...]
+    what: W

@@ -1,0 +1,173 @@
+"""The study behind some estimates, and the words that it adds to their report."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from ..errors import series
+from ..inference.estimates import Method
+from ..ledger import Ledger
+from ..nuisance.passes import resampling_strata
+from ..nuisance.propensity import BOTH
+from ..present.labels import label_text
+from ..present.report import Report, Setting, Vocabulary
+from ..present.sentences import capital, uncapital
+from ..sample.prepared import Prepared
+from ..sample.sample import COHORT, SOURCE_NAMES, TRIAL
+from ..sample.targets import ANALYSES, Target, has_no_design, is_single_arm
+from .assumptions import identifying, model_needs
+from .cells import Cell
+from .equations import ESTIMATORS, Estimator
+from .measures import MEASURES
+
+OUTCOMES_FROM = {
+    (COHORT,): SOURCE_NAMES[COHORT],
+    (TRIAL,): SOURCE_NAMES[TRIAL],
+    BOTH: "both sources",
+}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A study and, for estimates from a grid, their estimators and each analysis's target."""
+
+    prepared: Prepared
+    by: Hashable = None
+    normalize: bool = True
+    targets: Mapping[str, Target] = field(default_factory=dict)
+    estimators: tuple[Estimator, ...] = ()
+
+    def of(self, cells: Iterable[Cell]) -> Scope:
+        """The scope of estimates that come from just these cells."""
+        targets, used = dict[str, Target](), set()
+        for cell in cells:
+            if cell.estimator in ESTIMATORS:
+                targets.setdefault(cell.analysis, cell.target)
+                used.add(cell.estimator)
+        estimators = tuple(each for name, each in ESTIMATORS.items() if name in used)
+        return replace(self, targets=targets, estimators=estimators)
+
+    @property
+    def among(self) -> str:
+        """The words that narrow a population to its complete rows, if the user chose that."""
+        dropped = self.prepared.settings.missing == "drop" and self.prepared.sample.gaps
+        return ", among those with complete data" if dropped else ""
+
+    def tell(self, report: Report, method: Method | None = None) -> Report:
+        """The report with its setting, and without what concerns only other analyses."""
+        prepared, settings, sample = self.prepared, self.prepared.settings, self.prepared.sample
+        ledger = report.ledger.about(self.targets) if self.targets else report.ledger
+        adjusts = any(each.uses for each in self.estimators)
+        within = False
+        if method is not None and method.cov_type == "bootstrap":
+            nested = any(target.name == "all" for target in self.targets.values())
+            within = len(set(resampling_strata(sample, nested))) > 1
+        folds = settings.folds
+        over = f"{folds} folds" if isinstance(folds, int) else f"the folds in {folds}"
+        again = f", with the median of {settings.repeats} repeats" if settings.repeats > 1 else ""
+        setting = Setting(
+            outcome=prepared.outcomes[0].name,
+            rows=self._rows(report.nobs),
+            population=self._population() if self.targets else "",
+            horizons=series(map(label_text, settings.horizon or ())),
+            question=tuple(self._question()),
+            exclusions=(
+                *prepared.history,
+                *([f"We {uncapital(sample.exclusions)}"] if sample.exclusions else []),
+            ),
+            approach=tuple(self._approach()) if self.targets else (),
+            weighting=tuple(self._weighting(ledger)) if self.targets else (),
+            conditions=tuple(identifying(prepared, self.targets)) if adjusts else (),
+            needs=tuple(model_needs(prepared, self.estimators)),
+            cross_fitting=f"cross-fitted over {over}{again}" if settings.learners else "",
+            cluster=settings.cluster,
+            by_source=within,
+            vocabulary=self._vocabulary(),
+        )
+        return replace(report, ledger=ledger, setting=setting)
+
+    def _rows(self, nobs: int) -> str:
+        sample, words = self.prepared.sample, ""
+        if sample.sizes.all() and nobs == sample.count:
+            outside, inside = sample.sizes
+            words = f" ({outside:,} observational, {inside:,} trial)"
+            if is_single_arm(self.prepared):
+                words = f" ({inside:,} in the single-arm trial, {outside:,} external controls)"
+        if sample.settings.weights is not None:
+            words += f", weighted by {sample.settings.weights}"
+        if sample.completeness is not None and nobs == sample.count:
+            words += f", standing for {len(sample.completeness.rows):,} with the incomplete rows"
+        return words
+
+    def _population(self) -> str:
+        if not any(each.uses for each in self.estimators):
+            return "the rows of each arm as they are, with no adjustment"
+        (_, first), *rest = sorted(self.targets.items(), key=lambda pair: pair[0] == "trial")
+        others = [f" (for the {a} analysis, {t.words})" for a, t in rest if t.words != first.words]
+        return first.words + "".join(others) + self.among
+
+    def _question(self) -> Iterator[str]:
+        if (cause := self.prepared.settings.cause) is not None:
+            yield f"Any event other than {cause} was a competing event, and not censoring"
+        if self.by is not None:
+            yield f"Estimates were made within each level of {self.by}"
+
+    def _approach(self) -> Iterator[str]:
+        prepared, analyses = self.prepared, list(self.targets)
+        if analyses == ["joint"] and is_single_arm(prepared):
+            yield "The patients of a single-arm trial were compared with external controls"
+        elif prepared.sample.sizes.all():
+            uses = (
+                f"the {a} analysis used outcomes from {OUTCOMES_FROM[ANALYSES[a]]}"
+                for a in analyses
+            )
+            yield capital(series(uses)) + ("" if analyses == ["trial"] else " (Voter et al. 2025)")
+        elif prepared.sample.sizes[TRIAL]:
+            yield f"Outcomes came from {SOURCE_NAMES[TRIAL]}"
+        normalized = "normalized" if self.normalize else "unnormalized"
+        used = (each.method.format(normalized=normalized) for each in self.estimators)
+        yield f"Estimation was by {series(used)}"
+        if prepared.offset is not None:
+            yield "A rate was the estimated events over the estimated person-time of a strategy"
+
+    def _weighting(self, ledger: Ledger) -> Iterator[str]:
+        prepared, settings, roles = (
+            self.prepared,
+            self.prepared.settings,
+            {f.role for f in ledger.fits},
+        )
+        if "balancing" in roles and not settings.target_n:
+            yield "The published means were taken as exact"
+        if not roles.isdisjoint(("treatment", "trial")):
+            if settings.trim is not None:
+                yield "Fitted probabilities were bounded to between {:g} and {:g}".format(
+                    *settings.trim
+                )
+            elif any("weights" in each.uses for each in self.estimators):
+                yield "Weights were not trimmed"
+        lacking = ((prepared.sample.counts - prepared.recorded) * (prepared.recorded > 0)).sum(
+            axis=1
+        )
+        if count := sum(lacking[s] for s in {s for a in self.targets for s in ANALYSES[a]}):
+            yield f"The outcome was missing in {count:,} of the rows that could supply one; " + (
+                "they stayed in the analysis, with outcomes taken to be missing at random"
+                if any(each.uses for each in self.estimators)
+                else "they were left out of each arm's mean"
+            )
+
+    def _vocabulary(self) -> Vocabulary:
+        prepared, sample = self.prepared, self.prepared.sample
+        analyses = {name: capital(name) for name in (*ANALYSES, "combined")}
+        if is_single_arm(prepared):
+            analyses["joint"] = "Single-arm trial with external controls"
+        elif not (has_no_design(sample) or sample.sizes.all()) and prepared.calibration is None:
+            analyses["transport"] = "Trial"
+        codes = {
+            "analysis": analyses,
+            "estimator": {name: each.words for name, each in ESTIMATORS.items()},
+            "measure": {name: each.named(prepared) for name, each in MEASURES.items()},
+        }
+        sources = {"strategy": sample.arms.name} | ({} if self.by is None else {"group": self.by})
+        unsaid = (("analysis", "observational"),) if has_no_design(sample) else ()
+        return Vocabulary(codes, sources, sample.arms.levels, unsaid)

@@ -1,0 +1,65 @@
+"""What a fit leaves behind: words for the ledger, and if it is to be shown, its coefficients."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..design import Formula
+from ..inference.dual import Quantity, slopes_of
+from ..inference.influence import Influence, Predictor
+from ..inference.links import LOGIT, Link
+from ..ledger import FitRecord
+from .categorical import Chances
+from .terms import Terms
+
+REGRESSIONS = {"logit": "logistic", "identity": "linear", "log": "Poisson"}
+
+
+def record_of(
+    role: str, link: Link, response: str, formula: Formula, learner: object = None
+) -> FitRecord:
+    """The record of a regression, or of the learner that took its place."""
+    terms = formula.right if formula.columns else "an intercept alone"
+    if learner is None:
+        return FitRecord(role, f"{REGRESSIONS[link.name]} regression", response, terms)
+    steps = [step for _, step in getattr(learner, "steps", [(None, learner)])]
+    name = " then ".join(type(step).__name__ for step in steps)
+    return FitRecord(role, f"{name} fit", response, terms, learner=name)
+
+
+@dataclass
+class Solved:
+    """A fit in the engine's own basis, with what it takes to show it in the user's terms."""
+
+    name: str
+    y: np.ndarray  # on every row of the study
+    rows: np.ndarray
+    terms: Terms
+    x: np.ndarray  # the engine's design on `rows`
+    coefficients: np.ndarray
+    influence: Influence
+    link: Link = LOGIT
+    gained: dict[str, np.ndarray] = field(default_factory=dict)  # columns beyond the formula's
+    mass: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    classes: Sequence[Hashable] | None = None  # of a multinomial model
+    time: np.ndarray | None = None  # of a Cox model, with each row's stratum
+    strata: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls, chances: Chances, name: str, y: np.ndarray, rows: np.ndarray, terms: Terms
+    ) -> Solved:
+        """From a model of the classes `y`."""
+        predictor = predictor_of(next(iter(chances.of.values())))
+        x, y = predictor.design.take(np.flatnonzero(rows)), np.searchsorted(list(chances.of), y)
+        assert chances.coefficients is not None
+        return cls(name, y, rows, terms, x, chances.coefficients, predictor.influence)
+
+
+def predictor_of(fitted: Quantity) -> Predictor:
+    """The first regression in a column."""
+    return next(source for source in slopes_of(fitted) if isinstance(source, Predictor))

@@ -1,0 +1,174 @@
+"""The one runner: a statistic and its rows, to estimates with sandwich or bootstrap errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from ..errors import CfstatsError, check_count, check_option, check_product
+from ..ledger import Ledger, Note
+from ..memo import Memo
+from ..parallel import check_jobs, seed_sequence
+from .bootstrap import Replicates, bootstrap
+from .dual import Quantity, value_of
+from .estimates import Estimates, Method
+from .influence import LEVERAGE, Sandwich, Units, influence_of, size_of
+from .stack import Stack
+
+COV_TYPES = ("corrected", "HC0", "HC3", "bootstrap")
+# Yields each estimate with its position, in whatever order is cheapest.
+Statistic = Callable[[Stack], Iterable[tuple[int, Quantity]]]
+Found = tuple[Estimates, Ledger]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `fit`."""
+
+    cov_type: str = "corrected"
+    n_boot: int = 500
+    seed: int | None = None
+    n_jobs: int | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_option("cov_type", self.cov_type, COV_TYPES)
+        check_count("n_boot", self.n_boot, least=2)
+        check_jobs(self.n_jobs)
+        if self.seed is not None:
+            check_count("seed", self.seed, least=0)
+
+
+class Reweighting(Protocol):
+    """A model behind the rows' weights, which was fitted on these rows and on more."""
+
+    units: Units
+
+    def resampled(self, counts: np.ndarray) -> np.ndarray:
+        """The rows' weights in each resample of its own units."""
+
+    def carry(self, influence: np.ndarray, by_row: np.ndarray, leverage: float) -> np.ndarray:
+        """The influence of its own units, from that with the weights taken as known."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """How the rows were drawn."""
+
+    units: Units
+    token: Hashable  # equal for estimates that have a covariance
+    weights: np.ndarray | None = None
+    clustered: bool = False  # the units are clusters, and not rows or people
+    strata: np.ndarray | None = None  # of the units, for the bootstrap
+    seed: int | None = None  # for a bootstrap that is given none
+    reweighting: Reweighting | None = None
+
+    def estimates(self, values: np.ndarray, deviations: np.ndarray, method: Method) -> Estimates:
+        """From deviations, which are scaled in place by G / (G - 1) for G clusters."""
+        if self.clustered:
+            deviations *= np.sqrt(self.units.count / (self.units.count - 1))
+            method = replace(method, clusters=self.units.count)
+        return Estimates(values, deviations, method)
+
+
+def run(
+    statistic: Statistic,
+    count: int,
+    sampling: Sampling,
+    options: Options,
+    *,
+    repeats: int = 1,
+    shared: Memo | None = None,
+    beyond: Callable[[int, np.ndarray], np.ndarray] | None = None,
+) -> Found:
+    """The `count` estimates of `statistic`, and the ledger of what it did.
+
+    `shared` keeps solutions between runs. `beyond` takes a repeat and its values, and gives more
+    deviations, for any error that does not come from the rows.
+    """
+    resampled, units, model = options.cov_type == "bootstrap", sampling.units, sampling.reweighting
+    check_product(estimates=count)
+    if resampled:
+        check_product(n_boot=options.n_boot, estimates=count)
+    else:
+        check_product(estimates=count, rows=units.rows)
+    weights = 1.0 if sampling.weights is None else sampling.weights
+    # The bootstrap needs a sandwich too, for the effective sizes.
+    sandwich = Sandwich(units, weights, LEVERAGE.get(options.cov_type, 0.0))
+    first = Stack(np.broadcast_to(weights, (1, units.rows)).copy(), sandwich)
+    first.shared = {} if shared is None else shared
+    found: list[Found] = []
+    for repeat in range(repeats):
+        stack = replace(first, solutions={}, ledger=Ledger(), repeat=repeat)
+        values, sizes, deviations = observe(statistic, count, stack, errors=not resampled)
+        method = Method(options.cov_type, sampling.token)
+        if resampled:
+            redrawn = sampling.weights if model is None else model.resampled
+            replicates = Replicates(partial(_values, statistic, count), redrawn, stack.solutions)
+            cause = "a resample lost rows that a model needs"
+            deviations, method = resample(replicates, sampling, options, stack.ledger, cause)
+        elif model is not None:
+            by_row = deviations
+            if units.cluster is not None:
+                alone = replace(stack, sandwich=Sandwich(Units(units.rows), weights, 0.0))
+                by_row = observe(statistic, count, alone)[2]
+            deviations = model.carry(deviations, by_row, sandwich.leverage)
+        made = replace(sampling.estimates(values, deviations, method), sizes=sizes)
+        if beyond is not None:
+            made = replace(made, deviations=np.hstack([made.deviations, beyond(repeat, values)]))
+        found.append((made, stack.ledger))
+    return Estimates.over_repeats([made for made, _ in found]), found[0][1]
+
+
+def observe(
+    statistic: Statistic, count: int, stack: Stack, errors: bool = True
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The values, effective sizes and influence from one pass over the data as observed."""
+    values, sizes = np.empty((2, count))
+    influence = np.empty((count, stack.sandwich.units.count if stack.sandwich and errors else 0))
+    for position, quantity in statistic(stack):
+        values[position], sizes[position] = np.ravel(value_of(quantity))[0], size_of(quantity)
+        if influence.size:
+            influence[position] = influence_of(quantity, influence.shape[1])
+    if not np.isfinite(values).all():
+        raise CfstatsError(
+            "An estimate overflowed. Look for extreme values in the outcome, any prediction and "
+            "the weights."
+        )
+    return values, sizes, influence
+
+
+def resample(
+    statistic: Callable[[np.ndarray], np.ndarray],
+    sampling: Sampling,
+    options: Options,
+    ledger: Ledger,
+    cause: str,
+) -> tuple[np.ndarray, Method]:
+    """The bootstrap of a function of the rows' counts. A warning gives the `cause` of failures."""
+    seed = int((sampling.seed or 0) if options.seed is None else options.seed)
+    units = (sampling.reweighting or sampling).units
+    deviations, failed = bootstrap(
+        statistic,
+        units,
+        np.zeros(units.count) if sampling.strata is None else sampling.strata,
+        replicates=options.n_boot,
+        seed=seed_sequence(seed),
+        n_jobs=options.n_jobs,
+        progress=options.progress,
+    )
+    if failed:
+        text = f"{failed:,} of {options.n_boot:,} bootstrap replicates failed and were left out"
+        ledger.add(Note(f"{text}, because {cause}.", "resampling", warning=True))
+    return deviations, Method("bootstrap", sampling.token, n_boot=options.n_boot, seed=seed)
+
+
+def _values(statistic: Statistic, count: int, stack: Stack) -> np.ndarray:
+    values = np.empty((len(stack.weights), count))
+    for position, quantity in statistic(stack):
+        values[:, position] = np.ravel(value_of(quantity))
+    return values

@@ -1,0 +1,94 @@
+"""A model whose estimates are made of the columns of a grid's cells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..estimators.cells import Estimand
+from ..estimators.columns import Columns
+from ..estimators.equations import ESTIMATORS
+from ..estimators.few_clusters import with_few_clusters
+from ..estimators.grid import OFF_A_GRID, ON_A_GRID, Grid
+from ..estimators.scope import Scope
+from ..inference.dual import Quantity
+from ..inference.run import Found, Options
+from ..nuisance.passes import estimate, repeats
+from ..nuisance.propensity import Nuisances
+from ..sample.strategy import Policy
+from .base import R, StudyModel
+
+ORDER = ("joint", "transport", "trial", "observational")
+MANY_ROWS = 2_000_000  # beyond this, recomputing a column is cheaper than keeping it
+
+
+class GridModel(StudyModel[R]):
+    """A subclass sets `grid` and `rows`, and gives `estimate_row` and `describe`."""
+
+    honours, cures = ON_A_GRID, OFF_A_GRID
+    grid: Grid
+
+    def estimate_row(self, columns: Columns, row: Estimand[Any]) -> Quantity:
+        """The estimate, from the columns of its cells."""
+        raise NotImplementedError
+
+    def lay(self, grid: Grid) -> Grid:
+        """Work on a grid, and on its rows."""
+        self.grid, self.prepared, self.records = grid, grid.prepared, grid.prepared.sample
+        return grid
+
+    @property
+    def scope(self) -> Scope:
+        cells = (cell for row in self.rows for cell in row.cells)
+        return Scope(self.prepared, self.grid.by, self.grid.normalize).of(cells)
+
+    def estimates(self, options: Options) -> Found:
+        estimates, ledger = self.estimate_rows(options)
+        estimates, said = with_few_clusters(self.prepared, estimates, [r.cells for r in self.rows])
+        return estimates, ledger | said
+
+    def estimate_rows(self, options: Options) -> Found:
+        """`estimates`, as if every arm had many clusters."""
+        count, nested = len(self.rows), self.grid.target.name == "all"
+        estimates, ledger = estimate(self.prepared, self._statistic, count, options, nested)
+        if self.prepared.settings.learners:
+            valid = np.array(
+                [ESTIMATORS[r.cells[0].estimator].valid_with_learners for r in self.rows]
+            )
+            estimates.deviations[~valid] = np.nan
+            if not valid.all():
+                ledger.note(
+                    "With learners, om and ipw have no intervals: they inherit the learners' bias, "
+                    "which no standard error or bootstrap allows for. The dr and tmle estimators "
+                    "do have them."
+                )
+        return estimates, ledger
+
+    def passes(self) -> Iterator[Columns]:
+        """The columns without their errors, for each repeat of cross-fitting."""
+        for repeat in range(repeats(self.prepared)):
+            yield self.grid.columns(Nuisances.plain(self.prepared, self.options, repeat))
+
+    def _statistic(self, nuisances: Nuisances) -> Iterator[tuple[int, Quantity]]:
+        # Rows that share fits are estimated together, so that few fits are held at once. The
+        # analyses that hold most go first, while the influence values still take little room.
+        batches: dict[tuple[tuple[int, bool, float], tuple[Policy, ...]], list[int]] = {}
+        for position, row in enumerate(self.rows):
+            first, policies = row.cells[0], tuple(cell.policy for cell in row.cells)
+            key = (
+                ORDER.index(first.analysis),
+                first.outcome.restricted,
+                first.outcome.horizon or 0,
+            )
+            batches.setdefault((key, policies), []).append(position)
+        columns, previous = self.grid.columns(nuisances), None
+        for key, policies in sorted(batches, key=lambda batch: batch[0]):
+            if self.grid.prepared.sample.count > MANY_ROWS and nuisances.stack.exact:
+                columns.forget(propensities=key[0] != previous)
+            previous = key[0]
+            for position in batches[key, policies]:
+                make = partial(self.estimate_row, columns, self.rows[position])
+                yield position, nuisances.stack.ledger.within(ORDER[key[0]], make)

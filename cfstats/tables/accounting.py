@@ -1,0 +1,50 @@
+"""Where every supplied row went."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ..data.records import Records
+from .layout import Row, Spanner
+from .table import Table
+
+
+def account(
+    records: Records,
+    title: str | None,
+    notes: Sequence[str] = (),
+    groups: tuple[np.ndarray, Sequence[str], Sequence[Spanner]] | None = None,
+    states: Iterable[tuple[str, np.ndarray]] = (),
+) -> Table:
+    """A table of the rows supplied, excluded and analysed.
+
+    A row that is excluded for several reasons counts under the first, so that the table adds up.
+    `groups` are each supplied row's column, and the columns' heads. Each of `states` is a line for
+    some of the analysed rows.
+    """
+    group, heads, spanners = groups or (np.zeros(len(records.kept), dtype=np.intp), (), ())
+
+    def line(name: str, members: np.ndarray, indent: int = 0) -> Row:
+        counts = np.bincount(members, minlength=len(heads))[: len(heads)]
+        return Row([name, *(f"{count:,}" for count in (*counts, len(members)))], indent)
+
+    rows, analysed = (
+        [line("Supplied", group), line("Excluded", group[~records.kept])],
+        group[records.kept],
+    )
+    reasons = np.zeros(len(group), dtype=int)
+    for reason, mask in records.excluded.items():
+        rows.append(
+            line(reason.words[0].upper() + reason.words[1:], group[mask & (reasons == 0)], 1)
+        )
+        reasons += mask
+    if several := int(np.sum(reasons > 1)):
+        notes = [
+            f"Each excluded row counts under its first reason; {several:,} had several.",
+            *notes,
+        ]
+    rows += [line("Analysed", analysed), *(line(name, analysed[mask], 1) for name, mask in states)]
+    title = "Rows supplied, excluded and analysed" if title is None else title
+    return Table(["Rows", *heads, "Total"], rows, title=title, spanners=spanners, notes=notes)
