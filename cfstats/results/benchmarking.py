@@ -192,6 +192,12 @@ def benchmark_of(blend: Blend, margin: float | Mapping[str, float] | None) -> Be
             *dict.fromkeys(first.report.method + second.report.method),
             f"We benchmarked by taking {what}, with their covariance",
         ),
+        design=tuple(dict.fromkeys(first.report.design + second.report.design)),
+        assumptions=tuple(dict.fromkeys(first.report.assumptions + second.report.assumptions)),
+        words={
+            c: {**second.report.words.get(c, {}), **first.report.words.get(c, {})}
+            for c in {*first.report.words, *second.report.words}
+        },
         between=(*first.report.between, between),
         names=(),
     )

@@ -55,6 +55,12 @@ def test_double_ml_lines_up_with_other_differences():
         assert "None" not in gap.summary().as_text() + gap.methods()
 
 
+def test_a_benchmark_of_two_kinds_of_model_describes_both(study):
+    both = cf.benchmark(cf.TreatmentEffect(study, estimator="dr").fit(), cf.DoubleML(study).fit())
+    assert "Doubly robust minus double machine learning" in " ".join(both.summary().preamble)
+    assert all(name in both.methods() for name in ("Bang and Robins", "Chernozhukov"))
+
+
 def test_a_benchmark_has_only_the_warnings_of_its_analyses():
     x = "age + educ + black + marr + re74 + re75"
     study = cf.Study(cf.datasets.nsw(), f"re78 ~ {x}", f"treat ~ {x}", f"trial ~ {x}")
