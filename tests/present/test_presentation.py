@@ -55,7 +55,8 @@ def test_double_ml_lines_up_with_other_differences():
         assert "None" not in gap.summary().as_text() + gap.methods()
 
 
-def test_a_benchmark_of_two_kinds_of_model_describes_both(study):
+def test_a_benchmark_of_two_kinds_of_model_describes_both(cohort):
+    study = cf.Study(cohort, "y ~ age", "a ~ age")
     both = cf.benchmark(cf.TreatmentEffect(study, estimator="dr").fit(), cf.DoubleML(study).fit())
     assert "Doubly robust minus double machine learning" in " ".join(both.summary().preamble)
     assert all(name in both.methods() for name in ("Bang and Robins", "Chernozhukov"))
