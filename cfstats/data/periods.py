@@ -90,9 +90,8 @@ class Timeline:
             return self._order.index(label)
         if self.numeric:
             return as_typed(float(label))
-        return (
-            label.start_time if isinstance(label, pd.Period) else pd.Timestamp(label)
-        ).timestamp()
+        start = label.start_time if isinstance(label, pd.Period) else pd.Timestamp(label)
+        return start.timestamp()
 
     def _period_ends(self, labels: Sequence[Any], step: float) -> np.ndarray:
         """Where each period ends. Its label is its start, unless all labels are ends of months."""

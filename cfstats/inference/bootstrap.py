@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from ..errors import CfstatsError
 from ..parallel import run_tasks
@@ -15,28 +17,7 @@ from .stack import Stack
 
 BATCH_NUMBERS = 150_000  # counts in a batch: enough to hide Python, few enough to stay in cache
 MOST_FAILED = 0.5
-
-
-@dataclass(frozen=True)
-class Resampler:
-    """Draws whole units with replacement, within strata.
-
-    `statistic` maps counts, (replicates, rows), to estimates, (replicates, estimates), with
-    NaN in a replicate that failed.
-    """
-
-    statistic: Callable[[np.ndarray], np.ndarray]
-    units: Units
-    strata: list[np.ndarray]
-
-    def __call__(self, task: tuple[int, np.random.SeedSequence]) -> np.ndarray:
-        size, seed = task
-        generator, count = np.random.default_rng(seed), self.units.count
-        drawn = np.hstack([s[generator.integers(len(s), size=(size, len(s)))] for s in self.strata])
-        drawn += count * np.arange(size)[:, None]
-        counts = np.bincount(drawn.ravel(), minlength=size * count).reshape(size, count)
-        with np.errstate(all="ignore"):  # a replicate that breaks down is counted, not announced
-            return self.statistic(self.units.spread(counts.astype(float)))
+OfCounts = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -48,7 +29,7 @@ class Replicates:
     """
 
     statistic: Callable[[Stack], np.ndarray]
-    weights: np.ndarray | Callable[[np.ndarray], np.ndarray] | None
+    weights: np.ndarray | OfCounts | None
     starts: dict[Hashable, Any]
 
     def __call__(self, counts: np.ndarray) -> np.ndarray:
@@ -63,26 +44,27 @@ class Replicates:
 
 
 def bootstrap(
-    statistic: Callable[[np.ndarray], np.ndarray],
+    statistic: OfCounts,
     units: Units,
     stratum: np.ndarray,
     *,
     replicates: int,
-    seed: np.random.SeedSequence,
+    seed: SeedSequence,
     n_jobs: int | None,
     progress: bool | None,
 ) -> tuple[np.ndarray, int]:
     """Deviations whose cross-product is the bootstrap covariance, and the count of failures.
 
-    `stratum` labels each unit. The batches and their seeds depend only on the size of the data,
-    so one seed gives one result on any number of workers. A failed replicate keeps its column,
-    as zeros, so that results with the same seed stay aligned.
+    `statistic` maps counts, (replicates, rows), to estimates, (replicates, estimates), with NaN in
+    a replicate that failed. `stratum` labels each unit. The batches and their seeds depend only on
+    the size of the data, so one seed gives one result on any number of workers. A failed replicate
+    keeps its column, as zeros, so that results with the same seed stay aligned.
     """
     batches = -(-replicates // max(BATCH_NUMBERS // units.rows, 1))
     sizes = [len(part) for part in np.array_split(np.arange(replicates), batches)]
     strata = [np.flatnonzero(stratum == label) for label in np.unique(stratum)]
     tasks = list(zip(sizes, seed.spawn(batches), strict=True))
-    resampler = Resampler(statistic, units, strata)
+    resampler = partial(_resample, statistic, units, strata)
     # Freeing one large block makes glibc keep freed memory for reuse (see M_MMAP_THRESHOLD in
     # mallopt(3)). Otherwise every batch faults its pages in again, which is a third of the time.
     np.empty(30 * 2**20, dtype=np.uint8)
@@ -99,3 +81,15 @@ def bootstrap(
         )
     deviations = np.where(good[:, None], values - values[good].mean(axis=0), 0)
     return np.ascontiguousarray(deviations.T) / np.sqrt(good.sum() - 1), failed
+
+
+def _resample(
+    statistic: OfCounts, units: Units, strata: list[np.ndarray], task: tuple[int, SeedSequence]
+) -> np.ndarray:
+    """The statistic in one batch, which draws whole units with replacement, within strata."""
+    size, generator, count = task[0], np.random.default_rng(task[1]), units.count
+    drawn = np.hstack([s[generator.integers(len(s), size=(size, len(s)))] for s in strata])
+    drawn += count * np.arange(size)[:, None]
+    counts = np.bincount(drawn.ravel(), minlength=size * count).reshape(size, count)
+    with np.errstate(all="ignore"):  # a replicate that breaks down is counted, not announced
+        return statistic(units.spread(counts.astype(float)))

@@ -38,7 +38,7 @@ def compare(means: Estimates, scales: Sequence[Scale], wanted: Sequence[Wanted])
     is zero, a ratio is 0 or infinite, and still has one limit and a test.
     """
     assert means.sizes is not None
-    held = _held(means, scales)
+    held = _held(means, means.sizes, scales)
     count, errors = len(wanted), means.errors
     values, sizes = np.empty((2, count))
     deviations = np.empty((count, means.deviations.shape[1]))
@@ -49,7 +49,7 @@ def compare(means: Estimates, scales: Sequence[Scale], wanted: Sequence[Wanted])
         if contrast is None:
             (i,) = places
             values[row], deviations[row] = means.values[i], own[0]
-            inversions.append(_of_mean(means, i, held[i], scales[i]))
+            inversions.append(_of_mean(means, i, held[i], scales[i], means.sizes[i]))
             continue
         with np.errstate(divide="ignore", invalid="ignore"):
             values[row], (a, b) = _linearized(contrast, held[list(places)])
@@ -74,14 +74,13 @@ def _linearized(contrast: Contrast, means: np.ndarray) -> tuple[float, np.ndarra
     return value, slopes
 
 
-def _held(means: Estimates, scales: Sequence[Scale]) -> np.ndarray:
+def _held(means: Estimates, sizes: np.ndarray, scales: Sequence[Scale]) -> np.ndarray:
     """The means within their bounds. One that is at a bound but for rounding is put there."""
-    assert means.sizes is not None
     held = means.values.copy()
     for i, scale in enumerate(scales):
         row, value = means.deviations[i], means.values[i]
         held[i] = np.clip(value, *scale.bounds)
-        if scale.counts_events and abs(scale.events(value, means.sizes[i])) < NO_EVENT:
+        if scale.counts_events and abs(scale.events(value, sizes[i])) < NO_EVENT:
             means.values[i] = held[i] = min(scale.bounds, key=lambda bound: abs(bound - value))
             row *= 0
         elif np.sqrt(row @ row) < 1e-12 * abs(value):
@@ -89,11 +88,10 @@ def _held(means: Estimates, scales: Sequence[Scale]) -> np.ndarray:
     return held
 
 
-def _of_mean(means: Estimates, i: int, value: float, scale: Scale) -> Limits | None:
-    assert means.sizes is not None
+def _of_mean(means: Estimates, i: int, value: float, scale: Scale, size: float) -> Limits | None:
     se, dof = means.errors[i], satterthwaite(means.deviations[i], means.method)
     if scale.counts_events and not np.isnan(se):
-        return OnScale(value, dof, scale, se, means.sizes[i])
+        return OnScale(value, dof, scale, se, size)
     if scale == REAL and se > 0 and means.method.cov_type == "corrected":
         unit = means.deviations[i] / se
         return Skewed(value, dof, se, float(np.square(unit) @ unit))
@@ -135,14 +133,9 @@ def weighted_sums(
     for i in np.flatnonzero(has_few(first) | has_few(second)).tolist():
         left, right = first.inversions[i], second.inversions[i]
         if isinstance(left, Limits) and isinstance(right, Limits):
-            inversions[i] = Recovered(
-                made.values[i],
-                made.dof[i],
-                partial(_weighted, own[i], its[i]),
-                left,
-                right,
-                _correlation(first.deviations[i], second.deviations[i]),
-            )
+            total = partial(_weighted, own[i], its[i])
+            correlation = _correlation(first.deviations[i], second.deviations[i])
+            inversions[i] = Recovered(made.values[i], made.dof[i], total, left, right, correlation)
     return replace(made, inversions=inversions)
 
 

@@ -47,7 +47,8 @@ class Estimates:
     estimate with no valid error has a row of NaN. `sizes`, where known, are the effective numbers
     of rows that the estimates average over. An estimate's entry in `inversions`, if it has one,
     gives its interval and its test in place of Wald's, and `given_dof` replaces the degrees of
-    freedom that the deviations imply.
+    freedom that the deviations imply. With NaN there, an estimate and whatever is made from it
+    have an error, but no interval or test.
     """
 
     values: np.ndarray
@@ -103,7 +104,7 @@ class Estimates:
             with np.errstate(divide="ignore"):
                 sizes = 1 / (np.square(own) / self.sizes + np.square(its) / other.sizes)
         given = self.given_dof is not None or other.given_dof is not None
-        dof = np.fmin(self.dof, other.dof) if given else None
+        dof = np.minimum(self.dof, other.dof) if given else None
         return Estimates(values, deviations, self.method, sizes, given_dof=dof)
 
     def linear(self, matrix: np.ndarray) -> Estimates:
@@ -112,8 +113,7 @@ class Estimates:
         matrix = matrix[:, used]
         values, deviations, dof = matrix @ self.values[used], matrix @ self.deviations[used], None
         if self.given_dof is not None:
-            each = np.where(matrix != 0, self.given_dof[used], np.inf)
-            dof = np.fmin.reduce(each, axis=1, initial=np.inf)
+            dof = np.where(matrix != 0, self.given_dof[used], np.inf).min(axis=1, initial=np.inf)
         return Estimates(values, deviations, self.method, given_dof=dof)
 
     def apply(self, function: Callable[[Sequence[Quantity]], Iterable[Quantity]]) -> Estimates:

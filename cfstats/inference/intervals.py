@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import SeedSequence
 from scipy import special
 
 from .dual import Numbers
@@ -13,6 +14,7 @@ from .links import IDENTITY, LOG, LOGIT, Link
 from .matrix import blocks
 
 Pair = tuple[np.ndarray, np.ndarray]
+DRAWS = 10_000  # behind a simultaneous band
 SEARCH = np.linspace(0, 1, 25)[:, None]
 
 
@@ -160,12 +162,7 @@ def joint_test(values: np.ndarray, covariance: np.ndarray, dof: float) -> tuple[
 
 
 def simultaneous_value(
-    gradients: np.ndarray,
-    covariance: np.ndarray,
-    alpha: float,
-    dof: float,
-    seed: np.random.SeedSequence,
-    replicates: int = 10_000,
+    gradients: np.ndarray, covariance: np.ndarray, alpha: float, dof: float, seed: SeedSequence
 ) -> float:
     """The sup-t critical value for the combinations `gradients` of some estimates.
 
@@ -181,9 +178,9 @@ def simultaneous_value(
     directions = (gradients * spread) @ root
     lengths = np.linalg.norm(directions, axis=1)
     directions = directions[lengths > 0] / lengths[lengths > 0, None]
-    draws, largest = generator.standard_normal((len(root), replicates)), np.zeros(replicates)
-    for part in blocks(len(directions), replicates):
+    draws, largest = generator.standard_normal((len(root), DRAWS)), np.zeros(DRAWS)
+    for part in blocks(len(directions), DRAWS):
         largest = np.maximum(largest, np.abs(directions[part] @ draws).max(axis=0))
     if np.isfinite(dof):
-        largest /= np.sqrt(generator.chisquare(dof, replicates) / dof)
+        largest /= np.sqrt(generator.chisquare(dof, DRAWS) / dof)
     return float(np.maximum(np.quantile(largest, 1 - alpha), critical_value(alpha, dof)))

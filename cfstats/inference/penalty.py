@@ -39,8 +39,8 @@ def firth_counts(
         parts = (pick(c * np.ones(count), b.used) for c, b in zip(columns, blocks, strict=True))
         return np.concatenate(list(parts))
 
-    x = np.hstack([block.design.take(block.used) for block in blocks])
-    design = Matrix(x)
+    xs = [block.design.take(block.used) for block in blocks]
+    design = Matrix(x := np.hstack(xs))
     mass = joined([weights * column_of(block.mass) for block in blocks])
     value = joined([weights * column_of(block.value) for block in blocks])
     offset = joined([column_of(0.0 if b.offset is None else b.offset) for b in blocks])
@@ -63,7 +63,7 @@ def firth_counts(
     level = link.scale((np.clip(value.sum(), 0, most) + 0.5) / (whole + 1))
     start = np.linalg.lstsq(x.T, np.full(x.shape[1], level), rcond=None)[0]
     leverage = fitted(newton(equations, start[None], exact=True).coefficients)[1][0]
-    ends = np.cumsum([block.design.take(block.used).shape[1] for block in blocks])
+    ends = np.cumsum([part.shape[1] for part in xs])
     return [
         scatter(part[None], block.used, count)[0] / (worth * weights)
         for part, block in zip(np.split(leverage, ends[:-1]), blocks, strict=True)

@@ -13,6 +13,7 @@ from scipy import special
 from ..design.constraints import linear_constraints
 from ..errors import CfstatsError
 from ..inference.contrasts import has_few
+from ..inference.dual import Numbers
 from ..inference.estimates import Estimates
 from ..inference.intervals import joint_test
 from ..inference.inversions import FEW, Limits
@@ -54,7 +55,7 @@ def t_test(estimates: Estimates, names: list[str], given: Any) -> Any:
 def wald_test(estimates: Estimates, names: list[str], given: Any) -> Any:
     from statsmodels.stats.contrast import ContrastResults
 
-    statistic, rank, room = _varying(*_wald(*_contrast(estimates, names, given)))
+    statistic, rank, room = wald_statistic(*_contrast(estimates, names, given))
     if np.isinf(room):
         return ContrastResults(
             chi2=statistic,
@@ -67,22 +68,31 @@ def wald_test(estimates: Estimates, names: list[str], given: Any) -> Any:
 
 
 class JointTest(Summarized):
-    """Wald's test that some estimates are all zero.
+    """A test that some estimates are all zero.
 
     Attributes
     ----------
     statistic, df, df_denom, pvalue
-        The statistic is F, or chi-squared where `df_denom` is infinite.
+        The statistic is F, or chi-squared where `df_denom` is infinite. A permutation test has a
+        statistic of its own, and its p-value is the rank of that.
     """
 
-    def __init__(self, contrast: Estimates, title: str, null: str, notes: Sequence[str]) -> None:
-        self.statistic, self.df, self.df_denom = _varying(*_wald(contrast, 0.0))
-        self.pvalue = _pvalue(self.statistic, self.df, self.df_denom)
+    def __init__(
+        self,
+        found: tuple[float, int, float],
+        title: str,
+        null: str,
+        notes: Sequence[str],
+        permuted: float | None = None,
+    ) -> None:
+        self.statistic, self.df, self.df_denom = found
+        self.pvalue = _pvalue(*found) if permuted is None else permuted
+        self._name = "Chi-squared" if permuted is None else "Statistic"
         self._title, self._null, self._notes = title, null, list(notes)
 
     def summary(self) -> Table:
         """The test as a table, which says what was tested."""
-        name, df = "Chi-squared", str(self.df)
+        name, df = self._name, str(self.df)
         if np.isfinite(self.df_denom):
             name, df = "F", f"{df} and {round(self.df_denom, 1):g}"
         return Table(
@@ -95,7 +105,8 @@ class JointTest(Summarized):
         )
 
 
-def _varying(statistic: float, rank: int, room: float) -> tuple[float, int, float]:
+def wald_statistic(contrast: Estimates, constants: Numbers = 0.0) -> tuple[float, int, float]:
+    statistic, rank, room = _wald(contrast, constants)
     if rank == 0:
         raise CfstatsError("The contrast does not vary between samples, so it cannot be tested.")
     return statistic, rank, room

@@ -1,7 +1,8 @@
 """Averages of the group-by-period effects.
 
 Each row is sum(share * ATT) / sum(share) over some cells, where a share is the size of the
-cell's cohort. The shares are estimated too, and the delta method carries their error.
+cell's cohort. The shares are estimated too: a row's slope in one is the sum over that cohort's
+cells of (ATT - row) / sum(share). It is written out, as `Estimates.apply` is slow for many cells.
 
     kind       a row for each         overall
     simple                            the average of every treated cell
@@ -12,14 +13,15 @@ cell's cohort. The shares are estimated too, and the delta method carries their 
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import compress
 
-from ...inference.dual import Quantity, plus
+import numpy as np
+
 from ...inference.estimates import Estimates
+from ...inference.intervals import Pair
 from .panel import Panel
-
-KINDS = ("simple", "group", "dynamic", "calendar")
 
 
 def aggregate(
@@ -29,31 +31,32 @@ def aggregate(
 
     `estimates` holds the effect in each of `cells`, and then the share of each cohort.
     """
-    members = defaultdict(list)
-    elapsed = panel.timeline.elapsed([(panel.cohorts[g], t) for g, t in cells])
-    for i, (cohort, period) in enumerate(cells):
-        if kind == "dynamic" or period >= panel.cohorts[cohort].start:
-            key = {"simple": 0, "group": cohort, "dynamic": elapsed[i], "calendar": period}[kind]
-            members[key].append((i, cohort))
-    keys = sorted(members)
+    (cohort, period), shares = np.transpose(cells), estimates.values[len(cells) :]
+    key = {"group": cohort, "calendar": period}.get(kind, 0 * period).tolist()
+    if kind == "dynamic":
+        key = panel.timeline.elapsed([(panel.cohorts[g], t) for g, t in cells])
+    used = (period >= panel.starts[cohort]) | (kind == "dynamic")
+    keys = sorted(set(compress(key, used)))
 
-    def averages(values: Sequence[Quantity]) -> list[Quantity]:
-        shares = values[len(cells) :]
+    def by_share(members: np.ndarray, parts: np.ndarray, of: np.ndarray) -> Pair:
+        """Each average of its `members`, and its slopes in the `parts` and then in the shares."""
+        total = (members @ shares[of])[:, None]
+        weights = members * shares[of] / total
+        rows = weights @ parts
+        moves = members * (parts - rows[:, None]) / total @ np.eye(len(shares))[of]
+        return rows, np.hstack([weights, moves])
 
-        def by_share(parts: Sequence[tuple[Quantity, int]]) -> Quantity:
-            return plus(shares[g] * x for x, g in parts) / plus(shares[g] for _, g in parts)
-
-        rows = [by_share([(values[i], g) for i, g in members[key]]) for key in keys]
-        if kind == "simple":
-            return rows
-        if kind == "group":
-            return [by_share([(row, int(key)) for key, row in zip(keys, rows, strict=True)]), *rows]
-        after = [row for key, row in zip(keys, rows, strict=True) if key >= 0]
-        return [plus(after) / len(after), *rows]
-
-    made = estimates.apply(averages)
+    rows, slopes = by_share(np.equal.outer(keys, key) & used, estimates.values[: len(key)], cohort)
     if kind == "group":
-        return [panel.cohorts[int(cohort)].label for cohort in keys], made
+        value, chain = by_share(np.ones((1, len(keys))), rows, np.array(keys))
+        slope = chain @ np.vstack([slopes, np.eye(len(shares), slopes.shape[1], len(cells))])
+        rows, slopes = np.r_[value, rows], np.vstack([slope, slopes])
+    elif kind != "simple":
+        after = np.array(keys) >= 0
+        rows, slopes = np.r_[rows[after].mean(), rows], np.vstack([slopes[after].mean(0), slopes])
+    made = replace(estimates.linear(slopes), values=rows)
+    if kind == "group":
+        return [panel.cohorts[cohort].label for cohort in keys], made
     if kind == "calendar":
-        return [panel.timeline.labels[int(period)] for period in keys], made
+        return [panel.timeline.labels[period] for period in keys], made
     return keys if kind == "dynamic" else [], made

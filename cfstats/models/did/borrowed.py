@@ -54,11 +54,10 @@ class Spread:
 
     def _own(self, raw: np.ndarray) -> np.ndarray:
         """The direction of each estimate's covariance with the residuals, or zero for none."""
-        own = raw[:, self.columns] @ self.errors.T
+        mine = raw[:, self.columns]
+        own = mine @ self.errors.T
         length = np.linalg.norm(own, axis=1, keepdims=True)
-        most = (
-            np.linalg.norm(raw[:, self.columns], axis=1, keepdims=True) * self.values.max() ** 0.5
-        )
+        most = np.linalg.norm(mine, axis=1, keepdims=True) * self.values.max() ** 0.5
         counts = (length > 0.1 * most) & (min(self.rank, len(self.values)) >= LEAST_RANK)
         return own / np.where(counts, length, np.inf)
 

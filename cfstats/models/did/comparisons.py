@@ -66,11 +66,10 @@ class Plan:
                 else:
                     lacking.append(cell_name(panel, cohort, period))
         if lacking:
-            note = (
+            self.notes.warn(
                 f"No estimate of {listing(lacking)}: the cohort or its controls have no rows in "
                 "that period, or in an earlier one to compare it with."
             )
-            self.notes.warn(note)
         if not any(period >= starts[cohort] for cohort, period in self.cells):
             raise CfstatsError(
                 "No cohort has untreated controls in a period after its treatment, so no effect "
@@ -88,11 +87,10 @@ class Plan:
                 + " ".join(panel.notes.texts)
             )
         if end < len(labels):
-            note = (
+            self.notes.warn(
                 f"Every unit is treated from {labels[end]}, so that period and any later one have "
                 f"no estimate, and cohort {panel.cohorts[-1].label} serves only as a control."
             )
-            self.notes.warn(note)
         return end
 
     def _add(self, panel: Panel, cohort: int, period: int, base: int, controls: np.ndarray) -> None:

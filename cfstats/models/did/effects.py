@@ -48,9 +48,7 @@ class Weighing:
     def weights(self) -> Quantity:
         """The signed weight of each record's outcome: T - C a in a panel."""
         treated, control = self.treated, 1 - self.treated
-        odds = None if self.design is None else self.overlap.odds(self.design, self.estimator)
-        if self.design is None:
-            odds = control
+        odds = control if self.design is None else self.overlap.odds(self.design, self.estimator)
         adjust = self.estimator != "ipw"
         if self.panel.wide:
             return treated - self._stand_in(control, odds, adjust, "control")
@@ -59,9 +57,8 @@ class Weighing:
             now = self.panel.period[self.comparison.records] == period
             when = f" in {self.panel.timeline.labels[period]}"
             own = self._stand_in(treated * now, 1.0, self.estimator == "dr", f"row of it{when}")
-            total = total + sign * (
-                own - self._stand_in(control * now, odds, adjust, f"control{when}")
-            )
+            others = self._stand_in(control * now, odds, adjust, f"control{when}")
+            total = total + sign * (own - others)
         return total
 
     def _stand_in(

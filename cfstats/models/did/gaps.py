@@ -17,6 +17,7 @@ from ...inference.matrix import blocks, gram, split_space
 
 # Gains are shrunk by this much, which fixes their mean at zero and changes nothing else.
 RIDGE = 1e-4
+Pairs = Sequence[tuple[int, int]]  # each effect's period and base period
 
 
 class Gaps:
@@ -62,7 +63,7 @@ class Gaps:
         return np.where(self.seen, outcome, fitted + own)
 
     def _routes(
-        self, loadings: np.ndarray, pairs: Sequence[tuple[int, int]]
+        self, loadings: np.ndarray, pairs: Pairs
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each visit's weight in each effect: within its own unit, and through the regression."""
         for loading, (period, base) in zip(loadings, pairs, strict=True):
@@ -74,16 +75,11 @@ class Gaps:
             moved += self._step * ((treated - self._share * total) / self._room)
             yield direct - missed + moved, self._within(self._solve(missed - moved))
 
-    def carried(self, loadings: np.ndarray, pairs: Sequence[tuple[int, int]]) -> np.ndarray:
-        """Each unit's influence through the regression, on effects with these units' `loadings`.
-
-        `pairs` has each effect's period and base period.
-        """
+    def carried(self, loadings: np.ndarray, pairs: Pairs) -> np.ndarray:
+        """Each unit's influence through the regression, on effects with these `loadings`."""
         routes = self._routes(loadings, pairs)
         return np.array([(shared * self._residual).sum(axis=0) for _, shared in routes])
 
-    def visits(
-        self, loadings: np.ndarray, pairs: Sequence[tuple[int, int]]
-    ) -> Iterator[np.ndarray]:
+    def visits(self, loadings: np.ndarray, pairs: Pairs) -> Iterator[np.ndarray]:
         """Each effect as weights on the visits that were seen."""
         return (own + shared for own, shared in self._routes(loadings, pairs))

@@ -180,7 +180,7 @@ class DiD(Model[DiDResults]):
         ]
         if self.panel.names.unit is None:
             sentences.append("Each cohort's composition is the same in every period.")
-        if self.panel.gaps is not None:
+        if self.panel.filled:
             sentences.append(
                 "Missing a period may depend on a unit's level and on its average gain, but not "
                 "on how its outcome departs from them."
@@ -200,7 +200,7 @@ class DiD(Model[DiDResults]):
         ]
         if panel.varying:
             sentences.append("Covariates were taken from the earlier period of each comparison.")
-        if panel.gaps is not None:
+        if panel.filled:
             sentences.append(
                 "Missed periods were filled in by a regression on each unit's level and gain, and "
                 "each cohort's period effects."

@@ -60,6 +60,8 @@ class Panel:
         Each record's sampling weight, with a mean of one, and its independent unit.
     gaps : Gaps or None
         For a wide panel with missed visits, whose outcomes are then filled in.
+    filled : bool
+        Whether any of those can enter an effect. None does in a period that its whole cohort lacks.
     dropped : DataFrame
         Each unit that was left out (each row, in cross-sections), and why.
     """
@@ -81,24 +83,23 @@ class Panel:
         seen = rows >= 0
         self.nobs = int(seen.sum())
         rows = rows if self.nobs == rows.size else _nearest(rows, seen)
-        records = rows[0] if self.wide else rows
+        records, flat = rows[0] if self.wide else rows, rows.ravel()
         self.period, self.unit = timeline.period[records] * (not self.wide), self._unit[records]
         self.cohorts, self.cohort = timeline.cohorts(timeline.onset[records])
         self._check_cohorts(timeline.onset[records])
         self.outcome = _outcome(formula, data, rows)
         if weights is not None and self.wide:
             cure = "A sampling weight belongs to a unit: use its first or its mean weight."
-            self._check_constant(weights[rows.ravel()], rows.ravel(), "weights", cure)
+            self._check_constant(weights[flat], flat, "weights", cure)
         cluster = None if names.cluster is None else data[names.cluster]
         if cluster is not None and names.unit is not None:
             cure = "Each unit must stay in one cluster: use its first, or a coarser grouping."
-            self._check_constant(
-                as_clusters(cluster.iloc[rows.ravel()]), rows.ravel(), "cluster", cure
-            )
+            self._check_constant(as_clusters(cluster.iloc[flat]), flat, "cluster", cure)
         person = None if names.unit is None or self.wide else self._unit
         self.records = Records(len(data), excluded, weights, cluster, person, records)
         self.weights, self.units = self.records.weights, self.records.units
         self.terms, self.varying = self._covariates(formula, data, rows)
+        self.filled = False
         self.gaps = None if self.nobs == rows.size else self._fill(seen)
         del self._unit, self._ids
 
@@ -109,11 +110,14 @@ class Panel:
         treated = np.arange(len(seen))[:, None] >= self.starts[self.cohort]
         gaps = Gaps(seen, treated, np.vstack(terms), self.weights)
         self.outcome = gaps.fill(self.outcome)
-        self.notes.note(
-            f"{plural(int((~seen.all(axis=0)).sum()), 'unit')} missed "
-            f"{plural(int((~seen).sum()), 'period')} in all. Each such outcome was filled in from "
-            "the unit's other periods and its cohort's trend, which the errors allow for."
-        )
+        missed = ~seen & (seen @ terms[0].T @ terms[0] > 0)
+        self.filled = bool(missed.any())
+        if self.filled:
+            self.notes.note(
+                f"{plural(int(missed.any(axis=0).sum()), 'unit')} missed "
+                f"{plural(int(missed.sum()), 'period')} in all. Each such outcome was filled in "
+                "from the unit's other periods and its cohort's trend, which the errors allow for."
+            )
         return gaps
 
     def links(self) -> np.ndarray:
@@ -242,13 +246,10 @@ class Panel:
                 f"first_treated={name!r} must hold a period, as {timeline.time!r} does, and not an "
                 f"indicator of treatment. {' '.join(self.notes.texts)}"
             )
-        if late := int(
-            np.sum((self.cohort == len(self.cohorts)) & np.isfinite(timeline.onsets)[onset])
-        ):
-            count = plural(late, "unit" if self.wide else "row")
-            self.notes.note(
-                f"Counted as never treated: {count} first treated after the last period."
-            )
+        late = (self.cohort == len(self.cohorts)) & np.isfinite(timeline.onsets)[onset]
+        if late.any():
+            who = plural(int(late.sum()), "unit" if self.wide else "row")
+            self.notes.note(f"Counted as never treated: {who} first treated after the last period.")
         if timeline.zero_is_a_period:
             note = (
                 f"{name} = 0 is read as never treated, though 0 is also a period. If it means "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def placebo_pvalue(panel: Panel, twfe: bool, options: Options) -> float | None:
         generator = np.random.default_rng(options.seed or 0)
         others = generator.choice(others, MOST_PLACEBOS, replace=False)
     effects = run_tasks(
-        _Placebo(panel, twfe),
+        partial(_placebo, panel, twfe),
         [treated[0], *others],
         label="Permutations",
         n_jobs=options.n_jobs,
@@ -41,25 +41,19 @@ def placebo_pvalue(panel: Panel, twfe: bool, options: Options) -> float | None:
     return rank_pvalue(np.abs(effects))
 
 
-@dataclass(frozen=True)
-class _Placebo:
+def _placebo(panel: Panel, twfe: bool, cluster: int) -> float:
     """The average effect if one cluster, and no other, were the first treated cohort."""
-
-    panel: Panel
-    twfe: bool
-
-    def __call__(self, cluster: int) -> float:
-        panel = copy.copy(self.panel)
-        panel.cohorts = [next(cohort for cohort in panel.cohorts if cohort.start)]
-        panel.cohort = (panel.cluster != cluster).astype(np.intp)
-        stack = Stack(panel.weights[None], starts={})
-        try:
-            if self.twfe:
-                effects, after = dict(FixedEffects(panel)(stack)), [0]
-            else:
-                plan = Plan(panel, "never")
-                after = [i for i, (_, t) in enumerate(plan.cells) if t >= panel.cohorts[0].start]
-                effects = dict(GroupTime(panel, plan, "om")(stack))
-        except CfstatsError:
-            return np.nan
-        return np.nan if stack.failed[0] else float(values_of(effects[i] for i in after).mean())
+    panel = copy.copy(panel)
+    panel.cohorts = [next(cohort for cohort in panel.cohorts if cohort.start)]
+    panel.cohort = (panel.cluster != cluster).astype(np.intp)
+    stack = Stack(panel.weights[None], starts={})
+    try:
+        if twfe:
+            effects, after = dict(FixedEffects(panel)(stack)), [0]
+        else:
+            plan = Plan(panel, "never")
+            after = [i for i, (_, t) in enumerate(plan.cells) if t >= panel.cohorts[0].start]
+            effects = dict(GroupTime(panel, plan, "om")(stack))
+    except CfstatsError:
+        return np.nan
+    return np.nan if stack.failed[0] else float(values_of(effects[i] for i in after).mean())

@@ -16,17 +16,15 @@ for a linear trend, against its own departures from that line.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from ...errors import CfstatsError
 from ...inference.estimates import Estimates
 from ...inference.intervals import joint_test
 from ...inference.permutation import rank_pvalue
 from ...results.hypotheses import JointTest
-from ...tables import Row, Table, numbers
 from .blocks import Blocks, centred, mean_squares
 from .borrowed import Borrowed
 
@@ -37,30 +35,6 @@ MOST_PERMUTED = 500  # blocks on one side; more change nothing in the statistic'
 NULL = "every cohort's effect is zero in every period before its treatment"
 CAVEAT = "A large p-value does not show that trends are parallel."
 WALD = "Wald test of trends before treatment"
-
-
-class SmallSampleTest(JointTest):
-    """A joint test whose p-value is not that of the large-sample distribution."""
-
-    def __init__(
-        self, found: tuple[float, int, float], pvalue: float, title: str, notes: Sequence[str] = ()
-    ) -> None:
-        (self.statistic, self.df, self.df_denom), self.pvalue = found, pvalue
-        self._title, self._null, self._notes = title, NULL, [*notes, CAVEAT]
-
-    def summary(self) -> Table:
-        """The test as a table, which says what was tested."""
-        if np.isfinite(self.df_denom):
-            return super().summary()
-        row = Row([numbers.number(self.statistic, 2), str(self.df), numbers.pvalue(self.pvalue)])
-        return Table(
-            ["Statistic", "df", "P value"],
-            [row],
-            title=self._title,
-            preamble=[f"Null hypothesis: {self._null}."],
-            notes=self._notes,
-            stubs=0,
-        )
 
 
 def are_many(blocks: Blocks, placebos: int) -> bool:
@@ -89,8 +63,7 @@ def hotelling_test(placebos: Estimates) -> JointTest:
             f"test_pretrends() has too few clusters for {len(placebos.values)} placebo effects. "
             "Keep fewer periods before treatment, or read the event study's band."
         )
-    statistic *= room / (dof * rank)
-    return SmallSampleTest((statistic, rank, room), special.fdtrc(rank, room, statistic), WALD)
+    return JointTest((statistic * room / (dof * rank), rank, room), WALD, NULL, [CAVEAT])
 
 
 def permutation_test(blocks: Blocks, seed: np.random.SeedSequence) -> JointTest:
@@ -103,7 +76,7 @@ def permutation_test(blocks: Blocks, seed: np.random.SeedSequence) -> JointTest:
             continue
         if (pool := _Pool.of(blocks, cohort, int(start))) is not None:
             statistics += pool.statistics(generator)
-            df += pool.changes.shape[1] if pool.line is None else 1
+            df += pool.size if pool.line is None else 1
             if pool.own.sum() == 1:
                 how = "tested for a linear trend"
                 if pool.line is None:
@@ -115,9 +88,11 @@ def permutation_test(blocks: Blocks, seed: np.random.SeedSequence) -> JointTest:
             "different ways before treatment."
         )
     title = "Permutation test of trends before treatment"
-    return SmallSampleTest((statistics[0], df, np.inf), rank_pvalue(statistics), title, notes)
+    found = statistics[0], df, np.inf
+    return JointTest(found, title, NULL, [*notes, CAVEAT], rank_pvalue(statistics))
 
 
+@dataclass(frozen=True, eq=False)
 class _Pool:
     """One cohort's blocks and the later ones, with their changes before its treatment.
 
@@ -125,19 +100,11 @@ class _Pool:
     the direction of a linear trend, if that is what is tested.
     """
 
-    def __init__(
-        self,
-        changes: np.ndarray,
-        own: np.ndarray,
-        mass: np.ndarray,
-        variance: np.ndarray,
-        kept: float,
-        line: np.ndarray | None,
-    ) -> None:
-        self.changes, self.own, self.kept, self.line = changes, own, kept, line
-        standard = changes / np.sqrt(variance)[:, None]
-        scalars = [np.ones(len(own)), mass, mass**2 * variance, np.square(standard).sum(axis=1)]
-        self.columns = np.column_stack([*scalars, changes * mass[:, None], standard])
+    size: int  # the count of changes
+    own: np.ndarray
+    columns: np.ndarray  # what `_score` sums over each side
+    kept: float
+    line: np.ndarray | None
 
     @classmethod
     def of(cls, blocks: Blocks, cohort: int, start: int) -> _Pool | None:
@@ -166,7 +133,11 @@ class _Pool:
             line = np.diff(blocks.panel.timeline.places[:start]) @ whitening
             line /= np.linalg.norm(line)
         mass = blocks.mass[:start, members].sum(axis=0)
-        return cls(changes @ whitening, own, mass, variance, kept, line)
+        changes = changes @ whitening
+        standard = changes / np.sqrt(variance)[:, None]
+        scalars = [np.ones(len(own)), mass, mass**2 * variance, np.square(standard).sum(axis=1)]
+        columns = np.column_stack([*scalars, changes * mass[:, None], standard])
+        return cls(changes.shape[1], own, columns, kept, line)
 
     def statistics(self, generator: np.random.Generator) -> np.ndarray:
         """The observed statistic, and then that of each permutation."""
@@ -177,8 +148,7 @@ class _Pool:
         return np.concatenate([observed, self._score(drawn, self.columns[some], 1.0)])
 
     def _score(self, own: np.ndarray, columns: np.ndarray, kept: float) -> np.ndarray:
-        size = self.changes.shape[1]
-        first = (1.0 * own) @ columns
+        size, first = self.size, (1.0 * own) @ columns
         sums = np.array([first, columns.sum(axis=0) - first])
         count, mass, noise, squares = np.moveaxis(sums[..., :4], -1, 0)
         means, standard = sums[..., 4 : 4 + size] / mass[..., None], sums[..., 4 + size :]

@@ -17,9 +17,9 @@ from ...inference.intervals import DIFFERENCE, critical_value, simultaneous_valu
 from ...inference.run import Options
 from ...parallel import seed_sequence
 from ...results.derived import Annotated
-from ...results.hypotheses import JointTest
+from ...results.hypotheses import JointTest, wald_statistic
 from ...tables import Names
-from .aggregate import KINDS, aggregate
+from .aggregate import aggregate
 from .borrowed import Borrowed
 from .placebo import placebo_pvalue
 from .pretrends import CAVEAT, NULL, WALD, are_many, can_permute, hotelling_test, permutation_test
@@ -121,7 +121,7 @@ class DiDResults(Annotated):
         DiDResults
             The row whose term is "overall" is the summary effect.
         """
-        kind = check_option("kind", kind, KINDS)
+        kind = check_option("kind", kind, TITLES)
         if kind == "simple" and self.model.plan is None:
             return self
         cells = self._cells(f"aggregate({kind!r})")
@@ -161,7 +161,7 @@ class DiDResults(Annotated):
             )
         blocks, fitted = self.model.blocks, self.model.fitted
         if are_many(blocks, max(Counter(cells[i][0] for i in before).values())):
-            return JointTest(fitted.take(before), WALD, NULL, [CAVEAT])
+            return JointTest(wald_statistic(fitted.take(before)), WALD, NULL, [CAVEAT])
         if can_permute(blocks):
             return permutation_test(blocks, seed_sequence(seed))
         if self.cov_type != "corrected":
@@ -234,21 +234,12 @@ class DiDResults(Annotated):
         elapsed, timeline = band["term"].astype(float), self.model.panel.timeline
         ax = plotting.axes(ax)
         ax.axhline(0, **plotting.GUIDE)
-        for series, (label, rows) in enumerate(
-            {"Before": elapsed < 0, "After": elapsed >= 0}.items()
-        ):
+        reach = (band["upper"] - band["lower"]) / 2
+        for series, (when, rows) in enumerate([("Before", elapsed < 0), ("After", elapsed >= 0)]):
             if rows.any():
-                part = band[rows]
-                ax.errorbar(
-                    elapsed[rows],
-                    part["estimate"],
-                    (part["upper"] - part["lower"]) / 2,
-                    linestyle="none",
-                    linewidth=1,
-                    capsize=2,
-                    label=f"{label} treatment",
-                    **plotting.point_style(series),
-                )
+                points = elapsed[rows], band["estimate"][rows], reach[rows]
+                label, style = f"{when} treatment", plotting.point_style(series)
+                ax.errorbar(*points, linestyle="none", linewidth=1, capsize=2, label=label, **style)
         ax.xaxis.set_major_locator(MaxNLocator(integer=bool((elapsed % 1 == 0).all())))
         words, left = Names(labels), self.model.formula.left
         unit = words.variable(timeline.time) if timeline.numeric else "periods"

@@ -58,12 +58,11 @@ class FixedEffects:
         if absorbed := [name for j, name in enumerate(names, first) if j not in basis.kept]:
             self.notes.warn(f"Dropped {listing(absorbed)}: absorbed by the fixed effects.")
         if (count := len({cohort.start for cohort in panel.cohorts})) > 1:
-            note = (
+            self.notes.warn(
                 f"Adoption is staggered over {plural(count, 'period')}, so two-way fixed effects "
                 "use treated units as controls. If effects change with time or differ by cohort, "
                 'the estimate is biased and can have the wrong sign. Use estimator="dr".'
             )
-            self.notes.warn(note)
 
     def _solver(self) -> tuple[np.ndarray, np.ndarray]:
         """The design, and the matrix that turns outcomes into coefficients."""
@@ -84,8 +83,6 @@ class FixedEffects:
         block = Block(self.design, self.outcome)
         fit = regress(stack, IDENTITY, block, key="twfe", failure=UNIDENTIFIED)
         # A resample that lacks treated rows, or untreated ones to compare them with, has no effect.
-        direction = Matrix(
-            np.broadcast_to(self.coefficient.T, (self.design.size, len(self.outcome)))
-        )
-        fit.require(direction, True, lambda _: UNIDENTIFIED)
+        direction = np.broadcast_to(self.coefficient.T, (self.design.size, len(self.outcome)))
+        fit.require(Matrix(direction), True, lambda _: UNIDENTIFIED)
         return enumerate(fit.combinations(self.coefficient))

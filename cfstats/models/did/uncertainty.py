@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -57,11 +57,10 @@ def estimate(blocks: Blocks, statistic: Effects, options: Options) -> Found:
             f'{few} The errors of cov_type="HC0" are then too small, so they get no intervals or '
             "tests. Leave cov_type out for those."
         )
-        estimates = Untested(estimates.values, estimates.deviations, estimates.method)
+        estimates = replace(estimates, given_dof=np.full(count, np.nan))
     elif small:
-        estimates, words, doubtful = _borrow(
-            blocks, statistic, loadings, estimates, [*small.values()]
-        )
+        members = np.any([*small.values()], axis=0)
+        estimates, words, doubtful = _borrow(blocks, statistic, loadings, estimates, members)
         ledger.add(Note(f"{few} {words}", warning=doubtful))
     return estimates, ledger
 
@@ -84,11 +83,10 @@ def _borrow(
     statistic: Effects,
     loadings: np.ndarray,
     estimates: Estimates,
-    groups: list[np.ndarray],
+    small: np.ndarray,
 ) -> tuple[Estimates, str, bool]:
     """The estimates with the model of `borrowed.py`, its words, and whether they are a warning."""
-    panel, small = blocks.panel, np.any(groups, axis=0)
-    never = blocks.cohort == len(panel.cohorts)
+    panel, never = blocks.panel, blocks.cohort == len(blocks.panel.cohorts)
     options = (never & ~small, ~small)
     donors = next((mask for mask in options if mask.sum() >= FEW), np.ones_like(small))
     if isinstance(statistic, FixedEffects):
@@ -115,18 +113,3 @@ def _borrow(
     )
     raw = np.hstack([sandwich, model])
     return noise.estimates(estimates.values, raw, estimates.method), words, "assumed" in sources
-
-
-@dataclass(frozen=True, eq=False)
-class Untested(Estimates):
-    """Estimates whose errors are shown, but give no interval or test."""
-
-    @property
-    def dof(self) -> np.ndarray:
-        return np.full(len(self.values), np.nan)
-
-    def take(self, positions: Sequence[int] | np.ndarray) -> Estimates:
-        return self.linear(np.eye(len(self.values))[list(positions)])
-
-    def linear(self, matrix: np.ndarray) -> Estimates:
-        return Untested(matrix @ self.values, matrix @ self.deviations, self.method)

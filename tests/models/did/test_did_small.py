@@ -233,6 +233,24 @@ def test_a_period_that_may_hold_the_start_is_skipped(name, options):
     without = did(data[data.t != 4], **options).fit().aggregate()
     assert_allclose(found.params, without.params)
     assert found.bse.item() == pytest.approx(without.bse.item(), rel=0.02)
+    assert "filled in" not in f"{' '.join(found.report.ledger.texts)} {found.methods()}"
+
+
+def test_nothing_made_from_the_plain_errors_of_a_small_cohort_is_tested():
+    with pytest.warns(cf.CfstatsWarning, match="no intervals or tests"):
+        found = did(simulate({4: 3}, 30)).fit("HC0")
+    averaged = found.aggregate("dynamic")
+    assert (averaged.bse > 0).all() and averaged.pvalues.isna().all()
+    assert np.isnan(found.wald_test(np.eye(len(found.params))[:2]).pvalue)
+
+
+def test_only_outcomes_that_are_used_count_as_filled_in():
+    data = simulate({5: 12}, 12, periods=6)
+    data = data.assign(t=1985 + 5 * data.t, first=2007 * (data["first"] > 0))
+    with pytest.warns(cf.CfstatsWarning, match="may fall inside"):
+        found = did(data.drop(data.index[data.t == 1995][0])).fit()
+    assert "1 unit missed 1 period in all" in " ".join(found.report.ledger.texts)
+    assert "filled in" in found.methods()
 
 
 def test_a_start_between_two_surveys_is_refused_with_a_cure_that_works():
