@@ -16,7 +16,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from ...errors import listing, plural, refuse_first, strict
+from ...design import Formula
+from ...errors import CfstatsError, listing, plural, refuse_first, strict
 from ...estimators.assumptions import exchangeable
 from ...estimators.cells import Estimand
 from ...estimators.few_clusters import for_both_arms
@@ -38,13 +39,14 @@ from ...present.labels import Versus
 from ...present.report import Report
 from ...results import Results
 from ...sample.features import COMMON
+from ...sample.prepared import Prepared
 from ...sample.targets import is_external_control
 from ...study import Study
 from ..base import StudyModel
 from .few_events import NOTE, score_test
-from .formulas import choose_formulas, one_armed
 
 INSTEAD = "Use TreatmentEffect on a study with learners=."
+WEIGHTED = "If effects vary, this is a variance-weighted average of them, which counts most"
 NO_VARIATION, LITTLE_VARIATION = 1e-6, 0.05  # shares of the treatment's variance left unexplained
 
 
@@ -100,18 +102,13 @@ class DoubleML(StudyModel[Results]):
             ),
         }
         refuse_first("DoubleML cannot use", problems)
-        self.formulas, self._notes = choose_formulas(prepared)
-        self._notes |= one_armed(prepared, prepared.terms(self.formulas["treatment"]))
+        self.formulas, self._notes = _choose_formulas(prepared)
+        self._notes |= _one_armed(prepared, prepared.terms(self.formulas["treatment"]))
         self.rows = [Estimand({"term": arms.name}, DIFFERENCE, (), None)]
         if sample.dose is None:
-            labels = {
-                "measure": "difference",
-                "strategy": Versus(arms.levels[::-1]),
-                "estimator": "dml",
-            }
-            self.rows = [
-                Estimand(labels, MEASURES["difference"].scale(prepared.outcomes[0]), (), None)
-            ]
+            versus, scale = Versus(arms.levels[::-1]), MEASURES["difference"].scale
+            labels = {"measure": "difference", "strategy": versus, "estimator": "dml"}
+            self.rows = [Estimand(labels, scale(prepared.outcomes[0]), (), None)]
 
     def estimates(self, options: Options) -> Found:
         if options.seed is not None:
@@ -152,7 +149,6 @@ class DoubleML(StudyModel[Results]):
                 "overlap population: those who could have had either treatment"
             )
             varying = (
-                "If effects vary, this is a variance-weighted average of them, which counts most "
                 "those whose propensity is near one half. For the average effect, or that on the "
                 "treated, use TreatmentEffect."
             )
@@ -162,7 +158,6 @@ class DoubleML(StudyModel[Results]):
                 "weighted by the variance of the dose given their covariates"
             )
             varying = (
-                "If effects vary, this is a variance-weighted average of them, which counts most "
                 "those whose dose the covariates predict least. A curved response gives an "
                 "average slope."
             )
@@ -183,7 +178,7 @@ class DoubleML(StudyModel[Results]):
             f"Effect of {name} on {outcome.name}, by double machine learning",
             estimand + self.scope.among,
             sample.count,
-            Ledger([Note(varying)]),
+            Ledger([Note(f"{WEIGHTED} {varying}")]),
             assumptions=tuple(assumptions),
             names=(str(name),),
             words={"estimator": {"dml": "Double machine learning"}},
@@ -216,6 +211,53 @@ class DoubleML(StudyModel[Results]):
         for model, learned in zip(models.values(), nuisances.learned(models), strict=True):
             fitted[model.name] = learned[0, -1]
         return [y - fitted[role] for role, (y, _) in responses.items()]
+
+
+def _choose_formulas(prepared: Prepared) -> tuple[dict[str, Formula], Ledger]:
+    """Each model's terms, and notes on how they differ from those typed.
+
+    A covariate that predicts the treatment but is in one model alone would bias theta.
+    """
+    s, notes = prepared.settings, Ledger()
+    own = {"outcome": s.outcome, "treatment": s.treatment}
+    if prepared.mentions_treatment(s.outcome):
+        kept = [f for f in s.outcome.factors if s.treatment_columns.isdisjoint(f.columns)]
+        terms = [
+            tuple(kept.index(s.outcome.factors[i]) for i in term if s.outcome.factors[i] in kept)
+            for term in s.outcome.terms
+        ]
+        own["outcome"] = s.outcome.with_terms(kept, terms).plus(Formula("1", ()))
+        if lost := set(s.outcome.columns) - {*s.treatment_columns, *own["outcome"].columns}:
+            raise CfstatsError(
+                f"The outcome formula has {listing(sorted(lost, key=str))} only inside a function "
+                "of the treatment, which DoubleML leaves out. Add it as a term of its own."
+            )
+        notes.note(f"The outcome model leaves out the treatment: {own['outcome'].right}.")
+    if s.trial is not None and prepared.sample.sizes.all():  # the source decides the treatment
+        own["treatment"] = s.treatment.plus(s.trial)
+        if len(own["treatment"].terms) > len(s.treatment.terms):
+            notes.note(f"The treatment model gained the terms of trial=: {s.trial.right}.")
+    if s.augment:
+        both = {role: f.plus(own["outcome"]).plus(own["treatment"]) for role, f in own.items()}
+        for role in own:
+            if len(both[role].terms) > len(own[role].terms):
+                notes.note(f"The {role} model gained the other's terms: {both[role].right}.")
+                own[role] = both[role]
+    return own, notes
+
+
+def _one_armed(prepared: Prepared, terms: Terms) -> Ledger:
+    """A warning for each category with levels that one arm lacks."""
+    sample, notes = prepared.sample, Ledger()
+    for name, values in terms.categories.items() if sample.dose is None else ():
+        for arm in (0, 1):
+            if (lacking := ~values.isin(values[sample.arm == arm].unique())).any():
+                notes.warn(
+                    f"None of the {plural(int(lacking.sum()), 'row')} with {name} = "
+                    f"{listing(sorted(values[lacking].unique(), key=str))} has "
+                    f"{sample.arms.label(arm)}, so the estimate says nothing of the effect there."
+                )
+    return notes
 
 
 def _cross_regress(

@@ -16,11 +16,16 @@ The variance is the trees' plus all of z' Var(b) z, since a term that was left o
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ...inference.basis import Basis
-from ...inference.influence import Units
 from ...inference.intervals import critical_value
+from ...inference.inversions import FEW
+
+if TYPE_CHECKING:
+    from .model import CausalForest
 
 MOST_TERMS = 50
 ROWS_PER_TERM = 10  # in the smaller arm
@@ -30,36 +35,16 @@ SLOPE_SPREAD = 0.5  # of the normal prior for s, whose mean is 1
 
 
 class Correction:
-    """Corrects the trees' effects, and their variances.
+    """Corrects the effects and variances of a model's trees, which were grown with `weights`."""
 
-    Parameters
-    ----------
-    x : (n, p) array
-        The modifiers.
-    importance : (p,) array
-    effects : (n,) array
-        The trees' effects, out of bag.
-    a, y : (n,) arrays
-        A - e and Y - m.
-    unseen : (n,) array
-        A variance of Y that the residuals may not show, as in an arm with few events.
-    arm, weights : (n,) arrays
-    units : Units
-    """
-
-    def __init__(
-        self,
-        x: np.ndarray,
-        importance: np.ndarray,
-        effects: np.ndarray,
-        a: np.ndarray,
-        y: np.ndarray,
-        unseen: np.ndarray,
-        arm: np.ndarray,
-        weights: np.ndarray,
-        units: Units,
-    ) -> None:
-        self.x, self.units = x, units
+    def __init__(self, model: CausalForest, weights: np.ndarray) -> None:
+        sample, outcome = model.prepared.sample, model.prepared.outcomes[0].values
+        self.x, self.units = x, units = model.modifiers.x, sample.units
+        arm, effects, importance = sample.arm, model.effects, model.forest.importance()
+        a, y = arm - model.scores.propensity, outcome - model.scores.mean
+        # In an arm with few events, Y has a variance that the residuals may not show.
+        risk = np.average(outcome, weights=weights)
+        unseen = np.where(np.less(model.events, FEW), risk * (1 - risk), 0)[arm]
         self._choose(importance, [(arm == level) & (weights > 0) for level in (0, 1)])
         weights = weights / np.mean(weights * a * a)
         raw = self._raw(x, effects)

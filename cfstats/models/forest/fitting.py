@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Fitting:
     """The forests and learners of one fit."""
 
     def __init__(self, model: CausalForest, options: Options) -> None:
-        self.model, self.options, self.prepared = model, options, model.prepared
+        self.model, self.prepared = model, model.prepared
         plain, sample = Nuisances.plain(self.prepared, options), self.prepared.sample
         # trim= bounds the weights of the scores. The centring needs the propensity as fitted.
         self.nuisances = replace(plain, bounded=False)
@@ -50,16 +51,14 @@ class Fitting:
                 f"A CausalForest splits its data into quarters, and only {plural(count, what)} "
                 "have an outcome. Use TreatmentEffect, or a finer cluster=."
             )
-
-    def grow(self, role: str, x: np.ndarray, y: np.ndarray, **changes: Any) -> Forest:
-        model, options = self.model, self.options
-        own: dict[str, Any] = {
-            "weights": self.weights,
-            "n_trees": model.n_trees,
-            "min_leaf": model.min_leaf,
-        }
-        own |= {"n_jobs": options.n_jobs, "progress": options.progress} | changes
-        return Forest(x, y, cluster=self.units, seed=self.seeds[role], **own)
+        self.grow = partial(
+            Forest,
+            weights=self.weights,
+            cluster=self.units,
+            min_leaf=model.min_leaf,
+            n_jobs=options.n_jobs,
+            progress=options.progress,
+        )
 
     def regression(self, role: str, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """E[y | X] out of bag, on every covariate unless the study says not to augment."""
@@ -67,11 +66,9 @@ class Fitting:
         if not self.prepared.settings.augment:
             x = Features([self.model.formulas[role]], self.prepared).x
             x = x if x.size else np.zeros((len(y), 1))
-        n_trees = self.fewer_trees
-        forest = self.grow(role, x, y, weights=weights, n_trees=n_trees, min_leaf=NUISANCE_LEAF)
-        self.ledger.step(
-            f"The {role} model is a regression forest of {n_trees:,} trees, out of bag."
-        )
+        trees, seed = self.fewer_trees, self.seeds[role]
+        forest = self.grow(x, y, weights=weights, n_trees=trees, min_leaf=NUISANCE_LEAF, seed=seed)
+        self.ledger.step(f"The {role} model is a regression forest of {trees:,} trees, out of bag.")
         return out_of_bag(forest)
 
     def propensity(self) -> np.ndarray:
@@ -90,9 +87,8 @@ class Fitting:
         prepared, formulas = self.prepared, self.model.formulas
         if "outcome" not in prepared.settings.learners:
             return None
-        others = [
-            Terms(f, prepared.sample.frame) for role, f in formulas.items() if role != "outcome"
-        ]
+        frame = prepared.sample.frame
+        others = [Terms(f, frame) for role, f in formulas.items() if role != "outcome"]
         gains = [gain for terms in others for gain in gains_of(terms)]
         design = OutcomeDesign(prepared, formulas["outcome"], False, gains)
         if design.added:
@@ -116,8 +112,8 @@ class Fitting:
                 "clusters or rows with an outcome in all. Use best_linear_projection() instead."
             )
         for fold in range(1, FOLDS):
-            earlier = {"weights": self.weights * (folds < fold), "n_trees": self.fewer_trees}
-            forest = self.grow("ranking", x, y, a=a, arm=arm, **earlier)
+            earlier, seed = self.weights * (folds < fold), self.seeds["ranking"]
+            forest = self.grow(x, y, a, arm, weights=earlier, n_trees=self.fewer_trees, seed=seed)
             effects[folds == fold] = forest.predict(x[folds == fold])
         return folds, effects
 

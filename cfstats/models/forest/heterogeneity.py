@@ -15,22 +15,27 @@ from ...inference.links import IDENTITY
 from ...inference.matrix import Matrix
 from ...inference.regression import Block, regress
 from ...nuisance.propensity import Nuisances
+from ...plotting import GUIDE, axes, finish, point_style
 from ...results import Results
 from ...sample.targets import Target
-from . import plots
+from ...tables import Names
 from .scores import Scores
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from .model import CausalForest
+
+ABOVE = {"loc": "lower center", "bbox_to_anchor": (0.45, 1), "ncols": 3, "columnspacing": 0.8}
 
 
 def projection(
     scores: Scores, nuisances: Nuisances, target: Target, terms: Terms
 ) -> list[Quantity]:
     """The beta that solves sum of x (c - T x' beta) = 0."""
-    mass, value = scores.columns(nuisances, target)
+    mass, values, _ = scores.by_arm(nuisances, target)
     failure = f"{terms.formula.right!r} has terms that do not vary in {target.words}. Remove them."
-    block = Block(terms.matrix, value, mass)
+    block = Block(terms.matrix, values[1] - values[0], mass)
     fit = regress(nuisances.stack, IDENTITY, block, key="projection", failure=failure)
     fit.require(terms.matrix, True, lambda rows: failure)
     if terms.collinear:
@@ -113,6 +118,7 @@ class QuantileResults(Results):
     [0, 1, 2]
     """
 
+    model: CausalForest
     groups: pd.Series
     predicted: pd.Series
 
@@ -125,4 +131,20 @@ class QuantileResults(Results):
         labels: Mapping[Any, Any] | None = None,
     ) -> Axes:
         """Each group's estimated effect and interval, beside what the forest predicted."""
-        return plots.by_quantile(self, alpha, ax, labels)
+        frame = self.summary_frame(alpha)
+        at, estimate = np.arange(1, len(frame) + 1), frame["estimate"].to_numpy()
+        reach = np.abs(frame[["lower", "upper"]].to_numpy().T - estimate)
+        ax, label = axes(ax), f"Doubly robust, {100 * (1 - alpha):g}% CI"
+        ax.errorbar(at, estimate, reach, linestyle="", linewidth=1, label=label, **point_style(0))
+        ax.plot(at + 0.15, self.predicted, linestyle="", label="Mean prediction", **point_style(1))
+        ax.axhline(0, **GUIDE)
+        ax.set_xticks(at)
+        xlabel = "Quantile of predicted effect (1 = lowest)"
+        return finish(ax, xlabel, effect_label(self.model, labels), handletextpad=0.1, **ABOVE)
+
+
+def effect_label(model: CausalForest, labels: Mapping[Any, Any] | None) -> str:
+    """The label of a plot's axis of effects."""
+    outcome = model.prepared.outcomes[0]
+    name = Names(labels).variable(outcome.name)
+    return f"Difference in {'risk of' if outcome.binary else 'mean'} {name}"

@@ -17,19 +17,29 @@ from typing import ClassVar
 import numpy as np
 
 from ...data.frames import check_column
+from ...data.records import Reason
 from ...design import Formula
-from ...errors import CfstatsError, as_list, check_count, check_product, require, strict
+from ...errors import (
+    CfstatsError,
+    as_list,
+    check_count,
+    check_option,
+    check_product,
+    require,
+    strict,
+)
 from ...estimators.assumptions import exchangeable
 from ...estimators.cells import Estimand
 from ...estimators.measures import MEASURES
 from ...inference.estimates import Estimates
-from ...inference.inversions import FEW
 from ...inference.run import Found, Options
 from ...ledger import Ledger, Note
 from ...present.report import Report
 from ...sample.effective import rarer_events
 from ...sample.features import COMMON
-from ...sample.targets import as_asked
+from ...sample.prepared import Prepared
+from ...sample.sample import COHORT, SOURCE_NAMES, TRIAL
+from ...sample.targets import ANALYSES, Target, as_asked, find_target, is_external_control, obstacle
 from ...study import Study
 from ..base import StudyModel
 from .correction import Correction
@@ -37,7 +47,8 @@ from .features import Features
 from .fitting import Fitting, out_of_bag
 from .results import CausalForestResults
 from .scores import Scores
-from .sources import one_source, own_target
+
+OWN = ("trial", "observational")  # the analyses that describe the source that they use
 
 
 class CausalForest(StudyModel[CausalForestResults]):
@@ -77,18 +88,8 @@ class CausalForest(StudyModel[CausalForestResults]):
     """
 
     results_class = CausalForestResults
-    honours = COMMON | {
-        *(
-            "trial_treatment",
-            "extra_confounders",
-            "weights",
-            "horizon",
-            "cause",
-            "learners",
-            "trim",
-        ),
-        *("missing outcomes", "incomplete rows"),
-    }
+    honours = COMMON | {"trial_treatment", "extra_confounders", "weights", "horizon", "cause"}
+    honours |= {"learners", "trim", "missing outcomes", "incomplete rows"}
     cures: ClassVar[Mapping[str, str]] = {
         "dose": "It compares two arms. Use DoubleML, or cut it in two.",
         "many arms": "It compares two arms, so keep the rows of two of them.",
@@ -117,12 +118,12 @@ class CausalForest(StudyModel[CausalForestResults]):
         self.n_trees = check_count("n_trees", n_trees, least=2)
         self.min_leaf = check_count("min_leaf", min_leaf)
         self.options = Options(seed=whole.settings.seed if seed is None else seed, n_jobs=n_jobs)
-        self.analysis, self.source = one_source(whole, analysis)
+        self.analysis, self.source = _one_source(whole, analysis)
         self.formulas = self._formulas(modifiers)
         named = self.formulas.get("modifiers")
         prepared = self.work_on(self.source.requiring(named.columns if named else ()))
         check_product(n_trees=self.n_trees, rows=prepared.sample.count)
-        self.target = own_target(whole, prepared, self.analysis, target)
+        self.target = self.own_target(target)
         self.covariates = Features(self.formulas.values(), prepared)
         self.modifiers = Features([named], prepared) if named else self.covariates
         if not self.modifiers.variables:
@@ -160,6 +161,19 @@ class CausalForest(StudyModel[CausalForestResults]):
         settings.check_covariates(named.columns, "modifiers=")
         return formulas | {"modifiers": named}
 
+    def own_target(self, name: str | None) -> Target:
+        """The population that `name` means in the whole study, if the forest has its rows."""
+        prepared, analysis = self.prepared, self.analysis
+        target = find_target(prepared if name is None else self.whole, name)
+        if target.sources != ANALYSES[analysis]:
+            raise CfstatsError(
+                f"target={name!r} is {target.words}, but this CausalForest has only the rows "
+                f"of {SOURCE_NAMES[ANALYSES[analysis][0]]}. Leave target= out to describe those."
+            )
+        if problem := obstacle(prepared, analysis, target, {0, 1}):
+            raise CfstatsError(problem)
+        return target
+
     def results(self, options: Options) -> CausalForestResults:
         seed = (self.options.seed or 0) if options.seed is None else options.seed
         n_jobs = self.options.n_jobs if options.n_jobs is None else options.n_jobs
@@ -175,19 +189,15 @@ class CausalForest(StudyModel[CausalForestResults]):
             m = (1 - e) * mu[0] + e * mu[1]
         else:
             m = fitting.regression("outcome", y, fitting.weights)
-        self.forest = forest = fitting.grow("effect", self.modifiers.x, y - m, a=arm - e, arm=arm)
+        x, seed = self.modifiers.x, fitting.seeds["effect"]
+        self.forest = forest = fitting.grow(x, y - m, arm - e, arm, seed=seed, n_trees=self.n_trees)
         self.effects = tau = out_of_bag(forest)
         mu = mu or [m - e * tau, m + (1 - e) * tau]
         for level in np.flatnonzero(np.equal(self.events, 0)):  # an outcome that never varies
             mu[level] = np.full(len(y), y[self.prepared.outcomes[0].seen & (arm == level)].max())
 
         self.scores = Scores(self.prepared, self.analysis, self.covariates, e, m, mu)
-        x, units = self.modifiers.x, self.prepared.sample.units
-        risk = np.average(y, weights=fitting.weights)
-        unseen = np.where(np.less(self.events, FEW), risk * (1 - risk), 0)[arm]
-        self.correction = Correction(
-            x, forest.importance(), tau, arm - e, y - m, unseen, arm, fitting.weights, units
-        )
+        self.correction = Correction(self, fitting.weights)
         self.options, self.grown = options, fitting.ledger
         return self.scores.averages(self.target, [1.0], options)
 
@@ -252,3 +262,37 @@ class CausalForest(StudyModel[CausalForestResults]):
                 "most weight to rows whose treatment was least predictable."
             )
         return notes
+
+
+def _one_source(prepared: Prepared, analysis: str | None) -> tuple[str, Prepared]:
+    """The analysis, and the study less the rows of the other source."""
+    sample = prepared.sample
+    if analysis is None and not sample.sizes.all():
+        analysis = "observational" if sample.sizes[COHORT] else "trial"
+    if is_external_control(prepared) and not prepared.recorded[TRIAL].all():
+        raise CfstatsError(
+            "A CausalForest is grown on one source, and neither of these has both arms of "
+            f"{sample.arms.name!r}. To compare the trial with its external controls, use "
+            'study.replace(trial=None) and target="treated", with the trial formula\'s terms in '
+            "the treatment formula."
+        )
+    if analysis is None or check_option("analysis", analysis, ANALYSES) in ("transport", "joint"):
+        able = [f'analysis="{n}"' for n in OWN if prepared.recorded[ANALYSES[n][0]].all()]
+        cure = f"Name {' or '.join(able)}." if able else "Neither has outcomes in both arms."
+        raise CfstatsError(
+            f"A CausalForest is grown on one source and describes it. {cure} To transport "
+            "effects, use TailoredModel with versus=."
+        )
+    source = TRIAL if analysis == "trial" else COHORT
+    if problem := obstacle(prepared, analysis, Target("all", "its own rows", (source,)), {0, 1}):
+        raise CfstatsError(problem)
+    cluster = sample.units.cluster
+    for arm in (0, 1):
+        if cluster is not None and not np.ptp(cluster[sample.among((source,), (arm,))]):
+            raise CfstatsError(
+                f"A CausalForest predicts each cluster from the others, and the rows with "
+                f"{sample.arms.label(arm)} lie in 1 cluster of {prepared.settings.cluster!r}. Use "
+                "TreatmentEffect."
+            )
+    other = Reason(f"in {SOURCE_NAMES[1 - source]}")
+    return analysis, prepared.without({other: sample.source != source})

@@ -22,14 +22,15 @@ from ...inference.links import IDENTITY
 from ...inference.run import Found
 from ...ledger import Ledger, Note
 from ...nuisance.propensity import Nuisances
+from ...plotting import GUIDE, axes, colour, finish, line_style, literal
 from ...present.report import Labels
 from ...results import Results
 from ...results.regression import Predictions
+from ...tables import Names
 from ..base import rough
-from . import heterogeneity, plots
+from . import heterogeneity
 from .fitting import Fitting
-from .heterogeneity import CalibrationResults, QuantileResults
-from .sources import own_target
+from .heterogeneity import ABOVE, CalibrationResults, QuantileResults, effect_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound=Results)
 LEAST_EVENTS = 5
+MOST_INTERVALS = 200  # in a plot
 
 
 @dataclass(frozen=True)
@@ -122,8 +124,7 @@ class CausalForestResults(Results):
         >>> len(forest.average_effect("treated").params)
         1
         """
-        model = self.model
-        found = own_target(model.whole, model.prepared, model.analysis, target)
+        model, found = self.model, self.model.own_target(target)
         average = model.scores.averages(found, [1.0], model.options)
         estimand = f"The doubly robust average {model.effect}, in {found.words}"
         return self._derived(Results, average, self.labels, self.scales[0], estimand)
@@ -215,9 +216,8 @@ class CausalForestResults(Results):
         >>> forest.importance().round(2).to_dict()
         {'age': 1.0}
         """
-        shares = pd.Series(
-            self.model.forest.importance(), self.model.modifiers.variables, dtype=float
-        )
+        model = self.model
+        shares = pd.Series(model.forest.importance(), model.modifiers.variables, dtype=float)
         shares = shares.groupby(level=0, sort=False).sum().rename("importance")
         return shares.sort_values(ascending=False, kind="stable")
 
@@ -281,11 +281,10 @@ class CausalForestResults(Results):
         >>> forest.test_calibration().params.index.tolist()
         ['mean', 'differential']
         """
+        statistic = partial(heterogeneity.calibration, self.model.scores, effects=self.effects)
         results = self._derived(
             CalibrationResults,
-            self._estimate(
-                partial(heterogeneity.calibration, self.model.scores, effects=self.effects), 2
-            ),
+            self._estimate(statistic, 2),
             [{"term": "mean"}, {"term": "differential"}],
             DIFFERENCE,
             f"The calibration of the trees' out-of-bag predictions of the {self.model.effect}",
@@ -353,7 +352,17 @@ class CausalForestResults(Results):
         >>> forest.plot_effects().get_ylabel()
         'Difference in risk of died'
         """
-        return plots.sorted_effects(self, alpha, ax, labels)
+        frame = self.get_prediction().summary_frame(alpha).sort_values("estimate")
+        at = 100 * (np.arange(len(frame)) + 0.5) / len(frame)
+        shown = np.unique(np.linspace(0, len(frame) - 1, MOST_INTERVALS).astype(int))
+        limits = frame[["lower", "upper"]].to_numpy()[shown].T
+        ax, label = axes(ax), f"{100 * (1 - alpha):g}% pointwise CI"
+        ax.plot(at, frame["estimate"].to_numpy(), label="Effect", **line_style(0))
+        ax.vlines(at[shown], *limits, color=colour(0), alpha=0.25, linewidth=0.7, label=label)
+        ax.axhline(self.params.iloc[0], label="Average", **line_style(1))
+        ax.axhline(0, **GUIDE)
+        xlabel, ylabel = "Percentile of out-of-bag effect", effect_label(self.model, labels)
+        return finish(ax, xlabel, ylabel, handlelength=1.4, handletextpad=0.4, **ABOVE)
 
     @strict
     def plot_importance(
@@ -369,4 +378,8 @@ class CausalForestResults(Results):
         >>> len(forest.plot_importance().patches)
         1
         """
-        return plots.importance(self.importance().head(check_count("most", most)), ax, labels)
+        shares = self.importance().head(check_count("most", most))
+        ax, at = axes(ax, height=0.8 + 0.2 * len(shares)), -np.arange(len(shares))
+        ax.barh(at, shares.to_numpy(), color=colour(0), height=0.65)
+        ax.set_yticks(at, [literal(Names(labels).term(name)) for name in shares.index])
+        return finish(ax, "Share of splits, weighted by depth")

@@ -10,7 +10,7 @@ For the overlap population, whose mass is itself estimated, T = (A - e)^2 and c 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -46,12 +46,7 @@ class Scores:
     mean: np.ndarray
     arm_means: Sequence[np.ndarray]
 
-    def columns(self, nuisances: Nuisances, target: Target) -> tuple[Quantity, Quantity]:
-        """Each row's mass T and value c."""
-        mass, values, _ = self._by_arm(nuisances, target)
-        return mass, values[1] - values[0]
-
-    def _by_arm(
+    def by_arm(
         self, nuisances: Nuisances, target: Target
     ) -> tuple[Quantity, list[Quantity], list[Quantity]]:
         """T, and each arm's part of c and weight w."""
@@ -63,11 +58,10 @@ class Scores:
             return mass, [mass * self.mean + w * y for w in own], own
         mass = target_mass(nuisances, target, self.analysis)
         weights = [Weight(nuisances, self.analysis, target, arm, outcome) for arm in (0, 1)]
+        needed = column_of(mass) > 0
         for weight in weights:
-            self._check_levels(weight, column_of(mass) > 0)
-            check_positivity(
-                weight, column_of(mass) > 0, True, partial(answerable, self.prepared, Conditions())
-            )
+            self._check_levels(weight, needed)
+            check_positivity(weight, needed, True, partial(answerable, self.prepared, Conditions()))
             check_weights(weight)
         own = [weight.value for weight in weights]
         pairs = zip(self.arm_means, own, strict=True)
@@ -80,7 +74,7 @@ class Scores:
         prepared, outcome = self.prepared, self.prepared.outcomes[0]
 
         def statistic(nuisances: Nuisances) -> list[Quantity]:
-            stack, (mass, values, weights) = nuisances.stack, self._by_arm(nuisances, target)
+            stack, (mass, values, weights) = nuisances.stack, self.by_arm(nuisances, target)
             return [
                 stack.sized(
                     stack.ratio(value * rows, mass * rows),
@@ -106,16 +100,14 @@ class Scores:
         self, statistic: Callable[[Nuisances], Sequence[Quantity]], count: int, options: Options
     ) -> Found:
         """The `count` estimates of `statistic` with their errors, and notes for the summary."""
-
         of = {0: 1 - self.propensity, 1: self.propensity}
         own = Chances(of, {arm: p < 1e-12 for arm, p in of.items()})
         supplied = None if "treatment" in self.prepared.settings.learners else own
-        return estimate(
-            self.prepared,
-            lambda n: enumerate(statistic(replace(n, supplied=supplied))),
-            count,
-            options,
-        )
+
+        def numbered(nuisances: Nuisances) -> Iterable[tuple[int, Quantity]]:
+            return enumerate(statistic(replace(nuisances, supplied=supplied)))
+
+        return estimate(self.prepared, numbered, count, options)
 
     def _check_levels(self, weight: Weight, needed: np.ndarray) -> None:
         """A forest smooths over a category that one arm lacks, so its propensity cannot tell."""

@@ -204,6 +204,5 @@ def _slopes(outcome: Outcome, block: Block, rows: np.ndarray) -> tuple[np.ndarra
 
 def _fit(link: Link, block: Block) -> Fit:
     failure = "The adjustment did not converge. Remove terms with few rows, or use adjust=False."
-    return regress(
-        Stack(np.ones((1, len(column_of(block.mass))))), link, block, key=None, failure=failure
-    )
+    stack = Stack(np.ones((1, len(column_of(block.mass)))))
+    return regress(stack, link, block, key=None, failure=failure)

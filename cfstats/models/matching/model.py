@@ -17,11 +17,12 @@ import numpy as np
 
 from ...data.frames import check_column
 from ...design import Formula
-from ...errors import CfstatsError, as_list, check_count, check_option, strict
+from ...errors import CfstatsError, as_list, check_count, check_option, plural, refuse_first, strict
 from ...estimators.cells import Cell, Estimand
 from ...estimators.few_clusters import with_few_clusters
 from ...estimators.measures import MEASURE_ALIASES, MEASURES, contrasted
 from ...fits.terms import Terms, describe
+from ...inference.dual import column_of
 from ...inference.estimates import Estimates
 from ...inference.links import LOGIT
 from ...inference.run import Found, Options
@@ -31,26 +32,22 @@ from ...nuisance.propensity import Nuisances
 from ...present.labels import Versus
 from ...present.report import Report
 from ...sample.features import COMMON
-from ...sample.sample import COHORT
+from ...sample.sample import COHORT, TRIAL
 from ...sample.strategy import Policy
-from ...sample.targets import TARGET_ALIASES, as_asked, find_target, is_external_control
+from ...sample.targets import ANALYSES, TARGET_ALIASES, as_asked, find_target, is_external_control
 from ...study import Study
 from ..base import StudyModel
 from . import pairing
 from .adjustment import Adjustment, adjust, unadjusted
-from .estimation import arm_means
-from .few_rows import with_few_rows
+from .estimation import ArmMeans, with_few_rows
 from .matches import Matches, with_replacement, without_replacement
-from .members import find_members, matching_formula, propensity
 from .results import MatchingResults
 from .space import Space, codes_of, joint_codes, lottery, ranked, whitened
 from .wording import report
 
 CERTAIN = 13.0  # a logit beyond this is a probability of zero or one
-# Rows that give a partner's variance, by `adjust`. Residuals have little trend, so more serve.
-ALIKE = {False: 2, True: 6}
 FOCAL_ARMS = {"treated": (1,), "untreated": (0,), "all": (0, 1)}
-MATCHED_MEASURES = ("mean", "difference", "ratio", "odds_ratio")
+OFFERED = ("mean", "difference", "ratio", "odds_ratio")
 
 
 class Matching(StudyModel[MatchingResults]):
@@ -139,20 +136,18 @@ class Matching(StudyModel[MatchingResults]):
         self.replace = self.method != "optimal" if replace is None else replace
         self.adjust, self.caliper = adjust, caliper
         self.arms = FOCAL_ARMS[check_option("target", target, FOCAL_ARMS, TARGET_ALIASES)]
-        self.measures = as_list(
-            [
-                check_option("measure", name, MATCHED_MEASURES, MEASURE_ALIASES)
-                for name in as_list(measure)
-            ]
-        )
+        names = [check_option("measure", m, OFFERED, MEASURE_ALIASES) for m in as_list(measure)]
+        self.measures = as_list(names)
         self.exact = [] if exact is None else as_list(exact)
         for column in self.exact:
             check_column(prepared.sample.frame, column, "exact")
         prepared.settings.check_covariates(self.exact, "exact=")
         prepared = self.work_on(prepared.requiring(self.exact))
-        self.members, self.external = find_members(prepared), is_external_control(prepared)
+        self.external = is_external_control(prepared)
         own = "observational" if prepared.sample.sizes[COHORT] else "trial"
         self.analysis = "joint" if self.external else own
+        self.members = [prepared.sample.among(ANALYSES[self.analysis], (arm,)) for arm in (0, 1)]
+        self._check_members()
         self._check_options()
         self.target = find_target(prepared, "observational" if len(self.arms) == 2 else target)
         if self.replace:
@@ -166,27 +161,37 @@ class Matching(StudyModel[MatchingResults]):
             for a in (0, 1)
         ]
         means = [(level, (cell,)) for level, cell in zip(levels, cells, strict=True)]
+        versus = [(Versus(levels[::-1]), (*cells[::-1],))]
         self.rows = [
             Estimand({"measure": name, "strategy": label}, MEASURES[name].scale(outcome), own, name)
             for name in self.measures
-            for label, own in (
-                means if name == "mean" else [(Versus(levels[::-1]), (*cells[::-1],))]
-            )
+            for label, own in (means if name == "mean" else versus)
         ]
 
+    def _check_members(self) -> None:
+        sample, outcome = self.prepared.sample, self.prepared.outcomes[0]
+        where = " of the observational study" if sample.sizes.all() and not self.external else ""
+        for arm, rows in enumerate(self.members):
+            if (count := int(rows.sum())) < 2:
+                raise CfstatsError(
+                    f"There {'is' if count == 1 else 'are'} {plural(count, 'row')}{where} with "
+                    f"{sample.arms.label(arm)}, too few to match. Check the treatment's coding."
+                )
+        if missing := int(np.sum((self.members[0] | self.members[1]) & ~outcome.seen)):
+            raise CfstatsError(
+                f"The outcome {outcome.name!r} is missing in {plural(missing, 'row')}, which "
+                "Matching cannot allow for. Remove those rows, or use TreatmentEffect."
+            )
+
     def _check_options(self) -> None:
-        caliper, binary = self.caliper, self.prepared.outcomes[0].binary
+        caliper, binary, flag = self.caliper, self.prepared.outcomes[0].binary, bool | np.bool_
         is_width = isinstance(caliper, numbers.Real) and not isinstance(caliper, bool)
         problems = {
-            "Matching to external controls cannot use extra_confounders=, which the trial lacks.": (
+            "external controls cannot go with extra_confounders=, which the trial lacks.": (
                 self.external and self.prepared.settings.extra_confounders is not None
             ),
-            f"replace={self.replace!r} must be True or False.": (
-                not isinstance(self.replace, bool | np.bool_)
-            ),
-            f"adjust={self.adjust!r} must be True or False.": (
-                not isinstance(self.adjust, bool | np.bool_)
-            ),
+            f"replace={self.replace!r} must be True or False.": not isinstance(self.replace, flag),
+            f"adjust={self.adjust!r} must be True or False.": not isinstance(self.adjust, flag),
             f"caliper={caliper!r} must be a positive number of standard deviations, such as 0.2.": (
                 caliper is not None and not (is_width and 0 < caliper < np.inf)
             ),
@@ -196,22 +201,33 @@ class Matching(StudyModel[MatchingResults]):
             'target="all" finds partners for both arms, so it needs replace=True.': (
                 len(self.arms) == 2 and not self.replace
             ),
-            'Only the trial\'s rows are treated, so Matching needs target="treated".': (
+            'only the trial\'s rows are treated, so it needs target="treated".': (
                 self.external and self.arms != (1,)
             ),
             'measure="odds_ratio" needs a 0/1 outcome. Use "ratio" for means.': (
                 "odds_ratio" in self.measures and not binary
             ),
         }
-        for message, found in problems.items():
-            if found:
-                raise CfstatsError(message)
+        refuse_first("In Matching,", problems)
 
     @cached_property
     def propensity(self) -> tuple[np.ndarray, Terms, Ledger]:
         """P(A = 1 | X), the terms of its model, and the record of its fit."""
-        nuisances = Nuisances.plain(self.prepared)
-        return *propensity(nuisances), nuisances.stack.ledger
+        prepared, nuisances = self.prepared, Nuisances.plain(self.prepared)
+        if self.external:
+            chance = nuisances.trial().of[TRIAL] * nuisances.treatment((TRIAL,)).of[1]
+            terms = prepared.terms(self._formula)
+        else:
+            which = ANALYSES[self.analysis], self.analysis == "observational"
+            chance, terms = nuisances.treatment(*which).of[1], nuisances.treatment_terms(*which)
+        return column_of(chance) * np.ones(prepared.sample.count), terms, nuisances.stack.ledger
+
+    @property
+    def _formula(self) -> Formula:
+        """The formula on which rows are matched, less any extra confounders."""
+        settings = self.prepared.settings
+        own = {"joint": settings.trial, "trial": settings.trial_treatment}.get(self.analysis)
+        return own if isinstance(own, Formula) else settings.treatment
 
     @cached_property
     def space(self) -> Space:
@@ -282,7 +298,7 @@ class Matching(StudyModel[MatchingResults]):
     def adjusted_for(self) -> Formula | None:
         """The formula whose terms the adjustment takes, if one has a covariate beyond `exact`."""
         settings = self.prepared.settings
-        for formula in (settings.outcome, matching_formula(self.prepared)):
+        for formula in (settings.outcome, self._formula):
             if self.adjust and set(formula.columns) - {*settings.treatment_columns, *self.exact}:
                 return formula
         extra = self.adjust and self.analysis == "observational" and settings.extra_confounders
@@ -332,17 +348,11 @@ class Matching(StudyModel[MatchingResults]):
                 f"Matching found {count} of the 2 sets that an estimate needs ({why}). Widen "
                 "caliper=, or name fewer or coarser columns in exact=."
             )
-        prepared, alike, names = (
-            self.prepared,
-            ALIKE[bool(self.adjust)],
-            [r.what for r in self.rows],
-        )
-        means = arm_means(prepared, self.space, self.matches, self.adjustments, options, alike)
+        prepared, means = self.prepared, ArmMeans(self, options).estimates()
         wanted = [(row.what, [self._cells.index(c) for c in row.cells]) for row in self.rows]
         estimates = contrasted(means, self._cells, wanted)
         estimates, ledger = with_few_clusters(prepared, estimates, [row.cells for row in self.rows])
-        estimates = with_few_rows(estimates, names, prepared, self.matches, self.adjustments)
-        return estimates, self.propensity[2] | ledger
+        return with_few_rows(estimates, self), self.propensity[2] | ledger
 
     def results(self, options: Options) -> MatchingResults:
         _ = self.matches  # so that every fit shares them, and has a covariance with the others

@@ -90,8 +90,7 @@ def neighbours(
             found.append(np.array([part[row], place[row, column]]))
             unsettled.append(part[~settled])
         pending, k = np.concatenate(unsettled), 4 * k
-    source, partner = np.hstack(found)
-    return Links(focal, pool, source, partner)
+    return Links(focal, pool, *np.hstack(found))
 
 
 def _in_space(space: Space, pool: np.ndarray) -> Search:
@@ -128,9 +127,7 @@ def variances(
     anywhere = replace(space, caliper=np.inf)
     y = y - y[groups.rows].mean()
     links = neighbours(anywhere, groups, groups, count, wanted)
-    size, total, squares = (
-        links.gather(x) for x in (groups.size, groups.total(y), groups.total(y**2))
-    )
+    size, total, squares = map(links.gather, (groups.size, groups.total(y), groups.total(y**2)))
     spread = (squares - total**2 / np.maximum(size, 1)) / np.maximum(size - 1, 1)
     alone = _pooled(y[groups.rows], space.stratum[groups.rows])
     return np.where(size > 1, np.maximum(spread, 0), alone)

@@ -80,9 +80,8 @@ def optimal(space: Space, focal: np.ndarray, pool: np.ndarray, ratio: int) -> np
     able = np.flatnonzero(high > low)
     able = able[np.argsort(space.position[focal[able]])]
     # Runs of rows that compete for no partner with the next run are solved apart.
-    blocks = (
-        np.split(able, np.flatnonzero(low[able][1:] >= high[able][:-1]) + 1) if len(able) else []
-    )
+    ends = np.flatnonzero(low[able][1:] >= high[able][:-1]) + 1
+    blocks = np.split(able, ends) if len(able) else []
     cells = max((ratio * len(b) * int(high[b[-1]] - low[b[0]]) for b in blocks), default=0)
     if cells > MOST_CELLS:
         raise CfstatsError(

@@ -82,10 +82,8 @@ class MatchingResults(WithEValues):
             row, partner = pd.concat(tables)[["row", "partner"]].to_numpy().T
         order = np.lexsort([partner, row])
         row, partner = row[order], partner[order]
-        return pd.DataFrame(
-            {"row": list(index[row]), "partner": list(index[partner])}
-            | {"share": list(1 / matches.partners[row])}
-        )
+        share = list(1 / matches.partners[row])
+        return pd.DataFrame({"row": [*index[row]], "partner": [*index[partner]], "share": share})
 
     def unmatched(self) -> pd.Series:
         """Why each row of the target that has no partner has none, on the data's index."""

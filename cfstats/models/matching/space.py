@@ -47,9 +47,9 @@ class Space:
     def sort(self, rows: np.ndarray) -> np.ndarray:
         """The positions of a mask's rows, by stratum and then by propensity."""
         order = self._by_rank[rows[self._by_rank]]
-        return (
-            order[np.argsort(self.stratum[order], kind="stable")] if self.stratum.any() else order
-        )
+        if not self.stratum.any():
+            return order
+        return order[np.argsort(self.stratum[order], kind="stable")]
 
     @cached_property
     def _by_rank(self) -> np.ndarray:

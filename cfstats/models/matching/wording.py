@@ -65,7 +65,7 @@ def notes(model: Matching) -> Ledger:
     for made in model.adjustments.values():
         found |= made.notes
     for arm in model.adjustments:
-        found |= _weak_overlap(matches.uses[members[arm]], sample.arms.label(arm))
+        _check_overlap(matches.uses[members[arm]], sample.arms.label(arm), found)
     own = np.where(sample.arm == 1, logit, -logit)
     spread = np.sqrt(np.mean([logit[members[arm] & ~model.barred].var() for arm in model.arms]))
     gap = abs((weights * own).sum()) / len(matches.focal)
@@ -80,19 +80,17 @@ def notes(model: Matching) -> Ledger:
     return found
 
 
-def _weak_overlap(uses: np.ndarray, label: str) -> Ledger:
-    """A warning if few partners carry an arm's weight, by the weighted estimators' limits."""
+def _check_overlap(uses: np.ndarray, label: str, ledger: Ledger) -> None:
+    """Warn if few partners carry an arm's weight, by the weighted estimators' limits."""
     effective, share = kish_size(uses), uses.max() / uses.sum()
     count = int(np.count_nonzero(uses))
     found = share > LARGEST_SHARE or effective < LEAST_EFFECTIVE * max(count, min(uses.sum(), MANY))
-    if not found or uses.max() <= REUSED:
-        return Ledger()
-    text = (
-        f"Weak overlap for {label}: {plural(count, 'partner')} count as only "
-        f"{effective:,.0f}, and one has {share:.0%} of the weight. The estimate rests on few "
-        "outcomes."
-    )
-    return Ledger([Note(text, warning=True, see="overlap()")])
+    if found and uses.max() > REUSED:
+        text = (
+            f"Weak overlap for {label}: {plural(count, 'partner')} count as only {effective:,.0f}, "
+            f"and one has {share:.0%} of the weight. The estimate rests on few outcomes."
+        )
+        ledger.add(Note(text, warning=True, see="overlap()"))
 
 
 def _adjustment(model: Matching) -> tuple[str, ...]:
@@ -104,7 +102,7 @@ def _adjustment(model: Matching) -> tuple[str, ...]:
     return (
         f"We corrected for the differences that remained by a {REGRESSIONS[outcome.link.name]} "
         f"regression of {outcome.name} on {terms} among the partners"
-        f"{', within the exact strata' * bool(model.exact)} (Abadie and Imbens 2011).",
+        f"{', within the exact strata' if model.exact else ''} (Abadie and Imbens 2011).",
     )
 
 
@@ -121,6 +119,7 @@ def report(model: Matching, method: Method) -> Report:
         errors = "for matching with replacement (Abadie and Imbens 2006)"
     whom = model.target.words + (", as far as matched" if model.unmatched else "")
     corrected = ", corrected for bias by regression" if model.adjusted_for else ""
+    so = ", so that the trial and its external controls are exchangeable" if model.external else ""
     return Report(
         f"Effect of {treatment} on {outcome.name}, by matching",
         f"The {'risk' if outcome.binary else 'mean'} of {outcome.name} under each level of "
@@ -128,15 +127,11 @@ def report(model: Matching, method: Method) -> Report:
         int(np.count_nonzero(model.matches.weights)),
         notes(model),
         assumptions=(
-            f"There is {exchangeable(prepared.sample)} given the matching variables"
-            + ", so that the trial and its external controls are exchangeable" * model.external
-            + ", and each matched row has partners like it.",
+            f"There is {exchangeable(prepared.sample)} given the matching variables{so}, and each "
+            "matched row has partners like it.",
         ),
         design=(f"We used {design(model)}.",),
-        method=(
-            "The standard errors take the propensity score as known.",
-            *_adjustment(model),
-        ),
+        method=("The standard errors take the propensity score as known.", *_adjustment(model)),
         errors=errors,
         question=f"{design(model)}{corrected}, for {model.target.words}",
     )
