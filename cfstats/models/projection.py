@@ -55,21 +55,10 @@ class Projection(GridModel[RegressionResults]):
         """
         pieces = columns.pieces(cell)
         value = plus(piece.value for piece in pieces)
-        if self.grid.prepared.offset is None:
+        if self.prepared.offset is None:
             return value, plus(piece.mass for piece in pieces)
         usual = 1.0 if self.has_offset else columns.mean_exposure(cell)
         return value, plus(columns.exposures(cell)) / usual
-
-    @property
-    def quantity(self) -> str:
-        """What is modelled, in a word."""
-        binary = self.grid.prepared.outcomes[0].binary
-        return "risk" if binary else "rate" if self.has_offset else "mean"
-
-    @property
-    def exposure_words(self) -> str:
-        plain = self.has_offset or self.grid.prepared.offset is None
-        return "" if plain else ", at the target's mean exposure"
 
     def read_formula(self, formula: str, prepared: Prepared, *, treatment: bool) -> None:
         name, outcome = type(self).__name__, prepared.settings.outcome
@@ -88,7 +77,7 @@ class Projection(GridModel[RegressionResults]):
         self, policies: Sequence[Policy], frame: pd.DataFrame, link: str | None, default: Link
     ) -> None:
         """Build the design on the rows whose categories all occur in the target, and list rows."""
-        grid, prepared = self.grid, self.grid.prepared
+        grid, prepared = self.grid, self.prepared
         self.link = default if link is None else LINKS[check_option("link", link, LINKS)]
         self.has_offset = prepared.offset is not None and self.link is LOG
         self.terms = self.everyone = Terms(self.formula, frame)
@@ -108,8 +97,18 @@ class Projection(GridModel[RegressionResults]):
             for position, name in enumerate(self.terms.names)
         ]
 
-    def report(self, title: str, estimand: str) -> Report:
+    def report(self, title: str, model: str, given: str, ending: str = "") -> Report:
+        """The words for a `model` of the outcome, in which `given` comes before the terms."""
+        outcome = self.prepared.outcomes[0]
+        what = "rate" if self.has_offset and not outcome.binary else self.specification.quantity
+        if not self.has_offset and self.prepared.offset is not None:
+            ending = f", at the target's mean exposure{ending}"
+        estimand = (
+            f"The coefficients, with the {self.link.name} link, of a {model} for the {what} of "
+            f"{outcome.name} {given} {self.formula.right}{ending}"
+        )
         scale = "" if self.link is IDENTITY else f", {self.link.name} scale"
+        title = f"{title} of {outcome.name}"
         return Report(title, estimand, self.records.count, quantity=f"Coefficient{scale}")
 
     def estimate_rows(self, options: Options) -> Found:
@@ -158,7 +157,7 @@ class Projection(GridModel[RegressionResults]):
         """For all rows, and for each level of a category, the events under each strategy."""
         groups = [EVERYONE]
         for values in self.terms.factors:
-            if values.name not in self.grid.prepared.settings.treatment_columns:
+            if values.name not in self.prepared.settings.treatment_columns:
                 whole = values.reindex(range(self.terms.count))
                 groups += [
                     Group(x, "", 1.0 * (whole == x).to_numpy(bool, na_value=False))
@@ -175,7 +174,7 @@ class Projection(GridModel[RegressionResults]):
 
     def _check_support(self, columns: Columns, row: Estimand[int]) -> None:
         """Withhold the intervals where neither the sandwich nor the model can give them."""
-        problem, sample = None, self.grid.prepared.sample
+        problem, sample = None, self.prepared.sample
         if self.link is IDENTITY and row.cells[0].outcome.link is not IDENTITY:
             together = sum if len(row.cells) > 1 and self.grid.versus is not None else min
             if not all(map(together, self._events_by_level(columns, row))):
@@ -196,7 +195,7 @@ class Projection(GridModel[RegressionResults]):
         self, columns: Columns, row: Estimand[int], coefficients: Sequence[Quantity]
     ) -> np.ndarray:
         """The coefficients' covariance if outcomes varied as a binomial or a Poisson does."""
-        prepared, outcome = self.grid.prepared, row.cells[0].outcome
+        prepared, outcome = self.prepared, row.cells[0].outcome
         beta, parts = values_of(coefficients), []
         time = np.ones(len(outcome.seen)) if prepared.offset is None else np.exp(prepared.offset)
         unit = 1.0 if self.has_offset else time.mean()

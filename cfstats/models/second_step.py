@@ -15,7 +15,7 @@ and the second the residual events less r times the residual person-time, with w
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,9 +23,9 @@ import numpy as np
 import pandas as pd
 
 from .. import plotting
-from ..data.frames import freeze
+from ..data.frames import FrameLike, freeze
 from ..data.records import complete_rows
-from ..errors import CfstatsError, listing, plural, strict
+from ..errors import CfstatsError, plural, refuse_first
 from ..estimators.cells import Cell
 from ..estimators.columns import Columns
 from ..fits.crossfit import fit_learner, is_classifier
@@ -36,9 +36,11 @@ from ..parallel import seed_sequence
 from ..predictions.own import Specification
 from ..present.methods import paragraph
 from ..present.report import Report
+from ..results.regression import chosen_horizon
 from ..sample.accounting import accounting
 from ..sample.targets import analysis_name
 from ..tables import Row, Summarized, Table
+from ..tables.names import LabelMap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,21 +83,23 @@ class Part:
     rows: int
     learner: Any
 
+    @property
+    def use(self) -> str:
+        return "added" if self.sign > 0 else "subtracted"
+
 
 def check_second_step(model: TailoredModel, link: str | None) -> None:
     """Refuse what a learner cannot honour."""
     problems = {
-        f"learner= must be a regressor, not {type(model.learner).__name__}: it is fitted to "
-        "estimated means, even for a 0/1 outcome.": is_classifier(model.learner),
-        f"A learner has no link={link!r}. Leave link= or learner= out.": link is not None,
-        'estimator="tmle" targets one mean, and not what a learner fits. Use estimator="dr".': (
+        f"must be a regressor, not {type(model.learner).__name__}: it is fitted to estimated "
+        "means, even for a 0/1 outcome.": is_classifier(model.learner),
+        f"has no link={link!r}. Leave one of them out.": link is not None,
+        'fits a function, and estimator="tmle" targets one mean. Use estimator="dr".': (
             model.grid.estimators == ["tmle"]
         ),
-        "learner= needs at least one predictor in the formula.": not model.formula.columns,
+        "needs at least one predictor in the formula.": not model.formula.columns,
     }
-    for message, found in problems.items():
-        if found:
-            raise CfstatsError(message)
+    refuse_first("learner=", problems)
 
 
 def regressions(
@@ -195,9 +199,8 @@ class LearnerResults(Summarized):
         self.model, self.parts, self.nobs = model, parts, grid.prepared.sample.count
         self.bounds = outcome.scale.bounds
         labels = " versus ".join(str(cell.policy.label) for cell in model.rows[0].cells)
-        what, analysis = "risk" if outcome.binary else "mean", grid.analyses[0]
+        what, analysis = model.specification.quantity, grid.analyses[0]
         if grid.versus is not None:
-            what = f"difference in {what}"
             self.bounds = (-1.0, 1.0) if outcome.binary else (-np.inf, np.inf)
         estimand = (
             f"The {what} of {outcome.name} under {grid.prepared.sample.arms.name} strategy "
@@ -210,7 +213,7 @@ class LearnerResults(Summarized):
             f"the {grid.estimators[0]} estimator, with {learner} as the second step."
         )
         first = next(iter(parts.values()))
-        fits = [f"the {p.words} ({'added' if p.sign > 0 else 'subtracted'})" for p in first]
+        fits = [f"the {p.words} ({p.use})" for p in first]
         method = (
             f"In the second step, {learner} was fitted to the {first[0].words}"
             if len(fits) == 1
@@ -241,8 +244,7 @@ class LearnerResults(Summarized):
     def as_prediction(self, role: str) -> Specification:
         return self.model.specification
 
-    @strict
-    def predict(self, data: Any = None, *, horizon: float | None = None) -> pd.Series:
+    def predict(self, data: FrameLike | None = None, *, horizon: float | None = None) -> pd.Series:
         """The predicted mean for each row, which is NaN where one of its predictors is missing.
 
         Parameters
@@ -252,16 +254,8 @@ class LearnerResults(Summarized):
         horizon : float, optional
             Which horizon, if the study has several.
         """
-        model, prepared = self.model, self.model.grid.prepared
-        if horizon is None and len(self.parts) == 1:
-            (horizon,) = self.parts
-        if horizon not in self.parts:
-            raise CfstatsError(
-                "horizon= needs a model of a Surv(time, event) outcome."
-                if None in self.parts
-                else f"This model has the horizons {listing(self.parts)}. Name one with horizon=."
-            )
-        frame = prepared.sample.frame if data is None else freeze(data)
+        model, horizon = self.model, chosen_horizon(self.model.specification, horizon)
+        frame = model.prepared.sample.frame if data is None else freeze(data)
         rows = np.flatnonzero(complete_rows(frame, model.formula.columns))
         mean, design = np.full(len(frame), np.nan), model.terms.design
         if len(rows):
@@ -270,15 +264,11 @@ class LearnerResults(Summarized):
         mean *= np.exp(model.specification.offset_on(frame))
         return pd.Series(np.clip(mean, *self.bounds), index=frame.index)
 
-    @strict
     def summary(self, *, title: str | None = None) -> Table:
         """A table of what each copy of the learner was fitted to."""
         timed = len(self.parts) > 1
         rows = [
-            Row(
-                [f"{horizon}"] * timed
-                + [p.words, "added" if p.sign > 0 else "subtracted", f"{p.rows:,}"]
-            )
+            Row([f"{horizon}"] * timed + [p.words, p.use, f"{p.rows:,}"])
             for horizon, parts in self.parts.items()
             for p in parts
         ]
@@ -291,10 +281,7 @@ class LearnerResults(Summarized):
             stubs=2 + timed,
         )
 
-    @strict
-    def accounting(
-        self, *, labels: Mapping[Any, Any] | None = None, title: str | None = None
-    ) -> Table:
+    def accounting(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
         """A table of the rows supplied, excluded and analysed, by source and arm."""
         return accounting(self.model.grid.prepared, title, self.nobs, labels)
 
@@ -302,11 +289,9 @@ class LearnerResults(Summarized):
         """A paragraph for a paper's methods section, from what was run, and its references."""
         return paragraph(self.report, self.labels)
 
-    @strict
     def plot(self, ax: Axes | None = None, *, horizon: float | None = None) -> Axes:
         """A histogram of the predictions for the target's rows."""
-        grid = self.model.grid
-        target, sample = grid.target_of(grid.analyses[0]), grid.prepared.sample
+        target, sample = self.model.specification.target, self.model.prepared.sample
         rows = sample.frame.iloc[np.flatnonzero(sample.among(target.sources, target.arms))]
         predicted, ax = self.predict(rows, horizon=horizon), plotting.axes(ax)
         ax.hist(predicted, bins=30, color=plotting.colour(0))

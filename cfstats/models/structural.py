@@ -7,6 +7,8 @@ s_a is the arm's share of the rows when the weights are stabilized, and else one
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ..design import Formula
 from ..errors import CfstatsError, listing, strict
 from ..estimators.cells import Cell, Estimand
@@ -19,6 +21,7 @@ from ..inference.matrix import Matrix
 from ..inference.regression import Block
 from ..nuisance.augment import Gain, aliased, extend_pooled
 from ..present.report import Report
+from ..results.derived import without
 from ..sample.targets import ANALYSES
 from ..study import Study
 from .projection import Projection
@@ -83,12 +86,7 @@ class MarginalStructuralModel(Projection):
         grid = self.lay(grid.single(grid.policies, "MarginalStructuralModel"))
         sample, self.stabilize = grid.prepared.sample, stabilize
         self.set_up(grid.policies, sample.under(), link, prepared.outcomes[0].link)
-        self.rows = [
-            Estimand(
-                {k: v for k, v in r.labels.items() if k != "strategy"}, r.scale, r.cells, r.what
-            )
-            for r in self.rows
-        ]
+        self.rows = [replace(r, labels=without(r.labels, ["strategy"])) for r in self.rows]
         frames = [sample.under(arm) for arm in range(len(sample.arms))]
         self.designs = [self.terms.on(frame) for frame in frames]
         dropped = aliased(self.terms, sample)
@@ -121,12 +119,6 @@ class MarginalStructuralModel(Projection):
         return columns.stack.ratio(1.0 * sample.among(sources, (arm,)), 1.0 * sample.among(sources))
 
     def describe(self, estimates: Estimates) -> Report:
-        outcome = self.grid.prepared.outcomes[0]
-        what = self.quantity
         arms = "by their shares of the rows" if self.stabilize else "equally"
-        return self.report(
-            f"Marginal structural model of {outcome.name}",
-            f"The coefficients, with the {self.link.name} link, of a marginal structural model for "
-            f"the {what} of {outcome.name} given {self.formula.right}{self.exposure_words}, with "
-            f"arms counted {arms}",
-        )
+        title = "Marginal structural model"
+        return self.report(title, title.lower(), "given", f", with arms counted {arms}")

@@ -76,26 +76,16 @@ class TailoredModel(Projection):
         learner: object = None,
     ) -> None:
         prepared = self.accept(study)
-        self.arguments: dict[str, Any] = {
-            "strategy": strategy,
-            "versus": versus,
-            "analysis": analysis,
-        }
-        self.arguments |= {"estimator": estimator, "target": target, "link": link}
+        asked: dict[str, Any] = {"strategy": strategy, "versus": versus, "analysis": analysis}
+        self.arguments = asked | {"estimator": estimator, "target": target, "link": link}
         self.learner = None if learner is None else check_learner(learner, "learner")
         if isinstance(formula, Formula):  # from `on`, with the user's functions already found
             self.formula = formula
         else:
             self.read_formula(formula, prepared, treatment=False)
-        grid = Grid.asked(
-            prepared,
-            strategy=strategy,
-            versus=versus,
-            analysis=analysis,
-            estimator=estimator or ("dr" if prepared.settings.learners else "om"),
-            target=target,
-            columns=self.formula.columns,
-        )
+        estimator = estimator or ("dr" if prepared.settings.learners else "om")
+        columns = self.formula.columns
+        grid = Grid.asked(prepared, **asked, estimator=estimator, target=target, columns=columns)
         if len(grid.policies) != 1 or grid.versus is grid.policies[0]:
             raise CfstatsError(
                 "A TailoredModel takes one strategy, and at most one other in versus=."
@@ -137,15 +127,9 @@ class TailoredModel(Projection):
         return [Block(design, value - mass * reference, mass)]
 
     def describe(self, estimates: Estimates) -> Report:
-        outcome, arms = self.grid.prepared.outcomes[0], self.grid.prepared.sample.arms
+        arms = self.prepared.sample.arms
         labels = " versus ".join(
             f"{arms.name} = {label}" if label in arms.levels else f'the strategy "{label}"'
             for label in (cell.policy.label for cell in self.rows[0].cells)
         )
-        what = self.quantity
-        what = what if self.grid.versus is None else f"difference in {what}"
-        return self.report(
-            f"Tailored model of {outcome.name}",
-            f"The coefficients, with the {self.link.name} link, of a model for the {what} of "
-            f"{outcome.name} under {labels}, given {self.formula.right}{self.exposure_words}",
-        )
+        return self.report("Tailored model", "model", f"under {labels}, given")

@@ -29,9 +29,8 @@ def check_unseen(trained: Prepared, tested: Prepared, rows: pd.DataFrame, role: 
 
 def _overlap(trained: Prepared, second: pd.DataFrame) -> bool:
     first, settings = trained.sample.frame, trained.settings
-    common = {*first.columns.drop_duplicates(keep=False)} & {
-        *second.columns.drop_duplicates(keep=False)
-    }
+    common = set(first.columns.drop_duplicates(keep=False))
+    common &= set(second.columns.drop_duplicates(keep=False))
     used = common & {*settings.outcome_columns, *settings.treatment_columns, *settings.covariates}
     strata = int(np.count_nonzero(np.bincount(trained.sample.cell)))
     one, two = np.zeros(len(first), np.uint64), np.zeros(len(second), np.uint64)

@@ -36,6 +36,12 @@ class Specification:
         return self.terms.formula
 
     @property
+    def quantity(self) -> str:
+        """What a prediction is, in words."""
+        what = "risk" if self.prepared.outcomes[0].binary else "mean"
+        return f"difference in {what}" if self.is_effect else what
+
+    @property
     def offset(self) -> Expression | None:
         """With the log link, a count's model is of its rate."""
         return self.prepared.settings.offset if self.link is LOG else None

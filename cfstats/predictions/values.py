@@ -37,9 +37,8 @@ class Prediction(ByArm):
     def outside(self, low: float, high: float, closed: bool = True) -> int:
         """The count of rows with a value outside these bounds."""
         g = np.array(self.values)
-        return int(
-            np.any((g < low) | (g > high) if closed else (g <= low) | (g >= high), axis=0).sum()
-        )
+        beyond = (g < low) | (g > high) if closed else (g <= low) | (g >= high)
+        return int(beyond.any(axis=0).sum())
 
     def on_link(self, link: Link) -> Sequence[np.ndarray]:
         """The values on the link's scale, or as they are if they do not fit there."""
@@ -56,6 +55,10 @@ class Prediction(ByArm):
     def per_exposure(self, link: Link, offset: np.ndarray | None) -> list[np.ndarray]:
         """The values on the link's scale, less the offset, since exposure is no covariate."""
         return [x if offset is None else x - offset for x in self.on_link(link)]
+
+    def regressor(self, link: Link, offset: np.ndarray | None) -> list[np.ndarray]:
+        """What a calibration line or curve is fitted on, by arm."""
+        return self.per_exposure(link, offset)
 
     def check_risk(self) -> None:
         if count := self.outside(0, 1):
@@ -77,7 +80,7 @@ class Prediction(ByArm):
 
     def gain(self, link: Link, offset: np.ndarray | None) -> Gain:
         """The prediction as a term of the outcome model."""
-        name = "the prediction" + f" {self.name!r}" * (self.name != "prediction")
+        name = "the prediction" if self.name == "prediction" else f"the prediction {self.name!r}"
         return Gain(name, self.per_exposure(link, offset))
 
 
@@ -138,11 +141,8 @@ def _other_horizon(given: object, name: str, horizons: Sequence[float | None]) -
     if not isinstance(given, Ours):
         return
     first, *rest = (outcome.horizon for outcome in given.as_prediction(name).prepared.outcomes)
-    if (
-        not rest
-        and first is not None
-        and (others := [h for h in horizons if h not in (None, first)])
-    ):
+    others = [h for h in horizons if h not in (None, first)]
+    if others and not rest and first is not None:
         yield Note(
             f"The prediction {name!r} is a risk by time {first:g}, but is scored at the horizon "
             f"{listing(others)}. Fit it with the same horizons, unless only its ranking matters.",

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
 
 from ..errors import series
 from ..ledger import FitRecord
-from .labels import label_text
+from .labels import grouped, label_text
 from .report import Report
 
-K = TypeVar("K")
 MODEL = "a {method} of {response} on {terms}"
 # In the order of a paragraph. Any other role gets OTHER, and comes last.
 SENTENCES = {
@@ -44,29 +42,20 @@ def describe_fits(fits: Iterable[FitRecord]) -> Iterator[str]:
 
 def learners(report: Report) -> str:
     """Each learner that was used, with its roles."""
-    roles: dict[str, dict[str, None]] = {}
-    for role, own in _by_role(report.ledger.fits).items():
-        for fit in (fit for fit in own if fit.learner):
-            roles.setdefault(fit.learner, {})[role] = None
-    return series(f"{name} ({', '.join(own)})" for name, own in roles.items())
+    fits = (fit for own in _by_role(report.ledger.fits).values() for fit in own if fit.learner)
+    return series(
+        f"{name} ({', '.join(dict.fromkeys(fit.role for fit in own))})"
+        for name, own in grouped(fits, lambda fit: fit.learner).items()
+    )
 
 
 def _by_role(fits: Iterable[FitRecord]) -> dict[str, list[FitRecord]]:
-    found: dict[str, list[FitRecord]] = {role: [] for role in SENTENCES}
-    for fit in sorted(fits, key=lambda fit: (fit.rows, fit.horizon or 0)):
-        found.setdefault(fit.role, []).append(fit)
-    return {role: own for role, own in found.items() if own}
+    found = grouped(sorted(fits, key=lambda fit: (fit.rows, fit.horizon or 0)), lambda f: f.role)
+    return {role: found[role] for role in (*SENTENCES, *found) if role in found}
 
 
 def _led(lead: str, words: str) -> str:
     return lead + words if words else ""
-
-
-def _grouped(fits: Iterable[FitRecord], key: Callable[[FitRecord], K]) -> dict[K, list[FitRecord]]:
-    found: dict[K, list[FitRecord]] = {}
-    for fit in fits:
-        found.setdefault(key(fit), []).append(fit)
-    return found
 
 
 def _outcome(fits: list[FitRecord]) -> Iterator[str]:
@@ -74,13 +63,13 @@ def _outcome(fits: list[FitRecord]) -> Iterator[str]:
         named = series(sorted(fit.analysis for fit in own if fit.analysis))
         return f" in the {named} analysis" if named else ""
 
-    models = _grouped(fits, lambda fit: (fit.terms, fit.how))
+    models = grouped(fits, lambda fit: (fit.terms, fit.how))
     each = ", for each analysis" if len({fit.analysis for fit in fits}) > 1 else ""
     for (terms, how), own in models.items():
         where, each = (analyses(own), "") if len(models) > 1 else ("", each)
         kinds = series(f"a {fit.method} of {fit.response}" for fit in own)
         yield f"The outcome model{where} was {kinds} on {terms}{_led(', fitted ', how)}{each}"
-    gains = _grouped(fits, lambda fit: fit.gained)
+    gains = grouped(fits, lambda fit: fit.gained)
     for added, own in gains.items():
         if added:
             only = analyses(own) if len(gains) > 1 else ""
@@ -89,7 +78,7 @@ def _outcome(fits: list[FitRecord]) -> Iterator[str]:
 
 def _censoring(fits: list[FitRecord]) -> Iterator[str]:
     phrases, horizons = [], {fit.horizon for fit in fits}
-    for (method, terms, how), own in _grouped(fits, lambda f: (f.method, f.terms, f.how)).items():
+    for (method, terms, how), own in grouped(fits, lambda f: (f.method, f.terms, f.how)).items():
         rows, times = {fit.rows for fit in own}, dict.fromkeys(fit.horizon for fit in own)
         where = " within each source" if len(rows) > 1 else _led(" ", rows.pop())
         when = "" if len(times) == len(horizons) else f", at time {series(map(label_text, times))}"

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
 
-from ..tables import Names
+from ..tables.names import LabelMap, Names
 from .report import LabelPath, Labels, Report
-from .sentences import capital, sentence, uncapital
+from .sentences import capital, uncapital
 
+T = TypeVar("T")
+K = TypeVar("K")
 QUANTITIES = ("metric", "measure")
 OUTER = (*QUANTITIES, "threshold", "model", "strategy", "group", "horizon")
 INNER = ("analysis", "estimator", "term")
@@ -40,6 +42,13 @@ def label_text(value: Hashable) -> str:
     """A label as text, without the noise of a float's last digits."""
     exact = isinstance(value, numbers.Integral)
     return f"{float(value):z.10g}" if isinstance(value, numbers.Real) and not exact else str(value)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    found: dict[K, list[T]] = {}
+    for item in items:
+        found.setdefault(key(item), []).append(item)
+    return found
 
 
 def distinct(rows: Iterable[Labels], column: str) -> list[Hashable]:
@@ -76,7 +85,7 @@ def sections(
 class Wording:
     """The words for one result's labels, with the user's `labels=` in place of the defaults."""
 
-    def __init__(self, report: Report, labels: Any = None) -> None:
+    def __init__(self, report: Report, labels: LabelMap | None = None) -> None:
         self.names, self.between = Names(labels), report.between
         own = report.setting.vocabulary
         self.codes = {
@@ -94,9 +103,6 @@ class Wording:
         if column == "strategy":
             return self.names.bare_arm(value)
         return self.names.name(value) if isinstance(value, str) else None
-
-    def _source(self, column: str) -> str:
-        return self.names.variable(self.sources[column])
 
     def header(self, column: str) -> str:
         return self.names.name(column) or capital(column.replace("_", " "))
@@ -118,7 +124,7 @@ class Wording:
         if column == "strategy":
             return self._strategy(value)
         if column == "group" and column in self.sources:
-            return f"{self._source(column)} = {label_text(value)}"
+            return f"{self.names.variable(self.sources[column])} = {label_text(value)}"
         if isinstance(value, str) and value in codes:
             return codes[value]
         return self.names.term(label_text(value)) if column == "term" else label_text(value)
@@ -133,7 +139,7 @@ class Wording:
         for part in map(str, value.parts if isinstance(value, Versus) else [value]):
             text = self._renamed("strategy", self.arms.get(part, part))
             if text is None and part in self.arms and not named:
-                text, named = f"{self._source('strategy')} = {part}", True
+                text, named = f"{self.names.variable(self.sources['strategy'])} = {part}", True
             words.append(part if text is None else text)
         return " vs ".join(words)
 
@@ -157,10 +163,6 @@ class Wording:
             return "", {line: self.phrase(line) or "Overall" for line in lines}
         words = {line: self.value(*line[0]) if line else "Overall" for line in lines}
         return self.header(columns.pop()), words
-
-    def shared(self, labels: LabelPath) -> list[str]:
-        """The labels that every row has, as short sentences."""
-        return [sentence(f"{self.header(c)}: {self.value(c, v)}") for c, v in self.telling(labels)]
 
     def telling(self, labels: Iterable[tuple[str, Hashable]]) -> LabelPath:
         """Those of the labels shared by every row that say something, or that the user named."""

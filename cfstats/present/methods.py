@@ -30,15 +30,10 @@ INTERVALS: dict[type, str] = {
 }
 
 
-def describe(results: Reported, alpha: float) -> str:
-    """The paragraph, then a blank line and the references that it cites."""
-    return paragraph(results.report, results.labels, _inference(results, alpha))
-
-
 def paragraph(
     report: Report, labels: Sequence[Labels], inference: Iterable[str] = (NO_ERRORS,)
 ) -> str:
-    """The same, given the sentences on errors and intervals."""
+    """The paragraph, then a blank line and the references that it cites."""
     setting = report.setting
     parts = [*_question(report, labels), *setting.question, f"We analysed {report.rows}"]
     parts += [*setting.exclusions, *setting.approach, *report.design]
@@ -88,7 +83,8 @@ def _question(report: Report, labels: Sequence[Labels]) -> Iterator[str]:
         yield f"The outcome was assessed at time {when}"
 
 
-def _inference(results: Reported, alpha: float) -> Iterator[str]:
+def uncertainty(results: Reported, alpha: float) -> Iterator[str]:
+    """The sentences on errors and intervals."""
     report, method = results.report, results.estimates.method
     if results.conf_int(alpha).isna().all(axis=None):
         yield NO_ERRORS

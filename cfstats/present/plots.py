@@ -11,7 +11,8 @@ import numpy as np
 
 from .. import plotting
 from ..plotting import FONT_SIZE, GUIDE, literal
-from .labels import QUANTITIES, Wording, distinct, nesting, path, sections
+from ..tables.names import LabelMap
+from .labels import QUANTITIES, Wording, distinct, grouped, nesting, path, sections
 from .report import Labels, Reported
 from .summary import with_level
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 MOST_CURVES = 4
 TALLEST = 40  # inches
+ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def plot(
     results: Reported,
     ax: Axes | None,
     alpha: float,
-    labels: Any,
+    labels: LabelMap | None,
     chosen: list[int],
     selection: Container[str],
 ) -> Axes:
@@ -151,27 +153,14 @@ def _forest(shown: Shown, ax: Axes | None, name: str) -> Axes:
     ax.set_ylim(depth, 0)
     ax.tick_params(axis="y", length=0)
     ax.locator_params(axis="x", nbins=5)
-    legend: dict[str, Any] = {
-        "loc": "lower right",
-        "bbox_to_anchor": (1, 1),
-        "ncols": 3,
-        "borderaxespad": 0,
-    }
-    return plotting.finish(
-        ax,
-        textwrap.fill(name, 38),
-        columnspacing=0.8,
-        handlelength=0.8,
-        handletextpad=0.3,
-        **legend,
-    )
+    tight = {"columnspacing": 0.8, "handlelength": 0.8, "handletextpad": 0.3}
+    return plotting.finish(ax, textwrap.fill(name, 38), ncols=3, **tight, **ABOVE)
 
 
 def _curves(shown: Shown, ax: Axes | None, name: str) -> Axes:
     others = [c for c in nesting(shown.rows)[0] if c != "horizon"]
-    curves: dict[Any, list[int]] = {}
-    for position in np.argsort(np.array([r["horizon"] for r in shown.rows]), kind="stable"):
-        curves.setdefault(path(shown.rows[position], others), []).append(position)
+    in_time = np.argsort(np.array([r["horizon"] for r in shown.rows]), kind="stable")
+    curves = grouped(in_time, lambda i: path(shown.rows[i], others))
     ax = plotting.axes(ax)
     for series, (labels, members) in enumerate(curves.items()):
         times = np.array([shown.rows[i]["horizon"] for i in members])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ from ..errors import check_count, series
 from ..inference.inversions import Recovered
 from ..tables import Row, Spanner, Table, numbers
 from ..tables.layout import column_widths
+from ..tables.names import LabelMap
 from ..tables.text import GAP
 from .fits import learners
-from .labels import QUANTITIES, Wording, distinct, nesting, path, sections
+from .labels import QUANTITIES, Wording, distinct, grouped, nesting, path, sections
 from .methods import errors
 from .report import LabelPath, Reported
 from .sentences import sentence
@@ -25,22 +26,38 @@ AT_BOUND = "* Held at the bound of its range."
 
 
 def summarize(
-    results: Reported, alpha: float, digits: int | None, labels: Any, title: str | None
+    results: Reported, alpha: float, digits: int | None, labels: LabelMap | None, title: str | None
 ) -> Table:
     """The summary: estimators side by side where they fit, and else one estimate to a line."""
     wording, (varying, shared) = Wording(results.report, labels), nesting(results.labels)
-    cells = figures(results, alpha, decimals([results], digits)[0]), pvalues(results, alpha)
+    estimates = figures(results, alpha, decimals([results], digits)[0])
+    tests, estimators = pvalues(results, alpha), distinct(results.labels, "estimator")
     heading = with_level(wording.quantity(results.labels) or "Estimate", alpha, results)
     parts: dict[str, Any] = {
         "title": results.report.title if title is None else title,
         "preamble": [" ".join(line) for line in preamble(results, wording, shared)],
         "notes": footnotes(results),
     }
+    shown = slice(0 if varying else 1, 3 if any(tests) else 2)
+
+    def across(stub: str, members: list[int], indent: int) -> Iterator[Row]:
+        at = {results.labels[i]["estimator"]: i for i in members}
+        cells = [estimates[at[e]] if e in at else numbers.DASH for e in estimators]
+        yield Row([stub, *cells], indent)
+        if any(tested := [tests[at[e]] if e in at else "" for e in estimators]):
+            yield Row(["P value", *tested], indent + 1)
+
+    def down(stub: str, members: list[int], indent: int) -> Iterator[Row]:
+        return (Row([stub, estimates[i], tests[i]][shown], indent) for i in members)
+
     if "estimator" in varying and len(varying) > 1 and _can_cross(results, varying):
-        table = _across(results, wording, varying, heading, *cells, parts)
+        header, rows = _body(results, wording, [c for c in varying if c != "estimator"], across)
+        columns = [header, *(wording.value("estimator", e) for e in estimators)]
+        table = Table(columns, rows, spanners=[Spanner(heading, 1, len(columns))], **parts)
         if fits_page(table):
             return table
-    return _down(results, wording, varying, heading, *cells, parts)
+    header, rows = _body(results, wording, varying, down)
+    return Table([header, heading, "P value"][shown], rows, stubs=int(bool(varying)), **parts)
 
 
 def fits_page(table: Table) -> bool:
@@ -61,12 +78,9 @@ def decimals(results: Sequence[Reported], digits: int | None) -> list[list[int]]
     values = np.concatenate([each.params.to_numpy() for each in results])
     margins = np.concatenate([_margins(each) for each in results])
     margins = np.where(margins > 1e-10 * np.abs(values), margins, np.nan)  # else rounding error
-    kinds: dict[LabelPath, list[int]] = {}
-    for position, row in enumerate(rows):
-        kind = tuple((c, SAME_UNITS.get(str(name), name)) for c, name in path(row, QUANTITIES))
-        kinds.setdefault(kind, []).append(position)
+    kinds = [tuple((c, SAME_UNITS.get(str(v), v)) for c, v in path(r, QUANTITIES)) for r in rows]
     places = np.empty(len(rows), dtype=int)
-    for members in kinds.values():
+    for members in grouped(range(len(rows)), kinds.__getitem__).values():
         places[members] = typical = numbers.decimals(values[members], margins[members])
         # Each coefficient has units of its own. All get one more decimal if any needs it, and one
         # that would still have no digit of its error gets more.
@@ -110,52 +124,20 @@ def _can_cross(results: Reported, varying: list[str]) -> bool:
     return len(paths) == len(results.labels) and all("estimator" in dict(p) for p in paths)
 
 
-def _across(
+def _body(
     results: Reported,
     wording: Wording,
-    varying: list[str],
-    heading: str,
-    estimates: list[str],
-    tests: list[str],
-    parts: dict[str, Any],
-) -> Table:
-    estimators = distinct(results.labels, "estimator")
-    layout = sections(results.labels, [c for c in varying if c != "estimator"])
+    columns: list[str],
+    rows_of: Callable[[str, list[int], int], Iterator[Row]],
+) -> tuple[str, list[Row]]:
+    """The header of the stubs, and each section's heading with the `rows_of` its lines."""
+    layout, rows = sections(results.labels, columns), []
     header, stubs = wording.stubs(line for lines in layout.values() for line in lines)
-    rows = []
     for section, lines in layout.items():
         rows += [Row([wording.phrase(section)], heading=True)] if section else []
         for line, members in lines.items():
-            at, indent = {results.labels[i]["estimator"]: i for i in members}, int(bool(section))
-            cells = [estimates[at[e]] if e in at else numbers.DASH for e in estimators]
-            rows.append(Row([stubs[line], *cells], indent))
-            if any(tested := [tests[at[e]] if e in at else "" for e in estimators]):
-                rows.append(Row(["P value", *tested], indent + 1))
-    columns = [header, *(wording.value("estimator", e) for e in estimators)]
-    return Table(columns, rows, spanners=[Spanner(heading, 1, len(columns))], **parts)
-
-
-def _down(
-    results: Reported,
-    wording: Wording,
-    varying: list[str],
-    heading: str,
-    estimates: list[str],
-    tests: list[str],
-    parts: dict[str, Any],
-) -> Table:
-    layout = sections(results.labels, varying)
-    header, stubs = wording.stubs(line for lines in layout.values() for line in lines)
-    shown = slice(0 if varying else 1, 3 if any(tests) else 2)
-    rows = []
-    for section, lines in layout.items():
-        rows += [Row([wording.phrase(section)], heading=True)] if section else []
-        rows += [
-            Row([stubs[line], estimates[i], tests[i]][shown], int(bool(section)))
-            for line, members in lines.items()
-            for i in members
-        ]
-    return Table([header, heading, "P value"][shown], rows, stubs=int(bool(varying)), **parts)
+            rows += rows_of(stubs[line], members, int(bool(section)))
+    return header, rows
 
 
 def preamble(results: Reported, wording: Wording, shared: LabelPath) -> list[list[str]]:
@@ -166,9 +148,9 @@ def preamble(results: Reported, wording: Wording, shared: LabelPath) -> list[lis
     facts.append(f"Analysed: {report.rows}.")
     facts += [f"Horizon: {when}."] if when else []
     told = (*QUANTITIES, "horizon") if when else QUANTITIES
-    labels = wording.shared(tuple(pair for pair in shared if pair[0] not in told))
-    first = [sentence(report.estimand)]
-    return [line for line in (first, labels, facts) if line]
+    telling = wording.telling(pair for pair in shared if pair[0] not in told)
+    labels = [sentence(f"{wording.header(c)}: {wording.value(c, v)}") for c, v in telling]
+    return [line for line in ([sentence(report.estimand)], labels, facts) if line]
 
 
 def footnotes(results: Reported, with_pvalues: bool = True) -> list[str]:
@@ -183,7 +165,7 @@ def footnotes(results: Reported, with_pvalues: bool = True) -> list[str]:
         inference.append("A contrast's limits and P value come from the limits of its two parts.")
     tested = zip(results.scales, pvalues(results), strict=True)
     if nulls := [f"{scale.null:g}" for scale, text in tested if text and with_pvalues]:
-        which = " (the null value of each quantity)" * (len(set(nulls)) > 1)
+        which = " (the null value of each quantity)" if len(set(nulls)) > 1 else ""
         sides = "one-sided, for above" if results.report.one_sided else "two-sided, against"
         inference.append(f"P values are {sides} {series(nulls, 'or')}{which}.")
     if learned := learners(results.report):

@@ -12,7 +12,8 @@ import pandas as pd
 from .. import plotting
 from ..errors import CfstatsError, check_option
 from ..predictions.own import Specification
-from ..tables import Names
+from ..present.plots import ABOVE
+from ..tables.names import LabelMap, Names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -101,7 +102,9 @@ class Profile:
             return column.quantile(0.5, interpolation="lower")
         return column.mode().iloc[0]
 
-    def plot(self, ax: Axes | None, band: pd.DataFrame, alpha: float, labels: Any = None) -> Axes:
+    def plot(
+        self, ax: Axes | None, band: pd.DataFrame, alpha: float, labels: LabelMap | None = None
+    ) -> Axes:
         names = Names(labels)
         ax, size, model = plotting.axes(ax), len(self.x), self.model
         for i, arm in enumerate(self.series):
@@ -110,32 +113,22 @@ class Profile:
             if self.is_curve:
                 plotting.curve(ax, i, self.x.to_numpy(float), y, (lower, upper), label or None)
                 continue
-            x, name = (
-                np.arange(size) + 0.12 * (i - (len(self.series) - 1) / 2),
-                plotting.literal(label),
-            )
+            x = np.arange(size) + 0.12 * (i - (len(self.series) - 1) / 2)
             ax.vlines(x, lower, upper, color=plotting.colour(i), linewidth=1.3)
-            ax.plot(x, y, linestyle="", label=name or None, **plotting.point_style(i))
+            ax.plot(
+                x, y, linestyle="", label=plotting.literal(label) or None, **plotting.point_style(i)
+            )
             levels = [names.level(self.predictor, level) or level for level in self.x]
             ax.set_xticks(range(size), [plotting.literal(level) for level in levels])
             ax.set_xlim(-0.5, size - 0.5)
-        outcome = model.prepared.outcomes[0]
-        what = "risk" if outcome.binary else "mean"
         if model.is_effect:
-            what = f"difference in {what}"
             ax.axhline(0, **plotting.GUIDE)
         held = ", ".join(
             names.level(name, value)
             or names.equals(name, f"{value:.4g}" if isinstance(value, float) else value)
             for name, value in self.held.items()
         )
-        return plotting.finish(
-            ax,
-            names.variable(self.predictor) + f"\n(at {held})" * bool(held),
-            f"{what.capitalize()} of {names.variable(outcome.name)}\n"
-            f"({100 * (1 - alpha):g}% simultaneous band)",
-            loc="lower right",
-            bbox_to_anchor=(1, 1),
-            ncols=2,
-            borderaxespad=0,
-        )
+        xlabel = names.variable(self.predictor) + (f"\n(at {held})" if held else "")
+        what = f"{model.quantity.capitalize()} of {names.variable(model.prepared.outcomes[0].name)}"
+        ylabel = f"{what}\n({100 * (1 - alpha):g}% simultaneous band)"
+        return plotting.finish(ax, xlabel, ylabel, ncols=2, **ABOVE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -10,19 +10,20 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from ..errors import CfstatsError, check_fraction, listing, strict
+from ..errors import CfstatsError, check_fraction, listing
 from ..inference.estimates import Estimates, Inversion
 from ..inference.intervals import Scale, critical_value, two_sided
 from ..ledger import Ledger, Note
 from ..predictions.own import Specification, not_a_prediction
 from ..present.labels import Versus
-from ..present.methods import describe
+from ..present.methods import paragraph, uncertainty
 from ..present.plots import plot
 from ..present.report import Labels, Report
 from ..present.summary import summarize
 from ..sample.accounting import accounting
 from ..tables import Summarized, Table
 from ..tables.accounting import account
+from ..tables.names import LabelMap
 from .origin import Fittable, Origin, beyond_bounds, within_bounds
 from .selection import select
 
@@ -69,9 +70,7 @@ class Results(Summarized):
     ) -> None:
         self.estimates, self.labels, self.scales = estimates, list(labels), list(scales)
         self.origin, self.nobs, self.cov_type = origin, report.nobs, estimates.method.cov_type
-        self.report = (
-            report if origin.scope is None else origin.scope.tell(report, estimates.method)
-        )
+        self.report = origin.scope.tell(report, estimates.method) if origin.scope else report
         self._values, self.at_bound = beyond_bounds(estimates, scales)
         if self.at_bound.any():
             names = listing(np.array(self._names)[self.at_bound], most=4)
@@ -79,9 +78,8 @@ class Results(Summarized):
                 f"Reported at the bound of its range: {names}. In a small sample an estimate can "
                 'fall outside it; estimator="ipw", normalized, cannot.'
             )
-            self.report = replace(
-                self.report, ledger=self.report.ledger | Ledger([Note(text, warning=True)])
-            )
+            ledger = self.report.ledger | Ledger([Note(text, warning=True)])
+            self.report = replace(self.report, ledger=ledger)
 
     def announce(self, known: Iterable[Note] = ()) -> Self:
         """Raise each warning that the user has not had already, and return these results."""
@@ -211,7 +209,6 @@ class Results(Summarized):
         limits[~wide | np.isnan(self.estimates.errors)] = np.nan
         return limits
 
-    @strict
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """The lower and upper limits, in columns 0 and 1 as statsmodels has them.
 
@@ -259,7 +256,6 @@ class Results(Summarized):
         """
         return pd.DataFrame(self.estimates.covariance, self._names, self._names, copy=True)
 
-    @strict
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """One row for each estimate: its labels, then estimate, se, lower, upper and pvalue.
 
@@ -290,7 +286,6 @@ class Results(Summarized):
             columns | {"lower": lower, "upper": upper, "pvalue": self.pvalues.to_numpy()}
         )
 
-    @strict
     def t_test(self, r_matrix: Any) -> Any:
         """Test each of some linear hypotheses about `params`.
 
@@ -315,7 +310,6 @@ class Results(Summarized):
 
         return t_test(self.estimates, self._names, r_matrix)
 
-    @strict
     def wald_test(self, r_matrix: Any, scalar: bool = True) -> Any:
         """Test some linear hypotheses about `params` together. `r_matrix` is as in `t_test`.
 
@@ -337,13 +331,12 @@ class Results(Summarized):
 
         return wald_test(self.estimates, self._names, r_matrix)
 
-    @strict
     def summary(
         self,
         alpha: float = 0.05,
         *,
         digits: int | None = None,
-        labels: Mapping[Any, Any] | None = None,
+        labels: LabelMap | None = None,
         title: str | None = None,
     ) -> Table:
         """A table that says what was estimated, for whom, and under which assumptions.
@@ -373,7 +366,6 @@ class Results(Summarized):
         >>> results.summary().to_frame()["Estimator"].tolist()
         ['Outcome model', 'Weighting (IPW)', 'Doubly robust']
         """
-
         return summarize(self, alpha, digits, labels, title)
 
     def plot(
@@ -381,7 +373,7 @@ class Results(Summarized):
         ax: Axes | None = None,
         *,
         alpha: float = 0.05,
-        labels: Mapping[Any, Any] | None = None,
+        labels: LabelMap | None = None,
         **selection: Any,
     ) -> Axes:
         """A forest plot, or curves over time when there are several horizons.
@@ -412,13 +404,9 @@ class Results(Summarized):
         >>> results.plot(estimator=["ipw", "dr"]).get_xlabel()
         'Risk difference (95% CI)'
         """
-
         return plot(self, ax, alpha, labels, select(self, selection), selection)
 
-    @strict
-    def accounting(
-        self, *, labels: Mapping[Any, Any] | None = None, title: str | None = None
-    ) -> Table:
+    def accounting(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
         """A table of the rows supplied, excluded and analysed, by source and arm.
 
         A row with several reasons for exclusion counts under the first, so the table adds up.
@@ -444,7 +432,6 @@ class Results(Summarized):
             return accounting(scope.prepared, title, self.nobs, labels)
         return account(self.origin.records, title)
 
-    @strict
     def methods(self, alpha: float = 0.05) -> str:
         """A paragraph for a paper's methods section, from what was run, and its references.
 
@@ -465,8 +452,8 @@ class Results(Summarized):
         >>> "logistic regression of surgery on age" in results.methods()
         True
         """
-
-        return describe(self, check_fraction("alpha", alpha))
+        alpha = check_fraction("alpha", alpha)
+        return paragraph(self.report, self.labels, uncertainty(self, alpha))
 
     def positions(self, **labels: Hashable) -> list[int]:
         """Where the estimates with these labels are.

@@ -22,6 +22,7 @@ from ..inference.intervals import DIFFERENCE, two_sided
 from ..ledger import Ledger
 from ..present.labels import Versus, nesting
 from ..present.report import Labels
+from ..tables.names import LabelMap
 from .base import Results
 from .derived import Blend, Tiltable, are_ratios, by_row, p_text, without
 from .selection import select
@@ -53,7 +54,6 @@ class BenchmarkResults(Tiltable):
 
     margin: np.ndarray | None = None
 
-    @strict
     def test_equivalence(self, alpha: float = 0.05) -> pd.DataFrame:
         """Two one-sided tests, each at level `alpha`, that a difference is within the margin.
 
@@ -104,7 +104,7 @@ class BenchmarkResults(Tiltable):
         ax: Axes | None = None,
         *,
         alpha: float = 0.05,
-        labels: Mapping[Any, Any] | None = None,
+        labels: LabelMap | None = None,
         **selection: Any,
     ) -> Axes:
         """The differences against zero, with the margin shaded. See `Results.plot`."""
@@ -168,11 +168,8 @@ def benchmark(
 def benchmark_of(blend: Blend, margin: float | Mapping[str, float] | None) -> BenchmarkResults:
     first, second, pairs = blend.first, blend.second, blend.pairs
     labels = [contrast_labels(first.labels[i], second.labels[j]) for i, j in pairs]
-    analyses = [
-        side.labels[i].get("analysis")
-        for pair in pairs
-        for side, i in zip((first, second), pair, strict=True)
-    ]
+    rows = [row for i, j in pairs for row in (first.labels[i], second.labels[j])]
+    analyses = [row.get("analysis") for row in rows]
     known = first.report.ledger | second.report.ledger
     ledger = known | (Ledger() if first is second else _cautions(blend))
     if are_ratios(first.scales[i] for i in pairs[:, 0]).any():

@@ -8,17 +8,16 @@ with k = 1/2, n_0 / n, or (V_t - C) / (V_o + V_t - 2 C), which minimises the var
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from ..errors import CfstatsError, as_list, check_option, listing, strict
+from ..errors import CfstatsError, as_list, check_option, listing
 from ..inference.contrasts import has_few
-from ..inference.intervals import DIFFERENCE
 from .base import Results
-from .benchmarking import BenchmarkResults, benchmark_of, contrast_labels
+from .benchmarking import BenchmarkResults, benchmark_of
 from .derived import Blend, Tiltable, by_row, p_text, sets_of, without
 from .hypotheses import equality_tests
 
@@ -39,27 +38,6 @@ def pair_rows(
         if first in where and second in where:
             pairs.append((where[first], where[second]))
     return pairs
-
-
-def differences(
-    results: Results,
-    label: str,
-    contrasts: Sequence[tuple[Hashable, Hashable]],
-    title: str,
-    estimand: str,
-) -> GridResults:
-    """For each (first, second) value of `label`, first minus second, with their covariance.
-
-    Rows are paired by their other labels, and `label` becomes "first - second".
-    """
-    pairs = [pair for contrast in contrasts for pair in pair_rows(results, label, *contrast)]
-    if not pairs:
-        raise CfstatsError(f"These results have no pair of rows that differ only in {label}.")
-    blend = Blend.difference(results, results, pairs)
-    labels = [contrast_labels(results.labels[i], results.labels[j]) for i, j in pairs]
-    between = (*results.report.between, f"{label}s")
-    report = replace(results.report, title=title, estimand=estimand, between=between)
-    return GridResults(blend.estimates(), labels, [DIFFERENCE] * len(pairs), report, blend)
 
 
 class GridResults(Tiltable):
@@ -95,7 +73,6 @@ class GridResults(Tiltable):
             )
         return pairs
 
-    @strict
     def benchmark(self, margin: float | Mapping[str, float] | None = None) -> BenchmarkResults:
         """The observational estimate minus the transport estimate, with their covariance.
 
@@ -111,7 +88,6 @@ class GridResults(Tiltable):
         """
         return benchmark_of(Blend.difference(self, self, self._both_analyses("benchmark")), margin)
 
-    @strict
     def combine(self, weights: str = "inverse_variance") -> GridResults:
         """k times the observational estimate plus 1 - k times the transport estimate.
 
@@ -177,7 +153,6 @@ class GridResults(Tiltable):
     def _subgroups(self) -> list[list[int]]:
         return [rows for rows in sets_of(self.labels, ["group"]) if len(rows) > 1]
 
-    @strict
     def test_interaction(self) -> pd.DataFrame:
         """Wald's test that an estimate is the same in every subgroup of `by=`.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..data.records import Records
-from ..errors import CfstatsError, strict
+from ..errors import CfstatsError
 from ..estimators.cells import Cell
 from ..estimators.scope import Scope
 from ..inference.contrasts import weighted_sums
@@ -20,6 +20,7 @@ from ..inference.estimates import Estimates
 from ..inference.intervals import Scale
 from ..inference.links import LOG
 from ..inference.run import Found
+from ..present.labels import grouped
 from ..present.report import Labels
 from ..sample.outcome import Outcome
 from ..tables import Table, numbers
@@ -49,7 +50,6 @@ class Annotated(Results):
 class Tiltable(Annotated):
     """Results that can be found again with an assumption relaxed."""
 
-    @strict
     def sensitivity(
         self, delta: object = None, assumption: str | None = None
     ) -> SensitivityResults:
@@ -87,17 +87,14 @@ class Tiltable(Annotated):
         return analyse(self, delta, assumption)
 
 
-def without(labels: Labels, keys: Iterable[str]) -> dict[str, Hashable]:
-    keys = set(keys)
+def without(labels: Labels, keys: Container[str]) -> dict[str, Hashable]:
     return {key: value for key, value in labels.items() if key not in keys}
 
 
-def sets_of(labels: Sequence[Labels], apart_from: Iterable[str]) -> list[list[int]]:
+def sets_of(labels: Sequence[Labels], apart_from: Container[str]) -> list[list[int]]:
     """The positions of rows that have the same labels, apart from some."""
-    found: dict[frozenset[object], list[int]] = {}
-    for position, row in enumerate(labels):
-        found.setdefault(frozenset(without(row, apart_from).items()), []).append(position)
-    return list(found.values())
+    keys = [frozenset(without(row, apart_from).items()) for row in labels]
+    return list(grouped(range(len(keys)), keys.__getitem__).values())
 
 
 def short_names(labels: Sequence[Labels]) -> list[str]:
@@ -116,7 +113,7 @@ def by_row(labels: Sequence[Labels], texts: Sequence[str], rest: str) -> str:
     if len(set(texts)) == 1:
         return texts[0]
     parts = [f"{text} ({name})" for text, name in zip(texts, short_names(labels), strict=True)]
-    more = f"; and {len(parts) - MOST_LISTED} more in {rest}" * (len(parts) > MOST_LISTED)
+    more = f"; and {len(parts) - MOST_LISTED} more in {rest}" if len(parts) > MOST_LISTED else ""
     return "; ".join(parts[:MOST_LISTED]) + more
 
 
@@ -163,10 +160,8 @@ class Blend:
         return [*self.first.origin.cells(i), *self.second.origin.cells(j)]
 
     def estimates(self) -> Estimates:
-        left, right = (
-            self.first.reported.take(self.pairs[:, 0]),
-            self.second.reported.take(self.pairs[:, 1]),
-        )
+        left = self.first.reported.take(self.pairs[:, 0])
+        right = self.second.reported.take(self.pairs[:, 1])
         return weighted_sums(self.own, left, self.its, right)
 
     def refit(self, requests: Sequence[Refit], bounded: bool = True) -> Found:
@@ -175,10 +170,8 @@ class Blend:
             both, ledger = self.first.origin.refit(firsts + seconds)
             left, right = (both.take(half) for half in np.split(np.arange(2 * len(requests)), 2))
         else:
-            (left, ledger), (right, more) = (
-                self.first.origin.refit(firsts),
-                self.second.origin.refit(seconds),
-            )
+            left, ledger = self.first.origin.refit(firsts)
+            right, more = self.second.origin.refit(seconds)
             ledger |= more
         at = [position for position, _ in requests]
         return weighted_sums(self.own[at], left, self.its[at], right), ledger

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import CfstatsError, as_list, listing, strict
+from ..errors import CfstatsError, as_list, listing
 from ..estimators.cells import Estimand
 from ..estimators.one_cluster import Permutation
 from ..inference.contrasts import has_few
@@ -72,7 +72,6 @@ def _of_odds_ratio(row: Any, rare: bool) -> Converted:
 class WithEValues(Results):
     """Results whose origin can give the two means of each contrast."""
 
-    @strict
     def e_value(self, alpha: float = 0.05, *, rare: bool | None = None) -> pd.DataFrame:
         """How strong unmeasured confounding would have to be to explain each effect away.
 

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pandas as pd
 
+from ..data.frames import FrameLike
 from ..data.records import Records
 from ..errors import CfstatsError, strict
 from ..estimators.cells import Cell
@@ -89,7 +90,7 @@ class PooledResults(Tiltable):
 
     def findings(self, alpha: float) -> list[str]:
         shares = ["not known" if np.isnan(x) else f"{x:.2f}" for x in self.fmi]
-        logs = ", and ratios on the log scale" * bool(are_ratios(self.scales).any())
+        logs = ", and ratios on the log scale" if are_ratios(self.scales).any() else ""
         return [
             f"Pooled over {self.estimates.imputations} imputed data sets by Rubin's rules, with "
             f"Barnard-Rubin degrees of freedom{logs}. Fraction of missing information: "
@@ -119,7 +120,7 @@ class PooledRegression(PooledResults, RegressionResults):
     def specification(self) -> Specification:
         return self.origin.parts[0].specification
 
-    def linear_parts(self, data: Any, horizon: float | None) -> tuple[Any, ...]:
+    def linear_parts(self, data: FrameLike | None, horizon: float | None) -> tuple[Any, ...]:
         """Every model's design, then the spread between their predictions, as one design."""
         from scipy.linalg import block_diag
 
@@ -129,10 +130,8 @@ class PooledRegression(PooledResults, RegressionResults):
                 "ones. Give the rows to predict for in data=."
             )
         each = [part.linear_parts(data, horizon) for part in self.origin.parts]
-        m, (indexes, designs, offsets, coefficients, covariances) = (
-            len(each),
-            zip(*each, strict=True),
-        )
+        m = len(each)
+        indexes, designs, offsets, coefficients, covariances = zip(*each, strict=True)
         linear = np.array([b @ x for b, x in zip(coefficients, designs, strict=True)])
         between = (linear - linear.mean(axis=0)) * np.sqrt((1 + 1 / m) / (m - 1))
         stacked = np.r_[np.concatenate(coefficients) / m, np.zeros(m)]
@@ -142,10 +141,8 @@ class PooledRegression(PooledResults, RegressionResults):
     def _predictions(
         self, index: pd.Index, x: np.ndarray, offset: Any, coefficients: Any, covariance: Any
     ) -> Predictions:
-        found, m = (
-            super()._predictions(index, x, offset, coefficients, covariance),
-            len(self.origin.parts),
-        )
+        found = super()._predictions(index, x, offset, coefficients, covariance)
+        m = len(self.origin.parts)
         share = np.square(x[-m:]).sum(axis=0) / np.maximum(np.square(found.linear_se), 1e-300)
         return replace(found, dof=barnard_rubin(share, m, self.estimates.complete.min()))
 
@@ -194,18 +191,15 @@ def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
         raise CfstatsError(f"dof={dof!r} must be a positive number, or None.")
     first = parts[0]
     if isinstance(first, SensitivityResults):
-        return pool(
-            [p.untilted for p in parts if isinstance(p, SensitivityResults)], dof=dof
-        ).sensitivity(*first.arguments)
+        untilted = [p.untilted for p in parts if isinstance(p, SensitivityResults)]
+        return pool(untilted, dof=dof).sensitivity(*first.arguments)
     estimates = rubin([part.reported for part in parts], are_ratios(first.scales), dof)
     method = (
         f"Estimates from {len(parts)} imputed data sets were pooled by Rubin's rules (Rubin 1987), "
         "with Barnard-Rubin degrees of freedom (Barnard and Rubin 1999)"
     )
-    cautions = _cautions(parts)
-    report = replace(
-        first.report, ledger=_ledger(parts) | cautions, method=(*first.report.method, method)
-    )
+    cautions, methods = _cautions(parts), (*first.report.method, method)
+    report = replace(first.report, ledger=_ledger(parts) | cautions, method=methods)
     kind = next(pooled for plain, pooled in KINDS.items() if isinstance(first, plain))
     made = kind(estimates, first.labels, first.scales, report, Imputations(parts, dof))
     if isinstance(made, BenchmarkResults) and isinstance(first, BenchmarkResults):

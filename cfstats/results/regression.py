@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import pandas as pd
 
-from ..data.decimals import as_typed
-from ..data.frames import freeze
+from ..data.frames import FrameLike, freeze
 from ..errors import CfstatsError, check_fraction, listing, strict
-from ..inference.estimates import Estimates
 from ..inference.intervals import critical_value, simultaneous_value
 from ..inference.links import Link
 from ..parallel import seed_sequence
 from ..predictions.own import Specification
+from ..study.weights import find_outcome
+from ..tables.names import LabelMap
 from . import bands
 from .derived import Tiltable
 from .origin import Fittable
@@ -62,16 +62,10 @@ class Predictions:
 
     def frame_at(self, critical: Any) -> pd.DataFrame:
         """The same frame, with limits this many standard errors away."""
-        lower, upper = (
-            self.link.inverse(self.linear + s * critical * self.linear_se) for s in (-1, 1)
-        )
-        columns = {
-            "estimate": self.predicted_mean,
-            "se": self.se_mean,
-            "lower": lower,
-            "upper": upper,
-        }
-        return pd.DataFrame(columns, index=self.index)
+        margin = critical * self.linear_se
+        lower, upper = (self.link.inverse(self.linear + side * margin) for side in (-1, 1))
+        frame = pd.DataFrame({"estimate": self.predicted_mean, "se": self.se_mean}, self.index)
+        return frame.assign(lower=lower, upper=upper)
 
     def __repr__(self) -> str:
         return repr(self.summary_frame())
@@ -81,6 +75,14 @@ class Regresses(Fittable, Protocol):
     """A model whose estimates are the coefficients of a formula."""
 
     specification: Specification
+
+
+def chosen_horizon(model: Specification, horizon: float | None) -> float | None:
+    """The horizon to predict at, which must be named if there are several."""
+    if horizon is None and len(outcomes := model.prepared.outcomes) > 1:
+        known = listing(outcome.horizon for outcome in outcomes)
+        raise CfstatsError(f"This model has the horizons {known}. Name one with horizon=.")
+    return find_outcome(model.prepared, horizon).horizon
 
 
 class RegressionResults(Tiltable):
@@ -105,32 +107,20 @@ class RegressionResults(Tiltable):
     def as_prediction(self, role: str) -> Specification:
         return self.specification
 
-    def _coefficients(self, horizon: float | None) -> Estimates:
-        """The coefficients at one horizon, in the orthonormal basis."""
-        horizons = [o.horizon for o in self.specification.prepared.outcomes]
-        horizon = as_typed(horizon) if isinstance(horizon, float | np.floating) else horizon
-        if (horizon is None and len(horizons) > 1) or horizon not in (None, *horizons):
-            raise CfstatsError(
-                f"This model has the horizons {listing(horizons)}. Name one with horizon=."
-                if horizons != [None]
-                else "horizon= needs a model of a Surv(time, event) outcome."
-            )
-        chosen = self.positions(horizon=horizon) if len(horizons) > 1 else range(len(self.labels))
-        rotate = np.linalg.inv(self.specification.terms.basis.original)
-        return self.estimates.take(list(chosen)).linear(rotate)
-
-    def linear_parts(self, data: Any, horizon: float | None) -> tuple[Any, ...]:
+    def linear_parts(self, data: FrameLike | None, horizon: float | None) -> tuple[Any, ...]:
         """The index, design, offset, coefficients and covariance behind each prediction.
 
         They are in the orthonormal basis, where a variance is not a difference of huge numbers.
         """
-        frame = self.specification.prepared.sample.frame if data is None else freeze(data)
-        x, offset = self.specification.design_on(frame), self.specification.offset_on(frame)
-        rotated = self._coefficients(horizon)
+        model = self.specification
+        frame = model.prepared.sample.frame if data is None else freeze(data)
+        x, offset = model.design_on(frame), model.offset_on(frame)
+        horizon, several = chosen_horizon(model, horizon), len(model.prepared.outcomes) > 1
+        chosen = self.positions(horizon=horizon) if several else range(len(self.labels))
+        rotated = self.estimates.take(chosen).linear(np.linalg.inv(model.terms.basis.original))
         return frame.index, x, offset, rotated.values, rotated.covariance
 
-    @strict
-    def predict(self, data: Any = None, *, horizon: float | None = None) -> pd.Series:
+    def predict(self, data: FrameLike | None = None, *, horizon: float | None = None) -> pd.Series:
         """The predicted mean for each row, which is NaN where one of its predictors is missing.
 
         Parameters
@@ -143,8 +133,9 @@ class RegressionResults(Tiltable):
         index, x, offset, coefficients, _ = self.linear_parts(data, horizon)
         return pd.Series(self.specification.link.inverse(coefficients @ x + offset), index=index)
 
-    @strict
-    def get_prediction(self, data: Any = None, *, horizon: float | None = None) -> Predictions:
+    def get_prediction(
+        self, data: FrameLike | None = None, *, horizon: float | None = None
+    ) -> Predictions:
         """Predictions with standard errors and intervals. The arguments are those of `predict`."""
         return self._predictions(*self.linear_parts(data, horizon))
 
@@ -155,10 +146,9 @@ class RegressionResults(Tiltable):
         dof = float(self.estimates.dof.min())
         return Predictions(coefficients @ x + offset, errors, self.specification.link, dof, index)
 
-    @strict
     def confidence_band(
         self,
-        data: Any = None,
+        data: FrameLike | None = None,
         alpha: float = 0.05,
         seed: int | None = None,
         *,
@@ -213,7 +203,6 @@ class RegressionResults(Tiltable):
         band.attrs["critical_value"] = critical
         return band
 
-    @strict
     def plot_band(
         self,
         ax: Axes | None = None,
@@ -223,7 +212,7 @@ class RegressionResults(Tiltable):
         alpha: float = 0.05,
         seed: int | None = None,
         horizon: float | None = None,
-        labels: Mapping[Any, Any] | None = None,
+        labels: LabelMap | None = None,
     ) -> Axes:
         """The prediction against one predictor, with a band that is simultaneous over the plot.
 

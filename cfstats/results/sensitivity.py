@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from .. import plotting
-from ..errors import CfstatsError, as_list, check_fraction, check_option, listing, strict
+from ..errors import CfstatsError, as_list, check_fraction, check_option, listing
 from ..estimators.equations import ESTIMATORS
 from ..inference.estimates import Estimates
 from ..inference.links import IDENTITY, LOGIT
@@ -26,6 +26,7 @@ from ..inference.run import Found
 from ..ledger import FitRecord, Ledger, Note
 from ..present.labels import QUANTITIES, Wording, nesting
 from ..present.summary import with_level
+from ..tables.names import LabelMap
 from .base import Results
 from .derived import Annotated, by_row, cells_of, needs_a_grid, spread
 from .origin import Fixed, Refit
@@ -48,6 +49,7 @@ UNSEEN = {
 }
 BATCH_NUMBERS = 10_000_000  # influence values held at once
 LARGEST_LOG_TILT = 30
+Tilted = tuple[int, str, dict[str, Hashable]]  # a position, the analysis tilted, and labels
 
 
 class Deferred(Estimates):
@@ -101,12 +103,9 @@ class SensitivityResults(Annotated):
     untilted: Results
     arguments: tuple[object, str | None]
     path: TiltPath
-    curves: list[
-        tuple[int, str, dict[str, Hashable]]
-    ]  # a position, the analysis tilted, and labels
+    curves: list[Tilted]
     _tipping: dict[tuple[float, float | None], pd.DataFrame]
 
-    @strict
     def tipping_point(self, alpha: float = 0.05, *, null: float | None = None) -> pd.DataFrame:
         """The delta nearest zero at which each estimate, and its interval, reaches the null value.
 
@@ -175,9 +174,8 @@ class SensitivityResults(Annotated):
             halves = np.array_split(np.arange(len(curves)), 2)
             return np.hstack([self._at(curves[half], deltas[half], alpha) for half in halves])
         scales = [self.untilted.scales[position] for position, _ in requests]
-        shown = Results(
-            found, [{}] * len(scales), scales, replace(self.report, names=()), self.origin
-        )
+        report = replace(self.report, names=())
+        shown = Results(found, [{}] * len(scales), scales, report, self.origin)
         return np.vstack([found.values, shown.conf_int(alpha).to_numpy().T])
 
     def findings(self, alpha: float) -> list[str]:
@@ -212,7 +210,7 @@ class SensitivityResults(Annotated):
         ax: Axes | None = None,
         *,
         alpha: float = 0.05,
-        labels: Mapping[Any, Any] | None = None,
+        labels: LabelMap | None = None,
         **selection: Any,
     ) -> Axes:
         """Each estimate against delta, with pointwise intervals and a mark at its tipping point.
@@ -312,19 +310,17 @@ def analyse(results: Results, delta: object, assumption: str | None) -> Sensitiv
     return made.announce(results.report.ledger)
 
 
-def _curves(
-    results: Results, assumption: str | None
-) -> tuple[list[tuple[int, str, dict[str, Hashable]]], Ledger]:
+def _curves(results: Results, assumption: str | None) -> tuple[list[Tilted], Ledger]:
     """Each estimate with each analysis to tilt in it, and a note of what cannot be tilted."""
     if assumption is not None:
         check_option("assumption", assumption, ("confounding", "transport"))
-    curves, notes, held = [], Ledger(), []
+    curves, notes, held = [], Ledger(), dict[str, None]()
     for position, labels in enumerate(results.labels):
         cells = cells_of(results, position, "sensitivity")
         if cells[0].estimator not in ESTIMATORS:
             raise needs_a_grid("sensitivity")
         analyses = as_list([cell.analysis for cell in cells])
-        held += analyses
+        held |= dict.fromkeys(analyses)
         for name in analyses:
             own = [cell for cell in cells if cell.analysis == name]
             if name == "trial" or not all(cell.uses for cell in own):
@@ -336,11 +332,8 @@ def _curves(
                 which = {"assumption": ASSUMPTIONS[name]} if len(analyses) > 1 else {}
                 curves.append((position, name, dict(labels) | which))
     if not curves:
+        why = " ".join(notes.texts) or f"Leave out assumption={assumption!r}, or fit its analysis."
         raise CfstatsError(
-            f"There is nothing to tilt: these results hold the analyses {listing(as_list(held))}. "
-            + (
-                " ".join(notes.texts)
-                or f"Leave out assumption={assumption!r}, or fit its analysis."
-            )
+            f"There is nothing to tilt: these results hold the analyses {listing(held)}. {why}"
         )
     return curves, notes

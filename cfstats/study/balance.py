@@ -10,8 +10,8 @@ variance. A 0/1 term has the variance p (1 - p).
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -20,15 +20,17 @@ from .. import plotting
 from ..data.coding import as_numbers, as_text
 from ..data.describe import moments, standardized_difference
 from ..design import Formula
-from ..errors import CfstatsError, check_option, strict
+from ..errors import CfstatsError, check_option
 from ..fits.terms import Terms
 from ..present.labels import Versus, Worded
 from ..tables import Names, Row, Spanner, Summarized, Table, numbers
+from ..tables.names import LabelMap
 from .weights import Weighting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Moments = dict[int | None, tuple[np.ndarray, np.ndarray]]  # of each arm, and of the target
 TARGET = Worded("target")
 MOST_LEVELS = 20  # of a column that is matched exactly, for its levels to be listed
 
@@ -47,10 +49,7 @@ class Balance(Summarized):
     def __init__(self, weighting: Weighting) -> None:
         self.analysis, self.target = weighting.analysis, weighting.target.name
         self._how, self._words = weighting.how, weighting.words
-        self._treatment, self._levels = (
-            weighting.prepared.sample.arms.name,
-            weighting.prepared.sample.arms.levels,
-        )
+        self._arms = weighting.prepared.sample.arms
         self._frame, self._pairs, spread = _differences(weighting)
         self._notes = [f"Differences in means are divided by {spread}.", *weighting.ledger.texts]
         self._across_sources = weighting.target.is_published or weighting.analysis == "transport"
@@ -65,7 +64,8 @@ class Balance(Summarized):
 
     def _comparison(self, code: str, names: Names) -> str:
         """A comparison such as "1 vs 0", with the user's names for the arms."""
-        words = {str(a): names.level(self._treatment, a) or names.bare_arm(a) for a in self._levels}
+        arms = self._arms
+        words = {str(a): names.level(arms.name, a) or names.bare_arm(a) for a in arms.levels}
         return " vs ".join(words.get(part) or part for part in map(str, self._pairs[code].parts))
 
     def _wide(self, column: str) -> pd.DataFrame:
@@ -73,9 +73,8 @@ class Balance(Summarized):
         wide = frame.pivot(index="term", columns="comparison", values=column)
         return wide.loc[frame["term"].unique(), frame["comparison"].unique()]
 
-    @strict
     def summary(
-        self, *, digits: int = 2, labels: Mapping[Any, Any] | None = None, title: str | None = None
+        self, *, digits: int = 2, labels: LabelMap | None = None, title: str | None = None
     ) -> Table:
         """A table with a row for each term. `labels` is as in `Results.summary`."""
         before, after, names = self._wide("before"), self._wide("after"), Names(labels)
@@ -96,7 +95,6 @@ class Balance(Summarized):
             notes=self._notes,
         )
 
-    @strict
     def plot(
         self,
         ax: Axes | None = None,
@@ -104,7 +102,7 @@ class Balance(Summarized):
         comparison: str | None = None,
         threshold: float | None = 0.1,
         absolute: bool = False,
-        labels: Mapping[Any, Any] | None = None,
+        labels: LabelMap | None = None,
     ) -> Axes:
         """A Love plot, with the terms in order of their imbalance beforehand.
 
@@ -232,12 +230,8 @@ def _differences(weighting: Weighting) -> tuple[pd.DataFrame, dict[str, Versus],
         mean, variance = moments(x[rows], weights)
         return mean, np.where(binary, mean * (1 - mean), variance)
 
-    before: dict[int | None, tuple[np.ndarray, np.ndarray]] = {
-        arm: describe(rows, base[rows]) for arm, rows in members.items()
-    }
-    after: dict[int | None, tuple[np.ndarray, np.ndarray]] = {
-        a: describe(rows, weighting.shares(rows)) for a, rows in members.items()
-    }
+    before: Moments = {arm: describe(rows, base[rows]) for arm, rows in members.items()}
+    after: Moments = {arm: describe(rows, weighting.shares(rows)) for arm, rows in members.items()}
     inside = weighting.mass > 0
     whole = describe(inside, weighting.mass[inside])
     pooled = pd.DataFrame([variance for _, variance in before.values()]).mean().to_numpy()

@@ -15,11 +15,7 @@ from ..inference.influence import Sandwich
 from ..inference.links import LOGIT
 from ..inference.stack import Stack
 from ..nuisance.augment import OutcomeDesign
-from ..nuisance.observation import (
-    censoring_design,
-    censoring_model,
-    recording_model,
-)
+from ..nuisance.observation import censoring_design, censoring_model, recording_model
 from ..nuisance.outcome import OutcomeModels
 from ..nuisance.propensity import BOTH, Nuisances
 from ..sample.outcome import Outcome
@@ -43,17 +39,15 @@ class Models(Mapping[str, Any]):
         self._prepared, self._makers = prepared, dict(_catalogue(prepared))
 
     def __getitem__(self, name: str) -> Any:
+        prepared, sample, settings = self._prepared, self._prepared.sample, self._prepared.settings
         if name not in self:
             learned = " A model that a learner fits has no coefficients, and is not listed."
             raise UnknownModel(
                 f"The study has no model {name!r}.{suggest(name, self)} Its models are "
-                f"{listing(self, most=30) or 'none'}."
-                + learned
-                * bool(self._prepared.settings.learners)
+                f"{listing(self, most=30) or 'none'}.{learned if settings.learners else ''}"
             )
         from ..fits.statsmodels_view import as_statsmodels
 
-        prepared, sample = self._prepared, self._prepared.sample
         sandwich = Sandwich(sample.units, sample.weights, 0.0)
         stack = Stack(sample.weights[None], sandwich, shared=prepared.cache)
         (role, ask), solved = self._makers[name], dict[str, Solved]()
@@ -83,9 +77,8 @@ def _note_separation(name: str, fit: Solved) -> None:
         return
     # A few rows that are left would lack some levels by chance, so those say nothing.
     others = fit.rows & ~certain if 2 * certain.sum() < len(size) else fit.rows
-    which = describe(
-        [fit.terms], certain, others, np.where(fit.rows, fit.y, fit.y[fit.rows].mean())
-    )
+    y = np.where(fit.rows, fit.y, fit.y[fit.rows].mean())
+    which = describe([fit.terms], certain, others, y)
     problem = (
         f"The model {name!r} gives a probability of 0 or 1 to "
         f"{plural(int(certain.sum()), 'row')} {which}."
@@ -114,13 +107,8 @@ def _catalogue(
         varies = np.count_nonzero(sample.counts[list(sources)].sum(axis=0)) > 1
         known = sources == (TRIAL,) and prepared.known_chances
         if varies and not known and "treatment" not in settings.learners:
-            yield (
-                name,
-                (
-                    "treatment",
-                    partial(Nuisances.treatment, sources=sources, extra=sources == (COHORT,)),
-                ),
-            )
+            ask = partial(Nuisances.treatment, sources=sources, extra=sources == (COHORT,))
+            yield name, ("treatment", ask)
     pooled = prepared.mentions_treatment(settings.outcome)
     for analysis in ("observational", "transport", "joint"):
         recorded = prepared.recorded[list(ANALYSES[analysis])]

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from .. import plotting
-from ..errors import check_count, check_option, strict
+from ..errors import check_count, check_option
 from ..sample.effective import kish_size
 from ..sample.sample import COHORT
 from ..tables import Names, Row, Spanner, Summarized, Table, numbers
+from ..tables.names import LabelMap
 from .weights import Propensity, Weighting
 
 if TYPE_CHECKING:
@@ -58,16 +59,14 @@ class Overlap(Summarized):
             records, columns=[*columns, "effective_size", "largest_weight", "largest_share"]
         )
 
-    @strict
     def largest(self, count: int = 5) -> pd.Series:
         """The largest weights, on the data's index."""
         weighting = self._weighting
         weights = weighting.prepared.sample.to_series(weighting.weights, "weight")
         return weights.iloc[np.argsort(-weighting.weights)[: check_count("count", count)]]
 
-    @strict
     def summary(
-        self, *, digits: int = 3, labels: Mapping[Any, Any] | None = None, title: str | None = None
+        self, *, digits: int = 3, labels: LabelMap | None = None, title: str | None = None
     ) -> Table:
         """A table with a section for each probability. `labels` is as in `Results.summary`."""
         rows, weighting, words = [], self._weighting, self._renamed(labels)
@@ -93,7 +92,7 @@ class Overlap(Summarized):
             notes=[key, *(note.text for note in weighting.ledger)],
         )
 
-    def _renamed(self, labels: Any) -> dict[str, str]:
+    def _renamed(self, labels: LabelMap | None) -> dict[str, str]:
         """The user's words for each arm, and for its probability."""
         arms, names = self._weighting.prepared.sample.arms, Names(labels)
         return {
@@ -112,14 +111,13 @@ class Overlap(Summarized):
             return "trial"
         return next(iter(scores))
 
-    @strict
     def plot(
         self,
         ax: Axes | None = None,
         *,
         of: str | None = None,
         bins: int = 30,
-        labels: Mapping[Any, Any] | None = None,
+        labels: LabelMap | None = None,
     ) -> Axes:
         """Mirrored histograms: shaded as observed, and outlined after weighting or matching.
 

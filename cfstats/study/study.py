@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.frames import admit, freeze
+from ..data.frames import FrameLike, admit, freeze
 from ..errors import CfstatsError, check_fraction, check_keywords, check_option, strict
 from ..estimators.expectations import LossFunction
 from ..parallel import seed_sequence
@@ -18,6 +18,7 @@ from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, TRIAL
 from ..sample.settings import parse_settings
 from ..tables import Table
+from ..tables.names import LabelMap
 from .agreement import Agreement, agreement
 from .balance import Balance
 from .models import Models
@@ -109,7 +110,7 @@ class Study:
     @strict
     def __init__(
         self,
-        data: Any,
+        data: FrameLike,
         outcome: str,
         treatment: str,
         trial: str | None = None,
@@ -155,10 +156,8 @@ class Study:
         raise AttributeError(f"A Study is frozen. Make a new one with study.replace({name}=...).")
 
     def __repr__(self) -> str:
-        formulas = self.prepared.settings.formulas.items()
-        return (
-            f"Study({self.nobs:,} rows, " + ", ".join(f"{k}={f.text!r}" for k, f in formulas) + ")"
-        )
+        formulas = (f"{k}={f.text!r}" for k, f in self.prepared.settings.formulas.items())
+        return f"Study({self.nobs:,} rows, {', '.join(formulas)})"
 
     @property
     def data(self) -> pd.DataFrame:
@@ -289,9 +288,7 @@ class Study:
         return Overlap(weighting, propensities(weighting))
 
     @strict
-    def accounting(
-        self, *, labels: Mapping[Any, Any] | None = None, title: str | None = None
-    ) -> Table:
+    def accounting(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
         """A table of the rows supplied, excluded and analysed, by source and arm.
 
         Parameters
@@ -352,7 +349,6 @@ class Study:
         >>> study.test_agreement().df
         4
         """
-
         return agreement(self.prepared, prediction, metric, strategy, method)
 
     def replace(self, **changes: object) -> Study:

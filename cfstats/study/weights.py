@@ -135,8 +135,9 @@ def find_outcome(prepared: Prepared, horizon: float | None) -> Outcome:
         horizon = as_typed(float(horizon))
     found = [o for o in prepared.outcomes if horizon is None or o.horizon == horizon]
     if not found:
-        known = listing(prepared.settings.horizon or ()) or "none"
-        raise CfstatsError(f"horizon={horizon!r} is not one of the study's, which are {known}.")
+        known = listing(prepared.settings.horizon or ())
+        cure = f"Choose from {known}." if known else "It needs a Surv(time, event) outcome."
+        raise CfstatsError(f"horizon={horizon!r} is not one of the study's. {cure}")
     return found[-1]
 
 

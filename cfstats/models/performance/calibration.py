@@ -28,7 +28,7 @@ from .curves import Curve, Curves
 from .folds import OutOfFold
 from .metrics import Question
 from .regression import CalibrationFit
-from .score import Score, regressor
+from .score import Score
 from .tracing import Estimated, Tracer
 
 POINTS = 100
@@ -84,9 +84,8 @@ class OnLink(Scale):
 
     def interval(self, value: Any, se: Any, critical: Any, size: Any = np.inf) -> tuple[Any, Any]:
         centre, spread = self._on_link(value, se)
-        return self.link.inverse(centre - critical * spread), self.link.inverse(
-            centre + critical * spread
-        )
+        margin = critical * spread
+        return self.link.inverse(centre - margin), self.link.inverse(centre + margin)
 
 
 def _spline(
@@ -117,7 +116,7 @@ def _bend_outcome_model(tracer: Tracer, knots: int) -> None:
     inside = grid.prepared.sample.among(grid.target.sources, grid.target.arms)
 
     def bend(prediction: Prediction) -> list[Gain]:
-        values = regressor(prediction, model.link, grid.prepared.offset)
+        values = prediction.regressor(model.link, grid.prepared.offset)
         spline = _spline(
             prediction, values, lambda v: np.concatenate([x[inside] for x in v]), knots
         )
@@ -174,7 +173,7 @@ def calibration_curves(tracer: Tracer, knots: int) -> Curves:
     model, offset = tracer.model, tracer.model.grid.prepared.offset
     splines, groups, curves = [], [], []
     for row in tracer.rows:
-        x = regressor(prediction := tracer.prediction(row), link, offset)
+        x = (prediction := tracer.prediction(row)).regressor(link, offset)
         splines.append(spline := _spline(prediction, x, partial(tracer.met, row), knots))
         groups.append([tracer.ask(row, Coefficient(spline, j)) for j in range(spline.size)])
     fits, columns = _fit_what_can_be(tracer, groups), next(model.passes())

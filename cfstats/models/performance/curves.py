@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from ... import plotting
-from ...errors import as_list, check_fraction, check_keywords, strict
+from ...errors import as_list, check_fraction, check_keywords, plural, strict
 from ...inference.intervals import Scale, critical_value
 from ...present.labels import Wording, path
 from ...present.report import Labels, Report
 from ...results.selection import having
+from ...tables.names import LabelMap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,9 +43,8 @@ class Curve:
     def limits(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
         critical = critical_value(check_fraction("alpha", alpha), self.dof)
         inside = np.clip(self.estimate, *self.scale.bounds)
-        lower, upper = self.scale.interval(
-            inside, np.maximum(self.se, self.least), critical, self.size
-        )
+        se = np.maximum(self.se, self.least)
+        lower, upper = self.scale.interval(inside, se, critical, self.size)
         return np.minimum(lower, self.estimate), np.maximum(upper, self.estimate)
 
 
@@ -86,7 +86,7 @@ class Curves:
         ax: Axes | None = None,
         *,
         alpha: float = 0.05,
-        labels: Mapping[Any, Any] | None = None,
+        labels: LabelMap | None = None,
         **selection: Any,
     ) -> Axes:
         """Draw a few of the curves with their intervals. The title and legend say which.
@@ -105,7 +105,8 @@ class Curves:
         """
         check_keywords("plot", selection, ("ax", "alpha", "labels", *LABELS))
         curves, wording = self._chosen(selection), Wording(self.report, labels)
-        models = [c for c in curves if not self._is_reference(c)]
+        references = (TREAT_ALL, TREAT_NONE) if self.kind == "decision" else ()
+        models = [c for c in curves if c.labels.get("model") not in references]
         varied = [k for k in curves[0].labels if len({c.labels[k] for c in curves}) > 1]
         ax = plotting.axes(ax, height=3.4)
         for series, curve in enumerate(models):
@@ -123,9 +124,6 @@ class Curves:
         ax.set_title(plotting.literal(fill(fixed, 48)), fontsize=plotting.FONT_SIZE)
         places = {"ROC": "lower right", "calibration": "upper left", "decision": "upper right"}
         return plotting.finish(ax, *self.axes, loc=places[self.kind])
-
-    def _is_reference(self, curve: Curve) -> bool:
-        return self.kind == "decision" and curve.labels["model"] in (TREAT_ALL, TREAT_NONE)
 
     def _chosen(self, wanted: dict[str, object]) -> list[Curve]:
         if self.kind == "decision" and "model" in wanted:
@@ -157,17 +155,11 @@ class Curves:
             style = plotting.line_style(series) | plotting.GUIDE
             name = plotting.literal(wording.phrase(path(curve.labels, varied)))
             ax.plot(curve.points["threshold"], curve.estimate, label=name, **style)
-        ax.axhline(
-            0,
-            color="black",
-            linewidth=0.8,
-            zorder=0,
-            label=plotting.literal(wording.value("model", TREAT_NONE)),
-        )
+        nobody = plotting.literal(wording.value("model", TREAT_NONE))
+        ax.axhline(0, color="black", linewidth=0.8, zorder=0, label=nobody)
         top = max(max(np.fmax(c.estimate, c.limits(0.05)[1]).max() for c in curves), 1e-3)
         ax.set_ylim(-0.2 * top, 1.05 * top)
 
     def __repr__(self) -> str:
-        count = len(self.curves)
-        head = f"{count} {self.kind} curve{'s' * (count != 1)}. Use plot() or summary_frame()."
+        head = f"{plural(len(self.curves), f'{self.kind} curve')}. Use plot() or summary_frame()."
         return "\n".join([head, *self.notes])

@@ -23,7 +23,7 @@ from ...nuisance.augment import Gain, OutcomeDesign
 from ...predictions.values import Prediction
 from ...sample.folds import assign_folds, unit_strata
 from ...sample.prepared import Prepared
-from .score import Score, ranks, regressor
+from .score import Score, ranks
 
 BINS = 4  # strata of an outcome that is not 0/1
 MOST_BY_FOLD = 0.1  # the share of a new term that may be only the difference between folds
@@ -96,10 +96,6 @@ class Folds:
                 "default metric."
             )
 
-    def mean(self, column: np.ndarray) -> np.ndarray:
-        """For each row, the mean of its fold."""
-        return (np.bincount(self.fold, column) / self.sizes)[self.fold]
-
     def adds_to(self, design: np.ndarray, column: np.ndarray) -> bool:
         """Whether a column holds more than a design's terms with coefficients that vary by fold."""
 
@@ -143,10 +139,11 @@ class OutOfFold(Prediction):
 
     folds: Folds = field(kw_only=True)
 
-    def levelled(self, link: Link, offset: np.ndarray | None) -> Sequence[np.ndarray]:
+    def regressor(self, link: Link, offset: np.ndarray | None) -> list[np.ndarray]:
         """The values on the link's scale, with each fold moved to the mean of all."""
         linear = np.array(self.per_exposure(link, offset))
-        moved = linear - self.folds.mean(linear.mean(axis=0)) + linear.mean()
+        means = np.bincount(self.folds.fold, linear.mean(axis=0)) / self.folds.sizes
+        moved = linear - means[self.folds.fold] + linear.mean()
         return list(moved.round(12))  # so that a constant model stays constant
 
     def gains(self, link: Link) -> list[Gain]:
@@ -157,7 +154,7 @@ class OutOfFold(Prediction):
         """
         offset = self.folds.prepared.offset
         columns = [self.per_exposure(link, offset)]
-        columns += [list(self.levelled(link, offset))] if self.folds.strata is None else []
+        columns += [self.regressor(link, offset)] if self.folds.strata is None else []
         return [replace(self.gain(link, offset), values=values, whole=True) for values in columns]
 
     @cached_property
@@ -166,9 +163,6 @@ class OutOfFold(Prediction):
         fold = np.tile(self.folds.fold, len(self.values))
         below, total = Within(fold, ranks(np.concatenate(self.values))[2])(np.ones((1, len(fold))))
         return Prediction(self.name, np.split(below[0] / total[0], len(self.values)))
-
-
-regressor.register(OutOfFold, OutOfFold.levelled)
 
 
 @dataclass

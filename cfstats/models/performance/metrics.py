@@ -15,7 +15,7 @@ from ...inference.intervals import DIFFERENCE, POSITIVE, PROPORTION, REAL, Scale
 from ...inference.inversions import FEW
 from ...inference.links import IDENTITY, LOGIT
 from ...inference.sparse_data import at_least
-from .regression import line
+from .regression import calibration_intercept, calibration_slope
 from .scales import OE_RATIO, benefit_at
 from .score import Score
 
@@ -65,10 +65,8 @@ def _not_too_sure(score: Score, area: Quantity, key: Hashable) -> Quantity:
     """
 
     def variance() -> np.ndarray:
-        a, sizes = (
-            np.clip(column_of(area), 1e-6, 1 - 1e-6),
-            np.maximum([score.size_with(1), score.size_with(0)], 1),
-        )
+        a = np.clip(column_of(area), 1e-6, 1 - 1e-6)
+        sizes = np.maximum([score.size_with(1), score.size_with(0)], 1)
         tied = score.weight_by_rank(score.masses)
         untied = max(1 - np.sum((tied / tied.sum()) ** 3), 1e-12)
         shared = (sizes.mean() - 1) * ((1 - a) / (2 - a) + a / (1 + a))
@@ -113,25 +111,14 @@ def net_benefit(score: Score) -> Quantity:
 
 def oe_ratio(score: Score) -> Quantity:
     """E[Y] / E[g]."""
-    expected = score.positive(
-        score.mean_among(score.masses, score.rates, "rows"), "mean prediction"
-    )
+    expected = score.mean_among(score.masses, score.rates, "rows")
+    expected = score.positive(expected, "mean prediction")
     observed = score.ratio(score.cases, score.masses, "rows")
     if score.link is IDENTITY:
         observed = score.positive(observed, "mean outcome")
     return score.columns.stack.sized(
         observed / expected, lambda: score.columns.size(score.cell) * column_of(expected)[0]
     )
-
-
-def calibration_intercept(score: Score) -> Quantity:
-    """Calibration in the large: the intercept, with the prediction's link as an offset."""
-    return line(score, slope=False)
-
-
-def calibration_slope(score: Score) -> Quantity:
-    """The slope of a tailored model on the prediction's link."""
-    return line(score, slope=True)
 
 
 @dataclass(frozen=True)
@@ -179,6 +166,7 @@ class Question:
 
 
 LOSS: dict[str, Any] = {"is_loss": True, "ideal": -np.inf}
+LINE: dict[str, Any] = {"on_link": True, "modelled": True}
 AT_MOST_ONE = Scale(bounds=(-np.inf, 1.0), null=0.0)
 METRICS = {
     "brier": Metric("Brier score", mse, PROPORTION, binary=True, **LOSS),
@@ -198,19 +186,9 @@ METRICS = {
     "net_benefit": Metric("net benefit", net_benefit, AT_MOST_ONE, binary=True, threshold=True),
     "oe_ratio": Metric("observed to expected ratio", oe_ratio, OE_RATIO, ideal=1.0),
     "calibration_intercept": Metric(
-        "calibration intercept",
-        calibration_intercept,
-        DIFFERENCE,
-        on_link=True,
-        modelled=True,
-        ideal=0.0,
+        "calibration intercept", calibration_intercept, DIFFERENCE, ideal=0.0, **LINE
     ),
     "calibration_slope": Metric(
-        "calibration slope",
-        calibration_slope,
-        Scale(null=1.0),
-        on_link=True,
-        modelled=True,
-        ideal=1.0,
+        "calibration slope", calibration_slope, Scale(null=1.0), ideal=1.0, **LINE
     ),
 }

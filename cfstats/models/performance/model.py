@@ -215,18 +215,16 @@ class Performance(GridModel[PerformanceResults]):
         prepared = self.grid.prepared
         name = prepared.outcomes[0].name
         metrics = {str(row.labels["metric"]): row.what.metric.words for row in self.rows}
-        words = series(metrics.values())
         which = "each model's predictions" if self.is_comparison else "the predictions"
         strategy = "the strategy" if len(self.grid.policies) == 1 else "each strategy"
+        codes = {code: capital(own) for code, own in metrics.items() if code in METRICS}
         return Report(
             f"Counterfactual performance in predicting {name}",
-            f"The {words} of {which} of {name}, had everyone followed {strategy} for "
-            f"{prepared.sample.arms.name}",
+            f"The {series(metrics.values())} of {which} of {name}, had everyone followed "
+            f"{strategy} for {prepared.sample.arms.name}",
             prepared.sample.count,
             self.notes,
-            words={
-                "metric": {code: capital(own) for code, own in metrics.items() if code in METRICS}
-            },
+            words={"metric": codes},
         )
 
 
@@ -236,7 +234,7 @@ def _find_metrics(metric: object, outcome: Outcome) -> dict[str, Metric]:
     for each in named:
         if callable(each):
             name = (loss := CheckedLoss(each)).name
-            name += f" {len(found) + 1}" * (name in found or name in named)
+            name += f" {len(found) + 1}" if name in found or name in named else ""
             found[name] = Metric(name, MeanLoss(loss), ranks=True, **LOSS)
             continue
         each = check_option("metric", each, METRICS)

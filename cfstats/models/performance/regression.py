@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -23,18 +24,11 @@ class CalibrationFit:
     """
 
     def __init__(
-        self,
-        score: Score,
-        designs: Sequence[np.ndarray],
-        offsets: Sequence[np.ndarray] | None = None,
+        self, score: Score, designs: Sequence[np.ndarray], offsets: Sequence[np.ndarray] = ()
     ) -> None:
         self.score, self.link, self.size = score, score.cell.outcome.link, len(designs[0])
-        self.blocks = [
-            Block(Matrix(x), value, mass, None if offsets is None else offsets[piece])
-            for piece, (x, value, mass) in enumerate(
-                zip(designs, score.cases, score.masses, strict=True)
-            )
-        ]
+        parts = zip(designs, score.cases, score.masses, offsets or repeat(None), strict=False)
+        self.blocks = [Block(Matrix(x), value, mass, offset) for x, value, mass, offset in parts]
 
     @property
     def is_sparse(self) -> bool:
@@ -71,6 +65,14 @@ class CalibrationFit:
             failure=self.failure,
         )
 
+    def line(self, what: str) -> list[Quantity]:
+        """The coefficients, which with few events have at least the model's own variance."""
+        stack, key = self.score.columns.stack, (what, self.score.cell, self.score.prediction.name)
+        beta = self.coefficients(key, what)
+        if not self.is_sparse:
+            return beta
+        return at_least(stack, beta, lambda: self.covariance(values_of(beta)), key)
+
     def _maximum(self, key: Hashable) -> Fit:
         stack = self.score.columns.stack
         fit = regress(stack, self.link, *self.blocks, key=key, failure=self.failure)
@@ -93,24 +95,21 @@ class CalibrationFit:
         return model_covariance(parts)
 
 
-def line(score: Score, slope: bool) -> Quantity:
-    """The slope on the prediction's link, or the intercept with that link as an offset."""
-    what, stack = f"calibration {'slope' if slope else 'intercept'}", score.columns.stack
-    linear = score.linear if slope else [score.link.scale(g) for g in score.rates]
+def calibration_intercept(score: Score) -> Quantity:
+    """Calibration in the large: the intercept, with the prediction's link as an offset."""
+    linear = [score.link.scale(g) for g in score.rates]
+    model = CalibrationFit(score, [np.ones((1, len(x))) for x in linear], linear)
+    return model.line("calibration intercept")[0]
+
+
+def calibration_slope(score: Score) -> Quantity:
+    """The slope of a tailored model on the prediction's link."""
+    linear = score.linear
     centre, spread = np.mean(linear), np.std(linear)
-    if slope:
-        stack.refuse(
-            spread <= 1e-10 * abs(centre),
-            f"{score.where} has no calibration slope, since the prediction is constant. Leave "
-            "that metric or that model out.",
-        )
-        model = CalibrationFit(
-            score, [np.array([x * 0 + 1, (x - centre) / spread]) for x in linear]
-        )
-    else:
-        model = CalibrationFit(score, [np.ones((1, len(x))) for x in linear], linear)
-    key = (what, score.cell, score.prediction.name)
-    found = beta = model.coefficients(key, what)
-    if model.is_sparse:
-        found = at_least(stack, beta, lambda: model.covariance(values_of(beta)), key)
-    return found[1] / spread if slope else found[0]
+    score.columns.stack.refuse(
+        spread <= 1e-10 * abs(centre),
+        f"{score.where} has no calibration slope, since the prediction is constant. Leave that "
+        "metric or that model out.",
+    )
+    model = CalibrationFit(score, [np.array([x * 0 + 1, (x - centre) / spread]) for x in linear])
+    return model.line("calibration slope")[1] / spread

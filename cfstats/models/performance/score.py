@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, singledispatch
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from ...predictions.values import Prediction
 from ...sample.effective import effective_size
 from ...sample.prepared import Prepared
 from ...sample.targets import analysis_name
+
+TOO_FEW = 'Merge small subgroups, or use a metric that needs none, such as "brier"'
 
 
 @dataclass
@@ -115,7 +117,7 @@ class Score:
     @property
     def linear(self) -> list[np.ndarray]:
         """The prediction on the link's scale, as the outcome is regressed on it."""
-        return self.by_piece(regressor(self.prediction, self.link, self.prepared.offset))
+        return self.by_piece(self.prediction.regressor(self.link, self.prepared.offset))
 
     @property
     def ranked(self) -> Score:
@@ -158,17 +160,15 @@ class Score:
         constant = self.prepared.remember(
             ("constant", outcome), lambda: Prediction("", [np.full(len(outcome.seen), centre)])
         )
-        return self.columns.mean(self.cell, Loss(squared_error, constant)) - np.square(
-            mean - centre
-        )
+        square = self.columns.mean(self.cell, Loss(squared_error, constant))
+        return square - np.square(mean - centre)
 
     def per_person(self, value: Quantity) -> Quantity:
         return self.columns.stack.ratio(value, plus(piece.mass for piece in self.pieces))
 
-    def ratio(self, values: Iterable[Quantity], masses: Iterable[Quantity], whom: str) -> Quantity:
-        cure = "Choose another threshold"
-        if "threshold" not in whom:
-            cure = 'Merge small subgroups, or use a metric that needs none, such as "brier"'
+    def ratio(
+        self, values: Iterable[Quantity], masses: Iterable[Quantity], whom: str, cure: str = TOO_FEW
+    ) -> Quantity:
         empty = f"{self.where} has no {whom}. {cure}."
         return self.columns.stack.ratio(plus(values), plus(masses), empty)
 
@@ -180,8 +180,10 @@ class Score:
 
     def risk_among(self, chosen: Sequence[np.ndarray], whom: str) -> Quantity:
         """The mean outcome among the chosen rows."""
-        pairs = list(zip(self.pieces, chosen, strict=True))
-        risk = self.ratio((p.value * c for p, c in pairs), (p.unit * c for p, c in pairs), whom)
+        values = (p.value * c for p, c in zip(self.pieces, chosen, strict=True))
+        units = (p.unit * c for p, c in zip(self.pieces, chosen, strict=True))
+        cure = TOO_FEW if self.threshold is None else "Choose another threshold"
+        risk = self.ratio(values, units, whom, cure)
         return self._share(risk, lambda: self.size_among(chosen), whom)
 
     def flagged_among(self, outcome: int) -> Quantity:
@@ -227,26 +229,15 @@ class Score:
         tied = mass.take(order, axis=1)
         return np.add.reduceat(tied, starts, axis=1) if len(starts) < len(order) else tied
 
-    def share_below(self, weights: Sequence[Quantity]) -> list[np.ndarray]:
-        """For each row, the share of `weights` with a lower prediction, and half of that tied."""
-        tied = self.weight_by_rank(weights)
-        below = np.cumsum(tied, axis=1)
-        whole = np.where(below[:, -1:] > 0, below[:, -1:], 1)
-        return np.hsplit(((below - tied / 2) / whole).take(self.ranks[2], axis=1), len(weights))
-
     def outranking(
         self, weights: Sequence[Quantity], rivals: Sequence[Quantity], whom: str
     ) -> Quantity:
-        """The share of pairs in which the row of `weights` is predicted above its rival."""
-        return self.mean_among(weights, self.share_below(rivals), whom)
-
-
-@singledispatch
-def regressor(
-    prediction: Prediction, link: Link, offset: np.ndarray | None
-) -> Sequence[np.ndarray]:
-    """What a calibration line or curve is fitted on, by arm."""
-    return prediction.per_exposure(link, offset)
+        """The share of pairs in which the row of `weights` is above its rival. A tie is half."""
+        tied = self.weight_by_rank(rivals)
+        below = np.cumsum(tied, axis=1)
+        whole = np.where(below[:, -1:] > 0, below[:, -1:], 1)
+        shares = ((below - tied / 2) / whole).take(self.ranks[2], axis=1)
+        return self.mean_among(weights, np.hsplit(shares, len(rivals)), whom)
 
 
 def ranks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from ...inference.dual import Quantity
 from ...inference.estimates import Estimates
 from ...inference.intervals import REAL
 from ...predictions.values import Prediction
+from ...results.derived import without
 from ...results.selection import having
 from .curves import Curve, Curves
 from .metrics import Metric, Question
@@ -61,15 +62,9 @@ class Tracer:
     ) -> None:
         self.model, self.report = results.model, results.report
         self.notes = self.model.ledger | self.model.notes
-        rows = [
-            replace(
-                r, labels={k: v for k, v in r.labels.items() if k not in ("metric", "threshold")}
-            )
-            for r in {(r.what.model, r.cells): r for r in self.model.rows}.values()
-        ]
-        self.rows: list[Estimand[Question]] = [
-            rows[i] for i in having([r.labels for r in rows], wanted)
-        ]
+        distinct = {(r.what.model, r.cells): r for r in self.model.rows}.values()
+        rows = [replace(r, labels=without(r.labels, ("metric", "threshold"))) for r in distinct]
+        self.rows = [rows[i] for i in having([r.labels for r in rows], wanted)]
         self.outcome, self.where = self.rows[0].cells[0].outcome, where
 
     def prediction(self, row: Estimand[Question]) -> Prediction:
@@ -91,17 +86,14 @@ class Tracer:
                     "Turn a score or log odds into a predicted risk or mean."
                 )
 
-    def in_target(self, row: Estimand[Question]) -> np.ndarray:
-        """A mask of the rows that a curve describes."""
-        cell, sample = row.cells[0], self.model.grid.prepared.sample
-        return sample.among(cell.target.sources, cell.target.arms) & (cell.group.indicator > 0)
-
     def met(self, row: Estimand[Question], values: Sequence[np.ndarray]) -> np.ndarray:
         """The values that occur in the target under the row's strategy, given them by arm."""
-        inside, chances = self.in_target(row), row.cells[0].policy.chances
+        cell, sample = row.cells[0], self.model.prepared.sample
+        inside = sample.among(cell.target.sources, cell.target.arms) & (cell.group.indicator > 0)
         if len(values) == 1:
             return values[0][inside]
-        return np.concatenate([values[arm][inside & (p > 0)] for arm, p in chances.items()])
+        chances = cell.policy.chances.items()
+        return np.concatenate([values[arm][inside & (p > 0)] for arm, p in chances])
 
     def ask(
         self,
@@ -115,10 +107,13 @@ class Tracer:
 
     def fit(self, groups: Sequence[Sequence[Estimand[Question]]]) -> list[Estimated]:
         """Estimate groups of rows with the fit's own errors, so many at a time as memory allows."""
-        out = []
-        for chunk in self._chunks(groups):
+        prepared, options, out = self.model.prepared, self.model.options, []
+        width = prepared.sample.units.count * prepared.settings.repeats
+        width = options.n_boot if options.cov_type == "bootstrap" else width
+        step = max(HELD_NUMBERS // (width * max(map(len, groups))), 1)
+        for chunk in (groups[first : first + step] for first in range(0, len(groups), step)):
             rows = [row for group in chunk for row in group]
-            (estimates, ledger), start = self.model.with_rows(rows).estimates(self.model.options), 0
+            (estimates, ledger), start = self.model.with_rows(rows).estimates(options), 0
             self.notes |= ledger
             for group in chunk:
                 out.append(Estimated.of(estimates, slice(start, start := start + len(group))))
@@ -132,15 +127,6 @@ class Tracer:
             own = [next(fits) for _ in curve]
             values, variances = np.hstack([f.at(np.ones((1, 1))) for f in own])
             yield np.array([values, variances, [f.dof for f in own], [f.size for f in own]])
-
-    def _chunks(
-        self, groups: Sequence[Sequence[Estimand[Question]]]
-    ) -> Iterator[Sequence[Sequence[Estimand[Question]]]]:
-        prepared, options = self.model.grid.prepared, self.model.options
-        width = prepared.sample.units.count * prepared.settings.repeats
-        width = options.n_boot if options.cov_type == "bootstrap" else width
-        step = max(HELD_NUMBERS // (width * max(map(len, groups))), 1)
-        return (groups[start : start + step] for start in range(0, len(groups), step))
 
     def finish(self, kind: str, axes: tuple[str, str], curves: Sequence[Curve]) -> Curves:
         self.notes.announce(self.report.ledger)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...errors import CfstatsError
-from ...estimators.cells import Cell, Estimand
+from ...estimators.cells import Estimand
 from ...estimators.columns import Columns
 from ...inference.dual import value_of
 from ...inference.links import LOGIT
@@ -19,7 +19,7 @@ from ...inference.stack import Stack
 from ...memo import Memo
 from ...nuisance.augment import Gain
 from ...predictions.values import Key, Prediction
-from ...sample.outcome import Outcome
+from ...present.labels import grouped
 from ..on_grid import GridModel
 from .folds import FoldScore, OutOfFold
 from .metrics import Question
@@ -146,8 +146,6 @@ def _with_residuals(row: Estimand[Question]) -> Estimand[Question]:
 
 def _batches(rows: Sequence[Estimand[Question]]) -> Iterator[list[int]]:
     """The positions of rows that share their nuisance models, cell by cell."""
-    found: dict[tuple[Outcome, str], dict[Cell, list[int]]] = {}
-    for position, row in enumerate(rows):
-        (cell,) = row.cells
-        found.setdefault((cell.outcome, cell.analysis), {}).setdefault(cell, []).append(position)
-    return ([position for same in cells.values() for position in same] for cells in found.values())
+    cells = grouped(range(len(rows)), lambda position: rows[position].cells[0])
+    for alike in grouped(cells, lambda cell: (cell.outcome, cell.analysis)).values():
+        yield [position for cell in alike for position in cells[cell]]

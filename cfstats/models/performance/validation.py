@@ -118,7 +118,7 @@ def cross_validate(
     trainer.equip(model, draws, pooled, root)
     count = len(draws[0].sizes)
     source = f"seed {entropy}" if isinstance(folds, numbers.Number) else f"column {folds!r}"
-    again = f", drawn {repeats} times" * (repeats > 1)
+    again = f", drawn {repeats} times" if repeats > 1 else ""
     model.notes.step(
         f"Cross-validated in {plural(count, 'fold')}{again} ({source}). The estimates are of the "
         "mean performance of the models that were fitted without each fold, and the intervals "
@@ -128,7 +128,7 @@ def cross_validate(
     if len(procedures) > 1:
         results.report.ledger.note(_verdict(results))
     estimand = f"{results.report.estimand}, by {count}-fold cross-validation"
-    estimand += f" repeated {repeats} times" * (repeats > 1)
+    estimand += f" repeated {repeats} times" if repeats > 1 else ""
     results.report = replace(results.report, estimand=estimand)
     return results.announce(prepared.ledger)
 

@@ -1,4 +1,4 @@
-"""Runs the test of agreement: a `ArmComparison` in each arm and horizon, then all together."""
+"""Runs the test of agreement: an `ArmComparison` in each arm and horizon, then all together."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def agreement(
         lacking = listing(prepared.sample.arms.label(a) for a in arms if a not in shared)
         raise CfstatsError(
             f"test_agreement needs outcomes from both sources in an arm, and one lacks {lacking}."
-            + " Choose another strategy." * bool(prepared.recorded.all(axis=0).any())
+            + (" Choose another strategy." if prepared.recorded.all(axis=0).any() else "")
         )
     comparisons = [
         ArmComparison(grid, a, o, f, method) for a in shared for o, f in functions.items()
@@ -87,19 +87,10 @@ def agreement(
         "A small p-value points to confounding in the observational study or to a trial that does "
         "not transport. A large one does not show agreement: benchmark() bounds the difference."
     )
-    frame, said = (
-        pd.DataFrame(records, columns=columns),
-        (caution, *_uncounted(comparisons), *notes.texts),
-    )
-    return Agreement(
-        *overall,
-        method,
-        frame,
-        null,
-        said,
-        prepared.sample.arms,
-        [(c.arm, c.when) for c in comparisons],
-    )
+    frame = pd.DataFrame(records, columns=columns)
+    said = (caution, *_uncounted(comparisons), *notes.texts)
+    lines = [(c.arm, c.when) for c in comparisons]
+    return Agreement(*overall, method, frame, null, said, prepared.sample.arms, lines)
 
 
 def _by_chi_squared(prepared: Prepared, comparisons: list[ArmComparison]) -> Tests:
@@ -113,9 +104,8 @@ def _by_chi_squared(prepared: Prepared, comparisons: list[ArmComparison]) -> Tes
     covariance = corrected(estimates.covariance, block_diag(*(c.correction for c in comparisons)))
     parts = [*itertools.starmap(slice, itertools.pairwise(ends)), slice(None)]
     dof = estimates.method.dof
-    return [
-        joint_test(estimates.values[at], covariance[at, at], dof) for at in parts
-    ], prepared.ledger | notes
+    tests = [joint_test(estimates.values[at], covariance[at, at], dof) for at in parts]
+    return tests, prepared.ledger | notes
 
 
 def _by_redrawing(prepared: Prepared, comparisons: list[ArmComparison]) -> Tests:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
-from ...errors import strict
 from ...sample.arms import Arms
 from ...tables import Names, Row, Summarized, Table, numbers
+from ...tables.names import LabelMap
 
 METHODS = {"wald": "Wald", "sieve": "Sieve"}
 
@@ -48,10 +46,7 @@ class Agreement(Summarized):
         """The test in each arm, and then in all of them together."""
         return self._frame.copy()
 
-    @strict
-    def summary(
-        self, *, labels: Mapping[Any, Any] | None = None, title: str | None = None
-    ) -> Table:
+    def summary(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
         """The same as a table, which says what was tested."""
         arms, names, rows = self._arms, Names(labels), []
         stubs = [names.arm(arms.name, arms.levels[arm]) + when for arm, when in self._lines]
