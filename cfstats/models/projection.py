@@ -42,6 +42,7 @@ class Projection(GridModel[RegressionResults]):
     formula: Formula
     specification: Specification
     terms: Terms
+    designs: list[Matrix]  # under each cell's strategy
     link: Link
     has_offset: bool
 
@@ -88,6 +89,7 @@ class Projection(GridModel[RegressionResults]):
                 known = known & values.isin(values[inside].unique()).to_numpy()
         if not np.all(known):
             self.terms = Terms(self.formula, frame, np.asarray(known))
+        self.designs = [self.terms.matrix] * len(policies)
         self.specification = Specification(
             prepared, target, self.terms, self.link, grid.versus is not None
         )
@@ -187,10 +189,6 @@ class Projection(GridModel[RegressionResults]):
             text = f"{problem}, so the {type(self).__name__} has no intervals."
             columns.stack.ledger.add(Note(text, "no intervals", warning=True))
 
-    def designs_of(self, row: Estimand[int]) -> list[Matrix]:
-        """The design under each cell's strategy."""
-        return [self.terms.matrix] * len(row.cells)
-
     def _implied(
         self, columns: Columns, row: Estimand[int], coefficients: Sequence[Quantity]
     ) -> np.ndarray:
@@ -199,7 +197,7 @@ class Projection(GridModel[RegressionResults]):
         beta, parts = values_of(coefficients), []
         time = np.ones(len(outcome.seen)) if prepared.offset is None else np.exp(prepared.offset)
         unit = 1.0 if self.has_offset else time.mean()
-        for cell, design in zip(row.cells, self.designs_of(row), strict=True):
+        for cell, design in zip(row.cells, self.designs, strict=True):
             mean = self.link.inverse(design.predict(beta[None])[0])
             slope = self.link.slope(mean) * time / unit
             if self.link is IDENTITY:  # which can fit a risk of zero, so take that of all arms

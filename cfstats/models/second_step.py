@@ -245,15 +245,7 @@ class LearnerResults(Summarized):
         return self.model.specification
 
     def predict(self, data: FrameLike | None = None, *, horizon: float | None = None) -> pd.Series:
-        """The predicted mean for each row, which is NaN where one of its predictors is missing.
-
-        Parameters
-        ----------
-        data : DataFrame, optional
-            By default, the rows of the study.
-        horizon : float, optional
-            Which horizon, if the study has several.
-        """
+        """The predicted mean for each row, as in `RegressionResults.predict`."""
         model, horizon = self.model, chosen_horizon(self.model.specification, horizon)
         frame = model.prepared.sample.frame if data is None else freeze(data)
         rows = np.flatnonzero(complete_rows(frame, model.formula.columns))

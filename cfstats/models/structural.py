@@ -17,7 +17,6 @@ from ..estimators.grid import Grid
 from ..fits.terms import Terms
 from ..inference.dual import Quantity
 from ..inference.estimates import Estimates
-from ..inference.matrix import Matrix
 from ..inference.regression import Block
 from ..nuisance.augment import Gain, aliased, extend_pooled
 from ..present.report import Report
@@ -108,9 +107,6 @@ class MarginalStructuralModel(Projection):
             (value, mass), share = self.columns_of(columns, cell), self._share(columns, cell, arm)
             blocks.append(Block(self.designs[arm], share * value, share * mass))
         return blocks
-
-    def designs_of(self, row: Estimand[int]) -> list[Matrix]:
-        return self.designs
 
     def _share(self, columns: Columns, cell: Cell, arm: int) -> Quantity:
         if not self.stabilize or cell.estimator == "unadjusted":

@@ -153,7 +153,7 @@ def _forest(shown: Shown, ax: Axes | None, name: str) -> Axes:
     ax.set_ylim(depth, 0)
     ax.tick_params(axis="y", length=0)
     ax.locator_params(axis="x", nbins=5)
-    tight = {"columnspacing": 0.8, "handlelength": 0.8, "handletextpad": 0.3}
+    tight: dict[str, Any] = {"columnspacing": 0.8, "handlelength": 0.8, "handletextpad": 0.3}
     return plotting.finish(ax, textwrap.fill(name, 38), ncols=3, **tight, **ABOVE)
 
 

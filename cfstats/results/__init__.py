@@ -2,7 +2,7 @@
 
 from .base import Results
 from .benchmarking import benchmark
-from .comparisons import GridResults
+from .comparisons import GridResults, differences
 from .pooling import pool
 
-__all__ = ["GridResults", "Results", "benchmark", "pool"]
+__all__ = ["GridResults", "Results", "benchmark", "differences", "pool"]

@@ -13,7 +13,7 @@ from .. import plotting
 from ..errors import CfstatsError, check_option
 from ..predictions.own import Specification
 from ..present.plots import ABOVE
-from ..tables.names import LabelMap, Names
+from ..tables import Names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -102,10 +102,7 @@ class Profile:
             return column.quantile(0.5, interpolation="lower")
         return column.mode().iloc[0]
 
-    def plot(
-        self, ax: Axes | None, band: pd.DataFrame, alpha: float, labels: LabelMap | None = None
-    ) -> Axes:
-        names = Names(labels)
+    def plot(self, ax: Axes | None, band: pd.DataFrame, alpha: float, names: Names) -> Axes:
         ax, size, model = plotting.axes(ax), len(self.x), self.model
         for i, arm in enumerate(self.series):
             label = "" if arm is None else names.arm(self.treatment, arm)
@@ -115,9 +112,8 @@ class Profile:
                 continue
             x = np.arange(size) + 0.12 * (i - (len(self.series) - 1) / 2)
             ax.vlines(x, lower, upper, color=plotting.colour(i), linewidth=1.3)
-            ax.plot(
-                x, y, linestyle="", label=plotting.literal(label) or None, **plotting.point_style(i)
-            )
+            name = plotting.literal(label) or None
+            ax.plot(x, y, linestyle="", label=name, **plotting.point_style(i))
             levels = [names.level(self.predictor, level) or level for level in self.x]
             ax.set_xticks(range(size), [plotting.literal(level) for level in levels])
             ax.set_xlim(-0.5, size - 0.5)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -373,7 +373,7 @@ class Results(Summarized):
         ax: Axes | None = None,
         *,
         alpha: float = 0.05,
-        labels: LabelMap | None = None,
+        labels: Mapping[Any, Any] | None = None,
         **selection: Any,
     ) -> Axes:
         """A forest plot, or curves over time when there are several horizons.

@@ -8,7 +8,7 @@ with k = 1/2, n_0 / n, or (V_t - C) / (V_o + V_t - 2 C), which minimises the var
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,8 +16,9 @@ import pandas as pd
 
 from ..errors import CfstatsError, as_list, check_option, listing
 from ..inference.contrasts import has_few
+from ..inference.intervals import DIFFERENCE
 from .base import Results
-from .benchmarking import BenchmarkResults, benchmark_of
+from .benchmarking import BenchmarkResults, benchmark_of, contrast_labels
 from .derived import Blend, Tiltable, by_row, p_text, sets_of, without
 from .hypotheses import equality_tests
 
@@ -38,6 +39,27 @@ def pair_rows(
         if first in where and second in where:
             pairs.append((where[first], where[second]))
     return pairs
+
+
+def differences(
+    results: Results,
+    label: str,
+    contrasts: Sequence[tuple[Hashable, Hashable]],
+    title: str,
+    estimand: str,
+) -> GridResults:
+    """For each (first, second) value of `label`, first minus second, with their covariance.
+
+    Rows are paired by their other labels, and `label` becomes "first - second".
+    """
+    pairs = [pair for contrast in contrasts for pair in pair_rows(results, label, *contrast)]
+    if not pairs:
+        raise CfstatsError(f"These results have no pair of rows that differ only in {label}.")
+    blend = Blend.difference(results, results, pairs)
+    labels = [contrast_labels(results.labels[i], results.labels[j]) for i, j in pairs]
+    between = (*results.report.between, f"{label}s")
+    report = replace(results.report, title=title, estimand=estimand, between=between)
+    return GridResults(blend.estimates(), labels, [DIFFERENCE] * len(pairs), report, blend)
 
 
 class GridResults(Tiltable):

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..data.records import Records
-from ..errors import CfstatsError
 from ..estimators.cells import Cell
 from ..estimators.scope import Scope
 from ..inference.contrasts import weighted_sums
@@ -175,17 +174,3 @@ class Blend:
             ledger |= more
         at = [position for position, _ in requests]
         return weighted_sums(self.own[at], left, self.its[at], right), ledger
-
-
-def cells_of(results: Results, position: int, method: str) -> Sequence[Cell]:
-    """The cells that an estimate came from, for a `method` that needs some."""
-    if not (cells := results.origin.cells(position)):
-        raise needs_a_grid(method)
-    return cells
-
-
-def needs_a_grid(method: str) -> CfstatsError:
-    return CfstatsError(
-        f"{method}() needs results that come from Performance, TreatmentEffect, TailoredModel "
-        "or MarginalStructuralModel, and these do not."
-    )

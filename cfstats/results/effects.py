@@ -25,7 +25,7 @@ from ..inference.links import LOG
 from ..sample.targets import ANALYSES
 from .base import Results
 from .comparisons import GridResults
-from .derived import cells_of, spread
+from .derived import spread
 
 LOG_RATIO_PER_SD = 0.91
 WITH_E_VALUES = ("ratio", "odds_ratio", "difference", "rate_difference")
@@ -102,12 +102,17 @@ class WithEValues(Results):
                 f"measure={listing(as_list(frame['measure']))} has no E-value. Fit one of "
                 f"{listing(WITH_E_VALUES)}."
             )
-        outcome = cells_of(self, chosen.index[0], "e_value")[0].outcome
+        outcome = self.origin.cells(chosen.index[0])[0].outcome
         of_means = outcome.binary or outcome.link is LOG
         few, converted = has_few(self.estimates), {}
         for position, row in zip(chosen.index, chosen.itertuples(), strict=True):
             if row.measure == "ratio":
-                converted[position] = self._of_ratio(position, row)
+                if outcome.values.min() < 0:
+                    raise CfstatsError(
+                        "The outcome can be negative, so its ratio of means has no E-value. Use "
+                        'measure="difference".'
+                    )
+                converted[position] = row.estimate, np.clip(1, row.lower, row.upper), "none"
             elif not of_means:
                 converted[position] = self._of_standardized(position, row)
             elif row.measure == "odds_ratio" and rare is not None:
@@ -125,16 +130,13 @@ class WithEValues(Results):
         columns = ["risk_ratio", "e_value", "e_value_limit", "approximation"]
         return chosen.reset_index(drop=True).join(pd.DataFrame(rows, columns=columns))
 
-    def _of_ratio(self, position: int, row: Any) -> Converted:
-        if cells_of(self, position, "e_value")[0].outcome.values.min() < 0:
-            raise CfstatsError(
-                "The outcome can be negative, so its ratio of means has no E-value. Use "
-                'measure="difference".'
-            )
-        return row.estimate, np.clip(1, row.lower, row.upper), "none"
-
     def _of_standardized(self, position: int, row: Any) -> Converted:
-        sd, limit = self._outcome_sd(position), np.clip(0, row.lower, row.upper)
+        """By the SD among the rows of the subgroup that supply outcomes."""
+        assert self.origin.scope is not None
+        cells, sample = self.origin.cells(position), self.origin.scope.prepared.sample
+        sources = tuple({source for cell in cells for source in ANALYSES[cell.analysis]})
+        weights = sample.weights * sample.among(sources) * cells[0].group.indicator
+        sd, limit = spread(cells[0].outcome, weights), np.clip(0, row.lower, row.upper)
         ratio, limit = np.exp(LOG_RATIO_PER_SD * np.array([row.estimate, limit]) / sd)
         return ratio, limit, f"exp(0.91 d), with d the difference over an SD of {sd:.4g}"
 
@@ -165,15 +167,6 @@ class WithEValues(Results):
                 limit = np.maximum(bias_to_reach_zero(pair, critical), 1)
                 found[position] = pair.values[0] / pair.values[1], limit, OF_MEANS
         return found
-
-    def _outcome_sd(self, position: int) -> float:
-        """Among the rows of the subgroup that supply outcomes."""
-        assert self.origin.scope is not None
-        cells, sample = cells_of(self, position, "e_value"), self.origin.scope.prepared.sample
-        sources = tuple({source for cell in cells for source in ANALYSES[cell.analysis]})
-        return spread(
-            cells[0].outcome, sample.weights * sample.among(sources) * cells[0].group.indicator
-        )
 
 
 class EffectResults(GridResults, WithEValues):

@@ -16,7 +16,7 @@ from ..inference.links import Link
 from ..parallel import seed_sequence
 from ..predictions.own import Specification
 from ..study.weights import find_outcome
-from ..tables.names import LabelMap
+from ..tables.names import LabelMap, Names
 from . import bands
 from .derived import Tiltable
 from .origin import Fittable
@@ -231,4 +231,4 @@ class RegressionResults(Tiltable):
         """
         profile = bands.Profile(self.specification, predictor, at)
         band = self.confidence_band(profile.frame, alpha, seed, horizon=horizon)
-        return profile.plot(ax, band, alpha, labels)
+        return profile.plot(ax, band, alpha, Names(labels))

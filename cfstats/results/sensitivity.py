@@ -28,7 +28,7 @@ from ..present.labels import QUANTITIES, Wording, nesting
 from ..present.summary import with_level
 from ..tables.names import LabelMap
 from .base import Results
-from .derived import Annotated, by_row, cells_of, needs_a_grid, spread
+from .derived import Annotated, by_row, spread
 from .origin import Fixed, Refit
 from .selection import select
 from .tipping import TiltPath, nearest_roots
@@ -316,9 +316,12 @@ def _curves(results: Results, assumption: str | None) -> tuple[list[Tilted], Led
         check_option("assumption", assumption, ("confounding", "transport"))
     curves, notes, held = [], Ledger(), dict[str, None]()
     for position, labels in enumerate(results.labels):
-        cells = cells_of(results, position, "sensitivity")
-        if cells[0].estimator not in ESTIMATORS:
-            raise needs_a_grid("sensitivity")
+        cells = results.origin.cells(position)
+        if not cells or cells[0].estimator not in ESTIMATORS:
+            raise CfstatsError(
+                "sensitivity() needs results that come from Performance, TreatmentEffect, "
+                "TailoredModel or MarginalStructuralModel, and these do not."
+            )
         analyses = as_list([cell.analysis for cell in cells])
         held |= dict.fromkeys(analyses)
         for name in analyses:

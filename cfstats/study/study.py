@@ -291,10 +291,7 @@ class Study:
     def accounting(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
         """A table of the rows supplied, excluded and analysed, by source and arm.
 
-        Parameters
-        ----------
-        labels, title
-            As in `Results.summary`.
+        The arguments are as in `Results.summary`.
 
         Returns
         -------

@@ -13,8 +13,7 @@ from ...data.decimals import as_typed
 from ...errors import CfstatsError, as_list, check_fraction, check_product
 from ...inference.dual import Quantity
 from .curves import TREAT_ALL, TREAT_NONE, Curve, Curves
-from .metrics import net_benefit
-from .scales import benefit_at
+from .metrics import benefit_at, net_benefit
 from .score import Score
 from .tracing import Tracer
 

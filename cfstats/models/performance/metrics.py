@@ -11,12 +11,11 @@ import numpy as np
 from ...estimators.expectations import LossFunction, absolute_error, deviance, squared_error
 from ...inference.dual import Quantity, column_of, plus, value_of
 from ...inference.influence import size_of
-from ...inference.intervals import DIFFERENCE, POSITIVE, PROPORTION, REAL, Scale
+from ...inference.intervals import COUNT, DIFFERENCE, POSITIVE, PROPORTION, REAL, Scale, touching
 from ...inference.inversions import FEW
-from ...inference.links import IDENTITY, LOGIT
+from ...inference.links import IDENTITY, LOG, LOGIT
 from ...inference.sparse_data import at_least
 from .regression import calibration_intercept, calibration_slope
-from .scales import OE_RATIO, benefit_at
 from .score import Score
 
 
@@ -122,6 +121,42 @@ def oe_ratio(score: Score) -> Quantity:
 
 
 @dataclass(frozen=True)
+class Searched(Scale):
+    """A scale that stays open when no event was seen, and whose test has no closed form."""
+
+    def critical(self, value: Any, se: Any, size: Any = np.inf) -> Any:
+        return touching(lambda c: self.interval(value, se, c, size), self.null or 0.0)
+
+
+@dataclass(frozen=True)
+class ObservedToExpected(Searched):
+    """The limits of the observed count, over the expected one. Its size is the events expected."""
+
+    def interval(self, value: Any, se: Any, critical: Any, size: Any = np.inf) -> tuple[Any, Any]:
+        return COUNT.interval(value, se, critical, size)
+
+
+@dataclass(frozen=True)
+class NetBenefit(Searched):
+    """Wald's limits, which also reach as far as true or false positives that went unseen.
+
+    With none among `size` rows, Wilson's limit for their share is z^2 / (size + z^2). Each side
+    adds that in quadrature, so it matters only where few rows are flagged.
+    """
+
+    odds: Any = 1.0  # of the threshold: the cost of a false positive
+
+    def interval(self, value: Any, se: Any, critical: Any, size: Any = np.inf) -> tuple[Any, Any]:
+        unseen, margin = critical**2 / (size + critical**2), critical * se
+        lower = np.maximum(value - np.hypot(margin, self.odds * unseen), -self.odds)
+        return np.minimum(lower, value), np.minimum(value + np.hypot(margin, unseen), 1.0)
+
+
+def benefit_at(threshold: Any) -> NetBenefit:
+    return NetBenefit(bounds=(-np.inf, 1.0), null=0.0, odds=threshold / (1 - threshold))
+
+
+@dataclass(frozen=True)
 class Metric:
     """A metric, and what it needs."""
 
@@ -167,6 +202,7 @@ class Question:
 
 LOSS: dict[str, Any] = {"is_loss": True, "ideal": -np.inf}
 LINE: dict[str, Any] = {"on_link": True, "modelled": True}
+OE_RATIO = ObservedToExpected(LOG, LOG.bounds, null=1.0)
 AT_MOST_ONE = Scale(bounds=(-np.inf, 1.0), null=0.0)
 METRICS = {
     "brier": Metric("Brier score", mse, PROPORTION, binary=True, **LOSS),

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ...errors import CfstatsError, as_list, check_keywords, check_option, listing
-from ...inference.intervals import DIFFERENCE
 from ...results import GridResults
-from ...results.benchmarking import contrast_labels
-from ...results.comparisons import pair_rows
-from ...results.derived import Blend, sets_of
+from ...results.comparisons import differences
+from ...results.derived import sets_of
 from ...results.selection import having
 from .calibration import calibration_curves
 from .curves import LABELS, Curves
@@ -70,13 +67,13 @@ class PerformanceResults(GridResults):
         """
         names = self._models("compare")
         base = names[0] if reference is None else check_option("reference", str(reference), names)
-        pairs = [p for name in names if name != base for p in pair_rows(self, "model", name, base)]
-        blend = Blend.difference(self, self, pairs)
-        labels = [contrast_labels(self.labels[i], self.labels[j]) for i, j in pairs]
-        title = f"{self.report.title}: differences between models"
-        estimand = f"{self.report.estimand}, for each model minus {base}"
-        report = replace(self.report, title=title, estimand=estimand, between=("models",))
-        return GridResults(blend.estimates(), labels, [DIFFERENCE] * len(pairs), report, blend)
+        return differences(
+            self,
+            "model",
+            [(name, base) for name in names if name != base],
+            f"{self.report.title}: differences between models",
+            f"{self.report.estimand}, for each model minus {base}",
+        )
 
     def ranking(self) -> pd.DataFrame:
         """`summary_frame` with the models in order, best first, and a column `rank`.

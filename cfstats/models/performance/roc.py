@@ -77,9 +77,6 @@ class Staircase:
         spaced = (1 - np.cos(np.linspace(0, np.pi, KNOTS)[1:-1])) / 2
         return np.unique(np.r_[0, np.searchsorted(self.progress, spaced), len(self.x) - 1])
 
-    def cuts(self, at: np.ndarray) -> np.ndarray:
-        return as_typed(self.threshold[at])
-
     def slopes(self, at: np.ndarray) -> np.ndarray:
         """The secant over the range in which each point's false positive rate is uncertain."""
         x = np.maximum.accumulate(np.clip(self.x, 0, 1))
@@ -125,10 +122,10 @@ def roc_curves(tracer: Tracer) -> Curves:
     tracer.require(binary=True, in_range=False)
     paths = list(_paths(tracer))
     knots = [p.knots() for p in paths]
-    rows = [
-        [tracer.ask(row, Height(s), t) for s, t in zip(p.slopes(at), p.cuts(at), strict=True)]
-        for row, p, at in zip(tracer.rows, paths, knots, strict=True)
-    ]
+    rows = []
+    for row, p, at in zip(tracer.rows, paths, knots, strict=True):
+        heights = zip(map(Height, p.slopes(at)), as_typed(p.threshold[at]), strict=True)
+        rows.append([tracer.ask(row, height, cut) for height, cut in heights])
     curves = []
     for row, p, at, (_, variance, dof, size) in zip(
         tracer.rows, paths, knots, tracer.points(rows), strict=True

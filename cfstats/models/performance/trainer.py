@@ -6,7 +6,6 @@ import itertools
 import warnings
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -23,8 +22,6 @@ from .validated import Held, Probe, Validated
 Procedure = Callable[[Study], Sequence[object]]
 Values = dict[Key, np.ndarray]  # each is (arms or 1, rows)
 
-T = TypeVar("T")
-U = TypeVar("U")
 PROBED = 5  # the folds from which the variance of training is estimated
 
 
@@ -47,10 +44,6 @@ class Trainer:
                 out[name, horizon] = np.array([g[held] for g in found])
         return out
 
-    def _run(self, function: Callable[[T], U], tasks: Sequence[T], label: str) -> list[U]:
-        # One at a time, since the user's function need not be safe to run on threads.
-        return run_tasks(function, tasks, label=label, n_jobs=1, progress=self.progress)
-
     def out_of_fold(self, folds: Folds) -> Values:
         """Each row's predictions, by the models that are fitted without its fold."""
 
@@ -60,7 +53,9 @@ class Trainer:
             except CfstatsError as error:
                 raise CfstatsError(f"With fold {fold + 1} held out: {error}") from error
 
-        parts, out = self._run(one, range(len(folds.sizes)), "Cross-validating"), {}
+        # One at a time, since the user's function need not be safe to run on threads.
+        every, out = range(len(folds.sizes)), {}
+        parts = run_tasks(one, every, label="Cross-validating", n_jobs=1, progress=self.progress)
         for key in parts[0]:
             out[key] = np.empty((max(len(part[key]) for part in parts), len(folds.fold)))
             for fold, part in enumerate(parts):
@@ -138,7 +133,9 @@ class Trainer:
             return [(s[kept], {k: v[:, s[held]] for k, v in found.items()}) for s in sides]
 
         every = list(itertools.combinations(range(PROBED), 2))
-        if not (pairs := [p for p in self._run(both, every, "Variance from training") if p]):
+        label = "Variance from training"
+        tried = run_tasks(both, every, label=label, n_jobs=1, progress=self.progress)
+        if not (pairs := [pair for pair in tried if pair]):
             return None
         scale = (1 + 1 / ((count - 1) * len(draws))) / (1 + 1 / (PROBED - 1))
         return Probe(predictions, pairs, scale * len(every) / len(pairs))
