@@ -22,7 +22,6 @@ from ..inference.intervals import DIFFERENCE, two_sided
 from ..ledger import Ledger
 from ..present.labels import Versus, nesting
 from ..present.report import Labels
-from ..tables.names import LabelMap
 from .base import Results
 from .derived import Blend, Tiltable, are_ratios, by_row, p_text, without
 from .selection import select
@@ -104,7 +103,7 @@ class BenchmarkResults(Tiltable):
         ax: Axes | None = None,
         *,
         alpha: float = 0.05,
-        labels: LabelMap | None = None,
+        labels: Mapping[Any, Any] | None = None,
         **selection: Any,
     ) -> Axes:
         """The differences against zero, with the margin shaded. See `Results.plot`."""
