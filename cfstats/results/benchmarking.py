@@ -53,7 +53,6 @@ class BenchmarkResults(Tiltable):
 
     margin: np.ndarray | None = None
 
-    @strict
     def test_equivalence(self, alpha: float = 0.05) -> pd.DataFrame:
         """Two one-sided tests, each at level `alpha`, that a difference is within the margin.
 
@@ -168,11 +167,8 @@ def benchmark(
 def benchmark_of(blend: Blend, margin: float | Mapping[str, float] | None) -> BenchmarkResults:
     first, second, pairs = blend.first, blend.second, blend.pairs
     labels = [contrast_labels(first.labels[i], second.labels[j]) for i, j in pairs]
-    analyses = [
-        side.labels[i].get("analysis")
-        for pair in pairs
-        for side, i in zip((first, second), pair, strict=True)
-    ]
+    rows = [row for i, j in pairs for row in (first.labels[i], second.labels[j])]
+    analyses = [row.get("analysis") for row in rows]
     known = first.report.ledger | second.report.ledger
     ledger = known | (Ledger() if first is second else _cautions(blend))
     if are_ratios(first.scales[i] for i in pairs[:, 0]).any():

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..errors import CfstatsError, as_list, check_option, listing, strict
+from ..errors import CfstatsError, as_list, check_option, listing
 from ..inference.contrasts import has_few
 from ..inference.intervals import DIFFERENCE
 from .base import Results
@@ -95,7 +95,6 @@ class GridResults(Tiltable):
             )
         return pairs
 
-    @strict
     def benchmark(self, margin: float | Mapping[str, float] | None = None) -> BenchmarkResults:
         """The observational estimate minus the transport estimate, with their covariance.
 
@@ -111,7 +110,6 @@ class GridResults(Tiltable):
         """
         return benchmark_of(Blend.difference(self, self, self._both_analyses("benchmark")), margin)
 
-    @strict
     def combine(self, weights: str = "inverse_variance") -> GridResults:
         """k times the observational estimate plus 1 - k times the transport estimate.
 
@@ -177,7 +175,6 @@ class GridResults(Tiltable):
     def _subgroups(self) -> list[list[int]]:
         return [rows for rows in sets_of(self.labels, ["group"]) if len(rows) > 1]
 
-    @strict
     def test_interaction(self) -> pd.DataFrame:
         """Wald's test that an estimate is the same in every subgroup of `by=`.
 

@@ -11,12 +11,11 @@ import numpy as np
 from ...estimators.expectations import LossFunction, absolute_error, deviance, squared_error
 from ...inference.dual import Quantity, column_of, plus, value_of
 from ...inference.influence import size_of
-from ...inference.intervals import DIFFERENCE, POSITIVE, PROPORTION, REAL, Scale
+from ...inference.intervals import COUNT, DIFFERENCE, POSITIVE, PROPORTION, REAL, Scale, touching
 from ...inference.inversions import FEW
-from ...inference.links import IDENTITY, LOGIT
+from ...inference.links import IDENTITY, LOG, LOGIT
 from ...inference.sparse_data import at_least
-from .regression import line
-from .scales import OE_RATIO, benefit_at
+from .regression import calibration_intercept, calibration_slope
 from .score import Score
 
 
@@ -65,10 +64,8 @@ def _not_too_sure(score: Score, area: Quantity, key: Hashable) -> Quantity:
     """
 
     def variance() -> np.ndarray:
-        a, sizes = (
-            np.clip(column_of(area), 1e-6, 1 - 1e-6),
-            np.maximum([score.size_with(1), score.size_with(0)], 1),
-        )
+        a = np.clip(column_of(area), 1e-6, 1 - 1e-6)
+        sizes = np.maximum([score.size_with(1), score.size_with(0)], 1)
         tied = score.weight_by_rank(score.masses)
         untied = max(1 - np.sum((tied / tied.sum()) ** 3), 1e-12)
         shared = (sizes.mean() - 1) * ((1 - a) / (2 - a) + a / (1 + a))
@@ -113,9 +110,8 @@ def net_benefit(score: Score) -> Quantity:
 
 def oe_ratio(score: Score) -> Quantity:
     """E[Y] / E[g]."""
-    expected = score.positive(
-        score.mean_among(score.masses, score.rates, "rows"), "mean prediction"
-    )
+    expected = score.mean_among(score.masses, score.rates, "rows")
+    expected = score.positive(expected, "mean prediction")
     observed = score.ratio(score.cases, score.masses, "rows")
     if score.link is IDENTITY:
         observed = score.positive(observed, "mean outcome")
@@ -124,14 +120,40 @@ def oe_ratio(score: Score) -> Quantity:
     )
 
 
-def calibration_intercept(score: Score) -> Quantity:
-    """Calibration in the large: the intercept, with the prediction's link as an offset."""
-    return line(score, slope=False)
+@dataclass(frozen=True)
+class Searched(Scale):
+    """A scale that stays open when no event was seen, and whose test has no closed form."""
+
+    def critical(self, value: Any, se: Any, size: Any = np.inf) -> Any:
+        return touching(lambda c: self.interval(value, se, c, size), self.null or 0.0)
 
 
-def calibration_slope(score: Score) -> Quantity:
-    """The slope of a tailored model on the prediction's link."""
-    return line(score, slope=True)
+@dataclass(frozen=True)
+class ObservedToExpected(Searched):
+    """The limits of the observed count, over the expected one. Its size is the events expected."""
+
+    def interval(self, value: Any, se: Any, critical: Any, size: Any = np.inf) -> tuple[Any, Any]:
+        return COUNT.interval(value, se, critical, size)
+
+
+@dataclass(frozen=True)
+class NetBenefit(Searched):
+    """Wald's limits, which also reach as far as true or false positives that went unseen.
+
+    With none among `size` rows, Wilson's limit for their share is z^2 / (size + z^2). Each side
+    adds that in quadrature, so it matters only where few rows are flagged.
+    """
+
+    odds: Any = 1.0  # of the threshold: the cost of a false positive
+
+    def interval(self, value: Any, se: Any, critical: Any, size: Any = np.inf) -> tuple[Any, Any]:
+        unseen, margin = critical**2 / (size + critical**2), critical * se
+        lower = np.maximum(value - np.hypot(margin, self.odds * unseen), -self.odds)
+        return np.minimum(lower, value), np.minimum(value + np.hypot(margin, unseen), 1.0)
+
+
+def benefit_at(threshold: Any) -> NetBenefit:
+    return NetBenefit(bounds=(-np.inf, 1.0), null=0.0, odds=threshold / (1 - threshold))
 
 
 @dataclass(frozen=True)
@@ -179,6 +201,8 @@ class Question:
 
 
 LOSS: dict[str, Any] = {"is_loss": True, "ideal": -np.inf}
+LINE: dict[str, Any] = {"on_link": True, "modelled": True}
+OE_RATIO = ObservedToExpected(LOG, LOG.bounds, null=1.0)
 AT_MOST_ONE = Scale(bounds=(-np.inf, 1.0), null=0.0)
 METRICS = {
     "brier": Metric("Brier score", mse, PROPORTION, binary=True, **LOSS),
@@ -198,19 +222,9 @@ METRICS = {
     "net_benefit": Metric("net benefit", net_benefit, AT_MOST_ONE, binary=True, threshold=True),
     "oe_ratio": Metric("observed to expected ratio", oe_ratio, OE_RATIO, ideal=1.0),
     "calibration_intercept": Metric(
-        "calibration intercept",
-        calibration_intercept,
-        DIFFERENCE,
-        on_link=True,
-        modelled=True,
-        ideal=0.0,
+        "calibration intercept", calibration_intercept, DIFFERENCE, ideal=0.0, **LINE
     ),
     "calibration_slope": Metric(
-        "calibration slope",
-        calibration_slope,
-        Scale(null=1.0),
-        on_link=True,
-        modelled=True,
-        ideal=1.0,
+        "calibration slope", calibration_slope, Scale(null=1.0), ideal=1.0, **LINE
     ),
 }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ...errors import CfstatsError, as_list, check_keywords, check_option, listing, strict
+from ...errors import CfstatsError, as_list, check_keywords, check_option, listing
 from ...results import GridResults
 from ...results.comparisons import differences
 from ...results.derived import sets_of
@@ -53,7 +53,6 @@ class PerformanceResults(GridResults):
             )
         return names
 
-    @strict
     def compare(self, reference: str | None = None) -> GridResults:
         """Each model's metrics minus a reference model's, with their covariance.
 
@@ -76,7 +75,6 @@ class PerformanceResults(GridResults):
             f"{self.report.estimand}, for each model minus {base}",
         )
 
-    @strict
     def ranking(self) -> pd.DataFrame:
         """`summary_frame` with the models in order, best first, and a column `rank`.
 
