@@ -25,4 +25,6 @@ for (shape in names(shapes)) for (term in terms) {
   if (!startsWith(term, "rcs")) basis <- predict(basis, new)
   rows <- rbind(rows, data.frame(shape, term, values = paste(signif(basis, 12), collapse = " ")))
 }
+versions <- paste0(R.version.string, "; Hmisc ", packageVersion("Hmisc"))
+rows <- rbind(data.frame(shape = "version", term = versions, values = ""), rows)
 write.csv(rows, "r_bases.csv", row.names = FALSE)

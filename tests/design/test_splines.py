@@ -15,7 +15,8 @@ SHAPES = {
     "capped": np.clip(np.arange(1, 201) - 30, 0, 130),
     "few": np.tile([0, 1, 2, 4, 8, 16], 10),
 }
-STORED = pd.read_csv(Path(__file__).with_name("r_bases.csv")).set_index(["shape", "term"])["values"]
+STORED = pd.read_csv(Path(__file__).with_name("r_bases.csv"))
+STORED = STORED.query("shape != 'version'").set_index(["shape", "term"])["values"]
 
 
 @pytest.mark.parametrize(("shape", "term"), STORED.index)
