@@ -30,6 +30,15 @@ def call(function: Callable[[pd.DataFrame], T], frame: pd.DataFrame, role: str) 
         ) from error
 
 
+def tried(function: Callable[[pd.DataFrame], T], *frames: pd.DataFrame) -> list[T]:
+    """The function's answer on each frame, with no warning shown. If it fails, there are none."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return [call(function, frame, "a function") for frame in frames]
+    except CfstatsError:
+        return []
+
+
 def columns_read(
     function: Callable[[pd.DataFrame], object], frame: pd.DataFrame, role: str
 ) -> list[str]:
@@ -38,20 +47,11 @@ def columns_read(
     Knowing them matters because `NaN > 60` is false and not missing.
     """
     head = frame.iloc[:PROBE_ROWS]
-
-    def works(part: pd.DataFrame) -> bool:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                call(function, part, role)
-        except CfstatsError:
-            return False
-        return True
-
-    if not works(head):
+    if not tried(function, head):
         complete = frame.dropna().iloc[:PROBE_ROWS]
-        head = complete if len(complete) and works(complete) else frame
+        head = complete if len(complete) and tried(function, complete) else frame
         call(function, head, role)
-    return [column for column in frame.columns if not works(head.drop(columns=[column]))]
+    return [name for name in frame.columns if not tried(function, head.drop(columns=[name]))]
 
 
 def as_column(values: ArrayLike | pd.DataFrame, frame: pd.DataFrame, role: str) -> pd.Series:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import from_function, from_lifelines, from_scikit_learn, from_statsmodels, from_survival
+from ..sample.handled_gaps import handled_gaps
+from . import from_scikit_learn, from_statsmodels
+from .from_survival import from_lifelines, from_sksurv
 from .request import Adapted, Request, comes_from
 
-__all__ = ["Adapted", "Request", "adapt", "is_model"]
 METHODS = ("predict", "predict_proba", "fit")
 
 
@@ -19,14 +20,16 @@ def is_model(given: object) -> bool:
 def adapt(given: Any, request: Request) -> Adapted:
     """The model's prediction of the study's outcome. A kind that is not known is refused."""
     if comes_from(given, "lifelines"):
-        return from_lifelines.adapt(given, request)
+        return from_lifelines(given, request)
     if comes_from(given, "statsmodels"):
         return from_statsmodels.adapt(given, request)
     if from_statsmodels.misleads(given):
         return from_statsmodels.adapt(given.__self__, request)
     if comes_from(given, "sklearn") and not isinstance(given, type):
         is_survival = comes_from(from_scikit_learn.last_step(given), "sksurv")
-        return (from_survival if is_survival else from_scikit_learn).adapt(given, request)
+        return (from_sksurv if is_survival else from_scikit_learn.adapt)(given, request)
     if callable(given) and not hasattr(given, "predict"):
-        return from_function.adapt(given, request)
+        # Its writer vouches for what it predicts, and for the scale.
+        columns = request.needed(given)
+        return Adapted(given, columns, handled_gaps(given, request.frame, columns))
     raise request.unknown(given)

@@ -11,8 +11,9 @@ import pandas as pd
 from ..data.coding import as_numbers
 from ..data.frames import check_column, missing_rows
 from ..errors import CfstatsError
-from . import from_function
-from .request import Adapted, Function, Request, comes_from, step_at
+from ..present.sentences import capital
+from .from_survival import risk_time, step_at
+from .request import Adapted, Function, Request, comes_from
 
 # The classes whose `predict` gives the outcome's mean (or a quantile), and their kin that do not.
 MEANS = {"RegressionModel", "GLM", "BinaryModel", "CountModel", "RLM", "MixedLM", "BetaModel"}
@@ -51,7 +52,7 @@ def adapt(results: Any, request: Request) -> Adapted:
 
 def _predictor(function: Function, request: Request) -> Adapted:
     """It needs every column, but may have learnt blank text as a level."""
-    columns = from_function.needed(function, request)
+    columns = request.needed(function)
     frame = request.frame[columns]
     blank = [name for name in missing_rows(frame, frame) if not frame[name].hasnans]
     return Adapted(function, columns, request.borne(function, request.frame, blank))
@@ -73,7 +74,7 @@ def _check_outcome(model: Any, request: Request) -> None:
         if "[" not in names[0]:  # successes and failures, of which it predicts the first
             return
         raise CfstatsError(
-            f"The {request.role[4:]} was fitted to a boolean or text outcome, for which "
+            f"{capital(request.role)} was fitted to a boolean or text outcome, for which "
             f"statsmodels predicts {names[0]}. Refit it with the outcome as the numbers 0 and 1."
         )
     outcome = prepared.settings.outcome
@@ -194,7 +195,7 @@ def _cox(results: Any, request: Request) -> Function:
         raise request.refusal("is a study's model of censoring, and not of the outcome")
     column = None if model.strata is None else _strata_column(model, request)
     example = COX_EXAMPLE % ("" if column is None else f", d[{column!r}]")
-    time = request.risk_time(example, model.endog, model.endog_names)
+    time = risk_time(request, example, model.endog, model.endog_names)
     design, offset = _design(results, request), _offset(model, request)
     strata = np.zeros(len(model.endog)) if model.strata is None else model.strata
     score = model.exog @ params + _own_offset(model)

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from ..data.callables import PROBE_ROWS, call
+from ..data.callables import PROBE_ROWS, as_column, call, columns_read, tried
 from ..data.coding import as_values
 from ..data.frames import missing_rows
 from ..errors import CfstatsError
+from ..present.sentences import capital
 from ..sample.prepared import Prepared
-from .time_units import other_unit
 
 Function = Callable[[pd.DataFrame], np.ndarray | pd.Series]
-ROUNDING = 2e-7  # times as close as this, relatively, are one time, even in single precision
 MOST_PATTERNS = 20  # of missing values, on which a model is tried
 FEWEST_REVERSED = 3  # events and other rows, since fewer can be in reverse order by chance
-BLOCK = 500  # rows for which a library makes whole survival curves at once
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Request:
     def refusal(self, problem: str, example: str = "model.predict(d[columns])") -> CfstatsError:
         """A problem that finishes "The prediction 'name' ...", and the cure that always works."""
         return CfstatsError(
-            f"The {self.role[4:]} {problem}. Pass a function of the data frame that predicts the "
+            f"{capital(self.role)} {problem}. Pass a function of the data frame that predicts the "
             f"outcome, such as lambda d: {example}."
         )
 
@@ -55,16 +52,31 @@ class Request:
 
     def unfitted(self) -> CfstatsError:
         return CfstatsError(
-            f"The {self.role[4:]} is not fitted. Call .fit() on it, and score what that returns."
+            f"{capital(self.role)} is not fitted. Call .fit() on it, and score what that returns."
         )
 
     def works(self, function: Function, frame: pd.DataFrame) -> bool:
         """Whether the function has a prediction for every row of the frame."""
+        return any(not np.any(pd.isna(answer)) for answer in tried(function, frame))
+
+    def needed(self, function: Function) -> list[str]:
+        """The columns without which the function fails."""
+        rows = self.probe_rows(function, self.frame)
+        columns = columns_read(function, self.frame if rows is None else rows, self.role)
+        outcomes = self.prepared.settings.outcome_columns
+        if outcomes.intersection(columns) and self._ignores(function, outcomes):
+            return [c for c in columns if c not in outcomes]
+        return columns
+
+    def _ignores(self, function: Function, columns: set[Hashable]) -> bool:
+        """Whether a function names these columns but uses none, as d.drop(columns="y") does."""
+        frame, role = self.frame, self.role
+        blank = frame.assign(**dict.fromkeys(map(str, columns), np.nan))
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return not np.any(pd.isna(call(function, frame, self.role)))
+            before, after = (as_column(call(function, f, role), f, role) for f in (frame, blank))
         except CfstatsError:
             return False
+        return before.equals(after)
 
     def borne(self, function: Function, frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
         """Those of the columns in which a model takes every kind of gap that they have."""
@@ -112,46 +124,6 @@ class Request:
 
         return replace(predictor, function=checked)
 
-    def risk_time(
-        self,
-        example: str,
-        times: Sequence[float] | np.ndarray = (),
-        duration: Hashable = None,
-        *,
-        parametric: bool = False,
-    ) -> float:
-        """The time by which a survival model must give the risk.
-
-        `times` are those that the model saw, and `duration` names their column. In `example`,
-        "{time}" stands for the horizon in the model's unit.
-        """
-        if self.horizon is None:
-            raise self.refusal(
-                "is a survival model, but the study has no Surv(time, event) outcome with a "
-                "horizon= by which to give a risk",
-                example.format(time=5),
-            )
-        if not len(times):
-            return self.horizon
-        first, last = float(np.min(times)), float(np.max(times))
-        if other := other_unit(self.prepared, duration, last):
-            raise self.refusal(
-                f"was fitted to times up to {last:g}, so it seems to count time as {other[0]!r}, "
-                f"which is {other[1]:.4g} times the study's time. It needs the horizon in its own "
-                "unit",
-                example.format(time=f"{self.horizon * other[1]:.7g}"),
-            )
-        # A parametric model states a risk beyond its data. The others would only repeat an end.
-        early = (self.prepared.outcomes[-1].horizon or 0) * (1 + ROUNDING) < first
-        if not parametric and (early or self.horizon > last * (1 + ROUNDING)):
-            span = f"from {first:g}" if early else f"up to {last:g}"
-            raise CfstatsError(
-                f"The {self.role[4:]} was fitted to times {span}, so it has no risk by the horizon "
-                f"{self.horizon:g}. Give the study its times in the model's unit, and a horizon= "
-                "within the model's follow-up."
-            )
-        return self.horizon
-
     def check_target(self, name: str, fitted: np.ndarray, rows: pd.DataFrame, typed: bool) -> None:
         """Refuse a model of the outcome's complement, or of the outcome on another scale.
 
@@ -189,15 +161,3 @@ class Request:
 def comes_from(model: object, library: str) -> bool:
     """Whether the model's class, or one that it inherits from, belongs to the library."""
     return any(kind.__module__.partition(".")[0] == library for kind in type(model).__mro__)
-
-
-def step_at(times: np.ndarray, time: float) -> int:
-    """How many of the sorted times are at or before `time`, up to rounding."""
-    return int(np.searchsorted(np.asarray(times, float), time * (1 + ROUNDING), side="right"))
-
-
-def in_blocks(function: Function) -> Function:
-    """The function, taken a block of rows at a time so that their curves fit in memory."""
-    return lambda d: np.concatenate(
-        [function(d.iloc[start : start + BLOCK]) for start in range(0, len(d), BLOCK)]
-    )

@@ -33,9 +33,7 @@ class Arms:
     name: Hashable
     levels: tuple[Any, ...]
     active: int | None
-    yes_no: bool = (
-        False  # coded 0/1, as booleans or as yes/no; words are shown as the data have them
-    )
+    yes_no: bool = False  # coded 0/1, as booleans or as yes/no, whose spelling is kept
 
     def __len__(self) -> int:
         return len(self.levels)

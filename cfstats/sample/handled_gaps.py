@@ -10,7 +10,6 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
-import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import CodeType
 from typing import Any
@@ -18,11 +17,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.callables import call
+from ..data.callables import tried
 from ..data.frames import missing_rows
 from ..data.records import in_none
 from ..design.syntax import READS_MISSING
-from ..errors import CfstatsError
 
 Function = Callable[[pd.DataFrame], Any]
 HANDLING = {*READS_MISSING, "combine_first", "predict", "predict_proba"}
@@ -57,9 +55,9 @@ def handled_gaps(
                     return False
         return _same_answers(function, part, marked)
 
-    return (
-        list(gaps) if handles(list(gaps)) else [n for n in gaps if len(gaps) > 1 and handles([n])]
-    )
+    if handles(list(gaps)):
+        return list(gaps)
+    return [name for name in gaps if len(gaps) > 1 and handles([name])]
 
 
 def _nullable(values: pd.Series) -> pd.Series:
@@ -72,11 +70,9 @@ def _nullable(values: pd.Series) -> pd.Series:
 
 def _same_answers(function: Function, *frames: pd.DataFrame) -> bool:
     """Whether it gives each row of two frames one answer, which is not missing."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            one, other = (np.asarray(call(function, frame, "a function")) for frame in frames)
-    except CfstatsError:
+    if not (answers := tried(function, *frames)):
         return False
+    one, other = map(np.asarray, answers)
     if one.shape != other.shape or np.any(pd.isna(one)) or np.any(pd.isna(other)):
         return False
     if one.dtype.kind == "f":
