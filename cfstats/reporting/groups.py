@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..data.coding import as_binary, as_labels, as_numbers, as_text
+from ..data.coding import as_binary, as_labels, as_text
 from ..data.frames import check_column
+from ..data.records import as_weights
 from ..errors import CfstatsError, listing, plural, suggest
-from ..tables.names import LabelMap
+from ..tables.names import LabelMap, Names
 
 MAX_GROUPS = 50
 FEWEST_COLUMNS = 4
@@ -30,31 +31,26 @@ def check_names(
     return dict(given or {})
 
 
-class ColumnNames:
-    """The user's names for variables and their levels, and the units."""
+class ColumnNames(Names):
+    """Names with units, in which an entry that fits no variable is refused."""
 
     def __init__(
         self, labels: LabelMap | None, units: LabelMap | None, known: Collection[Hashable]
     ) -> None:
         self.units = check_names("units", units, known)
-        self.names: dict[Hashable, str] = {}
-        self.renamed: dict[Hashable, Mapping[Hashable, object]] = {}
         for name, label in check_names("labels", labels, known).items():
-            for part in label if isinstance(label, tuple | list) else [label]:
-                if isinstance(part, Mapping):
-                    self.renamed[name] = {as_text(key): text for key, text in part.items()}
-                elif isinstance(part, str) and name not in self.names:
-                    self.names[name] = part
-                else:
-                    raise CfstatsError(
-                        f"labels= gives {label!r} for {name!r}. Give a name, a dict of levels, or "
-                        "both, as in ('Arm', {0: 'Medical', 1: 'Surgery'})."
-                    )
+            parts = label if isinstance(label, tuple | list) else [label]
+            texts = [part for part in parts if not isinstance(part, Mapping)]
+            if len(texts) > 1 or not all(isinstance(text, str) for text in texts):
+                raise CfstatsError(
+                    f"labels= gives {label!r} for {name!r}. Give a name, a dict of levels, or "
+                    "both, as in ('Arm', {0: 'Medical', 1: 'Surgery'})."
+                )
+        super().__init__(labels)
 
-    def variable(self, name: Hashable) -> str:
+    def variable(self, key: Hashable) -> str:
         """What a variable is called, with its unit."""
-        unit = f", {self.units[name]}" if name in self.units else ""
-        return f"{self.names.get(name, name)}{unit}"
+        return super().variable(key) + (f", {self.units[key]}" if key in self.units else "")
 
     def levels(self, name: Hashable, levels: list[Hashable]) -> list[str]:
         """What each level is called."""
@@ -92,16 +88,11 @@ def usable_rows(
     """A mask of the rows to describe, their weights, and words for those left out."""
     faults = {"with nothing in any column": _empty_rows(frame)}
     for name in by:
-        faults[f"with no value of {name}"] = (
-            as_labels(frame[check_column(frame, name, "by")], "by")[0] < 0
-        )
+        codes, _ = as_labels(frame[check_column(frame, name, "by")], "by")
+        faults[f"with no value of {name}"] = codes < 0
     w = None
     if weights is not None:
-        w = as_numbers(frame[check_column(frame, weights, "weights")], "weights")
-        if count := int(np.count_nonzero(w < 0)):
-            raise CfstatsError(
-                f"weights ({weights!r}) is negative in {plural(count, 'row')}. Correct them."
-            )
+        w = as_weights(frame[check_column(frame, weights, "weights")])
         faults |= {"with no weight": np.isnan(w), "with a weight of zero": w == 0}
     keep, left_out = np.ones(len(frame), dtype=bool), []
     for reason, mask in faults.items():

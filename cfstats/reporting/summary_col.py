@@ -70,14 +70,12 @@ def summary_col(
     # numbers are: a ratio must not share a line with a difference.
     down = [c for c in varying if c in inside or c in (*QUANTITIES, "term")]
     across = [c for c in varying if c not in down]
-    told = down + across * (names is None)  # by the stubs and by the columns' names
+    told = down + across if names is None else down  # by the stubs and by the columns' names
     if names is None:
         names = [w.phrase(path(f.labels[0], across)) for w, f in zip(wordings, fits, strict=True)]
         if not all(names) or len(set(names)) < len(names):
-            names, told = (
-                [w.names.variable(_outcome(f)) for w, f in zip(wordings, fits, strict=True)],
-                down,
-            )
+            names = [w.names.variable(_outcome(f)) for w, f in zip(wordings, fits, strict=True)]
+            told = down
             if not all(f.report.setting.outcome for f in fits) or len(set(names)) < len(names):
                 names = [f"({j + 1})" for j in range(len(fits))]
     cells = [
@@ -191,4 +189,4 @@ def _notes(
         together.setdefault(tuple(columns), []).append(text)
     common = together.pop(tuple(names))
     own = [f"{series(columns)}: {' '.join(texts)}" for columns, texts in together.items()]
-    return [AT_BOUND] * any(fit.at_bound.any() for fit in fits) + common + own
+    return ([AT_BOUND] if any(fit.at_bound.any() for fit in fits) else []) + common + own

@@ -2,7 +2,6 @@
 
 from .layout import Row, Spanner
 from .names import Names
-from .summarized import Summarized
-from .table import Table
+from .table import Summarized, Table
 
 __all__ = ["Names", "Row", "Spanner", "Summarized", "Table"]

@@ -30,21 +30,16 @@ def account(
         counts = np.bincount(members, minlength=len(heads))[: len(heads)]
         return Row([name, *(f"{count:,}" for count in (*counts, len(members)))], indent)
 
-    rows, analysed = (
-        [line("Supplied", group), line("Excluded", group[~records.kept])],
-        group[records.kept],
-    )
+    rows = [line("Supplied", group), line("Excluded", group[~records.kept])]
     reasons = np.zeros(len(group), dtype=int)
     for reason, mask in records.excluded.items():
-        rows.append(
-            line(reason.words[0].upper() + reason.words[1:], group[mask & (reasons == 0)], 1)
-        )
+        name = reason.words[0].upper() + reason.words[1:]
+        rows.append(line(name, group[mask & (reasons == 0)], 1))
         reasons += mask
     if several := int(np.sum(reasons > 1)):
-        notes = [
-            f"Each excluded row counts under its first reason; {several:,} had several.",
-            *notes,
-        ]
+        first = f"Each excluded row counts under its first reason; {several:,} had several."
+        notes = [first, *notes]
+    analysed = group[records.kept]
     rows += [line("Analysed", analysed), *(line(name, analysed[mask], 1) for name, mask in states)]
     title = "Rows supplied, excluded and analysed" if title is None else title
     return Table(["Rows", *heads, "Total"], rows, title=title, spanners=spanners, notes=notes)

@@ -105,23 +105,6 @@ def tiers(table: Contents) -> list[list[Spanner]]:
     return rows
 
 
-def flat_columns(table: Contents) -> list[str]:
-    """Column names that include their spanners, for formats with one header row."""
-    return [
-        " / ".join(
-            part.replace("\n", " ")
-            for part in [*(s.text for s in table.spanners if s.start <= j < s.stop), name]
-            if part
-        )
-        for j, name in enumerate(table.columns)
-    ]
-
-
-def padded(table: Contents, row: Row) -> list[str]:
-    """A row's cells, with blanks to fill out a heading."""
-    return [*row.cells, *[""] * (len(table.columns) - len(row.cells))]
-
-
 def column_widths(table: Contents, gap: int = 0) -> list[int]:
     """Characters that each column needs, so that spanners and headings fit too."""
     widths = [width(name) for name in table.columns]

@@ -45,11 +45,11 @@ class Names:
                 'labels= takes a dict of code to text, such as {"dr": "AIPW", 1: "Surgery"}.'
             )
         self._names: dict[Hashable, str] = {}
-        self._levels: dict[Hashable, Mapping[Hashable, object]] = {}
+        self.renamed: dict[Hashable, Mapping[Hashable, object]] = {}
         for key, entry in (labels or {}).items():
             for part in entry if isinstance(entry, tuple | list) else [entry]:
                 if isinstance(part, Mapping):
-                    self._levels[key] = {as_text(level): text for level, text in part.items()}
+                    self.renamed[key] = {as_text(level): text for level, text in part.items()}
                 elif part is not None:
                     self._names[as_text(key)] = str(part)
 
@@ -59,7 +59,7 @@ class Names:
 
     def level(self, variable: Hashable, value: Hashable) -> str | None:
         """The new name of a level, if it has one."""
-        return _entry(self._levels.get(variable, {}), value)
+        return _entry(self.renamed.get(variable, {}), value)
 
     def bare_arm(self, value: Hashable) -> str | None:
         """The name that an entry such as ``1: "Surgery"`` gives an arm."""
@@ -69,7 +69,7 @@ class Names:
 
     def variable(self, key: Hashable) -> str:
         """What a variable is called."""
-        return self._names.get(key, str(key))
+        return self._names.get(as_text(key), str(key))
 
     def equals(self, variable: Hashable, value: Hashable) -> str:
         """A level that stands alone: its new name, or else the variable and the value."""
@@ -91,10 +91,10 @@ class Names:
         if text in self._names or not (found := CATEGORY.fullmatch(text)):
             return self.variable(text)
         variable, level = found["inner"] or found["bare"], found["level"].removeprefix("T.")
-        if variable not in self._names and variable not in self._levels:
+        if variable not in self._names and variable not in self.renamed:
             return text
         value = {"True": 1, "False": 0}.get(level, level.removesuffix(".0"))
-        for key, words in self._levels.get(variable, {}).items():
+        for key, words in self.renamed.get(variable, {}).items():
             if key == value or str(key) in (level, value):
                 return f"{self.variable(variable)}: {words}"
         return self.variable(variable) + ("" if level == "True" else f": {level}")

@@ -1,7 +1,8 @@
-"""The table that every summary is."""
+"""The table that every summary is, and the objects that show as theirs."""
 
 from __future__ import annotations
 
+import inspect
 import io
 import os
 from collections.abc import Callable, Sequence
@@ -11,13 +12,12 @@ from pathlib import Path
 import pandas as pd
 
 from ..errors import CfstatsError, listing, strict, suggest
-from .csv import to_csv
 from .excel import write_excel
 from .files import write_whole
+from .flat import flat_columns, padded, to_csv, to_markdown
 from .html import to_html
 from .latex import to_latex
-from .layout import Contents, Row, Spanner, clean, flat_columns, padded, texts
-from .markdown import to_markdown
+from .layout import Contents, Row, Spanner, clean, texts
 from .text import to_text
 from .word import write_word
 
@@ -156,3 +156,22 @@ class Table(Contents):
 
     def _repr_html_(self) -> str:
         return self.as_html()
+
+
+class Summarized:
+    """Prints as its `summary()`, and displays as that table in a notebook."""
+
+    def __init_subclass__(cls) -> None:
+        """Every public method of a result is a public call, so each one is made strict."""
+        for name, method in list(vars(cls).items()):
+            if inspect.isfunction(method) and name[0] != "_" and not hasattr(method, "__wrapped__"):
+                setattr(cls, name, strict(method))
+
+    def summary(self) -> Table:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
