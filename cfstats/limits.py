@@ -20,6 +20,7 @@ COUNTS = {
     "bins": 1_000,
     "knots": 100,
     "df": 100,
+    "degree": 100,
     "scenarios": 1_000,
     "delta": 1_000,
     "digits": 15,

@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 
 import cfstats as cf
 from cfstats import limits
-from cfstats.design.limits import MAX_CELLS, MAX_COLUMNS, MAX_DEGREE
+from cfstats.design.limits import MAX_CELLS, MAX_COLUMNS
 from cfstats.design.syntax import MAX_DEPTH
 from cfstats.errors import as_list, check_count, check_product
 from cfstats.estimators.grid import MOST_GROUPS
@@ -41,7 +41,6 @@ def test_the_manual_states_every_limit_as_the_code_has_it():
         "subgroups": MOST_GROUPS,
         "columns of a design": MAX_COLUMNS,
         "rows x columns of a design": MAX_CELLS,
-        "degree of a term": MAX_DEGREE,
         "depth of a formula": MAX_DEPTH,
         "groups in Table 1": MAX_GROUPS,
         "levels in Table 1": MAX_LEVELS,
@@ -87,6 +86,7 @@ BEYOND = {
     "bins": lambda s, k: s.overlap().plot(bins=k),
     "knots": lambda s, k: cf.Performance("risk", s).fit().calibration_curve(knots=k),
     "df": lambda s, k: s.replace(outcome=f"y ~ ns(x, {k})"),
+    "degree": lambda s, k: s.replace(outcome=f"y ~ poly(x, {k})"),
     "delta": lambda s, k: cf.TreatmentEffect(s).fit().sensitivity(delta=grid(k)),
     "digits": lambda s, k: cf.TreatmentEffect(s).fit().summary(digits=k),
     "dig.lab": lambda s, k: s.replace(outcome=f"y ~ cut(x, 3, dig.lab={k})"),

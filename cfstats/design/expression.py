@@ -17,9 +17,8 @@ from ..data.spared import Spared, spared
 from ..errors import CfstatsError, plural
 from ..parallel import Portable
 from .categories import Categories, Step, Value, pandas_cut, unwrap
-from .functions import builtins
+from .functions import builtins, capture, data_refusal
 from .gaps import PASSING
-from .namespace import capture, data_refusal
 from .operators import UnknownLevel, operators
 from .syntax import COMPARING, parse
 

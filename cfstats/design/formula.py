@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import copy
 import functools
+import re
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 import pandas as pd
 
+from ..data.frames import misread, not_a_column
 from ..data.spared import distinct_columns
 from ..errors import CfstatsError, listing
-from .algebra import expand
 from .expression import Expression, name_set
-from .syntax import TOKEN, quote, spell, split, tokenize
+from .syntax import NAME, NUMBER, TOKEN, depths, quote, spell, split, tokenize
 
+ALGEBRA = {"+", "-", "*", "/", ":", "**", "^", "(", ")", "%in%"}
 RIGHT_CENSORED = (["type", "=", '"right"'], ["type", "=", "'right'"])
 
 
@@ -61,9 +63,7 @@ class Formula:
         for part in (*self.response, *self.factors):
             if not part.columns:
                 raise part.refusal("It reads no column of the data. Put its values in the data.")
-        if both := [
-            name for part in self.response for name in part.columns if name in self.columns
-        ]:
+        if both := [c for part in self.response for c in part.columns if c in self.columns]:
             raise CfstatsError(
                 f"In {role}, {text!r}: {listing(both)} is on both sides. Remove it from the right "
                 "side, or make the left side a column of its own if it is a change from baseline."
@@ -136,7 +136,7 @@ def _parse(text: str, columns: frozenset[Hashable]) -> _Sides:
     if before:
         tilde = list(TOKEN.finditer(text))[len(before[0])]
         left, right = text[: tilde.start()].strip(), text[tilde.end() :]
-    terms = sorted(expand(tokens, columns), key=bool)
+    terms = sorted(_expand(tokens, columns), key=bool)
     position = {part: i for i, part in enumerate(dict.fromkeys(f for t in terms for f in t))}
     return _Sides(
         left or None,
@@ -160,3 +160,90 @@ def _response(left: str, tokens: list[str]) -> tuple[str, ...]:
             "interval censoring are not supported."
         )
     return tuple(map(spell, ordered))
+
+
+def _expand(tokens: list[str], columns: frozenset[Hashable]) -> tuple[tuple[str, ...], ...]:
+    """Each term as the texts of its factors. The intercept is the term with none."""
+    from ._formulaic import FAULTS, LostSquare, terms_of
+
+    factors: dict[str, str] = {}  # formulaic sees only f0, f1, ..., never the user's names
+    words: list[str] = []
+    for piece in _pieces(tokens):
+        first = piece[0]
+        power = bool(words) and words[-1] in ("**", "^")
+        if first in ALGEBRA or first in ("0", "1") or (power and first.isdigit()):
+            words.append(first)
+        else:
+            words.append(factors.setdefault(_factor(piece, columns), f"f{len(factors)}"))
+    texts = {alias: text for text, alias in factors.items()}
+    try:
+        terms = [tuple(texts[alias] for alias in term) for term in terms_of(" ".join(words))]
+    except LostSquare as error:
+        name = re.sub(r"f\d+", lambda alias: texts[alias[0]], str(error))
+        raise CfstatsError(
+            f"Outside I(), a power or product of {name!r} with itself is just {name!r}. "
+            f"For its square, write I({name}**2)."
+        ) from None
+    except CfstatsError:
+        raise
+    except (*FAULTS, TypeError) as error:
+        raise CfstatsError(
+            "The right side cannot be read. Join terms with +, put arithmetic inside I(), and put "
+            "a column name that has spaces or symbols in `backticks`."
+        ) from error
+    kept = {text for term in terms for text in term}
+    for text, alias in factors.items():
+        if text not in kept and words.count(alias) == 1:
+            raise CfstatsError(
+                f"'- {text}' removes a term that is not there. For a difference, write I(a - b); "
+                "for a column name with a hyphen, use `backticks`."
+            )
+    if not terms:
+        raise CfstatsError("The right side has no terms. Write 1 for an intercept alone.")
+    return tuple(dict.fromkeys(terms))
+
+
+def _pieces(tokens: list[str]) -> list[list[str]]:
+    """Each operator alone, and each factor whole, with its arguments and methods."""
+    pieces: list[list[str]] = []
+    floor = None  # the depth outside the factor being read
+    for token, before in zip(tokens, [0, *depths(tokens)], strict=False):
+        trailer = token in ("(", "[") or re.fullmatch(rf"\.{NAME}", token)
+        if floor is not None and (before > floor or trailer):
+            pieces[-1].append(token)
+        else:
+            pieces.append([token])
+            floor = None if token in ALGEBRA else before
+    return pieces
+
+
+def _factor(piece: list[str], columns: frozenset[Hashable]) -> str:
+    """The text of one factor. A bare one must be a column."""
+    first = piece[0]
+    if first == ".":
+        raise CfstatsError(
+            "'.' for all other columns is not supported, since it would adjust for identifiers "
+            "and for what happened after treatment. List the terms, as with ' + '.join(names)."
+        )
+    if first in ("|", "||"):
+        raise CfstatsError(
+            "Random effects such as (1 | g) are not supported. Use cluster= for standard errors "
+            "that allow for groups, or C(g) for fixed effects."
+        )
+    if first == "{":
+        return spell(["I", "(", *piece[1:-1], ")"])
+    if not re.fullmatch(rf"\.?{NAME}|`.+`", first):
+        what = "The number" if re.fullmatch(NUMBER, first) else "The symbol"
+        raise CfstatsError(
+            f"{what} {first} is not a term. Put arithmetic and comparisons inside I(), as in "
+            "I(age > 60), and a column name that has spaces or symbols in `backticks`."
+        )
+    if len(piece) > 1:
+        return spell(piece)
+    name = first.strip("`")
+    if name not in columns and name.partition(".dt.")[0] not in columns:
+        spaced = any(name in re.split(r"\W+", str(column)) for column in columns)
+        advice = " Put a name that has spaces or symbols in `backticks`." if spaced else ""
+        advice = "" if misread(name, columns) else advice
+        raise CfstatsError(not_a_column(name, columns) + advice)
+    return name

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..errors import CfstatsError, check_count
+from ..errors import CfstatsError
 
 MAX_COLUMNS = 5000
-MAX_DEGREE = 100  # of a polynomial or a spline
 MAX_CELLS = 10**9  # rows times columns, which is 8 GB
 WORKING_COPIES = 2  # the fewest that a fit holds at once
 
@@ -27,13 +26,6 @@ def check_size(what: str, rows: int, columns: int) -> None:
             f"{size}. Fitting it needs over {WORKING_COPIES * rows * columns * 8e-9:.1f} GB, "
             f"which is more memory than is free. {cure}"
         ) from None
-
-
-def check_degree(degree: object, least: int) -> int:
-    """The degree of a polynomial or a spline."""
-    if (checked := check_count("degree", degree, least)) > MAX_DEGREE:
-        raise CfstatsError(f"degree={degree} is over the limit of {MAX_DEGREE}. Use a lower one.")
-    return checked
 
 
 def too_wide(what: str, columns: int) -> CfstatsError:

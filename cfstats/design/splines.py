@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import CfstatsError, check_count, plural
-from .limits import check_degree
 
 Knots = dict[str, np.ndarray]
 TIED = 0.05  # the share of rows at one value that Hmisc treats as a heap
@@ -48,7 +47,7 @@ def bs(
                 f"bs() needs knots between {low:g} and {high:g}, and has {knots.tolist()}. Give "
                 "other knots=, or a wider lower_bound= and upper_bound=."
             )
-    options = check_degree(degree, 0), include_intercept or intercept, low, high
+    options = check_count("degree", degree, 0), include_intercept or intercept, low, high
     return transform("bs")(x, df, knots, *options, extrapolation, _state=_state)
 
 
