@@ -82,7 +82,6 @@ def copy_lessons():
 # Members that the package's own modules use, and users do not.
 INTERNAL = {
     *("accept", "announce", "as_prediction", "blocks", "cells", "columns_of", "describe"),
-    *("designs_of", "estimand", "estimate_row", "estimate_rows", "estimates", "findings"),
     *("known", "lay", "ledger", "linear_parts", "matches", "on", "passes", "read_formula", "refit"),
     *("report", "reported", "results", "scope", "score", "set_up", "solve", "space"),
     *("statistic", "with_rows", "work_on", "CausalForest.effect", "Matching.unmatched"),
