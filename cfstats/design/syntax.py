@@ -18,7 +18,6 @@ import numpy as np
 from ..data.frames import not_a_column
 from ..errors import CfstatsError
 from .gaps import find_spared
-from .precedence import CLOSE, OPEN, SPECIAL, in_r_order
 
 MAX_DEPTH = 50
 NAME = r"[^\W\d][\w\u0300-\u036f]*(?:\.[\w\u0300-\u036f]*)*"
@@ -32,6 +31,14 @@ PYTHON = {
     **{"^": "**", "TRUE": "True", "FALSE": "False", "NULL": "None"},
     **{"&": "and", "&&": "and", "|": "or", "||": "or"},
     **{f"as.{name}": f"as_{name}" for name in ("factor", "numeric", "integer")},
+}
+OPEN, CLOSE = ("(", "[", "{"), (")", "]", "}")
+SPECIAL = {"%%": "%", "%/%": "//", "%in%": "in"}
+SIGNS = {"+", "-", "~"}
+BELOW_NOT = {"and", "or", "if", "else", "for", "lambda", ",", ":", "="}
+BELOW_SPECIAL = {
+    *BELOW_NOT,
+    *("*", "/", "//", "%", "@", "<", "<=", ">", ">=", "==", "!=", "not", "in", "is"),
 }
 SPACED = {*"+-*/%^<>&|@", "**", "//", "<=", ">=", "==", "!=", "&&", "||", *SPECIAL, *WORDS}
 ADVICE = {
@@ -232,7 +239,45 @@ def _translate(tokens: list[str], columns: frozenset[Hashable]) -> tuple[str, li
             else:
                 word = placeholder(name) + token[len(name) :]
         words.append(word)
-    return in_r_order(words), used
+    return _bracketed(iter(words)), used
+
+
+def _bracketed(words: Iterator[str]) -> str:
+    """Python source up to the bracket that closes this level, with R's precedence in brackets.
+
+    In R, `%%`, `%/%` and `%in%` bind more tightly than `*`, and less than `^` and a sign. `!` may
+    stand anywhere, and negates everything up to the next `&` or `|`.
+    """
+    items, end = [], ""
+    for word in words:
+        if word in CLOSE:
+            end = f" {word}"
+            break
+        items.append(f"{word} {_bracketed(words)}" if word in OPEN else word)
+    while "!" in items:
+        start = len(items) - 1 - items[::-1].index("!")
+        stop = next((i for i in range(start, len(items)) if items[i] in BELOW_NOT), len(items))
+        items[start:stop] = [f"( not {_specials(items[start + 1 : stop])} )"]
+    return _specials(items) + end
+
+
+def _specials(items: list[str]) -> str:
+    """Each run of special operators in brackets, from the left."""
+    done: list[str] = []
+    run: list[str] = []
+    last = ","
+    for item in [*items, ","]:
+        operand_is_due = last in BELOW_SPECIAL or last in SPECIAL or last in {*SIGNS, "**"}
+        ends_run = item in BELOW_SPECIAL or (item in SIGNS and not operand_is_due)
+        if (ends_run or item in SPECIAL) and not SPECIAL.keys().isdisjoint(run):
+            run = ["(", *(SPECIAL.get(word, word) for word in run), ")"]
+        if ends_run:
+            done += [*run, item]
+            run = []
+        else:
+            run.append(item)
+        last = item
+    return " ".join(done[:-1])
 
 
 def _quoted(token: str, closed: bool) -> Hashable:

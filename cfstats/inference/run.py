@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from ..errors import CfstatsError, check_count, check_option, check_product
 from ..ledger import Ledger, Note
 from ..memo import Memo
-from ..parallel import check_jobs, seed_sequence
-from .bootstrap import Replicates, bootstrap
+from ..parallel import check_jobs, run_tasks, seed_sequence
 from .dual import Quantity, value_of
 from .estimates import Estimates, Method
 from .influence import LEVERAGE, Sandwich, Units, influence_of, size_of
@@ -23,6 +23,9 @@ COV_TYPES = ("corrected", "HC0", "HC3", "bootstrap")
 # Yields each estimate with its position, in whatever order is cheapest.
 Statistic = Callable[[Stack], Iterable[tuple[int, Quantity]]]
 Found = tuple[Estimates, Ledger]
+BATCH_NUMBERS = 150_000  # counts in a batch: enough to hide Python, few enough to stay in cache
+MOST_FAILED = 0.5
+OfCounts = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -107,8 +110,7 @@ def run(
         values, sizes, deviations = observe(statistic, count, stack, errors=not resampled)
         method = Method(options.cov_type, sampling.token)
         if resampled:
-            redrawn = sampling.weights if model is None else model.resampled
-            replicates = Replicates(partial(_values, statistic, count), redrawn, stack.solutions)
+            replicates = partial(_replicates, statistic, count, sampling, stack.solutions)
             cause = "a resample lost rows that a model needs"
             deviations, method = resample(replicates, sampling, options, stack.ledger, cause)
         elif model is not None:
@@ -143,32 +145,69 @@ def observe(
 
 
 def resample(
-    statistic: Callable[[np.ndarray], np.ndarray],
-    sampling: Sampling,
-    options: Options,
-    ledger: Ledger,
-    cause: str,
+    statistic: OfCounts, sampling: Sampling, options: Options, ledger: Ledger, cause: str
 ) -> tuple[np.ndarray, Method]:
-    """The bootstrap of a function of the rows' counts. A warning gives the `cause` of failures."""
+    """Deviations whose cross-product is the bootstrap covariance.
+
+    `statistic` maps counts, (replicates, rows), to estimates, (replicates, estimates), with NaN in
+    a replicate that failed, and a warning gives their `cause`. The batches and their seeds depend
+    only on the size of the data, so one seed gives one result on any number of workers. A failed
+    replicate keeps its column, as zeros, so that results with the same seed stay aligned.
+    """
     seed = int((sampling.seed or 0) if options.seed is None else options.seed)
-    units = (sampling.reweighting or sampling).units
-    deviations, failed = bootstrap(
-        statistic,
-        units,
-        np.zeros(units.count) if sampling.strata is None else sampling.strata,
-        replicates=options.n_boot,
-        seed=seed_sequence(seed),
-        n_jobs=options.n_jobs,
-        progress=options.progress,
-    )
+    units, n_boot = (sampling.reweighting or sampling).units, options.n_boot
+    stratum = np.zeros(units.count) if sampling.strata is None else sampling.strata
+    strata = [np.flatnonzero(stratum == label) for label in np.unique(stratum)]
+    batches = -(-n_boot // max(BATCH_NUMBERS // units.rows, 1))
+    sizes = [len(part) for part in np.array_split(np.arange(n_boot), batches)]
+    tasks = list(zip(sizes, seed_sequence(seed).spawn(batches), strict=True))
+    # Freeing one large block makes glibc keep freed memory for reuse (see M_MMAP_THRESHOLD in
+    # mallopt(3)). Otherwise every batch faults its pages in again, which is a third of the time.
+    np.empty(30 * 2**20, dtype=np.uint8)
+    batch, n_jobs = partial(_batch, statistic, units, strata), options.n_jobs
+    parts = run_tasks(batch, tasks, label="Bootstrap", n_jobs=n_jobs, progress=options.progress)
+    values = np.vstack(parts)
+    good = np.isfinite(values).all(axis=1)
+    failed = n_boot - int(good.sum())
+    text = f"{failed:,} of {n_boot:,} bootstrap replicates failed"
+    if failed > MOST_FAILED * n_boot or good.sum() < 2:
+        raise CfstatsError(
+            f"{text}: resamples often lose a small category, arm or subgroup that the estimate "
+            'needs. Merge the rare levels, or use cov_type="corrected".'
+        )
     if failed:
-        text = f"{failed:,} of {options.n_boot:,} bootstrap replicates failed and were left out"
-        ledger.add(Note(f"{text}, because {cause}.", "resampling", warning=True))
-    return deviations, Method("bootstrap", sampling.token, n_boot=options.n_boot, seed=seed)
+        ledger.add(Note(f"{text} and were left out, because {cause}.", "resampling", warning=True))
+    deviations = np.where(good[:, None], values - values[good].mean(axis=0), 0)
+    deviations = np.ascontiguousarray(deviations.T) / np.sqrt(good.sum() - 1)
+    return deviations, Method("bootstrap", sampling.token, n_boot=n_boot, seed=seed)
 
 
-def _values(statistic: Statistic, count: int, stack: Stack) -> np.ndarray:
-    values = np.empty((len(stack.weights), count))
+def _replicates(
+    statistic: Statistic,
+    count: int,
+    sampling: Sampling,
+    starts: dict[Hashable, Any],
+    counts: np.ndarray,
+) -> np.ndarray:
+    """The estimates with these counts as row weights, from the full data's solutions."""
+    if sampling.reweighting is not None:
+        counts = sampling.reweighting.resampled(counts)
+    elif sampling.weights is not None:
+        counts *= sampling.weights
+    stack, values = Stack(counts, starts=starts), np.empty((len(counts), count))
     for position, quantity in statistic(stack):
         values[:, position] = np.ravel(value_of(quantity))
+    values[stack.failed] = np.nan
     return values
+
+
+def _batch(
+    statistic: OfCounts, units: Units, strata: list[np.ndarray], task: tuple[int, SeedSequence]
+) -> np.ndarray:
+    """The statistic in one batch, which draws whole units with replacement, within strata."""
+    size, generator, count = task[0], np.random.default_rng(task[1]), units.count
+    drawn = np.hstack([s[generator.integers(len(s), size=(size, len(s)))] for s in strata])
+    drawn += count * np.arange(size)[:, None]
+    counts = np.bincount(drawn.ravel(), minlength=size * count).reshape(size, count)
+    with np.errstate(all="ignore"):  # a replicate that breaks down is counted, not announced
+        return statistic(units.spread(counts.astype(float)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +20,16 @@ from ..ledger import Ledger, Note
 from ..memo import Memo
 from ..nuisance.augment import ByArm, Gain
 from ..present.sentences import capital
+from ..sample.handled_gaps import handled_gaps
 from ..sample.prepared import Prepared
-from .adapters import adapt, is_model
+from . import from_scikit_learn, from_statsmodels
+from .from_survival import from_lifelines, from_sksurv
 from .leakage import check_unseen
 from .own import Ours, Predicts, not_a_prediction
-from .request import Adapted, Request
+from .request import Adapted, Request, comes_from
 
 Key = tuple[str, float | None]  # a prediction's name, and a horizon
+METHODS = ("predict", "predict_proba", "fit")  # of a model, and not of its values
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,10 +118,10 @@ def evaluate(
         )
     if isinstance(given, Ours) and given.as_prediction(role).is_effect:
         raise not_a_prediction(role)
-    if not is_model(given):
+    if not callable(given) and not any(callable(getattr(given, m, None)) for m in METHODS):
         return [as_values(as_column(given, sample.data, role), role)[sample.kept]]
     own = sample.frame if rows is None else sample.frame.iloc[np.flatnonzero(rows)]
-    predictor = _predictor(given, Request(prepared, own, horizon, role))
+    predictor = _adapt(given, Request(prepared, own, horizon, role))
     function, columns = predictor.function, predictor.columns
     by_arm = not prepared.settings.treatment_columns.isdisjoint(columns)
     prepared.settings.check_covariates(columns, role, treatment=True)
@@ -178,10 +182,7 @@ def by_name(prediction: object) -> dict[str, object]:
     return named
 
 
-def _predictor(given: object, request: Request) -> Adapted:
-    """A model of our own, or whatever an adapter makes of another."""
-    if not isinstance(given, Predicts):
-        return adapt(given, request)
+def _from_ours(given: Predicts, request: Request) -> Adapted:
     model = given.as_prediction(request.role)
     trained, columns = model.prepared, model.columns
     check_unseen(trained, request.prepared, request.frame, request.role)
@@ -192,3 +193,23 @@ def _predictor(given: object, request: Request) -> Adapted:
     if len(trained.outcomes) > 1:
         return Adapted(functools.partial(given.predict, horizon=request.horizon), columns)
     return Adapted(given.predict, columns)
+
+
+def _adapt(given: Any, request: Request) -> Adapted:
+    """The adapter for the model's kind, which imports its library only now. Others are refused."""
+    if isinstance(given, Predicts):
+        return _from_ours(given, request)
+    if comes_from(given, "lifelines"):
+        return from_lifelines(given, request)
+    if comes_from(given, "statsmodels"):
+        return from_statsmodels.adapt(given, request)
+    if from_statsmodels.misleads(given):
+        return from_statsmodels.adapt(given.__self__, request)
+    if comes_from(given, "sklearn") and not isinstance(given, type):
+        is_survival = comes_from(from_scikit_learn.last_step(given), "sksurv")
+        return (from_sksurv if is_survival else from_scikit_learn.adapt)(given, request)
+    if callable(given) and not hasattr(given, "predict"):
+        # Its writer vouches for what it predicts, and for the scale.
+        columns = request.needed(given)
+        return Adapted(given, columns, handled_gaps(given, request.frame, columns))
+    raise request.unknown(given)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,8 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..design.constraints import linear_constraints
-from ..errors import CfstatsError
+from ..errors import CfstatsError, listing
 from ..inference.contrasts import has_few
 from ..inference.dual import Numbers
 from ..inference.estimates import Estimates
@@ -26,8 +26,33 @@ from .derived import are_ratios
 CRITICAL = np.linspace(0, 8, 161)
 
 
+def _constraints(given: object, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """R and q of R theta = q, from a matrix, a pair (R, q), or text such as "age = 2 * bmi"."""
+    from ..design._formulaic import FAULTS, constraints_of
+
+    if isinstance(given, list | tuple) and given and all(isinstance(part, str) for part in given):
+        given = ", ".join(given)
+    aliases = [f"estimate_{j}" for j in range(len(names))]
+    try:
+        if isinstance(given, str):
+            # Names hold brackets, colons and spaces, so they are swapped for plain ones.
+            either = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+            text = re.sub(
+                rf"`?(?<![\w.])({either})(?![\w.])`?", lambda m: aliases[names.index(m[1])], given
+            )
+            return constraints_of(text, aliases)
+        matrix, constants = given if isinstance(given, tuple) else (given, 0.0)
+        matrix = np.atleast_2d(np.asarray(matrix, dtype=float))
+        return constraints_of((matrix, np.ravel(constants) + np.zeros(len(matrix))), aliases)
+    except (*FAULTS, RuntimeError) as error:
+        raise CfstatsError(
+            f"Could not read the hypothesis {given!r}. Give a matrix with {len(names)} columns, or "
+            f"linear equations in the names of params: {listing(names)}."
+        ) from error
+
+
 def _contrast(estimates: Estimates, names: list[str], given: Any) -> tuple[Estimates, np.ndarray]:
-    matrix, constants = linear_constraints(given, names)
+    matrix, constants = _constraints(given, names)
     if has_few(estimates)[np.any(matrix != 0, axis=0)].any():
         raise CfstatsError(
             f"The hypothesis uses an estimate that rests on fewer than {FEW} effective events, "

@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 from .. import plotting
-from ..errors import as_list, check_count, check_option, plural, strict
+from ..errors import as_list, check_count, check_option, plural
 from ..tables import Row, Summarized, Table, numbers
 from .tidy import VALUES
 
@@ -150,7 +150,6 @@ class Simulation(Summarized):
             )
         return pd.DataFrame(records)
 
-    @strict
     def summary(
         self,
         measures: str | Sequence[str] | None = None,
@@ -210,7 +209,6 @@ class Simulation(Summarized):
             notes.append("Some estimates lacked an interval; coverage and width leave them out.")
         return notes + problem_notes(self.problems)
 
-    @strict
     def plot(self, ax: Axes | None = None, *, measure: str = "bias") -> Axes:
         """One measure of each estimate, with its 95% Monte Carlo interval."""
         check_option("measure", measure, MEASURES)

@@ -6,9 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 import cfstats as cf
-from cfstats.inference.bootstrap import bootstrap
 from cfstats.inference.influence import Units
+from cfstats.inference.run import Options, Sampling, resample
 from cfstats.inference.stack import Stack
+from cfstats.ledger import Ledger
 from cfstats.nuisance.propensity import Nuisances
 
 
@@ -75,10 +76,8 @@ def test_resamples_keep_clusters_whole_and_strata_at_their_size():
         seen.append(counts)
         return counts[:, :1]
 
-    seed = np.random.SeedSequence(0)
-    bootstrap(
-        statistic, Units(30, cluster), stratum, replicates=40, seed=seed, n_jobs=1, progress=False
-    )
+    sampling = Sampling(Units(30, cluster), None, strata=stratum)
+    resample(statistic, sampling, Options("bootstrap", n_boot=40, n_jobs=1), Ledger(), "")
     counts = np.vstack(seen).reshape(40, 10, 3)
     assert (counts == counts[:, :, :1]).all()
     assert (counts[:, :4, 0].sum(axis=1) == 4).all()

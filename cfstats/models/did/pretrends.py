@@ -37,17 +37,6 @@ CAVEAT = "A large p-value does not show that trends are parallel."
 WALD = "Wald test of trends before treatment"
 
 
-def are_many(blocks: Blocks, placebos: int) -> bool:
-    """Whether Wald's test holds, when the latest cohort has this many placebo effects."""
-    return bool(blocks.counts[blocks.counts > 0].min() >= MANY * placebos)
-
-
-def can_permute(blocks: Blocks) -> bool:
-    """Whether blocks are series of their own, and not rows or parts of clusters that they share."""
-    shared = np.bincount(blocks.cluster) > 1
-    return bool(blocks.repeated and shared.mean() <= 0.5)
-
-
 def hotelling_test(placebos: Estimates) -> JointTest:
     """Wald's statistic against F, with degrees of freedom that match its covariance's own error."""
     statistic, rank, _ = joint_test(placebos.values, placebos.covariance, np.inf)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ... import plotting
-from ...errors import CfstatsError, check_fraction, check_keywords, check_option, strict
+from ...errors import CfstatsError, check_fraction, check_keywords, check_option
 from ...inference.intervals import DIFFERENCE, critical_value, simultaneous_value, two_sided
 from ...inference.run import Options
 from ...parallel import seed_sequence
@@ -21,9 +21,8 @@ from ...results.hypotheses import JointTest, wald_statistic
 from ...tables import Names
 from .aggregate import aggregate
 from .borrowed import Borrowed
-from .placebo import placebo_pvalue
-from .pretrends import CAVEAT, NULL, WALD, are_many, can_permute, hotelling_test, permutation_test
-from .uncertainty import estimate
+from .pretrends import CAVEAT, MANY, NULL, WALD, hotelling_test, permutation_test
+from .uncertainty import estimate, placebo_pvalue
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -89,7 +88,6 @@ class DiDResults(Annotated):
     def dropped(self) -> pd.DataFrame:
         return self.model.panel.dropped.copy()
 
-    @strict
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """One row for each estimate. Before aggregation, `group` and `time` say which cell."""
         frame, panel, plan = super().summary_frame(alpha), self.model.panel, self.model.plan
@@ -106,7 +104,6 @@ class DiDResults(Annotated):
             )
         return self.model.plan.cells
 
-    @strict
     def aggregate(self, kind: str = "simple") -> DiDResults:
         """Average the effects of the cohorts and periods.
 
@@ -136,7 +133,6 @@ class DiDResults(Annotated):
         made.model, made._kind = self.model, kind
         return made
 
-    @strict
     def test_pretrends(self, seed: int | None = 0) -> JointTest:
         """The test that every cohort's effect is zero in every period before its treatment.
 
@@ -160,15 +156,16 @@ class DiDResults(Annotated):
                 "test_pretrends() needs a cohort with at least two periods before its treatment."
             )
         blocks, fitted = self.model.blocks, self.model.fitted
-        if are_many(blocks, max(Counter(cells[i][0] for i in before).values())):
+        placebos = max(Counter(cells[i][0] for i in before).values())
+        if blocks.counts[blocks.counts > 0].min() >= MANY * placebos:
             return JointTest(wald_statistic(fitted.take(before)), WALD, NULL, [CAVEAT])
-        if can_permute(blocks):
+        # Only series of their own can be permuted, and not rows or parts of shared clusters.
+        if blocks.repeated and np.mean(np.bincount(blocks.cluster) > 1) <= 0.5:
             return permutation_test(blocks, seed_sequence(seed))
         if self.cov_type != "corrected":
             fitted = estimate(blocks, self.model.effects, Options())[0]
         return hotelling_test(fitted.take(before))
 
-    @strict
     def confidence_band(self, alpha: float = 0.05, seed: int | None = 0) -> pd.DataFrame:
         """`summary_frame`, with limits that cover all of its rows at once.
 

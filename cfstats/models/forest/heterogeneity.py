@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ...errors import CfstatsError, strict
+from ...errors import CfstatsError
 from ...fits.terms import Terms
 from ...inference.dual import Quantity
 from ...inference.links import IDENTITY
@@ -122,7 +122,6 @@ class QuantileResults(Results):
     groups: pd.Series
     predicted: pd.Series
 
-    @strict
     def plot_calibration(
         self,
         ax: Axes | None = None,

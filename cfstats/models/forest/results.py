@@ -13,7 +13,7 @@ import pandas as pd
 from ...data.frames import freeze, missing_rows
 from ...data.records import complete_rows
 from ...design import Formula
-from ...errors import CfstatsError, check_count, listing, plural, strict, warn
+from ...errors import CfstatsError, check_count, listing, plural, warn
 from ...estimators.few_clusters import for_both_arms
 from ...fits.terms import Terms
 from ...inference.dual import Quantity
@@ -107,7 +107,6 @@ class CausalForestResults(Results):
         estimates, said = for_both_arms(self.model.prepared, estimates, self.model.analysis)
         return estimates, found | said
 
-    @strict
     def average_effect(self, target: str | None = None) -> Results:
         """The average effect in another population, from the same forest.
 
@@ -129,7 +128,6 @@ class CausalForestResults(Results):
         estimand = f"The doubly robust average {model.effect}, in {found.words}"
         return self._derived(Results, average, self.labels, self.scales[0], estimand)
 
-    @strict
     def predict(self, data: Any = None) -> pd.Series:
         """The conditional effect for each row, which is NaN where one of its modifiers is missing.
 
@@ -154,7 +152,6 @@ class CausalForestResults(Results):
         )
         return pd.Series(effects, index)
 
-    @strict
     def get_prediction(self, data: Any = None) -> Predictions:
         """Conditional effects with pointwise errors. See `predict`.
 
@@ -221,7 +218,6 @@ class CausalForestResults(Results):
         shares = shares.groupby(level=0, sort=False).sum().rename("importance")
         return shares.sort_values(ascending=False, kind="stable")
 
-    @strict
     def best_linear_projection(self, formula: str) -> Results:
         """The least-squares approximation to the conditional effect in the target, doubly robust.
 
@@ -294,7 +290,6 @@ class CausalForestResults(Results):
         results.report = replace(results.report, one_sided=True)
         return results
 
-    @strict
     def effect_by_quantile(self, groups: int = 5) -> QuantileResults:
         """The doubly robust average effect in equal groups of the target, by predicted effect.
 
@@ -334,7 +329,6 @@ class CausalForestResults(Results):
         results.predicted = pd.Series(predicted, names, name="predicted")
         return results
 
-    @strict
     def plot_effects(
         self,
         ax: Axes | None = None,
@@ -364,7 +358,6 @@ class CausalForestResults(Results):
         xlabel, ylabel = "Percentile of out-of-bag effect", effect_label(self.model, labels)
         return finish(ax, xlabel, ylabel, handlelength=1.4, handletextpad=0.4, **ABOVE)
 
-    @strict
     def plot_importance(
         self, ax: Axes | None = None, *, most: int = 15, labels: Mapping[Any, Any] | None = None
     ) -> Axes:

@@ -16,6 +16,7 @@ from typing import Self
 
 import numpy as np
 
+from ...data.callables import CheckedLoss
 from ...data.decimals import as_typed
 from ...design import Formula
 from ...errors import (
@@ -37,7 +38,6 @@ from ...inference.links import LOGIT
 from ...inference.run import Found, Options
 from ...ledger import Ledger
 from ...nuisance.augment import Gain
-from ...predictions.losses import CheckedLoss
 from ...predictions.values import Key, Prediction, by_name, on_a_grid
 from ...present.report import Report
 from ...present.sentences import capital

@@ -1,6 +1,5 @@
 """The test that a trial and an observational study agree."""
 
-from .model import agreement
-from .results import Agreement
+from .model import Agreement, agreement
 
 __all__ = ["Agreement", "agreement"]

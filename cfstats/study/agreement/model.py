@@ -1,15 +1,17 @@
-"""Runs the test of agreement: an `ArmComparison` in each arm and horizon, then all together."""
+"""The test of agreement: an `ArmComparison` in each arm and horizon, then all together."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
+from ...data.callables import CheckedLoss
 from ...errors import CfstatsError, check_option, listing
 from ...estimators.expectations import (
     MEAN,
@@ -27,20 +29,71 @@ from ...inference.run import Options
 from ...ledger import Ledger
 from ...nuisance.passes import estimate
 from ...nuisance.propensity import Nuisances
-from ...predictions.losses import CheckedLoss
 from ...predictions.values import by_name, on_a_grid
+from ...sample.arms import Arms
 from ...sample.features import refuse_features
 from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
+from ...tables import Names, Row, Summarized, Table, numbers
+from ...tables.names import LabelMap
 from .comparison import ArmComparison, corrected
 from .few_events import DRAWS, Redrawing, randomization_test
-from .results import METHODS, Agreement
 
 LOSSES: dict[str, LossFunction] = dict.fromkeys(["brier", "mse", "rmse"], squared_error)
 LOSSES |= {"mae": absolute_error, "log_loss": deviance}
 UNSIZED = {"learners", "trim"}
 # The statistic, df and p-value of each comparison and then of all, and the notes.
 Tests = tuple[list[tuple[float, int, float]], Ledger]
+METHODS = {"wald": "Wald", "sieve": "Sieve"}
+
+
+@dataclass(frozen=True, repr=False)
+class Agreement(Summarized):
+    """A test that two sources agree.
+
+    Attributes
+    ----------
+    statistic, df, pvalue
+        Of the test over all arms together. The statistic is chi-squared on `df` degrees of
+        freedom; with clusters, the p-value allows for their number. With few events the p-value
+        comes from a randomization test.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age", "randomized ~ age")
+    >>> study.test_agreement().summary_frame()["strategy"].tolist()
+    ['surgery = 0', 'surgery = 1', 'Together']
+    """
+
+    statistic: float
+    df: int
+    pvalue: float
+    method: str
+    _frame: pd.DataFrame
+    _null: str
+    _notes: tuple[str, ...]
+    _arms: Arms
+    _lines: list[tuple[int, str]]  # each one's arm, and any words for its horizon
+
+    def summary_frame(self) -> pd.DataFrame:
+        """The test in each arm, and then in all of them together."""
+        return self._frame.copy()
+
+    def summary(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
+        """The same as a table, which says what was tested."""
+        arms, names, rows = self._arms, Names(labels), []
+        stubs = [names.arm(arms.name, arms.levels[arm]) + when for arm, when in self._lines]
+        for line, (name, n1, n0, x, df, p) in enumerate(self._frame.itertuples(index=False)):
+            figures = f"{n1:,}", f"{n0:,}", numbers.number(x, 2), str(df), numbers.pvalue(p)
+            rows.append(Row([stubs[line] if line < len(stubs) else name, *figures]))
+        return Table(
+            ["Arm", "Trial rows", "Observational rows", "Chi-squared", "df", "P value"],
+            rows,
+            title=title or f"{METHODS[self.method]} test of agreement between the sources",
+            preamble=[self._null],
+            notes=self._notes,
+        )
 
 
 def agreement(
