@@ -173,11 +173,8 @@ def refuse_first(opening: str, problems: Mapping[str, object]) -> None:
 
 def as_list(value: object, name: str = "A list") -> list[Any]:
     """One value or several, as a list without repeats. `name` is the argument's, if it has one."""
-    if (
-        isinstance(value, str | bytes)
-        or not isinstance(value, Iterable)
-        or getattr(value, "ndim", 1) == 0
-    ):
+    is_one = isinstance(value, str | bytes) or getattr(value, "ndim", 1) == 0
+    if is_one or not isinstance(value, Iterable):
         return [value]
     values: list[Any] = []
     scalars: set[Hashable] = set()

@@ -62,11 +62,8 @@ def as_column(values: ArrayLike | pd.DataFrame, frame: pd.DataFrame, role: str) 
     if not isinstance(values, pd.Series):
         array = np.asarray(values)
         if np.ma.is_masked(values):
-            array = np.where(
-                np.ma.getmask(values),
-                np.nan,
-                array if array.dtype.kind in "fiub" else array.astype(object),
-            )
+            array = array if array.dtype.kind in "fiub" else array.astype(object)
+            array = np.where(np.ma.getmask(values), np.nan, array)
         if array.ndim == 0:
             array = np.full(len(frame), array)
         if array.ndim > 1 and array.shape[1:] != (1,):

@@ -118,16 +118,11 @@ class Expression:
                 for i, name in enumerate(parsed.columns)
             )
         if parsed.matches and isinstance(supplied, pd.DataFrame):
-            self._find_labels(supplied)
-
-    def _find_labels(self, frame: pd.DataFrame) -> None:
-        """Look for its labels in all the rows. Other faults may lie in rows that go unused."""
-        try:
-            self.evaluate(frame)
-        except UnknownLevel:
-            raise
-        except CfstatsError:
-            return
+            try:  # to look for its labels in all the rows
+                self.evaluate(supplied)
+            except CfstatsError as error:  # other faults may lie in rows that go unused
+                if isinstance(error, UnknownLevel):
+                    raise
 
     def gaps(self, frame: pd.DataFrame) -> np.ndarray:
         """The rows in which it has no value, though it needs some of its columns in some only."""

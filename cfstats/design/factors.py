@@ -106,7 +106,13 @@ class Factor:
         codes, levels = as_labels(result.values, f"In {self.expression.role}, the term", declared)
         self.levels, self.contrast = levels, result.contrast
         if len(levels) > max(FEW_LEVELS, len(codes) / 2):
-            self._check_not_identifier(np.bincount(codes[codes >= 0]))
+            counts = np.bincount(codes[codes >= 0])
+            if 2 * np.count_nonzero(counts == 1) > counts.sum():
+                raise self.expression.refusal(
+                    f"It has {len(counts):,} levels in {plural(int(counts.sum()), 'row')}, so "
+                    f"{listing(self.expression.columns)} is an identifier or a measurement, and "
+                    "not a category. Remove the term, or use a measurement as a number."
+                )
         if result.levels is not None:
             try:
                 check_declared(levels, result.levels)
@@ -117,14 +123,6 @@ class Factor:
         shown = np.array(self.levels, dtype=float).tolist() if floats else map(as_text, self.levels)
         self.labels = [str(level) for level in shown]
         return self._match(codes, levels)
-
-    def _check_not_identifier(self, counts: np.ndarray) -> None:
-        if 2 * np.count_nonzero(counts == 1) > counts.sum():
-            raise self.expression.refusal(
-                f"It has {len(counts):,} levels in {plural(int(counts.sum()), 'row')}, so "
-                f"{listing(self.expression.columns)} is an identifier or a measurement, and not a "
-                "category. Remove the term, or use a measurement as a number."
-            )
 
     def _encode(self, result: Computed) -> np.ndarray:
         values = result.values if isinstance(result, Categories) else result

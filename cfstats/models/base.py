@@ -123,9 +123,8 @@ class Model(Generic[R]):
     def refit(self, requests: Sequence[Refit], bounded: bool = True) -> Found:
         rows = [change(self.rows[position]) for position, change in requests]
         estimates, ledger = self.with_rows(rows).estimates(self.options)
-        return within_bounds(
-            estimates, [row.scale for row in rows]
-        ) if bounded else estimates, ledger
+        scales = [row.scale for row in rows]
+        return within_bounds(estimates, scales) if bounded else estimates, ledger
 
     def with_rows(self, rows: Sequence[Estimand[Any]]) -> Self:
         model = copy.copy(self)

@@ -34,17 +34,13 @@ class MarginalStructuralModel(Projection):
     formula : str
         Such as ``"y ~ a"``, or ``"y ~ a * sex"`` for effect modification.
     study : Study
-    analysis : {"observational", "transport", "joint", "trial"}, optional
-        It must be named when the study allows several.
+    analysis, target, link
+        As in `TailoredModel`.
     estimator : {"ipw", "om", "dr", "tmle", "unadjusted"}, optional
         By default "ipw", or "dr" if the study has learners, with which "ipw" has no intervals.
-    link : {"identity", "logit", "log"}, optional
-        By default the logit for a 0/1 outcome, the log for a count, and else the identity.
     stabilize : bool, default True
         Whether each arm counts by its share of the rows. It matters only when the formula
         constrains the arms, as ``"y ~ a + sex"`` does.
-    target : str, optional
-        The population described. By default the observational study's.
 
     Examples
     --------

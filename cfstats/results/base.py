@@ -259,10 +259,7 @@ class Results(Summarized):
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """One row for each estimate: its labels, then estimate, se, lower, upper and pvalue.
 
-        Parameters
-        ----------
-        alpha : float, default 0.05
-            One minus the level of the intervals.
+        `alpha` is as in `conf_int`.
 
         Returns
         -------
@@ -410,11 +407,7 @@ class Results(Summarized):
         """A table of the rows supplied, excluded and analysed, by source and arm.
 
         A row with several reasons for exclusion counts under the first, so the table adds up.
-
-        Parameters
-        ----------
-        labels, title
-            As in `summary`.
+        The arguments are as in `summary`.
 
         Returns
         -------
@@ -435,10 +428,7 @@ class Results(Summarized):
     def methods(self, alpha: float = 0.05) -> str:
         """A paragraph for a paper's methods section, from what was run, and its references.
 
-        Parameters
-        ----------
-        alpha : float, default 0.05
-            One minus the level of the intervals.
+        `alpha` is as in `conf_int`.
 
         Returns
         -------

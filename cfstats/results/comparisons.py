@@ -98,11 +98,7 @@ class GridResults(Tiltable):
     def benchmark(self, margin: float | Mapping[str, float] | None = None) -> BenchmarkResults:
         """The observational estimate minus the transport estimate, with their covariance.
 
-        Parameters
-        ----------
-        margin : float or dict, optional
-            The largest difference that would not matter, for two one-sided tests of equivalence.
-            A dict gives one for each metric or measure.
+        `margin` is as in `cfstats.benchmark`.
 
         Returns
         -------

@@ -82,13 +82,8 @@ def wald_test(estimates: Estimates, names: list[str], given: Any) -> Any:
 
     statistic, rank, room = wald_statistic(*_contrast(estimates, names, given))
     if np.isinf(room):
-        return ContrastResults(
-            chi2=statistic,
-            statistic=statistic,
-            df_denom=rank,
-            distribution="chi2",
-            dist_args=(rank,),
-        )
+        reference = {"distribution": "chi2", "dist_args": (rank,)}
+        return ContrastResults(chi2=statistic, statistic=statistic, df_denom=rank, **reference)
     return ContrastResults(F=statistic, df_denom=room, df_num=rank)
 
 
@@ -162,10 +157,8 @@ def equality_tests(results: Results, sets: Sequence[Sequence[int]]) -> pd.DataFr
     """For each set of rows, the test that they have one value. Ratios are on the log scale."""
     tests, estimates = [], results.reported
     for rows in sets:
-        own, link = (
-            estimates.take(rows),
-            LOG if are_ratios([results.scales[rows[0]]]).all() else IDENTITY,
-        )
+        own = estimates.take(rows)
+        link = LOG if are_ratios([results.scales[rows[0]]]).all() else IDENTITY
         if has_few(own).any():
             tests.append(_of_limits(own, link))
             continue

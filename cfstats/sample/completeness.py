@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -35,17 +36,12 @@ def weigh_for_gaps(sample: Sample, also: Sequence[Hashable]) -> Ledger:
     """Give the sample its weights for incomplete rows, if it needs them, and say what was done."""
     if not sample.gaps or sample.settings.missing == "drop":
         return Ledger()
-    others = in_none(
-        (m for why, m in sample.excluded.items() if why not in sample.gaps), len(sample.kept)
-    )
-    incomplete = (
-        others & ~sample.kept & np.isin(sample.supplied_source, np.flatnonzero(sample.sizes))
-    )
-    incomplete &= ~sample.blank
+    others = [rows for why, rows in sample.excluded.items() if why not in sample.gaps]
+    incomplete = in_none([*others, sample.kept, sample.blank], len(sample.kept))
+    incomplete &= np.isin(sample.supplied_source, np.flatnonzero(sample.sizes))
     share = incomplete.sum() / (incomplete.sum() + sample.count)
-    if share <= (0 if sample.settings.missing == "weight" else NEGLIGIBLE) and not _fall_together(
-        sample, incomplete
-    ):
+    tolerated = 0 if sample.settings.missing == "weight" else NEGLIGIBLE
+    if share <= tolerated and not _fall_together(sample, incomplete):
         return Ledger()
     sample.completeness = made = Completeness(sample, np.flatnonzero(incomplete), also)
     sample.weights, sample.weighted = made.row_weights(made.first)[0], True
@@ -64,9 +60,8 @@ def _fall_together(sample: Sample, incomplete: np.ndarray) -> bool:
             event = last.values > 0
             groups += [1 * event, 2 * groups[0] + event]
     for group in groups:
-        lost, kept = (
-            np.bincount(group[m], None, group.max() + 1) for m in (incomplete, sample.kept)
-        )
+        size = group.max() + 1
+        lost, kept = (np.bincount(group[m], minlength=size) for m in (incomplete, sample.kept))
         if np.any((lost >= count) & (lost > share * (lost + kept)) & (kept > 0)):
             return True
     return False
@@ -102,9 +97,8 @@ class Completeness:
         """A row that lacks its cluster is a unit of its own."""
         if sample.units.cluster is None:
             return None
-        codes = as_labels(sample.data[sample.settings.cluster].iloc[self.rows], "the cluster")[
-            0
-        ].astype(np.intp)
+        column = sample.data[sample.settings.cluster].iloc[self.rows]
+        codes = as_labels(column, "the cluster")[0].astype(np.intp)
         codes[codes < 0] = codes.max() + 1 + np.arange(np.sum(codes < 0))
         new = np.full(codes.max() + 1, -1)
         new[codes[: self.count]] = sample.units.cluster
@@ -112,17 +106,10 @@ class Completeness:
         return new[codes]
 
     def _chances(self, stack: Stack) -> list[Chances]:
+        fit = partial(fit_chances, stack, codes=self.complete, classes=[0, 1], name="completeness")
         return [
-            fit_chances(
-                stack,
-                s.design,
-                self.complete,
-                [0, 1],
-                s.rows,
-                key=("complete", j),
-                name="completeness",
-            )
-            for j, s in enumerate(self.patterns)
+            fit(pattern.design, rows=pattern.rows, key=("complete", j))
+            for j, pattern in enumerate(self.patterns)
         ]
 
     def _inverse(self, stack: Stack) -> Quantity:

@@ -17,7 +17,6 @@ from ..data.frames import FrameLike, check_column, freeze
 from ..design import Formula
 from ..errors import CfstatsError, check_fraction, listing, plural, strict, suggest
 from ..models.effect import TreatmentEffect
-from ..results import Results
 from ..study import Study
 from ..tables import Row, Summarized, Table, numbers
 from .external import Estimators, check_estimators, one_estimate
@@ -268,9 +267,10 @@ def trial_replication(
         if control is None or two[1] == control
     ]
     f, own = trials.compare(pairs, estimators), {}
+    itself = {"the trial itself": lambda s: TreatmentEffect(s, estimator="unadjusted").fit()}
     keys = list(zip(f["trial"], f["arm"], f["control_arm"], strict=True))
     for name, first, second in dict.fromkeys(keys):
-        (row,) = trials.analyse((name, first), (name, second), {"the trial itself": _randomized})
+        (row,) = trials.analyse((name, first), (name, second), itself)
         if row["refusal"] is not None:
             raise CfstatsError(str(row["refusal"]))
         own[name, first, second] = row
@@ -290,7 +290,3 @@ def trial_replication(
         "the same direction.",
     ]
     return Experiments(f, trials.problems, "Replication of trials with external controls", notes)
-
-
-def _randomized(study: Study) -> Results:
-    return TreatmentEffect(study, estimator="unadjusted").fit()

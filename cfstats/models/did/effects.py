@@ -79,10 +79,6 @@ class Weighing:
             weight = weight + members * fit.linear(self.design)
         return weight
 
-    def effects(self) -> list[Quantity]:
-        """ATT in each of the comparison's periods."""
-        return self.stack.means(self.weights(), self.comparison.outcomes(self.panel), self.treated)
-
 
 @dataclass(frozen=True)
 class GroupTime:
@@ -103,7 +99,9 @@ class GroupTime:
             yield len(self.plan.cells) + cohort, share
 
     def _effects(self, comparison: Comparison, stack: Stack) -> list[Quantity]:
-        return Weighing(stack, self.panel, comparison, self.estimator).effects()
+        """ATT in each of the comparison's periods."""
+        contrast = Weighing(stack, self.panel, comparison, self.estimator)
+        return stack.means(contrast.weights(), comparison.outcomes(self.panel), contrast.treated)
 
     def loadings(self) -> np.ndarray:
         """(cells, records): each effect as weights on the changes, or on cross-sections' rows."""

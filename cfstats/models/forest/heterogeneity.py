@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,7 @@ from ...plotting import GUIDE, axes, finish, point_style
 from ...results import Results
 from ...sample.targets import Target
 from ...tables import Names
+from ...tables.names import LabelMap
 from .scores import Scores
 
 if TYPE_CHECKING:
@@ -123,11 +123,7 @@ class QuantileResults(Results):
     predicted: pd.Series
 
     def plot_calibration(
-        self,
-        ax: Axes | None = None,
-        *,
-        alpha: float = 0.05,
-        labels: Mapping[Any, Any] | None = None,
+        self, ax: Axes | None = None, *, alpha: float = 0.05, labels: LabelMap | None = None
     ) -> Axes:
         """Each group's estimated effect and interval, beside what the forest predicted."""
         frame = self.summary_frame(alpha)
@@ -142,7 +138,7 @@ class QuantileResults(Results):
         return finish(ax, xlabel, effect_label(self.model, labels), handletextpad=0.1, **ABOVE)
 
 
-def effect_label(model: CausalForest, labels: Mapping[Any, Any] | None) -> str:
+def effect_label(model: CausalForest, labels: LabelMap | None) -> str:
     """The label of a plot's axis of effects."""
     outcome = model.prepared.outcomes[0]
     name = Names(labels).variable(outcome.name)

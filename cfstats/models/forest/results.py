@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -27,6 +27,7 @@ from ...present.report import Labels
 from ...results import Results
 from ...results.regression import Predictions
 from ...tables import Names
+from ...tables.names import LabelMap
 from ..base import rough
 from . import heterogeneity
 from .fitting import Fitting
@@ -330,11 +331,7 @@ class CausalForestResults(Results):
         return results
 
     def plot_effects(
-        self,
-        ax: Axes | None = None,
-        *,
-        alpha: float = 0.05,
-        labels: Mapping[Any, Any] | None = None,
+        self, ax: Axes | None = None, *, alpha: float = 0.05, labels: LabelMap | None = None
     ) -> Axes:
         """Every row's out-of-bag effect in order, with pointwise intervals and the average.
 
@@ -359,7 +356,7 @@ class CausalForestResults(Results):
         return finish(ax, xlabel, ylabel, handlelength=1.4, handletextpad=0.4, **ABOVE)
 
     def plot_importance(
-        self, ax: Axes | None = None, *, most: int = 15, labels: Mapping[Any, Any] | None = None
+        self, ax: Axes | None = None, *, most: int = 15, labels: LabelMap | None = None
     ) -> Axes:
         """Bars for the `most` important variables.
 

@@ -139,7 +139,6 @@ class PerformanceResults(GridResults):
         -------
         Curves
         """
-        check_keywords("roc_curve", labels, LABELS)
         return roc_curves(Tracer(self, labels, "roc_curve"))
 
     def calibration_curve(self, *, knots: int = 4, **labels: object) -> Curves:
@@ -157,8 +156,7 @@ class PerformanceResults(GridResults):
         Curves
             At 100 points between the 1st and 99th percentiles of the prediction in the target.
         """
-        check_keywords("calibration_curve", labels, ("knots", *LABELS))
-        return calibration_curves(Tracer(self, labels, "calibration_curve"), knots)
+        return calibration_curves(Tracer(self, labels, "calibration_curve", "knots"), knots)
 
     def decision_curve(self, thresholds: Sequence[float] | None = None, **labels: object) -> Curves:
         """Net benefit by threshold, beside that of the models "treat all" and "treat none".
@@ -176,5 +174,4 @@ class PerformanceResults(GridResults):
         -------
         Curves
         """
-        check_keywords("decision_curve", labels, ("thresholds", *LABELS))
-        return decision_curves(Tracer(self, labels, "decision_curve"), thresholds)
+        return decision_curves(Tracer(self, labels, "decision_curve", "thresholds"), thresholds)

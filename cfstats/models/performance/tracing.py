@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...errors import CfstatsError
+from ...errors import CfstatsError, check_keywords
 from ...estimators.cells import Estimand
 from ...inference.dual import Quantity
 from ...inference.estimates import Estimates
@@ -16,7 +16,7 @@ from ...inference.intervals import REAL
 from ...predictions.values import Prediction
 from ...results.derived import without
 from ...results.selection import having
-from .curves import Curve, Curves
+from .curves import LABELS, Curve, Curves
 from .metrics import Metric, Question
 from .score import Score
 from .training import Trained, inflation
@@ -58,8 +58,9 @@ class Tracer:
     """One row of some results for each model and cell, and the means to ask more of each."""
 
     def __init__(
-        self, results: PerformanceResults, wanted: Mapping[str, object], where: str
+        self, results: PerformanceResults, wanted: Mapping[str, object], where: str, *options: str
     ) -> None:
+        check_keywords(where, wanted, (*options, *LABELS))
         self.model, self.report = results.model, results.report
         self.notes = self.model.ledger | self.model.notes
         distinct = {(r.what.model, r.cells): r for r in self.model.rows}.values()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -94,8 +93,8 @@ def cross_validate(
     'both'
     """
     prepared = check_study(study, "cross_validate")
-    root = seed_sequence(prepared.settings.seed if seed is None else seed)
     entropy = (prepared.settings.seed or 0) if seed is None else seed
+    root = seed_sequence(entropy)
     options = Options(cov_type, n_boot, entropy, n_jobs, progress)
     asked: dict[str, Any] = {"strategy": strategy, "analysis": analysis, "target": target}
     named = by_name(procedure)
@@ -138,9 +137,9 @@ def _as_procedure(given: object, name: str, study: Study, asked: dict[str, Any])
         arms = study.prepared.sample.arms.levels
         strategies = arms if asked["strategy"] is None else [asked["strategy"]]
         models = [TailoredModel(given, study, **asked | {"strategy": s}) for s in strategies]
-        return functools.partial(_refit, models)
+        return lambda train: [model.on(train) for model in models]
     if isinstance(given, TailoredModel):
-        return functools.partial(_refit, [given])
+        return lambda train: [given.on(train)]
     if isinstance(given, str):
         return lambda train: [given]
     if callable(given) and not isinstance(given, type):
@@ -150,10 +149,6 @@ def _as_procedure(given: object, name: str, study: Study, asked: dict[str, Any])
         f"The procedure {name!r} is a {type(given).__name__}. cross_validate takes a function of "
         f"the training study, a formula or an unfitted TailoredModel, so {cure}."
     )
-
-
-def _refit(models: Sequence[TailoredModel], train: Study) -> list[object]:
-    return [model.on(train) for model in models]
 
 
 def _draw_folds(
