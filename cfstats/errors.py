@@ -157,6 +157,13 @@ def check_product(**counts: int) -> None:
         raise CfstatsError(f"The count of {asked} is beyond the limit of {most:,}. {cure}")
 
 
+def check_number(name: str, value: object) -> float:
+    """A finite number."""
+    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise CfstatsError(f"{name}={value!r} must be a finite number.")
+    return float(value)
+
+
 def check_fraction(name: str, value: object) -> float:
     """A number strictly between 0 and 1."""
     if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:

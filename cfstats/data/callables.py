@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import CfstatsError
 from ..parallel import Portable
-from .frames import freeze
-from .storage import plain
+from .frames import freeze, plain
 
 T = TypeVar("T")
 PROBE_ROWS = 50

@@ -6,6 +6,7 @@ import ast
 import contextlib
 import copy
 import functools
+import itertools
 import keyword
 import re
 import warnings
@@ -70,10 +71,7 @@ def tokenize(text: str) -> list[str]:
 
 def depths(tokens: list[str]) -> Iterator[int]:
     """How many brackets are open after each token."""
-    depth = 0
-    for token in tokens:
-        depth += (token in OPEN) - (token in CLOSE)
-        yield depth
+    return itertools.accumulate((token in OPEN) - (token in CLOSE) for token in tokens)
 
 
 def split(tokens: list[str], separator: str) -> list[list[str]]:

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from ..errors import CfstatsError, check_fraction, plural, series, strict
-from ..present.labels import QUANTITIES, Worded, Wording, nesting, path, sections
+from ..present.labels import QUANTITIES, Worded, Wording, grouped, nesting, path, sections
 from ..present.report import Labels
 from ..present.summary import (
     AT_BOUND,
@@ -184,9 +184,7 @@ def _notes(
         for text in dict.fromkeys([*above, *footnotes(fit, with_pvalues=False)]):
             if text not in in_table:
                 about.setdefault(text, []).append(name)
-    together: dict[tuple[str, ...], list[str]] = {tuple(names): []}
-    for text, columns in about.items():
-        together.setdefault(tuple(columns), []).append(text)
-    common = together.pop(tuple(names))
+    together = grouped(about, lambda text: tuple(about[text]))
+    common = together.pop(tuple(names), [])
     own = [f"{series(columns)}: {' '.join(texts)}" for columns, texts in together.items()]
     return ([AT_BOUND] if any(fit.at_bound.any() for fit in fits) else []) + common + own

@@ -7,7 +7,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -18,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from .. import plotting
-from ..errors import CfstatsError, as_list, check_fraction, check_option, listing
+from ..errors import CfstatsError, as_list, check_fraction, check_number, check_option, listing
 from ..estimators.equations import ESTIMATORS
 from ..inference.estimates import Estimates
 from ..inference.links import IDENTITY, LOGIT
@@ -123,8 +122,7 @@ class SensitivityResults(Annotated):
             and 0 if the interval includes the null already). They are NaN where there is none
             within 8 of zero, or within 8 SDs of a continuous outcome.
         """
-        if null is not None and not (isinstance(null, numbers.Real) and np.isfinite(float(null))):
-            raise CfstatsError(f"null={null!r} must be a finite number.")
+        null = None if null is None else check_number("null", null)
         self._require_line("tipping_point")
         if (key := (check_fraction("alpha", alpha), null)) not in self._tipping:
             self._tipping[key] = self._search(*key)

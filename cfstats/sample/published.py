@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +11,7 @@ import pandas as pd
 
 from ..data.coding import as_values
 from ..design import Expression, Formula, build_design
-from ..errors import CfstatsError, listing
+from ..errors import CfstatsError, check_number, listing
 
 # A level's bracket follows a name or a call at once. A list's follows "in", a comma or an operator.
 LEVEL = re.compile(r"(?P<factor>.*?[\w)`])(?<!\sin)\[.*\]")
@@ -28,8 +27,7 @@ class TargetMeans:
         self.means: dict[str, Any] = dict(means)
         self._terms: dict[str, Any] = {}
         for term, mean in self.means.items():
-            if not isinstance(mean, numbers.Real) or not np.isfinite(float(mean)):
-                raise CfstatsError(f"target_means[{term!r}] must be a number, not {mean!r}.")
+            check_number(f"target_means[{term!r}]", mean)
             level = None if term in data.columns else LEVEL.fullmatch(str(term))
             self._terms[term] = (
                 Formula(f"0 + {level['factor']}", data, "target_means")

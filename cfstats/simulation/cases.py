@@ -10,8 +10,6 @@ skewed so that treating those with low U narrows Y^1 as well as lowering it.
 
 from __future__ import annotations
 
-import math
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,7 +18,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from ..errors import CfstatsError, check_count, strict
+from ..errors import CfstatsError, check_count, check_number, strict
 from ..models.performance import Performance
 from ..results import Results
 from ..results.regression import RegressionResults
@@ -119,12 +117,6 @@ class TrialAndCohort:
         predict = model.predict if hasattr(model, "predict") else model
         gap = np.ravel(predict(pd.DataFrame({"x": x}))) - (1 + x)
         return noise + float(np.average(gap**2, weights=np.exp(-(x**2) / 2)))
-
-
-def check_number(name: str, value: object) -> float:
-    if not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise CfstatsError(f"{name}={value!r} must be a finite number.")
-    return float(value)
 
 
 @strict

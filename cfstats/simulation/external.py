@@ -17,13 +17,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ..errors import CfstatsError, as_list, check_count, check_fraction, check_option, strict
+from ..errors import (
+    CfstatsError,
+    as_list,
+    check_count,
+    check_fraction,
+    check_number,
+    check_option,
+    strict,
+)
 from ..models.double_ml import DoubleML
 from ..models.effect import TreatmentEffect
 from ..models.matching import Matching
 from ..results import Results
 from ..study import Study
-from .cases import check_number
 from .results import Simulation
 from .runner import monte_carlo
 from .tidy import VALUES, read_answer

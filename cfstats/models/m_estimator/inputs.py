@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ...data.coding import is_missing
+from ...data.frames import plain
 from ...data.records import Records, as_weights, unusable_rows
-from ...data.storage import plain
 from ...errors import CfstatsError, listing, plural, suggest
 
 

@@ -62,20 +62,14 @@ class Spline:
         return self.basis.apply(self._raw(x))
 
 
-@dataclass(frozen=True)
-class Coefficient:
+def _coefficient(spline: Spline, position: int, score: Score) -> Quantity:
     """One coefficient of a spline in the prediction, on the link's scale."""
 
-    spline: Spline
-    position: int
+    def fit() -> list[Quantity]:
+        model = CalibrationFit(score, [spline(x) for x in score.linear])
+        return model.coefficients(spline, "calibration curve")
 
-    def __call__(self, score: Score) -> Quantity:
-        key = self.spline, score.prediction
-        return score.columns.memo(score.cell)(key, lambda: self._fit(score))[self.position]
-
-    def _fit(self, score: Score) -> list[Quantity]:
-        model = CalibrationFit(score, [self.spline(x) for x in score.linear])
-        return model.coefficients(self.spline, "calibration curve")
+    return score.columns.memo(score.cell)((spline, score.prediction), fit)[position]
 
 
 @dataclass(frozen=True)
@@ -175,7 +169,8 @@ def calibration_curves(tracer: Tracer, knots: int) -> Curves:
     for row in tracer.rows:
         x = (prediction := tracer.prediction(row)).regressor(link, offset)
         splines.append(spline := _spline(prediction, x, partial(tracer.met, row), knots))
-        groups.append([tracer.ask(row, Coefficient(spline, j)) for j in range(spline.size)])
+        terms = range(spline.size)
+        groups.append([tracer.ask(row, partial(_coefficient, spline, j)) for j in terms])
     fits, columns = _fit_what_can_be(tracer, groups), next(model.passes())
     for row, spline, fit in zip(tracer.rows, splines, fits, strict=True):
         if fit is None:

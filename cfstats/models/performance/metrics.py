@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...estimators.expectations import LossFunction, absolute_error, deviance, squared_error
+from ...estimators.expectations import absolute_error, deviance, squared_error
 from ...inference.dual import Quantity, column_of, plus, value_of
 from ...inference.influence import size_of
 from ...inference.intervals import COUNT, DIFFERENCE, POSITIVE, PROPORTION, REAL, Scale, touching
@@ -179,16 +179,6 @@ class Metric:
         if np.isinf(self.ideal):
             return -np.sign(self.ideal) * value
         return abs(self.scale.link.scale(value) - self.scale.link.scale(self.ideal))
-
-
-@dataclass(frozen=True)
-class MeanLoss:
-    """The mean of the user's own loss."""
-
-    loss: LossFunction
-
-    def __call__(self, score: Score) -> Quantity:
-        return score.mean_loss(self.loss)
 
 
 @dataclass(frozen=True)

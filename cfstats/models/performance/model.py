@@ -8,7 +8,7 @@ and every other metric in `metrics`, from the same pair of columns.
 from __future__ import annotations
 
 import copy
-import numbers
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -23,6 +23,7 @@ from ...errors import (
     CfstatsError,
     as_list,
     check_fraction,
+    check_number,
     check_option,
     check_product,
     series,
@@ -45,7 +46,7 @@ from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
 from ...study import Study
 from ..on_grid import GridModel
-from .metrics import LOSS, METRICS, MeanLoss, Metric, Question
+from .metrics import LOSS, METRICS, Metric, Question
 from .results import PerformanceResults
 from .score import Score
 
@@ -235,7 +236,7 @@ def _find_metrics(metric: object, outcome: Outcome) -> dict[str, Metric]:
         if callable(each):
             name = (loss := CheckedLoss(each)).name
             name += f" {len(found) + 1}" if name in found or name in named else ""
-            found[name] = Metric(name, MeanLoss(loss), ranks=True, **LOSS)
+            found[name] = Metric(name, operator.methodcaller("mean_loss", loss), ranks=True, **LOSS)
             continue
         each = check_option("metric", each, METRICS)
         found[each] = METRICS[each]
@@ -256,8 +257,7 @@ def _find_thresholds(threshold: object, metrics: Mapping[str, Metric]) -> list[f
         )
     thresholds = [] if threshold is None else as_list(threshold, "threshold=")
     for cut in thresholds:
-        if not isinstance(cut, numbers.Real) or not np.isfinite(float(cut)):
-            raise CfstatsError(f"threshold={cut!r} must be a number.")
+        check_number("threshold", cut)
         if "net_benefit" in metrics:
             check_fraction("For net benefit, threshold", cut)
     return list(dict.fromkeys(as_typed(cut) for cut in thresholds))

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -31,15 +32,10 @@ from .tracing import Tracer
 KNOTS = 25  # the most thresholds at which an error is computed
 
 
-@dataclass(frozen=True)
-class Height:
-    slope: float
-
-    def __call__(self, score: Score) -> Quantity:
-        score = score.ranked
-        found = sensitivity(score)
-        height = found + self.slope * specificity(score)
-        return score.columns.stack.sized(height, lambda: size_of(found))
+def _height(slope: float, score: Score) -> Quantity:
+    score = score.ranked
+    found = sensitivity(score)
+    return score.columns.stack.sized(found + slope * specificity(score), lambda: size_of(found))
 
 
 @dataclass(frozen=True)
@@ -124,8 +120,8 @@ def roc_curves(tracer: Tracer) -> Curves:
     knots = [p.knots() for p in paths]
     rows = []
     for row, p, at in zip(tracer.rows, paths, knots, strict=True):
-        heights = zip(map(Height, p.slopes(at)), as_typed(p.threshold[at]), strict=True)
-        rows.append([tracer.ask(row, height, cut) for height, cut in heights])
+        places = zip(p.slopes(at), as_typed(p.threshold[at]), strict=True)
+        rows.append([tracer.ask(row, partial(_height, slope), cut) for slope, cut in places])
     curves = []
     for row, p, at, (_, variance, dof, size) in zip(
         tracer.rows, paths, knots, tracer.points(rows), strict=True

@@ -36,8 +36,7 @@ from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
 from ...tables import Names, Row, Summarized, Table, numbers
 from ...tables.names import LabelMap
-from .comparison import ArmComparison, corrected
-from .few_events import DRAWS, Redrawing, randomization_test
+from .comparison import DRAWS, ArmComparison, Redrawing, corrected, randomization_test
 
 LOSSES: dict[str, LossFunction] = dict.fromkeys(["brier", "mse", "rmse"], squared_error)
 LOSSES |= {"mae": absolute_error, "log_loss": deviance}
