@@ -102,9 +102,8 @@ class Formula:
             if not own or (isinstance(name, str) and any(set(t.columns) - set(names) for t in own)):
                 own = [Expression(f"C({quote(name)})" if categorical else name, [name], "formula")]
             factors |= {part.key: part for part in own}
-        return cls("1", ()).with_terms(
-            [*factors.values()], [(), *((i,) for i in range(len(factors)))]
-        )
+        terms = [(), *((i,) for i in range(len(factors)))]
+        return cls("1", ()).with_terms([*factors.values()], terms)
 
     def with_terms(self, factors: list[Expression], terms: list[tuple[int, ...]]) -> Formula:
         """A right side of these terms, each given as its factors' positions."""

@@ -49,9 +49,8 @@ class Balancing:
             "the target lies outside the trial. Calibrate on fewer terms."
         )
         block, key = Block(design, 0.0), ("calibration", moved)
-        mass = LOG.mean(
-            regress(stack, LOG, block, key=key, failure=failure, shared=True).linear(design)
-        )
+        fit = regress(stack, LOG, block, key=key, failure=failure, shared=True)
+        mass = LOG.mean(fit.linear(design))
         whole = stack.total(mass)
         left = np.abs((stack.weights * value_of(mass)) @ self.gaps.T).max(axis=1, keepdims=True)
         stack.refuse(~(left < (1e-5 if stack.exact else 0.02) * whole) | (whole < 1e-3), failure)

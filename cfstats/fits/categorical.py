@@ -79,10 +79,8 @@ def fit_chances(
         drift = np.vstack([np.zeros(len(codes)), design.predict(step)])
         falling = drift < drift.max(axis=0) - DRIFT
         never = {c: falling[j] & (column_of(of[c]) < 1e-3) for j, c in enumerate(classes)}
-    unsupported = fit.unsupported(design)
-    return Chances(
-        of, never, None if unsupported is None else unsupported[0], fit.solution.coefficients[0]
-    )
+    unlike, beta = fit.unsupported(design), fit.solution.coefficients[0]
+    return Chances(of, never, None if unlike is None else unlike[0], beta)
 
 
 def _softmax(etas: list[Quantity]) -> list[Quantity]:

@@ -20,10 +20,15 @@ from ..inference.intervals import DIFFERENCE
 from ..inference.inversions import FEW
 from ..inference.links import IDENTITY, LINKS, LOG, Link
 from ..inference.matrix import Matrix
-from ..inference.penalty import are_few
+from ..inference.penalty import (
+    are_few,
+    at_least,
+    finite_fit,
+    model_covariance,
+    penalized_coefficients,
+)
 from ..inference.regression import Block, Fit, regress
 from ..inference.run import Found, Options
-from ..inference.sparse_data import at_least, finite_fit, model_covariance, penalized_coefficients
 from ..ledger import Note
 from ..predictions.own import Specification
 from ..present.report import Report
@@ -64,9 +69,8 @@ class Projection(GridModel[RegressionResults]):
     def read_formula(self, formula: str, prepared: Prepared, *, treatment: bool) -> None:
         name, outcome = type(self).__name__, prepared.settings.outcome
         self.formula = Formula(formula, prepared.whole, f"the {name}'s formula")
-        left = [
-            [part.text.replace(" ", "") for part in f.response] for f in (self.formula, outcome)
-        ]
+        responses = self.formula.response, outcome.response
+        left = [[part.text.replace(" ", "") for part in response] for response in responses]
         if left[0] and left[0] != left[1]:
             raise CfstatsError(
                 f"The formula's left side is {self.formula.left!r}, but the study's outcome is "

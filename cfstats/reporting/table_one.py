@@ -115,9 +115,8 @@ def table_one(
     for option, value in ("overall", overall), ("smd", smd):
         if not isinstance(value, bool | np.bool_):
             raise CfstatsError(f"{option}={value!r} must be True or False.")
-    skewed = (
-        [] if median is None or isinstance(median, bool) or not np.size(median) else as_list(median)
-    )
+    is_named = median is not None and not isinstance(median, bool) and np.size(median)
+    skewed = as_list(median) if is_named else []
     check_names("median", dict.fromkeys(skewed), terms)
 
     by = [] if by is None else as_list(by) if isinstance(by, list | tuple) else [by]

@@ -295,11 +295,8 @@ def _margins(
             )
         each = [margin[str(name)] for name in names]
     for one in each:
-        if (
-            isinstance(one, bool)
-            or not isinstance(one, numbers.Real)
-            or not 0 < float(one) < np.inf
-        ):
+        size = float(one) if isinstance(one, numbers.Real) else np.nan
+        if isinstance(one, bool) or not 0 < size < np.inf:
             raise CfstatsError(
                 f"margin={one!r} must be a positive number: the largest difference, in either "
                 "direction, that would not matter."

@@ -31,9 +31,8 @@ def effective_size(prepared: Prepared, outcome: Outcome, weights: np.ndarray) ->
 def _dispersion(prepared: Prepared, outcome: Outcome) -> float:
     """The outcome's variance over a binomial's or a Poisson's, with any clustering."""
     sample, is_count = prepared.sample, outcome.link is LOG
-    if not (
-        is_count or outcome.restricted or (outcome.binary and sample.units.cluster is not None)
-    ):
+    clustered = outcome.binary and sample.units.cluster is not None
+    if not (is_count or outcome.restricted or clustered):
         return 1.0
     y = outcome.values / (outcome.horizon if outcome.restricted and outcome.horizon else 1)
     w, cell = sample.weights * outcome.seen, sample.cell

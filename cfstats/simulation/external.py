@@ -9,6 +9,8 @@ has the mean `shift` among them. The coefficients are this package's own.
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -31,9 +33,8 @@ from ..models.effect import TreatmentEffect
 from ..models.matching import Matching
 from ..results import Results
 from ..study import Study
-from .results import Simulation
-from .runner import monte_carlo
-from .tidy import VALUES, read_answer
+from .results import VALUES, Simulation
+from .runner import monte_carlo, read_answer
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -203,13 +204,9 @@ def external_control_study(
     >>> run.summary_frame().query("bias > 0.3")["method"].tolist()
     ['unadjusted']
     """
-    check_count("scenarios", len(as_list(effects)) * len(as_list(effect)) * len(as_list(n)))
-    scenarios = [
-        {"effects": kind, "effect": size, "n": rows}
-        for kind in as_list(effects)
-        for size in as_list(effect)
-        for rows in as_list(n)
-    ]
+    asked = {"effects": as_list(effects), "effect": as_list(effect), "n": as_list(n)}
+    check_count("scenarios", math.prod(map(len, asked.values())))
+    scenarios = [dict(zip(asked, mix, strict=True)) for mix in itertools.product(*asked.values())]
     for scenario in scenarios:
         ExternalControls(**scenario)
     return monte_carlo(

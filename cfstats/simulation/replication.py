@@ -20,9 +20,8 @@ from ..models.effect import TreatmentEffect
 from ..study import Study
 from ..tables import Row, Summarized, Table, numbers
 from .external import Estimators, check_estimators, one_estimate
-from .results import problem_notes
+from .results import VALUES, problem_notes
 from .runner import recording
-from .tidy import VALUES
 
 TrialArm = tuple[Hashable, Hashable]  # the labels of a trial and of one of its arms
 MARK = "experimental_arm"

@@ -22,11 +22,11 @@ import pandas as pd
 from .. import plotting
 from ..errors import as_list, check_count, check_option, plural
 from ..tables import Row, Summarized, Table, numbers
-from .tidy import VALUES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+VALUES = ("estimate", "se", "lower", "upper", "pvalue", "truth")
 MEASURES = {
     "bias": "Bias",
     "empirical_se": "Empirical SE",
@@ -136,11 +136,9 @@ class Simulation(Summarized):
         for run, _ in troubled:  # a method that was always refused keeps a row
             if not any(_within(run, labels) for labels, _ in groups):
                 groups.append((run, self.replicates[:0]))
-        records = []
+        records, none = [], self.problems[:0]
         for labels, rows in groups:
-            own = next(
-                (found for run, found in troubled if _within(run, labels)), self.problems[:0]
-            )
+            own = next((found for run, found in troubled if _within(run, labels)), none)
             counts = {
                 name: own["replicate"][own["kind"] == kind].nunique()
                 for name, kind in (("refused", "refusal"), ("warned", "warning"))

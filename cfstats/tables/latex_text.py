@@ -66,9 +66,8 @@ def escape(text: str) -> str:
 def _glyph(character: str) -> str:
     if character in _TEXT or character.isascii():
         return _TEXT.get(character, character)
-    if greek := re.fullmatch(
-        r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(character, "")
-    ):
+    title = unicodedata.name(character, "")
+    if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", title):
         name = greek[2].lower().replace("lamda", "lambda")
         if "\u0391" <= character <= "\u03c9":
             name = name.title() if greek[1] == "CAPITAL" else name

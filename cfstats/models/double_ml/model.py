@@ -90,16 +90,13 @@ class DoubleML(StudyModel[Results]):
     def __init__(self, study: Study) -> None:
         prepared = self.accept(study)
         sample, arms = prepared.sample, prepared.sample.arms
+        varies = sample.counts.sum(axis=0).all() if sample.dose is None else np.ptp(sample.dose)
         problems = {
             "two sources, unless only the trial's rows are treated. Analyse one source, or leave "
             "trial= out and make the source a covariate.": (
                 sample.sizes.all() and not is_external_control(prepared)
             ),
-            f"one arm alone: {arms.name!r} never varies. Add the other arm's rows.": (
-                not sample.counts.sum(axis=0).all()
-                if sample.dose is None
-                else not np.ptp(sample.dose)
-            ),
+            f"one arm alone: {arms.name!r} never varies. Add the other arm's rows.": not varies,
         }
         refuse_first("DoubleML cannot use", problems)
         self.formulas, self._notes = _choose_formulas(prepared)

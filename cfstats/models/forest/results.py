@@ -148,9 +148,8 @@ class CausalForestResults(Results):
         >>> len(forest.predict(study.data.head(3)))
         3
         """
-        index, (effects, _) = self._on(
-            data, lambda x: [self.effects if x is None else self.model.forest.predict(x)]
-        )
+        trees = self.model.forest.predict
+        index, (effects, _) = self._on(data, lambda x: [self.effects if x is None else trees(x)])
         return pd.Series(effects, index)
 
     def get_prediction(self, data: Any = None) -> Predictions:

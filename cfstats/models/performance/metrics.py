@@ -14,7 +14,7 @@ from ...inference.influence import size_of
 from ...inference.intervals import COUNT, DIFFERENCE, POSITIVE, PROPORTION, REAL, Scale, touching
 from ...inference.inversions import FEW
 from ...inference.links import IDENTITY, LOG, LOGIT
-from ...inference.sparse_data import at_least
+from ...inference.penalty import at_least
 from .regression import calibration_intercept, calibration_slope
 from .score import Score
 

@@ -11,9 +11,14 @@ from ...inference.dual import Quantity, values_of
 from ...inference.inversions import FEW
 from ...inference.links import IDENTITY
 from ...inference.matrix import Matrix
-from ...inference.penalty import are_few
+from ...inference.penalty import (
+    are_few,
+    at_least,
+    finite_fit,
+    model_covariance,
+    penalized_coefficients,
+)
 from ...inference.regression import Block, Fit, regress
-from ...inference.sparse_data import at_least, finite_fit, model_covariance, penalized_coefficients
 from .score import Score
 
 

@@ -122,10 +122,8 @@ def roc_curves(tracer: Tracer) -> Curves:
     for row, p, at in zip(tracer.rows, paths, knots, strict=True):
         places = zip(p.slopes(at), as_typed(p.threshold[at]), strict=True)
         rows.append([tracer.ask(row, partial(_height, slope), cut) for slope, cut in places])
-    curves = []
-    for row, p, at, (_, variance, dof, size) in zip(
-        tracer.rows, paths, knots, tracer.points(rows), strict=True
-    ):
+    curves, errors = [], tracer.points(rows)
+    for row, p, at, (_, variance, dof, size) in zip(tracer.rows, paths, knots, errors, strict=True):
         spread = np.interp(p.progress, p.progress[at], variance)
         spread[at] = variance
         with np.errstate(divide="ignore"):

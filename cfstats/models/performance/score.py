@@ -16,7 +16,7 @@ from ...estimators.expectations import Loss, LossFunction, squared_error
 from ...inference.dual import Quantity, column_of, plus, value_of
 from ...inference.inversions import FEW
 from ...inference.links import Link
-from ...inference.sparse_data import at_least
+from ...inference.penalty import at_least
 from ...nuisance.augment import OutcomeDesign
 from ...predictions.values import Prediction
 from ...sample.effective import effective_size
