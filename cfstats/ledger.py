@@ -22,7 +22,7 @@ class Note:
     warning: bool = False
     analysis: str | None = None  # if it concerns only one
     see: str = ""  # a call that shows more
-    topic: str = ""  # of the notes on one topic, only the first is kept
+    topic: tuple[str, ...] = ()  # of the notes on one topic, only the first is kept
 
     def __str__(self) -> str:
         return f"{self.text} See {self.see}." if self.see else self.text
@@ -40,7 +40,6 @@ class FitRecord:
     how: str = ""  # such as "separately in each arm"
     gained: tuple[str, ...] = ()
     learner: str = ""
-    horizon: float | None = None
     analysis: str | None = None  # that used it
 
 

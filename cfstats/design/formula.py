@@ -17,7 +17,7 @@ from .expression import Expression, name_set
 from .syntax import NAME, NUMBER, TOKEN, depths, quote, spell, split, tokenize
 
 ALGEBRA = {"+", "-", "*", "/", ":", "**", "^", "(", ")", "%in%"}
-RIGHT_CENSORED = (["type", "=", '"right"'], ["type", "=", "'right'"])
+RIGHT_CENSORED = [["type", "=", q + kind + q] for kind in ("right", "counting") for q in "'\""]
 
 
 class Formula:
@@ -30,7 +30,7 @@ class Formula:
     text, left, right : str
         The formula and its sides. `left` is None when there is none.
     response : tuple of Expression
-        None, one, or the time and the event of `Surv`.
+        None, one, or the times and the event of `Surv`.
     factors : tuple of Expression
         The distinct factors of the right side.
     terms : tuple of tuple of int
@@ -152,11 +152,12 @@ def _response(left: str, tokens: list[str]) -> tuple[str, ...]:
     parts = [part for part in split(tokens[2:-1], ",") if part not in RIGHT_CENSORED]
     named = {part[0]: part[2:] for part in parts if part[1:2] == ["="]}
     unnamed = iter(part for part in parts if part[1:2] != ["="])
-    ordered = [named.get(name) or next(unnamed, []) for name in ("time", "event")]
-    if len(parts) != 2 or not all(ordered):
+    names = ("time", "event") if len(parts) == 2 else ("time", "time2", "event")
+    ordered = [named.get(name) or next(unnamed, []) for name in names]
+    if len(parts) != len(names) or not all(ordered):
         raise CfstatsError(
-            "Surv() takes a time and an event, as in Surv(time, status == 2). Delayed entry and "
-            "interval censoring are not supported."
+            "Surv() takes a time and an event, as in Surv(time, status == 2), or with delayed "
+            "entry Surv(entry, exit, event). Interval censoring is not supported."
         )
     return tuple(map(spell, ordered))
 

@@ -81,8 +81,18 @@ def model_needs(prepared: Prepared, estimators: Sequence[Estimator]) -> list[str
             either += ", and for valid intervals both, learned accurately enough"
         needs.append(f"{series(robust)} {'needs' if len(robust) == 1 else 'need'} {either}")
     found, last = [sentence("; ".join(needs))] if needs else [], prepared.outcomes[-1]
-    if needs and (last.recorded & ~last.seen).any():
-        found.append("Where rows are censored, the censoring model must be correct too.")
+    if (
+        last.follow_up
+        and last.follow_up.whole.censored.any()
+        and any("weights" in each.uses for each in estimators)
+    ):
+        found.append(
+            "Where rows are censored, the models for the weights include that for censoring."
+        )
+    if last.follow_up is not None and last.follow_up.entry is not None:
+        found.append(
+            "Those who enter late must have the hazard of those like them who are already followed."
+        )
     if needs and prepared.sample.completeness is not None:
         found.append("The model for being complete must be correct too.")
     trial = like_a_trial(prepared.sample)

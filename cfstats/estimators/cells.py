@@ -49,6 +49,18 @@ class Cell:
         """The models in its estimator: "weights", "outcome", both or neither."""
         return ESTIMATORS[self.estimator].uses
 
+    @property
+    def curve(self) -> tuple[Hashable, ...]:
+        """What it shares with the cells at other horizons."""
+        return (
+            self.outcome.follow_up,
+            self.analysis,
+            self.group,
+            self.estimator,
+            self.policy,
+            self.tilt,
+        )
+
 
 @dataclass(frozen=True)
 class Estimand(Generic[W]):

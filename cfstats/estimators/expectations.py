@@ -32,8 +32,13 @@ class Function(Hashable, Protocol):
     def expected(self, models: OutcomeModels, arm: int) -> Quantity:
         """h_a on each row."""
 
-    def tilted(self, models: OutcomeModels, arm: int, delta: float) -> tuple[Quantity, Quantity]:
-        """f and h for an unseen outcome that is tilted by `delta`."""
+    def of(self, y: Quantity, arm: int) -> Quantity:
+        """f where it is linear in the outcome, which is given as `y`."""
+
+    def tilted(
+        self, models: OutcomeModels, arm: int, delta: float, y: Quantity
+    ) -> tuple[Quantity, Quantity]:
+        """f and h for an unseen outcome that is tilted by `delta`, given the outcome `y`."""
 
 
 class Mean:
@@ -45,8 +50,13 @@ class Mean:
     def expected(self, models: OutcomeModels, arm: int) -> Quantity:
         return models.mean(arm)
 
-    def tilted(self, models: OutcomeModels, arm: int, delta: float) -> tuple[Quantity, Quantity]:
-        y, mu, factor = models.outcome.values, models.mean(arm), np.exp(delta)
+    def of(self, y: Quantity, arm: int) -> Quantity:
+        return y
+
+    def tilted(
+        self, models: OutcomeModels, arm: int, delta: float, y: Quantity
+    ) -> tuple[Quantity, Quantity]:
+        mu, factor = models.mean(arm), np.exp(delta)
         if models.outcome.link is not LOGIT:
             return _moved(y, models.outcome, delta), _moved(mu, models.outcome, delta)
         # The odds are multiplied. The residual is scaled by the tilt's derivative, which keeps
@@ -68,7 +78,12 @@ class Exposure:
     def expected(self, models: OutcomeModels, arm: int) -> Quantity:
         return models.exposure(arm)
 
-    def tilted(self, models: OutcomeModels, arm: int, delta: float) -> tuple[Quantity, Quantity]:
+    def of(self, y: Quantity, arm: int) -> Quantity:
+        return self.time
+
+    def tilted(
+        self, models: OutcomeModels, arm: int, delta: float, y: Quantity
+    ) -> tuple[Quantity, Quantity]:
         return self.time, models.exposure(arm)
 
 
@@ -131,13 +146,18 @@ class Loss:
         )
         return centre(arm) + left
 
-    def tilted(self, models: OutcomeModels, arm: int, delta: float) -> tuple[Quantity, Quantity]:
+    def of(self, y: Quantity, arm: int) -> Quantity:
+        return self._between(arm, y)[0]
+
+    def tilted(
+        self, models: OutcomeModels, arm: int, delta: float, y: Quantity
+    ) -> tuple[Quantity, Quantity]:
         if not models.outcome.binary:
             moved = replace(self, delta=delta)
             return moved.observed(models.outcome, arm), moved.expected(models, arm)
         if self.model is not None:
             raise CfstatsError("Tilting needs the outcome's own model. Leave out loss_model=.")
-        f, h = self._between(arm, *MEAN.tilted(models, arm, delta))
+        f, h = self._between(arm, *MEAN.tilted(models, arm, delta, y))
         return f, h
 
     def _between(self, arm: int, *risks: Quantity) -> list[Quantity]:

@@ -45,6 +45,7 @@ ON_A_GRID = COMMON | {
     *("target_means", "target_n", "learners", "repeats", "trim"),
     *("many arms", "many horizons", "missing outcomes", "incomplete rows"),
 }
+IN_TIME = {"no horizon", "delayed entry"}  # which effects and diagnostics honour too
 OFF_A_GRID = {"dose": "Use DoubleML for a dose, or cut it into arms."}
 
 
@@ -82,7 +83,7 @@ class Grid:
         columns: Iterable[Hashable] = (),
     ) -> Grid:
         """From the user's arguments. No `strategy` means every arm; `columns` are others needed."""
-        refuse_features(prepared, "This analysis", ON_A_GRID, OFF_A_GRID)
+        refuse_features(prepared, "This analysis", ON_A_GRID | IN_TIME, OFF_A_GRID)
         if not isinstance(normalize, bool):
             raise CfstatsError(f"normalize={normalize!r} must be True or False.")
         prepared = as_asked(prepared, analysis, target)
@@ -111,6 +112,8 @@ class Grid:
         found = find_target(prepared, target)
         analyses = _analyses(prepared, analysis, found, target)
         default = ["dr"] if prepared.settings.learners else ["om", "ipw", "dr"]
+        if (follow_up := prepared.outcomes[0].follow_up) and follow_up.entry is not None:
+            default = ["om", "ipw"]
         names = default if estimator is None else as_list(estimator)
         estimators = [check_option("estimator", e, ESTIMATORS, ESTIMATOR_ALIASES) for e in names]
         defaults = strategy is None, analysis is None
@@ -191,6 +194,7 @@ class Grid:
     ) -> Iterator[tuple[dict[str, Hashable], tuple[Cell, ...]]]:
         """The labels and the cells of each estimate, with a cell for each strategy of a set."""
         allowed, outcomes = self.allowed(sets), outcomes or self.prepared.outcomes
+        timed = len(self.prepared.outcomes) > 1
         for policies, analysis in allowed:
             target, first = self.target_of(analysis), policies[0].label
             name = first if len(policies) == 1 else Versus([p.label for p in policies])
@@ -201,7 +205,7 @@ class Grid:
                     for outcome in outcomes:
                         labels = {"strategy": name, "analysis": analysis, "estimator": estimator}
                         labels |= {} if self.by is None else {"group": group.label}
-                        labels |= {"horizon": outcome.horizon} if len(outcomes) > 1 else {}
+                        labels |= {"horizon": outcome.horizon} if timed else {}
                         cells = (
                             Cell(outcome, analysis, target, estimator, p, group) for p in policies
                         )
@@ -269,9 +273,8 @@ def answerable(prepared: Prepared, conditions: Conditions, analysis: str) -> lis
     gains = [gain for terms in conditions.terms for gain in gains_of(terms, whole=True)]
     for name in (*names, "treated", "untreated", "overlap"):
         try:
-            grid = Grid.asked(prepared, analysis=analysis, estimator="dr", target=name).gaining(
-                gains
-            )
+            grid = Grid.asked(prepared, analysis=analysis, target=name).gaining(gains)
+            grid = replace(grid, estimators=grid.estimators[-1:])
             columns = grid.columns(Nuisances.plain(prepared), advise=False)
             for _, cells in grid.cells([grid.policies]):
                 for cell in cells:

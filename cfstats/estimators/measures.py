@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import optimize
 
 from ..errors import CfstatsError
-from ..inference.contrasts import Contrast, compare, difference, odds_ratio, ratio
+from ..inference.contrasts import Contrast, compare, difference, has_few, odds_ratio, ratio
 from ..inference.estimates import Estimates
-from ..inference.intervals import DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
+from ..inference.intervals import COUNT, DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
+from ..present.labels import grouped
 from ..sample.outcome import Outcome
 from ..sample.prepared import Prepared
-from .cells import Cell
+from .cells import Cell, Estimand
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Measure:
 
     words: str
     contrast: Contrast | None = None
-    of: str = "outcome"  # or "time" free of the event, or "rate"
+    of: str = "outcome"  # or "time" free of the event, "rate", "hazard" or its "trend"
     of_risks: str = ""  # its words for a 0/1 outcome, and for a count with an offset
     of_rates: str = ""
 
@@ -28,9 +32,12 @@ class Measure:
         own = self.of_risks if prepared.outcomes[0].binary else ""
         return (own if prepared.offset is None else self.of_rates) or self.words
 
+    def of_mean(self, outcome: Outcome) -> Scale:
+        return {"hazard": COUNT, "trend": DIFFERENCE}.get(self.of, outcome.scale)
+
     def scale(self, outcome: Outcome) -> Scale:
         if self.contrast is None:
-            return outcome.scale
+            return self.of_mean(outcome)
         if self.contrast is not difference:
             return RATIO
         return RISK_DIFFERENCE if outcome.binary else DIFFERENCE
@@ -45,7 +52,10 @@ MEASURES = {
     "rmst_difference": Measure("Difference in restricted mean time", difference, of="time"),
     "rate": Measure("Rate", of="rate"),
     "rate_difference": Measure("Rate difference", difference, of="rate"),
+    "hazard_ratio": Measure("Hazard ratio", ratio, of="hazard"),
 }
+TREND = "trend"  # which only the test of proportional hazards asks for
+EVERY_MEASURE = MEASURES | {TREND: Measure("Trend in the log hazard ratio", of="trend")}
 MEASURE_ALIASES = {
     "risk": "mean",
     "risk_difference": "difference",
@@ -59,12 +69,32 @@ def contrasted(
 ) -> Estimates:
     """Each wanted measure, of the means at its positions. Each mean has one of `cells`."""
     scales = [cell.outcome.scale for cell in cells]
-    for name, places in wanted:
-        for i in places if MEASURES[name].contrast is ratio else ():
-            if not scales[i].counts_events and means.values[i] < 1e-9:
+    measures = [(EVERY_MEASURE[name], places) for name, places in wanted]
+    for measure, places in measures:
+        for i in places:
+            scales[i] = measure.of_mean(cells[i].outcome)
+            if measure.contrast is ratio and not scales[i].counts_events and means.values[i] < 1e-9:
                 raise CfstatsError(
                     f"The {cells[i].estimator} mean under {cells[i].policy.label!r}"
                     f"{cells[i].group.words} is {means.values[i]:z.4f}, and a ratio needs means "
                     'that are positive. Use measure="difference".'
                 )
-    return compare(means, scales, [(MEASURES[name].contrast, places) for name, places in wanted])
+    made = compare(means, scales, [(measure.contrast, places) for measure, places in measures])
+    # With events enough, a hazard ratio has the interval that any Cox model would give it.
+    each = zip(measures, made.inversions or (), has_few(made), strict=True)
+    return replace(
+        made, inversions=[own if few or m.of != "hazard" else None for (m, _), own, few in each]
+    )
+
+
+def rising(means: Estimates, rows: Sequence[Estimand[str]]) -> Estimates:
+    """The means, with each curve of risks projected on those that never fall. Errors are kept."""
+    timed = [
+        i for i, row in enumerate(rows) if row.what == "outcome" and row.cells[0].outcome.horizon
+    ]
+    timed.sort(key=lambda i: rows[i].cells[0].outcome.horizon or 0)
+    values = means.values.copy()
+    for curve in grouped(timed, lambda i: rows[i].cells[0].curve).values():
+        if np.any(np.diff(values[curve]) < 0):
+            values[curve] = optimize.isotonic_regression(values[curve]).x
+    return replace(means, values=values)

@@ -15,11 +15,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ..fits.risk_sets import RiskSets
 from ..inference.basis import Basis
 from ..inference.estimates import Estimates, Inversion
 from ..inference.permutation import rank_pvalue, variance_by_size
 from ..inference.run import Found
 from ..ledger import Ledger, Note
+from ..sample.follow_up import FollowUp
 from ..sample.prepared import Prepared
 from .cells import Cell
 from .few_clusters import rows_behind
@@ -135,9 +137,9 @@ def _placebos(prepared: Prepared, pair: Sequence[Cell]) -> Placebos | None:
     if not lone or treated.all() or not treated.any():
         return None
     y, w = outcome.values[rows], sample.weights[rows]
-    if outcome.time is not None:
-        event = next(o for o in prepared.outcomes if o.horizon == outcome.horizon).values[rows]
-        y = event - _hazard(outcome.time[rows], event, w)
+    if (follow_up := outcome.follow_up) is not None:
+        event = follow_up.by(follow_up.event, outcome.horizon)
+        y = (event - _hazard(follow_up, event, sample.weights * rows))[rows]
     if prepared.offset is not None:
         exposure = np.exp(prepared.offset[rows])
         y, w = y / exposure, w * exposure
@@ -156,8 +158,10 @@ def _placebos(prepared: Prepared, pair: Sequence[Cell]) -> Placebos | None:
     return Placebos(contrasts[:, order], inside @ inside.T / max(room, 1e-9), noise[order])
 
 
-def _hazard(time: np.ndarray, event: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """The Nelson-Aalen cumulative hazard of both arms together, at each row's time."""
-    step = np.unique(time, return_inverse=True)[1]
-    at_risk = np.cumsum(np.bincount(step, w)[::-1])[::-1]
-    return np.cumsum(np.bincount(step, w * event) / at_risk)[step]
+def _hazard(follow_up: FollowUp, event: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """The Nelson-Aalen cumulative hazard of both arms together, over each row's follow-up."""
+    sets = RiskSets(np.flatnonzero(w), follow_up.time, event, follow_up.entry)
+    own, hazard = w[sets.rows], np.zeros(len(w))
+    if len(sets.times):
+        hazard[sets.rows] = sets.accumulate(sets.leaving(own * sets.event) / sets.at_risk(own))
+    return hazard

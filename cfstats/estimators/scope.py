@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from ..errors import series
+import numpy as np
+
+from ..errors import plural, series
 from ..inference.estimates import Method
 from ..ledger import Ledger
 from ..nuisance.passes import resampling_strata
 from ..nuisance.propensity import BOTH
 from ..present.labels import label_text
-from ..present.report import Report, Setting, Vocabulary
+from ..present.report import Report, Setting, Tally, Vocabulary
 from ..present.sentences import capital, uncapital
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, SOURCE_NAMES, TRIAL
-from ..sample.targets import ANALYSES, Target, has_no_design, is_single_arm
+from ..sample.targets import ANALYSES, Target, has_no_design, in_sources, is_single_arm
+from ..tables.accounting import amount
 from .assumptions import identifying, model_needs
 from .cells import Cell
 from .equations import ESTIMATORS, Estimator
@@ -26,6 +29,7 @@ OUTCOMES_FROM = {
     (TRIAL,): SOURCE_NAMES[TRIAL],
     BOTH: "both sources",
 }
+MOST_TIMES = 12  # that are listed
 
 
 @dataclass(frozen=True)
@@ -37,16 +41,23 @@ class Scope:
     normalize: bool = True
     targets: Mapping[str, Target] = field(default_factory=dict)
     estimators: tuple[Estimator, ...] = ()
+    horizons: tuple[float, ...] = ()
 
     def of(self, cells: Iterable[Cell]) -> Scope:
         """The scope of estimates that come from just these cells."""
-        targets, used = dict[str, Target](), set()
+        targets, used, times = dict[str, Target](), set(), set()
         for cell in cells:
+            times.add(cell.outcome.horizon)
             if cell.estimator in ESTIMATORS:
                 targets.setdefault(cell.analysis, cell.target)
                 used.add(cell.estimator)
         estimators = tuple(each for name, each in ESTIMATORS.items() if name in used)
-        return replace(self, targets=targets, estimators=estimators)
+        return replace(
+            self,
+            targets=targets,
+            estimators=estimators,
+            horizons=tuple(sorted(filter(None, times))),
+        )
 
     @property
     def among(self) -> str:
@@ -70,7 +81,8 @@ class Scope:
             outcome=prepared.outcomes[0].name,
             rows=self._rows(report.nobs),
             population=self._population() if self.targets else "",
-            horizons=series(map(label_text, settings.horizon or ())),
+            horizons=self._times(),
+            followed=tuple(self._followed()),
             question=tuple(self._question()),
             exclusions=(
                 *prepared.history,
@@ -100,6 +112,32 @@ class Scope:
             words += f", standing for {len(sample.completeness.rows):,} with the incomplete rows"
         return words
 
+    def _times(self) -> str:
+        times = self.horizons or [o.horizon for o in self.prepared.outcomes if o.horizon]
+        words = list(map(label_text, times))
+        return series(words) if len(words) <= MOST_TIMES else f"{words[0]} to {words[-1]}"
+
+    def _followed(self) -> Iterator[Tally]:
+        sample, follow_up = self.prepared.sample, self.prepared.outcomes[0].follow_up
+        if follow_up is None:
+            return
+        used, totals = {s for a in self.targets for s in ANALYSES[a]}, follow_up.whole.totals
+        for source, arm in np.argwhere(self.prepared.recorded).tolist():
+            if source in (used or BOTH):
+                rows = sample.among((source,), (arm,)) & follow_up.recorded
+                people = "1 person" if rows.sum() == 1 else f"{rows.sum():,} people"
+                *events, time = (own[rows].sum() for own in totals.values())
+                counts = [
+                    plural(int(n), name[:-1]) for n, name in zip(events, totals, strict=False)
+                ]
+                words = f"{people}; {series([*counts, f'{amount(time)} units of person-time'])}"
+                where = in_sources(sample, (source,))
+                yield Tally(
+                    sample.arms.levels[arm],
+                    where and f" {where}",
+                    f"{words} up to time {follow_up.end:g}",
+                )
+
     def _population(self) -> str:
         if not any(each.uses for each in self.estimators):
             return "the rows of each arm as they are, with no adjustment"
@@ -128,6 +166,19 @@ class Scope:
         normalized = "normalized" if self.normalize else "unnormalized"
         used = (each.method.format(normalized=normalized) for each in self.estimators)
         yield f"Estimation was by {series(used)}"
+        if prepared.outcomes[0].follow_up is not None:
+            kinds = {each.uses for each in self.estimators}
+            if ("weights",) in kinds:
+                yield (
+                    "Weighted risks came from Aalen-Johansen curves, which are Kaplan-Meier curves "
+                    "where no event competes (Aalen and Johansen 1978), adjusted as by Cole and "
+                    "Hernán (2004)"
+                )
+            if any(len(uses) == 2 for uses in kinds):
+                yield (
+                    "Doubly robust estimates were augmented for censoring too (Robins and "
+                    "Rotnitzky 1992)"
+                )
         if prepared.offset is not None:
             yield "A rate was the estimated events over the estimated person-time of a strategy"
 

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from ..fits.categorical import Chances
 from ..inference.dual import Quantity, plus, times
 from ..memo import Memo
-from ..nuisance.observation import uncensored, unmissed
+from ..nuisance.censoring import uncensored
+from ..nuisance.observation import unmissed
 from ..nuisance.propensity import BOTH, Nuisances
 from ..sample.outcome import Outcome
 from ..sample.sample import COHORT, TRIAL

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,17 @@ def record_of(
     return FitRecord(role, f"{name} fit", response, terms, learner=name)
 
 
+class Times(NamedTuple):
+    """What a Cox model has besides its terms, on every row of the study."""
+
+    name: str
+    exit: np.ndarray
+    entry: np.ndarray | None
+    strata: np.ndarray
+    efron: bool
+    no_risk: str  # why it alone gives no risk of the event, if it does not
+
+
 @dataclass
 class Solved:
     """A fit in the engine's own basis, with what it takes to show it in the user's terms."""
@@ -46,8 +58,8 @@ class Solved:
     mass: np.ndarray | None = None
     offset: np.ndarray | None = None
     classes: Sequence[Hashable] | None = None  # of a multinomial model
-    time: np.ndarray | None = None  # of a Cox model, with each row's stratum
-    strata: np.ndarray | None = None
+    times: Times | None = None  # of a Cox model
+    penalty: str = ""  # in words
 
     @classmethod
     def of(

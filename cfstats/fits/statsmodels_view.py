@@ -24,8 +24,8 @@ from .record import Solved
 FAMILIES = {"logit": families.Binomial, "identity": families.Gaussian, "log": families.Poisson}
 
 
-class _FromFormula:
-    """Predicts from a data frame, as results that were fitted with a formula do."""
+class _WithTerms:
+    """Results that know their formula."""
 
     model: Any
     design: Design
@@ -41,6 +41,10 @@ class _FromFormula:
         columns = {name: built[name] if name in built else frame[name].array for name in names}
         return pd.DataFrame(columns, index=frame.index)
 
+
+class _FromFormula(_WithTerms):
+    """Predicts from a data frame, as results that were fitted with a formula do."""
+
     def predict(self, exog: Any = None, transform: bool = True, *args: Any, **kwargs: Any) -> Any:
         if transform and (hasattr(exog, "columns") or isinstance(exog, dict)):
             exog = self.terms_of(exog)
@@ -53,6 +57,22 @@ class GLMResults(_FromFormula, glm.GLMResults):
 
 class MultinomialResults(_FromFormula, discrete.MultinomialResults):
     """Results of a treatment model with more than two arms."""
+
+
+class CoxResults(_WithTerms, PHRegResults):
+    """Results of a Cox model. `no_risk` says why it gives no risk of the event, if it does not."""
+
+    no_risk: str
+
+    def predict(self, endog: Any = None, exog: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(endog, "columns"):
+            raise CfstatsError(
+                "This is a Cox model, whose first argument is the times. Give exog=data for each "
+                "row's log hazard ratio, or fit a TailoredModel for its risk."
+            )
+        if hasattr(exog, "columns"):
+            exog = self.terms_of(exog).to_numpy(float)
+        return super().predict(endog, exog, *args, **kwargs)
 
 
 class MNLogit(discrete.MNLogit):
@@ -73,13 +93,13 @@ def as_statsmodels(fit: Solved, sample: Records, frame: pd.DataFrame) -> Any:
     ones = np.ones((int(design.has_intercept), sample.count))
     raw = np.vstack([ones, fit.terms.raw(), *fit.gained.values()])[:, rows]
     varying = raw.copy()
-    if fit.strata is not None:  # each baseline hazard absorbs what is constant within its stratum
-        for stratum in np.unique(fit.strata[rows]):
-            own = fit.strata[rows] == stratum
+    if fit.times is not None:  # each baseline hazard absorbs what is constant within its stratum
+        for stratum in np.unique(fit.times.strata[rows]):
+            own = fit.times.strata[rows] == stratum
             varying[:, own] -= varying[:, own][:, :1]
             varying[:, own] -= varying[:, own].mean(axis=1, keepdims=True)
     # Terms that these rows cannot tell apart are dropped, as R drops them.
-    basis = Basis(varying, design.has_intercept and fit.time is None)
+    basis = Basis(varying, design.has_intercept and fit.times is None)
     equations = np.eye(len(fit.classes) - 1 if fit.classes else 1)
     onto = np.kron(equations, basis.matrix @ fit.x.T / rows.sum())
     back, coefficients = np.kron(equations, basis.original), onto @ fit.coefficients
@@ -98,7 +118,7 @@ def as_statsmodels(fit: Solved, sample: Records, frame: pd.DataFrame) -> Any:
     results = _results(fit, _model(fit, sample, exog), back @ coefficients, covariance, cov_type)
     if fit.offset is not None:  # kept as a formula's model keeps it, to show what the offset was
         results.model.data.frame = frame.iloc[np.flatnonzero(rows)]
-    if clustered and fit.time is None:
+    if clustered and fit.times is None:
         results._results.use_t, results._results.df_resid_inference = True, max(count - 1, 1)
     return results
 
@@ -107,9 +127,12 @@ def _model(fit: Solved, sample: Records, exog: Any) -> Any:
     rows, index = fit.rows, getattr(exog, "index", None)
     y = pd.Series(fit.y[rows], index, name=fit.name)
     weights = (sample.weights if fit.mass is None else sample.weights * fit.mass)[rows]
-    if fit.time is not None and fit.strata is not None:
-        time = pd.Series(fit.time[rows], index, name="time to censoring")
-        return PHReg(time, exog, y.to_numpy(), strata=fit.strata[rows], ties="breslow")
+    if (times := fit.times) is not None:
+        # PHReg counts a row as at risk at the instant of its entry, and so must be given the next.
+        entry = None if times.entry is None else np.nextafter(times.entry[rows], np.inf)
+        strata = times.strata[rows] if times.strata.any() else None
+        time, ties = pd.Series(times.exit[rows], index, name=times.name), ("breslow", "efron")
+        return PHReg(time, exog, y.to_numpy(), entry, strata, ties=ties[times.efron])
     if fit.classes:
         labels = pd.Categorical.from_codes(y.to_numpy(), [str(c) for c in fit.classes])
         model = MNLogit(pd.Series(labels, index, name=fit.name), exog, check_rank=False)
@@ -120,9 +143,9 @@ def _model(fit: Solved, sample: Records, exog: Any) -> Any:
 
 
 def _results(fit: Solved, model: Any, params: np.ndarray, cov: np.ndarray, cov_type: str) -> Any:
-    if fit.time is not None:
-        cox = PHRegResults(model, params, cov, covariance_type=cov_type)
-        cox.is_censoring = True
+    if fit.times is not None:
+        cox = CoxResults(model, params, cov, covariance_type=cov_type)
+        cox.design, cox.no_risk = fit.terms.design, fit.times.no_risk
         return cox
     if fit.classes:
         found = LikelihoodModelResults(model, params.reshape(model.K, -1, order="F"), cov)

@@ -19,7 +19,7 @@ from typing import Protocol
 
 import numpy as np
 
-from .dual import Numbers, Quantity, column_of, slopes_of, times, value_of
+from .dual import Numbers, Quantity, Source, column_of, slopes_of, times, value_of
 from .matrix import EVERY_ROW, Matrix, Rows, pick
 
 LEVERAGE = {"HC0": 0.0, "corrected": 0.5, "HC3": 1.0}
@@ -54,6 +54,20 @@ def scatter(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
     return out
 
 
+class Staged:
+    """A source that is one of several in a `stage`, whose gradients are summed and carried once."""
+
+    @property
+    def stage(self) -> Source:
+        raise NotImplementedError
+
+    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def carry(self, slopes: np.ndarray) -> np.ndarray:
+        return self.stage.carry(self.gradient(slopes))
+
+
 @dataclass(frozen=True, eq=False)
 class Sandwich:
     """What every stage shares: the units, the sampling weights and lambda."""
@@ -67,11 +81,18 @@ class Sandwich:
         count = self.units.rows if isinstance(rows, slice) else len(rows)
         weighted = times(x, pick(self.weights, rows))
         side = self.units.total(np.atleast_2d(weighted * pick(value_of(residual), rows)), rows)
+        gradients: dict[Source, np.ndarray] = {}
         for source, slope in slopes_of(residual).items():
-            slopes = times(weighted, pick(slope, rows))
-            if np.shape(slopes)[-1:] != (count,):
+            slopes = np.atleast_2d(times(weighted, pick(slope, rows)))
+            if slopes.shape[-1] != count:
                 slopes = slopes * np.ones(count)
-            side += source.carry(scatter(np.atleast_2d(slopes), rows, self.units.rows))
+            slopes = scatter(slopes, rows, self.units.rows)
+            if isinstance(source, Staged):
+                gradients[source.stage] = gradients.get(source.stage, 0) + source.gradient(slopes)
+            else:
+                side += source.carry(slopes)
+        for stage, gradient in gradients.items():
+            side += stage.carry(gradient)
         return side
 
     def scalar(self, residual: Quantity, curvature: np.ndarray) -> Scalar:

@@ -121,7 +121,7 @@ class Model(Generic[R]):
         return self.rows[position].cells if position < len(self.rows) else ()
 
     def refit(self, requests: Sequence[Refit], bounded: bool = True) -> Found:
-        rows = [change(self.rows[position]) for position, change in requests]
+        rows = [replace(change(self.rows[i]), scale=scale) for i, change, scale in requests]
         estimates, ledger = self.with_rows(rows).estimates(self.options)
         scales = [row.scale for row in rows]
         return within_bounds(estimates, scales) if bounded else estimates, ledger

@@ -7,26 +7,40 @@
 A restricted mean is the mean of the time free of the event. A rate is the events under s over the
 person-time under s, and the mean of such a count is that rate times the target's mean exposure.
 
-The mass m and the value c of each estimator are in `cfstats/estimators/equations.py`.
+The mass m and the value c of each estimator are in `cfstats/estimators/equations.py`. Beside it,
+survival.py gives their columns for a time to event, and hazard_ratio.py the hazard ratio.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from ..errors import CfstatsError, as_list, check_option, strict
+from ..errors import CfstatsError, as_list, check_option, listing, strict
 from ..estimators.cells import Cell, Estimand
 from ..estimators.columns import Columns
-from ..estimators.grid import Grid
-from ..estimators.measures import MEASURE_ALIASES, MEASURES, Measure, contrasted
+from ..estimators.equations import ESTIMATORS
+from ..estimators.grid import IN_TIME, ON_A_GRID, Grid
+from ..estimators.hazard_ratio import hazards_of
+from ..estimators.measures import (
+    EVERY_MEASURE,
+    MEASURE_ALIASES,
+    MEASURES,
+    Measure,
+    contrasted,
+    rising,
+)
 from ..estimators.one_cluster import with_permutations
 from ..inference.contrasts import ratio
 from ..inference.dual import Quantity, column_of, plus
 from ..inference.estimates import Estimates
 from ..inference.run import Found, Options
+from ..ledger import Ledger, Note
+from ..present.labels import grouped
 from ..present.report import Report
 from ..results.effects import EffectResults
 from ..sample.outcome import Outcome
+from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
 from ..study import Study
 from .on_grid import GridModel
@@ -40,8 +54,8 @@ class TreatmentEffect(GridModel[EffectResults]):
     study : Study
     measure : str or list of str, default "difference"
         ``"mean"`` (a row for each strategy), ``"difference"``, ``"ratio"`` or ``"odds_ratio"``;
-        ``"rmst"`` or ``"rmst_difference"`` for a censored outcome; ``"rate"`` or
-        ``"rate_difference"`` for a count with an offset.
+        ``"hazard_ratio"``, ``"rmst"`` or ``"rmst_difference"`` for a censored outcome; ``"rate"``
+        or ``"rate_difference"`` for a count with an offset.
     strategy : level, Strategy or list, optional
         By default, every arm.
     versus : level or Strategy, optional
@@ -51,7 +65,8 @@ class TreatmentEffect(GridModel[EffectResults]):
         three, as far as the data allow.
     estimator : str or list of str, optional
         ``"om"``, ``"ipw"``, ``"dr"``, ``"tmle"`` or ``"unadjusted"``. By default the first
-        three, or ``"dr"`` alone with learners.
+        three, or ``"dr"`` alone with learners. A hazard ratio takes ``"ipw"``, its default, or
+        ``"unadjusted"``. Delayed entry takes neither ``"dr"`` nor ``"tmle"``.
     target : str, optional
         ``"observational"`` (the default), ``"all"``, ``"trial"``, ``"treated"``, ``"untreated"``
         or ``"overlap"``. A single-arm trial describes its own patients by default. A trial that
@@ -72,6 +87,7 @@ class TreatmentEffect(GridModel[EffectResults]):
     """
 
     results_class = EffectResults
+    honours = ON_A_GRID | IN_TIME
     rows: Sequence[Estimand[str]]
 
     @strict
@@ -109,12 +125,40 @@ class TreatmentEffect(GridModel[EffectResults]):
             Estimand(
                 {"measure": name} | labels, MEASURES[name].scale(cells[0].outcome), cells, name
             )
-            for name in names
-            for labels, cells in grid.cells(
+            for name, estimators in self._estimators(names, estimator is None).items()
+            for labels, cells in replace(grid, estimators=estimators).cells(
                 self._strategies(MEASURES[name], compared or versus is not None),
                 self._outcomes(name),
             )
         ]
+
+    def _estimators(self, names: Sequence[str], by_default: bool) -> dict[str, list[str]]:
+        """Those of each measure. Every one that was named must serve some measure."""
+        asked, prepared = self.grid.estimators, self.prepared
+        follow_up = prepared.outcomes[0].follow_up
+        if follow_up is not None and follow_up.entry is not None:
+            if robust := [name for name in asked if len(ESTIMATORS[name].uses) == 2]:
+                raise CfstatsError(
+                    f"estimator={robust[0]!r} cannot use delayed entry: it is not doubly robust "
+                    'without a model for entry. Use "om" or "ipw".'
+                )
+            if prepared.settings.learners:
+                raise CfstatsError(
+                    "Machine learning (learners=) cannot use delayed entry. Leave it out."
+                )
+        weighting = (
+            ["ipw"] if by_default else [e for e in asked if "outcome" not in ESTIMATORS[e].uses]
+        )
+        found = {name: weighting if MEASURES[name].of == "hazard" else asked for name in names}
+        unused = [
+            e for e in asked if not by_default and not any(e in own for own in found.values())
+        ]
+        if unused or not all(found.values()):
+            raise CfstatsError(
+                f'measure="hazard_ratio" has no estimator {listing(unused or asked)}. It takes '
+                '"ipw" or "unadjusted". With other measures, add one of those to the list.'
+            )
+        return found
 
     def _strategies(self, measure: Measure, with_reference: bool) -> list[list[Policy]]:
         policies, reference = self.grid.policies, self.grid.versus
@@ -131,12 +175,17 @@ class TreatmentEffect(GridModel[EffectResults]):
 
     def _outcomes(self, name: str) -> list[Outcome]:
         prepared, of = self.grid.prepared, MEASURES[name].of
+        follow_up = prepared.outcomes[0].follow_up
         if name == "odds_ratio" and not prepared.outcomes[0].binary:
             raise CfstatsError('measure="odds_ratio" needs a 0/1 outcome. Use "ratio" for means.')
+        if of in ("time", "hazard") and follow_up is None:
+            raise CfstatsError(f"measure={name!r} needs a Surv(time, event) outcome.")
         if of == "time" and prepared.settings.horizon is None:
             raise CfstatsError(
-                f"measure={name!r} needs a Surv(time, event) outcome and a horizon=."
+                f"measure={name!r} needs a horizon=, to which the mean is restricted."
             )
+        if of == "hazard" and follow_up is not None:
+            return prepared.outcomes[0].at([follow_up.end], whole=True)
         if of == "rate" and prepared.offset is None:
             raise CfstatsError(f"measure={name!r} needs a count outcome with an offset=.")
         return [o.restricted_time if of == "time" else o for o in prepared.outcomes]
@@ -156,16 +205,33 @@ class TreatmentEffect(GridModel[EffectResults]):
         wanted = [
             (
                 row.what,
-                [means.setdefault((c, MEASURES[row.what].of), len(means)) for c in row.cells],
+                [means.setdefault((c, EVERY_MEASURE[row.what].of), len(means)) for c in row.cells],
             )
             for row in self.rows
         ]
+        # A risk that may be projected needs its whole curve, also when it alone is found again.
+        fitted = grouped((c for r in self.fitted for c in r.cells), lambda c: c.curve[:3])
+        for cell in {
+            c.curve: c for c, of in means if of == "outcome" and "outcome" in c.uses
+        }.values():
+            for other in fitted.get(cell.curve[:3], ()):
+                if not other.outcome.restricted and other.outcome.horizon:
+                    means.setdefault((replace(cell, outcome=other.outcome), "outcome"), len(means))
         rows = [Estimand({}, cell.outcome.scale, (cell,), of) for cell, of in means]
         found, ledger = GridModel.estimate_rows(self.with_rows(rows), options)
-        return contrasted(found, [cell for cell, _ in means], wanted), ledger
+        return contrasted(rising(found, rows), [cell for cell, _ in means], wanted), ledger
 
     def estimate_row(self, columns: Columns, row: Estimand[str]) -> Quantity:
         (cell,), stack = row.cells, columns.stack
+        if row.what in ("hazard", "trend"):
+            grid = self.grid
+            policies = [
+                p
+                for p in dict.fromkeys([grid.versus, *grid.policies])
+                if p and not grid.obstacle(cell.analysis, [p])
+            ]
+            hazards = hazards_of(columns, cell, policies)
+            return (hazards.rate if row.what == "hazard" else hazards.trend)(cell.policy)
         if self.grid.prepared.offset is None:
             return columns.mean(cell)
         events = plus(piece.value for piece in columns.pieces(cell))
@@ -176,12 +242,13 @@ class TreatmentEffect(GridModel[EffectResults]):
     def describe(self, estimates: Estimates) -> Report:
         prepared, measures = self.grid.prepared, [MEASURES[row.what] for row in self.rows]
         outcome, treatment = prepared.outcomes[0], prepared.sample.arms.name
-        name = outcome.name
+        name, specific = outcome.name, "" if prepared.settings.cause is None else "cause-specific "
         by = "" if outcome.horizon is None else " by the horizon"
         means = {
             "outcome": f"risk of {name}{by}" if outcome.binary else f"mean of {name}",
             "time": f"mean time free of {name} up to the horizon",
             "rate": f"rate of {name}",
+            "hazard": f"{specific}hazard of {name}",
         }
         rates = {"outcome": "rate"} if prepared.offset is not None else {}
         kinds = [rates.get(m.of, m.of) if m.contrast is ratio else m.of for m in measures]
@@ -192,4 +259,24 @@ class TreatmentEffect(GridModel[EffectResults]):
             f"The {what} had everyone followed each strategy for {treatment}"
             + ", compared between strategies" * compared,
             prepared.sample.count,
+            Ledger(_on_time(prepared, set(kinds))),
+        )
+
+
+def _on_time(prepared: Prepared, kinds: set[str]) -> Iterator[Note]:
+    """What the means of these `kinds` say of a time to event."""
+    if (follow_up := prepared.outcomes[0].follow_up) is None:
+        return
+    if "hazard" in kinds:
+        yield Note(
+            "The hazard ratio came from a Cox model on the strategy alone (Cox 1972), with Efron's "
+            "ties. Any weights for censoring were stabilized.",
+            "step",
+            topic=("hazard ratio",),
+        )
+    if kinds != {"hazard"} and prepared.settings.horizon is None:
+        yield Note(
+            f"No horizon= was given, so risks are by time {follow_up.horizons[0]:g}, the last at "
+            "which every arm is well followed.",
+            topic=("horizon",),
         )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..errors import CfstatsError
 from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
 from ..estimators.equations import ESTIMATORS
@@ -16,8 +18,10 @@ from ..estimators.grid import OFF_A_GRID, ON_A_GRID, Grid
 from ..estimators.scope import Scope
 from ..inference.dual import Quantity
 from ..inference.run import Found, Options
+from ..ledger import Ledger
 from ..nuisance.passes import estimate, repeats
 from ..nuisance.propensity import Nuisances
+from ..present.labels import grouped
 from ..sample.strategy import Policy
 from .base import R, StudyModel
 
@@ -30,6 +34,7 @@ class GridModel(StudyModel[R]):
 
     honours, cures = ON_A_GRID, OFF_A_GRID
     grid: Grid
+    fitted: Sequence[Estimand[Any]] = ()  # the rows of the results, which a refit does not change
 
     def estimate_row(self, columns: Columns, row: Estimand[Any]) -> Quantity:
         """The estimate, from the columns of its cells."""
@@ -44,6 +49,39 @@ class GridModel(StudyModel[R]):
     def scope(self) -> Scope:
         cells = (cell for row in self.rows for cell in row.cells)
         return Scope(self.prepared, self.grid.by, self.grid.normalize).of(cells)
+
+    def results(self, options: Options) -> R:
+        """The results. A horizon that is refused is left out with a warning, if others are not."""
+        try:
+            return self._results(self.rows, options)
+        except CfstatsError:
+            if len(self.prepared.outcomes) == 1:
+                raise
+            rows, ledger = self._estimable(replace(options, cov_type="HC0"))
+            if len(rows) in (0, len(self.rows)):
+                raise
+        results = self._results(rows, options)
+        results.report = replace(results.report, ledger=results.report.ledger | ledger)
+        return results
+
+    def _results(self, rows: Sequence[Estimand[Any]], options: Options) -> R:
+        model = self.with_rows(rows)
+        model.fitted = rows
+        return StudyModel.results(model, options)
+
+    def _estimable(self, options: Options) -> tuple[list[Estimand[Any]], Ledger]:
+        """The rows at the horizons that can be estimated, or none if some curve has none."""
+        ledger, lost = Ledger(), set[int]()
+        for curve in grouped(self.rows, lambda r: (r.cells[0].analysis, r.cells[0].group)).values():
+            for outcome, rows in grouped(curve, lambda r: r.cells[0].outcome).items():
+                try:
+                    self.with_rows(rows).estimates(options)
+                except CfstatsError as error:
+                    lost.update(map(id, rows))
+                    ledger.warn(f"Estimates at time {outcome.horizon:g} are left out. {error}")
+            if lost.issuperset(map(id, curve)):
+                return [], ledger
+        return [row for row in self.rows if id(row) not in lost], ledger
 
     def estimates(self, options: Options) -> Found:
         estimates, ledger = self.estimate_rows(options)

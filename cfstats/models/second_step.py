@@ -36,7 +36,7 @@ from ..parallel import seed_sequence
 from ..predictions.own import Specification
 from ..present.methods import paragraph
 from ..present.report import Report
-from ..results.regression import chosen_horizon
+from ..results.regression import in_order
 from ..sample.accounting import accounting
 from ..sample.targets import analysis_name
 from ..tables import Row, Summarized, Table
@@ -246,15 +246,18 @@ class LearnerResults(Summarized):
 
     def predict(self, data: FrameLike | None = None, *, horizon: float | None = None) -> pd.Series:
         """The predicted mean for each row, as in `RegressionResults.predict`."""
-        model, horizon = self.model, chosen_horizon(self.model.specification, horizon)
+        model = self.model
         frame = model.prepared.sample.frame if data is None else freeze(data)
         rows = np.flatnonzero(complete_rows(frame, model.formula.columns))
-        mean, design = np.full(len(frame), np.nan), model.terms.design
+        means, design = np.full((len(self.parts), len(frame)), np.nan), model.terms.design
         if len(rows):
             x = design.matrix(frame.iloc[rows])[int(design.has_intercept) :].T
-            mean[rows] = sum(p.sign * np.ravel(p.learner.predict(x)) for p in self.parts[horizon])
-        mean *= np.exp(model.specification.offset_on(frame))
-        return pd.Series(np.clip(mean, *self.bounds), index=frame.index)
+            for mean, parts in zip(means, self.parts.values(), strict=True):
+                mean[rows] = sum(p.sign * np.ravel(p.learner.predict(x)) for p in parts)
+        means = np.clip(means * np.exp(model.specification.offset_on(frame)), *self.bounds)
+        return in_order(
+            model.specification, pd.DataFrame(means.T, frame.index, self.parts), horizon
+        )
 
     def summary(self, *, title: str | None = None) -> Table:
         """A table of what each copy of the learner was fitted to."""

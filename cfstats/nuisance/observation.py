@@ -1,24 +1,20 @@
-"""The models for an outcome's being recorded and uncensored, and their inverse weights."""
+"""The model for an outcome's being recorded, and the terms that it shares with censoring's."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from ..design import Formula
 from ..errors import series
 from ..fits.categorical import Chances, fit_chances
-from ..fits.censoring import Censoring, CensoringDesign, RiskSets, fit_censoring
-from ..fits.record import Solved, predictor_of, record_of
+from ..fits.record import Solved, record_of
 from ..fits.terms import Terms
-from ..inference.dual import Quantity, times
+from ..inference.dual import Quantity
 from ..inference.links import LOGIT
 from ..inference.matrix import EVERY_ROW, Matrix
-from ..ledger import FitRecord
-from ..sample.outcome import Outcome
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, arms_in
 from ..sample.targets import in_sources, source_name
@@ -86,7 +82,7 @@ def arm_sets(prepared: Prepared, cases: Mapping[int, int], slopes: int) -> list[
     return [[arm for arm in cases if arm not in enough[1:]], *([arm] for arm in enough[1:])]
 
 
-def _note_model(
+def note_model(
     nuisances: Nuisances, source: int, name: str, sets: list[list[int]], cases: Mapping[int, int]
 ) -> None:
     prepared, used = nuisances.prepared, predictors(nuisances, source)
@@ -101,13 +97,13 @@ def _note_model(
         )
 
 
-def _by_arm(sets: list[list[int]]) -> str:
+def by_arm(sets: list[list[int]]) -> str:
     if len(sets) < 2:
         return ""
     return f"with coefficients for {'each arm' if len(sets[0]) == 1 else 'some arms apart'}"
 
 
-def _beyond_terms(
+def beyond_terms(
     nuisances: Nuisances, source: int, marked: list[int], sets: list[list[int]]
 ) -> dict[str, np.ndarray]:
     """What a model gained, its arms' intercepts, and how their slopes differ."""
@@ -164,7 +160,7 @@ def recording_model(nuisances: Nuisances, source: int) -> Chances | None:
     def fit() -> Chances:
         made = nuisances.conditions.designs(key, lambda: recording_design(nuisances, source))
         if made.sets:
-            _note_model(nuisances, source, "model for being observed", made.sets, made.cases)
+            note_model(nuisances, source, "model for being observed", made.sets, made.cases)
         else:
             nuisances.stack.ledger.step(
                 f"So few outcomes are missing in {source_name(sample, source)} that the chance "
@@ -176,7 +172,7 @@ def recording_model(nuisances: Nuisances, source: int) -> Chances | None:
         )
 
         def solved() -> Solved:
-            gained = _beyond_terms(nuisances, source, made.marked, made.sets)
+            gained = beyond_terms(nuisances, source, made.marked, made.sets)
             return replace(
                 Solved.of(chances, "observed", 1 * codes, rows, made.terms), gained=gained
             )
@@ -184,7 +180,7 @@ def recording_model(nuisances: Nuisances, source: int) -> Chances | None:
         record = record_of("observed", LOGIT, "a recorded outcome", made.terms.formula)
         terms = record.terms + (" and the treatment" if made.marked and not made.sets[1:] else "")
         where = in_sources(sample, (source,))
-        nuisances.record(replace(record, terms=terms, rows=where, how=_by_arm(made.sets)), solved)
+        nuisances.record(replace(record, terms=terms, rows=where, how=by_arm(made.sets)), solved)
         return chances
 
     return nuisances.memo(key, fit)
@@ -197,109 +193,4 @@ def unmissed(nuisances: Nuisances, sources: tuple[int, ...], rows: np.ndarray) -
         if (recorded := recording_model(nuisances, source)) is not None:
             inside = 1.0 * (rows & (nuisances.prepared.sample.source == source))
             weight = weight / (inside * recorded.of[1] + (1 - inside))
-    return weight
-
-
-def censoring_model(
-    nuisances: Nuisances, source: int, outcome: Outcome, adjusted: bool
-) -> Censoring | None:
-    """The censoring model of a source, stratified by arm, or None if nobody is censored."""
-    if outcome.horizon is None:
-        return None
-    used, sample = predictors(nuisances, source), nuisances.prepared.sample
-    own = bool(used.gained) if adjusted else nuisances.conditions.groups is not None
-    key = ("censoring", source, outcome.horizon, adjusted, used.mark)
-    keep = nuisances.conditions.designs if own else nuisances.prepared.remember
-    design = keep(("design", key), lambda: censoring_design(nuisances, source, outcome, adjusted))
-    if design is None:
-        return None
-    if adjusted and not design.too_few:
-        _note_model(nuisances, source, "censoring model", design.sets, design.cases)
-    if design.too_few:
-        nuisances.stack.ledger.warn(
-            f"Too few rows of {source_name(sample, source)} are censored before time "
-            f"{outcome.horizon:g} to fit the censoring model's terms, so its weights there "
-            "are the reverse Kaplan-Meier curve of each arm."
-        )
-    model = nuisances.memo(key, lambda: fit_censoring(nuisances.stack, design, key=key))
-    record = FitRecord("censoring", "the reverse Kaplan-Meier curve of each arm", "", "")
-    if design.size:
-        terms = record_of("censoring", LOGIT, "", used.terms.formula).terms
-        how = series(filter(None, ["stratified by arm", _by_arm(design.sets)]))
-        record = FitRecord("censoring", "a Cox model for censoring", "", terms, how=how)
-    elif not adjusted:
-        record = replace(record, how="for unadjusted estimates")
-    record = replace(record, rows=in_sources(sample, (source,)), horizon=outcome.horizon)
-    solved = partial(_solved_censoring, nuisances, source, outcome, design, model)
-    nuisances.record(record, solved if design.size else None)
-    return model
-
-
-def _solved_censoring(
-    nuisances: Nuisances, source: int, outcome: Outcome, design: CensoringDesign, model: Censoring
-) -> Solved:
-    sample, censored = nuisances.prepared.sample, outcome.recorded & ~outcome.seen
-    positions = np.concatenate([sets.rows for sets in design.strata.values()])
-    assert outcome.time is not None
-    return Solved(
-        "censored",
-        1 * censored,
-        np.bincount(positions, minlength=sample.count) > 0,
-        predictors(nuisances, source).terms,
-        np.hstack(list(design.xs.values()))[:, np.argsort(positions)],
-        model.coefficients[0],
-        predictor_of(model.weight).influence,
-        gained=_beyond_terms(nuisances, source, [], design.sets),
-        # At a tie, events leave the risk set first.
-        time=np.where(censored, outcome.time, np.nextafter(outcome.time, 0)),
-        strata=sample.arm,
-    )
-
-
-def censoring_design(
-    nuisances: Nuisances, source: int, outcome: Outcome, adjusted: bool
-) -> CensoringDesign | None:
-    """The risk sets and terms of a source's censoring model, or None if nobody is censored."""
-    sample, censored = nuisances.prepared.sample, outcome.recorded & ~outcome.seen
-    assert outcome.time is not None
-    # A crude risk is its own subgroup's Kaplan-Meier estimate. Each stratum lies in one arm.
-    stratum = sample.arm.astype(np.intp)
-    if not adjusted and nuisances.conditions.groups is not None:
-        stratum += len(sample.arms) * nuisances.conditions.groups
-    inside = sample.among((source,)) & outcome.recorded
-    strata = {
-        int(k): RiskSets(np.flatnonzero(inside & (stratum == k)), outcome.time, censored)
-        for k in np.unique(stratum[inside & censored])
-    }
-    if not strata:
-        return None
-    if not adjusted:
-        return CensoringDesign(None, strata, [])
-    used, cases = predictors(nuisances, source), {k: s.count for k, s in strata.items()}
-    return CensoringDesign(used.design, strata, arm_sets(nuisances.prepared, cases, used.slopes))
-
-
-def uncensored(
-    nuisances: Nuisances,
-    sources: tuple[int, ...],
-    arms: tuple[int, ...],
-    outcome: Outcome,
-    adjusted: bool = True,
-) -> Quantity:
-    """1 / G on the rows of these sources and arms."""
-    sample = nuisances.prepared.sample
-    weight: Quantity = 1.0
-    for source in sources:
-        if (model := censoring_model(nuisances, source, outcome, adjusted)) is None:
-            continue
-        for stratum, exhausted in model.exhausted.items():
-            arm = stratum % len(sample.arms)
-            some = "" if adjusted or nuisances.conditions.groups is None else "one subgroup of "
-            nuisances.stack.refuse(
-                exhausted & (arm in arms),
-                f"horizon={outcome.horizon:g} is beyond the follow-up of everyone with "
-                f"{sample.arms.label(arm)} in {some}{source_name(sample, source)}. "
-                "Choose an earlier horizon.",
-            )
-        weight = times(weight, model.weight)
     return weight

@@ -23,9 +23,11 @@ from ..memo import Memo
 from ..sample.effective import rarer_events
 from ..sample.outcome import Outcome
 from ..sample.sample import arms_in
-from ..sample.targets import ANALYSES
+from ..sample.targets import ANALYSES, model_name
 from .augment import OutcomeDesign
-from .observation import predictors, uncensored, unmissed
+from .censoring import uncensored
+from .hazards import Hazards
+from .observation import predictors, unmissed
 from .propensity import Nuisances, as_rows
 
 
@@ -81,11 +83,25 @@ class OutcomeModels:
         return arms_in(recorded, ANALYSES[self.analysis]) if design.pooled else (arm,)
 
     def _name(self, arms: tuple[int, ...]) -> str:
-        sample = self.nuisances.prepared.sample
-        which = f" for {sample.arms.label(arms[0])}" if len(arms) == 1 else ""
-        return f"outcome model{which}" + f" in the {self.analysis} analysis" * bool(
-            sample.sizes.all()
-        )
+        return model_name(self.nuisances.prepared.sample, self.analysis, arms)
+
+    @property
+    def hazards(self) -> Hazards:
+        """For a time to event, the Cox models, which serve every horizon."""
+        follow_up = self.outcome.follow_up
+        assert follow_up is not None
+        make = partial(Hazards, self.nuisances, self.analysis, follow_up, self.design)
+        return self.nuisances.lasting(self.analysis)((follow_up, self.design), make)
+
+    @property
+    def by_hazards(self) -> bool:
+        """Whether those give the mean. They cannot if loss depends on a column that they lack."""
+        settings, follow_up = self.nuisances.prepared.settings, self.outcome.follow_up
+        if follow_up is None or "outcome" in settings.learners:
+            return False
+        known = {*self.design.terms.formula.columns, *settings.treatment_columns}
+        beyond = settings.observed is not None and not known.issuperset(settings.observed.columns)
+        return follow_up.entry is not None or not beyond
 
     def _suspects(self, design: OutcomeDesign) -> list[Terms]:
         """Where to look when naming a level that an arm lacks."""
@@ -99,7 +115,8 @@ class OutcomeModels:
 
     def rate(self, arm: int) -> Quantity:
         """The mean outcome in a unit of exposure."""
-        return self.memo(("rate", arm), lambda: self._rate(arm))
+        make = partial(self.hazards.mean, outcome=self.outcome) if self.by_hazards else self._rate
+        return self.memo(("rate", arm), lambda: make(arm))
 
     def exposure(self, arm: int) -> Quantity:
         """The mean exposure under `arm`. A row's own may depend on its treatment and outcome."""
@@ -230,11 +247,14 @@ class OutcomeModels:
             outcome.link,
             mass=mass if len(mass) > 1 else None,
             offset=prepared.offset,
+            penalty="Firth's penalty" if self.is_penalized(arm) else "",
             gained={gain.name: gain.as_treated(prepared.sample) for gain in design.gains[arm]},
         )
 
     def is_penalized(self, arm: int) -> bool:
-        """Whether the model for `arm`, once it is fitted, has Firth's penalty."""
+        """Whether the model for `arm`, once it is fitted, has a penalty."""
+        if self.by_hazards:
+            return arm in self.hazards.penalized
         return self.fitted_with(arm, self.design) in self.penalized
 
     def _fit_outcome(self, arm: int, block: Block, key: tuple[Hashable, ...]) -> Fit:
@@ -362,7 +382,12 @@ class OutcomeModels:
 
     def require(self, arm: int, needed: Callable[[], np.ndarray], cure: Callable[[], str]) -> None:
         """Refuse to predict under `arm` for needed rows that are unlike all its fitted rows."""
-        for (design, fitted_arm), fit in self.fits.items():
+        fits = (
+            {(self.design, a): fit for a, fit in self.hazards.fits.items()}
+            if self.by_hazards
+            else {}
+        )
+        for (design, fitted_arm), fit in (self.fits | fits).items():
             if fitted_arm == arm and fit.solution.singular.any():
                 fit.require(
                     design.under[arm], needed(), partial(self._unsupported, design, arm, cure)

@@ -60,6 +60,12 @@ class Nuisances:
     def __post_init__(self) -> None:
         self.memo = Memo(self.stack.ledger)
 
+    def lasting(self, analysis: str) -> Memo:
+        """A store for one analysis's bulky columns, which lasts until another's are asked for."""
+        if self.memo.get("lasting", (None,))[0] != analysis:
+            self.memo["lasting"] = analysis, Memo(self.stack.ledger)
+        return self.memo["lasting"][1]
+
     @classmethod
     def plain(
         cls, prepared: Prepared, options: Options | None = None, repeat: int = 0

@@ -191,8 +191,8 @@ def _cox(results: Any, request: Request) -> Function:
     The baseline of statsmodels leaves out the last events by time t, so it is not used.
     """
     model, params = results.model, np.asarray(results.params)
-    if getattr(results, "is_censoring", False):
-        raise request.refusal("is a study's model of censoring, and not of the outcome")
+    if why := getattr(results, "no_risk", ""):
+        raise request.refusal(why)
     column = None if model.strata is None else _strata_column(model, request)
     example = COX_EXAMPLE % ("" if column is None else f", d[{column!r}]")
     time = risk_time(request, example, model.endog, model.endog_names)

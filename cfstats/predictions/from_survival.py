@@ -137,7 +137,9 @@ def _other_unit(
     so it is otherwise a multiple of the study's times whose greatest is nearer to the model's
     `last` time than the study's is. None means that nothing shows the units to differ.
     """
-    frame, time = prepared.sample.frame, pd.Series(prepared.outcomes[0].time)
+    follow_up = prepared.outcomes[0].follow_up
+    assert follow_up is not None
+    frame, time = prepared.sample.frame, pd.Series(follow_up.time)
     first = time[time > 0].iloc[:COMPARED]
     spread = first.groupby(first).head(TIED)
     named = duration not in prepared.settings.outcome_columns

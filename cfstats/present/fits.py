@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from ..errors import series
 from ..ledger import FitRecord
-from .labels import grouped, label_text
+from .labels import grouped
 from .report import Report
 
 MODEL = "a {method} of {response} on {terms}"
@@ -14,6 +14,7 @@ MODEL = "a {method} of {response} on {terms}"
 SENTENCES = {
     "loss": "The expected loss was " + MODEL,
     "outcome": "",
+    "competing": "Competing events had a {method} of their own, on the same terms",
     "person-time": "Person-time came from a {method} on the same terms",
     "remainder": "The expected loss was the loss implied by that model, plus a {method} of the "
     "remainder on the same terms",
@@ -50,7 +51,7 @@ def learners(report: Report) -> str:
 
 
 def _by_role(fits: Iterable[FitRecord]) -> dict[str, list[FitRecord]]:
-    found = grouped(sorted(fits, key=lambda fit: (fit.rows, fit.horizon or 0)), lambda f: f.role)
+    found = grouped(sorted(fits, key=lambda fit: fit.rows), lambda f: f.role)
     return {role: found[role] for role in (*SENTENCES, *found) if role in found}
 
 
@@ -68,22 +69,20 @@ def _outcome(fits: list[FitRecord]) -> Iterator[str]:
     for (terms, how), own in models.items():
         where, each = (analyses(own), "") if len(models) > 1 else ("", each)
         kinds = series(f"a {fit.method} of {fit.response}" for fit in own)
-        yield f"The outcome model{where} was {kinds} on {terms}{_led(', fitted ', how)}{each}"
+        on = ", each on" if len({(fit.method, fit.response) for fit in own}) > 1 else " on"
+        yield f"The outcome model{where} was {kinds}{on} {terms}{_led(', fitted ', how)}{each}"
     gains = grouped(fits, lambda fit: fit.gained)
     for added, own in gains.items():
         if added:
             only = analyses(own) if len(gains) > 1 else ""
-            yield f"That model also gained {series(added)}{only}, on which the estimates condition"
+            which = "That model" if len(models) == 1 else "The outcome model" if only else "Each"
+            yield f"{which} also gained {series(added)}{only}, on which the estimates condition"
 
 
 def _censoring(fits: list[FitRecord]) -> Iterator[str]:
-    phrases, horizons = [], {fit.horizon for fit in fits}
+    phrases = []
     for (method, terms, how), own in grouped(fits, lambda f: (f.method, f.terms, f.how)).items():
-        rows, times = {fit.rows for fit in own}, dict.fromkeys(fit.horizon for fit in own)
+        rows = {fit.rows for fit in own}
         where = " within each source" if len(rows) > 1 else _led(" ", rows.pop())
-        when = "" if len(times) == len(horizons) else f", at time {series(map(label_text, times))}"
-        phrases.append(f"{method}{_led(' on ', terms)}{_led(', ', how)}{where}{when}")
-    yield (
-        "Rows with a known outcome were weighted by the inverse of their probability of remaining "
-        f"uncensored, from {'; and from '.join(phrases)}"
-    )
+        phrases.append(f"{method}{_led(' on ', terms)}{_led(', ', how)}{where}")
+    yield f"The probability of remaining uncensored came from {'; and from '.join(phrases)}"

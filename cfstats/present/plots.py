@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +48,7 @@ def plot(
     varying = nesting([results.labels[i] for i in chosen])[0]
     over_time = "horizon" in varying and "term" not in varying
     if over_time:
-        chosen = _few_curves(results, chosen, selection)
+        chosen = few_curves(results, chosen, selection)
     numbers = np.column_stack([results.params, results.conf_int(alpha)])
     rows, scale = [results.labels[i] for i in chosen], results.scales[chosen[0]]
     is_ratio = scale.null is not None and scale.link.name == "log"
@@ -61,13 +61,23 @@ def plot(
         (ax.axhline if over_time else ax.axvline)(scale.null, **GUIDE)
     if is_ratio:
         plotting.log_axis(ax, "y" if over_time else "x")
+    legend = ax.get_legend()
+    return titled(
+        ax, wording, rows, 0 if legend is None or over_time else -(-len(legend.get_texts()) // 3)
+    )
+
+
+def titled(ax: Axes, wording: Wording, rows: Sequence[Labels], above: int = 0) -> Axes:
+    """Give the labels that all rows share as a title, `above` so many lines of a legend."""
     shared = wording.telling(pair for pair in nesting(rows)[1] if pair[0] not in QUANTITIES)
     if shared and not any(ax.get_title(side) for side in ("left", "center", "right")):
-        legend = ax.get_legend()
-        above = 0 if legend is None or over_time else -(-len(legend.get_texts()) // 3)
         title = _wrapped(wording.phrase(shared), 52)
         ax.set_title(title, loc="right", fontsize=FONT_SIZE, pad=6 + 13 * above)
     return ax
+
+
+def time_label(wording: Wording) -> str:
+    return wording.names.name("horizon") or "Time"
 
 
 def _within_axis(numbers: np.ndarray, is_ratio: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -80,12 +90,14 @@ def _within_axis(numbers: np.ndarray, is_ratio: bool) -> tuple[np.ndarray, np.nd
     return np.where(beyond, np.exp(edges) if is_ratio else edges, numbers), beyond
 
 
-def _few_curves(results: Reported, chosen: list[int], selection: Container[str]) -> list[int]:
+def few_curves(
+    results: Reported, chosen: list[int], selection: Container[str], most: int = MOST_CURVES
+) -> list[int]:
     """Keep one estimator, and then one analysis, while there are too many curves to read."""
     for column in ("estimator", "analysis"):
         rows = [results.labels[i] for i in chosen]
         others = [c for c in nesting(rows)[0] if c != "horizon"]
-        crowded = len({path(row, others) for row in rows}) > MOST_CURVES
+        crowded = len({path(row, others) for row in rows}) > most
         if crowded and column in others and column not in selection:
             values = distinct(rows, column)
             kept = "dr" if "dr" in values else values[0]
@@ -169,5 +181,4 @@ def _curves(shown: Shown, ax: Axes | None, name: str) -> Axes:
         ax.lines[-1].set(**plotting.point_style(series))
         if (held := shown.held[members]).any():
             _points(ax, times[held], estimate[held], held[held], series, None)
-    time = shown.wording.header("horizon")
-    return plotting.finish(ax, "Time" if time == "Horizon" else time, textwrap.fill(name, 38))
+    return plotting.finish(ax, time_label(shown.wording), textwrap.fill(name, 38))

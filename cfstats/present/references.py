@@ -3,6 +3,8 @@
 import re
 
 REFERENCES = {
+    "Aalen and Johansen 1978": "Aalen OO, Johansen S. An empirical transition matrix for "
+    "non-homogeneous Markov chains based on censored observations. Scand J Stat. 1978;5:141-150.",
     "Abadie and Imbens 2006": "Abadie A, Imbens GW. Large sample properties of matching estimators "
     "for average treatment effects. Econometrica. 2006;74:235-267.",
     "Abadie and Imbens 2011": "Abadie A, Imbens GW. Bias-corrected matching estimators for average "
@@ -19,6 +21,9 @@ REFERENCES = {
     "multiple time periods. J Econom. 2021;225:200-230.",
     "Chernozhukov et al. 2018": "Chernozhukov V, Chetverikov D, Demirer M, et al. Double/debiased "
     "machine learning for treatment and structural parameters. Econom J. 2018;21:C1-C68.",
+    "Cole and Hernán 2004": "Cole SR, Hernán MA. Adjusted survival curves with inverse probability "
+    "weights. Comput Methods Programs Biomed. 2004;75:45-49.",
+    "Cox 1972": "Cox DR. Regression models and life-tables. J R Stat Soc B. 1972;34:187-220.",
     "Efron and Tibshirani 1993": "Efron B, Tibshirani RJ. An Introduction to the Bootstrap. New "
     "York: Chapman & Hall; 1993.",
     "Firth 1993": "Firth D. Bias reduction of maximum likelihood estimates. Biometrika. "
@@ -31,6 +36,9 @@ REFERENCES = {
     "Robins 1986": "Robins J. A new approach to causal inference in mortality studies with a "
     "sustained exposure period: application to control of the healthy worker survivor effect. "
     "Math Model. 1986;7:1393-1512.",
+    "Robins and Rotnitzky 1992": "Robins JM, Rotnitzky A. Recovery of information and adjustment "
+    "for dependent censoring using surrogate markers. In: AIDS Epidemiology. Boston: Birkhäuser; "
+    "1992:297-331.",
     "Robins et al. 2000": "Robins JM, Hernán MA, Brumback B. Marginal structural models and causal "
     "inference in epidemiology. Epidemiology. 2000;11:550-560.",
     "Rubin 1987": "Rubin DB. Multiple Imputation for Nonresponse in Surveys. Wiley; 1987.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,14 @@ class Vocabulary:
     unsaid: LabelPath = ()  # labels that tell a reader nothing when every row has them
 
 
+class Tally(NamedTuple):
+    """One arm's people, events and person-time, in words."""
+
+    arm: Hashable
+    source: str
+    counts: str
+
+
 @dataclass(frozen=True)
 class Setting:
     """What a study adds to a report. Each tuple holds sentences."""
@@ -37,6 +45,7 @@ class Setting:
     rows: str = ""  # what follows their count
     population: str = ""
     horizons: str = ""
+    followed: tuple[Tally, ...] = ()
     question: tuple[str, ...] = ()
     exclusions: tuple[str, ...] = ()
     approach: tuple[str, ...] = ()  # the analyses and estimators, whose errors allow for each fit

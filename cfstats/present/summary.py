@@ -150,7 +150,11 @@ def preamble(results: Reported, wording: Wording, shared: LabelPath) -> list[lis
     told = (*QUANTITIES, "horizon") if when else QUANTITIES
     telling = wording.telling(pair for pair in shared if pair[0] not in told)
     labels = [sentence(f"{wording.header(c)}: {wording.value(c, v)}") for c, v in telling]
-    return [line for line in ([sentence(report.estimand)], labels, facts) if line]
+    arms = [
+        [sentence(f"{wording.phrase((('strategy', arm),))}{source}: {counts}")]
+        for arm, source, counts in report.setting.followed
+    ]
+    return [line for line in ([sentence(report.estimand)], labels, facts, *arms) if line]
 
 
 def footnotes(results: Reported, with_pvalues: bool = True) -> list[str]:

@@ -189,10 +189,11 @@ class GridResults(Tiltable):
 
     def findings(self, alpha: float) -> list[str]:
         if not (sets := self._subgroups()):
-            return []
+            return super().findings(alpha)
         labels = [without(self.labels[rows[0]], ["group"]) for rows in sets]
         texts = [p_text(p) for p in equality_tests(self, sets)["pvalue"]]
         return [
             "Test of interaction, that the subgroups have one value (ratios on the log scale): "
-            f"{by_row(labels, texts, 'test_interaction()')}."
+            f"{by_row(labels, texts, 'test_interaction()')}.",
+            *super().findings(alpha),
         ]

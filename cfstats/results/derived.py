@@ -16,7 +16,7 @@ from ..estimators.cells import Cell
 from ..estimators.scope import Scope
 from ..inference.contrasts import weighted_sums
 from ..inference.estimates import Estimates
-from ..inference.intervals import Scale
+from ..inference.intervals import DIFFERENCE, Scale
 from ..inference.links import LOG
 from ..inference.run import Found
 from ..present.labels import grouped
@@ -164,7 +164,14 @@ class Blend:
         return weighted_sums(self.own, left, self.its, right)
 
     def refit(self, requests: Sequence[Refit], bounded: bool = True) -> Found:
-        firsts, seconds = ([(rows[i], change) for i, change in requests] for rows in self.pairs.T)
+        firsts, seconds = (
+            [
+                # The parts of a plain difference have scales of their own.
+                Refit(rows[i], change, scale if scale != DIFFERENCE else side.scales[rows[i]])
+                for i, change, scale in requests
+            ]
+            for side, rows in zip((self.first, self.second), self.pairs.T, strict=True)
+        )
         if self.first is self.second:  # pooled deviations are aligned only within one call
             both, ledger = self.first.origin.refit(firsts + seconds)
             left, right = (both.take(half) for half in np.split(np.arange(2 * len(requests)), 2))
@@ -172,5 +179,5 @@ class Blend:
             left, ledger = self.first.origin.refit(firsts)
             right, more = self.second.origin.refit(seconds)
             ledger |= more
-        at = [position for position, _ in requests]
+        at = [request.position for request in requests]
         return weighted_sums(self.own[at], left, self.its[at], right), ledger

@@ -23,12 +23,16 @@ from ..inference.estimates import Estimates
 from ..inference.intervals import RATIO, critical_value
 from ..inference.links import LOG
 from ..sample.targets import ANALYSES
+from .at_times import one_side
 from .base import Results
 from .comparisons import GridResults
 from .derived import spread
+from .origin import Refit
+from .over_time import OverTime, risks_beside
 
 LOG_RATIO_PER_SD = 0.91
-WITH_E_VALUES = ("ratio", "odds_ratio", "difference", "rate_difference")
+WITH_E_VALUES = ("ratio", "odds_ratio", "difference", "rate_difference", "hazard_ratio")
+RARE = 0.15  # the risk below which a hazard ratio stands for a risk ratio
 OF_MEANS = "the ratio of the two means"
 Converted = tuple[float, float, str]  # a risk ratio, its limit nearer 1, and how they were found
 
@@ -53,12 +57,17 @@ def bias_to_reach_zero(means: Estimates, critical: float) -> float:
     return float(c / (b + np.sqrt(np.maximum(b * b - a * c, 0))))
 
 
-def _mean_row(side: int, row: Estimand[str]) -> Estimand[str]:
-    return replace(row, cells=(row.cells[side],), what="mean", scale=row.cells[0].outcome.scale)
-
-
 def _ratio_row(row: Estimand[str]) -> Estimand[str]:
-    return replace(row, what="ratio", scale=RATIO)
+    return replace(row, what="ratio")
+
+
+def _of_hazard_ratio(row: Any, rare: bool) -> Converted:
+    ratios = np.array([row.estimate, np.clip(1, row.lower, row.upper)])
+    if rare:
+        return ratios[0], ratios[1], "the hazard ratio, for a rare outcome"
+    with np.errstate(divide="ignore"):
+        ratio, limit = (1 - 0.5 ** np.sqrt(ratios)) / (1 - 0.5 ** np.sqrt(1 / ratios))
+    return ratio, limit, "(1 - 0.5^sqrt(HR)) / (1 - 0.5^sqrt(1 / HR)), for a common outcome"
 
 
 def _of_odds_ratio(row: Any, rare: bool) -> Converted:
@@ -85,7 +94,7 @@ class WithEValues(Results):
         rare : bool, optional
             By default an odds ratio has the E-value of the ratio of its two risks. To match
             software that has only the odds ratio, True takes it for the risk ratio, and False
-            takes its square root.
+            takes its square root. A hazard ratio is by default rare if both risks are below 15%.
 
         Returns
         -------
@@ -113,6 +122,11 @@ class WithEValues(Results):
                         'measure="difference".'
                     )
                 converted[position] = row.estimate, np.clip(1, row.lower, row.upper), "none"
+            elif row.measure == "hazard_ratio":
+                is_rare = (
+                    risks_beside(self, [position])[1].values.max() < RARE if rare is None else rare
+                )
+                converted[position] = _of_hazard_ratio(row, is_rare)
             elif not of_means:
                 converted[position] = self._of_standardized(position, row)
             elif row.measure == "odds_ratio" and rare is not None:
@@ -144,7 +158,7 @@ class WithEValues(Results):
         """From the ratio of the same two means, and that ratio's own interval."""
         if not positions:
             return {}
-        estimates = self.origin.refit([(position, _ratio_row) for position in positions])[0]
+        estimates = self.origin.refit([Refit(i, _ratio_row, RATIO) for i in positions])[0]
         labels = [self.labels[position] for position in positions]
         ratios = Results(estimates, labels, [RATIO] * len(positions), self.report, self.origin)
         limits = np.clip(1, *ratios.conf_int(alpha).to_numpy().T)
@@ -157,7 +171,8 @@ class WithEValues(Results):
         """From the two means, with the limit at which their difference's interval reaches zero."""
         if not positions:
             return {}
-        requests = [(i, partial(_mean_row, side)) for i in positions for side in (0, 1)]
+        scale = self.origin.cells(positions[0])[0].outcome.scale
+        requests = [Refit(i, partial(one_side, side), scale) for i in positions for side in (0, 1)]
         means = self.origin.refit(requests)[0]
         found = {}
         for j, position in enumerate(positions):
@@ -169,7 +184,7 @@ class WithEValues(Results):
         return found
 
 
-class EffectResults(GridResults, WithEValues):
+class EffectResults(GridResults, WithEValues, OverTime):
     """Results of `TreatmentEffect`.
 
     Examples

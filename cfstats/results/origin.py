@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,7 +19,15 @@ from ..inference.run import Found, Options
 if TYPE_CHECKING:
     from .base import Results
 
-Refit = tuple[int, Callable[[Estimand[Any]], Estimand[Any]]]  # a position, and a change to its row
+Change = Callable[[Estimand[Any]], Estimand[Any]]
+
+
+class Refit(NamedTuple):
+    """A change to the row at a position, and the scale of the row that it makes."""
+
+    position: int
+    change: Change
+    scale: Scale
 
 
 class Origin(Protocol):

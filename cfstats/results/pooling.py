@@ -24,6 +24,7 @@ from ..present.report import Labels
 from .base import Results
 from .benchmarking import BenchmarkResults
 from .comparisons import GridResults
+from .curves import RiskCurve
 from .derived import Tiltable, are_ratios, by_row
 from .effects import EffectResults
 from .origin import Refit
@@ -52,7 +53,7 @@ class Imputations(Generic[R]):
         return self.parts[0].origin.cells(position)
 
     def refit(self, requests: Sequence[Refit], bounded: bool = True) -> Found:
-        ratios = are_ratios(self.parts[0].scales[position] for position, _ in requests)
+        ratios = are_ratios(request.scale for request in requests)
         each = [part.origin.refit(requests) for part in self.parts]
         return rubin([estimates for estimates, _ in each], ratios, self.dof), each[0][1]
 
@@ -107,6 +108,10 @@ class PooledEffects(PooledResults, EffectResults):
     """Pooled treatment effects."""
 
 
+class PooledCurve(PooledResults, RiskCurve):
+    """Pooled risks over time."""
+
+
 class PooledBenchmark(PooledResults, BenchmarkResults):
     """Pooled benchmarks."""
 
@@ -124,12 +129,7 @@ class PooledRegression(PooledResults, RegressionResults):
         """Every model's design, then the spread between their predictions, as one design."""
         from scipy.linalg import block_diag
 
-        if data is None:
-            raise CfstatsError(
-                "Pooled results have no rows of their own, since each imputation has different "
-                "ones. Give the rows to predict for in data=."
-            )
-        each = [part.linear_parts(data, horizon) for part in self.origin.parts]
+        each = [part.linear_parts(_given(data), horizon) for part in self.origin.parts]
         m = len(each)
         indexes, designs, offsets, coefficients, covariances = zip(*each, strict=True)
         linear = np.array([b @ x for b, x in zip(coefficients, designs, strict=True)])
@@ -137,6 +137,10 @@ class PooledRegression(PooledResults, RegressionResults):
         stacked = np.r_[np.concatenate(coefficients) / m, np.zeros(m)]
         covariance = block_diag(*(v / m for v in covariances), np.eye(m))
         return indexes[0], np.vstack([*designs, between]), offsets[0], stacked, covariance
+
+    def _at_each_horizon(self, data: FrameLike | None) -> pd.DataFrame:
+        first, *rest = (part._at_each_horizon(_given(data)) for part in self.origin.parts)
+        return (first + sum(each.to_numpy() for each in rest)) / (len(rest) + 1)
 
     def _predictions(
         self, index: pd.Index, x: np.ndarray, offset: Any, coefficients: Any, covariance: Any
@@ -147,9 +151,19 @@ class PooledRegression(PooledResults, RegressionResults):
         return replace(found, dof=barnard_rubin(share, m, self.estimates.complete.min()))
 
 
+def _given(data: FrameLike | None) -> FrameLike:
+    if data is None:
+        raise CfstatsError(
+            "Pooled results have no rows of their own, since each imputation has different "
+            "ones. Give the rows to predict for in data=."
+        )
+    return data
+
+
 KINDS: dict[type, type[PooledResults]] = {
     BenchmarkResults: PooledBenchmark,
     EffectResults: PooledEffects,
+    RiskCurve: PooledCurve,
     GridResults: PooledGrid,
     RegressionResults: PooledRegression,
     Results: PooledResults,
@@ -239,8 +253,7 @@ def _identity(results: Results) -> dict[str, object]:
         "link": results.report.quantity,
         "target": scope and scope.targets,
         "outcome, target or method": results.report.question,
-        "horizon or cause": scope
-        and (scope.prepared.settings.horizon, scope.prepared.settings.cause),
+        "horizon or cause": scope and (scope.horizons, scope.prepared.settings.cause),
         "margin": np.asarray(margin).tolist(),
     }
 
@@ -257,7 +270,9 @@ def _ledger(parts: Sequence[Results]) -> Ledger:
     ledger = Ledger(fits=parts[0].report.ledger.fits)
     for note, count in counts.items():
         some = f"In {count} of {len(parts)} data sets: " if count < len(parts) else ""
-        ledger.add(replace(note, text=some + note.text, topic=""))
+        ledger.add(
+            replace(note, text=some + note.text, topic=note.topic and (*note.topic, note.text))
+        )
     if len(sizes := {part.nobs for part in parts}) > 1:
         ledger.note(
             f"From {min(sizes):,} to {max(sizes):,} rows were analysed in each data set. The count "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..inference.intervals import critical_value, simultaneous_value
 from ..inference.links import Link
 from ..parallel import seed_sequence
 from ..predictions.own import Specification
+from ..present.labels import distinct
 from ..study.weights import find_outcome
 from ..tables.names import LabelMap, Names
 from . import bands
@@ -85,6 +86,19 @@ def chosen_horizon(model: Specification, horizon: float | None) -> float | None:
     return find_outcome(model.prepared, horizon).horizon
 
 
+def in_order(model: Specification, predictions: pd.DataFrame, horizon: float | None) -> pd.Series:
+    """One horizon's column, after each row's risks are sorted so that they never fall."""
+    horizon, values = chosen_horizon(model, horizon), predictions.to_numpy()
+    if len(model.prepared.outcomes) == 1:
+        return pd.Series(values[:, 0], predictions.index)
+    if horizon not in predictions:
+        raise CfstatsError(
+            f"This model could not be fitted at horizon={horizon:g}. See its summary."
+        )
+    ordered = values if model.is_effect else np.sort(values, axis=1)
+    return pd.Series(ordered[:, list(predictions).index(horizon)], predictions.index)
+
+
 class RegressionResults(Tiltable):
     """The coefficients of a tailored or marginal structural model.
 
@@ -128,16 +142,29 @@ class RegressionResults(Tiltable):
         data : DataFrame, optional
             By default, the rows of the study.
         horizon : float, optional
-            Which horizon, if the study has several.
+            Which horizon, if the study has several. Each person's risks are then sorted over the
+            horizons, so that none falls with time.
         """
-        index, x, offset, coefficients, _ = self.linear_parts(data, horizon)
-        return pd.Series(self.specification.link.inverse(coefficients @ x + offset), index=index)
+        linear = self._rising(data, horizon)
+        return pd.Series(self.specification.link.inverse(linear.to_numpy()), index=linear.index)
+
+    def _at_each_horizon(self, data: FrameLike | None) -> pd.DataFrame:
+        """Each row's linear predictor, in a column for each horizon, before any sorting."""
+        model, horizons = self.specification, distinct(self.labels, "horizon") or [None]
+        frame = model.prepared.sample.frame if data is None else freeze(data)
+        values = self.estimates.values.reshape(len(horizons), -1)
+        linear = np.linalg.solve(model.terms.basis.original, values.T).T @ model.design_on(frame)
+        return pd.DataFrame((linear + model.offset_on(frame)).T, frame.index, horizons)
+
+    def _rising(self, data: FrameLike | None, horizon: float | None) -> pd.Series:
+        return in_order(self.specification, self._at_each_horizon(data), horizon)
 
     def get_prediction(
         self, data: FrameLike | None = None, *, horizon: float | None = None
     ) -> Predictions:
         """Predictions with standard errors and intervals. The arguments are those of `predict`."""
-        return self._predictions(*self.linear_parts(data, horizon))
+        found = self._predictions(*self.linear_parts(data, horizon))
+        return replace(found, linear=self._rising(data, horizon).to_numpy())
 
     def _predictions(
         self, index: pd.Index, x: np.ndarray, offset: Any, coefficients: Any, covariance: Any
@@ -188,7 +215,7 @@ class RegressionResults(Tiltable):
             raise CfstatsError(
                 'These coefficients have no standard errors, so no band. Use estimator="dr".'
             )
-        found = self._predictions(*parts)
+        found = replace(self._predictions(*parts), linear=self._rising(grid, horizon).to_numpy())
         known = np.isfinite(found.linear)
         dof = np.broadcast_to(found.dof, known.shape)[known].min(initial=np.inf)
         critical = simultaneous_value(x.T[known], covariance, alpha, dof, for_draws)

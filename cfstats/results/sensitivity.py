@@ -161,8 +161,8 @@ class SensitivityResults(Annotated):
     def _at(self, curves: np.ndarray, deltas: np.ndarray, alpha: float) -> np.ndarray:
         """Estimates and limits, with NaN where a tilt leaves one, like a ratio, undefined."""
         requests = [
-            (self.curves[curve][0], self.path.at(float(delta), self.curves[curve][1]))
-            for curve, delta in zip(curves, deltas, strict=True)
+            Refit(i, self.path.at(float(delta), name), self.untilted.scales[i])
+            for (i, name, _), delta in zip((self.curves[c] for c in curves), deltas, strict=True)
         ]
         try:
             found = Deferred(self.untilted, requests)
@@ -171,7 +171,7 @@ class SensitivityResults(Annotated):
                 return np.full((3, 1), np.nan)
             halves = np.array_split(np.arange(len(curves)), 2)
             return np.hstack([self._at(curves[half], deltas[half], alpha) for half in halves])
-        scales = [self.untilted.scales[position] for position, _ in requests]
+        scales = [request.scale for request in requests]
         report = replace(self.report, names=())
         shown = Results(found, [{}] * len(scales), scales, report, self.origin)
         return np.vstack([found.values, shown.conf_int(alpha).to_numpy().T])
@@ -272,7 +272,9 @@ def analyse(results: Results, delta: object, assumption: str | None) -> Sensitiv
             f"delta={widest:g} is on the log scale, where it is beyond any meaning. To multiply "
             "the odds or the rate by r, give log(r)."
         )
-    requests = [(position, path.point(k, name)) for position, name, _ in curves for k in points]
+    requests = [
+        Refit(i, path.point(k, name), results.scales[i]) for i, name, _ in curves for k in points
+    ]
     try:
         found = Deferred(results, requests)
     except CfstatsError as error:
@@ -299,7 +301,7 @@ def analyse(results: Results, delta: object, assumption: str | None) -> Sensitiv
     made = SensitivityResults(
         found,
         [labels | path.labels(k) for _, _, labels in curves for k in points],
-        [results.scales[position] for position, _ in requests],
+        [request.scale for request in requests],
         report,
         Fixed(results.origin.records, scope.of(cell for own in cells for cell in own)),
     )
@@ -324,7 +326,9 @@ def _curves(results: Results, assumption: str | None) -> tuple[list[Tilted], Led
         held |= dict.fromkeys(analyses)
         for name in analyses:
             own = [cell for cell in cells if cell.analysis == name]
-            if name == "trial" or not all(cell.uses for cell in own):
+            if labels.get("measure") == "hazard_ratio":
+                notes.note("A hazard ratio is not tilted. Use its e_value(), or tilt the risks.")
+            elif name == "trial" or not all(cell.uses for cell in own):
                 notes.note(
                     "The trial analysis and the unadjusted estimator model no unseen outcome, so "
                     "they are not tilted."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import plural
+from ..present.sentences import capital
 from ..tables import Names, Spanner, Table
 from ..tables.accounting import account
 from .outcome import Outcome
@@ -52,7 +53,11 @@ def accounting(
         spanners.append(Spanner(heads[source], start, start := start + len(list(members))))
     groups = np.searchsorted(present, cell), [levels[arm] for arm in arms], spanners
     states = (state for outcome in prepared.outcomes for state in _outcomes(outcome).items())
-    return account(sample, title, notes, groups, states)
+    totals = []
+    if (follow_up := prepared.outcomes[0].follow_up) is not None:
+        until = f" up to time {follow_up.end:g}"
+        totals = [(capital(name) + until, own) for name, own in follow_up.whole.totals.items()]
+    return account(sample, title, notes, groups, states, totals)
 
 
 def _outcomes(outcome: Outcome) -> dict[str, np.ndarray]:
@@ -62,6 +67,8 @@ def _outcomes(outcome: Outcome) -> dict[str, np.ndarray]:
     time = f"time {outcome.horizon:g}"
     states = {
         f"Outcome seen at {time}": outcome.seen,
-        f"Censored before {time}": outcome.recorded & ~outcome.seen,
+        f"Censored before {time}": outcome.censored,
     }
+    if (waiting := outcome.recorded & ~outcome.seen & ~outcome.censored).any():
+        states[f"Not followed between the origin and {time}"] = waiting
     return states | ({} if outcome.recorded.all() else {"Outcome missing": ~outcome.recorded})

@@ -24,7 +24,7 @@ def effective_size(prepared: Prepared, outcome: Outcome, weights: np.ndarray) ->
     """The size of the rows with these weights, apart from their sampling weights."""
     w = weights * prepared.sample.weights
     time = w if prepared.offset is None else w * np.exp(prepared.offset)
-    spread = prepared.remember(("dispersion", outcome), lambda: _dispersion(prepared, outcome))
+    spread = prepared.remember(("dispersion", outcome.key), lambda: _dispersion(prepared, outcome))
     return float(time.sum() ** 2 / (w @ time) / spread)
 
 

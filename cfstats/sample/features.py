@@ -17,6 +17,10 @@ COMMON = frozenset(
     {"outcome", "treatment", "trial", "family", "treated", "cluster", "missing", "observed"}
     | {"folds", "augment", "joint_propensity", "seed"}
 )
+CURES = {
+    "no horizon": "Give the Study horizon=, the time by which the risk is wanted.",
+    "delayed entry": "Use TreatmentEffect, or count time from each person's entry.",
+}
 WORDS = {
     "weights": "sampling weights",
     "horizon": "a censored outcome",
@@ -39,6 +43,10 @@ def features(prepared: Prepared) -> Iterator[tuple[str, str]]:
         yield "dose", f"a dose: {sample.arms.name!r} has more than ten values"
     if len(arms := sample.arms) > 2:
         yield "many arms", f"the {len(arms)} arms of {arms.name!r}: {listing(arms.levels)}"
+    if outcome.follow_up is not None and settings.horizon is None:
+        yield "no horizon", "a Surv() outcome with no horizon="
+    if outcome.follow_up is not None and outcome.follow_up.entry is not None:
+        yield "delayed entry", "delayed entry"
     if len(prepared.outcomes) > 1:
         yield "many horizons", "more than one horizon"
     if missing := np.count_nonzero(~outcome.recorded & (sample.arm >= 0)):
@@ -53,5 +61,5 @@ def refuse_features(
     """Refuse, by name, the first feature that is not honoured."""
     for name, words in features(prepared):
         if name not in honours:
-            cure = cures.get(name, f"Make the study without {name}=.")
+            cure = cures.get(name) or CURES.get(name, f"Make the study without {name}=.")
             raise CfstatsError(f"{who} cannot use {words}. {cure}")

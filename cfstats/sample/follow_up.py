@@ -1,6 +1,10 @@
-"""The time and the event of a Surv() outcome, as checked numbers."""
+"""The times and the event of a Surv() outcome, as checked numbers."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,26 +14,209 @@ from ..data.decimals import tie_times, widen
 from ..design import Expression
 from ..design.categories import as_in_data
 from ..errors import CfstatsError, listing, plural
+from ..fits.followed import Steps
+from ..fits.incidence import Bins
+from ..inference.inversions import FEW
 from ..ledger import Ledger
 from .sample import Sample
 
+BINS = 32
 CENSORED = ("0", "censored")
 NEARLY_ALL = 0.9  # of the rows with one ending
 BY_CHANCE = 0.01  # gaps that line up with an ending less often than this are no accident
 
 
-def read_follow_up(sample: Sample, notes: Ledger) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's time, whether any event ended it (NaN if missing), and whether the cause did."""
-    settings = sample.settings
-    times, events = settings.outcome.response
-    time = _times(times.evaluate(sample.frame), times.text, settings.horizon or ())
+@dataclass(frozen=True, eq=False)
+class FollowUp:
+    """Each row's follow-up, and the horizons. Models are fitted on what happens up to the `end`."""
+
+    time: np.ndarray
+    entry: np.ndarray | None
+    ended: np.ndarray  # in an event of any cause
+    event: np.ndarray  # of the cause that is studied
+    recorded: np.ndarray  # for other rows, the three above are zero
+    horizons: tuple[float, ...]
+    end: float
+    origin: float = 0.0  # from which risks are counted
+    uncut: FollowUp | None = None  # with any follow-up before the origin
+
+    @property
+    def whole(self) -> FollowUp:
+        return self.uncut or self
+
+    @property
+    def span(self) -> tuple[bool, float]:
+        """What tells one study's fits apart: they are the same for any horizons."""
+        return self.uncut is None, self.end
+
+    def by(self, happened: np.ndarray, time: float | None = None) -> np.ndarray:
+        """Those of some rows that leave by this time, or else by the end."""
+        return happened & (self.time <= (self.end if time is None else time))
+
+    @cached_property
+    def censored(self) -> np.ndarray:
+        """The rows that are lost before the end."""
+        lost = self.recorded & ~self.ended & (self.time < self.end)
+        return lost if self.entry is None else lost & (self.entry < self.time)
+
+    @property
+    def person_time(self) -> np.ndarray:
+        until = np.minimum(self.time, self.end)
+        return until if self.entry is None else np.maximum(until - self.entry, 0)
+
+    @property
+    def totals(self) -> dict[str, np.ndarray]:
+        """What each row adds to the counts that a paper reports, up to the end."""
+        others = self.by(self.ended & ~self.event)
+        competing = {"competing events": others} if others.any() else {}
+        return {"events": self.by(self.event), **competing, "person-time": self.person_time}
+
+    def at_risk(self, time: float) -> np.ndarray:
+        """The rows that are followed at this time. At the origin, those about to be."""
+        entered = self.entry is None or (self.entry < time) | (self.entry == self.origin)
+        return self.recorded & (self.time >= time) & entered
+
+    def numbers(self, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """How many of some rows are `at_risk` at each of `times`, from the origin on."""
+        rows = rows & self.recorded
+        gone = np.searchsorted(np.sort(self.time[rows]), times)
+        if self.entry is None:
+            return np.count_nonzero(rows) - gone
+        after = np.maximum(times, np.nextafter(self.origin, np.inf))
+        return np.searchsorted(np.sort(self.entry[rows]), after) - gone
+
+    def well_followed(self, groups: Iterable[np.ndarray]) -> tuple[float, float]:
+        """When every group first has ten rows at risk, or else its most, and when last."""
+        spans = []
+        for rows in groups:
+            exits = np.sort(self.time[rows & self.recorded])
+            entries = 0 * exits if self.entry is None else np.sort(self.entry[rows & self.recorded])
+            arrived = np.searchsorted(entries, entries, "right") - np.searchsorted(
+                exits, entries, "right"
+            )
+            left = np.searchsorted(entries, exits) - np.searchsorted(exits, exits)
+            spans.append(
+                [
+                    entries[arrived >= min(arrived.max(), FEW)][0],
+                    exits[left >= min(left.max(), FEW)][-1],
+                ]
+            )
+        starts, ends = np.transpose(spans)
+        return float(starts.max()), float(ends.min())
+
+    @property
+    def from_origin(self) -> FollowUp:
+        """The follow-up of those who are still free of events at the origin, from then on."""
+        if self.entry is None:
+            return self
+        stays = self.time > self.origin
+        entry, time = (stays * each for each in (np.maximum(self.entry, self.origin), self.time))
+        ended, event = self.ended & stays, self.event & stays
+        return replace(self, time=time, entry=entry, ended=ended, event=event, uncut=self)
+
+    @cached_property
+    def cuts(self) -> np.ndarray:
+        """The ends of bins that hold equal numbers of exits, or of each time if times are few."""
+        exits = np.sort(self.time[self.recorded & (self.time < self.end)])
+        if np.count_nonzero(np.diff(exits)) >= 2 * BINS:
+            exits = exits[np.arange(1, BINS) * len(exits) // BINS]
+        return np.unique(np.append(exits, self.end))
+
+    @cached_property
+    def bins(self) -> Bins:
+        """The `cuts` and the horizons."""
+        ends, ended = np.union1d(self.cuts, self.horizons), np.sort(self.time[self.by(self.ended)])
+        size, lost = len(ends), np.sort(self.time[self.censored])
+        passed = np.r_[0, np.searchsorted(ended, ends, side="right")]
+        own = np.searchsorted(ends, lost, side="right")
+        earlier = np.searchsorted(ended, lost, side="right") - passed[own]
+        gone = np.bincount(own, earlier, size) / np.maximum(
+            np.bincount(own, None, size) * np.diff(passed), 1
+        )
+        times = np.sort(self.time[self.by(self.event)])
+        own = np.searchsorted(ends, times)
+        count = np.bincount(own, None, size)
+        typical = np.where(count > 0, np.bincount(own, times, size) / np.maximum(count, 1), ends)
+        return Bins(ends, np.searchsorted(ends, self.horizons), gone, typical)
+
+    @cached_property
+    def last_bin(self) -> np.ndarray:
+        """The bin in which each row leaves. A censoring at the end of one comes in the next."""
+        just_after = np.where(self.ended, self.time, np.nextafter(self.time, np.inf))
+        return np.searchsorted(self.bins.ends, just_after)
+
+    @cached_property
+    def steps(self) -> Steps:
+        """The times of any event, and the horizons."""
+        ended = self.by(self.ended)
+        codes, levels = pd.factorize(self.time, sort=True)
+        times = np.union1d(levels[np.bincount(codes, ended) > 0], self.horizons)
+        reach = np.searchsorted(times, levels, side="right")[codes]
+        start = None if self.entry is None else np.searchsorted(times, self.entry, side="right")
+        cuts = self.cuts if len(times) > 2 * BINS else times
+        firsts, own = np.unique(
+            np.searchsorted(cuts, times), return_index=True, return_inverse=True
+        )[1:]
+        middles = (firsts + np.append(firsts[1:], len(times))) // 2
+        return Steps(times, reach, start, ended, self.by(self.event), own, times[middles])
+
+
+def read_follow_up(sample: Sample, notes: Ledger) -> FollowUp:
+    """The follow-up. Without horizons, it runs for as long as every arm is followed.
+
+    A risk then takes the last time at which every arm is well followed, and with delayed entry
+    it starts at the first: one event among the first few to enter would rule the whole curve.
+    """
+    settings, horizons = sample.settings, sample.settings.horizon or ()
+    *entries, times, events = settings.outcome.response
+    time = _times(times.evaluate(sample.frame), times.text, horizons)
     ended, event = _events(events.evaluate(sample.frame), events, settings.cause, notes)
     if np.isnan(time + ended).any():
         treated = sample.arm >= 0  # a source with no treatment has no outcomes either
         groups = [treated, *(treated & (sample.source == s) for s in np.unique(sample.source))]
         for rows in [*groups, *(sample.arm == arm for arm in np.unique(sample.arm[treated]))]:
             _check_gaps(time[rows], ended[rows], event[rows], times.text, events.text)
-    return time, ended, event
+    entry, recorded = None, ~np.isnan(time + ended) & (sample.arm >= 0)
+    if entries:
+        entry = _times(entries[0].evaluate(sample.frame), entries[0].text, horizons)
+        entry, time = np.split(tie_times(np.r_[entry, time], (0, *horizons)), 2)
+        recorded &= ~np.isnan(entry)
+        _check_order(entry[recorded], time[recorded], ended[recorded], entries[0].text, times.text)
+        entry = np.where(recorded, entry, 0) if entry[recorded].any() else None
+    time = np.where(recorded, time, 0)
+    if horizons and horizons[0] > time.max():
+        raise CfstatsError(
+            f"horizon={horizons[0]:g} is beyond follow-up: the longest {times.text!r} is "
+            f"{time.max():g}. Choose an earlier horizon, in the same units."
+        )
+    ended, event = recorded & (ended == 1), recorded & event
+    made = FollowUp(time, entry, ended, event, recorded, horizons, max(horizons, default=0.0))
+    if horizons and entry is None:
+        return made
+    cells = [sample.cell == cell for cell in np.unique(sample.cell[recorded])] or [recorded]
+    if not event.any():
+        raise CfstatsError(f"No row has the event {events.text!r}. Check its coding.")
+    origin, last = made.well_followed(cells)
+    if not horizons:
+        made = replace(made, horizons=(last,), end=float(min(time[c].max() for c in cells)))
+    return made if entry is None else replace(made, origin=origin).from_origin
+
+
+def _check_order(
+    entry: np.ndarray, time: np.ndarray, ended: np.ndarray, entry_name: str, exit_name: str
+) -> None:
+    if count := int(np.sum(time < entry)):
+        raise CfstatsError(
+            f"The exit {exit_name!r} is before the entry {entry_name!r} in {plural(count, 'row')}. "
+            "Write Surv(entry, exit, event) with both on one time scale: exit is not the length "
+            "of follow-up. Correct any other such rows, or set their times to missing."
+        )
+    if count := int(np.sum((time == entry) & (ended == 1))):
+        raise CfstatsError(
+            f"In {plural(count, 'row')} with an event, the exit {exit_name!r} equals the entry "
+            f"{entry_name!r}, so they were never at risk. Add a fraction of a unit to those "
+            "exits, or leave the rows out if the event came before entry."
+        )
 
 
 def _times(column: pd.Series, name: str, horizons: tuple[float, ...]) -> np.ndarray:
@@ -42,11 +229,6 @@ def _times(column: pd.Series, name: str, horizons: tuple[float, ...]) -> np.ndar
         raise CfstatsError(
             f"The follow-up time {name!r} is negative in {plural(negative, 'row')}. Correct them, "
             "or set them to missing."
-        )
-    if horizons[-1] > (longest := np.nanmax(time, initial=0)):
-        raise CfstatsError(
-            f"horizon={horizons[-1]:g} is beyond follow-up: the longest {name!r} is {longest:g}. "
-            "Choose an earlier horizon, in the same units."
         )
     return time
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..errors import CfstatsError, check_product, listing, plural
 from ..inference.intervals import COUNT, PROPORTION, REAL, Scale
 from ..inference.links import IDENTITY, LOG, LOGIT, Link
 from ..ledger import Ledger
-from .follow_up import read_follow_up
+from .follow_up import FollowUp, read_follow_up
 from .sample import Sample
 
 LINK_OF = {"binomial": LOGIT, "gaussian": IDENTITY, "poisson": LOG}
@@ -34,7 +35,7 @@ class Outcome:
     binary: bool
     horizon: float | None = None
     restricted: bool = False  # the time free of the event up to the horizon, not the event
-    time: np.ndarray | None = None
+    follow_up: FollowUp | None = None
 
     @property
     def key(self) -> tuple[float | None, bool]:
@@ -50,19 +51,48 @@ class Outcome:
     @cached_property
     def restricted_time(self) -> Outcome:
         """The outcome whose mean is the restricted mean time free of the event."""
-        assert self.time is not None and self.horizon is not None
-        free = np.where(self.values == 1, self.time, self.horizon) * self.seen
-        return Outcome(
-            self.name,
-            free,
-            self.recorded,
-            self.seen,
-            IDENTITY,
-            False,
-            self.horizon,
-            True,
-            self.time,
-        )
+        assert self.follow_up is not None and self.horizon is not None
+        free = np.where(self.values == 1, self.follow_up.time, self.horizon) * self.seen
+        return replace(self, values=free, link=IDENTITY, binary=False, restricted=True)
+
+    @property
+    def censored(self) -> np.ndarray:
+        """The rows that are lost before the horizon."""
+        if (follow_up := self.follow_up) is None:
+            return np.zeros_like(self.seen)
+        return follow_up.censored & (follow_up.time < (self.horizon or 0))
+
+    def at(self, times: Sequence[float], whole: bool = False) -> list[Outcome]:
+        """At other horizons, within the follow-up that is modelled, or the `whole` of that."""
+        assert self.follow_up is not None
+        follow_up = self.follow_up.whole
+        follow_up = follow_up if whole else follow_up.from_origin
+        if times[-1] > follow_up.end:
+            raise CfstatsError(
+                f"The time {times[-1]:g} is past {follow_up.end:g}, where this study's models "
+                "stop. Choose earlier times, or give the Study a later horizon=."
+            )
+        return at_horizons(self.name, replace(follow_up, horizons=tuple(times)))
+
+    @property
+    def at_start(self) -> Outcome:
+        """This outcome as a weight sees it before anyone is censored."""
+        return replace(self, seen=self.recorded, horizon=None, follow_up=None)
+
+
+def at_horizons(name: str, follow_up: FollowUp) -> list[Outcome]:
+    """Whether the event has occurred by each horizon."""
+    check_product(horizons=len(follow_up.horizons), rows=len(follow_up.time))
+    # All at once: a large request that fails is refused, but a small one can end the process.
+    horizons, time = np.array(follow_up.horizons, dtype=float)[:, None], follow_up.time
+    seen = follow_up.recorded & (follow_up.ended | (time >= horizons))
+    if follow_up.entry is not None:
+        seen &= follow_up.entry < horizons
+    values = 1.0 * (follow_up.event & (time <= horizons))
+    return [
+        Outcome(name, y, follow_up.recorded, known, LOGIT, True, horizon, follow_up=follow_up)
+        for y, known, horizon in zip(values, seen, follow_up.horizons, strict=True)
+    ]
 
 
 def read_outcomes(sample: Sample, notes: Ledger) -> list[Outcome]:
@@ -70,24 +100,14 @@ def read_outcomes(sample: Sample, notes: Ledger) -> list[Outcome]:
     settings = sample.settings
     response = settings.outcome.response
     name, treated = str(settings.outcome.left), sample.arm >= 0
-    if settings.horizon is None:
+    if len(response) == 1:
         values, binary = _plain(response[0], sample.frame, settings.family)
         seen = ~np.isnan(values) & treated
         link = LINK_OF[settings.family or ("binomial" if binary else "gaussian")]
         outcomes = [Outcome(name, np.where(seen, values, 0), seen, seen, link, binary)]
     else:
-        check_product(horizons=len(settings.horizon), rows=len(treated))
-        time, ended, event = read_follow_up(sample, notes)
-        recorded = ~np.isnan(time + ended) & treated
-        name = response[1].text + ("" if settings.cause is None else f" = {settings.cause}")
-        # All at once: a large request that fails is refused, but a small one can end the process.
-        horizons = np.array(settings.horizon, dtype=float)[:, None]
-        seen = recorded & ((ended == 1) | (time >= horizons))
-        values = 1.0 * (seen & event & (time <= horizons))
-        outcomes = [
-            Outcome(name, y, recorded, known, LOGIT, True, horizon, time=time)
-            for y, known, horizon in zip(values, seen, settings.horizon, strict=True)
-        ]
+        name = response[-1].text + ("" if settings.cause is None else f" = {settings.cause}")
+        outcomes = at_horizons(name, read_follow_up(sample, notes))
     if not any(np.ptp(o.values[o.seen]) for o in outcomes[:-1] if o.seen.any()):
         _check_varies(outcomes[-1])  # a curve may start before the first event, or end at the last
     return outcomes

@@ -121,6 +121,8 @@ def _states(outcomes: Sequence[Outcome]) -> list[np.ndarray]:
     chosen = np.unique(np.linspace(0, len(outcomes) - 1, MOST_HORIZONS).round().astype(int))
     last = outcomes[-1]
     columns = [outcomes[i].values for i in chosen] + [1.0 * last.seen] * (not last.seen.all())
-    if last.time is not None and last.horizon is not None:
-        columns.append(np.nan_to_num(np.minimum(last.time, last.horizon)))
+    if last.follow_up is not None:
+        follow_up = last.follow_up.whole
+        columns.append(follow_up.person_time)
+        columns += [] if follow_up.entry is None else [follow_up.entry]
     return columns

@@ -222,10 +222,8 @@ class Prepared:
                     "analysis, and outcomes are taken to be missing at random given the model "
                     "for being observed."
                 )
-        if first.horizon is not None:
-            last = self.outcomes[-1]
-            if censored := int(np.sum(last.recorded & ~last.seen)):
-                self.ledger.note(
-                    f"{plural(censored, 'row')} censored before time {last.horizon:g}. Censoring "
-                    "is taken to be independent of the event given the censoring model."
-                )
+        if (follow_up := first.follow_up) and (censored := int(np.sum(follow_up.whole.censored))):
+            self.ledger.note(
+                f"{plural(censored, 'row')} censored before time {follow_up.end:g}. Censoring is "
+                "taken to be independent of the event given the covariates."
+            )

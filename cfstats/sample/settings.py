@@ -142,7 +142,7 @@ def parse_settings(data: pd.DataFrame, given: Mapping[str, Any]) -> Settings:
     if not isinstance(given["augment"], bool | np.bool_):
         raise CfstatsError(f"augment={given['augment']!r} must be True or False.")
     parsed["trial_treatment"] = _trial_treatment(given["trial_treatment"], data)
-    parsed["horizon"] = _horizons(given["horizon"])
+    parsed["horizon"] = None if given["horizon"] is None else as_horizons(given["horizon"])
     parsed["trim"] = _trim(given["trim"])
     parsed["learners"] = check_learners(given["learners"])
     parsed["repeats"] = check_count("repeats", given["repeats"])
@@ -175,15 +175,20 @@ def _trial_treatment(value: Any, data: pd.DataFrame) -> Any:
     return None if value is None else as_formula(value, data, "trial_treatment")
 
 
-def _horizons(value: Any) -> tuple[float, ...] | None:
-    if value is None:
-        return None
-    times = as_list(value, "horizon=")
-    if not all(isinstance(t, numbers.Real) and 0 < float(t) < np.inf for t in times):
-        raise CfstatsError(f"horizon={value!r} must be one positive time, or a list of them.")
-    return tuple(
-        sorted({int(t) if isinstance(t, numbers.Integral) else as_typed(t) for t in times})
+def as_horizons(
+    value: object, name: str = "horizon", origin: float | None = None
+) -> tuple[float, ...]:
+    """Distinct times in order, which are positive or else start from an `origin`."""
+    given = as_list(value, f"{name}=")
+    times = [t for t in given if isinstance(t, numbers.Real) and 0 <= float(t) < np.inf]
+    if len(times) < len(given) or (origin is None and 0 in times):
+        raise CfstatsError(f"{name}={value!r} must be one positive time, or a list of them.")
+    found = sorted(
+        {int(t) if isinstance(t, numbers.Integral) else as_typed(float(t)) for t in times}
     )
+    if origin and found[0] < origin:
+        raise CfstatsError(f"The curve starts at time {origin:g}, and {name}= has {found[0]:g}.")
+    return tuple(found)
 
 
 def _trim(value: Any) -> tuple[float, float] | None:
@@ -206,11 +211,8 @@ def _check_together(s: Settings) -> None:
         if part is not None:
             s.check_covariates(part.columns, role)
     s.check_covariates(s.treatment_columns & s.outcome_columns, "The left side of treatment=")
-    survival, has_trial = len(s.outcome.response) == 2, s.trial or s.target_means
+    survival, has_trial = len(s.outcome.response) > 1, s.trial or s.target_means
     problems = {
-        "A Surv() outcome needs horizon=, the time by which the risk is wanted.": (
-            survival and s.horizon is None
-        ),
         'horizon= and cause= need a censored outcome, written "Surv(time, event) ~ ...".': (
             not survival and (s.horizon is not None or s.cause is not None)
         ),

@@ -15,9 +15,11 @@ from ..inference.influence import Sandwich
 from ..inference.links import LOGIT
 from ..inference.stack import Stack
 from ..nuisance.augment import OutcomeDesign
-from ..nuisance.observation import censoring_design, censoring_model, recording_model
+from ..nuisance.censoring import censoring_design, solved_censoring
+from ..nuisance.observation import recording_model
 from ..nuisance.outcome import OutcomeModels
 from ..nuisance.propensity import BOTH, Nuisances
+from ..sample.follow_up import FollowUp
 from ..sample.outcome import Outcome
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, TRIAL, arms_in
@@ -53,6 +55,8 @@ class Models(Mapping[str, Any]):
         (role, ask), solved = self._makers[name], dict[str, Solved]()
         ask(Nuisances(prepared, stack, solved=solved))
         _note_separation(name, solved[role])
+        if solved[role].penalty:
+            warn(f"The model {name!r} has {solved[role].penalty}, which its summary does not show.")
         return as_statsmodels(solved[role], sample, sample.frame)
 
     def __contains__(self, name: object) -> bool:
@@ -69,7 +73,7 @@ class Models(Mapping[str, Any]):
 
 
 def _note_separation(name: str, fit: Solved) -> None:
-    if fit.link is not LOGIT or fit.classes or fit.time is not None:
+    if fit.link is not LOGIT or fit.classes or fit.times is not None:
         return
     size, certain = np.abs(fit.coefficients @ fit.x), np.zeros_like(fit.rows)
     certain[fit.rows] = size > CERTAIN
@@ -95,7 +99,7 @@ def _catalogue(
     sample, settings, plain = prepared.sample, prepared.settings, Nuisances.plain(prepared)
     both = bool(sample.sizes.all())
     prefix = {COHORT: "", TRIAL: "trial_" * both}
-    horizons = {o: f":{o.horizon:g}" if prepared.outcomes[1:] else "" for o in prepared.outcomes}
+    follow_up = prepared.outcomes[0].follow_up
     if both and "trial" not in settings.learners:
         yield "trial", ("trial", Nuisances.trial)
     groups: dict[str, tuple[int, ...]] = {
@@ -117,21 +121,46 @@ def _catalogue(
         if refused or lacking or not recorded.any(axis=1).all():
             continue
         for arm in arms_in(prepared.recorded, ANALYSES[analysis])[: 1 if pooled else None]:
-            name = "outcome" + f":{analysis}" * both + f":{sample.arms.levels[arm]}" * (not pooled)
-            for outcome, when in horizons.items():
-                yield name + when, ("outcome", partial(_outcome, analysis, arm, outcome))
+            which = f":{analysis}" * both + f":{sample.arms.levels[arm]}" * (not pooled)
+            for name, role, outcome in _outcome_models(plain, analysis, arm):
+                yield name.format(which), (role, partial(_outcome, analysis, arm, outcome))
     for source in BOTH:
         counts, recorded = sample.counts[source], prepared.recorded[source]
         if (counts - recorded)[recorded > 0].any():
             yield f"{prefix[source]}observed", ("observed", partial(recording_model, source=source))
-        for outcome, when in horizons.items():
-            design = outcome.horizon and censoring_design(plain, source, outcome, True)
-            if design and design.size:
-                make = partial(censoring_model, source=source, outcome=outcome, adjusted=True)
-                yield f"{prefix[source]}censoring{when}", ("censoring", make)
+        if (
+            follow_up
+            and sample.sizes[source]
+            and censoring_design(plain, source, follow_up).has_terms
+        ):
+            make = partial(_censoring, source, follow_up)
+            yield f"{prefix[source]}censoring", ("censoring", make)
+
+
+def _models(nuisances: Nuisances, analysis: str, outcome: Outcome) -> OutcomeModels:
+    prepared = nuisances.prepared
+    design = OutcomeDesign(prepared, prepared.settings.outcome, analysis == "observational")
+    return OutcomeModels(nuisances, analysis, outcome, design)
+
+
+def _outcome_models(
+    plain: Nuisances, analysis: str, arm: int
+) -> Iterator[tuple[str, str, Outcome]]:
+    """Each one's name round a gap, its role and its outcome. A Cox model serves every horizon."""
+    outcomes = plain.prepared.outcomes
+    if not (models := _models(plain, analysis, outcomes[-1])).by_hazards:
+        for each in outcomes:
+            yield "outcome{}" + (f":{each.horizon:g}" if outcomes[1:] else ""), "outcome", each
+    elif models.design.under[arm].size > models.design.terms.design.has_intercept:
+        for role, count in models.hazards.counts(arm).items():
+            if count:
+                yield role + "{}", role, outcomes[-1]
 
 
 def _outcome(analysis: str, arm: int, outcome: Outcome, nuisances: Nuisances) -> None:
-    prepared = nuisances.prepared
-    design = OutcomeDesign(prepared, prepared.settings.outcome, analysis == "observational")
-    OutcomeModels(nuisances, analysis, outcome, design).rate(arm)
+    _models(nuisances, analysis, outcome).rate(arm)
+
+
+def _censoring(source: int, follow_up: FollowUp, nuisances: Nuisances) -> None:
+    assert nuisances.solved is not None
+    nuisances.solved["censoring"] = solved_censoring(nuisances, source, follow_up)

@@ -8,6 +8,8 @@ import numpy as np
 
 from ..data.decimals import as_typed
 from ..errors import CfstatsError, check_option, listing
+from ..estimators.cells import Cell
+from ..estimators.expectations import MEAN
 from ..estimators.grid import Grid
 from ..estimators.positivity import check_positivity, check_weights
 from ..estimators.weight import Weight, target_mass
@@ -101,7 +103,11 @@ def weigh(
             continue
         weight = (Weight if observed else BaselineWeight)(nuisances, name, chosen, arm, outcome)
         share = sample.weights @ weight.rows / np.sum(sample.weights * mass) if stabilize else 1
-        weights += np.where(weight.rows, share * column_of(weight.value), 0)
+        own = weight.value
+        if observed and outcome.follow_up is not None:  # as in the Aalen-Johansen curve of ipw
+            cell = Cell(outcome, name, chosen, "ipw", policy)
+            own = grid.columns(nuisances).arm(cell, MEAN, arm, 1.0).w
+        weights += np.where(weight.rows, share * column_of(own), 0)
         members[arm] = weight.members
         check_positivity(weight, mass > 1e-7, refuse=False)
         check_weights(weight)
@@ -135,7 +141,7 @@ def find_outcome(prepared: Prepared, horizon: float | None) -> Outcome:
         horizon = as_typed(float(horizon))
     found = [o for o in prepared.outcomes if horizon is None or o.horizon == horizon]
     if not found:
-        known = listing(prepared.settings.horizon or ())
+        known = listing(o.horizon for o in prepared.outcomes if o.horizon)
         cure = f"Choose from {known}." if known else "It needs a Surv(time, event) outcome."
         raise CfstatsError(f"horizon={horizon!r} is not one of the study's. {cure}")
     return found[-1]

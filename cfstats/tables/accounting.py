@@ -17,12 +17,13 @@ def account(
     notes: Sequence[str] = (),
     groups: tuple[np.ndarray, Sequence[str], Sequence[Spanner]] | None = None,
     states: Iterable[tuple[str, np.ndarray]] = (),
+    totals: Iterable[tuple[str, np.ndarray]] = (),
 ) -> Table:
     """A table of the rows supplied, excluded and analysed.
 
     A row that is excluded for several reasons counts under the first, so that the table adds up.
     `groups` are each supplied row's column, and the columns' heads. Each of `states` is a line for
-    some of the analysed rows.
+    some of the analysed rows, and each of `totals` is a sum over them.
     """
     group, heads, spanners = groups or (np.zeros(len(records.kept), dtype=np.intp), (), ())
 
@@ -41,5 +42,13 @@ def account(
         notes = [first, *notes]
     analysed = group[records.kept]
     rows += [line("Analysed", analysed), *(line(name, analysed[mask], 1) for name, mask in states)]
+    for name, values in totals:
+        sums = np.bincount(analysed, values, len(heads))[: len(heads)]
+        rows.append(Row([name, *map(amount, (*sums, sums.sum()))]))
     title = "Rows supplied, excluded and analysed" if title is None else title
     return Table(["Rows", *heads, "Total"], rows, title=title, spanners=spanners, notes=notes)
+
+
+def amount(total: float) -> str:
+    """A count, or person-time to at least three digits."""
+    return f"{total:,.0f}" if total >= 100 else f"{total:.3g}"

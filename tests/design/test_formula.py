@@ -105,7 +105,7 @@ def test_data_is_never_taken_from_the_caller(term, kind, rows):
         ("y ~ age.fillna(0)", "missing"),
         ("y ~ age + I(y > 0)", "both sides"),
         ("Surv(t, y) ~ log(t)", "both sides"),
-        ("Surv(age, t, y) ~ 1", "Delayed entry"),
+        ("Surv(age, t, y, type='interval') ~ 1", "Interval censoring"),
         ("y ~ log(age", "brackets"),
         ("y ~ I(sex = 'F')", "=="),
         ("y ~", "terms after"),

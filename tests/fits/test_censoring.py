@@ -33,20 +33,27 @@ def test_without_covariates_restricted_means_are_kaplan_meier(messy, stored, est
 
 
 @pytest.mark.parametrize("observed", [None, "~ a + x + z"])
-def test_weights_are_those_of_a_cox_model_in_the_arm_or_stratified_by_arm(messy, observed):
+def test_weights_are_those_of_a_cox_model_in_the_arm_or_stratified_by_arm(
+    messy, observed, monkeypatch
+):
     d = messy.assign(time=messy.time + np.random.default_rng(0).uniform(0, 0.01, len(messy)))
     censored = (d.event == 0) & (d.time < 3)
     own = d.assign(status=1.0 * censored).query("a >= 0" if observed else "a == 1")
     cox = sm.PHReg(own.time, own[["x", "z"]], status=own.status, strata=own.a).fit(tol=1e-12)
     e = np.exp(d[["x", "z"]] @ cox.params)
-    staying = np.ones(len(d))
-    for i in d.index[censored]:
-        at_risk = (d.a == d.a[i]) & (d.time >= d.time[i])
-        staying *= np.where(at_risk, (1 - e[i] / e[at_risk].sum()) ** (e / e[i]), 1)
-    w, y = (~censored * d.a) / staying, (d.event == 1) & (d.time <= 3)
+    staying, free = np.ones(len(d)), 1.0
+    for i in d.query("a == 1 and time < 3").sort_values("time").index:
+        at_risk = (d.a == 1) & (d.time >= d.time[i])
+        if censored[i]:
+            staying *= np.where(at_risk, (1 - e[i] / e[at_risk].sum()) ** (e / e[i]), 1)
+        else:
+            free *= 1 - (1 / staying[i]) / (1 / staying[at_risk]).sum()
     study = cf.Study(d, "Surv(time, event) ~ x + z", "a ~ 1", horizon=3, observed=observed)
+    monkeypatch.setattr("cfstats.sample.follow_up.BINS", len(d))  # so G moves at every time
     fit = cf.TreatmentEffect(study, measure="mean", strategy=1, estimator="ipw").fit()
-    assert_allclose(fit.params, np.average(y, weights=w), rtol=1e-7)
+    assert_allclose(fit.params, 1 - free, rtol=1e-7)
+    w, y = study.weights(observed=True) * d.a, (d.event == 1) & (d.time <= 3)
+    assert_allclose(fit.params, np.average(y, weights=w))
 
 
 def test_the_other_source_does_not_move_a_sources_censoring_model(messy):

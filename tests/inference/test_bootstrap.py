@@ -42,11 +42,14 @@ def test_bootstrap_and_sandwich_agree(outcome):
         {"outcome": "score ~ a + x", "treatment": "a ~ x"},
     ],
 )
-def test_a_replicate_equals_a_fresh_fit_to_its_rows(messy, settings):
+def test_a_replicate_equals_a_fresh_fit_to_its_rows(messy, settings, monkeypatch):
     def model(data):
         study = cf.Study(data, trial="s ~ x", **settings)
         return cf.TreatmentEffect(study, measure="mean", estimator=["om", "ipw", "dr"])
 
+    # Efron's rule counts a row that is drawn twice as one in its tie, so these times have none.
+    messy = messy.assign(time=messy.time + np.random.default_rng(0).uniform(0, 0.01, len(messy)))
+    monkeypatch.setattr("cfstats.sample.follow_up.BINS", len(messy))  # and both have one grid
     whole, n = model(messy), len(messy)
     prepared = whole.grid.prepared
     first = Stack(np.ones((1, n)))

@@ -113,7 +113,9 @@ def test_a_model_is_scored_at_its_own_horizon(cohort, make_study):
     (train, test), joint = study.split(seed=1), {"strategy": 1, "analysis": "joint"}
     both = cf.TailoredModel("~ age", train, **joint).fit()
     early = cf.TailoredModel("~ age", train.replace(horizon=48), **joint).fit()
-    expected = scores(early, test.replace(horizon=48), estimator="ipw")
+    expected = scores(
+        lambda d: both.predict(d, horizon=48), test.replace(horizon=48), estimator="ipw"
+    )
     np.testing.assert_allclose(scores(both, test, estimator="ipw")[::2], expected)
     with pytest.warns(cf.CfstatsWarning, match="risk by time 48, but is scored at the horizon 52"):
         scores(early, test)

@@ -61,7 +61,7 @@ def test_censoring_and_missing_outcomes(make_study, cohort):
         study = make_study(cohort, outcome="Surv(t, y) ~ age", observed=f"~ {terms}", horizon=2)
         fit = cf.TreatmentEffect(study, analysis="joint").fit()
         assert model in fit.methods()
-        assert ("Cox" in fit.methods()) == (terms == "age")
+        assert ("Cox model for censoring" in fit.methods()) == (terms == "age")
         assert "missing in 20 of the rows" in fit.methods()
         assert "Horizon: 2." in " ".join(fit.summary().preamble)
     total = dict(fit.accounting().to_frame()[["Rows", "Total"]].to_numpy())
@@ -75,7 +75,7 @@ def test_a_censoring_model_that_was_not_fitted_is_not_claimed(make_study, cohort
     study = make_study(cohort, y="Surv(t, y)", horizon=2)
     text = cf.TreatmentEffect(study, analysis="observational").fit().methods()
     assert "reverse Kaplan-Meier" in text
-    assert "Cox" not in text
+    assert "Cox model for censoring" not in text
 
 
 def test_a_combination_is_described(make_study):

@@ -100,7 +100,13 @@ def test_observed_censoring_and_offset(cohort):
         np.testing.assert_allclose(ours.params[:3] + arm * ours.params[3:], cox.params, rtol=1e-5)
     assert "age" in str(ours.summary())
     om = cf.TreatmentEffect(study, measure="mean", strategy=0, estimator="om").fit()
-    assert om.params.iloc[0] == pytest.approx(study.models["outcome:0"].predict(data).mean())
+    cox, rows = study.models["outcome:0"], data.query("a == 0")
+    ratios = cox.predict(exog=data, pred_type="hr").predicted_values
+    own, failed = ratios[data["a"] == 0], rows.query("y == 1 and time <= 2")["time"]
+    baseline = sum(1 / own[rows["time"] >= time].sum() for time in failed)
+    assert om.params.iloc[0] == pytest.approx(np.mean(1 - np.exp(-baseline * ratios)))
+    with pytest.raises(cf.CfstatsError, match="exog=data"):
+        cox.predict(data)
     counts = cf.Study(data, "y ~ age", "a ~ age", family="poisson", offset="log(time)")
     rows = data.query("a == 1")
     poisson = smf.poisson("y ~ age", rows, exposure=rows["time"]).fit(disp=0)

@@ -51,7 +51,7 @@ SURVIVAL = {"outcome": "Surv(time, dead) ~ x", "horizon": 1}
         ({"dead": lambda d: d.dead + 1}, SURVIVAL, "codes 1, 2"),
         ({"time": lambda d: d.time - 0.1}, SURVIVAL, r"negative in \d+ rows"),
         ({}, SURVIVAL | {"horizon": 99}, "beyond follow-up"),
-        ({}, SURVIVAL | {"horizon": None}, "needs horizon="),
+        ({"dead": 0}, SURVIVAL | {"horizon": None}, "No row has the event"),
         ({}, SURVIVAL | {"cause": 2}, "cause=2"),
         ({}, {"horizon": 1}, "Surv"),
         ({}, {"weights": "x"}, r"negative in \d+ rows"),

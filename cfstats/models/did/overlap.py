@@ -94,7 +94,7 @@ class CohortOverlap:
 
     def _warn_once(self, finding: str, detail: str) -> None:
         """Warn for the first comparison that shows it, and not again for each period."""
-        self.stack.ledger.add(Note(f"{finding}: {detail}.", warning=True, topic=finding))
+        self.stack.ledger.add(Note(f"{finding}: {detail}.", warning=True, topic=(finding,)))
 
     def _describe(self, these: np.ndarray, others: np.ndarray) -> str:
         """A count of `these` records, and what sets them apart from `others`."""

@@ -38,7 +38,7 @@ class Correction:
     """Corrects the effects and variances of a model's trees, which were grown with `weights`."""
 
     def __init__(self, model: CausalForest, weights: np.ndarray) -> None:
-        sample, outcome = model.prepared.sample, model.prepared.outcomes[0].values
+        sample, outcome = model.prepared.sample, model.scores.outcome
         self.x, self.units = x, units = model.modifiers.x, sample.units
         arm, effects, importance = sample.arm, model.effects, model.forest.importance()
         a, y = arm - model.scores.propensity, outcome - model.scores.mean

@@ -18,7 +18,7 @@ from ...nuisance.propensity import Nuisances
 from ...parallel import seed_sequence
 from ...sample.targets import ANALYSES
 from .features import Features
-from .scores import Scores, seen_weight
+from .scores import Scores, completed, seen_weight
 from .trees import Forest
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Fitting:
         self.nuisances = replace(plain, bounded=False)
         self.ledger, self.fewer_trees = plain.stack.ledger, max(model.n_trees // 4, 50)
         self.weights = sample.weights * column_of(seen_weight(plain, model.analysis))
+        self.outcome = column_of(completed(plain, model.analysis))
         roles = ("treatment", "outcome", "effect", "ranking", "folds")
         self.seeds = dict(zip(roles, seed_sequence(options.seed).spawn(len(roles)), strict=True))
         if sample.units.cluster is not None:

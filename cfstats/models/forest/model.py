@@ -182,7 +182,7 @@ class CausalForest(StudyModel[CausalForestResults]):
     def estimates(self, options: Options) -> Found:
         """Grow the forests, which this copy of the model keeps, and average their scores."""
         fitting = Fitting(self, options)
-        arm, y = self.prepared.sample.arm, self.prepared.outcomes[0].values
+        arm, y = self.prepared.sample.arm, fitting.outcome
 
         e = fitting.propensity()
         if mu := fitting.learned_means():
@@ -196,7 +196,7 @@ class CausalForest(StudyModel[CausalForestResults]):
         for level in np.flatnonzero(np.equal(self.events, 0)):  # an outcome that never varies
             mu[level] = np.full(len(y), y[self.prepared.outcomes[0].seen & (arm == level)].max())
 
-        self.scores = Scores(self.prepared, self.analysis, self.covariates, e, m, mu)
+        self.scores = Scores(self.prepared, self.analysis, self.covariates, y, e, m, mu)
         self.correction = Correction(self, fitting.weights)
         self.options, self.grown = options, fitting.ledger
         return self.scores.averages(self.target, [1.0], options)

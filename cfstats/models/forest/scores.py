@@ -5,6 +5,7 @@ Each row has a mass T in the target, and by `dr` in each arm the value
     c = T (mu_1 - mu_0) + w_1 (Y - mu_1) - w_0 (Y - mu_0)
 
 An average effect is sum(c) / sum(T), and a best linear projection regresses c / T on some terms.
+With censoring, Y is completed as it is in `dr`.
 For the overlap population, whose mass is itself estimated, T = (A - e)^2 and c = (A - e)(Y - m).
 """
 
@@ -25,8 +26,11 @@ from ...estimators.positivity import check_positivity, check_weights
 from ...estimators.weight import Weight, target_mass
 from ...fits.categorical import Chances
 from ...inference.contrasts import compare, difference
-from ...inference.dual import Quantity, column_of
+from ...inference.dual import Quantity, column_of, plus
 from ...inference.run import Found, Options
+from ...nuisance.augment import OutcomeDesign
+from ...nuisance.censoring import check_followed
+from ...nuisance.hazards import Hazards
 from ...nuisance.passes import estimate
 from ...nuisance.propensity import Conditions, Nuisances
 from ...sample.effective import effective_size
@@ -42,6 +46,7 @@ class Scores:
     prepared: Prepared
     analysis: str
     covariates: Features
+    outcome: np.ndarray  # completed for any censoring
     propensity: np.ndarray
     mean: np.ndarray
     arm_means: Sequence[np.ndarray]
@@ -50,7 +55,7 @@ class Scores:
         self, nuisances: Nuisances, target: Target
     ) -> tuple[Quantity, list[Quantity], list[Quantity]]:
         """T, and each arm's part of c and weight w."""
-        outcome = self.prepared.outcomes[0]
+        outcome = self.prepared.outcomes[0].at_start
         if target.is_overlap:
             a, y, seen = self.residuals(nuisances)
             mass, arm = seen * a * a, self.prepared.sample.arm
@@ -64,8 +69,8 @@ class Scores:
             check_positivity(weight, needed, True, partial(answerable, self.prepared, Conditions()))
             check_weights(weight)
         own = [weight.value for weight in weights]
-        pairs = zip(self.arm_means, own, strict=True)
-        return mass, [dr(Given(mass, w, outcome.values, mu)).value for mu, w in pairs], own
+        pairs, f = zip(self.arm_means, own, strict=True), completed(nuisances, self.analysis)
+        return mass, [dr(Given(mass, w, f, mu)).value for mu, w in pairs], own
 
     def averages(
         self, target: Target, groups: Sequence[np.ndarray | float], options: Options
@@ -78,7 +83,9 @@ class Scores:
             return [
                 stack.sized(
                     stack.ratio(value * rows, mass * rows),
-                    partial(effective_size, prepared, outcome, column_of(weight) * rows),
+                    partial(
+                        effective_size, prepared, outcome, column_of(weight) * rows * outcome.seen
+                    ),
                 )
                 for rows in groups
                 for value, weight in zip(values, weights, strict=True)
@@ -93,7 +100,7 @@ class Scores:
 
     def residuals(self, nuisances: Nuisances) -> tuple[np.ndarray, np.ndarray, Quantity]:
         """A - e, Y - m, and the weight for the outcome's being seen."""
-        a, y = self.prepared.sample.arm, self.prepared.outcomes[0].values
+        a, y = self.prepared.sample.arm, self.outcome
         return a - self.propensity, y - self.mean, seen_weight(nuisances, self.analysis)
 
     def estimate(
@@ -129,7 +136,22 @@ class Scores:
 
 
 def seen_weight(nuisances: Nuisances, analysis: str) -> Quantity:
-    """observed / P(observed), which is 1 where no outcome is missing or censored."""
-    outcome = nuisances.prepared.outcomes[0]
+    """observed / P(observed), which is 1 where no outcome is missing."""
+    outcome = nuisances.prepared.outcomes[0].at_start
     everyone = Target("all", "everyone", (int(nuisances.prepared.sample.source[0]),))
     return sum(Weight(nuisances, analysis, everyone, arm, outcome).seen for arm in (0, 1))
+
+
+def completed(nuisances: Nuisances, analysis: str) -> Quantity:
+    """Y, or for a time to event what stands for it on every row, censored or not."""
+    prepared, outcome = nuisances.prepared, nuisances.prepared.outcomes[0]
+    if outcome.follow_up is None:
+        return outcome.values
+    extra = analysis == "observational" and prepared.settings.extra_confounders is not None
+    design = OutcomeDesign(prepared, prepared.settings.outcome, extra)
+    hazards = Hazards(nuisances, analysis, outcome.follow_up, design)
+    for arm in (0, 1):
+        check_followed(
+            nuisances, prepared.sample.arm == arm, outcome, prepared.sample.arms.label(arm)
+        )
+    return plus(hazards.completed(arm, outcome) for arm in (0, 1))

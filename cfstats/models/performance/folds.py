@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from ...errors import CfstatsError, plural
-from ...estimators.columns import ArmPiece
+from ...estimators.arm import ArmPiece
 from ...estimators.expectations import LossFunction
 from ...inference.dual import Quantity, plus, value_of
 from ...inference.links import Link

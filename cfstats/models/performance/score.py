@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ...data.decimals import as_typed
+from ...estimators.arm import ArmPiece
 from ...estimators.cells import Cell
-from ...estimators.columns import ArmPiece, Columns
+from ...estimators.columns import Columns
 from ...estimators.expectations import Loss, LossFunction, squared_error
 from ...inference.dual import Quantity, column_of, plus, value_of
 from ...inference.inversions import FEW

@@ -40,12 +40,11 @@ def test_predictions_follow_each_arm_and_horizon(cohort, make_study):
     study = make_study(d, y="Surv(score, event)", horizon=[48, 52])
     asked = {"analysis": "joint", "estimator": "ipw", "folds": "fold"}
     whole = cf.cross_validate("~ age", study, **asked).params
-    parts = [
-        cf.cross_validate("~ age", study.replace(horizon=h), strategy=arm, **asked).params.iloc[0]
-        for arm in (0, 1)
-        for h in (48, 52)
-    ]
-    np.testing.assert_allclose(whole, parts)
+    parts = [cf.cross_validate("~ age", study, strategy=arm, **asked).params for arm in (0, 1)]
+    np.testing.assert_allclose(whole, np.ravel(parts))
+    # The outcome model is fitted up to the last horizon, so only that one is as it is alone.
+    last = cf.cross_validate("~ age", study.replace(horizon=52), **asked).params
+    np.testing.assert_allclose(whole[1::2], last)
 
 
 def test_it_sees_through_overfitting(make_study):

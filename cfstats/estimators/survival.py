@@ -1,0 +1,197 @@
+"""The columns of one arm for a time to event. The equations are those of any other outcome.
+
+om           h is the risk from the Cox models of each cause
+ipw          w is the weight at the start, times the row's share of the Aalen-Johansen curve
+dr, tmle     w is the weight at the start, and f is completed for censoring
+unadjusted   the arm's own Aalen-Johansen curve
+"""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from ..errors import CfstatsError
+from ..fits.followed import Followed
+from ..inference.dual import Quantity, column_of, times
+from ..inference.inversions import FEW
+from ..ledger import Note
+from ..memo import Memo
+from ..nuisance.censoring import check_followed, uncensored
+from ..sample.effective import rarer_events
+from ..sample.follow_up import FollowUp
+from ..sample.targets import source_name
+from .arm import ArmColumns, ArmPiece
+from .following import follow, staying
+from .weight import Weight
+
+THIN = "few at risk"
+UNSTABLE = 5.0  # a completed outcome this far outside its range can rule a standard error
+
+
+class SurvivalArm(ArmColumns):
+    """What lasts from one horizon to the next is kept for the whole analysis."""
+
+    @property
+    def follow_up(self) -> FollowUp:
+        assert self.cell.outcome.follow_up is not None
+        return self.cell.outcome.follow_up
+
+    @property
+    def lasting(self) -> Memo:
+        return self.nuisances.lasting(self.cell.analysis)
+
+    @cached_property
+    def weight(self) -> Weight:
+        cell, arm = self.cell, self.arm
+        return self.lasting(
+            ("weight", cell.target, arm),
+            lambda: Weight(self.nuisances, cell.analysis, cell.target, arm, cell.outcome.at_start),
+        )
+
+    @property
+    def is_completed(self) -> bool:
+        return len(self.cell.uses) == 2
+
+    def followed(self, stabilized: tuple[int, ...] = ()) -> Followed:
+        """The strategy's weighted counts over time, in this arm."""
+        cell, adjusted = self.cell, bool(self.cell.uses)
+        key = (self.follow_up, cell.target, cell.policy, cell.group, self.arm, adjusted, stabilized)
+        start = times(self.weight.value if adjusted else 1.0 * self.weight.rows, self.share)
+        rows, sources = self.weight.rows & (self.share > 0), self.weight.sources if adjusted else ()
+        make = partial(
+            follow, self.nuisances, self.follow_up, sources, self.arm, rows, start, stabilized
+        )
+        return self.lasting(key, make)
+
+    @cached_property
+    def _staying(self) -> Quantity:
+        """The factor on a row's weight at the start that makes it the curve's."""
+        rows, outcome = self.weight.rows & (self.share > 0), self.cell.outcome
+        if self.follow_up.entry is None and not np.any(rows & outcome.censored):
+            return 1.0 * rows
+        return staying(self.followed(), outcome, rows)
+
+    @cached_property
+    def w(self) -> Quantity:
+        start = self.lasting(
+            ("start", self.weight, self.cell.policy, self.cell.group),
+            lambda: times(self.weight.value, self.share),
+        )
+        return start if self.is_completed else start * self._staying
+
+    @cached_property
+    def own(self) -> Quantity:
+        return times(self._staying, self.share)
+
+    @property
+    def for_unseen(self) -> Quantity:
+        return times(super().for_unseen, 1.0 if self.is_completed else self._staying)
+
+    @property
+    def y(self) -> Quantity:
+        if not self.is_completed:
+            return self.cell.outcome.values
+        hazards = self.columns.models(self.cell).hazards
+        return self.memo(
+            ("completed", self.arm),
+            lambda: self._checked(hazards.completed(self.arm, self.cell.outcome)),
+        )
+
+    @cached_property
+    def f(self) -> Quantity:
+        return self.function.of(self.y, self.arm) if self.is_completed else self.observed
+
+    def _weighs(self) -> np.ndarray:
+        weight, outcome = self.weight, self.cell.outcome
+        if self.follow_up.entry is not None or self.cell.uses == ("weights",):
+            return column_of(weight.value) * column_of(self._staying)
+        followed = column_of(uncensored(self.nuisances, weight.sources, (self.arm,), outcome))
+        return column_of(weight.value) * followed * outcome.seen
+
+    @property
+    def counted(self) -> np.ndarray:
+        return super().counted if self.cell.uses else column_of(self._staying)
+
+    @property
+    def is_sparse(self) -> bool:
+        outcome = self.cell.outcome
+        return super().is_sparse or rarer_events(outcome, self.weight.rows & outcome.seen) < FEW
+
+    def piece(self) -> ArmPiece:
+        self.check_follow_up()
+        return super().piece()
+
+    def check_follow_up(self) -> None:
+        """Refuse a horizon at which the arm's rows say nothing, and warn where they say little."""
+        cell, sample, weight = self.cell, self.nuisances.prepared.sample, self.weight
+        rows, horizon = weight.rows & (self.share > 0), cell.outcome.horizon or 0
+        if not self.stack.exact:
+            return
+        whom = f"{sample.arms.label(self.arm)}{cell.group.words}"
+        # Weights need each source to be followed. An outcome model can learn from either.
+        for sources in (
+            [(s,) for s in weight.sources] if "weights" in cell.uses else [weight.sources]
+        ):
+            where = source_name(sample, sources[0]) if len(sources) == 1 else "both sources"
+            check_followed(
+                self.nuisances, rows & sample.among(sources), cell.outcome, f"{whom} in {where}"
+            )
+        if self.follow_up.entry is not None:
+            self._check_entries(rows, whom)
+        left = np.count_nonzero(rows & self.follow_up.at_risk(horizon))
+        if 0 < left < FEW and np.count_nonzero(rows & cell.outcome.censored) > left:
+            text = (
+                f"At time {horizon:g}, only {left} with {whom} remain at risk, so intervals from "
+                "then on are rough."
+            )
+            self._warn(text, (THIN, whom))
+
+    def _check_entries(self, rows: np.ndarray, whom: str) -> None:
+        """A stretch with nobody at risk would pass for one with no hazard."""
+        follow_up, horizon = self.follow_up, self.cell.outcome.horizon or 0
+        assert follow_up.entry is not None
+        if follow_up.origin:
+            self.stack.ledger.step(
+                f"With delayed entry, risks describe people who are free of events at time "
+                f"{follow_up.origin:g}, the first at which every arm is well followed, and are "
+                "counted from then."
+            )
+        times = np.unique(follow_up.entry[rows & (follow_up.entry < horizon)])
+        if not len(times := times[times > follow_up.origin]):
+            return
+        numbers = follow_up.numbers(rows, times)  # just before each entry, when they are fewest
+        when, fewest = times[numbers.argmin()], numbers.min()
+        cure = "To start later, raise every entry to a later time and drop those who leave by then."
+        if not fewest:
+            raise CfstatsError(
+                f"Nobody with {whom} is at risk just before time {when:g}, so the risk from time "
+                f"{follow_up.origin:g} to {horizon:g} is not known. {cure}"
+            )
+        if fewest < FEW / 2:
+            text = (
+                f"Just before time {when:g}, only {fewest} with {whom} are at risk, so later "
+                f"risks are rough. {cure}"
+            )
+            self._warn(text, ("early", whom))
+
+    def _warn(self, text: str, topic: tuple[str, str]) -> None:
+        analysis = self.cell.analysis
+        self.stack.ledger.add(Note(text, warning=True, analysis=analysis, topic=(*topic, analysis)))
+
+    def _checked(self, y: Quantity) -> Quantity:
+        """Warn if one row's tiny chance of staying uncensored rules the estimate."""
+        outcome = self.cell.outcome
+        size = np.abs(column_of(y)) / ((outcome.horizon or 1) if outcome.restricted else 1)
+        if self.stack.exact and size.max() > UNSTABLE:
+            parts = np.square(size * column_of(self.weight.value))
+            if size[parts.argmax()] > UNSTABLE and parts.max() > parts.sum() / 2:
+                label = self.nuisances.prepared.sample.arms.label(self.arm)
+                text = (
+                    f"At time {outcome.horizon:g}, the estimate for {label} is unstable: one row "
+                    "with a tiny chance of staying uncensored gives most of its error. Transform a "
+                    "skewed covariate, give observed= fewer terms, or choose an earlier horizon."
+                )
+                self._warn(text, ("unstable", label))
+        return y

@@ -1,0 +1,224 @@
+"""A stratified Cox model as a stage of the stack. A row's cumulative hazard is
+
+    exp(x' beta) times the sum of the baseline's jumps
+
+With S, D and W as in risk_sets.py, a jump is W mean(1 / (S - f D)). In product-limit form it is
+-log(1 - D / S) W / D, which without terms gives the Kaplan-Meier curve.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from ..inference.dual import Dual, Numbers, Quantity, plus
+from ..inference.influence import Dense, Sandwich, Staged
+from ..inference.matrix import EVERY_ROW, Matrix, Rows, pick, split_space
+from ..inference.newton import Solution, newton
+from ..inference.stack import Stack
+from ..memo import Memo
+from .risk_sets import Likelihood, RiskSets, from_the_end, relative_risk, running, tally
+
+
+def maximize(
+    stack: Stack,
+    parts: Callable[[np.ndarray, Rows], Sequence[Likelihood]],
+    size: int,
+    key: Hashable,
+    *,
+    ridge: float = 0.0,
+    shared: bool = False,
+) -> Solution:
+    """The coefficients that maximize the sum of `parts`, less `ridge` times half their square."""
+
+    def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, np.ndarray]:
+        own = parts(beta, which)
+        information = plus(part.information() for part in own) + ridge * np.eye(size)
+        return plus(part.score() for part in own) - ridge * beta, information
+
+    def solver(start: np.ndarray | None) -> Solution:
+        return newton(equations, np.zeros((1, size)) if start is None else start, exact=stack.exact)
+
+    return stack.solve((key, ridge), solver, shared)
+
+
+def undamped(sandwich: Sandwich, leverage: np.ndarray, size: int) -> Numbers:
+    """1 / (1 - lambda h) for each unit. A cluster's leverage is spread over the coefficients."""
+    own = sandwich.units.total(leverage[None])[0] / (1 if sandwich.units.cluster is None else size)
+    return 1 / np.maximum(1 - sandwich.leverage * own, 0.1)
+
+
+class Cox:
+    """The fitted model. Its terms are the columns of `design` from `first`, after the constant.
+
+    Ties are Breslow's unless they are heavy, when that would bias the risks, and are then Efron's.
+    """
+
+    def __init__(
+        self,
+        stack: Stack,
+        design: Matrix,
+        first: int,
+        strata: Mapping[int, RiskSets],
+        *,
+        key: Hashable,
+        ridge: float = 0.0,
+        product_limit: bool = False,
+    ) -> None:
+        self.stack, self.strata, self.ridge = stack, strata, ridge
+        self.terms = slice(first if strata else design.size, design.size)
+        self.size = size = self.terms.stop - self.terms.start
+        self.efron = stack.keep(("ties", key), lambda: any(s.heavily_tied for s in strata.values()))
+        self.product_limit = product_limit or not size
+        xs = {k: design.take(sets.rows)[self.terms] for k, sets in strata.items()}
+        weights = {k: pick(stack.weights, sets.rows) for k, sets in strata.items()}
+
+        def parts(beta: np.ndarray, which: Rows) -> list[Likelihood]:
+            return [
+                Likelihood(s, xs[k], weights[k][which], beta, self.efron) for k, s in strata.items()
+            ]
+
+        count = len(stack.weights)
+        none = np.zeros((count, 0))
+        solution = Solution(none, none, np.ones(count, dtype=bool), np.zeros(count, dtype=bool))
+        if size:
+            solution = maximize(stack, parts, size, key, ridge=ridge, shared=True)
+        self._parts = cache(
+            lambda: dict(zip(strata, parts(solution.coefficients, EVERY_ROW), strict=True))
+        )
+        beta, step = np.zeros((2, count, design.size))
+        beta[:, self.terms], step[:, self.terms] = solution.coefficients, solution.last_step
+        # A penalty hides the directions that the rows do not determine.
+        self.solution = Solution(beta, step, solution.converged, solution.singular | (ridge > 0))
+        self._baselines = Memo()
+
+    def baseline(self, stratum: int) -> Baseline:
+        return self._baselines(stratum, lambda: Baseline(self, self._parts().get(stratum)))
+
+    def hazard(self, design: Matrix, stratum: int = 0) -> Hazard:
+        """The hazard of each row of `design`, were it in this stratum."""
+        return Hazard(
+            self.baseline(stratum),
+            design,
+            relative_risk(design.predict(self.solution.coefficients)),
+        )
+
+    @cached_property
+    def influence(self) -> Dense:
+        """Each unit's influence on the coefficients of the terms."""
+        sandwich, parts = self.stack.sandwich, self._parts().values()
+        assert sandwich is not None
+        delta, leverage = np.zeros((self.size, sandwich.units.count)), np.zeros(sandwich.units.rows)
+        if not self.size:
+            return Dense(sandwich, delta)
+        information = plus(part.information()[0] for part in parts)
+        bread = split_space(information + self.ridge * np.eye(self.size))[0]
+        for part in parts:
+            scores, exposure = part.residuals()
+            scores *= part.weights
+            delta += sandwich.units.total(bread @ scores, part.sets.rows)
+            if sandwich.leverage:
+                leverage[part.sets.rows] = part.leverage(exposure, bread)
+        if sandwich.leverage:
+            delta *= undamped(sandwich, leverage, self.size)
+        return Dense(sandwich, delta)
+
+
+class Baseline:
+    """A stratum's baseline hazard, which is zero if it has no `part` in the likelihood."""
+
+    def __init__(self, cox: Cox, part: Likelihood | None) -> None:
+        self.cox, self.part = cox, part
+        self.times = np.empty(0) if part is None else part.sets.times
+        jumps = np.empty((len(cox.stack.weights), 0))
+        if part is not None:
+            jumps = part.count * self._per_event(part)
+        self.cumulative = running(jumps)
+
+    def _per_event(self, part: Likelihood) -> np.ndarray:
+        """Each jump over W. This also keeps the jump's slopes in W, D and S."""
+        if self.cox.product_limit:
+            tied = np.where(part.tied > 0, part.tied, 1)
+            staying = np.maximum(part.whole - part.tied, 1e-13 * tied)
+            each, moves = np.log1p(tied / staying) / tied, staying > 1e-12 * tied
+            in_tied = part.count * (moves / staying - np.where(moves, each, 0)) / tied
+            self.slopes = each * moves, in_tied, -part.count * moves / (staying * part.whole)
+            return each
+        in_tied = part.count * part.second[1] if part.efron else None
+        self.slopes = part.first[0], in_tied, -part.count * part.second[0]
+        return part.first[0]
+
+    def index(self, times: np.ndarray | float, before: bool = False) -> np.ndarray:
+        """Where `cumulative` has its value at these times, or just `before` them."""
+        return np.asarray(np.searchsorted(self.times, times, side="left" if before else "right"))
+
+    @cached_property
+    def _in_coefficients(self) -> np.ndarray:
+        """The slope of each jump in the coefficients: (times, terms)."""
+        assert self.part is not None
+        _, in_tied, in_risk = self.slopes
+        slopes = self.part.moments[0] * in_risk
+        return (slopes if in_tied is None else slopes + self.part.tied_moments[0] * in_tied).T
+
+    def carry(self, gradient: np.ndarray) -> np.ndarray:
+        """Each unit's influence, from slopes in the coefficients and then in `cumulative`."""
+        cox, part, (in_count, in_tied, in_risk) = self.cox, self.part, self.slopes
+        assert part is not None
+        sets, stake = part.sets, from_the_end(gradient[:, cox.size + 1 :])
+        own = sets.accumulate(stake * in_risk)
+        if in_tied is not None:
+            own += sets.tied * sets.last(stake * in_tied)
+        own *= part.risk
+        own += sets.event * sets.last(stake * in_count)
+        own *= part.weights
+        influence = cox.influence.sandwich.units.total(own, sets.rows)
+        if cox.size:
+            influence += (
+                gradient[:, : cox.size] + stake @ self._in_coefficients
+            ) @ cox.influence.delta
+        return influence
+
+
+@dataclass(frozen=True, eq=False)
+class Hazard:
+    """Each row's hazard: its `risk` times the baseline."""
+
+    baseline: Baseline
+    design: Matrix
+    risk: np.ndarray
+
+    @property
+    def has_error(self) -> bool:
+        return self.baseline.cox.stack.sandwich is not None and self.baseline.part is not None
+
+    def at(self, index: np.ndarray) -> Quantity:
+        """The cumulative hazard at one place in the baseline, or at one for each row."""
+        value = self.risk * self.baseline.cumulative[:, np.atleast_1d(index)]
+        return Dual(value, {_Cumulative(self, index, value): 1.0}) if self.has_error else value
+
+    def gradient(
+        self, in_linear: np.ndarray, index: np.ndarray, in_baseline: np.ndarray
+    ) -> np.ndarray:
+        """For `Baseline.carry`, from slopes in each x' beta and in the baseline at `index`."""
+        cox, size = self.baseline.cox, self.baseline.cumulative.shape[1]
+        in_terms = self.design.cross(in_linear)[:, cox.terms] if cox.size else in_linear[:, :0]
+        return np.concatenate([in_terms, tally(index, in_baseline, size)], axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class _Cumulative(Staged):
+    hazard: Hazard
+    index: np.ndarray
+    value: np.ndarray
+
+    @property
+    def stage(self) -> Baseline:
+        return self.hazard.baseline
+
+    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+        risk = self.hazard.risk
+        stake = slopes * risk if self.index.ndim else slopes @ risk.T
+        return self.hazard.gradient(slopes * self.value, np.atleast_1d(self.index), stake)

@@ -1,0 +1,202 @@
+"""G, the chance of staying uncensored: in each source, a Cox model with a baseline for each arm.
+
+It is fitted once, on follow-up to the last horizon. At a tie, events leave the risk set first.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ..errors import CfstatsError, series
+from ..fits.cox import Cox, Hazard
+from ..fits.record import Solved, Times, record_of
+from ..fits.risk_sets import RiskSets
+from ..inference.dual import Quantity, clip, plus
+from ..inference.influence import Dense
+from ..inference.links import LOGIT
+from ..ledger import FitRecord
+from ..sample.follow_up import FollowUp
+from ..sample.outcome import Outcome
+from ..sample.targets import in_sources, source_name
+from .observation import arm_sets, beyond_terms, by_arm, note_model, predictors
+from .propensity import Nuisances
+
+
+class CensoringDesign:
+    """The risk sets of each arm that has a censored row, and the arms that share coefficients."""
+
+    def __init__(self, nuisances: Nuisances, source: int, follow_up: FollowUp) -> None:
+        prepared, used = nuisances.prepared, predictors(nuisances, source)
+        inside, arm = prepared.sample.among((source,)), prepared.sample.arm
+        counts = np.bincount(arm[inside & follow_up.censored])
+        self.cases = {k: count for k, count in enumerate(counts.tolist()) if count}
+        self.sets = arm_sets(prepared, self.cases, used.slopes) if self.cases else []
+        self._rows = {k: inside & (arm == k) for k in self.cases}
+        self._follow_up, size = follow_up, 0
+        for members in self.sets if used.slopes else ():
+            xs = [used.design.take(self.strata[k].rows) for k in members]
+            for x in xs:
+                x -= x.mean(axis=1, keepdims=True)
+            spread = plus(x @ x.T for x in xs) / sum(x.shape[1] for x in xs)
+            size += int(np.sum(np.linalg.eigvalsh(spread) > 1e-10))
+        self.too_few = bool(size) and sum(self.cases.values()) <= size
+        self.has_terms = bool(size) and not self.too_few
+
+    @cached_property
+    def strata(self) -> dict[int, RiskSets]:
+        return {arm: risk_of_loss(self._follow_up, rows) for arm, rows in self._rows.items()}
+
+
+def risk_of_loss(follow_up: FollowUp, rows: np.ndarray) -> RiskSets:
+    positions = np.flatnonzero(rows & follow_up.recorded)
+    return RiskSets(positions, follow_up.time, follow_up.censored, follow_up.entry, last=True)
+
+
+def censoring_design(nuisances: Nuisances, source: int, follow_up: FollowUp) -> CensoringDesign:
+    used = predictors(nuisances, source)
+    keep = nuisances.conditions.designs if used.gained else nuisances.prepared.remember
+    key = ("censoring design", source, follow_up.span, used.mark)
+    return keep(key, lambda: CensoringDesign(nuisances, source, follow_up))
+
+
+def censoring_used(nuisances: Nuisances, source: int, follow_up: FollowUp) -> CensoringDesign:
+    """The design, with a record and notes of the model that it gives."""
+    design, used = censoring_design(nuisances, source, follow_up), predictors(nuisances, source)
+    sample, ledger = nuisances.prepared.sample, nuisances.stack.ledger
+    record = FitRecord("censoring", "the reverse Kaplan-Meier curve of each arm", "", "")
+    if design.has_terms:
+        note_model(nuisances, source, "censoring model", design.sets, design.cases)
+        terms = record_of("censoring", LOGIT, "", used.terms.formula).terms
+        how = series(filter(None, ["stratified by arm", by_arm(design.sets)]))
+        record = FitRecord("censoring", "a Cox model for censoring", "", terms, how=how)
+    elif design.too_few:
+        ledger.warn(
+            f"Too few rows of {source_name(sample, source)} are censored before time "
+            f"{follow_up.end:g} to fit the censoring model's terms, so its weights there "
+            "are the reverse Kaplan-Meier curve of each arm."
+        )
+    if design.cases:
+        nuisances.record(replace(record, rows=in_sources(sample, (source,))))
+    return design
+
+
+def _model(nuisances: Nuisances, source: int, arm: int, follow_up: FollowUp) -> Cox:
+    design, used = censoring_design(nuisances, source, follow_up), predictors(nuisances, source)
+    (members,) = (members for members in design.sets if arm in members)
+    key = ("censoring", source, *members, follow_up.span, used.mark)
+
+    def fit() -> Cox:
+        first = int(used.terms.design.has_intercept) if design.has_terms else used.design.size
+        strata = {k: design.strata[k] for k in members}
+        cox = Cox(nuisances.stack, used.design, first, strata, key=key, product_limit=True)
+        nuisances.stack.refuse(
+            ~cox.solution.converged,
+            "The censoring model did not converge. Give it fewer terms with observed=, "
+            'or none with observed="~ 1".',
+        )
+        return cox
+
+    return nuisances.memo(key, fit)
+
+
+def loss_hazard(nuisances: Nuisances, source: int, arm: int, follow_up: FollowUp) -> Hazard | None:
+    """The hazard of censoring in a source's arm, or None if nobody there is censored."""
+    used = predictors(nuisances, source)
+
+    def make() -> Hazard | None:
+        if arm not in censoring_used(nuisances, source, follow_up).cases:
+            return None
+        return _model(nuisances, source, arm, follow_up).hazard(used.design, arm)
+
+    return nuisances.memo(("loss", source, arm, follow_up.span, used.mark), make)
+
+
+def exit_index(
+    nuisances: Nuisances, hazard: Hazard, rows: np.ndarray, follow_up: FollowUp
+) -> np.ndarray:
+    """The place in a baseline just before each of `rows` leaves, and zero for other rows."""
+
+    def make() -> np.ndarray:
+        index = np.zeros(len(rows), dtype=np.intp)
+        index[rows] = hazard.baseline.index(follow_up.time[rows], before=True)
+        return index
+
+    return nuisances.memo(("exit", hazard), make)
+
+
+def uncensored(
+    nuisances: Nuisances, sources: tuple[int, ...], arms: tuple[int, ...], outcome: Outcome
+) -> Quantity:
+    """1 / G on the rows of these sources and arms whose outcome is seen, and 1 on the others."""
+    sample, follow_up, logs = nuisances.prepared.sample, outcome.follow_up, []
+    if follow_up is None or outcome.horizon is None:
+        return 1.0
+    for source, arm in itertools.product(sources, arms):
+        rows = sample.among((source,), (arm,))
+        check_followed(
+            nuisances, rows, outcome, f"{sample.arms.label(arm)} in {source_name(sample, source)}"
+        )
+        if (hazard := loss_hazard(nuisances, source, arm, follow_up)) is not None:
+            last = hazard.baseline.index(outcome.horizon, before=True)
+            index = np.minimum(exit_index(nuisances, hazard, rows, follow_up), last)
+            logs.append(hazard.at(index * outcome.seen))
+    return np.exp(clip(plus(logs), 0, 50)) if logs else 1.0
+
+
+def check_followed(nuisances: Nuisances, rows: np.ndarray, outcome: Outcome, whom: str) -> None:
+    """Refuse a horizon by which the last of some rows has been censored, or none has entered."""
+    follow_up, horizon = outcome.follow_up, outcome.horizon
+    assert follow_up is not None and horizon is not None
+    if not nuisances.stack.exact or not (rows := rows & follow_up.recorded).any():
+        return
+    if np.any(rows & follow_up.at_risk(horizon)):
+        return
+    last = follow_up.time[rows].max()
+    if last >= horizon:
+        raise CfstatsError(
+            f"At horizon={horizon:g}, nobody with {whom} is followed. Choose a later horizon."
+        )
+    if not follow_up.ended[rows & (follow_up.time == last)].all():
+        raise CfstatsError(
+            f"horizon={horizon:g} is beyond the follow-up of everyone with {whom}, which ends at "
+            f"{last:g}. Choose an earlier horizon."
+        )
+
+
+def solved_censoring(nuisances: Nuisances, source: int, follow_up: FollowUp) -> Solved:
+    """A source's models for all its arms, as one."""
+    design, used = censoring_design(nuisances, source, follow_up), predictors(nuisances, source)
+    sample, models = (
+        nuisances.prepared.sample,
+        [_model(nuisances, source, m[0], follow_up) for m in design.sets],
+    )
+    rows = (
+        np.bincount(
+            np.concatenate([s.rows for s in design.strata.values()]), minlength=sample.count
+        )
+        > 0
+    )
+    x = used.design.take(np.flatnonzero(rows))[models[0].terms]
+    x = np.vstack([x * np.isin(sample.arm[rows], members) for members in design.sets])
+    return Solved(
+        "censored",
+        1 * follow_up.censored,
+        rows,
+        used.terms,
+        x,
+        np.concatenate([cox.solution.coefficients[0, cox.terms] for cox in models]),
+        Dense(models[0].influence.sandwich, np.vstack([cox.influence.delta for cox in models])),
+        gained=beyond_terms(nuisances, source, [], design.sets),
+        times=Times(
+            "time to censoring",
+            np.where(follow_up.censored, follow_up.time, np.nextafter(follow_up.time, 0)),
+            follow_up.entry,
+            sample.arm,
+            any(cox.efron for cox in models),
+            "is a study's model of censoring, and not of the outcome",
+        ),
+    )

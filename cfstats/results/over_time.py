@@ -1,0 +1,129 @@
+"""What effects on a time to event can give: curves, and the context of a hazard ratio."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ..errors import CfstatsError, check_option
+from ..estimators.cells import Estimand
+from ..estimators.measures import MEASURE_ALIASES, TREND
+from ..inference.estimates import Estimates
+from ..inference.intervals import DIFFERENCE, PROPORTION
+from .at_times import AtTimes, follow_up_of, followed_rows
+from .base import Results
+from .curves import RiskCurve, trace
+from .derived import Annotated, by_row
+from .hypotheses import JointTest, wald_statistic
+from .origin import Refit
+
+
+class OverTime(Annotated):
+    """Results whose origin can give the risks behind each estimate at any time."""
+
+    def risk_curve(self, times: object = None, *, measure: str = "mean") -> RiskCurve:
+        """The risk over time under each strategy, from the same estimators and models.
+
+        Parameters
+        ----------
+        times : list of float, optional
+            Up to the last horizon. By default the origin, the horizons and every event time, or
+            up to 100 of those with equal numbers of events between them.
+        measure : {"mean", "difference"}
+            The risks, or the difference in each contrast of these results.
+
+        Returns
+        -------
+        RiskCurve
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> data = cf.datasets.breast_cancer().query("trial == 0")
+        >>> study = cf.Study(data, "Surv(time, event) ~ age", "hormon ~ age", horizon=5)
+        >>> curve = cf.TreatmentEffect(study, estimator="dr").fit().risk_curve([1, 3, 5])
+        >>> curve.summary_frame()["horizon"].tolist()
+        [1, 3, 5, 1, 3, 5]
+        """
+        measure = check_option("measure", measure, ("mean", "difference"), MEASURE_ALIASES)
+        if self.origin.cells(0)[0].outcome.follow_up is None:
+            raise CfstatsError("risk_curve() needs a Surv(time, event) outcome.")
+        return trace(self, times, measure)
+
+    def test_proportional_hazards(self) -> JointTest:
+        """Wald's test that no hazard ratio here changes with time.
+
+        Each log hazard ratio gains a slope in the share of the events that have passed. Its error
+        allows for the weights and their models. With few events the test has little power.
+
+        Returns
+        -------
+        JointTest
+            With `pvalue`. Its summary gives each slope.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> data = cf.datasets.breast_cancer().query("trial == 0")
+        >>> study = cf.Study(data, "Surv(time, event) ~ age", "hormon ~ age", horizon=5)
+        >>> effect = cf.TreatmentEffect(study, measure="hazard_ratio").fit()
+        >>> bool(0 < effect.test_proportional_hazards().pvalue < 1)
+        True
+        """
+        if not (positions := self._hazard_ratios):
+            raise CfstatsError('test_proportional_hazards() needs measure="hazard_ratio".')
+        slopes = self.origin.refit([Refit(i, _trend_row, DIFFERENCE) for i in positions])[0]
+        if np.isnan(self.estimates.errors[positions] + slopes.errors).any():
+            raise CfstatsError("A hazard ratio here has no standard error, so it has no test.")
+        each = [
+            f"{b:.2f} (standard error {se:.2f})"
+            for b, se in zip(slopes.values, slopes.errors, strict=True)
+        ]
+        changes = by_row([self.labels[i] for i in positions], each, "separate fits")
+        return JointTest(
+            wald_statistic(slopes),
+            "Test of proportional hazards",
+            "the hazard ratio is the same at all times",
+            [f"Change in the log hazard ratio from the first event to the last: {changes}."],
+        )
+
+    @property
+    def _hazard_ratios(self) -> list[int]:
+        return [i for i, row in enumerate(self.labels) if row.get("measure") == "hazard_ratio"]
+
+    def findings(self, alpha: float) -> list[str]:
+        if not (positions := self._hazard_ratios):
+            return super().findings(alpha)
+        text = (
+            "A hazard ratio averages over time, among those who are still free of events, so read "
+            "it beside the risks."
+        )
+        try:
+            time, risks = risks_beside(self, positions)
+        except CfstatsError as error:
+            return [f"{text} They cannot be estimated here: {error}", *super().findings(alpha)]
+        labels = [self.labels[i] for i in positions]
+        pairs = [f"{a:.3f} vs {b:.3f}" for a, b in risks.values.clip(0, 1).reshape(-1, 2)]
+        origin = follow_up_of(self).origin
+        span = f"From time {origin:g} to" if origin else "By time"
+        return [
+            f"{text} {span} {time:g} they are {by_row(labels, pairs, 'risk_curve()')}.",
+            *super().findings(alpha),
+        ]
+
+
+def _trend_row(row: Estimand[str]) -> Estimand[str]:
+    return replace(row, cells=row.cells[:1], what=TREND)
+
+
+def risks_beside(results: Results, positions: Sequence[int]) -> tuple[float, Estimates]:
+    """The last time at which the arms are well followed, and each hazard ratio's two risks."""
+    follow_up = follow_up_of(results)
+    groups = [rows for i in positions for rows in followed_rows(results, i)]
+    time = min(follow_up.well_followed(groups)[1], follow_up.end)
+    at = AtTimes([time])
+    requests = [Refit(i, partial(at, 0, side), PROPORTION) for i in positions for side in (0, 1)]
+    return time, results.origin.refit(requests)[0]
