@@ -63,11 +63,17 @@ class Formula:
         for part in (*self.response, *self.factors):
             if not part.columns:
                 raise part.refusal("It reads no column of the data. Put its values in the data.")
-        if both := [c for part in self.response for c in part.columns if c in self.columns]:
+        if both := [c for c in self.explained if c in self.columns]:
             raise CfstatsError(
                 f"In {role}, {text!r}: {listing(both)} is on both sides. Remove it from the right "
                 "side, or make the left side a column of its own if it is a change from baseline."
             )
+
+    @property
+    def explained(self) -> list[Hashable]:
+        """The columns of the left side, but for those of a time of entry, which is known first."""
+        first = self.response[0].columns if len(self.response) == 3 else ()
+        return [c for part in self.response for c in part.columns if c not in first]
 
     def _set_terms(self, factors: list[Expression], terms: Iterable[tuple[int, ...]]) -> None:
         self.factors, self.terms = tuple(factors), tuple(terms)

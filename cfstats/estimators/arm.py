@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -73,12 +73,14 @@ class ArmColumns:
         key = ("f", self.function, self.arm)
         return self.memo(key, lambda: self.function.observed(self.cell.outcome, self.arm))
 
+    @property
+    def modelled(self) -> Quantity:
+        make = partial(self.function.expected, self.columns.models(self.cell), self.arm)
+        return self.memo(("h", self.function, self.arm), make)
+
     @cached_property
     def h(self) -> Quantity:
-        models = self.columns.models(self.cell)
-        h = self.memo(
-            ("h", self.function, self.arm), lambda: self.function.expected(models, self.arm)
-        )
+        models, h = self.columns.models(self.cell), self.modelled
         models.require(
             self.arm, self._needed, lambda: positivity_cure(self.weight, self.columns.answerable)
         )

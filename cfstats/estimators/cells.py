@@ -59,6 +59,7 @@ class Cell:
             self.estimator,
             self.policy,
             self.tilt,
+            self.outcome.restricted,
         )
 
 

@@ -6,8 +6,9 @@ its indicator. A rate is sum(c) for the events over sum(c) for the person-time.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from .arm import ArmColumns, ArmPiece
 from .cells import Cell
 from .expectations import MEAN, Exposure, Function
 from .positivity import Answerable
-from .survival import SurvivalArm
+from .survival import SurvivalArm, along_curve
 from .weight import Weight, target_mass
 
 
@@ -42,6 +43,7 @@ class Columns:
         self._design, self.answerable, self.normalize = design, answerable, normalize
         self._at: tuple[Outcome, str] | None = None
         self._memo = Memo()
+        self.curves: Mapping[Hashable, Sequence[Outcome]] = {}  # the horizons that will be wanted
 
     def memo(self, cell: Cell) -> Memo:
         """A store that lasts while cells of the same analysis and outcome follow each other."""
@@ -53,14 +55,22 @@ class Columns:
         """Free the columns that are kept. Coefficients stay, so nothing is solved again."""
         self._at, self._memo = None, Memo()
         if propensities:
-            self.nuisances.memo.clear()
+            self.nuisances.forget()
 
     def mean(self, cell: Cell, function: Function = MEAN) -> Quantity:
         """The mean of f in the target under the cell's strategy."""
 
         def make() -> Quantity:
-            pieces = self.pieces(cell, function)
-            mean = self.stack.ratio(plus(p.value for p in pieces), plus(p.mass for p in pieces))
+            arms, outcomes = self.arms(cell, function), self.curves.get(cell.curve, ())
+            routine = [
+                a for a in arms if outcomes[1:] and isinstance(a, SurvivalArm) and a.is_routine
+            ]
+            if routine and routine == arms:
+                make = partial(along_curve, routine, outcomes)
+                mean = self.nuisances.lasting(cell.analysis)(cell.curve, make)[cell.outcome]
+            else:
+                pieces = [arm.piece() for arm in arms]
+                mean = self.stack.ratio(plus(p.value for p in pieces), plus(p.mass for p in pieces))
             return self.stack.sized(mean, lambda: self.size(cell))
 
         return self.memo(cell)(("mean", cell, function), make)
@@ -105,10 +115,12 @@ class Columns:
         return self.stack.ratio(mass * np.exp(offset), mass)
 
     def pieces(self, cell: Cell, function: Function = MEAN) -> list[ArmPiece]:
+        return [arm.piece() for arm in self.arms(cell, function)]
+
+    def arms(self, cell: Cell, function: Function = MEAN) -> list[ArmColumns]:
         """The columns of each arm that the strategy gives."""
         shares = {arm: times(p, cell.group.indicator) for arm, p in cell.policy.chances.items()}
-        arms = (self.arm(cell, function, a, s) for a, s in shares.items() if np.any(s))
-        return [arm.piece() for arm in arms]
+        return [self.arm(cell, function, a, s) for a, s in shares.items() if np.any(s)]
 
     def arm(self, cell: Cell, function: Function, arm: int, share: Numbers) -> ArmColumns:
         kind = ArmColumns if cell.outcome.follow_up is None else SurvivalArm

@@ -15,12 +15,11 @@ import numpy as np
 
 from ..errors import CfstatsError
 from ..fits.followed import Followed, marginal_cox
-from ..inference.dual import Dual, Quantity, column_of, plus, times, value_of
+from ..inference.dual import Dual, Quantity, column_of, plus, value_of
 from ..inference.influence import Scalar
 from ..sample.strategy import Policy
 from .cells import Cell
 from .columns import Columns
-from .expectations import MEAN
 from .survival import SurvivalArm
 
 
@@ -133,8 +132,7 @@ class RelativeHazards:
 
 
 def _followed(columns: Columns, cell: Cell) -> list[Followed]:
-    shares = {arm: times(p, cell.group.indicator) for arm, p in cell.policy.chances.items()}
-    arms = [SurvivalArm(columns, cell, MEAN, a, s) for a, s in shares.items() if np.any(s)]
+    arms = [arm for arm in columns.arms(cell) if isinstance(arm, SurvivalArm)]
     for arm in arms:
         arm.check()
     return [arm.followed(stabilized=tuple(each.arm for each in arms)) for arm in arms]

@@ -10,8 +10,9 @@ from scipy import optimize
 
 from ..errors import CfstatsError
 from ..inference.contrasts import Contrast, compare, difference, has_few, odds_ratio, ratio
-from ..inference.estimates import Estimates
+from ..inference.estimates import Estimates, satterthwaite
 from ..inference.intervals import COUNT, DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
+from ..inference.inversions import OnScale
 from ..present.labels import grouped
 from ..sample.outcome import Outcome
 from ..sample.prepared import Prepared
@@ -81,10 +82,12 @@ def contrasted(
                 )
     made = compare(means, scales, [(measure.contrast, places) for measure, places in measures])
     # With events enough, a hazard ratio has the interval that any Cox model would give it.
-    each = zip(measures, made.inversions or (), has_few(made), strict=True)
-    return replace(
-        made, inversions=[own if few or m.of != "hazard" else None for (m, _), own, few in each]
-    )
+    inversions, few = list(made.inversions or ()), has_few(made)
+    for i, (measure, _) in enumerate(measures):
+        if measure.of == "hazard" and inversions[i] and not few[i]:
+            dof = satterthwaite(made.deviations[i], made.method)
+            inversions[i] = OnScale(made.values[i], dof, RATIO, made.errors[i])
+    return replace(made, inversions=inversions)
 
 
 def rising(means: Estimates, rows: Sequence[Estimand[str]]) -> Estimates:

@@ -8,24 +8,29 @@ unadjusted   the arm's own Aalen-Johansen curve
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
 
 from ..errors import CfstatsError
 from ..fits.followed import Followed
-from ..inference.dual import Quantity, column_of, times
+from ..inference.dual import Quantity, column_of, plus, times, value_of
 from ..inference.inversions import FEW
 from ..ledger import Note
 from ..memo import Memo
-from ..nuisance.censoring import check_followed, uncensored
+from ..nuisance.censoring import check_followed, loss_by
 from ..sample.effective import rarer_events
 from ..sample.follow_up import FollowUp
+from ..sample.outcome import Outcome
 from ..sample.targets import source_name
 from .arm import ArmColumns, ArmPiece
+from .expectations import MEAN
 from .following import follow, staying
 from .weight import Weight
 
+AT_ONCE = 2**20  # horizons times rows
+NEARLY = 0.8  # of a variance
 THIN = "few at risk"
 UNSTABLE = 5.0  # a completed outcome this far outside its range can rule a standard error
 
@@ -93,11 +98,7 @@ class SurvivalArm(ArmColumns):
     def y(self) -> Quantity:
         if not self.is_completed:
             return self.cell.outcome.values
-        hazards = self.columns.models(self.cell).hazards
-        return self.memo(
-            ("completed", self.arm),
-            lambda: self._checked(hazards.completed(self.arm, self.cell.outcome)),
-        )
+        return self.memo(("completed", self.arm), lambda: self._completed(self.cell.outcome))
 
     @cached_property
     def f(self) -> Quantity:
@@ -107,8 +108,8 @@ class SurvivalArm(ArmColumns):
         weight, outcome = self.weight, self.cell.outcome
         if self.follow_up.entry is not None or self.cell.uses == ("weights",):
             return column_of(weight.value) * column_of(self._staying)
-        followed = column_of(uncensored(self.nuisances, weight.sources, (self.arm,), outcome))
-        return column_of(weight.value) * followed * outcome.seen
+        lost = loss_by(self.nuisances, weight.sources, (self.arm,), outcome)
+        return column_of(weight.value) * np.exp(np.minimum(column_of(lost), 50)) * outcome.seen
 
     @property
     def counted(self) -> np.ndarray:
@@ -158,6 +159,13 @@ class SurvivalArm(ArmColumns):
                 f"{follow_up.origin:g}, the first at which every arm is well followed, and are "
                 "counted from then."
             )
+        if self.cell.uses == ("outcome",) and self._explains(follow_up.whole.entry):
+            text = (
+                "The outcome formula's terms nearly give the time of entry, so om extrapolates "
+                "each person's hazard to times at which nobody like them is followed. Remove "
+                'such terms from that formula, or use estimator="ipw".'
+            )
+            self._warn(text, ("entry", ""))
         times = np.unique(follow_up.entry[rows & (follow_up.entry < horizon)])
         if not len(times := times[times > follow_up.origin]):
             return
@@ -176,15 +184,23 @@ class SurvivalArm(ArmColumns):
             )
             self._warn(text, ("early", whom))
 
+    def _explains(self, values: np.ndarray | None) -> bool:
+        assert values is not None
+        centred = (values - values[self.follow_up.recorded].mean()) * self.follow_up.recorded
+        fitted = self.columns.models(self.cell).design.terms.matrix.cross(centred[None])
+        return bool(np.sum(fitted**2) > NEARLY * len(centred) * (centred @ centred))
+
     def _warn(self, text: str, topic: tuple[str, str]) -> None:
         analysis = self.cell.analysis
         self.stack.ledger.add(Note(text, warning=True, analysis=analysis, topic=(*topic, analysis)))
 
-    def _checked(self, y: Quantity) -> Quantity:
-        """Warn if one row's tiny chance of staying uncensored rules the estimate."""
-        outcome = self.cell.outcome
-        size = np.abs(column_of(y)) / ((outcome.horizon or 1) if outcome.restricted else 1)
-        if self.stack.exact and size.max() > UNSTABLE:
+    def _completed(self, *outcomes: Outcome) -> Quantity:
+        """With a warning if one row's tiny chance of staying uncensored rules an estimate."""
+        y = self.columns.models(self.cell).hazards.completed(self.arm, *outcomes)
+        for outcome, own in zip(outcomes, value_of(y), strict=True) if self.stack.exact else ():
+            size = np.abs(own) / ((outcome.horizon or 1) if outcome.restricted else 1)
+            if size.max() <= UNSTABLE:
+                continue
             parts = np.square(size * column_of(self.weight.value))
             if size[parts.argmax()] > UNSTABLE and parts.max() > parts.sum() / 2:
                 label = self.nuisances.prepared.sample.arms.label(self.arm)
@@ -195,3 +211,44 @@ class SurvivalArm(ArmColumns):
                 )
                 self._warn(text, ("unstable", label))
         return y
+
+    @property
+    def is_routine(self) -> bool:
+        """Whether its columns are the Cox models' own, which serve many horizons at one go."""
+        cell = self.cell
+        if cell.estimator not in ("om", "dr") or cell.tilt or self.function is not MEAN:
+            return False
+        if self.stack.sandwich is None or not (models := self.columns.models(cell)).by_hazards:
+            return False
+        self.check_follow_up()
+        models.hazards.causes(self.arm)
+        return not (self.is_completed and self.is_sparse)
+
+
+class Horizons(SurvivalArm):
+    """A routine arm at several horizons: h and f have a column for each."""
+
+    def __init__(self, arm: SurvivalArm, outcomes: Sequence[Outcome]) -> None:
+        super().__init__(arm.columns, arm.cell, MEAN, arm.arm, arm.share)
+        self.outcomes = outcomes
+
+    @property
+    def modelled(self) -> Quantity:
+        return self.columns.models(self.cell).hazards.mean(self.arm, *self.outcomes)
+
+    @property
+    def y(self) -> Quantity:
+        return self._completed(*self.outcomes)
+
+
+def along_curve(
+    arms: Sequence[SurvivalArm], outcomes: Sequence[Outcome]
+) -> dict[Outcome, Quantity]:
+    """The mean of routine arms at each of some horizons, which is quicker than one by one."""
+    first, found = arms[0], []
+    step = max(AT_ONCE // len(first.follow_up.time), 1)
+    for start in range(0, len(outcomes), step):
+        pieces = [Horizons(arm, outcomes[start : start + step]).piece() for arm in arms]
+        found += first.stack.ratios(plus(p.value for p in pieces), plus(p.mass for p in pieces))
+    first.columns.models(first.cell).hazards.bulky.clear()
+    return dict(zip(outcomes, found, strict=True))

@@ -11,15 +11,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..inference.dual import Dual, Numbers, Quantity, plus
+from ..inference.dual import Dual, Numbers, Quantity, plus, times
 from ..inference.influence import Dense, Sandwich, Staged
 from ..inference.matrix import EVERY_ROW, Matrix, Rows, pick, split_space
 from ..inference.newton import Solution, newton
 from ..inference.stack import Stack
-from ..memo import Memo
 from .risk_sets import Likelihood, RiskSets, from_the_end, relative_risk, running, tally
 
 
@@ -73,13 +73,12 @@ class Cox:
         self.size = size = self.terms.stop - self.terms.start
         self.efron = stack.keep(("ties", key), lambda: any(s.heavily_tied for s in strata.values()))
         self.product_limit = product_limit or not size
+        efron = self.efron
         xs = {k: design.take(sets.rows)[self.terms] for k, sets in strata.items()}
         weights = {k: pick(stack.weights, sets.rows) for k, sets in strata.items()}
 
         def parts(beta: np.ndarray, which: Rows) -> list[Likelihood]:
-            return [
-                Likelihood(s, xs[k], weights[k][which], beta, self.efron) for k, s in strata.items()
-            ]
+            return [Likelihood(s, xs[k], weights[k][which], beta, efron) for k, s in strata.items()]
 
         count = len(stack.weights)
         none = np.zeros((count, 0))
@@ -93,10 +92,11 @@ class Cox:
         beta[:, self.terms], step[:, self.terms] = solution.coefficients, solution.last_step
         # A penalty hides the directions that the rows do not determine.
         self.solution = Solution(beta, step, solution.converged, solution.singular | (ridge > 0))
-        self._baselines = Memo()
+        self._baselines = WeakValueDictionary[int, Baseline]()  # as each refers back to this
 
     def baseline(self, stratum: int) -> Baseline:
-        return self._baselines(stratum, lambda: Baseline(self, self._parts().get(stratum)))
+        found = self._baselines.get(stratum) or Baseline(self, self._parts().get(stratum))
+        return self._baselines.setdefault(stratum, found)
 
     def hazard(self, design: Matrix, stratum: int = 0) -> Hazard:
         """The hazard of each row of `design`, were it in this stratum."""
@@ -107,24 +107,36 @@ class Cox:
         )
 
     @cached_property
-    def influence(self) -> Dense:
-        """Each unit's influence on the coefficients of the terms."""
-        sandwich, parts = self.stack.sandwich, self._parts().values()
+    def _scores(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]], Numbers]:
+        """The inverse information, each stratum's rows and scores, and each unit's factor."""
+        sandwich, parts, found = self.stack.sandwich, self._parts().values(), []
         assert sandwich is not None
-        delta, leverage = np.zeros((self.size, sandwich.units.count)), np.zeros(sandwich.units.rows)
-        if not self.size:
-            return Dense(sandwich, delta)
         information = plus(part.information()[0] for part in parts)
         bread = split_space(information + self.ridge * np.eye(self.size))[0]
+        leverage = np.zeros(sandwich.units.rows)
         for part in parts:
             scores, exposure = part.residuals()
             scores *= part.weights
-            delta += sandwich.units.total(bread @ scores, part.sets.rows)
+            found.append((part.sets.rows, scores))
             if sandwich.leverage:
                 leverage[part.sets.rows] = part.leverage(exposure, bread)
-        if sandwich.leverage:
-            delta *= undamped(sandwich, leverage, self.size)
-        return Dense(sandwich, delta)
+        return bread, found, undamped(sandwich, leverage, self.size) if sandwich.leverage else 1.0
+
+    def project(self, gradients: np.ndarray) -> np.ndarray:
+        """Each unit's influence on some combinations of the terms' coefficients."""
+        assert self.stack.sandwich is not None
+        units, (bread, scores, factor) = self.stack.sandwich.units, self._scores
+        steps = gradients @ bread
+        influence = plus(units.total(steps @ own, rows) for rows, own in scores)
+        if self.ridge:  # which each row shares by its weight
+            pull = self.ridge * steps @ self.solution.coefficients[:, self.terms].T
+            influence -= pull * units.total(self.stack.weights / self.stack.weights.sum())
+        return times(influence, factor)
+
+    @property
+    def influence(self) -> Dense:
+        assert self.stack.sandwich is not None
+        return Dense(self.stack.sandwich, self.project(np.eye(self.size)))
 
 
 class Baseline:
@@ -174,11 +186,10 @@ class Baseline:
         own *= part.risk
         own += sets.event * sets.last(stake * in_count)
         own *= part.weights
-        influence = cox.influence.sandwich.units.total(own, sets.rows)
+        assert cox.stack.sandwich is not None
+        influence = cox.stack.sandwich.units.total(own, sets.rows)
         if cox.size:
-            influence += (
-                gradient[:, : cox.size] + stake @ self._in_coefficients
-            ) @ cox.influence.delta
+            influence += cox.project(gradient[:, : cox.size] + stake @ self._in_coefficients)
         return influence
 
 
@@ -195,8 +206,9 @@ class Hazard:
         return self.baseline.cox.stack.sandwich is not None and self.baseline.part is not None
 
     def at(self, index: np.ndarray) -> Quantity:
-        """The cumulative hazard at one place in the baseline, or at one for each row."""
-        value = self.risk * self.baseline.cumulative[:, np.atleast_1d(index)]
+        """The cumulative hazard at a place in the baseline for each row, or at (columns, 1)."""
+        level = self.baseline.cumulative
+        value = self.risk * level[:, index].reshape(-1, index.shape[-1])
         return Dual(value, {_Cumulative(self, index, value): 1.0}) if self.has_error else value
 
     def gradient(
@@ -219,6 +231,8 @@ class _Cumulative(Staged):
         return self.hazard.baseline
 
     def gradient(self, slopes: np.ndarray) -> np.ndarray:
-        risk = self.hazard.risk
-        stake = slopes * risk if self.index.ndim else slopes @ risk.T
-        return self.hazard.gradient(slopes * self.value, np.atleast_1d(self.index), stake)
+        risk, index = self.hazard.risk, self.index
+        stake = slopes * risk if index.ndim == 1 else slopes @ risk.T
+        if len(index) > 1 and index.ndim > 1:  # each sum has a place of its own
+            stake = np.diag(stake[:, 0])
+        return self.hazard.gradient(slopes * self.value, index.ravel(), stake)

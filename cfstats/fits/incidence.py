@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..inference.dual import Dual, Numbers, Quantity, chain, plus, times
-from ..inference.influence import Staged
+from ..inference.influence import Staged, scatter
 from .cox import Baseline, Hazard
 
 CHUNK = 2**17  # the numbers in one array of bins by rows, few enough to stay in cache
@@ -75,32 +75,40 @@ class Incidence:
         ]
         count, size = causes[0].risk.shape
         step = max(CHUNK // (count * len(bins.ends)), 256)
-        self.chunks = [rows[start : start + step] for start in range(0, len(rows), step)]
+        self.rows, self.size = rows, size
+        self.chunks = [slice(start, start + step) for start in range(0, len(rows), step)]
         self.errors = causes[0].baseline.cox.stack.sandwich is not None
         self._upto = 1.0 * (np.arange(len(bins.ends)) <= bins.horizons[:, None])
-        self.values = np.zeros((len(bins.horizons), count, size))
+        self.values = np.zeros((len(bins.horizons), count, len(rows)))
         self.kept: dict[int, list[_Slopes]] = {}
         if self.errors:  # P, and the slopes in each hazard's x' beta and in W at exit
-            self.risks, self.at_exit = np.zeros((2, len(bins.horizons), size))
-            self.in_linear = np.zeros((len(self.hazards), len(bins.horizons), size))
+            self.risks, self.at_exit = np.zeros((2, len(bins.horizons), len(rows)))
+            self.in_linear = np.zeros((len(self.hazards), len(bins.horizons), len(rows)))
         for position, chunk in enumerate(self.chunks):
             slopes = self._evaluate(chunk)
             if len(rows) * len(bins.ends) <= MOST_KEPT:
                 self.kept[position] = slopes
 
-    def at(self, horizon: int, at_exit: Quantity = 1.0) -> Quantity:
-        """The column at the horizon in this position. The correction needs W `at_exit`."""
+    def at(self, horizons: np.ndarray, at_exit: Quantity = 1.0) -> Quantity:
+        """The columns at the horizons in these positions. The correction needs W `at_exit`."""
+        value = self.everywhere(self.values[horizons].reshape(-1, len(self.rows)))
         if not self.errors:
-            return self.values[horizon]
+            return value
         moving = [j for j, hazard in enumerate(self.hazards) if hazard.has_error]
-        own = Dual(self.values[horizon], {_InBins(self, j, horizon): 1.0 for j in moving})
-        return chain(own.value, [(own, 1.0), (at_exit, self.at_exit[horizon])])
+        own = Dual(value, {_InBins(self, j, horizons): 1.0 for j in moving})
+        if self.lost is None:
+            return own
+        return chain(value, [(own, 1.0), (at_exit, self.everywhere(self.at_exit[horizons]))])
+
+    def everywhere(self, columns: np.ndarray) -> np.ndarray:
+        return columns if len(self.rows) == self.size else scatter(columns, self.rows, self.size)
 
     def slopes(self, position: int) -> list[_Slopes]:
         return self.kept.get(position) or self._evaluate(self.chunks[position])
 
-    def _evaluate(self, rows: np.ndarray) -> list[_Slopes]:
+    def _evaluate(self, chunk: slice) -> list[_Slopes]:
         """Fill in the values of some rows. Arrays are (replicates, bins, rows)."""
+        rows = self.rows[chunk]
         risks = [hazard.risk.take(rows, axis=1)[:, None] for hazard in self.hazards]
         count, p = len(self.causes), self.payoff
         totals = [
@@ -125,12 +133,12 @@ class Incidence:
             early, late, drop = (1 - gone) / before, gone / free, _before(w, 1.0) - w
             reach = early + late
             g = _summed(drop * reach) - drop * late
-        self.values[..., rows] = (self._upto @ times(gained, g)).swapaxes(0, 1)
+        self.values[..., chunk] = (self._upto @ times(gained, g)).swapaxes(0, 1)
         if not self.errors:
             return []
 
         risk = _summed(gained) if count > 1 or not isinstance(p, float) else 1 - free
-        self.risks[:, rows] = at_horizons = risk[0, self.bins.horizons]
+        self.risks[:, chunk] = at_horizons = risk[0, self.bins.horizons]
         in_hazards = [times(free, p) + risk]
         if count > 1:
             in_other = times(share * (free - mean), p) + risk
@@ -151,7 +159,7 @@ class Incidence:
             last = lost.last[rows]
             own_bin = np.minimum(last, len(passed) - 1), np.arange(len(rows))
             counts = (last <= self.bins.horizons[:, None]) & lost.ended[rows]
-            self.at_exit[:, rows] = counts * (passed[own_bin] - reach[0][own_bin] * at_horizons)
+            self.at_exit[:, chunk] = counts * (passed[own_bin] - reach[0][own_bin] * at_horizons)
         for j, (fixed, by_risk, edge) in enumerate(found):
             level = self.levels[j][0]
             if edge is None:
@@ -161,37 +169,41 @@ class Incidence:
                     self._upto[:, 1:] * level[:-1],
                     edge * level[self.bins.horizons, None],
                 )
-            self.in_linear[j][:, rows] = basis @ fixed + at_horizons * (basis @ by_risk) + last_bin
+            self.in_linear[j][:, chunk] = basis @ fixed + at_horizons * (basis @ by_risk) + last_bin
         return found
 
 
 @dataclass(frozen=True, eq=False)
 class _InBins(Staged):
-    """One hazard as the source of error in an `Incidence` at one horizon."""
+    """One hazard as the source of error in an `Incidence` at some horizons."""
 
     incidence: Incidence
     hazard: int
-    horizon: int
+    horizons: np.ndarray  # one for all the sums, or one for each
 
     @property
     def stage(self) -> Baseline:
         return self.incidence.hazards[self.hazard].baseline
 
     def gradient(self, slopes: np.ndarray) -> np.ndarray:
-        made, j, h = self.incidence, self.hazard, self.horizon
-        stop = made.bins.horizons[h] + 1
-        stake, weighted = np.zeros((len(slopes), stop)), slopes * made.risks[h]
-        for position, rows in enumerate(made.chunks):
+        made, j, h = self.incidence, self.hazard, self.horizons
+        own, last = slopes.take(made.rows, axis=1), made.bins.horizons[h, None]
+        stop, weighted = last.max() + 1, own * made.risks[h]
+        stake, in_last = np.zeros((len(own), stop)), np.zeros((len(own), 1))
+        for position, chunk in enumerate(made.chunks):
             fixed, by_risk, edge = made.slopes(position)[j]
-            own, count = slopes.take(rows, axis=1), stop - (edge is not None)
-            stake[:, :count] += (
-                own @ fixed[:count].T + weighted.take(rows, axis=1) @ by_risk[:count].T
-            )
+            count = min(stop, len(fixed))
+            stake[:, :count] += own[:, chunk] @ fixed[:count].T
+            stake[:, :count] += weighted[:, chunk] @ by_risk[:count].T
             if edge is not None:
-                stake[:, -1] += own @ edge[h]
+                in_last += np.sum(own[:, chunk] * edge[h], axis=1, keepdims=True)
+        stake *= np.arange(stop) <= last
         if j < len(made.causes):  # whose slopes are in each bin's own part of the baseline
             stake[:, :-1] -= stake[:, 1:].copy()
-        return made.hazards[j].gradient(slopes * made.in_linear[j, h], made.index[j][:stop], stake)
+        else:
+            stake = np.where(np.arange(stop) == last, in_last, stake)
+        own *= made.in_linear[j, h]
+        return made.hazards[j].gradient(made.everywhere(own), made.index[j][:stop], stake)
 
 
 def _before(values: np.ndarray, first: float) -> np.ndarray:

@@ -58,10 +58,13 @@ class RiskSets:
 
     def at_risk(self, values: np.ndarray) -> np.ndarray:
         """At each time, the sum over the rows at risk."""
-        change = self.leaving(values)
+        if 8 * len(self.times) > len(self.rows):  # sums over short runs cost more than they save
+            total = from_the_end(values)[..., self._first]
+        else:
+            total = from_the_end(self.leaving(values))
         if self.start is not None:
-            change -= tally(self.start, values, len(self.times) + 1)[..., 1:]
-        return from_the_end(change)
+            total -= from_the_end(tally(self.start, values, len(self.times) + 1)[..., 1:])
+        return total
 
     def last(self, by_time: np.ndarray) -> np.ndarray:
         """For each row, the value at its last time at risk."""

@@ -84,8 +84,8 @@ class Sandwich:
         gradients: dict[Source, np.ndarray] = {}
         for source, slope in slopes_of(residual).items():
             slopes = np.atleast_2d(times(weighted, pick(slope, rows)))
-            if slopes.shape[-1] != count:
-                slopes = slopes * np.ones(count)
+            if slopes.shape != (len(side), count):
+                slopes = slopes * np.ones((len(side), count))
             slopes = scatter(slopes, rows, self.units.rows)
             if isinstance(source, Staged):
                 gradients[source.stage] = gradients.get(source.stage, 0) + source.gradient(slopes)
@@ -95,12 +95,14 @@ class Sandwich:
             side += stage.carry(gradient)
         return side
 
-    def scalar(self, residual: Quantity, curvature: np.ndarray) -> Scalar:
-        """The stage of one parameter, whose equation has derivative -`curvature` in each row."""
+    def scalars(self, residual: Quantity, curvature: np.ndarray) -> list[Scalar]:
+        """A stage for each line of `residual`, whose derivative is -`curvature` in each row."""
         own = self.units.total(np.atleast_2d(times(self.weights, curvature)))[0]
         whole = own.sum()
         room = np.maximum(1 - (self.leverage / whole) * own, LEAST_ROOM) if self.leverage else 1.0
-        return Scalar(self, self.drive(residual, 1.0)[0] / (whole * room), whole**2 / (own @ own))
+        deltas, size = self.drive(residual, 1.0), whole**2 / (own @ own)
+        deltas /= whole * room
+        return [Scalar(self, delta, size) for delta in deltas]
 
     def vector(self, equations: Sequence[Equation], bread: np.ndarray) -> Influence:
         """The stage of several parameters, given the inverse of their information."""

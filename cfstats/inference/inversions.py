@@ -59,6 +59,17 @@ class OnScale(Limits):
         return self.scale.interval(self.value, self.se, critical, self.size)
 
 
+class Certain(OnScale):
+    """A value that is known, such as a risk at the origin."""
+
+    @property
+    def few(self) -> bool:
+        return True
+
+    def at(self, critical: np.ndarray) -> Pair:
+        return self.value + 0 * critical, self.value + 0 * critical
+
+
 @dataclass(frozen=True)
 class Recovered(Limits):
     """A function of two estimates, with limits recovered from theirs (Zou and Donner 2008).

@@ -94,13 +94,18 @@ class Stack:
 
         `empty` is the refusal when the masses do not sum to a positive number.
         """
+        return self.ratios(value, mass, empty)[0]
+
+    def ratios(self, value: Quantity, mass: Quantity, empty: str | None = None) -> list[Quantity]:
+        """`ratio`. With a sandwich there are no replicates, so `value` may hold many columns."""
         whole = self.total(mass)
         nothing = ~(whole > 1e-9)
         self.refuse(nothing, empty or "An estimate has no rows to average over.")
         theta = self.total(value) / np.where(nothing, 1, whole)
         if self.sandwich is None:
-            return theta
-        return Dual(theta, {self.sandwich.scalar(value - theta * mass, column_of(mass)): 1.0})
+            return [theta]
+        stages = self.sandwich.scalars(value - theta * mass, column_of(mass))
+        return [Dual(own[None], {stage: 1.0}) for own, stage in zip(theta, stages, strict=True)]
 
     def sized(self, estimate: Quantity, size: Callable[[], float]) -> Quantity:
         """The estimate, resting on this effective number of rows, or of person-time for a rate."""

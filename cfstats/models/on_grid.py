@@ -123,6 +123,10 @@ class GridModel(StudyModel[R]):
             )
             batches.setdefault((key, policies), []).append(position)
         columns, previous = self.grid.columns(nuisances), None
+        cells = dict.fromkeys(c for row in self.rows for c in row.cells if c.outcome.horizon)
+        columns.curves = {
+            k: [c.outcome for c in own] for k, own in grouped(cells, lambda c: c.curve).items()
+        }
         for key, policies in sorted(batches, key=lambda batch: batch[0]):
             if self.grid.prepared.sample.count > MANY_ROWS and nuisances.stack.exact:
                 columns.forget(propensities=key[0] != previous)

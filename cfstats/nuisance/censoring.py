@@ -132,19 +132,28 @@ def uncensored(
     nuisances: Nuisances, sources: tuple[int, ...], arms: tuple[int, ...], outcome: Outcome
 ) -> Quantity:
     """1 / G on the rows of these sources and arms whose outcome is seen, and 1 on the others."""
-    sample, follow_up, logs = nuisances.prepared.sample, outcome.follow_up, []
-    if follow_up is None or outcome.horizon is None:
+    if outcome.follow_up is None:
         return 1.0
+    sample = nuisances.prepared.sample
     for source, arm in itertools.product(sources, arms):
-        rows = sample.among((source,), (arm,))
-        check_followed(
-            nuisances, rows, outcome, f"{sample.arms.label(arm)} in {source_name(sample, source)}"
-        )
+        whom = f"{sample.arms.label(arm)} in {source_name(sample, source)}"
+        check_followed(nuisances, sample.among((source,), (arm,)), outcome, whom)
+    lost = loss_by(nuisances, sources, arms, outcome)
+    return 1.0 if isinstance(lost, float) else np.exp(clip(lost, 0, 50))
+
+
+def loss_by(
+    nuisances: Nuisances, sources: tuple[int, ...], arms: tuple[int, ...], outcome: Outcome
+) -> Quantity:
+    """-log G, on the same rows."""
+    sample, follow_up, logs = nuisances.prepared.sample, outcome.follow_up, []
+    assert follow_up is not None and outcome.horizon is not None
+    for source, arm in itertools.product(sources, arms):
         if (hazard := loss_hazard(nuisances, source, arm, follow_up)) is not None:
+            exits = exit_index(nuisances, hazard, sample.among((source,), (arm,)), follow_up)
             last = hazard.baseline.index(outcome.horizon, before=True)
-            index = np.minimum(exit_index(nuisances, hazard, rows, follow_up), last)
-            logs.append(hazard.at(index * outcome.seen))
-    return np.exp(clip(plus(logs), 0, 50)) if logs else 1.0
+            logs.append(hazard.at(np.minimum(exits, last) * outcome.seen))
+    return plus(logs) if logs else 0.0
 
 
 def check_followed(nuisances: Nuisances, rows: np.ndarray, outcome: Outcome, whom: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -12,7 +12,7 @@ from ..fits.cox import Cox, Hazard
 from ..fits.incidence import Incidence, Lost
 from ..fits.record import Solved, Times, record_of
 from ..fits.risk_sets import RiskSets
-from ..inference.dual import Quantity, clip, times
+from ..inference.dual import Quantity, clip, plus, times
 from ..inference.links import LOGIT
 from ..inference.matrix import Matrix
 from ..inference.penalty import are_few
@@ -45,6 +45,7 @@ class Hazards:
     def __post_init__(self) -> None:
         self.memo, self.fits = Memo(self.nuisances.stack.ledger), dict[int, Fit]()
         self.penalized: set[int] = set()
+        self.bulky = Memo()  # arrays of rows by bins
 
     def _arms(self, arm: int) -> tuple[int, ...]:
         recorded = self.nuisances.prepared.recorded
@@ -150,55 +151,46 @@ class Hazards:
         )
         return cox
 
-    def _place(self, outcome: Outcome) -> int:
-        return self.follow_up.horizons.index(outcome.horizon)
+    def _places(self, outcomes: Sequence[Outcome]) -> np.ndarray:
+        return np.array([self.follow_up.horizons.index(each.horizon) for each in outcomes])
 
-    def _of(self, outcome: Outcome, column: Callable[[bool], Quantity]) -> Quantity:
+    def _of(self, outcomes: Sequence[Outcome], column: Callable[[bool], Quantity]) -> Quantity:
         """The risk, or the time free of the event, from a column of the event or of its time."""
-        risk, horizon = column(False), outcome.horizon or 0
-        return horizon * (1 - risk) + column(True) if outcome.restricted else risk
+        risk = column(False)
+        return _horizons(outcomes) * (1 - risk) + column(True) if outcomes[0].restricted else risk
 
-    def mean(self, arm: int, outcome: Outcome) -> Quantity:
-        """Each row's modelled outcome under `arm`."""
-        causes, everyone = self.causes(arm), np.arange(len(outcome.seen))
+    def mean(self, arm: int, *outcomes: Outcome) -> Quantity:
+        """Each row's modelled outcome under `arm`, in a column for each of `outcomes`."""
+        causes, everyone = self.causes(arm), np.arange(len(self.follow_up.time))
 
         def column(timed: bool) -> Quantity:
             if len(causes) == 1 and not timed:
-                return 1 - np.exp(-causes[0].at(causes[0].baseline.index(outcome.horizon or 0)))
+                return 1 - np.exp(-causes[0].at(causes[0].baseline.index(_horizons(outcomes))))
             make = partial(Incidence, causes, everyone, self.follow_up.bins, timed)
-            return self.memo(("mean", arm, timed), make).at(self._place(outcome))
+            return self.bulky(("mean", arm, timed), make).at(self._places(outcomes))
 
-        return self._of(outcome, column)
+        return self._of(outcomes, column)
 
-    def completed(self, arm: int, outcome: Outcome) -> Quantity:
-        """On the arm's rows, the outcome with censoring made up for.
+    def completed(self, arm: int, *outcomes: Outcome) -> Quantity:
+        """On the arm's rows, each outcome with censoring made up for.
 
         Its mean given the covariates is right if either this model or that for censoring is.
         """
-        follow_up = self.follow_up
-        happened = follow_up.by(follow_up.event, outcome.horizon)
-        parts = self.memo(("losses", arm), lambda: self._losses(arm))
+        follow_up, parts = self.follow_up, self.memo(("losses", arm), lambda: self._losses(arm))
+        happened = follow_up.event & (follow_up.time <= _horizons(outcomes))
         any_event = any(np.any(happened & rows) for rows, _, _ in parts)  # or else the risk is zero
 
         def column(timed: bool) -> Quantity:
-            total: Quantity = 0.0
+            terms = []
             for rows, lost, at_exit in parts:
-                total = total + times(
-                    (happened & rows) * (follow_up.time if timed else 1.0), at_exit
-                )
+                terms.append(times((happened & rows) * (follow_up.time if timed else 1.0), at_exit))
                 if lost is not None and any_event:
-                    make = partial(
-                        Incidence,
-                        self.causes(arm),
-                        np.flatnonzero(rows),
-                        follow_up.bins,
-                        timed,
-                        lost,
-                    )
-                    total = total + self.memo((lost, timed), make).at(self._place(outcome), at_exit)
-            return total
+                    own = self.causes(arm), np.flatnonzero(rows), follow_up.bins, timed, lost
+                    made = self.bulky((lost, timed), partial(Incidence, *own))
+                    terms.append(made.at(self._places(outcomes), at_exit))
+            return plus(terms)
 
-        return self._of(outcome, column)
+        return self._of(outcomes, column)
 
     def _losses(self, arm: int) -> list[tuple[np.ndarray, Lost | None, Quantity]]:
         """For each source of the arm's outcomes: its rows, their censoring, and 1 / G at exit."""
@@ -212,3 +204,7 @@ class Hazards:
                 at_exit = np.exp(clip(hazard.at(index * follow_up.ended), 0, 50))
             found.append((rows & follow_up.recorded, lost, at_exit))
         return found
+
+
+def _horizons(outcomes: Sequence[Outcome]) -> np.ndarray:
+    return np.array([[outcome.horizon] for outcome in outcomes], dtype=float)

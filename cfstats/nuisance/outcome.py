@@ -85,7 +85,7 @@ class OutcomeModels:
     def _name(self, arms: tuple[int, ...]) -> str:
         return model_name(self.nuisances.prepared.sample, self.analysis, arms)
 
-    @property
+    @cached_property
     def hazards(self) -> Hazards:
         """For a time to event, the Cox models, which serve every horizon."""
         follow_up = self.outcome.follow_up
@@ -93,7 +93,7 @@ class OutcomeModels:
         make = partial(Hazards, self.nuisances, self.analysis, follow_up, self.design)
         return self.nuisances.lasting(self.analysis)((follow_up, self.design), make)
 
-    @property
+    @cached_property
     def by_hazards(self) -> bool:
         """Whether those give the mean. They cannot if loss depends on a column that they lack."""
         settings, follow_up = self.nuisances.prepared.settings, self.outcome.follow_up
@@ -115,8 +115,9 @@ class OutcomeModels:
 
     def rate(self, arm: int) -> Quantity:
         """The mean outcome in a unit of exposure."""
-        make = partial(self.hazards.mean, outcome=self.outcome) if self.by_hazards else self._rate
-        return self.memo(("rate", arm), lambda: make(arm))
+        if self.by_hazards:
+            return self.memo(("rate", arm), lambda: self.hazards.mean(arm, self.outcome))
+        return self.memo(("rate", arm), lambda: self._rate(arm))
 
     def exposure(self, arm: int) -> Quantity:
         """The mean exposure under `arm`. A row's own may depend on its treatment and outcome."""

@@ -75,7 +75,9 @@ def _of_stack(
     stack: Stack,
     moved: int | None = None,
 ) -> Iterable[tuple[int, Quantity]]:
-    return statistic(Nuisances(prepared, stack, options, moved=moved))
+    nuisances = Nuisances(prepared, stack, options, moved=moved)
+    yield from statistic(nuisances)
+    nuisances.forget()
 
 
 def resampling_strata(sample: Sample | Completeness, nested: bool) -> np.ndarray:

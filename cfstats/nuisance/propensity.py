@@ -60,6 +60,10 @@ class Nuisances:
     def __post_init__(self) -> None:
         self.memo = Memo(self.stack.ledger)
 
+    def forget(self) -> None:
+        """Free the columns now. Some refer back here, and would wait for the garbage collector."""
+        self.memo.clear()
+
     def lasting(self, analysis: str) -> Memo:
         """A store for one analysis's bulky columns, which lasts until another's are asked for."""
         if self.memo.get("lasting", (None,))[0] != analysis:

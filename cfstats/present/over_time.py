@@ -59,7 +59,7 @@ def draw_steps(
     else:
         ax.set_ylim(None if drawn.start[1] else 0, drawn.start[1] or None)
     ax.set_xlim(drawn.start[0], last)
-    ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
+    ax.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
     if drawn.at_risk is not None:
         ticks = np.array([t for t in ax.get_xticks() if drawn.start[0] <= t <= last * (1 + 1e-9)])
         ax.set_xticks(ticks)

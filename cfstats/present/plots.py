@@ -100,7 +100,7 @@ def few_curves(
         crowded = len({path(row, others) for row in rows}) > most
         if crowded and column in others and column not in selection:
             values = distinct(rows, column)
-            kept = "dr" if "dr" in values else values[0]
+            kept = next(value for value in ("dr", "ipw", *values) if value in values)
             chosen = [i for i in chosen if results.labels[i].get(column) == kept]
     return chosen
 

@@ -14,7 +14,7 @@ from ..errors import CfstatsError, check_count, check_fraction, check_option, li
 from ..estimators.survival import THIN
 from ..inference.estimates import Estimates
 from ..inference.intervals import PROPORTION, RISK_DIFFERENCE, simultaneous_value, two_sided
-from ..inference.inversions import OnScale
+from ..inference.inversions import Certain
 from ..ledger import Ledger
 from ..parallel import seed_sequence
 from ..present.over_time import Drawn, draw_steps
@@ -76,7 +76,7 @@ def trace(results: Results, times: object, measure: str) -> RiskCurve:
             if time > follow_up.origin:
                 requests.append(Refit(position, partial(at, later.index(time), side), scale))
     found, said = results.origin.refit(requests)
-    estimates = _with_origins(found, places, OnScale(0.0, np.inf, scale, 0.0))
+    estimates = _with_origins(found, places, Certain(0.0, np.inf, scale, 0.0))
     return _curve(results, estimates, labels, Traced(results, rows, later), said | ledger)
 
 
@@ -121,15 +121,16 @@ def _spread(times: np.ndarray, count: int) -> np.ndarray:
 
 
 def _default_times(follow_up: FollowUp, steps: int, lasts: Sequence[float]) -> np.ndarray:
+    """Half of the steps are even in events, and half in time, which serves a thin tail."""
+    events = _event_times(follow_up)
+    if len(chosen := np.unique(events)) > steps:
+        even = np.searchsorted(chosen, np.linspace(chosen[0], chosen[-1], steps // 2))
+        chosen = np.r_[chosen[even], _spread(events, steps // 2)]
     ends = np.minimum([follow_up.end, *follow_up.horizons, *lasts], follow_up.end)
-    return np.unique(
-        np.r_[
-            follow_up.origin, _spread(_event_times(follow_up), steps), ends[ends > follow_up.origin]
-        ]
-    )
+    return np.unique(np.r_[follow_up.origin, chosen, ends[ends > follow_up.origin]])
 
 
-def _with_origins(found: Estimates, places: Sequence[int], zero: OnScale) -> Estimates:
+def _with_origins(found: Estimates, places: Sequence[int], zero: Certain) -> Estimates:
     """The estimates at these places, and at -1 a zero that has no error."""
     made, first = found.take(places), np.array(places) < 0
     made.values[first] = made.deviations[first] = 0
@@ -274,8 +275,8 @@ class RiskCurve(Results):
     ) -> Axes:
         """The curves as steps from the origin. Times that you chose are joined by lines.
 
-        Of several estimators the doubly robust one is drawn, or else the first, and likewise the
-        first analysis, unless you select others. The title says which.
+        Of several estimators the doubly robust one is drawn, or else weighting, and of several
+        analyses the first, unless you select others. The title says which.
 
         Parameters
         ----------

@@ -31,7 +31,7 @@ class OverTime(Annotated):
         ----------
         times : list of float, optional
             Up to the last horizon. By default the origin, the horizons and every event time, or
-            up to 100 of those with equal numbers of events between them.
+            up to 100 of those, spread over the events and over time.
         measure : {"mean", "difference"}
             The risks, or the difference in each contrast of these results.
 

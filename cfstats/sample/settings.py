@@ -81,7 +81,7 @@ class Settings:
 
     def check_covariates(self, columns: Any, role: str, *, treatment: bool = False) -> None:
         """Refuse the outcome among `columns`, and the treatment unless it is allowed."""
-        if used := self.outcome_columns.intersection(columns):
+        if used := set(self.outcome.explained).intersection(columns):
             raise CfstatsError(
                 f"{role} uses the outcome, {listing(sorted(used, key=str))}. Only what is known "
                 "before treatment belongs there; remove it."

@@ -62,6 +62,15 @@ def test_a_replicate_equals_a_fresh_fit_to_its_rows(messy, settings, monkeypatch
         assert np.abs((values - fresh.params) / fresh.bse).max() < 0.005
 
 
+def test_bootstrap_and_sandwich_agree_on_a_hazard_ratio_and_its_trend():
+    study = cf.Study(simulate(3000, 1), "Surv(time, event) ~ x + z", "a ~ x + z", horizon=2)
+    model = cf.TreatmentEffect(study, measure=["hazard_ratio", "difference", "rmst"])
+    drawn, plain = model.fit("bootstrap", seed=1), model.fit()
+    assert_allclose(drawn.bse, plain.bse, rtol=0.15)
+    tests = [fit.test_proportional_hazards().statistic for fit in (drawn, plain)]
+    assert_allclose(*np.sqrt(tests), rtol=0.15)
+
+
 def test_one_seed_gives_one_result_on_any_workers(make_study):
     model, state = cf.Performance("risk", make_study()), np.random.get_state()[1].copy()
     one = model.fit("bootstrap", n_boot=600, seed=3, n_jobs=1).bse

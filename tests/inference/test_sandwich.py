@@ -17,6 +17,10 @@ def effect(**options):
     return lambda study: cf.TreatmentEffect(study, estimator=ALL, **options)
 
 
+def hazards(*others, **options):
+    return lambda study: cf.TreatmentEffect(study, measure=["hazard_ratio", *others], **options)
+
+
 def tailored(formula="~ z", **options):
     return lambda study: cf.TailoredModel(formula, study, strategy=1, analysis="joint", **options)
 
@@ -38,6 +42,19 @@ CASES = {
     "three arms": ({"treatment": "arm ~ x + z"}, effect()),
     "missing outcomes": ({"outcome": "lost ~ x"}, effect()),
     "censoring": (SURVIVAL, effect(measure=["mean", "rmst_difference"])),
+    "many horizons": (SURVIVAL | {"horizon": [1, 2, 3]}, effect(measure=["mean", "rmst"])),
+    "one cause": (SURVIVAL | {"outcome": "Surv(time, event) ~ a + x", "horizon": [1, 3]}, effect()),
+    "untied times": (
+        SURVIVAL | {"outcome": "Surv(years, cause) ~ x", "horizon": [1, 1.5]},
+        effect(),
+    ),
+    "hazard ratio": (SURVIVAL, effect(measure=["hazard_ratio", "ratio"], by="g")),
+    "hazards of three arms": (SURVIVAL | {"treatment": "arm ~ x + z"}, hazards()),
+    "hazards under a rule": (SURVIVAL, hazards(strategy=cf.Strategy("z > 0"))),
+    "delayed entry": (
+        SURVIVAL | {"outcome": "Surv(I(time * risk * (z > 0)), time, cause) ~ x + z"},
+        hazards("mean", "rmst", estimator=["om", "ipw", "unadjusted"]),
+    ),
     "censored tailoring": (SURVIVAL, tailored(estimator="dr")),
     "censored auc": (SURVIVAL, scored("risk", ["auc", "brier", "calibration_slope"])),
     "counts": (
@@ -68,6 +85,22 @@ def test_influence_is_the_derivative_in_a_rows_weight(messy, case):
     at = fit(messy.w)
     difference = (up.values - down.values) / (2 * step) - at.deviations @ direction
     assert np.abs(difference / at.errors).max() < 1e-3
+
+
+@pytest.mark.parametrize("case", ["many horizons", "hazard ratio", "delayed entry"])
+def test_a_clusters_influence_is_the_derivative_in_its_weight(messy, case):
+    changes, model = CASES[case]
+
+    def fit(weights):
+        settings = BASE | changes | {"weights": "w", "cluster": "site"}
+        return model(cf.Study(messy.assign(w=weights), **settings)).fit("HC0").estimates
+
+    codes, sites = messy["site"].factorize(sort=True)
+    direction, step = np.random.default_rng(0).normal(size=len(sites)), 1e-4
+    up, down = (fit(messy.w * (1 + sign * step * direction[codes])) for sign in (1, -1))
+    at = fit(messy.w)
+    expected = at.deviations @ direction * np.sqrt(1 - 1 / len(sites))
+    assert np.abs(((up.values - down.values) / (2 * step) - expected) / at.errors).max() < 1e-3
 
 
 @pytest.mark.parametrize(("cov_type", "leverage"), [("HC0", 0), ("corrected", 0.5), ("HC3", 1)])

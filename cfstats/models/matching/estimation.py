@@ -112,8 +112,8 @@ class ArmMeans:
         sandwich, own = Sandwich(units, 1.0, self.leverage), np.zeros((2, len(weights)))
         own[:, matches.focal] = self.outcomes
         influence = [
-            sandwich.scalar(own[arm, rows], focal[rows]).delta
-            + sandwich.scalar((pulled * inside[arm])[rows], (weights * inside[arm])[rows]).delta
+            sandwich.scalars(own[arm, rows], focal[rows])[0].delta
+            + sandwich.scalars((pulled * inside[arm])[rows], (weights * inside[arm])[rows])[0].delta
             for arm in (0, 1)
         ]
         return np.array(influence)
