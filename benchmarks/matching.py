@@ -1,6 +1,7 @@
 """Matching against R's MatchIt, and the coverage of its intervals, on simulated data.
 
     python benchmarks/matching.py speed agreement coverage --replicates 2000
+    python benchmarks/matching.py censored --replicates 1000
 
 Rscript is taken from the RSCRIPT variable, or else from the PATH.
 """
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matching_censored import CENSORED
 from matching_designs import DESIGNS
 from scipy.special import expit
 from timing import least_time
@@ -111,14 +113,25 @@ def coverage(options):
     print("| Design | Bias | SD | Mean SE | 95% coverage |\n|---|--:|--:|--:|--:|")
     for name, design in DESIGNS.items():
         if options.only in name:
-            bias, spread, error, covered = design.measure(options.replicates)
-            print(
-                f"| {name} | {bias:.3f} | {spread:.3f} | {error:.3f} | {covered:.1%} |", flush=True
-            )
+            print_row(name, *design.measure(options.replicates))
+
+
+def censored(options):
+    """The same for censored outcomes."""
+    print("| Design | Measure | Bias | SD | Mean SE | 95% coverage |\n|---|---|--:|--:|--:|--:|")
+    for name, design in CENSORED.items():
+        if options.only in name:
+            difference, ratio = design.measure(options.replicates)
+            print_row(f"{name} | risk difference", *difference)
+            print_row("| log hazard ratio", *ratio)
+
+
+def print_row(name, bias, spread, error, covered):
+    print(f"| {name} | {bias:.3f} | {spread:.3f} | {error:.3f} | {covered:.1%} |", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {"speed": speed, "agreement": agreement, "coverage": coverage}
+    parts = {"speed": speed, "agreement": agreement, "coverage": coverage, "censored": censored}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--replicates", type=int, default=2000)

@@ -7,7 +7,7 @@ exp(beta). So with few events, or none, the ratio has the limits of a ratio of r
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -17,6 +17,7 @@ from ..errors import CfstatsError
 from ..fits.followed import Followed, marginal_cox
 from ..inference.dual import Dual, Quantity, column_of, plus, times, value_of
 from ..inference.influence import Scalar
+from ..inference.stack import Stack
 from ..sample.strategy import Policy
 from .cells import Cell
 from .columns import Columns
@@ -27,15 +28,19 @@ from .survival import SurvivalArm
 def hazards_of(columns: Columns, cell: Cell, policies: Sequence[Policy]) -> RelativeHazards:
     """The fit that has this cell among `policies`, of which the first is the reference."""
     cell = replace(cell, policy=policies[0])
-    return columns.memo(cell)(("hazards", cell), partial(RelativeHazards, columns, cell, policies))
+
+    def make() -> RelativeHazards:
+        groups = {p: _followed(columns, replace(cell, policy=p)) for p in policies}
+        return RelativeHazards(columns.stack, cell, groups)
+
+    return columns.memo(cell)(("hazards", cell), make)
 
 
 class RelativeHazards:
     """The strategies of one analysis, estimator and subgroup."""
 
-    def __init__(self, columns: Columns, cell: Cell, policies: Sequence[Policy]) -> None:
-        self.stack, self.cell = columns.stack, cell
-        self.groups = {p: _followed(columns, replace(cell, policy=p)) for p in policies}
+    def __init__(self, stack: Stack, cell: Cell, groups: Mapping[Policy, list[Followed]]) -> None:
+        self.stack, self.cell, self.groups = stack, cell, groups
         self.key = ("hazard ratio", cell.analysis, cell.estimator, cell.group.label)
         self.pooled, self.eventful = self.stack.keep(self.key, self._observed)
 

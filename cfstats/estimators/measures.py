@@ -64,6 +64,23 @@ MEASURE_ALIASES = {
 }
 
 
+def outcomes_of(prepared: Prepared, name: str) -> list[Outcome]:
+    """The outcome of a measure, at each horizon."""
+    of = MEASURES[name].of
+    follow_up = prepared.outcomes[0].follow_up
+    if name == "odds_ratio" and not prepared.outcomes[0].binary:
+        raise CfstatsError('measure="odds_ratio" needs a 0/1 outcome. Use "ratio" for means.')
+    if of in ("time", "hazard") and follow_up is None:
+        raise CfstatsError(f"measure={name!r} needs a Surv(time, event) outcome.")
+    if of == "time" and prepared.settings.horizon is None:
+        raise CfstatsError(f"measure={name!r} needs a horizon=, to which the mean is restricted.")
+    if of == "hazard" and follow_up is not None:
+        return prepared.outcomes[0].at([follow_up.end], whole=True)
+    if of == "rate" and prepared.offset is None:
+        raise CfstatsError(f"measure={name!r} needs a count outcome with an offset=.")
+    return [o.restricted_time if of == "time" else o for o in prepared.outcomes]
+
+
 def contrasted(
     means: Estimates, cells: Sequence[Cell], wanted: Sequence[tuple[str, Sequence[int]]]
 ) -> Estimates:

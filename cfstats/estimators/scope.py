@@ -42,6 +42,7 @@ class Scope:
     targets: Mapping[str, Target] = field(default_factory=dict)
     estimators: tuple[Estimator, ...] = ()
     horizons: tuple[float, ...] = ()
+    kept: np.ndarray | bool = field(default=True, compare=False)  # the rows that are followed
 
     def of(self, cells: Iterable[Cell]) -> Scope:
         """The scope of estimates that come from just these cells."""
@@ -123,8 +124,8 @@ class Scope:
             return
         used, totals = {s for a in self.targets for s in ANALYSES[a]}, follow_up.whole.totals
         for source, arm in np.argwhere(self.prepared.recorded).tolist():
-            if source in (used or BOTH):
-                rows = sample.among((source,), (arm,)) & follow_up.recorded
+            rows = sample.among((source,), (arm,)) & follow_up.recorded & self.kept
+            if source in (used or BOTH) and rows.any():
                 people = "1 person" if rows.sum() == 1 else f"{rows.sum():,} people"
                 *events, time = (own[rows].sum() for own in totals.values())
                 counts = [

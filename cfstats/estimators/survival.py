@@ -21,6 +21,7 @@ from ..memo import Memo
 from ..nuisance.censoring import check_followed, uncensored
 from ..sample.effective import rarer_events
 from ..sample.follow_up import FollowUp
+from ..sample.outcome import Outcome
 from ..sample.targets import source_name
 from .arm import ArmColumns, ArmPiece
 from .following import follow, staying
@@ -28,6 +29,18 @@ from .weight import Weight
 
 THIN = "few at risk"
 UNSTABLE = 5.0  # a completed outcome this far outside its range can rule a standard error
+
+
+def few_at_risk(outcome: Outcome, rows: np.ndarray, whom: str) -> str:
+    """A warning if censoring leaves few of some rows at the horizon, and else nothing."""
+    assert outcome.follow_up is not None and outcome.horizon is not None
+    left = np.count_nonzero(rows & outcome.follow_up.at_risk(outcome.horizon))
+    if not (0 < left < FEW and np.count_nonzero(rows & outcome.censored) > left):
+        return ""
+    return (
+        f"At time {outcome.horizon:g}, only {left} with {whom} remain at risk, so intervals from "
+        "then on are rough."
+    )
 
 
 class SurvivalArm(ArmColumns):
@@ -126,7 +139,7 @@ class SurvivalArm(ArmColumns):
     def check_follow_up(self) -> None:
         """Refuse a horizon at which the arm's rows say nothing, and warn where they say little."""
         cell, sample, weight = self.cell, self.nuisances.prepared.sample, self.weight
-        rows, horizon = weight.rows & (self.share > 0), cell.outcome.horizon or 0
+        rows = weight.rows & (self.share > 0)
         if not self.stack.exact:
             return
         whom = f"{sample.arms.label(self.arm)}{cell.group.words}"
@@ -140,12 +153,7 @@ class SurvivalArm(ArmColumns):
             )
         if self.follow_up.entry is not None:
             self._check_entries(rows, whom)
-        left = np.count_nonzero(rows & self.follow_up.at_risk(horizon))
-        if 0 < left < FEW and np.count_nonzero(rows & cell.outcome.censored) > left:
-            text = (
-                f"At time {horizon:g}, only {left} with {whom} remain at risk, so intervals from "
-                "then on are rough."
-            )
+        if text := few_at_risk(cell.outcome, rows, whom):
             self._warn(text, (THIN, whom))
 
     def _check_entries(self, rows: np.ndarray, whom: str) -> None:

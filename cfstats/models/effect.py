@@ -28,6 +28,7 @@ from ..estimators.measures import (
     MEASURES,
     Measure,
     contrasted,
+    outcomes_of,
     rising,
 )
 from ..estimators.one_cluster import with_permutations
@@ -39,7 +40,6 @@ from ..ledger import Ledger, Note
 from ..present.labels import grouped
 from ..present.report import Report
 from ..results.effects import EffectResults
-from ..sample.outcome import Outcome
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
 from ..study import Study
@@ -128,7 +128,7 @@ class TreatmentEffect(GridModel[EffectResults]):
             for name, estimators in self._estimators(names, estimator is None).items()
             for labels, cells in replace(grid, estimators=estimators).cells(
                 self._strategies(MEASURES[name], compared or versus is not None),
-                self._outcomes(name),
+                outcomes_of(grid.prepared, name),
             )
         ]
 
@@ -172,23 +172,6 @@ class TreatmentEffect(GridModel[EffectResults]):
                 "strategy, or what to compare it with in versus=."
             )
         return [[policy, reference] for policy in policies if policy is not reference]
-
-    def _outcomes(self, name: str) -> list[Outcome]:
-        prepared, of = self.grid.prepared, MEASURES[name].of
-        follow_up = prepared.outcomes[0].follow_up
-        if name == "odds_ratio" and not prepared.outcomes[0].binary:
-            raise CfstatsError('measure="odds_ratio" needs a 0/1 outcome. Use "ratio" for means.')
-        if of in ("time", "hazard") and follow_up is None:
-            raise CfstatsError(f"measure={name!r} needs a Surv(time, event) outcome.")
-        if of == "time" and prepared.settings.horizon is None:
-            raise CfstatsError(
-                f"measure={name!r} needs a horizon=, to which the mean is restricted."
-            )
-        if of == "hazard" and follow_up is not None:
-            return prepared.outcomes[0].at([follow_up.end], whole=True)
-        if of == "rate" and prepared.offset is None:
-            raise CfstatsError(f"measure={name!r} needs a count outcome with an offset=.")
-        return [o.restricted_time if of == "time" else o for o in prepared.outcomes]
 
     def estimates(self, options: Options) -> Found:
         estimates, ledger = super().estimates(options)

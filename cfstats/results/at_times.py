@@ -93,5 +93,5 @@ def followed_rows(results: Results, position: int) -> list[np.ndarray]:
     scope = results.origin.scope
     assert scope is not None
     cells, sample = results.origin.cells(position), scope.prepared.sample
-    arms = (rows_behind(scope.prepared, c, arm) for c in cells for arm in c.policy.chances)
+    arms = (rows_behind(scope.prepared, c, a) & scope.kept for c in cells for a in c.policy.chances)
     return [own for rows in arms for s in (0, 1) if (own := rows & (sample.source == s)).any()]

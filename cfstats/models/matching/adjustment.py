@@ -67,6 +67,16 @@ def unadjusted(y: np.ndarray, uses: np.ndarray) -> Adjustment:
     return Adjustment(np.full(len(y), uses @ y / uses.sum()), uses, np.ones(len(y)))
 
 
+def among_partners(
+    outcome: Outcome, design: Matrix, uses: np.ndarray, served: np.ndarray, stratum: np.ndarray
+) -> tuple[Matrix, int, np.ndarray, np.ndarray, bool]:
+    """The partners' `_within` and `_span`, and whether they can give the slopes by themselves."""
+    design, absorbed = _within(outcome, design, stratum, uses)
+    inside, lacking = _span(design, uses > 0, served)
+    enough = not lacking.any() and _information(outcome, uses > 0, absorbed) >= FEW * len(inside)
+    return design, absorbed, inside, lacking, enough
+
+
 def adjust(
     outcome: Outcome,
     terms: Terms,
@@ -87,9 +97,10 @@ def adjust(
         return unadjusted(y, uses)
     notes = Ledger()
     weights, whole = uses, design
-    design, absorbed = _within(outcome, whole, stratum, weights)
-    inside, lacking = _span(design, matched, served)
-    if lacking.any() or _information(outcome, matched, absorbed) < FEW * len(inside):
+    design, absorbed, inside, lacking, enough = among_partners(
+        outcome, whole, uses, served, stratum
+    )
+    if not enough:
         weights = 1.0 * arm
         design, absorbed = _within(outcome, whole, stratum, weights)
         inside, lacking = _span(design, arm, served)

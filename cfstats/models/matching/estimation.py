@@ -18,7 +18,7 @@ show that, so the skewness is taken from all the matched rows of their arm.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -33,6 +33,7 @@ from ...inference.inversions import Limits, Skewed
 from ...inference.run import Options, Sampling, resample
 from ...ledger import Ledger
 from ...sample.effective import effective_size, kish_size
+from .adjustment import Adjustment
 from .neighbours import variances
 
 if TYPE_CHECKING:
@@ -48,14 +49,20 @@ ALIKE = {False: 2, True: 6}
 class ArmMeans:
     """The mean outcome of each arm, and the residuals and pulls that give its errors."""
 
-    def __init__(self, model: Matching, options: Options) -> None:
+    def __init__(
+        self,
+        model: Matching,
+        options: Options,
+        y: np.ndarray,
+        adjustments: Mapping[int, Adjustment],
+    ) -> None:
         self.model, self.matches, self.options = model, model.matches, options
         self.leverage = leverage = LEVERAGE.get(options.cov_type, 0.0)
         self.inside = inside = model.prepared.sample.arm == np.array([[0], [1]])
-        y, focal = model.prepared.outcomes[0].values, model.matches.focal
+        focal = model.matches.focal
         self.outcomes = np.array([y[focal]] * 2)
         self.residuals, self.shared, self.pull = np.zeros((3, len(y)))
-        for arm, made in model.adjustments.items():
+        for arm, made in adjustments.items():
             self.outcomes[arm] = np.where(inside[arm, focal], y[focal], made.fitted[focal])
             own = (y - made.fitted - made.shared) / made.room**leverage
             # Only the residuals within strata move the slopes. With `shared`, they are whole again.
@@ -66,35 +73,40 @@ class ArmMeans:
         self.outcomes -= self.means[:, None]
 
     def estimates(self) -> Estimates:
-        """The means, with matched sets or the study's clusters as the units."""
-        prepared, matches, options = self.model.prepared, self.matches, self.options
-        sample, method = prepared.sample, Method(options.cov_type, matches)
-        cluster = sample.units.cluster
-        influence = self._by_set() if cluster is None else self._by_cluster(cluster)
-        units = Units(influence.shape[1])
-        sampling = Sampling(units, matches, clustered=sample.clustered, seed=sample.settings.seed)
-        if options.cov_type == "bootstrap":
-            statistic, cause = partial(_resampled, influence), "a mean overflowed"
-            influence, method = resample(statistic, sampling, options, Ledger(), cause)
-        counted = self.inside * (self.pull + (matches.partners > 0))
-        sizes = np.array([effective_size(prepared, prepared.outcomes[0], w) for w in counted])
-        return replace(sampling.estimates(self.means, influence, method), sizes=sizes)
+        """The means, with their errors."""
+        prepared, counted = self.model.prepared, self.pull + (self.matches.partners > 0)
+        sizes = [effective_size(prepared, prepared.outcomes[0], w) for w in self.inside * counted]
+        return with_errors(self.model, self.options, self.means, self.influence(), np.array(sizes))
+
+    def influence(self) -> np.ndarray:
+        """On each mean, with matched sets or the study's clusters as the units."""
+        cluster = self.model.prepared.sample.units.cluster
+        return self._by_set() if cluster is None else self._by_cluster(cluster)
+
+    def _repeats(self, repeated: np.ndarray) -> np.ndarray:
+        """Each partner's deviation, whose square is `repeated` times Var(Y | X)."""
+        found, alike = np.zeros(len(repeated)), ALIKE[bool(self.model.adjust)]
+        for pool in (links.pool for links in self.matches.links.values()):
+            wanted = pool.total(repeated) > 1e-12
+            spread = variances(self.model.space, pool, self.residuals + self.shared, wanted, alike)
+            found[pool.rows] = np.sqrt(repeated[pool.rows] * (spread * wanted)[pool.of])
+        return found
+
+    def _counted(self, moving: np.ndarray) -> np.ndarray:
+        """The positions of the rows that count as units, given those that move the means."""
+        return np.flatnonzero(moving)
 
     def _by_set(self) -> np.ndarray:
         """The influence of each set, then of each row that is reused or shapes only the slopes."""
         matches, inside, residuals, pull = self.matches, self.inside, self.residuals, self.pull
-        focal, uses, alike = matches.focal, matches.uses, ALIKE[bool(self.model.adjust)]
+        focal, uses = matches.focal, matches.uses
         c = np.divide(pull, uses, out=np.zeros(len(uses)), where=uses > 0)
         sets = self.outcomes + ~inside[:, focal] * matches.across(c * residuals + self.shared)
         added = (uses == 0) * pull * residuals
         if matches.links:
             repeated = c**2 * (uses**2 - matches.squares()) + 2 * (matches.partners > 0) * pull
-            repeated = np.maximum(repeated, 0)
-            for pool in (links.pool for links in matches.links.values()):
-                wanted = pool.total(repeated) > 1e-12
-                spread = variances(self.model.space, pool, residuals + self.shared, wanted, alike)
-                added[pool.rows] += np.sqrt(repeated[pool.rows] * (spread * wanted)[pool.of])
-        rows, count = np.flatnonzero(added), len(focal)
+            added += self._repeats(np.maximum(repeated, 0))
+        rows, count = self._counted(added), len(focal)
         return np.hstack([sets / (count - self.leverage), added[rows] * inside[:, rows] / count])
 
     def _by_cluster(self, cluster: np.ndarray) -> np.ndarray:
@@ -107,7 +119,7 @@ class ArmMeans:
                 "Use TreatmentEffect, or a finer cluster=."
             )
         pulled = self.pull * self.residuals + matches.uses * self.shared
-        rows = np.flatnonzero((weights > 0) | (pulled != 0))
+        rows = self._counted((weights > 0) | (pulled != 0))
         units = Units(len(rows), np.unique(cluster[rows], return_inverse=True)[1])
         sandwich, own = Sandwich(units, 1.0, self.leverage), np.zeros((2, len(weights)))
         own[:, matches.focal] = self.outcomes
@@ -117,6 +129,19 @@ class ArmMeans:
             for arm in (0, 1)
         ]
         return np.array(influence)
+
+
+def with_errors(
+    model: Matching, options: Options, values: np.ndarray, influence: np.ndarray, sizes: np.ndarray
+) -> Estimates:
+    """Estimates from each unit's influence, which a bootstrap resamples."""
+    sample, matches = model.prepared.sample, model.matches
+    units, method = Units(influence.shape[1]), Method(options.cov_type, matches)
+    sampling = Sampling(units, matches, clustered=sample.clustered, seed=sample.settings.seed)
+    if options.cov_type == "bootstrap":
+        statistic, cause = partial(_resampled, influence), "a mean overflowed"
+        influence, method = resample(statistic, sampling, options, Ledger(), cause)
+    return replace(sampling.estimates(values, influence, method), sizes=sizes)
 
 
 def _resampled(influence: np.ndarray, counts: np.ndarray) -> np.ndarray:

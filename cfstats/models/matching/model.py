@@ -4,23 +4,27 @@
 
 where mu, a regression among the partners, corrects for what still differs (`adjustment.py`).
 `pairing.py` and `neighbours.py` find the partners, and `estimation.py` has the errors.
+`censored.py` turns a time to event into outcomes that those can use.
 """
 
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 
 from ...data.frames import check_column
 from ...design import Formula
 from ...errors import CfstatsError, as_list, check_count, check_option, plural, refuse_first, strict
 from ...estimators.cells import Cell, Estimand
 from ...estimators.few_clusters import with_few_clusters
-from ...estimators.measures import MEASURE_ALIASES, MEASURES, contrasted
+from ...estimators.measures import MEASURE_ALIASES, MEASURES, contrasted, outcomes_of
+from ...estimators.scope import Scope
 from ...fits.terms import Terms, describe
 from ...inference.dual import column_of
 from ...inference.estimates import Estimates
@@ -32,13 +36,15 @@ from ...nuisance.propensity import Nuisances
 from ...present.labels import Versus
 from ...present.report import Report
 from ...sample.features import COMMON
+from ...sample.outcome import Outcome
 from ...sample.sample import COHORT, TRIAL
 from ...sample.strategy import Policy
 from ...sample.targets import ANALYSES, TARGET_ALIASES, as_asked, find_target, is_external_control
 from ...study import Study
 from ..base import StudyModel
 from . import pairing
-from .adjustment import Adjustment, adjust, unadjusted
+from .adjustment import Adjustment, adjust, among_partners, unadjusted
+from .censored import estimable, linear, over_time
 from .estimation import ArmMeans, with_few_rows
 from .matches import Matches, with_replacement, without_replacement
 from .results import MatchingResults
@@ -47,7 +53,7 @@ from .wording import report
 
 CERTAIN = 13.0  # a logit beyond this is a probability of zero or one
 FOCAL_ARMS = {"treated": (1,), "untreated": (0,), "all": (0, 1)}
-OFFERED = ("mean", "difference", "ratio", "odds_ratio")
+OFFERED = ("mean", "difference", "ratio", "odds_ratio", "hazard_ratio", "rmst", "rmst_difference")
 
 
 class Matching(StudyModel[MatchingResults]):
@@ -57,6 +63,9 @@ class Matching(StudyModel[MatchingResults]):
     trial's rows are treated, they are matched to the untreated on the trial formula. The order of
     the rows never changes a result. Without replacement the errors are by matched set, and the
     bootstrap resamples sets. With it they are Abadie and Imbens's, and there is no bootstrap.
+
+    A censored outcome has the Aalen-Johansen curves and the Cox model of the matched rows, weighted
+    by the study's model for censoring. With ``observed="~ 1"`` it has no such weights.
 
     Parameters
     ----------
@@ -68,7 +77,8 @@ class Matching(StudyModel[MatchingResults]):
         may, unless ``method="optimal"``.
     adjust : bool, default True
         Whether to correct for what still differs between partners, by a regression on the outcome
-        formula's terms, or on the matching formula's if it has none.
+        formula's terms, or on the matching formula's if it has none. For a censored outcome, it
+        is a linear regression of each estimate's pseudo-values.
         ``replace=False, adjust=False`` is the plain matching of R's MatchIt.
     caliper : float, optional
         The largest difference within a pair, in standard deviations of the propensity's logit.
@@ -81,7 +91,8 @@ class Matching(StudyModel[MatchingResults]):
     target : {"treated", "untreated", "all"}
         Whose partners are sought. ``"all"`` needs replacement.
     measure : str or list of str, default "difference"
-        ``"mean"``, ``"difference"``, ``"ratio"`` or ``"odds_ratio"``.
+        ``"mean"``, ``"difference"``, ``"ratio"`` or ``"odds_ratio"``; ``"hazard_ratio"``,
+        ``"rmst"`` or ``"rmst_difference"`` for a censored outcome.
     method : {"nearest", "optimal"}
         Greedy matching, or the least total distance. ``order="optimal"`` and
         ``distance="optimal"`` also ask for the latter.
@@ -98,11 +109,13 @@ class Matching(StudyModel[MatchingResults]):
 
     results_class = MatchingResults
     rows: Sequence[Estimand[str]]
+    fitted: Sequence[Estimand[str]] = ()  # the rows of the results, which a refit does not change
     # Missing outcomes are refused among the rows that could be matched.
     honours = COMMON | {"trial_treatment", "extra_confounders", "missing outcomes"}
+    honours |= {"horizon", "cause", "no horizon", "many horizons"}
     cures: ClassVar[Mapping[str, str]] = {
         name: f"Use TreatmentEffect, or make the study without {name}=."
-        for name in ("weights", "horizon", "offset", "target_means", "learners", "trim")
+        for name in ("weights", "offset", "target_means", "learners", "trim")
     } | {
         "dose": "It needs two arms. Use DoubleML, or cut it in two.",
         "many arms": "Keep the rows of two arms, or use TreatmentEffect.",
@@ -155,18 +168,26 @@ class Matching(StudyModel[MatchingResults]):
                 "matching with replacement. Leave cov_type out, for "
                 "Abadie-Imbens errors, or use replace=False."
             )
-        outcome, levels = prepared.outcomes[0], prepared.sample.arms.levels
-        self._cells = cells = [
-            Cell(outcome, self.analysis, self.target, "matching", Policy(levels[a], {a: 1.0}))
-            for a in (0, 1)
-        ]
-        means = [(level, (cell,)) for level, cell in zip(levels, cells, strict=True)]
-        versus = [(Versus(levels[::-1]), (*cells[::-1],))]
-        self.rows = [
-            Estimand({"measure": name, "strategy": label}, MEASURES[name].scale(outcome), own, name)
-            for name in self.measures
-            for label, own in (means if name == "mean" else versus)
-        ]
+        self.policies = [Policy(prepared.sample.arms.levels[a], {a: 1.0}) for a in (0, 1)]
+        self.rows = [row for name in self.measures for row in self._rows(name)]
+
+    def _rows(self, name: str) -> list[Estimand[str]]:
+        measure, prepared, rows = MEASURES[name], self.prepared, []
+        sets = [[p] for p in self.policies] if measure.contrast is None else [self.policies[::-1]]
+        outcomes = outcomes_of(prepared, name)
+        for policies in sets:
+            named = [policy.label for policy in policies]
+            labels = {"measure": name, "strategy": Versus(named) if len(named) > 1 else named[0]}
+            for outcome in outcomes:
+                when = {"horizon": outcome.horizon} if len(prepared.outcomes) > 1 else {}
+                cells = (Cell(outcome, self.analysis, self.target, "matching", p) for p in policies)
+                rows.append(Estimand(labels | when, measure.scale(outcome), tuple(cells), name))
+        return rows
+
+    @property
+    def censored(self) -> bool:
+        """Whether the outcome is a time to event."""
+        return self.prepared.outcomes[0].follow_up is not None
 
     def _check_members(self) -> None:
         sample, outcome = self.prepared.sample, self.prepared.outcomes[0]
@@ -177,14 +198,14 @@ class Matching(StudyModel[MatchingResults]):
                     f"There {'is' if count == 1 else 'are'} {plural(count, 'row')}{where} with "
                     f"{sample.arms.label(arm)}, too few to match. Check the treatment's coding."
                 )
-        if missing := int(np.sum((self.members[0] | self.members[1]) & ~outcome.seen)):
+        if missing := int(np.sum((self.members[0] | self.members[1]) & ~outcome.recorded)):
             raise CfstatsError(
                 f"The outcome {outcome.name!r} is missing in {plural(missing, 'row')}, which "
                 "Matching cannot allow for. Remove those rows, or use TreatmentEffect."
             )
 
     def _check_options(self) -> None:
-        caliper, binary, flag = self.caliper, self.prepared.outcomes[0].binary, bool | np.bool_
+        caliper, flag = self.caliper, bool | np.bool_
         is_width = isinstance(caliper, numbers.Real) and not isinstance(caliper, bool)
         problems = {
             "external controls cannot go with extra_confounders=, which the trial lacks.": (
@@ -203,9 +224,6 @@ class Matching(StudyModel[MatchingResults]):
             ),
             'only the trial\'s rows are treated, so it needs target="treated".': (
                 self.external and self.arms != (1,)
-            ),
-            'measure="odds_ratio" needs a 0/1 outcome. Use "ratio" for means.': (
-                "odds_ratio" in self.measures and not binary
             ),
         }
         refuse_first("In Matching,", problems)
@@ -254,6 +272,10 @@ class Matching(StudyModel[MatchingResults]):
         formulas = (settings.treatment, settings.trial, settings.extra_confounders)
         columns = dict.fromkeys([*(c for f in formulas if f for c in f.columns), *self.exact])
         y = self.prepared.outcomes[0].values
+        if (followed := self.prepared.outcomes[0].follow_up) is not None:  # for any horizon alike
+            y = joint_codes(
+                [pd.factorize(followed.time, sort=True)[0], followed.ended, followed.event]
+            )
         return lottery(sample.frame[list(columns)], sample.cell, y, settings.seed or 0, rows)
 
     @cached_property
@@ -295,7 +317,7 @@ class Matching(StudyModel[MatchingResults]):
         return describe([self.propensity[1]], rows, others)
 
     @cached_property
-    def adjusted_for(self) -> Formula | None:
+    def to_adjust_for(self) -> Formula | None:
         """The formula whose terms the adjustment takes, if one has a covariate beyond `exact`."""
         settings = self.prepared.settings
         for formula in (settings.outcome, self._formula):
@@ -305,20 +327,47 @@ class Matching(StudyModel[MatchingResults]):
         return settings.treatment if extra else None
 
     @cached_property
-    def adjustments(self) -> dict[int, Adjustment]:
-        """For each arm that supplies partners, the regression that corrects their outcomes."""
-        prepared, matches, found = self.prepared, self.matches, {}
-        outcome, formula, stratum = prepared.outcomes[0], self.adjusted_for, self.space.stratum
-        design = formula and OutcomeDesign(prepared, formula, self.analysis == "observational")
+    def _design(self) -> OutcomeDesign | None:
+        """That of the adjustment. Only matched rows have pseudo-values, so they must be enough."""
+        if (formula := self.to_adjust_for) is None:
+            return None
+        design = OutcomeDesign(self.prepared, formula, self.analysis == "observational")
+        for arm, uses, served in self._partners() if self.censored else ():
+            pseudo = linear(self.prepared.outcomes[0], uses)
+            if not among_partners(pseudo, design.under[arm], uses, served, self.space.stratum)[-1]:
+                return None
+        return design
+
+    @property
+    def adjusted_for(self) -> Formula | None:
+        """`to_adjust_for`, if the adjustment is made."""
+        return self._design and self.to_adjust_for
+
+    def _partners(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each arm that supplies partners, their uses, and the rows that they serve."""
         for arm in (1 - focal for focal in self.arms):
-            rows, label = self.members[arm], prepared.sample.arms.label(arm)
-            uses, served = matches.uses * rows, (matches.partners > 0) & ~rows
+            rows = self.members[arm]
+            yield arm, self.matches.uses * rows, (self.matches.partners > 0) & ~rows
+
+    def adjusting(self, outcome: Outcome) -> dict[int, Adjustment]:
+        """For each arm that supplies partners, the regression that corrects their outcomes."""
+        design, stratum, found = self._design, self.space.stratum, {}
+        for arm, uses, served in self._partners():
+            rows, label = self.members[arm], self.prepared.sample.arms.label(arm)
             found[arm] = (
                 adjust(outcome, design.terms, design.under[arm], rows, uses, served, stratum, label)
                 if design
                 else unadjusted(outcome.values, uses)
             )
         return found
+
+    @cached_property
+    def adjustments(self) -> dict[int, Adjustment]:
+        """Those of the outcome. All pseudo-values have the same pulls, so any stand for them."""
+        outcome = self.prepared.outcomes[0]
+        if outcome.follow_up is not None:
+            outcome = linear(outcome, outcome.follow_up.time)
+        return self.adjusting(outcome)
 
     @cached_property
     def unmatched(self) -> dict[str, np.ndarray]:
@@ -341,22 +390,43 @@ class Matching(StudyModel[MatchingResults]):
                     reasons.setdefault(reason, []).append(rows[mask])
         return {reason: np.concatenate(parts) for reason, parts in reasons.items()}
 
+    @property
+    def scope(self) -> Scope:
+        if not self.censored:
+            return Scope(self.prepared)
+        whole = Scope(self.prepared, kept=self.matches.weights > 0)
+        return whole.of(cell for row in self.rows for cell in row.cells)
+
     def estimates(self, options: Options) -> Found:
+        prepared, outcome, said = self.prepared, self.prepared.outcomes[0], Ledger()
+        if self.censored:
+            estimates, said = over_time(self, options)
+        else:
+            means = ArmMeans(self, options, outcome.values, self.adjustments).estimates()
+            cells = [
+                Cell(outcome, self.analysis, self.target, "matching", p) for p in self.policies
+            ]
+            wanted = [(row.what, [cells.index(c) for c in row.cells]) for row in self.rows]
+            estimates = contrasted(means, cells, wanted)
+        estimates, ledger = with_few_clusters(prepared, estimates, [row.cells for row in self.rows])
+        return with_few_rows(estimates, self), self.propensity[2] | said | ledger
+
+    def results(self, options: Options) -> MatchingResults:
+        # Found before any copy, so that every fit shares them and has a covariance with the others.
         if (count := len(self.matches.focal)) < 2:
             why = "; ".join(f"{len(rows):,} with {why}" for why, rows in self.unmatched.items())
             raise CfstatsError(
                 f"Matching found {count} of the 2 sets that an estimate needs ({why}). Widen "
                 "caliper=, or name fewer or coarser columns in exact=."
             )
-        prepared, means = self.prepared, ArmMeans(self, options).estimates()
-        wanted = [(row.what, [self._cells.index(c) for c in row.cells]) for row in self.rows]
-        estimates = contrasted(means, self._cells, wanted)
-        estimates, ledger = with_few_clusters(prepared, estimates, [row.cells for row in self.rows])
-        return with_few_rows(estimates, self), self.propensity[2] | ledger
-
-    def results(self, options: Options) -> MatchingResults:
-        _ = self.matches  # so that every fit shares them, and has a covariance with the others
-        return super().results(options)
+        if not self.censored:
+            return super().results(options)
+        rows, ledger = estimable(self)
+        model = self.with_rows(rows)
+        model.fitted = rows
+        results = StudyModel.results(model, options)
+        results.report = replace(results.report, ledger=results.report.ledger | ledger)
+        return results
 
     def describe(self, estimates: Estimates) -> Report:
         return report(self, estimates.method)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import wraps
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,11 +12,13 @@ import pandas as pd
 from ...data.frames import freeze
 from ...errors import CfstatsError, listing, strict
 from ...inference.links import LOGIT
+from ...results.curves import RiskCurve
 from ...results.effects import WithEValues
+from ...results.over_time import OverTime
 from ...study.balance import Balance
 from ...study.overlap import Overlap
 from ...study.weights import Propensity, Weighting
-from .wording import design
+from .wording import design, estimand
 
 if TYPE_CHECKING:
     from .model import Matching
@@ -22,7 +26,7 @@ if TYPE_CHECKING:
 MOST_PAIRS = 10_000_000
 
 
-class MatchingResults(WithEValues):
+class MatchingResults(WithEValues, OverTime):
     """Results of `Matching`. `nobs` counts the matched rows.
 
     Examples
@@ -92,6 +96,13 @@ class MatchingResults(WithEValues):
         for reason, rows in self.model.unmatched.items():
             reasons[rows] = reason
         return sample.to_series(reasons, "reason").iloc[np.flatnonzero(reasons != "")]
+
+    @wraps(OverTime.risk_curve)
+    def risk_curve(self, times: object = None, *, measure: str = "mean") -> RiskCurve:
+        curve = super().risk_curve(times, measure=measure)
+        words = estimand(self.model, f"risk of {self.model.prepared.outcomes[0].name} over time")
+        curve.report = replace(curve.report, estimand=words)
+        return curve
 
     def balance(self) -> Balance:
         """Standardized differences before and after matching. Its ``plot()`` is a Love plot."""

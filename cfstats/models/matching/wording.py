@@ -8,12 +8,14 @@ import numpy as np
 
 from ...errors import listing, plural
 from ...estimators.assumptions import exchangeable
+from ...estimators.measures import MEASURES
 from ...estimators.positivity import LARGEST_SHARE, LEAST_EFFECTIVE
 from ...fits.record import REGRESSIONS
 from ...inference.estimates import Method
 from ...ledger import Ledger, Note
 from ...present.report import Report
 from ...sample.effective import kish_size
+from ...sample.sample import TRIAL
 
 if TYPE_CHECKING:
     from .model import Matching
@@ -62,6 +64,13 @@ def notes(model: Matching) -> Ledger:
             "chance of the other arm, so no partner is like them."
             + (" Leave them out, or use adjust=True." if not model.adjust else "")
         )
+    if model.censored:
+        found.note("People, events, person-time and numbers at risk count each matched row once.")
+    if model.to_adjust_for and not model.adjusted_for:
+        found.step(
+            "There was no correction for bias, since the partners were too few for its terms or "
+            "lacked one of their levels."
+        )
     for made in model.adjustments.values():
         found |= made.notes
     for arm in model.adjustments:
@@ -99,11 +108,62 @@ def _adjustment(model: Matching) -> tuple[str, ...]:
         return ()
     outcome, extra = model.prepared.outcomes[0], model.analysis == "observational"
     terms = model.prepared.terms(model.adjusted_for, extra).formula.right
+    kind, of = REGRESSIONS[outcome.link.name], outcome.name
+    if model.censored:
+        kind, of = "linear", "each estimate's pseudo-values"
     return (
-        f"We corrected for the differences that remained by a {REGRESSIONS[outcome.link.name]} "
-        f"regression of {outcome.name} on {terms} among the partners"
+        f"We corrected for the differences that remained by a {kind} "
+        f"regression of {of} on {terms} among the partners"
         f"{', within the exact strata' if model.exact else ''} (Abadie and Imbens 2011).",
     )
+
+
+def _corrected(model: Matching) -> str:
+    of = " of pseudo-values" if model.censored else ""
+    return f", corrected for bias by regression{of}" if model.adjusted_for else ""
+
+
+def estimand(model: Matching, what: str) -> str:
+    """`what` was estimated, for whom and how."""
+    whom = model.target.words + (", as far as matched" if model.unmatched else "")
+    return (
+        f"The {what} under each level of {model.prepared.sample.arms.name} among {whom}, from "
+        f"{design(model)}{_corrected(model)}{model.scope.among}"
+    )
+
+
+def _over_time(model: Matching) -> tuple[str, tuple[str, ...]]:
+    """What was estimated of a time to event, and sentences on how."""
+    name, kinds = model.prepared.outcomes[0].name, [MEASURES[m].of for m in model.measures]
+    specific = "" if model.prepared.settings.cause is None else "cause-specific "
+    words = {
+        "outcome": f"risk of {name} by the horizon",
+        "time": f"mean time free of {name} up to the horizon",
+        "hazard": f"{specific}hazard of {name}",
+    }
+    how = (
+        "Risks came from the matched rows' weighted Aalen-Johansen curves, which are Kaplan-Meier "
+        "curves where no event competes (Aalen and Johansen 1978).",
+    )
+    return " and the ".join(words[kind] for kind in dict.fromkeys(kinds)), how
+
+
+def _product(model: Matching) -> tuple[str, ...]:
+    """What the propensity is, when the trial has untreated rows as well as the only treated."""
+    if not (model.external and model.prepared.sample.counts[TRIAL, 0]):
+        return ()
+    return (
+        "The propensity was the probability of being in the trial times the probability of "
+        "treatment in the trial.",
+    )
+
+
+def _censoring(model: Matching) -> tuple[str, ...]:
+    """What is assumed of censoring, if there is any."""
+    follow_up = model.prepared.outcomes[0].follow_up
+    if follow_up is None or not follow_up.censored[model.matches.weights > 0].any():
+        return ()
+    return ("Censoring is independent of the event, given the arm and any terms of its model.",)
 
 
 def report(model: Matching, method: Method) -> Report:
@@ -117,21 +177,27 @@ def report(model: Matching, method: Method) -> Report:
         errors = "sandwich for matched rows"
     elif model.replace:
         errors = "for matching with replacement (Abadie and Imbens 2006)"
-    whom = model.target.words + (", as far as matched" if model.unmatched else "")
-    corrected = ", corrected for bias by regression" if model.adjusted_for else ""
+    what, how = f"{'risk' if outcome.binary else 'mean'} of {outcome.name}", tuple[str, ...]()
+    if model.censored:
+        what, how = _over_time(model)
+    corrected = ", corrected for bias by regression" if model.to_adjust_for else ""
     so = ", so that the trial and its external controls are exchangeable" if model.external else ""
     return Report(
         f"Effect of {treatment} on {outcome.name}, by matching",
-        f"The {'risk' if outcome.binary else 'mean'} of {outcome.name} under each level of "
-        f"{treatment} among {whom}, from {design(model)}{corrected}{model.scope.among}",
+        estimand(model, what),
         int(np.count_nonzero(model.matches.weights)),
         notes(model),
         assumptions=(
             f"There is {exchangeable(prepared.sample)} given the matching variables{so}, and each "
             "matched row has partners like it.",
+            *_censoring(model),
         ),
-        design=(f"We used {design(model)}.",),
-        method=("The standard errors take the propensity score as known.", *_adjustment(model)),
+        design=(f"We used {design(model)}.", *_product(model)),
+        method=(
+            *how,
+            "The standard errors take the propensity score as known.",
+            *_adjustment(model),
+        ),
         errors=errors,
         question=f"{design(model)}{corrected}, for {model.target.words}",
     )
