@@ -215,14 +215,14 @@ NO_SHARED_ARM = {"agreement": "both sources", "benchmark": "single arm", "forest
 SIMPLE, FOREST = ["matching", "double_ml"], ["matching", "double_ml", "forest"]
 # The study's arguments, and what refuses it in which words.
 FEATURES = {
-    "censoring": (CENSORED, dict.fromkeys(SIMPLE, "censored")),
+    "censoring": (CENSORED, {"double_ml": "censored"}),
     "competing events": (
         CENSORED | {"outcome": "Surv(time, cause) ~ x + g", "cause": 1},
-        dict.fromkeys(SIMPLE, "censored"),
+        {"double_ml": "censored"},
     ),
     "horizons": (
         CENSORED | {"horizon": [2, 3]},
-        dict.fromkeys([*FOREST, "band", "learner"], "horizon="),
+        dict.fromkeys(["double_ml", "forest", "band", "learner"], "horizon="),
     ),
     "missing outcomes": ({"outcome": "lost ~ x + g"}, dict.fromkeys(SIMPLE, "missing")),
     "weights": ({"weights": "w"}, {"matching": "weights="}),

@@ -10,6 +10,7 @@ HERE = Path(__file__).parent
 ROWS = {  # the test file, its function that gives the rows, and the package that they come from
     "panel": ("models/did/test_did.py", "simulate", "numpy"),
     "castle": ("models/did/test_did.py", "castle_laws", "causaldata"),
+    "followed": ("models/matching/test_matching_censored.py", "simulate", "numpy"),
     "patients": ("reporting/test_table_one.py", "simulated", "numpy"),
 }
 

@@ -341,7 +341,7 @@ class Matching(StudyModel[MatchingResults]):
     @property
     def adjusted_for(self) -> Formula | None:
         """`to_adjust_for`, if the adjustment is made."""
-        return self._design and self.to_adjust_for
+        return self.to_adjust_for if self._design else None
 
     def _partners(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Each arm that supplies partners, their uses, and the rows that they serve."""

@@ -64,8 +64,13 @@ def notes(model: Matching) -> Ledger:
             "chance of the other arm, so no partner is like them."
             + (" Leave them out, or use adjust=True." if not model.adjust else "")
         )
-    if model.censored:
-        found.note("People, events, person-time and numbers at risk count each matched row once.")
+    if (follow_up := model.prepared.outcomes[0].follow_up) is not None:
+        lost = follow_up.censored
+        found.note(
+            "People, events, person-time and numbers at risk count each matched row once."
+            + f" The matched rows hold {np.sum(lost & (weights > 0)):,} of the study's "
+            f"{lost.sum():,} censored." * bool(lost.any())
+        )
     if model.to_adjust_for and not model.adjusted_for:
         found.step(
             "There was no correction for bias, since the partners were too few for its terms or "
