@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 import numpy as np
-import pandas as pd
 from matching_designs import TERMS, Design
 from scipy.optimize import brentq
 

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ..errors import CfstatsError, check_option
+from ..errors import CfstatsError, check_option, strict
 from ..estimators.cells import Estimand
 from ..estimators.measures import MEASURE_ALIASES, TREND
 from ..inference.estimates import Estimates
@@ -24,6 +24,7 @@ from .origin import Refit
 class OverTime(Annotated):
     """Results whose origin can give the risks behind each estimate at any time."""
 
+    @strict
     def risk_curve(self, times: object = None, *, measure: str = "mean") -> RiskCurve:
         """The risk over time under each strategy, from the same estimators and models.
 

@@ -97,6 +97,7 @@ class MatchingResults(WithEValues, OverTime):
             reasons[rows] = reason
         return sample.to_series(reasons, "reason").iloc[np.flatnonzero(reasons != "")]
 
+    @strict
     @wraps(OverTime.risk_curve)
     def risk_curve(self, times: object = None, *, measure: str = "mean") -> RiskCurve:
         curve = super().risk_curve(times, measure=measure)

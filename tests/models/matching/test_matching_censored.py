@@ -4,6 +4,8 @@ import pytest
 from scipy.special import expit
 
 import cfstats as cf
+from cfstats.inference.influence import influence_of
+from cfstats.models.matching.censored import Cohort
 
 pytestmark = pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
 PLAIN = {"replace": False, "adjust": False}
@@ -212,3 +214,13 @@ def test_external_controls_from_two_sources():
     assert "being in the trial times the probability of treatment" in fit.methods()
     counts = fit.matched_data().groupby("a").size().tolist()
     assert fit.risk_curve([0.5]).numbers_at_risk([0])["at_risk"].tolist() == counts
+
+
+def test_errors_are_sums_by_set_and_by_unmatched_row():
+    model = cf.Matching(study(simulate(14, slope=1.0)), measure="mean", **PLAIN)
+    rows = influence_of(Cohort(model).mean(model.rows[0].cells[0], "outcome"), 600)
+    sets = model.matches.sets
+    by_set, outside = np.bincount(sets[sets >= 0], rows[sets >= 0]), rows[sets < 0]
+    assert outside @ outside > 1e-7  # through the model for censoring
+    expected = np.sqrt(len(by_set) * by_set.var() + outside @ outside)
+    assert model.fit("HC0").bse.iloc[0] == pytest.approx(expected, rel=1e-9)
