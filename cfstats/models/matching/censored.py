@@ -51,7 +51,7 @@ def linear(outcome: Outcome, values: np.ndarray) -> Outcome:
     return Outcome(outcome.name, values, outcome.recorded, outcome.recorded, IDENTITY, False)
 
 
-class Cohort:
+class MatchedCohort:
     """The matched rows over time. Each estimate carries every row's influence on it."""
 
     def __init__(self, model: Matching) -> None:
@@ -116,7 +116,7 @@ class PseudoMeans(ArmMeans):
     is linear in the pseudo-values.
     """
 
-    def __init__(self, cohort: Cohort, options: Options, influence: np.ndarray) -> None:
+    def __init__(self, cohort: MatchedCohort, options: Options, influence: np.ndarray) -> None:
         model, matched = cohort.model, cohort.weights > 0
         self.cohort, self.outside = cohort, influence * cohort.bystanders
         y = len(model.matches.focal) * influence / np.where(matched, cohort.weights, np.inf)
@@ -162,7 +162,7 @@ def over_time(model: Matching, options: Options) -> Found:
         for cell in row.cells if EVERY_MEASURE[row.what].of == "outcome" else ():
             if cell.curve in curves:
                 means.setdefault((cell, "outcome"), len(means))
-    cohort, deviations, (values, sizes) = Cohort(model), [], np.empty((2, len(means)))
+    cohort, deviations, (values, sizes) = MatchedCohort(model), [], np.empty((2, len(means)))
     for (cell, of), i in means.items():
         mean = cohort.mean(cell, of)
         pseudo = PseudoMeans(cohort, options, influence_of(mean, len(cohort.weights)))
@@ -184,7 +184,7 @@ def over_time(model: Matching, options: Options) -> Found:
 
 def estimable(model: Matching) -> tuple[list[Estimand[str]], Ledger]:
     """The rows at the times to which the matched rows are followed, and what to say of that."""
-    cohort, rows, ledger = Cohort(model), list(model.rows), Ledger()
+    cohort, rows, ledger = MatchedCohort(model), list(model.rows), Ledger()
     timed = [row for row in rows if row.what != "hazard_ratio"]
     if len(timed) < len(rows):
         text = (
@@ -209,7 +209,7 @@ def estimable(model: Matching) -> tuple[list[Estimand[str]], Ledger]:
 
 
 def _when_well_followed(
-    cohort: Cohort, rows: Sequence[Estimand[str]], ledger: Ledger
+    cohort: MatchedCohort, rows: Sequence[Estimand[str]], ledger: Ledger
 ) -> Iterator[Estimand[str]]:
     """The rows, with risks at the last time at which the matched arms are well followed."""
     outcome = cohort.model.prepared.outcomes[0]

@@ -5,7 +5,7 @@ from scipy.special import expit
 
 import cfstats as cf
 from cfstats.inference.influence import influence_of
-from cfstats.models.matching.censored import Cohort
+from cfstats.models.matching.censored import MatchedCohort
 
 pytestmark = pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
 PLAIN = {"replace": False, "adjust": False}
@@ -218,7 +218,7 @@ def test_external_controls_from_two_sources():
 
 def test_errors_are_sums_by_set_and_by_unmatched_row():
     model = cf.Matching(study(simulate(14, slope=1.0)), measure="mean", **PLAIN)
-    rows = influence_of(Cohort(model).mean(model.rows[0].cells[0], "outcome"), 600)
+    rows = influence_of(MatchedCohort(model).mean(model.rows[0].cells[0], "outcome"), 600)
     sets = model.matches.sets
     by_set, outside = np.bincount(sets[sets >= 0], rows[sets >= 0]), rows[sets < 0]
     assert outside @ outside > 1e-7  # through the model for censoring
