@@ -46,11 +46,16 @@ REFERENCES = {
     "estimators. J Econom. 2020;219:101-122.",
     "Stefanski and Boos 2002": "Stefanski LA, Boos DD. The calculus of M-estimation. Am Stat. "
     "2002;56:29-38.",
+    "Uno et al. 2011": "Uno H, Cai T, Pencina MJ, D'Agostino RB, Wei LJ. On the C-statistics for "
+    "evaluating overall adequacy of risk prediction procedures with censored survival data. Stat "
+    "Med. 2011;30:1105-1117.",
     "van der Laan and Rubin 2006": "van der Laan MJ, Rubin D. Targeted maximum likelihood "
     "learning. Int J Biostat. 2006;2(1).",
     "Voter et al. 2025": "Voter SC, Dahabreh IJ, Boyer CB, Rahbar H, Kontos D, Steingrimsson JA. "
     "Counterfactual prediction from machine learning models: transportability and joint analysis "
     "for model development and evaluation using multi-source data. Diagn Progn Res. 2025.",
+    "Wolbers et al. 2014": "Wolbers M, Blanche P, Koller MT, Witteman JCM, Gerds TA. Concordance "
+    "for prognostic models with competing risks. Biostatistics. 2014;15:526-539.",
     "Zou and Donner 2008": "Zou GY, Donner A. Construction of confidence limits about effect "
     "measures: a general approach. Stat Med. 2008;27:1693-1702.",
 }

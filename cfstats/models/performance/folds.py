@@ -7,7 +7,7 @@ curve and calibration on the prediction compare rows only within a fold.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -23,7 +23,7 @@ from ...nuisance.augment import Gain, OutcomeDesign
 from ...predictions.values import Prediction
 from ...sample.folds import assign_folds, unit_strata
 from ...sample.prepared import Prepared
-from .score import Score, ranks
+from .score import Score, Within, codes_of, ranks
 
 BINS = 4  # strata of an outcome that is not 0/1
 MOST_BY_FOLD = 0.1  # the share of a new term that may be only the difference between folds
@@ -39,12 +39,7 @@ def outcome_strata(prepared: Prepared) -> np.ndarray:
         edges = np.quantile(last.values[last.seen], np.arange(1, BINS) / BINS)
         kind = np.searchsorted(edges, last.values)
     kind = np.where(last.seen, kind + 1, 0)
-    return _codes(prepared.sample.cell.astype(int), kind)
-
-
-def _codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """A code from 0 for each pair of codes that occurs, in their order."""
-    return ranks(first * (int(second.max()) + 1) + second)[2]
+    return codes_of(prepared.sample.cell.astype(int), kind)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +119,7 @@ class Folds:
             extra, groups = np.zeros(len(unit)), [(self.fold, 1 / self.sizes[self.fold])]
         else:
             stratum = unit_strata(sample, self.strata)
-            both = _codes(stratum, fold)
+            both = codes_of(stratum, fold)
             count, mates = np.bincount(stratum), np.bincount(stratum, np.bincount(both)[both] - 1)
             scarcity = count * (count - 1) / np.maximum(mates * len(self.sizes), 1)
             extra = np.where(mates > 0, scarcity - 1, 0)[stratum[unit]]
@@ -212,44 +207,28 @@ class FoldScore(Score):
         self.prediction.folds.require_rows("ROC curve")
         return Score(self.columns, self.cell, self.prediction.percentiles, self.threshold)
 
+    @property
+    def pairs(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return self.prediction.folds.pairs
+
     def outranking(
         self, weights: Sequence[Quantity], rivals: Sequence[Quantity], whom: str
     ) -> Quantity:
-        count = len(weights)
-        groupings = self.prediction.memo(
-            ("groupings", *(piece.arm for piece in self.pieces)),
-            lambda: [
-                (Within(np.tile(group, count), self.ranks[2]), np.tile(weight, count))
-                for group, weight in self.prediction.folds.pairs
-            ],
-        )
-        mass = np.hstack([self.columns.stack.weights * value_of(w) for w in rivals])
-        sums = plus(weight * within(mass) for within, weight in groupings)
         below, total = (
-            [w * part for w, part in zip(weights, np.hsplit(side, count), strict=True)]
-            for side in sums
+            [w * part for w, part in zip(weights, np.hsplit(side, len(weights)), strict=True)]
+            for side in self.rivals(self.joined(rivals))
         )
         share = self.ratio(below, total, f"{whom} with a rival in the same fold")
+        return self._steadied(share, lambda: Score.outranking(self, weights, rivals, whom))
+
+    def over_pairs(self, share: Callable[[Score], Quantity]) -> Quantity:
+        everyone = Score(self.columns, self.cell, self.prediction)
+        return self._steadied(share(self), lambda: share(everyone))
+
+    def _steadied(self, share: Quantity, over_all: Callable[[], Quantity]) -> Quantity:
         if self.columns.stack.sandwich is None or self.prediction.folds.strata is None:
             return share
         # The noise from having few rivals enters the influence of both units of a pair, so their
         # squares count it twice. The influence over all pairs lacks it.
-        noise = share - super().outranking(weights, rivals, whom)
+        noise = share - over_all()
         return share - (1 - np.sqrt(0.5)) * (noise - value_of(noise))
-
-
-class Within:
-    """The order of rows within groups, given each row's group and its rank among all."""
-
-    def __init__(self, group: np.ndarray, rank: np.ndarray) -> None:
-        self.order, starts, place = ranks(group * (int(rank.max()) + 1) + rank)
-        ties = np.append(starts, len(rank))
-        groups = np.append(0, np.cumsum(np.bincount(group)))
-        self.edges = np.array([groups[group], ties[place], ties[place + 1], groups[group + 1]])
-
-    def __call__(self, mass: np.ndarray) -> np.ndarray:
-        """For each row, its group's mass at lower ranks with half of that tied, and in all."""
-        running = np.zeros((len(mass), len(self.order) + 1))
-        np.cumsum(mass.take(self.order, axis=1), axis=1, out=running[:, 1:])
-        start, before, after, end = running.take(self.edges, axis=1).swapaxes(0, 1)
-        return np.array([(before + after) / 2 - start, end - start])

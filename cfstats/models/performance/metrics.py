@@ -15,6 +15,7 @@ from ...inference.intervals import COUNT, DIFFERENCE, POSITIVE, PROPORTION, REAL
 from ...inference.inversions import FEW
 from ...inference.links import IDENTITY, LOG, LOGIT
 from ...inference.penalty import at_least
+from .concordance import share_in_order
 from .regression import calibration_intercept, calibration_slope
 from .score import Score
 
@@ -55,6 +56,16 @@ def auc(score: Score) -> Quantity:
     over_others = 1 - score.outranking(others, cases, "non-cases")
     area = _not_too_sure(score, over_cases + (over_others - value_of(over_others)), key)
     return stack.sized(area, lambda: min(score.size_with(1), score.size_with(0)))
+
+
+def concordance(score: Score) -> Quantity:
+    """P(g is higher for the one who has the event first), up to the horizon. A tie is half."""
+    share, key = score.over_pairs(share_in_order), ("c", score.cell, score.prediction.name)
+    stack = score.columns.stack
+    # Few non-cases do no harm, since cases are each other's rivals too.
+    if stack.keep(("few", key), lambda: score.events < FEW and score.size_with(1) < FEW):
+        share = _not_too_sure(score, share, key)
+    return stack.sized(share, lambda: score.size_with(1))
 
 
 def _not_too_sure(score: Score, area: Quantity, key: Hashable) -> Quantity:
@@ -170,6 +181,7 @@ class Metric:
     is_loss: bool = False  # can use loss_model=
     modelled: bool = False  # with few events, has at least the variance that a model implies
     ideal: float = np.inf  # the best value
+    timed: bool = False  # only for a Surv() outcome
 
     def scale_at(self, threshold: float | None) -> Scale:
         return benefit_at(threshold) if self.compute is net_benefit else self.scale
@@ -192,6 +204,8 @@ class Question:
 
 LOSS: dict[str, Any] = {"is_loss": True, "ideal": -np.inf}
 LINE: dict[str, Any] = {"on_link": True, "modelled": True}
+PAIRS: dict[str, Any] = {"scale": Scale(LOGIT, LOGIT.bounds, 0.5), "binary": True}
+PAIRS |= {"ranks": True, "modelled": True}
 OE_RATIO = ObservedToExpected(LOG, LOG.bounds, null=1.0)
 AT_MOST_ONE = Scale(bounds=(-np.inf, 1.0), null=0.0)
 METRICS = {
@@ -202,9 +216,8 @@ METRICS = {
     "log_loss": Metric("log loss", log_loss, POSITIVE, binary=True, on_link=True, **LOSS),
     "scaled_brier": Metric("scaled Brier score", r2, AT_MOST_ONE, binary=True, is_loss=True),
     "r2": Metric("R-squared", r2, AT_MOST_ONE, is_loss=True),
-    "auc": Metric(
-        "AUC", auc, Scale(LOGIT, LOGIT.bounds, 0.5), binary=True, ranks=True, modelled=True
-    ),
+    "auc": Metric("AUC", auc, **PAIRS),
+    "concordance": Metric("concordance", concordance, timed=True, **PAIRS),
     "sensitivity": Metric("sensitivity", sensitivity, PROPORTION, True, threshold=True, ranks=True),
     "specificity": Metric("specificity", specificity, PROPORTION, True, threshold=True, ranks=True),
     "ppv": Metric("positive predictive value", ppv, PROPORTION, True, threshold=True, ranks=True),

@@ -50,6 +50,12 @@ from .metrics import LOSS, METRICS, Metric, Question
 from .results import PerformanceResults
 from .score import Score
 
+UNO = (
+    "Concordance was over the pairs in which one person had the event by the horizon and before "
+    "the other (Uno et al. 2011), with tied predictions counted as one half"
+)
+WOLBERS = "A person with a competing event was taken to outlast every case (Wolbers et al. 2014)"
+
 
 class Performance(GridModel[PerformanceResults]):
     """How well a prediction would do in the target population under a treatment strategy.
@@ -66,8 +72,9 @@ class Performance(GridModel[PerformanceResults]):
         ``"brier"``, ``"mse"``, ``"rmse"``, ``"mae"``, ``"log_loss"``, ``"scaled_brier"``,
         ``"r2"``, ``"auc"``, ``"sensitivity"``, ``"specificity"``, ``"ppv"``, ``"npv"``,
         ``"net_benefit"``, ``"oe_ratio"``, ``"calibration_intercept"``, ``"calibration_slope"``,
-        or a function ``loss(y, prediction)`` of two arrays that gives each row's loss. By
-        default ``"brier"`` for a 0/1 outcome, and else ``"mse"``.
+        ``"concordance"`` (Uno's C up to the horizon, for a ``Surv()`` outcome), or a function
+        ``loss(y, prediction)`` of two arrays that gives each row's loss. By default ``"brier"``
+        for a 0/1 outcome, and else ``"mse"``.
     strategy, analysis, estimator, target, by, normalize
         As in `TreatmentEffect`. By default: every arm, by every analysis that the data allow,
         by the estimators ``"om"``, ``"ipw"`` and ``"dr"``.
@@ -219,12 +226,15 @@ class Performance(GridModel[PerformanceResults]):
         which = "each model's predictions" if self.is_comparison else "the predictions"
         strategy = "the strategy" if len(self.grid.policies) == 1 else "each strategy"
         codes = {code: capital(own) for code, own in metrics.items() if code in METRICS}
+        pairs = (UNO,) if prepared.settings.cause is None else (UNO, WOLBERS)
+        timed = any(row.what.metric.timed for row in self.rows)
         return Report(
             f"Counterfactual performance in predicting {name}",
             f"The {series(metrics.values())} of {which} of {name}, had everyone followed "
             f"{strategy} for {prepared.sample.arms.name}",
             prepared.sample.count,
             self.notes,
+            method=pairs if timed else (),
             words={"metric": codes},
         )
 
@@ -240,6 +250,12 @@ def _find_metrics(metric: object, outcome: Outcome) -> dict[str, Metric]:
             continue
         each = check_option("metric", each, METRICS)
         found[each] = METRICS[each]
+        if found[each].timed and outcome.follow_up is None:
+            other = ', or use "auc"' if outcome.binary else ""
+            raise CfstatsError(
+                f"metric={each!r} needs a time to event, and {outcome.name!r} is not one. Write "
+                f"the outcome as Surv(time, event){other}."
+            )
         if found[each].binary and not outcome.binary:
             raise CfstatsError(
                 f"metric={each!r} needs a 0/1 outcome, and {outcome.name!r} is not one. Use "

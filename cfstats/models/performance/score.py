@@ -223,11 +223,36 @@ class Score:
         )
         return quantity
 
+    def joined(self, weights: Sequence[Quantity]) -> np.ndarray:
+        """The pieces' numbers side by side, times the rows' own weights."""
+        return np.hstack([self.columns.stack.weights * value_of(w) for w in weights])
+
+    @property
+    def pairs(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Groupings of the rows, each with a weight. A pair weighs the sum over those it shares."""
+        count = self.prepared.sample.count
+        return [(np.zeros(count, dtype=np.intp), np.ones(count))]
+
+    def rivals(self, mass: np.ndarray) -> np.ndarray:
+        """For each row, the `joined` mass of its `pairs` below it, with half a tie, and in all."""
+        count = len(self.pieces)
+        groupings = self.prediction.memo(
+            ("groupings", type(self), *(piece.arm for piece in self.pieces)),
+            lambda: [
+                (Within(np.tile(group, count), self.ranks[2]), np.tile(weight, count))
+                for group, weight in self.pairs
+            ],
+        )
+        return plus(weight * within(mass) for within, weight in groupings)
+
+    def over_pairs(self, share: Callable[[Score], Quantity]) -> Quantity:
+        """A share of the `pairs`, whose influence has each pair in both its rows."""
+        return share(self)
+
     def weight_by_rank(self, weights: Sequence[Quantity]) -> np.ndarray:
         """The total of `weights` at each distinct prediction, from the lowest."""
         order, starts, _ = self.ranks
-        mass = np.hstack([self.columns.stack.weights * value_of(w) for w in weights])
-        tied = mass.take(order, axis=1)
+        tied = self.joined(weights).take(order, axis=1)
         return np.add.reduceat(tied, starts, axis=1) if len(starts) < len(order) else tied
 
     def outranking(
@@ -248,3 +273,25 @@ def ranks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rank = np.empty_like(order)
     rank[order] = np.cumsum(new) - 1
     return order, np.flatnonzero(new), rank
+
+
+def codes_of(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A code from 0 for each pair of codes that occurs, in their order."""
+    return ranks(first * (int(second.max()) + 1) + second)[2]
+
+
+class Within:
+    """The order of rows within groups, given each row's group and its rank among all."""
+
+    def __init__(self, group: np.ndarray, rank: np.ndarray) -> None:
+        self.order, starts, place = ranks(group * (int(rank.max()) + 1) + rank)
+        ties = np.append(starts, len(rank))
+        groups = np.append(0, np.cumsum(np.bincount(group)))
+        self.edges = np.array([groups[group], ties[place], ties[place + 1], groups[group + 1]])
+
+    def __call__(self, mass: np.ndarray) -> np.ndarray:
+        """For each row, its group's mass at lower ranks with half of that tied, and in all."""
+        running = np.zeros((len(mass), len(self.order) + 1))
+        np.cumsum(mass.take(self.order, axis=1), axis=1, out=running[:, 1:])
+        start, before, after, end = running.take(self.edges, axis=1).swapaxes(0, 1)
+        return np.array([(before + after) / 2 - start, end - start])

@@ -105,7 +105,8 @@ def cross_validate(
     scoring |= {"threshold": threshold, "loss_model": loss_model, "normalize": normalize}
     rows = Performance(0.5, study, **scoring).rows  # refuses a bad argument before any training
     draws = _draw_folds(prepared, folds, check_count("repeats", repeats, least=1), root)
-    for each in {row.what.metric for row in rows} & {METRICS["auc"], METRICS["calibration_slope"]}:
+    within_folds = {METRICS[name] for name in ("auc", "concordance", "calibration_slope")}
+    for each in {row.what.metric for row in rows} & within_folds:
         draws[0].require_rows(each.words)
     fixed = {name for name, each in named.items() if isinstance(each, str) and "~" not in each}
     trainer = Trainer(study, procedures, fixed, progress)
