@@ -60,6 +60,10 @@ class Ledger:
     def texts(self) -> list[str]:
         return [str(note) for note in self]
 
+    @property
+    def has_learners(self) -> bool:
+        return any(fit.learner for fit in self.fits)
+
     def add(self, note: Note) -> None:
         self._notes.setdefault(note.topic or note.text, note)
 

@@ -71,13 +71,13 @@ def identifying(prepared: Prepared, targets: Mapping[str, Target]) -> list[str]:
     return found
 
 
-def model_needs(prepared: Prepared, estimators: Sequence[Estimator]) -> list[str]:
-    """Sentences on the models that some estimators rest on."""
+def model_needs(prepared: Prepared, estimators: Sequence[Estimator], learned: bool) -> list[str]:
+    """Sentences on the models that some estimators rest on, of which some may be `learned`."""
     rests_on = {"outcome": "a correct outcome model", "weights": "correct models for the weights"}
     needs = [f"{e.subject} needs {rests_on[e.uses[0]]}" for e in estimators if len(e.uses) == 1]
     if robust := [e.subject for e in estimators if len(e.uses) == 2]:
         either = "either" if len(needs) == 2 else "a correct outcome model or correct weights"
-        if prepared.settings.learners:
+        if learned:
             either += ", and for valid intervals both, learned accurately enough"
         needs.append(f"{series(robust)} {'needs' if len(robust) == 1 else 'need'} {either}")
     found, last = [sentence("; ".join(needs))] if needs else [], prepared.outcomes[-1]

@@ -11,9 +11,10 @@ from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from ..data.records import Records
-from ..errors import CfstatsError, strict
+from ..errors import CfstatsError, listing, series, strict
 from ..estimators.cells import Cell, Estimand
 from ..estimators.scope import Scope
+from ..fits.crossfit import ROLES
 from ..inference.dual import Quantity
 from ..inference.estimates import Estimates
 from ..inference.run import Found, Options, run
@@ -96,7 +97,8 @@ class Model(Generic[R]):
         if options.cov_type == "bootstrap":
             options = replace(options, seed=estimates.method.seed)
         model.options, report = options, model.describe(estimates)
-        report = replace(report, ledger=self.ledger | ledger | report.ledger | rough(estimates))
+        ledger = self.ledger | ledger | report.ledger | rough(estimates)
+        report = replace(report, ledger=ledger | self.unused(ledger))
         labels, scales = [row.labels for row in self.rows], [row.scale for row in self.rows]
         results = self.results_class(estimates, labels, scales, report, model)
         results.model = model
@@ -107,6 +109,10 @@ class Model(Generic[R]):
         """What every summary says of the rows."""
         exclusions = self.records.exclusions
         return Ledger([Note(exclusions, warning=True)] if exclusions else [])
+
+    def unused(self, ledger: Ledger) -> Ledger:
+        """Warnings of what the user gave, and a fit with this ledger had no use for."""
+        return Ledger()
 
     @property
     def known(self) -> Ledger:
@@ -167,6 +173,20 @@ class StudyModel(Model[R]):
     @property
     def ledger(self) -> Ledger:
         return self.prepared.ledger
+
+    def unused(self, ledger: Ledger) -> Ledger:
+        """A learner for a model that was not fitted, unless there is one for every model."""
+        given, notes = self.prepared.settings.learners, Ledger()
+        fitted = {"treatment" if fit.role == "dose" else fit.role for fit in ledger.fits}
+        idle = [role for role in given if role not in fitted]
+        if idle and not (len(given) == len(ROLES) and ledger.has_learners):
+            others = [role for role in ROLES if role in fitted and role not in given]
+            cure = f"Give one for {listing(others)}, or leave it out" if others else "Leave it out"
+            notes.warn(
+                f"The learner for {listing(idle)} was not used, since these estimates fit no "
+                f"{series(idle, 'or')} model. {cure}."
+            )
+        return notes
 
     @property
     def known(self) -> Ledger:

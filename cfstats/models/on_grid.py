@@ -92,7 +92,7 @@ class GridModel(StudyModel[R]):
         """`estimates`, as if every arm had many clusters."""
         count, nested = len(self.rows), self.grid.target.name == "all"
         estimates, ledger = estimate(self.prepared, self._statistic, count, options, nested)
-        if self.prepared.settings.learners:
+        if ledger.has_learners:
             valid = np.array(
                 [ESTIMATORS[r.cells[0].estimator].valid_with_learners for r in self.rows]
             )

@@ -170,7 +170,8 @@ def fit_second_step(model: TailoredModel, options: Options) -> LearnerResults:
         fits = parts.setdefault(cells[0].outcome.horizon, [])
         for versions in zip(*(regressions(model, c, cells) for c in passes), strict=True):
             fits.append(fit(versions, fits))
-    return LearnerResults(model, parts, model.ledger | passes[0].stack.ledger)
+    ledger = model.ledger | passes[0].stack.ledger
+    return LearnerResults(model, parts, ledger | model.unused(ledger))
 
 
 class LearnerResults(Summarized):

@@ -20,6 +20,7 @@ SANDWICHES = {
     "HC0": "sandwich (HC0)",
     "HC3": "sandwich with the one-step jackknife correction (HC3)",
 }
+SIDES = ("first", "second")
 NO_ERRORS = "No standard errors or intervals were calculated"
 INVERTED = "Limits from a test were the values that it did not reject"
 INTERVALS: dict[type, str] = {
@@ -36,17 +37,31 @@ def paragraph(
     """The paragraph, then a blank line and the references that it cites."""
     setting = report.setting
     parts = [*_question(report, labels), *setting.question, f"We analysed {report.rows}"]
-    parts += [*setting.exclusions, *setting.approach, *report.design]
-    parts += [*describe_fits(report.ledger.fits), *setting.weighting]
-    if learners(report):
-        parts.append(f"Learners were {setting.cross_fitting} (Chernozhukov et al. 2018)")
-    parts += [*report.method, *(note.text for note in report.ledger if note.kind == "step")]
+    parts += [*setting.exclusions, *_fitting(report)]
     parts += [*report.rests_on, *inference, "Analyses used the Python package cfstats."]
     return with_references(plain(" ".join(map(sentence, parts))))
 
 
+def _fitting(report: Report) -> list[str]:
+    """The sentences on the estimators and their models, apart for each side of a benchmark."""
+    setting, parts = report.setting, list[str]()
+    steps = [note.text for note in report.ledger if note.kind == "step"]
+    if report.sides:
+        for name, side in zip(SIDES, report.sides, strict=True):
+            parts += [f"The {name} results were found as follows", *_fitting(side)]
+        return [*parts, *report.method, *(step for step in steps if step not in parts)]
+    parts += [*setting.approach, *report.design]
+    parts += [*describe_fits(report.ledger.fits), *setting.weighting]
+    if learners(report):
+        parts.append(f"Learners were {setting.cross_fitting} (Chernozhukov et al. 2018)")
+    return [*parts, *report.method, *steps]
+
+
 def errors(report: Report, method: Method) -> str:
     """How the standard errors were found."""
+    if report.sides:
+        each = zip(SIDES, report.sides, strict=True)
+        return "; ".join(f"for the {name} results, {errors(side, method)}" for name, side in each)
     if report.errors is not None:
         words = report.errors
     elif method.cov_type == "bootstrap":
@@ -92,7 +107,7 @@ def uncertainty(results: Reported, alpha: float) -> Iterator[str]:
     words = errors(report, method)
     if np.isnan(results.estimates.errors).all():
         yield "No standard errors are reported"
-    elif report.errors is not None or not report.setting.approach:
+    elif report.sides or report.errors is not None or not report.setting.approach:
         yield f"Standard errors: {words}"
     elif method.cov_type == "bootstrap":
         within = " within each source" if report.setting.by_source else ""

@@ -86,6 +86,8 @@ class Report:
     question : str
         Whatever else defines the estimand and its estimator, beyond the title, labels and scope.
         It is never shown. Results are pooled only if it is the same.
+    sides : tuple of Report
+        For a difference between two kinds of model, each one's own, which tells of its fits.
     """
 
     title: str
@@ -104,6 +106,7 @@ class Report:
     one_sided: bool = False
     names: tuple[str, ...] = ()
     question: str = ""
+    sides: tuple[Report, ...] = ()
 
     def noting(self, *notes: str) -> Report:
         """The report with more footnotes, which come first."""

@@ -179,16 +179,19 @@ def benchmark_of(blend: Blend, margin: float | Mapping[str, float] | None) -> Be
     estimand = first.report.estimand
     if second.report.estimand != estimand:
         ledger.note(f"The second results are: {second.report.estimand.rstrip('.')}.")
+    sides = first.report, second.report
+    kinds = {(r.design, r.errors, bool(r.setting.approach), r.setting.cross_fitting) for r in sides}
+    apart = len(kinds) > 1
     report = replace(
         first.report,
         title=f"Benchmark: {what}",
         estimand=f"{estimand.rstrip('.')}. Each estimate is {what}",
         ledger=ledger,
         method=(
-            *dict.fromkeys(first.report.method + second.report.method),
+            *dict.fromkeys(() if apart else first.report.method + second.report.method),
             f"We benchmarked by taking {what}, with their covariance",
         ),
-        design=tuple(dict.fromkeys(first.report.design + second.report.design)),
+        sides=sides if apart else first.report.sides,
         assumptions=tuple(dict.fromkeys(first.report.assumptions + second.report.assumptions)),
         words={
             c: {**second.report.words.get(c, {}), **first.report.words.get(c, {})}

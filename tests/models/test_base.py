@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeRegressor
 
 import cfstats as cf
 from cfstats.models.base import Model, StudyModel
@@ -82,3 +83,36 @@ def test_the_manuals_new_metric_is_fitted_and_shown_by_its_name(messy, monkeypat
     assert fit.bse.iloc[0] == pytest.approx(np.sqrt(fit.cov_params().iloc[1:, 1:].sum().sum()))
     assert "Youden's index" in fit.summary().to_frame()["Metric"].tolist()
     assert "Youden's index" in fit.methods()
+
+
+@pytest.mark.parametrize(
+    ("role", "make"),
+    [
+        ("trial", cf.DoubleML),
+        ("trial", ON_A_STUDY[cf.CausalForest]),
+        ("trial", lambda study: cf.TreatmentEffect(study, estimator="dr")),
+        ("outcome", lambda study: cf.TreatmentEffect(study, estimator="ipw")),
+        ("treatment", lambda study: cf.Performance("risk", study, estimator="om")),
+    ],
+)
+def test_a_learner_whose_model_is_not_fitted_warns_and_changes_nothing(cohort, role, make):
+    plain = cf.Study(cohort, "y ~ age", "a ~ age")
+    with pytest.warns(cf.CfstatsWarning, match=f"The learner for '{role}' was not used"):
+        found = make(plain.replace(learners={role: DecisionTreeRegressor(max_depth=2)})).fit()
+    expected = make(plain).fit()
+    pd.testing.assert_frame_equal(found.summary_frame(), expected.summary_frame())
+    assert found.methods() == expected.methods()
+
+
+def test_one_learner_for_every_model_warns_only_if_none_is_fitted(cohort):
+    study = cf.Study(cohort, "y ~ age", "a ~ age", learners=DecisionTreeRegressor(max_depth=2))
+    found = cf.TreatmentEffect(study).fit()
+    assert "Learners were" in found.methods() and "not used" not in found.summary().as_text()
+    with pytest.warns(cf.CfstatsWarning, match="was not used"):
+        assert "earner" not in cf.TreatmentEffect(study, estimator="unadjusted").fit().methods()
+
+
+def test_a_forest_tells_of_its_trimming(cohort):
+    for trim in (None, (0.4, 0.6)):
+        found = ON_A_STUDY[cf.CausalForest](cf.Study(cohort, "y ~ age", "a ~ age", trim=trim)).fit()
+        assert ("bounded to between 0.4 and 0.6" in found.methods()) == bool(trim)

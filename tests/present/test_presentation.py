@@ -62,6 +62,19 @@ def test_a_benchmark_of_two_kinds_of_model_describes_both(cohort):
     assert all(name in both.methods() for name in ("Bang and Robins", "Chernozhukov"))
 
 
+def test_a_benchmark_of_two_kinds_gives_each_its_own_models_and_errors(cohort):
+    study = cf.Study(cohort, "y ~ age", "a ~ bmi")
+    robust, double = cf.TreatmentEffect(study, estimator="dr").fit(), cf.DoubleML(study).fit()
+    for order in (1, -1):
+        text = cf.benchmark(*[robust, double][::order]).methods()
+        own, other = text.split("The second results were found")[::order]
+        assert "of a on bmi." in own and "of a on bmi + age" not in own
+        assert "of a on bmi + age" in other and "no term for fitting" in other
+        assert "every nuisance model" not in text
+        assert f"for the {'first' if order > 0 else 'second'} results, stacked" in text
+        assert text.count("stacked") == 1
+
+
 def test_a_benchmark_has_only_the_warnings_of_its_analyses():
     x = "age + educ + black + marr + re74 + re75"
     study = cf.Study(cf.datasets.nsw(), f"re78 ~ {x}", f"treat ~ {x}", f"trial ~ {x}")

@@ -113,9 +113,11 @@ class Panel:
         missed = ~seen & (seen @ terms[0].T @ terms[0] > 0)
         self.filled = bool(missed.any())
         if self.filled:
+            apart = ", not counting any that a whole cohort lacks or skips, which enters no effect"
             self.notes.note(
                 f"{plural(int(missed.any(axis=0).sum()), 'unit')} missed "
-                f"{plural(int(missed.sum()), 'period')} in all. Each such outcome was filled in "
+                f"{plural(int(missed.sum()), 'period')} in all"
+                f"{apart if np.any(~seen & ~missed) else ''}. Each outcome counted was filled in "
                 "from the unit's other periods and its cohort's trend, which the errors allow for."
             )
         return gaps

@@ -47,6 +47,7 @@ from .few_events import NOTE, score_test
 
 INSTEAD = "Use TreatmentEffect on a study with learners=."
 WEIGHTED = "If effects vary, this is a variance-weighted average of them, which counts most"
+NO_TERM = "The errors have no term for fitting those models, whose own enter only as a product."
 NO_VARIATION, LITTLE_VARIATION = 1e-6, 0.05  # shares of the treatment's variance left unexplained
 
 
@@ -184,6 +185,7 @@ class DoubleML(StudyModel[Results]):
                 "al. 2018), regressing the outcome's residual on the treatment's.",
                 fitting,
             ),
+            method=() if s.learners.keys() & self.formulas else (NO_TERM,),
         )
 
     def _residuals(

@@ -49,6 +49,9 @@ from .results import CausalForestResults
 from .scores import Scores
 
 OWN = ("trial", "observational")  # the analyses that describe the source that they use
+TRIMMED = (
+    "In the doubly robust scores, probabilities of treatment were bounded to between {:g} and {:g}."
+)
 
 
 class CausalForest(StudyModel[CausalForestResults]):
@@ -221,6 +224,7 @@ class CausalForest(StudyModel[CausalForestResults]):
     def report(self, estimand: str) -> Report:
         """The words for anything that is estimated from the forest."""
         prepared, variables = self.prepared, ", ".join(dict.fromkeys(self.modifiers.variables))
+        trim = prepared.settings.trim
         return Report(
             f"Causal forest: effect of {prepared.sample.arms.name} on {prepared.outcomes[0].name}",
             estimand + self.scope.among,
@@ -241,6 +245,7 @@ class CausalForest(StudyModel[CausalForestResults]):
                 "shrunken regression of the centred outcome on the centred treatment times the "
                 "modifiers and the trees' prediction.",
             ),
+            method=() if trim is None else (TRIMMED.format(*trim),),
             question=estimand,
         )
 

@@ -19,6 +19,7 @@ import numpy as np
 from ...estimators.expectations import MEAN
 from ...inference.dual import Quantity, plus, times, value_of
 from ...inference.inversions import FEW
+from ...inference.penalty import EVENTS_PER_COEFFICIENT
 from ...sample.outcome import Outcome
 from .score import TOO_FEW, Score, Within, codes_of, ranks
 
@@ -65,7 +66,10 @@ def _bin_ends(score: Score) -> list[Outcome]:
     *ends, last = score.prepared.remember(("concordance", outcome), make)
     if "outcome" in cell.uses:
         arms = [score.columns.weight(cell, piece.arm).rows for piece in score.pieces]
-        ends = [end for end in ends if min(end.values @ rows for rows in arms) >= FEW]
+        models = score.columns.models(cell)  # which are fitted at each end, unless they are Cox's
+        terms = 0 if models.by_hazards else models.design.fitted.size
+        least = max(FEW, EVENTS_PER_COEFFICIENT * terms)
+        ends = [end for end in ends if min(end.values @ rows for rows in arms) >= least]
     return [*ends, last]
 
 

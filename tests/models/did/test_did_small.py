@@ -253,6 +253,15 @@ def test_only_outcomes_that_are_used_count_as_filled_in():
     assert "filled in" in found.methods()
 
 
+def test_the_count_of_missed_periods_says_what_it_leaves_out():
+    data = simulate({4: 1, 5: 12}, 12)
+    gaps = ((data.id == 0) & (data.t == 7)) | ((data.id == 3) & data.t.isin([2, 6]))
+    said = " ".join(did(data[~gaps]).fit().report.ledger.texts)
+    assert "1 unit missed 2 periods in all, not counting any that a whole cohort lacks" in said
+    said = " ".join(did(data[~gaps | (data.id == 0)]).fit().report.ledger.texts)
+    assert "1 unit missed 2 periods in all. Each" in said
+
+
 def test_a_start_between_two_surveys_is_refused_with_a_cure_that_works():
     data = simulate({2: 12}, 12, periods=2)
     with pytest.raises(cf.CfstatsError, match="or the next if its outcome was measured earlier"):

@@ -11,6 +11,7 @@ from sklearn import metrics as sk
 import cfstats as cf
 from cfstats.models.performance.metrics import METRICS
 
+UNTIMED = [name for name, metric in METRICS.items() if not metric.timed]
 CONTINUOUS = [name for name, metric in METRICS.items() if not metric.binary]
 
 
@@ -39,7 +40,7 @@ def simulate(n, seed):
 def test_binary_metrics_equal_the_peers_with_ties(cohort, weights):
     d = cohort.assign(g=cohort.risk.round(1).clip(0.1, 0.9), w=1 + cohort.age % 3)
     study = cf.Study(d, "y ~ age", "a ~ 1", weights=weights)
-    found = estimates("g", study, metric=list(METRICS), strategy=1, estimator="ipw", threshold=0.3)
+    found = estimates("g", study, metric=UNTIMED, strategy=1, estimator="ipw", threshold=0.3)
     d = d[d.a == 1]
     y, g, flag, w = d.y, d.g, d.g >= 0.3, d.w if weights else np.ones(len(d))
     by = {"sample_weight": w}
@@ -124,7 +125,11 @@ def test_auc_depends_only_on_order(seed, levels):
 def test_sandwich_errors_are_near_the_bootstraps(outcome):
     horizon = 1 if "Surv" in outcome else None
     study = cf.Study(simulate(3000, 1), f"{outcome} ~ x + z", "a ~ x + z", "s ~ x", horizon=horizon)
-    asked = {"prediction": "risk", "metric": list(METRICS), "threshold": 0.4}
+    asked = {
+        "prediction": "risk",
+        "metric": list(METRICS) if horizon else UNTIMED,
+        "threshold": 0.4,
+    }
     if outcome == "score":
         asked = {"prediction": "guess", "metric": CONTINUOUS}
     model = cf.Performance(study=study, strategy=1, analysis="transport", **asked)
