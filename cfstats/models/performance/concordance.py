@@ -49,7 +49,7 @@ def share_in_order(score: Score) -> Quantity:
         f"{score.where} has no pair in which one has the event before the other, by time "
         f"{start:g}. Choose a later horizon. {TOO_FEW}.",
     )
-    return concordant / (comparable + none)
+    return concordant / (comparable + 1.0 * none)
 
 
 def _bin_ends(score: Score) -> list[Outcome]:
@@ -67,7 +67,7 @@ def _bin_ends(score: Score) -> list[Outcome]:
     if "outcome" in cell.uses:
         arms = [score.columns.weight(cell, piece.arm).rows for piece in score.pieces]
         models = score.columns.models(cell)  # which are fitted at each end, unless they are Cox's
-        terms = 0 if models.by_hazards else models.design.fitted.size
+        terms = 0 if models.by_hazards else models.design.under[score.pieces[0].arm].size
         least = max(FEW, EVENTS_PER_COEFFICIENT * terms)
         ends = [end for end in ends if min(end.values @ rows for rows in arms) >= least]
     return [*ends, last]

@@ -51,7 +51,7 @@ def test_it_is_r_s_with_few_times_and_near_it_with_many(stored, case):
         data, g = data.rename(columns={"hormon": "a"}), "nodes"
     study = cf.Study(data, "Surv(time, event) ~ 1", "a ~ 1", horizon=[2, 5])
     found = fit(g, study, "unadjusted", strategy=None).summary_frame()
-    r = stored("concordance", case).sort_values(["arm", "horizon"])
+    r = stored("survival", f"concordance in {case}")
     gaps = np.abs(found["estimate"].to_numpy() - r["estimate"]) / r["se"]
     assert gaps.max() < (1e-10 if case == "messy" else 0.1)
     np.testing.assert_allclose(found["se"], r["se"], rtol=0.05)
