@@ -24,7 +24,7 @@ uno <- function(case, time, event, arm, g) {
   do.call(rbind, Map(function(horizon, level) {
     own <- data.frame(time, event, g)[arm == level, ]
     fit <- concordance(Surv(time, event) ~ g, own, reverse = TRUE, timewt = "n/G2", ymax = horizon)
-    part(case, level, fit$n, horizon, fit$concordance, sqrt(fit$var))
+    part(case, paste0("arm=", level), fit$n, horizon, fit$concordance, sqrt(fit$var))
   }, asked$horizon, asked$level))
 }
 save_values(list(
