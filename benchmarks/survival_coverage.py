@@ -6,6 +6,7 @@ The truth comes from a million people's times under both arms. A refusal counts 
 """
 
 import argparse
+import contextlib
 import warnings
 from dataclasses import dataclass
 
@@ -14,10 +15,10 @@ import pandas as pd
 from joblib import Parallel, delayed
 from scipy import optimize, special
 
-
 import cfstats as cf
 
 HORIZON, RIGHT, WRONG = 4, "x + I(x**2) + z", "x + z"
+REJECTED = "proportional hazards rejected, where tested"
 GRID = np.linspace(0, HORIZON, 801)
 
 
@@ -113,17 +114,18 @@ def replicate(design, seed, risks, values, with_bands):
                 with np.errstate(divide="ignore"):
                     error = scale(row.estimate) - scale(truth)
                 found[row.measure, row.estimator] = row.lower <= truth <= row.upper, error
-            found["proportional hazards kept", "ipw"] = (
-                fit.test_proportional_hazards().pvalue > 0.05,
-                np.nan,
-            )
+            with contextlib.suppress(cf.CfstatsError):  # of too few events
+                found[REJECTED, "ipw"] = fit.test_proportional_hazards().pvalue < 0.05, np.nan
             if with_bands:
                 fit = cf.TreatmentEffect(study, estimator=["ipw", "dr"]).fit()
-                band = fit.risk_curve().confidence_band()
-                for (estimator, arm), own in band.groupby(["estimator", "strategy"]):
-                    truth = np.interp(own["horizon"], GRID, risks[arm])
+                truths = {0: risks[0], 1: risks[1], "1 vs 0": risks[1] - risks[0]}
+                bands = [
+                    fit.risk_curve(measure=m).confidence_band() for m in ("mean", "difference")
+                ]
+                for (estimator, arm), own in pd.concat(bands).groupby(["estimator", "strategy"]):
+                    truth = np.interp(own["horizon"], GRID, truths[arm])
                     holds = np.all((own["lower"] <= truth) & (truth <= own["upper"]))
-                    found[f"band of arm {arm}", estimator] = holds, np.nan
+                    found[f"band of {arm}", estimator] = holds, np.nan
         except cf.CfstatsError:
             pass
     return found
@@ -148,6 +150,7 @@ def main():
         for key in dict.fromkeys(key for run in runs for key in run):
             holds, errors = np.transpose([run[key] for run in runs if key in run])
             tried = min(given.bands, given.replicates) if "band" in key[0] else given.replicates
+            tried = len(holds) if key[0] == REJECTED else tried
             errors = errors[np.isfinite(errors)]
             bias = f" ({errors.mean() / errors.std():.2f})" if len(errors) else ""
             lines.setdefault(key[0], []).append(f"{key[1]} {100 * holds.sum() / tried:.1f}{bias}")

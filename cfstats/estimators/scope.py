@@ -12,7 +12,6 @@ from ..inference.estimates import Method
 from ..ledger import Ledger
 from ..nuisance.passes import resampling_strata
 from ..nuisance.propensity import BOTH
-from ..present.labels import label_text
 from ..present.report import Report, Setting, Tally, Vocabulary
 from ..present.sentences import capital, uncapital
 from ..sample.prepared import Prepared
@@ -115,7 +114,7 @@ class Scope:
 
     def _times(self) -> str:
         times = self.horizons or [o.horizon for o in self.prepared.outcomes if o.horizon]
-        words = list(map(label_text, times))
+        words = [f"{time:.7g}" for time in times]
         return series(words) if len(words) <= MOST_TIMES else f"{words[0]} to {words[-1]}"
 
     def _followed(self) -> Iterator[Tally]:

@@ -149,7 +149,10 @@ class Followed:
     @cached_property
     def total(self) -> Quantity:
         """The sum of the weights at the start."""
-        return self.stack.ratio(self.start, np.ones(len(self.steps.reach))) * self.stack.total(1.0)
+        total, sandwich = self.stack.total(self.start), self.stack.sandwich
+        if sandwich is None:
+            return total
+        return Dual(total, {Scalar(sandwich, sandwich.drive(self.start, 1.0)[0]): 1.0})
 
     @cached_property
     def free(self) -> np.ndarray:

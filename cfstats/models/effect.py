@@ -259,7 +259,7 @@ def _on_time(prepared: Prepared, kinds: set[str]) -> Iterator[Note]:
         )
     if kinds != {"hazard"} and prepared.settings.horizon is None:
         yield Note(
-            f"No horizon= was given, so risks are by time {follow_up.horizons[0]:g}, the last at "
-            "which every arm is well followed.",
+            f"No horizon= was given, so risks are by time {follow_up.horizons[0]:g}, about the "
+            "last at which every arm is well followed.",
             topic=("horizon",),
         )

@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import CfstatsError, check_option, strict
 from ..estimators.cells import Estimand
 from ..estimators.measures import MEASURE_ALIASES, TREND
+from ..inference.contrasts import has_few
 from ..inference.estimates import Estimates
 from ..inference.intervals import DIFFERENCE, PROPORTION
 from .at_times import AtTimes, follow_up_of, followed_rows
@@ -58,7 +59,7 @@ class OverTime(Annotated):
         """Wald's test that no hazard ratio here changes with time.
 
         Each log hazard ratio gains a slope in the share of the events that have passed. Its error
-        allows for the weights and their models. With few events the test has little power.
+        allows for the weights and their models. Each arm needs ten effective events.
 
         Returns
         -------
@@ -76,6 +77,11 @@ class OverTime(Annotated):
         """
         if not (positions := self._hazard_ratios):
             raise CfstatsError('test_proportional_hazards() needs measure="hazard_ratio".')
+        if has_few(self.estimates)[positions].any():
+            raise CfstatsError(
+                "An arm has under ten effective events, which are too few to test proportional "
+                "hazards. Look at risk_curve() instead."
+            )
         slopes = self.origin.refit([Refit(i, _trend_row, DIFFERENCE) for i in positions])[0]
         if np.isnan(self.estimates.errors[positions] + slopes.errors).any():
             raise CfstatsError("A hazard ratio here has no standard error, so it has no test.")

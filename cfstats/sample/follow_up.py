@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from decimal import ROUND_FLOOR, Context
 from functools import cached_property
 
 import numpy as np
@@ -198,7 +199,12 @@ def read_follow_up(sample: Sample, notes: Ledger) -> FollowUp:
         raise CfstatsError(f"No row has the event {events.text!r}. Check its coding.")
     origin, last = made.well_followed(cells)
     if not horizons:
-        made = replace(made, horizons=(last,), end=float(min(time[c].max() for c in cells)))
+        plain = float(Context(3, ROUND_FLOOR).create_decimal(repr(last)))
+        made = replace(
+            made,
+            horizons=(plain if plain > origin else last,),
+            end=float(min(time[c].max() for c in cells)),
+        )
     return made if entry is None else replace(made, origin=origin).from_origin
 
 

@@ -223,7 +223,9 @@ class Prepared:
                     "for being observed."
                 )
         if (follow_up := first.follow_up) and (censored := int(np.sum(follow_up.whole.censored))):
+            plain = (observed := self.settings.observed) is not None and not observed.columns
+            given = "within each arm" if plain else "given the covariates"
             self.ledger.note(
                 f"{plural(censored, 'row')} censored before time {follow_up.end:g}. Censoring is "
-                "taken to be independent of the event given the covariates."
+                f"taken to be independent of the event {given}."
             )

@@ -49,6 +49,12 @@ CASES = {
         effect(),
     ),
     "hazard ratio": (SURVIVAL, effect(measure=["hazard_ratio", "ratio"], by="g")),
+    "censored and unnormalized": (SURVIVAL, effect(normalize=False, strategy=cf.Strategy("z > 0"))),
+    "censored treated": (SURVIVAL, effect(target="treated", by="g")),
+    "censored published": (
+        SURVIVAL | {"trial": None, "target_means": {"x": 0.3}, "horizon": [1, 3]},
+        effect(),
+    ),
     "hazards of three arms": (SURVIVAL | {"treatment": "arm ~ x + z"}, hazards()),
     "hazards under a rule": (SURVIVAL, hazards(strategy=cf.Strategy("z > 0"))),
     "delayed entry": (

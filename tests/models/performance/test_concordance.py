@@ -93,7 +93,6 @@ def test_influence_values_are_the_derivatives_in_the_weights():
     rule = {"strategy": cf.Strategy(lambda d: 1 * (d.x > 0.5))}
     found = fit("x", study_of(d, weights="w"), EVERY, **rule)
     direction = np.random.default_rng(0).normal(size=len(d))
-    direction -= np.average(direction, weights=d.w)  # a study keeps its weights' mean at one
     up, down = (
         fit("x", study_of(d.assign(w=d.w * np.exp(h * direction)), weights="w"), EVERY, **rule)
         for h in (1e-4, -1e-4)
