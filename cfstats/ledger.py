@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, TypeVar
 
 from .errors import warn
@@ -41,6 +42,11 @@ class FitRecord:
     gained: tuple[str, ...] = ()
     learner: str = ""
     analysis: str | None = None  # that used it
+
+
+@lru_cache(maxsize=256)
+def _of_analysis(fit: FitRecord, analysis: str) -> FitRecord:
+    return replace(fit, analysis=analysis)
 
 
 class Ledger:
@@ -93,7 +99,7 @@ class Ledger:
     def within(self, analysis: str, make: Callable[[], T]) -> T:
         """What `make` gives. The fits that it used are entered as those of one analysis."""
         made, fits = self.apart(make)
-        self.record(*(replace(fit, analysis=analysis) for fit in fits))
+        self.record(*(_of_analysis(fit, analysis) for fit in fits))
         return made
 
     def about(self, analyses: Collection[str]) -> Ledger:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Set
 
 import numpy as np
 import pandas as pd
@@ -47,6 +47,19 @@ class Design:
             return np.empty((len(self.names), 0))
         check_size(f"In {self.formula.role}, {self.formula.right!r}", len(frame), len(self.names))
         return self._fill([factor.values(frame) for factor in self.factors], len(frame))
+
+    def reading(self, columns: Set[Hashable]) -> tuple[list[int], Design]:
+        """The positions of the coefficients that depend on some columns, and their own design."""
+        reads = [not columns.isdisjoint(factor.expression.columns) for factor in self.factors]
+        kept = [j for j, parts in enumerate(self._parts) if any(reads[f] for f, _ in parts)]
+        used = sorted({factor for j in kept for factor, _ in self._parts[j]})
+        return kept, dataclasses.replace(
+            self,
+            names=tuple(self.names[j] for j in kept),
+            terms=tuple(self.terms[j] for j in kept),
+            factors=[self.factors[f] for f in used],
+            _parts=[[(used.index(f), pick) for f, pick in self._parts[j]] for j in kept],
+        )
 
     def categories(self, frame: pd.DataFrame) -> dict[Hashable, pd.Series]:
         """Each categorical factor's values, under its column's name if it reads just one."""

@@ -62,9 +62,8 @@ class Columns:
 
         def make() -> Quantity:
             arms, outcomes = self.arms(cell, function), self.curves.get(cell.curve, ())
-            routine = [
-                a for a in arms if outcomes[1:] and isinstance(a, SurvivalArm) and a.is_routine
-            ]
+            several = len(outcomes) > 1 and cell.outcome in outcomes
+            routine = [a for a in arms if several and isinstance(a, SurvivalArm) and a.is_routine]
             if routine and routine == arms:
                 make = partial(along_curve, routine, outcomes)
                 mean = self.nuisances.lasting(cell.analysis)(cell.curve, make)[cell.outcome]

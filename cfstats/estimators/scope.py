@@ -125,8 +125,9 @@ class Scope:
         for source, arm in np.argwhere(self.prepared.recorded).tolist():
             rows = sample.among((source,), (arm,)) & follow_up.recorded & self.kept
             if source in (used or BOTH) and rows.any():
-                people = "1 person" if rows.sum() == 1 else f"{rows.sum():,} people"
-                *events, time = (own[rows].sum() for own in totals.values())
+                count = np.count_nonzero(rows)
+                people = "1 person" if count == 1 else f"{count:,} people"
+                *events, time = ((own * rows).sum() for own in totals.values())
                 counts = [
                     plural(int(n), name[:-1]) for n, name in zip(events, totals, strict=False)
                 ]

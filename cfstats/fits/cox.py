@@ -20,7 +20,9 @@ from ..inference.influence import Dense, Sandwich, Staged
 from ..inference.matrix import EVERY_ROW, Matrix, Rows, pick, split_space
 from ..inference.newton import Solution, newton
 from ..inference.stack import Stack
-from .risk_sets import Likelihood, RiskSets, from_the_end, relative_risk, running, tally
+from .risk_sets import BothWays, Likelihood, RiskSets, from_the_end, relative_risk, running, tally
+
+STILL = 1e-3  # a step this short leaves the information as it was, for the next step's purpose
 
 
 def maximize(
@@ -34,10 +36,13 @@ def maximize(
 ) -> Solution:
     """The coefficients that maximize the sum of `parts`, less `ridge` times half their square."""
 
+    latest: list[np.ndarray] = []  # the coefficients at which the information was found, and it
+
     def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, np.ndarray]:
         own = parts(beta, which)
-        information = plus(part.information() for part in own) + ridge * np.eye(size)
-        return plus(part.score() for part in own) - ridge * beta, information
+        if not (stack.exact and latest and np.abs(beta - latest[0]).max() < STILL):
+            latest[:] = beta, plus(part.information() for part in own) + ridge * np.eye(size)
+        return plus(part.score() for part in own) - ridge * beta, latest[1]
 
     def solver(start: np.ndarray | None) -> Solution:
         return newton(equations, np.zeros((1, size)) if start is None else start, exact=stack.exact)
@@ -74,7 +79,7 @@ class Cox:
         self.efron = stack.keep(("ties", key), lambda: any(s.heavily_tied for s in strata.values()))
         self.product_limit = product_limit or not size
         efron = self.efron
-        xs = {k: design.take(sets.rows)[self.terms] for k, sets in strata.items()}
+        xs = {k: BothWays(design.take(sets.rows)[self.terms]) for k, sets in strata.items()}
         weights = {k: pick(stack.weights, sets.rows) for k, sets in strata.items()}
 
         def parts(beta: np.ndarray, which: Rows) -> list[Likelihood]:

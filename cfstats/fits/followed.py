@@ -24,7 +24,7 @@ from ..inference.matrix import EVERY_ROW, Rows, pick, split_space
 from ..inference.regression import DRIFT
 from ..inference.stack import Stack
 from .cox import Hazard, maximize, undamped
-from .risk_sets import Likelihood, Snapshots, from_the_end, running, tally
+from .risk_sets import BothWays, Likelihood, Snapshots, from_the_end, running, tally
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +212,7 @@ def marginal_cox(
         x = np.vstack([x, x * sets.last((np.cumsum(sets.ties) - sets.ties / 2) / ties.sum() - 0.5)])
 
     def parts(beta: np.ndarray, which: Rows) -> list[Likelihood]:
-        return [Likelihood(sets, x, weights[which], beta, efron=True)]
+        return [Likelihood(sets, BothWays(x), weights[which], beta, efron=True)]
 
     solution = maximize(stack, parts, len(x), key)
     beta = solution.coefficients

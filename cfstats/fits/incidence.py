@@ -145,8 +145,9 @@ class Incidence:
             in_hazards = [in_other + times(mean, p), in_other]
         found = []
         for slope, e in zip(in_hazards, risks, strict=False):
-            by_risk = np.broadcast_to(-(g * e), slope.shape)
-            found.append(_Slopes((slope * -by_risk)[0], by_risk[0]))
+            by_risk = np.broadcast_to(g * -e, slope.shape)
+            slope *= by_risk
+            found.append(_Slopes(np.negative(slope, out=slope)[0], by_risk[0]))
         if lost is not None:
             # Q in bin k is reach P_h - passed.
             passed, w = (reach * risk - early * gained)[0], (w * alive * risks[-1])[0]

@@ -18,6 +18,13 @@ import numpy as np
 from ..inference.matrix import gram
 
 
+class BothWays:
+    """A design in both layouts, since each product is quick in only one."""
+
+    def __init__(self, by_term: np.ndarray) -> None:
+        self.by_term, self.by_row = by_term, np.ascontiguousarray(by_term.T)
+
+
 class RiskSets:
     """Rows in order of their `reach`: the count of `times` up to the last at which each is at risk.
 
@@ -38,7 +45,8 @@ class RiskSets:
         """The columns cover every row. If this event comes `last`, others leave first at a tie."""
         time, event = time[rows], event[rows]
         self.times = np.unique(time[event])
-        before = np.searchsorted(self.times, time)
+        before, in_time = np.empty(len(time), dtype=np.intp), np.argsort(time)
+        before[in_time] = np.searchsorted(self.times, time[in_time])  # which is quick in order
         at_one = np.append(self.times, np.nan)[before] == time
         reach = before + (event if last else at_one)
         start = 0 if entry is None else np.searchsorted(self.times, entry[rows], side="right")
@@ -58,13 +66,25 @@ class RiskSets:
 
     def at_risk(self, values: np.ndarray) -> np.ndarray:
         """At each time, the sum over the rows at risk."""
-        if 8 * len(self.times) > len(self.rows):  # sums over short runs cost more than they save
-            total = from_the_end(values)[..., self._first]
-        else:
-            total = from_the_end(self.leaving(values))
-        if self.start is not None:
-            total -= from_the_end(tally(self.start, values, len(self.times) + 1)[..., 1:])
-        return total
+        return self._followed(self.leaving(values), values)
+
+    def _followed(self, leaving: np.ndarray, values: np.ndarray | None) -> np.ndarray:
+        if self.start is not None and values is not None:
+            leaving -= tally(self.start, values, len(self.times) + 1)[..., 1:]
+        return from_the_end(leaving)
+
+    def products(self, mass: np.ndarray, x: BothWays) -> np.ndarray:
+        """`leaving` for `mass` times each term, as one sparse product for each replicate."""
+        from scipy.sparse import csr_array
+
+        shape = len(self._first), mass.shape[1]
+        pattern = np.arange(shape[1]), np.append(self._first, shape[1])
+        return np.array([(csr_array((own, *pattern), shape) @ x.by_row).T for own in mass])
+
+    def moments(self, mass: np.ndarray, x: BothWays) -> np.ndarray:
+        """`at_risk` for `mass` times each term."""
+        late = None if self.start is None else mass[:, None] * x.by_term
+        return self._followed(self.products(mass, x), late)
 
     def last(self, by_time: np.ndarray) -> np.ndarray:
         """For each row, the value at its last time at risk."""
@@ -89,11 +109,12 @@ class Snapshots(RiskSets):
 
     def __init__(self, groups: int, ties: np.ndarray) -> None:
         self.reach = np.repeat(np.arange(1, len(ties) + 1), 2 * groups)
+        self.start = None
         self.event = self.tied = np.resize([1.0, 0.0], len(self.reach))
         self._first, self.ties = np.arange(0, len(self.reach), 2 * groups), ties
 
-    def at_risk(self, values: np.ndarray) -> np.ndarray:
-        return self.leaving(values)
+    def _followed(self, leaving: np.ndarray, values: np.ndarray | None) -> np.ndarray:
+        return leaving
 
     def accumulate(self, by_time: np.ndarray) -> np.ndarray:
         return self.last(by_time)
@@ -103,11 +124,11 @@ class Likelihood:
     """One stratum's part of the partial likelihood, for each replicate."""
 
     def __init__(
-        self, sets: RiskSets, x: np.ndarray, weights: np.ndarray, beta: np.ndarray, efron: bool
+        self, sets: RiskSets, x: BothWays, weights: np.ndarray, beta: np.ndarray, efron: bool
     ) -> None:
-        self.sets, self.x, self.weights = sets, x, weights
+        self.sets, self.terms, self.x, self.weights = sets, x, x.by_term, weights
         self.efron = efron = efron and sets.ties.max(initial=0) > 1
-        self.risk = relative_risk(beta @ x)
+        self.risk = relative_risk(beta @ self.x)
         self.mass = weights * self.risk
         self.count, whole = sets.leaving(weights * sets.event), sets.at_risk(self.mass)
         self.whole = np.where(whole > 0, whole, 1)
@@ -131,12 +152,12 @@ class Likelihood:
     @cached_property
     def moments(self) -> np.ndarray:
         """The slope of S in beta: (replicates, terms, times)."""
-        return self.sets.at_risk(self.mass[:, None] * self.x)
+        return self.sets.moments(self.mass, self.terms)
 
     @cached_property
     def tied_moments(self) -> np.ndarray:
         """The slope of D in beta."""
-        return self.sets.leaving((self.mass * self.sets.tied)[:, None] * self.x)
+        return self.sets.products(self.mass * self.sets.tied, self.terms)
 
     def _exposed(self, whole: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
         """Each row's sum of `whole` while it is at risk, less `own` at a time when it is tied."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence, Set
 from functools import cached_property
 
 import numpy as np
@@ -50,9 +50,12 @@ class Terms:
             "combination of earlier terms."
         )
 
-    def on(self, frame: pd.DataFrame) -> Matrix:
-        """The design on the same rows with some values changed, such as the treatment."""
-        return Matrix(self._pad(self.basis.apply(self.design.matrix(self._own(frame)))))
+    def on(self, frames: Iterable[pd.DataFrame], changed: Set[Hashable]) -> list[Matrix]:
+        """The design on the same rows with some columns `changed`, such as the treatment."""
+        moved, design = self.design.reading(changed)
+        before, rotation = design.matrix(self.frame), self.basis.rotation[:, moved]
+        shifts = (np.dot(rotation, design.matrix(self._own(frame)) - before) for frame in frames)
+        return [Matrix(self._pad(np.add(shift, self.basis.matrix, out=shift))) for shift in shifts]
 
     def raw(self, frame: pd.DataFrame | None = None) -> np.ndarray:
         """The columns as the formula gives them, without the intercept: (terms, rows)."""

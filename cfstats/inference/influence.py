@@ -50,7 +50,8 @@ def scatter(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
     if isinstance(rows, slice):
         return values
     out = np.zeros((len(values), count))
-    out[:, rows] = values
+    for line, own in zip(out, values, strict=True):  # which is quicker than all at once
+        line[rows] = own
     return out
 
 

@@ -93,6 +93,7 @@ def run(
     `shared` keeps solutions between runs. `beyond` takes a repeat and its values, and gives more
     deviations, for any error that does not come from the rows.
     """
+    reuse_memory()
     resampled, units, model = options.cov_type == "bootstrap", sampling.units, sampling.reweighting
     check_product(estimates=count)
     if resampled:
@@ -124,6 +125,14 @@ def run(
             made = replace(made, deviations=np.hstack([made.deviations, beyond(repeat, values)]))
         found.append((made, stack.ledger))
     return Estimates.over_repeats([made for made, _ in found]), found[0][1]
+
+
+def reuse_memory() -> None:
+    """Freeing one large block makes glibc keep freed memory (see M_MMAP_THRESHOLD in mallopt(3)).
+
+    Otherwise each batch of columns faults its pages in again, which is a third of the time.
+    """
+    np.empty(30 * 2**20, dtype=np.uint8)
 
 
 def observe(
@@ -161,9 +170,7 @@ def resample(
     batches = -(-n_boot // max(BATCH_NUMBERS // units.rows, 1))
     sizes = [len(part) for part in np.array_split(np.arange(n_boot), batches)]
     tasks = list(zip(sizes, seed_sequence(seed).spawn(batches), strict=True))
-    # Freeing one large block makes glibc keep freed memory for reuse (see M_MMAP_THRESHOLD in
-    # mallopt(3)). Otherwise every batch faults its pages in again, which is a third of the time.
-    np.empty(30 * 2**20, dtype=np.uint8)
+    reuse_memory()
     batch, n_jobs = partial(_batch, statistic, units, strata), options.n_jobs
     parts = run_tasks(batch, tasks, label="Bootstrap", n_jobs=n_jobs, progress=options.progress)
     values = np.vstack(parts)

@@ -83,7 +83,7 @@ class MarginalStructuralModel(Projection):
         self.set_up(grid.policies, sample.under(), link, prepared.outcomes[0].link)
         self.rows = [replace(r, labels=without(r.labels, ["strategy"])) for r in self.rows]
         frames = [sample.under(arm) for arm in range(len(sample.arms))]
-        self.designs = [self.terms.on(frame) for frame in frames]
+        self.designs = self.terms.on(frames, grid.prepared.settings.treatment_columns)
         dropped = aliased(self.terms, sample)
         if unknown := extend_pooled(self.terms, sample, self.designs, dropped)[1]:
             raise CfstatsError(

@@ -138,7 +138,8 @@ class OutcomeDesign:
         if self.pooled:
             gains = [g for g in gains if not g.named] + self._interactions(gains)
             own = prepared.remember(
-                ("under each arm", terms), lambda: [terms.on(sample.under(arm)) for arm in arms]
+                ("under each arm", terms),
+                lambda: terms.on(map(sample.under, arms), prepared.settings.treatment_columns),
             )
             gains = aliased(terms, sample) + gains
             (self.fitted, *self.under), gained = extend_pooled(terms, sample, own, gains)

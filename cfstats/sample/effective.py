@@ -46,6 +46,6 @@ def _dispersion(prepared: Prepared, outcome: Outcome) -> float:
 
 def rarer_events(outcome: Outcome, rows: np.ndarray) -> int:
     """How many of `rows` have an event, or for a 0/1 outcome have none if those are fewer."""
-    values = outcome.values[rows]
-    events, count = np.sum(values != (outcome.horizon if outcome.restricted else 0)), len(values)
+    happened = outcome.values != (outcome.horizon if outcome.restricted else 0)
+    events, count = np.count_nonzero(happened & rows), np.count_nonzero(rows)
     return int(min(events, count - events) if outcome.binary else events)

@@ -125,7 +125,7 @@ class Sample(Records):
             self.source == sources[0] if len(sources) == 1 else np.full(self.count, bool(sources))
         )
         if arms is not None:
-            mask &= self.arm == arms[0] if len(arms) == 1 else np.isin(self.arm, arms)
+            mask &= self.arm == arms[0] if len(arms) == 1 else np.isin(self.arm, arms, kind="sort")
         return mask
 
     @cached_property
