@@ -128,12 +128,10 @@ print(f"{'truth':22}{truth[0]:.3f}")
 #
 # ### Adjusted risk curves
 #
-# Several horizons give a curve for each arm, with pointwise intervals.
+# The same fit gives a curve for each arm, with pointwise intervals. Lesson 13 has more.
 
 # %%
-yearly = study.replace(horizon=[0.5, 1, 2, 3, 4, 5])
-curves = cf.TreatmentEffect(yearly, measure="mean", estimator="dr").fit()
-ax = curves.plot(labels={"drug": {0: "No drug", 1: "Drug"}, "horizon": "Years"})
+ax = risks.risk_curve().plot(labels={"drug": {0: "No drug", 1: "Drug"}, "horizon": "Years"})
 
 # %% [markdown]
 # ### Restricted means

@@ -38,8 +38,8 @@ class Study:
     data : DataFrame
         A pandas or polars frame, with both sources stacked.
     outcome : str
-        ``"y ~ x"``, or ``"Surv(time, event) ~ x"`` with `horizon`. The model is fitted in each
-        arm, unless the formula mentions the treatment.
+        ``"y ~ x"``, ``"Surv(time, event) ~ x"`` or ``"Surv(entry, exit, event) ~ x"``. The model
+        is fitted in each arm, unless the formula mentions the treatment.
     treatment : str
         ``"a ~ x"``.
     trial : str, optional
@@ -57,15 +57,16 @@ class Study:
     weights, cluster : str, optional
         The columns of sampling weights, and of the unit of independence.
     observed : str, optional
-        ``"~ a + x"``: what predicts that the outcome was seen. By default, missing outcomes
-        take the treatment and the terms of `treatment`, and censoring the terms of `outcome`.
+        ``"~ a + x"``: what predicts that the outcome was seen. By default, the terms of all the
+        formulas, in each arm.
     missing : {"drop", "weight"}, optional
         What becomes of rows that lack a covariate. ``"weight"`` weights the complete rows by the
         inverse of their chance of being complete, and ``"drop"`` describes those with complete
         data. By default, ``"weight"`` when more than 5% of rows are incomplete, or more than
         10% of an arm or of those with an event, and else ``"drop"``.
     horizon : float or list of float, optional
-        The times by which a censored outcome's risk is wanted.
+        The times by which a censored outcome's risk is wanted. Follow-up is cut at the last. A
+        hazard ratio or a curve needs none.
     cause : optional
         With competing events, the event code of interest. Code 0 is censored.
     offset : str, optional
