@@ -1,6 +1,6 @@
 """Bias and coverage of risks, hazard ratios and bands, on simulated cohorts.
 
-    python benchmarks/survival_coverage.py --replicates 1000 --bands 500 --only crossing
+    python benchmarks/survival_coverage.py --replicates 1000 --bands 600 --only crossing
 
 The truth comes from a million people's times under both arms. A refusal counts as a miss.
 """
@@ -117,11 +117,10 @@ def replicate(design, seed, risks, values, with_bands):
             with contextlib.suppress(cf.CfstatsError):  # of too few events
                 found[REJECTED, "ipw"] = fit.test_proportional_hazards().pvalue < 0.05, np.nan
             if with_bands:
-                fit = cf.TreatmentEffect(study, estimator=["ipw", "dr"]).fit()
+                ipw, dr = (cf.TreatmentEffect(study, estimator=e).fit() for e in ("ipw", "dr"))
                 truths = {0: risks[0], 1: risks[1], "1 vs 0": risks[1] - risks[0]}
-                bands = [
-                    fit.risk_curve(measure=m).confidence_band() for m in ("mean", "difference")
-                ]
+                curves = ipw.risk_curve(), dr.risk_curve(), dr.risk_curve(measure="difference")
+                bands = [curve.confidence_band() for curve in curves]
                 for (estimator, arm), own in pd.concat(bands).groupby(["estimator", "strategy"]):
                     truth = np.interp(own["horizon"], GRID, truths[arm])
                     holds = np.all((own["lower"] <= truth) & (truth <= own["upper"]))
@@ -134,7 +133,7 @@ def replicate(design, seed, risks, values, with_bands):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--replicates", type=int, default=1000)
-    parser.add_argument("--bands", type=int, default=500)
+    parser.add_argument("--bands", type=int, default=600)
     parser.add_argument("--only", default="")
     given = parser.parse_args()
     for name, design in DESIGNS.items():
@@ -151,9 +150,10 @@ def main():
             holds, errors = np.transpose([run[key] for run in runs if key in run])
             tried = min(given.bands, given.replicates) if "band" in key[0] else given.replicates
             tried = len(holds) if key[0] == REJECTED else tried
+            name = f"{len(holds)} tests" if key[0] == REJECTED else key[1]
             errors = errors[np.isfinite(errors)]
             bias = f" ({errors.mean() / errors.std():.2f})" if len(errors) else ""
-            lines.setdefault(key[0], []).append(f"{key[1]} {100 * holds.sum() / tried:.1f}{bias}")
+            lines.setdefault(key[0], []).append(f"{name} {100 * holds.sum() / tried:.1f}{bias}")
         print(
             *(f"  {measure}: {', '.join(own)}" for measure, own in lines.items()),
             sep="\n",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ class Drawn(NamedTuple):
     figures: np.ndarray
     start: tuple[float, float]
     stepped: bool
-    at_risk: Callable[[int, np.ndarray], np.ndarray] | None  # of the curve with this position
+    at_risk: Callable[[int, np.ndarray], Mapping[Hashable, np.ndarray]] | None  # by strategy
 
 
 def draw_steps(
@@ -44,7 +44,10 @@ def draw_steps(
     others = [c for c in nesting(rows)[0] if c != "horizon"]
     curves = grouped(chosen, lambda i: path(results.labels[i], others))
     last = max(np.array([row["horizon"] for row in rows]))
-    ax = plotting.axes(ax, height=2.8 + (2 * len(curves) + 1) * LINE / 72 * bool(drawn.at_risk))
+    is_contrast = results.scales[0].null is not None
+    ax = plotting.axes(
+        ax, height=2.8 + (2 * len(curves) * (1 + is_contrast) + 1) * LINE / 72 * bool(drawn.at_risk)
+    )
     for series, (own, members) in enumerate(curves.items()):
         times = np.array([drawn.start[0], *(results.labels[i]["horizon"] for i in members)])
         figures = np.vstack([np.full(3, drawn.start[1]), drawn.figures[members]])
@@ -54,7 +57,7 @@ def draw_steps(
         plotting.curve(ax, series, times, estimate, band, wording.phrase(own) or None)
         if not drawn.stepped:
             ax.lines[-1].set(markevery=slice(1, None), **plotting.point_style(series))
-    if results.scales[0].null is not None:
+    if is_contrast:
         ax.axhline(0, **GUIDE)
     else:
         ax.set_ylim(None if drawn.start[1] else 0, drawn.start[1] or None)
@@ -63,14 +66,21 @@ def draw_steps(
     if drawn.at_risk is not None:
         ticks = np.array([t for t in ax.get_xticks() if drawn.start[0] <= t <= last * (1 + 1e-9)])
         ax.set_xticks(ticks)
-        counts = [drawn.at_risk(members[0], ticks) for members in curves.values()]
-        _print_numbers(ax, ticks, counts, [wording.phrase(own) for own in curves])
+        lines = []
+        for series, (own, members) in enumerate(curves.items()):
+            sides = drawn.at_risk(members[0], ticks)
+            for strategy, counts in sides.items():
+                named = (
+                    tuple((dict(own) | {"strategy": strategy}).items()) if len(sides) > 1 else own
+                )
+                lines.append((series, wording.phrase(named), counts))
+        _print_numbers(ax, ticks, lines)
     plotting.finish(ax, time_label(wording), name)
     return titled(ax, wording, rows)
 
 
 def _print_numbers(
-    ax: Axes, ticks: np.ndarray, counts: Sequence[np.ndarray], names: Sequence[str]
+    ax: Axes, ticks: np.ndarray, lines: Sequence[tuple[int, str, np.ndarray]]
 ) -> None:
     """A line for each curve, with its name above it, so that a long name takes no width."""
 
@@ -81,7 +91,7 @@ def _print_numbers(
 
     left, line = ax.get_xlim()[0], 0.0
     put("Number at risk", left, line, fontweight="bold")
-    for series, (name, own) in enumerate(zip(names, counts, strict=True)):
+    for series, name, own in lines:
         if name:
             put(literal(name), left, line := line + 1, color=plotting.colour(series))
         line += 1

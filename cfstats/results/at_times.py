@@ -88,10 +88,10 @@ def follow_up_of(results: Results) -> FollowUp:
     return scope.prepared.outcomes[0].follow_up
 
 
-def followed_rows(results: Results, position: int) -> list[np.ndarray]:
+def followed_rows(results: Results, position: int, side: slice = slice(None)) -> list[np.ndarray]:
     """The rows behind an estimate, in each of its arms and sources."""
     scope = results.origin.scope
     assert scope is not None
-    cells, sample = results.origin.cells(position), scope.prepared.sample
+    cells, sample = results.origin.cells(position)[side], scope.prepared.sample
     arms = (rows_behind(scope.prepared, c, a) & scope.kept for c in cells for a in c.policy.chances)
     return [own for rows in arms for s in (0, 1) if (own := rows & (sample.source == s)).any()]

@@ -234,10 +234,14 @@ class Results(Summarized):
         >>> results.conf_int(0.1).shape
         (3, 2)
         """
-        limits = self._wald_limits(check_fraction("alpha", alpha))
-        for position, own in self._inversions.items():
-            limits[position] = np.clip(own.interval(alpha), *self.scales[position].bounds)
+        limits = self._limits(check_fraction("alpha", alpha), range(len(self.scales)))
         return pd.DataFrame(limits, index=self._names)
+
+    def _limits(self, alpha: float, positions: Sequence[int]) -> np.ndarray:
+        limits = self._wald_limits(alpha)
+        for i in self._inversions.keys() & positions:
+            limits[i] = np.clip(self._inversions[i].interval(alpha), *self.scales[i].bounds)
+        return limits[list(positions)]
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of `params`.
@@ -273,15 +277,16 @@ class Results(Summarized):
         >>> results.summary_frame().columns.tolist()[:5]
         ['measure', 'strategy', 'analysis', 'estimator', 'estimate']
         """
+        return self._with_limits(alpha).assign(pvalue=self.pvalues.to_numpy())
+
+    def _with_limits(self, alpha: float) -> pd.DataFrame:
         columns: dict[str, object] = {
             c: [str(v) if isinstance(v := row.get(c), Versus) else v for row in self.labels]
             for c in self._columns
         }
         lower, upper = self.conf_int(alpha).to_numpy().T
         columns |= {"estimate": self._values, "se": self.estimates.errors}
-        return pd.DataFrame(
-            columns | {"lower": lower, "upper": upper, "pvalue": self.pvalues.to_numpy()}
-        )
+        return pd.DataFrame(columns | {"lower": lower, "upper": upper})
 
     def t_test(self, r_matrix: Any) -> Any:
         """Test each of some linear hypotheses about `params`.

@@ -10,10 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..errors import CfstatsError, check_count, check_fraction, check_option, listing
+from ..errors import CfstatsError, check_count, check_option, listing
 from ..estimators.survival import THIN
 from ..inference.estimates import Estimates
-from ..inference.intervals import PROPORTION, RISK_DIFFERENCE, simultaneous_value, two_sided
+from ..inference.intervals import (
+    PROPORTION,
+    RISK_DIFFERENCE,
+    critical_value,
+    simultaneous_value,
+    two_sided,
+)
 from ..inference.inversions import Certain
 from ..ledger import Ledger
 from ..parallel import seed_sequence
@@ -169,6 +175,7 @@ class RiskCurve(Results):
         """Limits that hold at all of a curve's times together.
 
         Each is a pointwise limit, at the level that the largest of the correlated errors needs.
+        So far out, the logit is too sure of a small risk's lower limit, so the cube root gives it.
 
         Parameters
         ----------
@@ -181,7 +188,7 @@ class RiskCurve(Results):
         DataFrame
             The labels, estimate, se, lower and upper, as in `summary_frame`.
         """
-        frame = self.summary_frame(check_fraction("alpha", alpha)).drop(columns="pvalue")
+        frame = self._with_limits(alpha)
         draws = seed_sequence(check_count("seed", seed, least=0))
         for curve in self._curves:
             own = self.estimates.take(curve)
@@ -189,8 +196,16 @@ class RiskCurve(Results):
                 critical = simultaneous_value(
                     np.eye(len(curve)), np.nan_to_num(own.covariance), alpha, np.inf, draws
                 )
-                limits = self.conf_int(float(two_sided(critical, np.inf))).to_numpy()
-                frame.loc[curve, ["lower", "upper"]] = limits[curve]
+                level = float(two_sided(critical, np.inf))
+                lower, upper = self._limits(level, curve).T
+                if self.scales[0] == PROPORTION:
+                    risk, margin = (
+                        self._values[curve],
+                        own.errors * critical_value(level, self.estimates.dof[curve]),
+                    )
+                    lower = np.minimum(lower, _on_cube_root(risk, margin))
+                    upper = np.maximum(upper, 1 - _on_cube_root(1 - risk, margin))
+                frame.loc[curve, ["lower", "upper"]] = np.c_[lower, upper]
         return frame
 
     def median(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -250,17 +265,26 @@ class RiskCurve(Results):
         Returns
         -------
         DataFrame
-            A row for each curve and time: its labels, horizon and at_risk.
+            A row for each strategy of each curve, and each time: its labels, horizon and at_risk.
         """
         chosen = np.array(as_horizons(times, "times", follow_up_of(self).origin))
         return pd.DataFrame(
-            without(self.labels[curve[0]], ("measure",)) | {"horizon": time, "at_risk": count}
+            without(self.labels[curve[0]], ("measure",))
+            | {"strategy": strategy, "horizon": time, "at_risk": count}
             for curve in self._curves
-            for time, count in zip(chosen, self._numbers(curve[0], chosen), strict=True)
+            for strategy, counts in self._numbers(curve[0], chosen).items()
+            for time, count in zip(chosen, counts, strict=True)
         )
 
-    def _numbers(self, position: int, times: np.ndarray) -> np.ndarray:
-        return follow_up_of(self).numbers(np.any(followed_rows(self, position), axis=0), times)
+    def _numbers(self, position: int, times: np.ndarray) -> dict[Hashable, np.ndarray]:
+        named, follow_up = strategies_of(self, position), follow_up_of(self)
+        rows = (
+            followed_rows(self, position, slice(j, None, len(named))) for j in range(len(named))
+        )
+        return {
+            name: follow_up.numbers(np.any(own, axis=0), times)
+            for name, own in zip(named, rows, strict=True)
+        }
 
     def plot(
         self,
@@ -295,7 +319,7 @@ class RiskCurve(Results):
         -------
         matplotlib.axes.Axes
         """
-        chosen, frame = select(self, selection), self.summary_frame(alpha)
+        chosen, frame = select(self, selection), self._with_limits(alpha)
         if (
             band is not None
             and check_option("band", band, ("pointwise", "simultaneous")) != "pointwise"
@@ -321,6 +345,11 @@ class RiskCurve(Results):
         start = follow_up.origin, float(survival and is_risk)
         look = Drawn(figures, start, stepped, self._numbers if at_risk else None)
         return draw_steps(self, look, name, ax, labels, chosen, selection)
+
+
+def _on_cube_root(share: np.ndarray, margin: np.ndarray) -> np.ndarray:
+    """The lower limit on the scale on which a count of events is nearest to normal."""
+    return share * np.maximum(1 - margin / np.maximum(3 * share, 1e-300), 0) ** 3
 
 
 def _figures(results: Results, alpha: float) -> np.ndarray:
