@@ -18,6 +18,7 @@ from ..fits.followed import Followed, marginal_cox
 from ..inference.dual import Dual, Quantity, column_of, plus, value_of
 from ..inference.influence import Scalar
 from ..inference.stack import Stack
+from ..nuisance.censoring import FOR_A_HAZARD
 from ..sample.strategy import Policy
 from .cells import Cell
 from .columns import Columns
@@ -140,4 +141,5 @@ def _followed(columns: Columns, cell: Cell) -> list[Followed]:
     arms = [arm for arm in columns.arms(cell) if isinstance(arm, SurvivalArm)]
     for arm in arms:
         arm.check()
+        arm.check_staying(FOR_A_HAZARD)
     return [arm.followed(stabilized=tuple(each.arm for each in arms)) for arm in arms]

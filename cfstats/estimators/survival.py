@@ -19,7 +19,7 @@ from ..inference.dual import Quantity, column_of, plus, times, value_of
 from ..inference.inversions import FEW
 from ..ledger import Note
 from ..memo import Memo
-from ..nuisance.censoring import check_followed, loss_by
+from ..nuisance.censoring import FOR_A_RISK, check_followed, loss_by, loss_hazard, never_followed
 from ..sample.effective import rarer_events
 from ..sample.follow_up import FollowUp
 from ..sample.outcome import Outcome
@@ -153,8 +153,20 @@ class SurvivalArm(ArmColumns):
             )
         if self.follow_up.entry is not None:
             self._check_entries(rows, whom)
+        self.check_staying("" if self.is_completed else FOR_A_RISK, self.follow_up.entry is None)
         if text := few_at_risk(cell.outcome, rows, whom):
             self._warn(text, (THIN, whom))
+
+    def check_staying(self, cure: str, warn: bool = False) -> None:
+        """Weights cannot stand for people who are never followed."""
+        sample, cell = self.nuisances.prepared.sample, self.cell
+        whom = f"{sample.arms.label(self.arm)}{cell.group.words}"
+        for source in self.weight.sources if "weights" in cell.uses else ():
+            hazard = loss_hazard(self.nuisances, source, self.arm, self.follow_up)
+            rows = self.weight.rows & (self.share > 0) & sample.among((source,))
+            if (problem := never_followed(hazard, rows, cell.outcome, whom, cure)) and warn:
+                text = f"{problem}, so ipw may be biased, and dr rests on its outcome model."
+                self._warn(text, ("staying", whom))
 
     def _check_entries(self, rows: np.ndarray, whom: str) -> None:
         """A stretch with nobody at risk would pass for one with no hazard."""
@@ -165,6 +177,11 @@ class SurvivalArm(ArmColumns):
                 f"With delayed entry, risks describe people who are free of events at time "
                 f"{follow_up.origin:g}, the first at which every arm is well followed, and are "
                 "counted from then."
+            )
+        if self.cell.uses != ("outcome",):
+            self.stack.ledger.note(
+                "A weighted or unadjusted curve takes, at each time, the hazard of those who have "
+                "entered by then. Only om holds the covariates at those of all the entrants."
             )
         if self.cell.uses == ("outcome",) and self._explains(follow_up.whole.entry):
             text = (

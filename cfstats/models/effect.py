@@ -193,11 +193,11 @@ class TreatmentEffect(GridModel[EffectResults]):
             for row in self.rows
         ]
         # A risk that may be projected needs its whole curve, also when it alone is found again.
-        fitted = grouped((c for r in self.fitted for c in r.cells), lambda c: c.curve[:3])
+        fitted = grouped((c for r in self.fitted for c in r.cells), lambda c: c.curve[:5])
         for cell in {
             c.curve: c for c, of in means if of == "outcome" and "outcome" in c.uses
         }.values():
-            for other in fitted.get(cell.curve[:3], ()):
+            for other in fitted.get(cell.curve[:5], ()):
                 if not other.outcome.restricted and other.outcome.horizon:
                     means.setdefault((replace(cell, outcome=other.outcome), "outcome"), len(means))
         rows = [Estimand({}, cell.outcome.scale, (cell,), of) for cell, of in means]

@@ -72,13 +72,13 @@ class GridModel(StudyModel[R]):
     def _estimable(self, options: Options) -> tuple[list[Estimand[Any]], Ledger]:
         """The rows at the horizons that can be estimated, or none if some curve has none."""
         ledger, lost = Ledger(), set[int]()
-        for curve in grouped(self.rows, lambda r: (r.cells[0].analysis, r.cells[0].group)).values():
+        for curve in grouped(self.rows, lambda r: r.cells[0].curve).values():
             for outcome, rows in grouped(curve, lambda r: r.cells[0].outcome).items():
                 try:
                     self.with_rows(rows).estimates(options)
                 except CfstatsError as error:
                     lost.update(map(id, rows))
-                    ledger.warn(f"Estimates at time {outcome.horizon:g} are left out. {error}")
+                    ledger.warn(f"Some estimates at time {outcome.horizon:g} are left out. {error}")
             if lost.issuperset(map(id, curve)):
                 return [], ledger
         return [row for row in self.rows if id(row) not in lost], ledger

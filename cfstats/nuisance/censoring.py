@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -25,6 +25,15 @@ from ..sample.targets import in_sources, source_name
 from .observation import arm_sets, beyond_terms, by_arm, note_model, predictors
 from .propensity import Nuisances
 
+CERTAIN = 1e6  # times the median hazard
+MANY = 0.05  # of an arm
+FOR_A_RISK = 'Choose an earlier horizon, or use TreatmentEffect with estimator="om" or "dr".'
+FOR_A_HAZARD = (
+    "To compare those who are followed at each time, give observed= the terms without the one "
+    "that decides it, such as the date of recruitment."
+)
+HOPELESS = 0.01  # of the mean chance of staying uncensored
+
 
 class CensoringDesign:
     """The risk sets of each arm that has a censored row, and the arms that share coefficients."""
@@ -32,8 +41,9 @@ class CensoringDesign:
     def __init__(self, nuisances: Nuisances, source: int, follow_up: FollowUp) -> None:
         prepared, used = nuisances.prepared, predictors(nuisances, source)
         inside, arm = prepared.sample.among((source,)), prepared.sample.arm
-        counts = np.bincount(arm[inside & follow_up.censored])
-        self.cases = {k: count for k, count in enumerate(counts.tolist()) if count}
+        lost = {k: losses(follow_up, inside & (arm == k)) for k in range(len(prepared.sample.arms))}
+        self.cases = {k: count for k, own in lost.items() if (count := int(own.sum()))}
+        self.lost = np.any(list(lost.values()), axis=0)
         self.sets = arm_sets(prepared, self.cases, used.slopes) if self.cases else []
         self._rows = {k: inside & (arm == k) for k in self.cases}
         self._follow_up, size = follow_up, 0
@@ -51,9 +61,14 @@ class CensoringDesign:
         return {arm: risk_of_loss(self._follow_up, rows) for arm, rows in self._rows.items()}
 
 
+def losses(follow_up: FollowUp, rows: np.ndarray) -> np.ndarray:
+    """Those of `rows` that are censored while others stay. The close of follow-up is no loss."""
+    return rows & follow_up.censored & (follow_up.time < np.max(follow_up.time * rows))
+
+
 def risk_of_loss(follow_up: FollowUp, rows: np.ndarray) -> RiskSets:
     positions = np.flatnonzero(rows & follow_up.recorded)
-    return RiskSets(positions, follow_up.time, follow_up.censored, follow_up.entry, last=True)
+    return RiskSets(positions, follow_up.time, losses(follow_up, rows), follow_up.entry, last=True)
 
 
 def censoring_design(nuisances: Nuisances, source: int, follow_up: FollowUp) -> CensoringDesign:
@@ -92,7 +107,17 @@ def _model(nuisances: Nuisances, source: int, arm: int, follow_up: FollowUp) -> 
     def fit() -> Cox:
         first = int(used.terms.design.has_intercept) if design.has_terms else used.design.size
         strata = {k: design.strata[k] for k in members}
-        cox = Cox(nuisances.stack, used.design, first, strata, key=key, product_limit=True)
+        make = cache(
+            partial(Cox, nuisances.stack, used.design, first, strata, key=key, product_limit=True)
+        )
+        # A column may decide the censoring, as the date of recruitment does if a study has one end.
+        fails = nuisances.stack.keep(
+            ("ridge", *key), lambda: not make(ridge=0.0).solution.converged[0]
+        )
+        if (cox := make(ridge=fails * max(sum(design.cases[k] for k in members) / 100, 1))).ridge:
+            nuisances.stack.ledger.step(
+                "The censoring model has a ridge penalty, since its terms separate the censored."
+            )
         nuisances.stack.refuse(
             ~cox.solution.converged,
             "The censoring model did not converge. Give it fewer terms with observed=, "
@@ -156,13 +181,39 @@ def loss_by(
     return plus(logs) if logs else 0.0
 
 
+def never_followed(
+    hazard: Hazard | None, rows: np.ndarray, outcome: Outcome, whom: str, cure: str
+) -> str:
+    """Positivity for censoring: a sentence, if many `rows` have far less chance than most to stay.
+
+    With a `cure`, it is a refusal where the terms say for certain when some rows are censored.
+    """
+    if hazard is None or not hazard.baseline.cox.stack.exact or not rows.any():
+        return ""
+    level = hazard.baseline.cumulative[0, hazard.baseline.index(outcome.horizon or 0, before=True)]
+    if hazard.risk.max() * level < -np.log(HOPELESS):
+        return ""
+    risk = hazard.risk[0, rows]
+    staying = np.exp(-risk * level)
+    if (share := np.mean(staying < HOPELESS * staying.mean())) < MANY:
+        return ""
+    problem = (
+        f"By the censoring model, {share:.0%} of the rows with {whom} have almost no chance of "
+        f"being followed to time {outcome.horizon:g}, as when late recruits share one closing "
+        "date. No weight can stand for them"
+    )
+    if cure and (hazard.baseline.cox.ridge or risk.max() > CERTAIN * np.median(risk)):
+        raise CfstatsError(f"{problem}. {cure}")
+    return problem
+
+
 def check_followed(nuisances: Nuisances, rows: np.ndarray, outcome: Outcome, whom: str) -> None:
     """Refuse a horizon by which the last of some rows has been censored, or none has entered."""
     follow_up, horizon = outcome.follow_up, outcome.horizon
     assert follow_up is not None and horizon is not None
     if not nuisances.stack.exact or not (rows := rows & follow_up.recorded).any():
         return
-    if np.any(rows & follow_up.at_risk(horizon)):
+    if horizon > follow_up.origin and np.any(rows & follow_up.at_risk(horizon)):
         return
     last = follow_up.time[rows].max()
     if last >= horizon:
@@ -193,16 +244,17 @@ def solved_censoring(nuisances: Nuisances, source: int, follow_up: FollowUp) -> 
     x = np.vstack([x * np.isin(sample.arm[rows], members) for members in design.sets])
     return Solved(
         "censored",
-        1 * follow_up.censored,
+        1 * design.lost,
         rows,
         used.terms,
         x,
         np.concatenate([cox.solution.coefficients[0, cox.terms] for cox in models]),
         Dense(models[0].influence.sandwich, np.vstack([cox.influence.delta for cox in models])),
+        penalty="a ridge penalty" if any(cox.ridge for cox in models) else "",
         gained=beyond_terms(nuisances, source, [], design.sets),
         times=Times(
             "time to censoring",
-            np.where(follow_up.censored, follow_up.time, np.nextafter(follow_up.time, 0)),
+            np.where(design.lost, follow_up.time, np.nextafter(follow_up.time, 0)),
             follow_up.entry,
             sample.arm,
             any(cox.efron for cox in models),

@@ -39,7 +39,7 @@ class Predictors:
 
 
 def observed_terms(nuisances: Nuisances, source: int) -> Terms:
-    """The terms of observed=, or else those of the outcome, treatment and trial formulas."""
+    """The terms of observed=, or else those of the other formulas, but for a time of entry."""
     prepared, settings = nuisances.prepared, nuisances.prepared.settings
     if settings.observed is not None:
         return prepared.terms(settings.observed)
@@ -47,6 +47,18 @@ def observed_terms(nuisances: Nuisances, source: int) -> Terms:
     for other in (settings.treatment, settings.trial):
         if other is not None and len((both := formula.plus(other)).terms) > len(formula.terms):
             formula = both
+    if (
+        len(response := settings.outcome.response) == 3
+    ):  # follow-up often lasts a set time from entry
+        late = {
+            i for i, f in enumerate(formula.factors) if set(f.columns) & set(response[0].columns)
+        }
+        if late:
+            kept = [i for i in range(len(formula.factors)) if i not in late]
+            terms = [
+                tuple(map(kept.index, term)) for term in formula.terms if late.isdisjoint(term)
+            ]
+            formula = formula.with_terms([formula.factors[i] for i in kept], terms)
     return prepared.terms(formula, extra=source == COHORT, typed=False)
 
 

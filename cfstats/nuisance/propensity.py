@@ -99,7 +99,21 @@ class Nuisances:
     def treatment_terms(self, sources: tuple[int, ...], extra: bool = False) -> Terms:
         settings = self.prepared.settings
         own = settings.trial_treatment if sources == (TRIAL,) else None
-        return self.prepared.terms(own if isinstance(own, Formula) else settings.treatment, extra)
+        formula, follow_up = (
+            own if isinstance(own, Formula) else settings.treatment,
+            self.prepared.outcomes[0].follow_up,
+        )
+        # Who is at risk at a time depends on entry, so arms are alike only if their entries are.
+        if follow_up and follow_up.entry is not None and settings.augment:
+            entry = settings.outcome.response[0]
+            if not set(entry.columns) <= set(formula.columns):
+                self.stack.ledger.step(
+                    f"The treatment model gained the time of entry, {entry.text}."
+                )
+                text = entry.text if entry.column else f"I({entry.text})"
+                both = formula.plus(Formula(f"~ {text}", self.prepared.sample.frame, "treatment"))
+                return self.prepared.terms(both, extra, typed=False)
+        return self.prepared.terms(formula, extra)
 
     def treatment(self, sources: tuple[int, ...], extra: bool = False) -> Chances:
         """P(A = a | X) among the rows of `sources`, for each arm a that they hold."""

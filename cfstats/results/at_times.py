@@ -61,9 +61,7 @@ class Traced:
         return scope and replace(scope, horizons=tuple(self.times))
 
     def cells(self, position: int) -> Sequence[Cell]:
-        at, side = self.rows[position]
-        cells = self.source.origin.cells(at)
-        return cells if side is None else cells[side :: len(strategies_of(self.source, at))]
+        return _cells(self.source, *self.rows[position])
 
     def refit(self, requests: Sequence[Refit], bounded: bool = True) -> Found:
         moved = [
@@ -71,6 +69,11 @@ class Traced:
             for i, change, scale in requests
         ]
         return self.source.origin.refit(moved, bounded)
+
+
+def _cells(results: Results, position: int, side: int | None) -> Sequence[Cell]:
+    cells = results.origin.cells(position)
+    return cells if side is None else cells[side :: len(strategies_of(results, position))]
 
 
 def _then(side: int | None, change: Change, row: Estimand[str]) -> Estimand[str]:
@@ -88,10 +91,10 @@ def follow_up_of(results: Results) -> FollowUp:
     return scope.prepared.outcomes[0].follow_up
 
 
-def followed_rows(results: Results, position: int, side: slice = slice(None)) -> list[np.ndarray]:
-    """The rows behind an estimate, in each of its arms and sources."""
+def followed_rows(results: Results, position: int, side: int | None = None) -> list[np.ndarray]:
+    """The rows behind an estimate, or one `side` of it, in each of its arms and sources."""
     scope = results.origin.scope
     assert scope is not None
-    cells, sample = results.origin.cells(position)[side], scope.prepared.sample
+    cells, sample = _cells(results, position, side), scope.prepared.sample
     arms = (rows_behind(scope.prepared, c, a) & scope.kept for c in cells for a in c.policy.chances)
     return [own for rows in arms for s in (0, 1) if (own := rows & (sample.source == s)).any()]

@@ -56,7 +56,8 @@ def trace(results: Results, times: object, measure: str) -> RiskCurve:
         raise CfstatsError('A curve of differences needs a contrast. Fit measure="difference".')
     follow_up, ledger = follow_up_of(results), Ledger()
     lasts = [
-        _last_time(follow_up, followed_rows(results, position)) for position, _ in curves.values()
+        _last_time(follow_up, followed_rows(results, position, side))
+        for position, side in curves.values()
     ]
     if times is None:
         steps = np.clip(ROOM // (results.nobs * len(curves)), FEWEST_STEPS, MOST_STEPS)
@@ -278,9 +279,7 @@ class RiskCurve(Results):
 
     def _numbers(self, position: int, times: np.ndarray) -> dict[Hashable, np.ndarray]:
         named, follow_up = strategies_of(self, position), follow_up_of(self)
-        rows = (
-            followed_rows(self, position, slice(j, None, len(named))) for j in range(len(named))
-        )
+        rows = (followed_rows(self, position, j) for j in range(len(named)))
         return {
             name: follow_up.numbers(np.any(own, axis=0), times)
             for name, own in zip(named, rows, strict=True)

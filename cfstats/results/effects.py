@@ -123,9 +123,7 @@ class WithEValues(Results):
                     )
                 converted[position] = row.estimate, np.clip(1, row.lower, row.upper), "none"
             elif row.measure == "hazard_ratio":
-                is_rare = (
-                    risks_beside(self, [position])[1].values.max() < RARE if rare is None else rare
-                )
+                is_rare = risks_beside(self, position)[1].max() < RARE if rare is None else rare
                 converted[position] = _of_hazard_ratio(row, is_rare)
             elif not of_means:
                 converted[position] = self._of_standardized(position, row)

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from ..errors import CfstatsError, check_option, strict
+from ..errors import CfstatsError, check_keywords, check_option, strict
 from ..estimators.cells import Estimand
 from ..estimators.measures import MEASURE_ALIASES, TREND
 from ..inference.contrasts import has_few
-from ..inference.estimates import Estimates
 from ..inference.intervals import DIFFERENCE, PROPORTION
+from ..present.labels import Wording, path
 from .at_times import AtTimes, follow_up_of, followed_rows
 from .base import Results
 from .curves import RiskCurve, trace
-from .derived import Annotated, by_row
+from .derived import MOST_LISTED, Annotated, by_row
 from .hypotheses import JointTest, wald_statistic
 from .origin import Refit
+from .selection import having
 
 
 class OverTime(Annotated):
@@ -55,11 +55,17 @@ class OverTime(Annotated):
             raise CfstatsError("risk_curve() needs a Surv(time, event) outcome.")
         return trace(self, times, measure)
 
-    def test_proportional_hazards(self) -> JointTest:
+    def test_proportional_hazards(self, **selection: object) -> JointTest:
         """Wald's test that no hazard ratio here changes with time.
 
         Each log hazard ratio gains a slope in the share of the events that have passed. Its error
         allows for the weights and their models. Each arm needs ten effective events.
+
+        Parameters
+        ----------
+        **selection
+            A value for any label of `summary_frame`. Subgroups and strategies are tested together.
+            Of several estimators, the test is by default of weighting, and of the first analysis.
 
         Returns
         -------
@@ -75,8 +81,13 @@ class OverTime(Annotated):
         >>> bool(0 < effect.test_proportional_hazards().pvalue < 1)
         True
         """
-        if not (positions := self._hazard_ratios):
+        if not self._hazard_ratios:
             raise CfstatsError('test_proportional_hazards() needs measure="hazard_ratio".')
+        check_keywords("test_proportional_hazards", selection, self._columns)
+        chosen = having(self.labels, selection | {"measure": "hazard_ratio"})
+        first = min((self.labels[i] for i in chosen), key=lambda row: row.get("estimator") != "ipw")
+        one = path(first, ("analysis", "estimator"))
+        positions = [i for i in chosen if path(self.labels[i], ("analysis", "estimator")) == one]
         if has_few(self.estimates)[positions].any():
             raise CfstatsError(
                 "An arm has under ten effective events, which are too few to test proportional "
@@ -90,9 +101,15 @@ class OverTime(Annotated):
             for b, se in zip(slopes.values, slopes.errors, strict=True)
         ]
         changes = by_row([self.labels[i] for i in positions], each, "separate fits")
+        wording = Wording(self.report)
+        which = (
+            f" ({wording.phrase(wording.telling(one))})"
+            if len(positions) < len(self._hazard_ratios)
+            else ""
+        )
         return JointTest(
             wald_statistic(slopes),
-            "Test of proportional hazards",
+            f"Test of proportional hazards{which}",
             "the hazard ratio is the same at all times",
             [f"Change in the log hazard ratio from the first event to the last: {changes}."],
         )
@@ -104,33 +121,31 @@ class OverTime(Annotated):
     def findings(self, alpha: float) -> list[str]:
         if not (positions := self._hazard_ratios):
             return super().findings(alpha)
-        text = (
-            "A hazard ratio averages over time, among those who are still free of events, so read "
-            "it beside the risks."
-        )
-        try:
-            time, risks = risks_beside(self, positions)
-        except CfstatsError as error:
-            return [f"{text} They cannot be estimated here: {error}", *super().findings(alpha)]
         labels = [self.labels[i] for i in positions]
-        pairs = [f"{a:.3f} vs {b:.3f}" for a, b in risks.values.clip(0, 1).reshape(-1, 2)]
-        origin = follow_up_of(self).origin
-        span = f"From time {origin:g} to" if origin else "By time"
+        risks = [self._risks(i) if k < MOST_LISTED else str(i) for k, i in enumerate(positions)]
+        start = f" from time {origin:g}" if (origin := follow_up_of(self).origin) else ""
         return [
-            f"{text} {span} {time:g} they are {by_row(labels, pairs, 'risk_curve()')}.",
+            "A hazard ratio averages over time, among those who are still free of events, so read "
+            f"it beside the risks{start}: {by_row(labels, risks, 'risk_curve()')}.",
             *super().findings(alpha),
         ]
+
+    def _risks(self, position: int) -> str:
+        try:
+            time, (first, second) = risks_beside(self, position)
+        except CfstatsError:
+            return "not known, as risk_curve() explains"
+        return f"{first:.3f} vs {second:.3f} by time {time:g}"
 
 
 def _trend_row(row: Estimand[str]) -> Estimand[str]:
     return replace(row, cells=row.cells[:1], what=TREND)
 
 
-def risks_beside(results: Results, positions: Sequence[int]) -> tuple[float, Estimates]:
-    """The last time at which the arms are well followed, and each hazard ratio's two risks."""
+def risks_beside(results: Results, position: int) -> tuple[float, np.ndarray]:
+    """The last time at which a hazard ratio's arms are well followed, and their risks by then."""
     follow_up = follow_up_of(results)
-    groups = [rows for i in positions for rows in followed_rows(results, i)]
-    time = min(follow_up.well_followed(groups)[1], follow_up.end)
+    time = min(follow_up.well_followed(followed_rows(results, position))[1], follow_up.end)
     at = AtTimes([time])
-    requests = [Refit(i, partial(at, 0, side), PROPORTION) for i in positions for side in (0, 1)]
-    return time, results.origin.refit(requests)[0]
+    requests = [Refit(position, partial(at, 0, side), PROPORTION) for side in (0, 1)]
+    return time, results.origin.refit(requests)[0].values

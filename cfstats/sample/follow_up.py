@@ -87,7 +87,7 @@ class FollowUp:
         return np.searchsorted(np.sort(self.entry[rows]), after) - gone
 
     def well_followed(self, groups: Iterable[np.ndarray]) -> tuple[float, float]:
-        """When every group first has ten rows at risk, or else its most, and when last."""
+        """When every group first has ten rows at risk, or else half of its most, and when last."""
         spans = []
         for rows in groups:
             exits = np.sort(self.time[rows & self.recorded])
@@ -98,8 +98,8 @@ class FollowUp:
             left = np.searchsorted(entries, exits) - np.searchsorted(exits, exits)
             spans.append(
                 [
-                    entries[arrived >= min(arrived.max(), FEW)][0],
-                    exits[left >= min(left.max(), FEW)][-1],
+                    entries[arrived >= min(arrived.max() / 2, FEW)][0],
+                    exits[left >= min(left.max() / 2, FEW)][-1],
                 ]
             )
         starts, ends = np.transpose(spans)
@@ -198,6 +198,11 @@ def read_follow_up(sample: Sample, notes: Ledger) -> FollowUp:
     if not event.any():
         raise CfstatsError(f"No row has the event {events.text!r}. Check its coding.")
     origin, last = made.well_followed(cells)
+    if horizons and horizons[-1] <= origin:
+        raise CfstatsError(
+            f"horizon={horizons[-1]:g} is not after {origin:g}, the first time at which every arm "
+            "is well followed. Choose a later horizon, on the scale of the entries and exits."
+        )
     if not horizons:
         plain = float(Context(3, ROUND_FLOOR).create_decimal(repr(last)))
         made = replace(

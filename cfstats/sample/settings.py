@@ -76,6 +76,7 @@ class Settings:
         """The columns that every row needs, in every source."""
         parts: list[Any] = [f for name, f in self.formulas.items() if name != "extra_confounders"]
         parts += [part for part in (self.offset, self.target_means) if part is not None]
+        parts += self.outcome.response[:-2]  # a time of entry
         named = distinct_columns(column for part in parts for column in part.columns)
         return [column for column in named if column not in self.treatment_columns]
 

@@ -112,6 +112,7 @@ def test_delayed_entry_is_that_of_survival(mgus, stored):
         cf.Study(late, LATE, "male ~ 1", horizon=[840, 960, 1080]),
         stored("cox", "late risks"),
     )
+    study = study.replace(augment=False)
     for estimator in "om", "ipw", "unadjusted":
         fit = cf.TreatmentEffect(study, measure="mean", estimator=estimator).fit("HC0")
         assert_allclose([fit.params, fit.bse], [in_r.estimate, in_r.se], rtol=1e-6)
@@ -194,10 +195,68 @@ def test_one_horizon_beyond_follow_up_does_not_stop_the_others(messy):
     study = cf.Study(d, "Surv(time, event) ~ x", "a ~ x", horizon=[0.01, 1, 3])
     with pytest.warns(cf.CfstatsWarning, match="at time 3 are left out.*beyond the follow-up"):
         frame = cf.TreatmentEffect(study, measure="mean").fit().summary_frame()
-    assert set(frame["horizon"]) == {0.01, 1}
+    assert frame.groupby("strategy")["horizon"].max().tolist() == [3, 1]
     early = frame.query("horizon == 0.01")
     assert (early["estimate"] == 0).all() and early["upper"].between(1e-3, 0.1).all()
     assert np.isfinite(logs(study)).all()
+
+
+@quiet
+def test_a_horizon_past_all_follow_up_changes_only_the_grid():
+    data = simulate(600, 1).assign(d=lambda d: d.d * (d.t < 3), t=lambda d: d.t.clip(upper=3))
+    studies = [cf.Study(data, "Surv(t, d) ~ x", "a ~ x", horizon=[2, h]) for h in (3, 50)]
+    for measure in "hazard_ratio", "difference":
+        near, far = (cf.TreatmentEffect(s, measure=measure, estimator="ipw").fit() for s in studies)
+        gaps = near.params.iloc[0] - far.params.iloc[0], near.bse.iloc[0] - far.bse.iloc[0]
+        assert np.abs(gaps).max() < 0.01 * near.bse.iloc[0]
+
+
+def test_arms_that_enter_at_different_ages_are_still_balanced():
+    """The treatment does nothing. It and the risk factor both rise with the age at entry."""
+    rng = np.random.default_rng(0)
+    age = rng.uniform(-1.7, 1.7, 20_000)
+    x = 0.6 * age + 0.8 * rng.normal(size=len(age))
+    t, c = rng.exponential(8 * np.exp(-0.6 * x)), rng.uniform(1, 2, len(age))
+    data = pd.DataFrame({"x": x, "a": rng.binomial(1, expit(age + 0.3 * x)), "entry": age + 9})
+    data = data.assign(exit=data.entry + np.minimum(t, c), d=1 * (t < c))
+    study = cf.Study(data, "Surv(entry, exit, d) ~ x", "a ~ x")
+    distances = [abs(np.divide(*logs(s)).item()) for s in (study, study.replace(augment=False))]
+    assert distances[0] < 2.5 < distances[1]
+    with pytest.warns(cf.CfstatsWarning, match="time 7 are left out.*nobody"):
+        cf.TreatmentEffect(study.replace(horizon=[7, 9]), estimator="om").fit()
+    with pytest.raises(cf.CfstatsError, match="Choose a later horizon"):
+        study.replace(horizon=7)
+    closed = data.assign(exit=data.entry + np.minimum(t, 1), d=1 * (t < 1))
+    named = study.replace(data=closed, treatment="a ~ x + entry")
+    assert abs(np.divide(*logs(named)).item()) < 2.5
+
+
+def test_late_recruits_with_one_closing_date_are_not_weighted_for():
+    rng = np.random.default_rng(0)
+    date = rng.uniform(0, 10, 5000)
+    t = rng.exponential(8 * np.exp(-0.15 * (date - 5)))
+    data = pd.DataFrame({"date": date, "a": rng.binomial(1, 0.5, 5000)})
+    data = data.assign(t=np.minimum(t, 12 - date), d=1 * (t < 12 - date))
+    study = cf.Study(data, "Surv(t, d) ~ date", "a ~ 1", horizon=6)
+    for measure in "difference", "hazard_ratio":
+        with pytest.raises(cf.CfstatsError, match="almost no chance of being followed to time 6"):
+            cf.TreatmentEffect(study, measure=measure).fit()
+        with pytest.raises(cf.CfstatsError, match="almost no chance of being followed to time 6"):
+            cf.Matching(study.replace(treatment="a ~ date"), measure=measure).fit()
+    assert abs(np.divide(*logs(study.replace(observed="~ 1"))).item()) < 2.5
+    with pytest.warns(cf.CfstatsWarning, match="dr rests on its outcome model"):
+        fit = cf.TreatmentEffect(study, measure="mean", estimator=["om", "dr"]).fit()
+    assert (abs(fit.params - np.mean(t <= 6)) < 3 * fit.bse).all()
+
+
+def test_each_estimator_has_its_own_test_of_proportional_hazards(rotterdam):
+    def fit(estimator):
+        return cf.TreatmentEffect(rotterdam, measure="hazard_ratio", estimator=estimator).fit()
+
+    both = fit(["unadjusted", "ipw"])
+    for selection, alone in ({}, "ipw"), ({"estimator": "unadjusted"}, "unadjusted"):
+        expected = fit(alone).test_proportional_hazards().pvalue
+        assert both.test_proportional_hazards(**selection).pvalue == pytest.approx(expected)
 
 
 def test_an_arm_with_no_event_has_a_hazard_ratio_of_zero_and_a_limit():
@@ -242,7 +301,7 @@ def test_a_hazard_ratio_comes_with_its_risks_counts_and_e_value(rotterdam):
     risks = cf.TreatmentEffect(rotterdam, measure="mean", estimator="ipw").fit().params
     summary = fit.summary()
     assert "averages over time" in (notes := " ".join(summary.notes))
-    assert f"By time 1826 they are {risks.iloc[1]:.3f} vs {risks.iloc[0]:.3f}" in notes
+    assert f"{risks.iloc[1]:.3f} vs {risks.iloc[0]:.3f} by time 1826" in notes
     assert "339 people; 117 events and 510,037 units" in " ".join(summary.preamble)
     account = fit.accounting().to_frame().set_index("Rows")["hormon = 0"]
     assert account.iloc[-2:].tolist() == ["636", "4,251,925"]
@@ -274,7 +333,7 @@ def test_hazard_ratios_have_subgroups_benchmarks_and_pooling(messy):
     pooled = cf.pool(parts)
     assert_allclose(pooled.params, np.sqrt(parts[0].params * parts[1].params))
     assert 0 < pooled.test_proportional_hazards().pvalue < 1
-    assert "they are" in " ".join(pooled.summary().notes)
+    assert "by time 3" in " ".join(pooled.summary().notes)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,14 @@ from ...inference.run import Found, Options
 from ...inference.stack import Stack
 from ...ledger import Ledger, Note
 from ...memo import Memo
-from ...nuisance.censoring import censoring_used, check_followed
+from ...nuisance.censoring import (
+    FOR_A_HAZARD,
+    FOR_A_RISK,
+    censoring_used,
+    check_followed,
+    loss_hazard,
+    never_followed,
+)
 from ...nuisance.propensity import Nuisances
 from ...sample.effective import effective_size
 from ...sample.follow_up import FollowUp
@@ -93,17 +100,30 @@ class MatchedCohort:
         if text := few_at_risk(cell.outcome, self.rows[arm], whom):
             self.stack.ledger.add(Note(text, warning=True, topic=(THIN, whom)))
 
+    def check_staying(self, outcome: Outcome, arm: int, cure: str) -> None:
+        assert outcome.follow_up is not None
+        whom = self.model.prepared.sample.arms.label(arm)
+        for source, rows in self.sources(arm).items():
+            hazard = loss_hazard(self.nuisances, source, arm, outcome.follow_up)
+            if (
+                problem := never_followed(hazard, rows, outcome, whom, cure)
+            ) and cure == FOR_A_RISK:
+                text = f"{problem}, so the risks may be biased."
+                self.stack.ledger.add(Note(text, warning=True, topic=("staying", whom)))
+
     def mean(self, cell: Cell, of: str) -> Quantity:
         """An arm's risk or restricted mean, its relative hazard, or the trend in that."""
         outcome, follow_up, (arm,) = cell.outcome, cell.outcome.follow_up, cell.policy.chances
         assert follow_up is not None
         if of in ("hazard", "trend"):
+            self.check_staying(outcome, arm, FOR_A_HAZARD)
             policies = self.model.policies
             groups = {p: [self.followed(follow_up, a, (a,))] for a, p in enumerate(policies)}
             make = partial(RelativeHazards, self.stack, replace(cell, policy=policies[0]), groups)
             hazards = self.memo(follow_up, make)
             return (hazards.rate if of == "hazard" else hazards.trend)(cell.policy)
         self.check(cell)
+        self.check_staying(outcome, arm, FOR_A_RISK)
         w = self.weights * staying(self.followed(follow_up, arm), outcome, self.rows[arm])
         size = partial(effective_size, self.model.prepared, outcome, column_of(w))
         return self.stack.sized(self.stack.ratio(w * outcome.values, w), size)
