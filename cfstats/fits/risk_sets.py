@@ -44,9 +44,10 @@ class RiskSets:
     ) -> None:
         """The columns cover every row. If this event comes `last`, others leave first at a tie."""
         time, event = time[rows], event[rows]
-        self.times = np.unique(time[event])
         before, in_time = np.empty(len(time), dtype=np.intp), np.argsort(time)
-        before[in_time] = np.searchsorted(self.times, time[in_time])  # which is quick in order
+        ordered = time[in_time]
+        self.times = np.unique(ordered[event[in_time]])
+        before[in_time] = np.searchsorted(self.times, ordered)  # which is quick in order
         at_one = np.append(self.times, np.nan)[before] == time
         reach = before + (event if last else at_one)
         start = 0 if entry is None else np.searchsorted(self.times, entry[rows], side="right")
