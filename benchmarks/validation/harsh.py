@@ -143,6 +143,7 @@ def structural(draw):
     return cf.MarginalStructuralModel("~ a", draw.study).fit().summary_frame().iloc[1:]
 
 
+@functools.cache
 def truths(simulate):
     d = simulate(np.random.default_rng(0), POPULATION)
 
@@ -169,8 +170,7 @@ def truths(simulate):
 def design(title, n, simulate, analyses, settings=(), known=None, **options):
     simulate = functools.partial(simulate, **options)
     formulas = {"outcome": f"y ~ {X}", "treatment": f"a ~ {X}", "trial": None} | dict(settings)
-    find = functools.cache(lambda: known or truths(simulate))
-    return Design(title, simulate, analyses, find, formulas, n=n)
+    return Design(title, simulate, analyses, lambda: known or truths(simulate), formulas, n=n)
 
 
 RATE = {"family": "poisson", "offset": "log(years)"}

@@ -29,7 +29,7 @@ from .expectations import MEAN
 from .following import follow, staying
 from .weight import Weight
 
-AT_ONCE = 800_000  # horizons times rows
+AT_ONCE = 700_000  # horizons times rows
 NEARLY = 0.8  # of a variance
 THIN = "few at risk"
 UNSTABLE = 5.0  # a completed outcome this far outside its range can rule a standard error

@@ -51,7 +51,7 @@ class _Slopes(NamedTuple):
     """The slope in one hazard's baseline in bin k: `fixed` + `by_risk` P_h, but `edge` in bin h."""
 
     fixed: np.ndarray
-    by_risk: np.ndarray
+    by_risk: np.ndarray | None  # with one horizon, it is taken into `fixed`
     edge: np.ndarray | None = None
 
 
@@ -161,7 +161,9 @@ class Incidence:
             own_bin = np.minimum(last, len(passed) - 1), np.arange(len(rows))
             counts = (last <= self.bins.horizons[:, None]) & lost.ended[rows]
             self.at_exit[:, chunk] = counts * (passed[own_bin] - reach[0][own_bin] * at_horizons)
-        for j, (fixed, by_risk, edge) in enumerate(found):
+        for j, (fixed, slope_by_risk, edge) in enumerate(found):
+            assert slope_by_risk is not None
+            by_risk = slope_by_risk
             level = self.levels[j][0]
             if edge is None:
                 basis, last_bin = self._upto * np.diff(level, prepend=0), 0.0
@@ -171,6 +173,9 @@ class Incidence:
                     edge * level[self.bins.horizons, None],
                 )
             self.in_linear[j][:, chunk] = basis @ fixed + at_horizons * (basis @ by_risk) + last_bin
+            if len(at_horizons) == 1:
+                fixed += at_horizons * by_risk
+                found[j] = _Slopes(fixed, None, edge)
         return found
 
 
@@ -195,7 +200,8 @@ class _InBins(Staged):
             fixed, by_risk, edge = made.slopes(position)[j]
             count = min(stop, len(fixed))
             stake[:, :count] += own[:, chunk] @ fixed[:count].T
-            stake[:, :count] += weighted[:, chunk] @ by_risk[:count].T
+            if by_risk is not None:
+                stake[:, :count] += weighted[:, chunk] @ by_risk[:count].T
             if edge is not None:
                 in_last += np.sum(own[:, chunk] * edge[h], axis=1, keepdims=True)
         stake *= np.arange(stop) <= last
