@@ -55,6 +55,7 @@ class Ledger:
     def __init__(self, notes: Iterable[Note] = (), fits: Iterable[FitRecord] = ()) -> None:
         self._notes = {note.topic or note.text: note for note in notes}
         self.fits = dict.fromkeys(fits)
+        self.is_read = True  # that of a resample is not, so nothing need be kept up for it
 
     def __iter__(self) -> Iterator[Note]:
         return iter(self._notes.values())

@@ -17,7 +17,8 @@ class Memo(dict[Hashable, Any]):
     """
 
     def __init__(self, ledger: Ledger | None = None) -> None:
-        self._ledger, self._fits = ledger, dict[Hashable, tuple[FitRecord, ...]]()
+        self._ledger = ledger if ledger is not None and ledger.is_read else None
+        self._fits = dict[Hashable, tuple[FitRecord, ...]]()
 
     def __call__(self, key: Hashable, make: Callable[[], T]) -> T:
         if self._ledger is None:

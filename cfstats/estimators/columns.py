@@ -61,7 +61,10 @@ class Columns:
         """The mean of f in the target under the cell's strategy."""
 
         def make() -> Quantity:
-            arms, outcomes = self.arms(cell, function), self.curves.get(cell.curve, ())
+            arms, outcomes = (
+                self.arms(cell, function),
+                self.curves.get(cell.curve, ()) if self.curves else (),
+            )
             several = len(outcomes) > 1 and cell.outcome in outcomes
             routine = [a for a in arms if several and isinstance(a, SurvivalArm) and a.is_routine]
             if routine and routine == arms:

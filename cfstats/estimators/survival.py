@@ -19,7 +19,14 @@ from ..inference.dual import Quantity, column_of, plus, times, value_of
 from ..inference.inversions import FEW
 from ..ledger import Note
 from ..memo import Memo
-from ..nuisance.censoring import FOR_A_RISK, check_followed, loss_by, loss_hazard, never_followed
+from ..nuisance.censoring import (
+    FOR_A_RISK,
+    censoring_design,
+    check_followed,
+    loss_by,
+    loss_hazard,
+    never_followed,
+)
 from ..sample.effective import rarer_events
 from ..sample.follow_up import FollowUp
 from ..sample.outcome import Outcome
@@ -162,6 +169,8 @@ class SurvivalArm(ArmColumns):
         sample, cell = self.nuisances.prepared.sample, self.cell
         whom = f"{sample.arms.label(self.arm)}{cell.group.words}"
         for source in self.weight.sources if "weights" in cell.uses else ():
+            if not censoring_design(self.nuisances, source, self.follow_up).has_terms:
+                continue
             hazard = loss_hazard(self.nuisances, source, self.arm, self.follow_up)
             rows = self.weight.rows & (self.share > 0) & sample.among((source,))
             if (problem := never_followed(hazard, rows, cell.outcome, whom, cure)) and warn:

@@ -48,6 +48,7 @@ class Stack:
 
     def __post_init__(self) -> None:
         self.failed = np.zeros(len(self.weights), dtype=bool)
+        self.ledger.is_read = self.exact
 
     @property
     def exact(self) -> bool:

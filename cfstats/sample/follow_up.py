@@ -91,7 +91,10 @@ class FollowUp:
         spans = []
         for rows in groups:
             exits = np.sort(self.time[rows & self.recorded])
-            entries = 0 * exits if self.entry is None else np.sort(self.entry[rows & self.recorded])
+            if self.entry is None:
+                spans.append([0.0, exits[-min(-(-len(exits) // 2), FEW)]])
+                continue
+            entries = np.sort(self.entry[rows & self.recorded])
             arrived = np.searchsorted(entries, entries, "right") - np.searchsorted(
                 exits, entries, "right"
             )
