@@ -136,8 +136,9 @@ def test_risks_start_once_every_arm_is_well_followed(mgus):
     )
     assert_allclose(more.params, plain.params)
     origin = plain.risk_curve().summary_frame()["horizon"].min()
-    at_risk = mgus.query("entry <= @origin < exit").groupby("male").size()
-    assert at_risk.min() >= 10 > mgus.query("entry < @origin <= exit").groupby("male").size().min()
+    at_risk = mgus.query(f"entry <= {origin} < exit").groupby("male").size()
+    before = mgus.query(f"entry < {origin} <= exit").groupby("male").size()
+    assert at_risk.min() >= 10 > before.min()
 
 
 @pytest.mark.parametrize(
