@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..inference.contrasts import Contrast, compare, difference, has_few, odds_r
 from ..inference.estimates import Estimates, satterthwaite
 from ..inference.intervals import COUNT, DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
 from ..inference.inversions import OnScale
+from ..inference.run import Found
 from ..present.labels import grouped
 from ..sample.outcome import Outcome
 from ..sample.prepared import Prepared
@@ -80,6 +81,32 @@ def outcomes_of(prepared: Prepared, name: str) -> list[Outcome]:
     if of == "rate" and prepared.offset is None:
         raise CfstatsError(f"measure={name!r} needs a count outcome with an offset=.")
     return [o.restricted_time if of == "time" else o for o in prepared.outcomes]
+
+
+def measured(
+    rows: Sequence[Estimand[str]],
+    fitted: Sequence[Estimand[str]],
+    estimate: Callable[[list[Estimand[str]]], Found],
+    may_fall: Callable[[Cell], bool],
+) -> Found:
+    """The measure of each row, from one `estimate` of each mean behind them.
+
+    A risk that `may_fall` with time is projected, so it needs every horizon of the `fitted` rows,
+    also when it alone is found again.
+    """
+    means: dict[tuple[Cell, str], int] = {}
+    wanted = [
+        (r.what, [means.setdefault((c, EVERY_MEASURE[r.what].of), len(means)) for c in r.cells])
+        for r in rows
+    ]
+    curves = grouped((c for row in fitted for c in row.cells), lambda c: c.curve[:5])
+    for cell in {c.curve: c for c, of in means if of == "outcome" and may_fall(c)}.values():
+        for other in curves.get(cell.curve[:5], ()):
+            if not other.outcome.restricted and other.outcome.horizon:
+                means.setdefault((replace(cell, outcome=other.outcome), "outcome"), len(means))
+    behind = [Estimand({}, cell.outcome.scale, (cell,), of) for cell, of in means]
+    found, ledger = estimate(behind)
+    return contrasted(rising(found, behind), [cell for cell, _ in means], wanted), ledger
 
 
 def contrasted(

@@ -9,7 +9,7 @@ unadjusted   the arm's own Aalen-Johansen curve
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -74,6 +74,15 @@ class SurvivalArm(ArmColumns):
             lambda: Weight(self.nuisances, cell.analysis, cell.target, arm, cell.outcome.at_start),
         )
 
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """Those of the arm's rows that count in the cell."""
+        return self.weight.rows & (self.share > 0)
+
+    @property
+    def whom(self) -> str:
+        return f"{self.nuisances.prepared.sample.arms.label(self.arm)}{self.cell.group.words}"
+
     @property
     def is_completed(self) -> bool:
         return len(self.cell.uses) == 2
@@ -82,17 +91,20 @@ class SurvivalArm(ArmColumns):
         """The strategy's weighted counts over time, in this arm."""
         cell, adjusted = self.cell, bool(self.cell.uses)
         key = (self.follow_up, cell.target, cell.policy, cell.group, self.arm, adjusted, stabilized)
-        start = times(self.weight.value if adjusted else 1.0 * self.weight.rows, self.share)
-        rows, sources = self.weight.rows & (self.share > 0), self.weight.sources if adjusted else ()
-        make = partial(
-            follow, self.nuisances, self.follow_up, sources, self.arm, rows, start, stabilized
-        )
+
+        def make() -> Followed:
+            start = times(self.weight.value if adjusted else 1.0 * self.weight.rows, self.share)
+            sources = self.weight.sources if adjusted else ()
+            return follow(
+                self.nuisances, self.follow_up, sources, self.arm, self.rows, start, stabilized
+            )
+
         return self.lasting(key, make)
 
     @cached_property
     def _staying(self) -> Quantity:
         """The factor on a row's weight at the start that makes it the curve's."""
-        rows, outcome = self.weight.rows & (self.share > 0), self.cell.outcome
+        rows, outcome = self.rows, self.cell.outcome
         if self.follow_up.entry is None and not np.any(rows & outcome.censored):
             return 1.0 * rows
         return staying(self.followed(), outcome, rows)
@@ -146,10 +158,9 @@ class SurvivalArm(ArmColumns):
     def check_follow_up(self) -> None:
         """Refuse a horizon at which the arm's rows say nothing, and warn where they say little."""
         cell, sample, weight = self.cell, self.nuisances.prepared.sample, self.weight
-        rows = weight.rows & (self.share > 0)
         if not self.stack.exact:
             return
-        whom = f"{sample.arms.label(self.arm)}{cell.group.words}"
+        rows, whom = self.rows, self.whom
         # Weights need each source to be followed. An outcome model can learn from either.
         for sources in (
             [(s,) for s in weight.sources] if "weights" in cell.uses else [weight.sources]
@@ -166,13 +177,12 @@ class SurvivalArm(ArmColumns):
 
     def check_staying(self, cure: str, warn: bool = False) -> None:
         """Weights cannot stand for people who are never followed."""
-        sample, cell = self.nuisances.prepared.sample, self.cell
-        whom = f"{sample.arms.label(self.arm)}{cell.group.words}"
+        sample, cell, whom = self.nuisances.prepared.sample, self.cell, self.whom
         for source in self.weight.sources if "weights" in cell.uses else ():
             if not censoring_design(self.nuisances, source, self.follow_up).has_terms:
                 continue
             hazard = loss_hazard(self.nuisances, source, self.arm, self.follow_up)
-            rows = self.weight.rows & (self.share > 0) & sample.among((source,))
+            rows = self.rows & sample.among((source,))
             if (problem := never_followed(hazard, rows, cell.outcome, whom, cure)) and warn:
                 text = f"{problem}, so ipw may be biased, and dr rests on its outcome model."
                 self._warn(text, ("staying", whom))

@@ -145,9 +145,9 @@ class Incidence:
             in_hazards = [in_other + times(mean, p), in_other]
         found = []
         for slope, e in zip(in_hazards, risks, strict=False):
-            by_risk = np.broadcast_to(g * -e, slope.shape)
-            slope *= by_risk
-            found.append(_Slopes(np.negative(slope, out=slope)[0], by_risk[0]))
+            pull = np.broadcast_to(g * -e, slope.shape)
+            slope *= pull
+            found.append(_Slopes(np.negative(slope, out=slope)[0], pull[0]))
         if lost is not None:
             # Q in bin k is reach P_h - passed.
             passed, w = (reach * risk - early * gained)[0], (w * alive * risks[-1])[0]
@@ -161,9 +161,8 @@ class Incidence:
             own_bin = np.minimum(last, len(passed) - 1), np.arange(len(rows))
             counts = (last <= self.bins.horizons[:, None]) & lost.ended[rows]
             self.at_exit[:, chunk] = counts * (passed[own_bin] - reach[0][own_bin] * at_horizons)
-        for j, (fixed, slope_by_risk, edge) in enumerate(found):
-            assert slope_by_risk is not None
-            by_risk = slope_by_risk
+        for j, (fixed, by_risk, edge) in enumerate(found):
+            assert by_risk is not None
             level = self.levels[j][0]
             if edge is None:
                 basis, last_bin = self._upto * np.diff(level, prepend=0), 0.0

@@ -17,19 +17,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..errors import CfstatsError, as_list, check_option, listing, strict
-from ..estimators.cells import Cell, Estimand
+from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
 from ..estimators.equations import ESTIMATORS
 from ..estimators.grid import IN_TIME, ON_A_GRID, Grid
 from ..estimators.hazard_ratio import hazards_of
 from ..estimators.measures import (
-    EVERY_MEASURE,
     MEASURE_ALIASES,
     MEASURES,
     Measure,
-    contrasted,
+    measured,
     outcomes_of,
-    rising,
 )
 from ..estimators.one_cluster import with_permutations
 from ..inference.contrasts import ratio
@@ -37,7 +35,6 @@ from ..inference.dual import Quantity, column_of, plus
 from ..inference.estimates import Estimates
 from ..inference.run import Found, Options
 from ..ledger import Ledger, Note
-from ..present.labels import grouped
 from ..present.report import Report
 from ..results.effects import EffectResults
 from ..sample.prepared import Prepared
@@ -184,25 +181,12 @@ class TreatmentEffect(GridModel[EffectResults]):
 
     def estimate_rows(self, options: Options) -> Found:
         """Each mean is estimated once, and every contrast is a function of two of those."""
-        means: dict[tuple[Cell, str], int] = {}
-        wanted = [
-            (
-                row.what,
-                [means.setdefault((c, EVERY_MEASURE[row.what].of), len(means)) for c in row.cells],
-            )
-            for row in self.rows
-        ]
-        # A risk that may be projected needs its whole curve, also when it alone is found again.
-        fitted = grouped((c for r in self.fitted for c in r.cells), lambda c: c.curve[:5])
-        for cell in {
-            c.curve: c for c, of in means if of == "outcome" and "outcome" in c.uses
-        }.values():
-            for other in fitted.get(cell.curve[:5], ()):
-                if not other.outcome.restricted and other.outcome.horizon:
-                    means.setdefault((replace(cell, outcome=other.outcome), "outcome"), len(means))
-        rows = [Estimand({}, cell.outcome.scale, (cell,), of) for cell, of in means]
-        found, ledger = GridModel.estimate_rows(self.with_rows(rows), options)
-        return contrasted(rising(found, rows), [cell for cell, _ in means], wanted), ledger
+        return measured(
+            self.rows,
+            self.fitted,
+            lambda means: GridModel.estimate_rows(self.with_rows(means), options),
+            may_fall=lambda cell: "outcome" in cell.uses,
+        )
 
     def estimate_row(self, columns: Columns, row: Estimand[str]) -> Quantity:
         (cell,), stack = row.cells, columns.stack

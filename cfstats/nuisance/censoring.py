@@ -242,6 +242,7 @@ def solved_censoring(nuisances: Nuisances, source: int, follow_up: FollowUp) -> 
     )
     x = used.design.take(np.flatnonzero(rows))[models[0].terms]
     x = np.vstack([x * np.isin(sample.arm[rows], members) for members in design.sets])
+    each = [cox.influence for cox in models]
     return Solved(
         "censored",
         1 * design.lost,
@@ -249,7 +250,7 @@ def solved_censoring(nuisances: Nuisances, source: int, follow_up: FollowUp) -> 
         used.terms,
         x,
         np.concatenate([cox.solution.coefficients[0, cox.terms] for cox in models]),
-        Dense(models[0].influence.sandwich, np.vstack([cox.influence.delta for cox in models])),
+        Dense(each[0].sandwich, np.vstack([own.delta for own in each])),
         penalty="a ridge penalty" if any(cox.ridge for cox in models) else "",
         gained=beyond_terms(nuisances, source, [], design.sets),
         times=Times(

@@ -147,8 +147,7 @@ def completed(nuisances: Nuisances, analysis: str) -> Quantity:
     prepared, outcome = nuisances.prepared, nuisances.prepared.outcomes[0]
     if outcome.follow_up is None:
         return outcome.values
-    extra = analysis == "observational" and prepared.settings.extra_confounders is not None
-    design = OutcomeDesign(prepared, prepared.settings.outcome, extra)
+    design = OutcomeDesign(prepared, prepared.settings.outcome, analysis == "observational")
     hazards = Hazards(nuisances, analysis, outcome.follow_up, design)
     for arm in (0, 1):
         check_followed(

@@ -24,7 +24,7 @@ from ...errors import CfstatsError
 from ...estimators.cells import Cell, Estimand
 from ...estimators.following import follow, staying
 from ...estimators.hazard_ratio import RelativeHazards
-from ...estimators.measures import EVERY_MEASURE, contrasted, rising
+from ...estimators.measures import measured
 from ...estimators.survival import THIN, few_at_risk
 from ...fits.followed import Followed
 from ...inference.dual import Quantity, column_of, value_of
@@ -171,19 +171,13 @@ class PseudoMeans(ArmMeans):
 
 def over_time(model: Matching, options: Options) -> Found:
     """The estimates of the model's rows."""
-    means: dict[tuple[Cell, str], int] = {}
-    wanted = [
-        (r.what, [means.setdefault((c, EVERY_MEASURE[r.what].of), len(means)) for c in r.cells])
-        for r in model.rows
-    ]
-    # A risk that may be projected needs its whole curve, also when it alone is found again.
-    curves = {cell.curve for cell, of in means if of == "outcome"}
-    for row in model.fitted:
-        for cell in row.cells if EVERY_MEASURE[row.what].of == "outcome" else ():
-            if cell.curve in curves:
-                means.setdefault((cell, "outcome"), len(means))
+    return measured(model.rows, model.fitted, partial(_means, model, options), lambda _: True)
+
+
+def _means(model: Matching, options: Options, means: list[Estimand[str]]) -> Found:
     cohort, deviations, (values, sizes) = MatchedCohort(model), [], np.empty((2, len(means)))
-    for (cell, of), i in means.items():
+    for i, row in enumerate(means):
+        (cell,), of = row.cells, row.what
         mean = cohort.mean(cell, of)
         pseudo = PseudoMeans(cohort, options, influence_of(mean, len(cohort.weights)))
         value, own = float(np.ravel(value_of(mean))[0]), pseudo.deviations()
@@ -197,9 +191,7 @@ def over_time(model: Matching, options: Options) -> Found:
         )
         sizes[i] = size_of(mean)
         deviations.append(own)
-    found = with_errors(model, options, values, np.array(deviations), sizes)
-    found = rising(found, [Estimand({}, cell.outcome.scale, (cell,), of) for cell, of in means])
-    return contrasted(found, [cell for cell, _ in means], wanted), cohort.stack.ledger
+    return with_errors(model, options, values, np.array(deviations), sizes), cohort.stack.ledger
 
 
 def estimable(model: Matching) -> tuple[list[Estimand[str]], Ledger]:
