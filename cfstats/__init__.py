@@ -14,7 +14,7 @@ from .models.tailored import TailoredModel
 from .reporting import summary_col, table_one
 from .results import Results, benchmark, pool
 from .sample.strategy import Strategy
-from .study import Study
+from .study import LongStudy, Study
 from .tables import Table
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "CfstatsWarning",
     "DiD",
     "DoubleML",
+    "LongStudy",
     "MEstimator",
     "MarginalStructuralModel",
     "Matching",

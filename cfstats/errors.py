@@ -109,9 +109,9 @@ def series(words: Iterable[object], last: str = "and") -> str:
     return f"{', '.join(first)} {last} {final}" if first else final
 
 
-def plural(count: int, noun: str) -> str:
-    """A count with its noun: "1 row", "1,200 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def plural(count: int, noun: str, several: str = "") -> str:
+    """A count with its noun: "1 row", "1,200 rows". `several` is a plural that adds no s."""
+    return f"{count:,} {noun if count == 1 else several or noun + 's'}"
 
 
 def suggest(name: object, known: Iterable[object]) -> str:

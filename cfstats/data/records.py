@@ -44,6 +44,8 @@ class Records:
         The supplied row behind each record. By default, each row that is `kept` is a record.
     """
 
+    nouns = ("row", "rows")
+
     def __init__(
         self,
         supplied: int,
@@ -72,6 +74,10 @@ class Records:
         self.units = Units(self.count, codes)
 
     @property
+    def nobs(self) -> int:
+        return self.count
+
+    @property
     def sampling(self) -> Sampling:
         weights = self.weights if self.weighted else None
         return Sampling(self.units, self.token, weights, self.clustered)
@@ -79,7 +85,7 @@ class Records:
     @property
     def exclusions(self) -> str | None:
         """A sentence that counts the rows left out, by reason."""
-        return left_out(self.excluded, self.kept) if self.excluded else None
+        return left_out(self.excluded, self.kept, self.nouns) if self.excluded else None
 
 
 def in_none(masks: Iterable[np.ndarray], count: int) -> np.ndarray:
@@ -104,10 +110,12 @@ def unusable_rows(
     return {reason: rows for reason, rows in reasons.items() if rows.any()}
 
 
-def left_out(reasons: Mapping[Reason, np.ndarray], kept: np.ndarray) -> str:
+def left_out(
+    reasons: Mapping[Reason, np.ndarray], kept: np.ndarray, nouns: tuple[str, str] = Records.nouns
+) -> str:
     """A sentence that counts the rows that were not `kept`, by reason."""
     counts = "; ".join(f"{rows.sum():,} {why.words}" for why, rows in reasons.items())
-    return f"Left out {np.sum(~kept):,} of {plural(len(kept), 'row')}: {counts}."
+    return f"Left out {np.sum(~kept):,} of {plural(len(kept), *nouns)}: {counts}."
 
 
 def as_weights(values: pd.Series) -> np.ndarray:

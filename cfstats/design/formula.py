@@ -31,6 +31,8 @@ class Formula:
         The formula and its sides. `left` is None when there is none.
     response : tuple of Expression
         None, one, or the times and the event of `Surv`.
+    is_event : bool
+        Whether the left side is in `Event()`.
     factors : tuple of Expression
         The distinct factors of the right side.
     terms : tuple of tuple of int
@@ -58,6 +60,7 @@ class Formula:
         except CfstatsError as error:
             raise CfstatsError(f"In {role}, {text!r}: {error}") from None
         self.text, self.role, self.left, self.right = text, role, sides.left, sides.right
+        self.is_event = bool(sides.left) and tokenize(sides.left or "")[:2] == ["Event", "("]
         self.response = tuple(Expression(part, columns, role) for part in sides.response)
         self._set_terms([Expression(part, columns, role) for part in sides.factors], sides.terms)
         for part in (*self.response, *self.factors):
@@ -153,6 +156,13 @@ def _parse(text: str, columns: frozenset[Hashable]) -> _Sides:
 
 
 def _response(left: str, tokens: list[str]) -> tuple[str, ...]:
+    if tokens[:2] == ["Event", "("] and 0 not in list(depths(tokens))[1:-1]:
+        if len(split(tokens[2:-1], ",")) > 1 or not tokens[2:-1]:
+            raise CfstatsError(
+                "Event() takes only the status in each period, as in Event(status). The period "
+                "goes in time=."
+            )
+        return (spell(tokens[2:-1]),)
     if tokens[:2] != ["Surv", "("] or tokens[-1] != ")":
         return (left,)
     parts = [part for part in split(tokens[2:-1], ",") if part not in RIGHT_CENSORED]

@@ -42,11 +42,17 @@ BELOW_SPECIAL = {
     *("*", "/", "//", "%", "@", "<", "<=", ">", ">=", "==", "!=", "not", "in", "is"),
 }
 SPACED = {*"+-*/%^<>&|@", "**", "//", "<=", ">=", "==", "!=", "&&", "||", *SPECIAL, *WORDS}
+HISTORY = ("lag", "cumulative", "baseline", "followup")  # whose calls are the names of columns
 ADVICE = {
     "offset": "offset() is not a term. Give the column as offset= instead.",
     "strata": "strata() is not a term. Adjust with C(column), or get subgroups with by=.",
     "cluster": "cluster() is not a term. Give the column as cluster= instead.",
-    "lag": "lag() depends on the order of the rows. Make the lagged column first.",
+    **{
+        name: f"{name}() works within a person's periods, in a cf.LongStudy. Elsewhere, make the "
+        "column first."
+        for name in HISTORY
+    },
+    "Event": "Event() must be the whole left side of a LongStudy's outcome formula.",
     "s": "s() is not available. Use a spline such as ns(x, 4).",
     "Surv": "Surv() must be the whole left side, as in 'Surv(time, event) ~ x'.",
     "cbind": "cbind() is not available. Give one outcome, with one row for each person.",
@@ -98,6 +104,19 @@ def spell(tokens: list[str]) -> str:
             text += " " if token in (",", ":", "not") else ""
         last = token
     return text.strip()
+
+
+def history_calls(tokens: list[str]) -> Iterator[slice]:
+    """Where the outermost calls of lag() and its like are."""
+    levels, end = [0, *depths(tokens)], 0
+    for start, token in enumerate(tokens):
+        if start >= end and token in HISTORY and tokens[start + 1 : start + 2] == ["("]:
+            end = levels.index(levels[start], start + 2)
+            yield slice(start, end)
+
+
+def is_history_call(name: Hashable) -> bool:
+    return isinstance(name, str) and name.endswith(")") and name.partition("(")[0] in HISTORY
 
 
 class Parsed(NamedTuple):
@@ -204,6 +223,9 @@ def _translate(tokens: list[str], columns: frozenset[Hashable]) -> tuple[str, li
             used.append(name)
         return f"_{used.index(name)}_"
 
+    for call in reversed(list(history_calls(tokens))):
+        if (text := spell(tokens[call])) in columns:
+            tokens[call] = [f"`{text}`"]
     words: list[str] = []
     rest = ["", "", "", *reversed(tokens)]
     while token := rest.pop():
@@ -289,7 +311,7 @@ def _quoted(token: str, closed: bool) -> Hashable:
 def quote(name: Hashable) -> str:
     """A column's name as it can be written inside any term."""
     plain = isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name)
-    return str(name) if plain else f"Q({name!r})"
+    return str(name) if plain or is_history_call(name) else f"Q({name!r})"
 
 
 def _call(function: str, *args: ast.expr) -> ast.Call:

@@ -10,16 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import CfstatsError
-from ..inference.dual import Quantity, clip, column_of, times, value_of
+from ..inference.dual import Quantity, column_of, times, value_of
 from ..inference.inversions import FEW
-from ..inference.links import LOGIT
-from ..inference.matrix import Matrix
-from ..inference.regression import Block, regress
 from ..sample.targets import analysis_name
 from .cells import Cell
-from .equations import ESTIMATORS, Given
+from .equations import ESTIMATORS, Arm, Given
 from .expectations import MEAN, Function
 from .positivity import check_positivity, check_weights, positivity_cure
+from .targeting import Fluctuation
 from .weight import Weight, target_mass
 
 if TYPE_CHECKING:
@@ -113,20 +111,23 @@ class ArmColumns:
         return times(self.weight.for_unseen, self.share)
 
     @property
-    def targeted(self) -> Given:
-        """With h after a logistic fluctuation weighted by w, on which f is scaled to [0, 1]."""
-        seen, rows = self.observed[self.cell.outcome.seen], self.weight.rows
-        low, width = seen.min(), max(np.ptp(seen), 1e-300)
-        offset = LOGIT.scale(clip((self.h - low) / width, 1e-6, 1 - 1e-6))
-        ones = Matrix(np.ones((1, len(rows))))
-        fit = regress(
-            self.stack,
-            LOGIT,
-            Block(ones, self.w * ((self.f - low) / width), self.w, offset, np.flatnonzero(rows)),
-            key=("tmle", self.cell, self.function, self.arm),
-            failure='The fluctuation of tmle did not converge. Use estimator="dr".',
-        )
-        return Given(self.T, self.w, self.f, low + width * LOGIT.mean(offset + fit.linear(ones)))
+    def targeted(self) -> Arm:
+        """With h after a logistic fluctuation weighted by w."""
+        seen, rows = self.observed[self.cell.outcome.seen], np.flatnonzero(self.weight.rows)
+        key = (self.cell, self.function, self.arm)
+        move = Fluctuation(self.stack, self.w, self.f, self.h, rows, seen, key)
+        return Given(self.T, self.w, self.f, move(self.h, self.stack))
+
+    @property
+    def later(self) -> Quantity:
+        return 0.0
+
+    @property
+    def as_case(self) -> Quantity:
+        """The weight with which a row that is seen to have the event stands for the cases."""
+        if self.cell.uses == ("outcome",):
+            return self.share * self.weight.rows
+        return self.w if self.cell.uses else self.own
 
     def piece(self) -> ArmPiece:
         """The estimator's equation, between the checks of the models that it uses."""
@@ -135,7 +136,7 @@ class ArmColumns:
         if not by_model:
             self.check()
         if "outcome" in cell.uses or (cell.tilt and cell.uses):
-            _ = self.h  # a model that cannot predict is refused before any weight is made
+            self._predict()
         few = self.function is MEAN and estimator.with_few_events
         if few and self.is_sparse:
             equation = few
@@ -150,6 +151,10 @@ class ArmColumns:
             value = value + equation(self._tilted(cell.tilt[self.arm])).value
         unnormalized = cell.uses == ("weights",) and not self.columns.normalize
         return ArmPiece(self.arm, self.T if unnormalized else mass, value, mass)
+
+    def _predict(self) -> None:
+        """A model that cannot predict is refused before any weight is made."""
+        _ = self.h
 
     def _tilted(self, delta: float) -> Given:
         """The rows whose outcomes are not seen, with the change that a tilt makes to f and h."""

@@ -5,6 +5,9 @@ In one arm `a`, with f a function of the outcome, each row has
     T   its mass in the target
     w   its inverse probability weight, which is zero unless it gave that arm an outcome (weight.py)
     h   the modelled mean of f in that arm, given its covariates (expectations.py)
+
+Under a sustained strategy, w, f and h are those of the first period, and `later` is the sum of the
+weighted residuals of the others (sustained/course.py). Otherwise it is zero.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from ..inference.dual import Quantity
+from ..inference.dual import Quantity, plus
 
 
 def om(a: Arm) -> Piece:
@@ -28,7 +31,7 @@ def ipw(a: Arm) -> Piece:
 
 def dr(a: Arm) -> Piece:
     """Doubly robust: the model's mean, plus its weighted residuals."""
-    return Piece(mass=a.T, value=a.T * a.h + a.w * (a.f - a.h))
+    return Piece(mass=a.T, value=plus([a.T * a.h + a.w * (a.f - a.h), a.later]))
 
 
 def tmle(a: Arm) -> Piece:
@@ -62,6 +65,8 @@ class Arm(Protocol):
     @property
     def own(self) -> Quantity: ...
     @property
+    def later(self) -> Quantity: ...
+    @property
     def targeted(self) -> Arm: ...
 
 
@@ -74,6 +79,7 @@ class Given:
     f: Quantity
     h: Quantity
     own: Quantity = 0.0
+    later: Quantity = 0.0
 
     @property
     def targeted(self) -> Given:

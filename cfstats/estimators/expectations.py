@@ -172,14 +172,18 @@ class Loss:
             return np.square(mu - g)
         mass = times(1.0 * models.rows((arm,)), models.mass((arm,)))
         errors = np.square(_moved(outcome.values, outcome, self.delta) - mu)
-        spread = np.sqrt(models.nuisances.stack.ratio(mass * errors, mass))
-        centre, width = value_of(mu), value_of(spread)
-        mean = by_mu = by_spread = 0.0
-        for z, density in zip(NODES, DENSITY, strict=True):
-            y = centre + width * z
-            losses = density * self.loss(y.ravel(), np.tile(g, len(y))).reshape(y.shape)
-            mean = mean + losses
-            if isinstance(spread, Dual):  # Stein's identity, which needs no smooth loss
-                by_mu, by_spread = by_mu + losses * z, by_spread + losses * (z * z - 1)
-        width = np.maximum(width, 1e-300)
-        return chain(mean, [(mu, by_mu / width), (spread, by_spread / width)])
+        return about(self.loss, mu, np.sqrt(models.nuisances.stack.ratio(mass * errors, mass)), g)
+
+
+def about(loss: LossFunction, mu: Quantity, spread: Quantity, g: np.ndarray) -> Quantity:
+    """The mean loss of g, if the outcome is normal about mu."""
+    centre, width = value_of(mu), value_of(spread)
+    mean = by_mu = by_spread = 0.0
+    for z, density in zip(NODES, DENSITY, strict=True):
+        y = centre + width * z
+        losses = density * loss(y.ravel(), np.tile(g, len(y))).reshape(y.shape)
+        mean = mean + losses
+        if isinstance(spread, Dual):  # Stein's identity, which needs no smooth loss
+            by_mu, by_spread = by_mu + losses * z, by_spread + losses * (z * z - 1)
+    width = np.maximum(width, 1e-300)
+    return chain(mean, [(mu, by_mu / width), (spread, by_spread / width)])

@@ -42,7 +42,7 @@ def with_few_clusters(
     prepared: Prepared, estimates: Estimates, cells: Sequence[Sequence[Cell]]
 ) -> Found:
     """The estimates, given each one's cells, and what the summary should say about them."""
-    if prepared.sample.units.cluster is None:
+    if not prepared.sample.clustered:
         return estimates, Ledger()
     leverage = LEVERAGE.get(estimates.method.cov_type, LEVERAGE["corrected"])
     ledger = Ledger()

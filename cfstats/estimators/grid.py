@@ -16,9 +16,12 @@ from ..errors import CfstatsError, as_list, check_option, listing
 from ..fits.terms import Terms
 from ..memo import Memo
 from ..nuisance.augment import Gain, OutcomeDesign, gains_of
+from ..nuisance.long.designs import PeriodDesign
 from ..nuisance.propensity import Conditions, Nuisances
 from ..present.labels import Versus
 from ..sample.features import COMMON, refuse_features
+from ..sample.long.prepared import LongPrepared
+from ..sample.long.regime import Regime, find_regime
 from ..sample.outcome import Outcome
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy, find_policy, strategy_columns
@@ -35,6 +38,7 @@ from ..sample.targets import (
 from .cells import EVERYONE, Cell, Group
 from .columns import Columns
 from .equations import ESTIMATOR_ALIASES, ESTIMATORS
+from .sustained.columns import SustainedColumns
 
 MOST_GROUPS = 100
 
@@ -43,7 +47,7 @@ MOST_GROUPS = 100
 ON_A_GRID = COMMON | {
     *("trial_treatment", "extra_confounders", "weights", "horizon", "cause", "offset"),
     *("target_means", "target_n", "learners", "repeats", "trim"),
-    *("many arms", "many horizons", "missing outcomes", "incomplete rows"),
+    *("many arms", "many horizons", "missing outcomes", "incomplete rows", "layout"),
 }
 IN_TIME = {"no horizon", "delayed entry"}  # which effects and diagnostics honour too
 OFF_A_GRID = {"dose": "Use DoubleML for a dose, or cut it into arms."}
@@ -101,8 +105,8 @@ class Grid:
                 )
         prepared = prepared.requiring([*columns, *needs])
         levels = strategies or prepared.sample.arms.levels
-        policies = list(dict.fromkeys(find_policy(s, prepared, "strategy") for s in levels))
-        reference = None if versus is None else find_policy(versus, prepared, "versus")
+        policies = list(dict.fromkeys(_policy(s, prepared, "strategy") for s in levels))
+        reference = None if versus is None else _policy(versus, prepared, "versus")
         if len({str(p.label) for p in policies}) < len(policies):
             raise CfstatsError("Two strategies have one label. Give each a name=.")
         if target is None and analysis is not None and is_single_arm(prepared):
@@ -165,8 +169,19 @@ class Grid:
         return TRIAL_TARGET if analysis == "trial" else self.target
 
     def obstacle(self, analysis: str, policies: Sequence[Policy]) -> str | None:
-        arms = {arm for policy in policies for arm in policy.chances}
-        return obstacle(self.prepared, analysis, self.target_of(analysis), arms)
+        arms, target = {arm for p in policies for arm in p.chances}, self.target_of(analysis)
+        if found := obstacle(self.prepared, analysis, target, arms):
+            return found
+        sources = ANALYSES[analysis]
+        for policy in policies:
+            moved = policy.natural_from == 0 and sources != target.sources
+            if moved or (len(sources) > 1 and policy.natural_from < np.inf):
+                return (
+                    f"The strategy {policy.label!r} leaves people to their own treatment, which "
+                    f"differs between the sources, so the {analysis} analysis cannot estimate it "
+                    f"in {target.words}. Use the outcomes of the target's own source."
+                )
+        return None
 
     def allowed(self, sets: Sequence[Sequence[Policy]]) -> list[tuple[Sequence[Policy], str]]:
         """Each set of strategies with each analysis that can estimate it.
@@ -245,8 +260,20 @@ class Grid:
     def columns(self, nuisances: Nuisances, advise: bool = True) -> Columns:
         """The columns of one pass. To `advise` is to name other targets when positivity fails."""
         nuisances.conditions = self.conditions
+        if isinstance(prepared := self.prepared, LongPrepared):
+            regimes = [p for p in (*self.policies, self.versus) if isinstance(p, Regime)]
+            make = partial(PeriodDesign, prepared, self.gains, regimes)
+            return SustainedColumns(
+                nuisances, partial(self._designs, "periods", make), self.normalize
+            )
         others = partial(answerable, self.prepared, self.conditions) if advise else None
         return Columns(nuisances, self.design, others, self.normalize)
+
+
+def _policy(strategy: object, prepared: Prepared, argument: str) -> Policy:
+    if isinstance(prepared, LongPrepared):
+        return find_regime(strategy, prepared, argument)
+    return find_policy(strategy, prepared, argument)
 
 
 def _analyses(prepared: Prepared, analysis: object, target: Target, named: object) -> list[str]:

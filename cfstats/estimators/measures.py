@@ -73,7 +73,13 @@ def outcomes_of(prepared: Prepared, name: str) -> list[Outcome]:
     if name == "odds_ratio" and not prepared.outcomes[0].binary:
         raise CfstatsError('measure="odds_ratio" needs a 0/1 outcome. Use "ratio" for means.')
     if of in ("time", "hazard") and follow_up is None:
-        raise CfstatsError(f"measure={name!r} needs a Surv(time, event) outcome.")
+        raise CfstatsError(f"measure={name!r} needs a Surv() or an Event() outcome.")
+    if of == "hazard" and prepared.settings.is_long:
+        raise CfstatsError(
+            "A LongStudy has no hazard ratio as a measure. Use a ratio of risks, or fit the "
+            "hazards "
+            f'with MarginalStructuralModel("~ {prepared.sample.arms.name} + followup()", study).'
+        )
     if of == "time" and prepared.settings.horizon is None:
         raise CfstatsError(f"measure={name!r} needs a horizon=, to which the mean is restricted.")
     if of == "hazard" and follow_up is not None:
@@ -102,7 +108,7 @@ def measured(
     curves = grouped((c for row in fitted for c in row.cells), lambda c: c.curve[:5])
     for cell in {c.curve: c for c, of in means if of == "outcome" and may_fall(c)}.values():
         for other in curves.get(cell.curve[:5], ()):
-            if not other.outcome.restricted and other.outcome.horizon:
+            if not other.outcome.restricted and other.outcome.follow_up:
                 means.setdefault((replace(cell, outcome=other.outcome), "outcome"), len(means))
     behind = [Estimand({}, cell.outcome.scale, (cell,), of) for cell, of in means]
     found, ledger = estimate(behind)
@@ -137,7 +143,7 @@ def contrasted(
 def rising(means: Estimates, rows: Sequence[Estimand[str]]) -> Estimates:
     """The means, with each curve of risks projected on those that never fall. Errors are kept."""
     timed = [
-        i for i, row in enumerate(rows) if row.what == "outcome" and row.cells[0].outcome.horizon
+        i for i, row in enumerate(rows) if row.what == "outcome" and row.cells[0].outcome.follow_up
     ]
     timed.sort(key=lambda i: rows[i].cells[0].outcome.horizon or 0)
     values = means.values.copy()

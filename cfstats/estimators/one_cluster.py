@@ -98,7 +98,7 @@ def with_permutations(
 
     `differences` marks the rows that are a difference of means.
     """
-    if prepared.sample.units.cluster is None:
+    if not prepared.sample.clustered or prepared.settings.is_long:
         return estimates, Ledger()
     inversions: list[Inversion | None] = list(estimates.inversions or [None] * len(cells))
     found: dict[tuple[object, ...], Placebos | None] = {}

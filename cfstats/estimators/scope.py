@@ -167,21 +167,23 @@ class Scope:
         normalized = "normalized" if self.normalize else "unnormalized"
         used = (each.method.format(normalized=normalized) for each in self.estimators)
         yield f"Estimation was by {series(used)}"
-        if prepared.outcomes[0].follow_up is not None:
-            kinds = {each.uses for each in self.estimators}
-            if ("weights",) in kinds:
-                yield (
-                    "Weighted risks came from Aalen-Johansen curves, which are Kaplan-Meier curves "
-                    "where no event competes (Aalen and Johansen 1978), adjusted as by Cole and "
-                    "Hernán (2004)"
-                )
-            if any(len(uses) == 2 for uses in kinds):
-                yield (
-                    "Doubly robust estimates were augmented for censoring too (Robins and "
-                    "Rotnitzky 1992)"
-                )
+        yield from self._in_time()
         if prepared.offset is not None:
             yield "A rate was the estimated events over the estimated person-time of a strategy"
+
+    def _in_time(self) -> Iterator[str]:
+        kinds = {each.uses for each in self.estimators if self.prepared.outcomes[0].follow_up}
+        if ("weights",) in kinds:
+            yield (
+                "Weighted risks came from Aalen-Johansen curves, which are Kaplan-Meier curves "
+                "where no event competes (Aalen and Johansen 1978), adjusted as by Cole and "
+                "Hernán (2004)"
+            )
+        if any(len(uses) == 2 for uses in kinds):
+            yield (
+                "Doubly robust estimates were augmented for censoring too (Robins and Rotnitzky "
+                "1992)"
+            )
 
     def _weighting(self, ledger: Ledger) -> Iterator[str]:
         prepared, settings, roles = (

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inference.dual import Quantity, column_of, plus, value_of
+from ..inference.dual import Quantity, clip, column_of, plus, value_of
 from ..inference.influence import Equation
 from ..inference.links import LOGIT
 from ..inference.matrix import EVERY_ROW, Gram, Matrix, Rows, pick, split_space
@@ -50,6 +50,58 @@ class _Pair(Mapping[int, Quantity]):
         return 2
 
 
+@dataclass(frozen=True)
+class ClassModel:
+    """A fitted model of some classes, with a block of coefficients for each but the first."""
+
+    fit: Fit
+    classes: list[int]
+    blocks: list[slice]
+
+    def chances(self, design: Matrix, on: Stack | None = None) -> Mapping[int, Quantity]:
+        """Each class's probability on a design, which may be `on` other rows."""
+        etas = [self.fit.linear(design, block, on) for block in self.blocks]
+        if len(etas) == 1:
+            return _Pair(*self.classes, chance=LOGIT.mean(etas[0]))
+        return dict(zip(self.classes, _softmax(etas), strict=True))
+
+    @property
+    def runs_off(self) -> bool:
+        """Whether the data as observed may separate the classes."""
+        return bool(np.abs(self.fit.solution.last_step).max() > 1e-5)
+
+    def never(self, design: Matrix, of: Mapping[int, Quantity]) -> dict[int, np.ndarray] | None:
+        """For each class, the rows whose chance `of` it is zero in the limit."""
+        if not self.runs_off:
+            return None
+        drift = design.predict(self.fit.solution.last_step.reshape(len(self.blocks), -1))
+        drift = np.vstack([np.zeros(drift.shape[1]), drift])
+        falling = drift < drift.max(axis=0) - DRIFT
+        return {c: falling[j] & (column_of(of[c]) < 1e-3) for j, c in enumerate(self.classes)}
+
+
+def fit_classes(
+    stack: Stack,
+    design: Matrix,
+    codes: np.ndarray,
+    classes: list[int],
+    rows: Rows,
+    *,
+    key: Hashable,
+    name: str,
+) -> ClassModel:
+    """Model `codes`, which on `rows` take the values `classes`."""
+    failure = f"The {name} model did not converge. Remove or coarsen terms with few rows."
+    size, others = design.size, classes[1:]
+    blocks = [slice(j * size, (j + 1) * size) for j in range(len(others))]
+    if len(others) == 1:
+        block = Block(design, 1.0 * (codes == others[0]), rows=rows)
+        fit = regress(stack, LOGIT, block, key=key, failure=failure, shared=True)
+    else:
+        fit = _multinomial(stack, design, codes, others, rows, blocks, key, failure)
+    return ClassModel(fit, classes, blocks)
+
+
 def fit_chances(
     stack: Stack,
     design: Matrix,
@@ -60,27 +112,22 @@ def fit_chances(
     key: Hashable,
     name: str,
 ) -> Chances:
-    """Model `codes`, which on `rows` take the values `classes`."""
-    failure = f"The {name} model did not converge. Remove or coarsen terms with few rows."
-    size, others = design.size, classes[1:]
-    blocks = [slice(j * size, (j + 1) * size) for j in range(len(others))]
-    if len(others) == 1:
-        block = Block(design, 1.0 * (codes == others[0]), rows=rows)
-        fit = regress(stack, LOGIT, block, key=key, failure=failure, shared=True)
-        of: Mapping[int, Quantity] = _Pair(*classes, chance=LOGIT.mean(fit.linear(design)))
-    else:
-        fit = _multinomial(stack, design, codes, others, rows, blocks, key, failure)
-        chances = _softmax([fit.linear(design, block) for block in blocks])
-        of = dict(zip(classes, chances, strict=True))
+    """`fit_classes`, and the chances on every row."""
+    model = fit_classes(stack, design, codes, classes, rows, key=key, name=name)
+    of = model.chances(design)
     if not stack.exact:
         return Chances(of)
-    never, step = None, fit.solution.last_step.reshape(len(others), size)
-    if np.abs(step).max() > 1e-5:
-        drift = np.vstack([np.zeros(len(codes)), design.predict(step)])
-        falling = drift < drift.max(axis=0) - DRIFT
-        never = {c: falling[j] & (column_of(of[c]) < 1e-3) for j, c in enumerate(classes)}
-    unlike, beta = fit.unsupported(design), fit.solution.coefficients[0]
-    return Chances(of, never, None if unlike is None else unlike[0], beta)
+    unlike, beta = model.fit.unsupported(design), model.fit.solution.coefficients[0]
+    return Chances(of, model.never(design, of), None if unlike is None else unlike[0], beta)
+
+
+def bounded(of: Mapping[int, Quantity], low: float, high: float) -> dict[int, Quantity]:
+    """Chances within bounds. Of two classes, the bounds are on the second's."""
+    within = {c: clip(p, low, high) for c, p in of.items()}
+    if len(within) == 2:
+        first, second = within
+        within[first] = 1 - within[second]
+    return within
 
 
 def _softmax(etas: list[Quantity]) -> list[Quantity]:

@@ -170,10 +170,11 @@ def plus(terms: Iterable[Floats]) -> Floats: ...
 @overload
 def plus(terms: Iterable[Quantity]) -> Quantity: ...
 def plus(terms: Iterable[Quantity]) -> Quantity:
-    """A sum that spends no pass over the rows on the leading zero."""
+    """A sum that spends no pass over the rows on a leading zero, or a term of exactly 0."""
     total, *rest = terms
     for term in rest:
-        total = total + term
+        if not (isinstance(term, float) and term == 0):
+            total = term if isinstance(total, float) and total == 0 else total + term
     return total
 
 

@@ -12,10 +12,11 @@ or a whole cluster, whose leverage is then that of all its rows together.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from operator import attrgetter
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -29,16 +30,19 @@ LEAST_ROOM = 1e-8  # 1 - lambda h for a row that alone determines a coefficient
 class Units:
     """The independent units: rows, or clusters of rows with codes from 0."""
 
-    def __init__(self, rows: int, cluster: np.ndarray | None = None) -> None:
+    def __init__(self, rows: int, cluster: np.ndarray | None = None, count: int = 0) -> None:
         self.rows, self.cluster = rows, cluster
-        self.count = rows if cluster is None else int(cluster.max()) + 1
+        self.count = count or (rows if cluster is None else int(cluster.max()) + 1)
+
+    def on(self, rows: np.ndarray) -> Units:
+        """The same units, for other rows that each belong to one of these."""
+        return Units(len(rows), rows if self.cluster is None else self.cluster[rows], self.count)
 
     def total(self, values: np.ndarray, rows: Rows = EVERY_ROW) -> np.ndarray:
         """Sum columns that are given on `rows` within each unit: (columns, units)."""
         if self.cluster is None:
             return scatter(values, rows, self.rows)
-        codes = self.cluster[rows]
-        return np.array([np.bincount(codes, v, self.count) for v in values]).reshape(-1, self.count)
+        return add_up(values, self.cluster[rows], self.count)
 
     def spread(self, values: np.ndarray, rows: Rows = EVERY_ROW) -> np.ndarray:
         """Give each of `rows` the value of its unit."""
@@ -53,6 +57,59 @@ def scatter(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
     for line, own in zip(out, values, strict=True):  # which is quicker than all at once
         line[rows] = own
     return out
+
+
+def add_up(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
+    """`scatter` where a row may be given several values, which are summed, or is in a slice."""
+    out = np.zeros((len(values), count))
+    if isinstance(rows, slice):
+        out[:, rows] = values
+        return out
+    for line, own in zip(out, values, strict=True):
+        line[:] = np.bincount(rows, own, count)
+    return out
+
+
+class Route(NamedTuple):
+    """The slopes of a column on other rows, their units, and the way `back` to them."""
+
+    slopes: Mapping[Source, Numbers]
+    units: Units
+    back: Callable[[np.ndarray], np.ndarray]
+
+
+class Moved:
+    """A column that was made from those of other rows, as a source of error."""
+
+    def __init__(self, routes: Sequence[Route]) -> None:
+        self.routes = routes
+        inner = (source for route in routes for source in route.slopes)
+        self.depth: int = 1 + max((s.depth for s in inner if isinstance(s, Moved)), default=0)
+
+    def carry(self, slopes: np.ndarray) -> np.ndarray:
+        return _carry_back({self: slopes})
+
+
+def _carry_back(waiting: dict[Moved, np.ndarray]) -> np.ndarray:
+    """`carry` from the latest column to the earliest, so that each is passed through once."""
+    fits: dict[Source, np.ndarray] = {}
+    total = np.zeros((1, 1))
+    while waiting:
+        latest = max(waiting, key=attrgetter("depth"))
+        outer = waiting.pop(latest)
+        for route in latest.routes:
+            back = route.back(outer)
+            for source, slope in route.slopes.items():
+                slopes = times(back, slope)
+                if isinstance(source, Scalar):
+                    total = total + source.carry(slopes, route.units)
+                elif isinstance(source, Moved):
+                    waiting[source] = waiting[source] + slopes if source in waiting else slopes
+                else:
+                    fits[source] = fits[source] + slopes if source in fits else slopes
+    for source, slopes in fits.items():
+        total = total + source.carry(slopes)
+    return total
 
 
 class Staged:
@@ -83,6 +140,7 @@ class Sandwich:
         weighted = times(x, pick(self.weights, rows))
         side = self.units.total(np.atleast_2d(weighted * pick(value_of(residual), rows)), rows)
         gradients: dict[Source, np.ndarray] = {}
+        moved: dict[Moved, np.ndarray] = {}
         for source, slope in slopes_of(residual).items():
             slopes = np.atleast_2d(times(weighted, pick(slope, rows)))
             if slopes.shape != (len(side), count):
@@ -90,8 +148,14 @@ class Sandwich:
             slopes = scatter(slopes, rows, self.units.rows)
             if isinstance(source, Staged):
                 gradients[source.stage] = gradients.get(source.stage, 0) + source.gradient(slopes)
+            elif isinstance(source, Moved):
+                moved[source] = slopes
+            elif isinstance(source, Scalar):
+                side += source.carry(slopes, self.units)
             else:
                 side += source.carry(slopes)
+        if moved:
+            side += _carry_back(moved)
         for stage, gradient in gradients.items():
             side += stage.carry(gradient)
         return side
@@ -152,8 +216,8 @@ class Scalar:
     delta: np.ndarray
     size: float = np.inf
 
-    def carry(self, slopes: np.ndarray) -> np.ndarray:
-        own = self.sandwich.leverage * self.sandwich.units.total(slopes)
+    def carry(self, slopes: np.ndarray, units: Units | None = None) -> np.ndarray:
+        own = self.sandwich.leverage * (units or self.sandwich.units).total(slopes)
         return (slopes.sum(axis=1, keepdims=True) - own) * self.delta
 
 
@@ -165,7 +229,7 @@ class Influence(Protocol):
     def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
         """The influence on combinations of the coefficients: (combinations, units)."""
 
-    def move(self, design: Matrix, block: slice) -> tuple[Rows, np.ndarray]:
+    def move(self, design: Matrix, block: slice, units: Units) -> tuple[Rows, np.ndarray]:
         """Where and how far each row's own unit moves that row's linear predictor."""
 
 
@@ -179,8 +243,8 @@ class Dense:
     def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
         return gradients @ self.delta[block]
 
-    def move(self, design: Matrix, block: slice) -> tuple[Rows, np.ndarray]:
-        spread = self.sandwich.units.spread(self.delta[block])
+    def move(self, design: Matrix, block: slice, units: Units) -> tuple[Rows, np.ndarray]:
+        spread = units.spread(self.delta[block])
         return EVERY_ROW, _dot(design.take(EVERY_ROW), spread)
 
 
@@ -204,7 +268,7 @@ class RankOne:
         out *= self.residual
         return out
 
-    def move(self, design: Matrix, block: slice) -> tuple[Rows, np.ndarray]:
+    def move(self, design: Matrix, block: slice, units: Units) -> tuple[Rows, np.ndarray]:
         if design is self.design:
             return self.rows, self.own
         reach = design.quadratic(self.bread, self.rows, self.design)
@@ -218,10 +282,11 @@ class Predictor:
     influence: Influence
     design: Matrix
     block: slice
+    units: Units  # of the design's rows
 
     @cached_property
     def _own(self) -> tuple[Rows, np.ndarray]:
-        return self.influence.move(self.design, self.block)
+        return self.influence.move(self.design, self.block, self.units)
 
     def carry(self, slopes: np.ndarray) -> np.ndarray:
         sandwich = self.influence.sandwich
@@ -229,10 +294,10 @@ class Predictor:
         if sandwich.leverage:
             rows, move = self._own
             own = pick(slopes, rows) * (sandwich.leverage * move)
-            if sandwich.units.cluster is None:
+            if self.units.cluster is None:
                 out[:, rows] -= own
             else:
-                out -= sandwich.units.total(own, rows)
+                out -= self.units.total(own, rows)
         return out
 
 

@@ -53,12 +53,12 @@ class Fit:
         self.stack, self.solution = stack, solution
         self._support = [(b.design, b.used, value_of(b.mass)) for b in blocks]
 
-    def linear(self, design: Matrix, block: slice = EVERY_ROW) -> Quantity:
-        """The linear predictor on `design`, without any offset."""
+    def linear(self, design: Matrix, block: slice = EVERY_ROW, on: Stack | None = None) -> Quantity:
+        """The linear predictor on `design`, without any offset. It may be `on` other rows."""
         eta = design.predict(self.solution.coefficients[:, block])
-        if self.influence is None:
+        if self.influence is None or (sandwich := (on or self.stack).sandwich) is None:
             return eta
-        return Dual(eta, {Predictor(self.influence, design, block): 1.0})
+        return Dual(eta, {Predictor(self.influence, design, block, sandwich.units): 1.0})
 
     def combinations(self, matrix: np.ndarray) -> list[Quantity]:
         """Each row of `matrix` times the coefficients, as an estimate."""
@@ -94,17 +94,21 @@ class Fit:
         """(replicates, rows): rows unlike any fitted row, whose prediction is arbitrary."""
         if not self._undetermined:
             return None
-        out = np.zeros(self.stack.weights.shape, dtype=bool)
+        out = np.zeros((len(self.stack.weights), design.parts[0].shape[1]), dtype=bool)
         for replicate, null in self._undetermined.items():
             out[replicate] = np.abs(design.predict(null.T)).max(axis=0) > 1e-3
         return out
 
     def require(
-        self, design: Matrix, needed: np.ndarray | bool, message: Callable[[np.ndarray], str]
+        self,
+        design: Matrix,
+        needed: np.ndarray | bool,
+        message: Callable[[np.ndarray], str],
+        on: Stack | None = None,
     ) -> None:
         """Refuse to predict for `needed` rows that the fit does not support."""
         if (unsupported := self.unsupported(design)) is not None:
-            unsupported &= needed & (self.stack.weights > 0)
+            unsupported &= needed & ((on or self.stack).weights > 0)
             self.stack.refuse(unsupported.any(axis=1), lambda: message(unsupported[0]))
 
 

@@ -69,6 +69,7 @@ class Sampling:
     strata: np.ndarray | None = None  # of the units, for the bootstrap
     seed: int | None = None  # for a bootstrap that is given none
     reweighting: Reweighting | None = None
+    breadth: float = 1.0  # how much more room than its row a start takes, with its periods
 
     def estimates(self, values: np.ndarray, deviations: np.ndarray, method: Method) -> Estimates:
         """From deviations, which are scaled in place by G / (G - 1) for G clusters."""
@@ -167,7 +168,7 @@ def resample(
     units, n_boot = (sampling.reweighting or sampling).units, options.n_boot
     stratum = np.zeros(units.count) if sampling.strata is None else sampling.strata
     strata = [np.flatnonzero(stratum == label) for label in np.unique(stratum)]
-    batches = -(-n_boot // max(BATCH_NUMBERS // units.rows, 1))
+    batches = -(-n_boot // max(int(BATCH_NUMBERS / sampling.breadth) // units.rows, 1))
     sizes = [len(part) for part in np.array_split(np.arange(n_boot), batches)]
     tasks = list(zip(sizes, seed_sequence(seed).spawn(batches), strict=True))
     reuse_memory()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -128,6 +129,17 @@ class Stack:
         deltas -= thetas[:, 0] * own
         deltas /= np.maximum(whole - sandwich.leverage * own, LEAST_ROOM * whole)
         return [Dual(t, {Scalar(sandwich, d): 1.0}) for t, d in zip(thetas, deltas, strict=True)]
+
+    def on(self, rows: np.ndarray) -> Stack:
+        """This pass on other rows, such as periods, which each belong to one of these `rows`."""
+        sandwich = self.sandwich
+        if sandwich is not None:
+            weights = sandwich.weights
+            weights = weights if isinstance(weights, float) else weights[rows]
+            sandwich = Sandwich(sandwich.units.on(rows), weights, sandwich.leverage)
+        other = copy.copy(self)  # which shares the failures
+        other.weights, other.sandwich = self.weights.take(rows, axis=1), sandwich
+        return other
 
     def on_rows(
         self, rows: np.ndarray, statistic: Callable[[Stack], Iterable[Quantity]]

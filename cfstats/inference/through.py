@@ -1,94 +1,81 @@
-"""Columns that cross rows: y = M x, for a fixed sparse M that stays within units.
+"""Columns that pass from some rows to others of the same units, such as a person's periods.
 
-A sum with slopes s in y has slopes s M in x, and each unit keeps its own rows, so the errors are
-those of the whole stack. A cumulative product is `exp(through(cumulative(...), log(x)))`, with
-any indicators multiplied in afterwards.
+Each function is linear, y = M x, so a sum with slopes s in y has slopes s M in x. The `units` are
+those of the rows that a column is on, from the `Stack.on` in which it was made. A cumulative
+product is `exp(running(log(x)))`, with any indicators multiplied in afterwards.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from ..errors import CfstatsError
-from .dual import Dual, Numbers, Quantity, Source, plus, times, value_of
-from .influence import Units
-
-
-class RowMap:
-    """A square matrix that makes each row from rows of its own unit, in the analysis's `units`."""
-
-    def __init__(self, matrix: sparse.sparray, units: Units) -> None:
-        self.matrix, self.units = sparse.csr_array(matrix, dtype=float), units
-        if self.matrix.shape != (units.rows, units.rows):
-            raise CfstatsError(
-                f"A map of {units.rows:,} rows must be square, with a row and a column for each, "
-                f"and this one has shape {self.matrix.shape}. Copy or drop rows before mapping."
-            )
-        to, of = self.matrix.nonzero()
-        unit = np.arange(units.rows) if units.cluster is None else units.cluster
-        if len(crossing := np.flatnonzero(unit[to] != unit[of])):
-            raise CfstatsError(
-                f"A map must stay within units, and this one makes row {to[crossing[0]]} from row "
-                f"{of[crossing[0]]} of another unit. Put all of a person's rows in one unit."
-            )
+from .dual import Dual, Floats, Quantity, slopes_of, value_of
+from .influence import Moved, Route, add_up
+from .matrix import Rows
+from .stack import Stack
 
 
-@dataclass(frozen=True, eq=False)
-class Through:
-    """A mapped column as a source of error, given the slopes of the column before the map."""
+class Part(NamedTuple):
+    """A column on the rows of a stack, and where each of its values goes."""
 
-    inner: Mapping[Source, Numbers]
-    map: RowMap
-
-    def carry(self, slopes: np.ndarray) -> np.ndarray:
-        back = slopes @ self.map.matrix
-        carried = plus(source.carry(times(back, slope)) for source, slope in self.inner.items())
-        if carried.shape[1] != self.map.units.count:
-            raise CfstatsError(
-                f"A map was made for {self.map.units.count:,} units, and the errors are for "
-                f"{carried.shape[1]:,}. Give both the same units."
-            )
-        return carried
+    stack: Stack
+    column: Quantity
+    to: Rows
 
 
-def through(map: RowMap, column: Quantity) -> Quantity:
-    """The map applied to a column, or to each replicate of it. A constant stands for a column."""
-    value = value_of(column)
-    value = np.broadcast_to(value, (*value.shape[:-1], map.units.rows))
-    value = np.ascontiguousarray((map.matrix @ value.T).T)
-    return Dual(value, {Through(column.slopes, map): 1.0}) if isinstance(column, Dual) else value
+def gather(stack: Stack, column: Quantity, rows: Rows) -> Quantity:
+    """Some of the stack's rows of a column. A row may be taken more than once."""
+    count = stack.weights.shape[1]
+    back = partial(add_up, rows=rows, count=count)
+    return _moved(_take(_full(stack, column), rows), [(stack, column, back)])
 
 
-def cumulative(person: np.ndarray, period: np.ndarray, units: Units) -> RowMap:
-    """The sum over a person's rows up to and including this period. Rows may be in any order."""
-    order, earlier = _histories(person, period)
-    to = np.repeat(np.arange(len(order)), earlier + 1)
-    back = np.arange(len(to)) - np.searchsorted(to, to)
-    return _copies(order[to], order[to - back], len(order), units)
+def assemble(count: int, parts: Sequence[Part]) -> Quantity:
+    """A column of `count` rows, each with the sum of the values that are sent to it."""
+    values = [_full(part.stack, part.column) for part in parts]
+    out = np.zeros((max(map(len, values), default=1), count))
+    for value, part in zip(values, parts, strict=True):
+        out += add_up(value, part.to, count)
+    return _moved(out, [(p.stack, p.column, partial(_take, rows=p.to)) for p in parts])
 
 
-def lag(person: np.ndarray, period: np.ndarray, units: Units) -> RowMap:
-    """The value on the person's previous row, however long ago, and zero on their first."""
-    order, earlier = _histories(person, period)
-    to = np.flatnonzero(earlier)
-    return _copies(order[to], order[to - 1], len(order), units)
+def running(stack: Stack, column: Quantity, steps: Sequence[tuple[slice, np.ndarray]]) -> Quantity:
+    """Each row's sum with those before it. A step gives some rows, and the one before each."""
+
+    def back(slopes: np.ndarray) -> np.ndarray:
+        slopes = slopes.copy()
+        for rows, before in reversed(steps):
+            for line in slopes:
+                line[before] += line[rows]
+        return slopes
+
+    out = _full(stack, column).copy()
+    for rows, before in steps:
+        out[:, rows] += out.take(before, axis=1)
+    return _moved(out, [(stack, column, back)])
 
 
-def _histories(person: np.ndarray, period: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows by person and then period, and the count of the person's rows before each."""
-    order = np.lexsort((period, person))
-    person, period = person[order], period[order]
-    if len(tied := np.flatnonzero((person[1:] == person[:-1]) & ~(period[1:] > period[:-1]))):
-        raise CfstatsError(
-            f"Person {person[tied[0]]} has a repeated or missing period ({period[tied[0] + 1]}), "
-            "so their rows have no order. Keep one row for each person and period."
-        )
-    return order, np.arange(len(order)) - np.searchsorted(person, person)
+def _full(stack: Stack, column: Quantity) -> Floats:
+    """The numbers as (replicates or 1, rows), also where the column is a constant."""
+    value = np.atleast_2d(value_of(column))
+    count = stack.weights.shape[1]
+    return value if value.shape[1] == count else np.broadcast_to(value, (len(value), count))
 
 
-def _copies(to: np.ndarray, of: np.ndarray, rows: int, units: Units) -> RowMap:
-    return RowMap(sparse.coo_array((np.ones(len(to)), (to, of)), shape=(rows, rows)), units)
+def _take(values: np.ndarray, rows: Rows) -> np.ndarray:
+    return values[:, rows] if isinstance(rows, slice) else values.take(rows, axis=1)
+
+
+def _moved(
+    value: np.ndarray, origins: Sequence[tuple[Stack, Quantity, Callable[[np.ndarray], np.ndarray]]]
+) -> Quantity:
+    routes = [
+        Route(slopes_of(column), stack.sandwich.units, back)
+        for stack, column, back in origins
+        if stack.sandwich is not None and slopes_of(column)
+    ]
+    return Dual(value, {Moved(routes): 1.0}) if routes else value

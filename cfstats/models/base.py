@@ -14,6 +14,7 @@ from ..data.records import Records
 from ..errors import CfstatsError, listing, series, strict
 from ..estimators.cells import Cell, Estimand
 from ..estimators.scope import Scope
+from ..estimators.sustained.scope import scope_of
 from ..fits.crossfit import ROLES
 from ..inference.dual import Quantity
 from ..inference.estimates import Estimates
@@ -26,8 +27,7 @@ from ..results import Results
 from ..results.origin import Refit, within_bounds
 from ..sample.features import COMMON, refuse_features
 from ..sample.prepared import Prepared
-from ..study import Study
-from ..study.study import check_study
+from ..study.base import AnyStudy, check_study
 
 R = TypeVar("R", bound=Results)
 ROUGH = 10  # clusters, with fewer of which every model warns
@@ -154,12 +154,12 @@ class StudyModel(Model[R]):
     `cures` say what to do about a feature, where there is more to it than leaving it out.
     """
 
-    study: Study
+    study: AnyStudy
     prepared: Prepared
     honours: ClassVar[frozenset[str]] = COMMON
     cures: ClassVar[Mapping[str, str]] = {}
 
-    def accept(self, study: Study) -> Prepared:
+    def accept(self, study: AnyStudy) -> Prepared:
         """Take a study, and give its inside."""
         self.study = study
         return self.work_on(check_study(study, type(self).__name__))
@@ -194,4 +194,4 @@ class StudyModel(Model[R]):
 
     @property
     def scope(self) -> Scope:
-        return Scope(self.prepared)
+        return scope_of(self.prepared)

@@ -39,7 +39,7 @@ from ..present.report import Report
 from ..results.effects import EffectResults
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
-from ..study import Study
+from ..study.base import AnyStudy
 from .on_grid import GridModel
 
 
@@ -48,13 +48,14 @@ class TreatmentEffect(GridModel[EffectResults]):
 
     Parameters
     ----------
-    study : Study
+    study : Study or LongStudy
     measure : str or list of str, default "difference"
         ``"mean"`` (a row for each strategy), ``"difference"``, ``"ratio"`` or ``"odds_ratio"``;
         ``"hazard_ratio"``, ``"rmst"`` or ``"rmst_difference"`` for a censored outcome; ``"rate"``
         or ``"rate_difference"`` for a count with an offset.
     strategy : level, Strategy or list, optional
-        By default, every arm.
+        By default, every arm. In a `LongStudy` a level is kept in every period, and ``"natural"``
+        leaves treatment as it was given.
     versus : level or Strategy, optional
         What contrasts are against. By default, the untreated arm, or the first of several.
     analysis : str or list of str, optional
@@ -90,7 +91,7 @@ class TreatmentEffect(GridModel[EffectResults]):
     @strict
     def __init__(
         self,
-        study: Study,
+        study: AnyStudy,
         *,
         measure: str | Sequence[str] | None = "difference",
         strategy: object = None,
@@ -210,9 +211,15 @@ class TreatmentEffect(GridModel[EffectResults]):
         prepared, measures = self.grid.prepared, [MEASURES[row.what] for row in self.rows]
         outcome, treatment = prepared.outcomes[0], prepared.sample.arms.name
         name, specific = outcome.name, "" if prepared.settings.cause is None else "cause-specific "
-        by = "" if outcome.horizon is None else " by the horizon"
+        by = (
+            ""
+            if outcome.horizon is None
+            else " by the horizon"
+            if outcome.follow_up
+            else " at the horizon"
+        )
         means = {
-            "outcome": f"risk of {name}{by}" if outcome.binary else f"mean of {name}",
+            "outcome": f"risk of {name}{by}" if outcome.binary else f"mean of {name}{by}",
             "time": f"mean time free of {name} up to the horizon",
             "rate": f"rate of {name}",
             "hazard": f"{specific}hazard of {name}",
@@ -224,8 +231,9 @@ class TreatmentEffect(GridModel[EffectResults]):
         return Report(
             f"Effect of {treatment} on {name}",
             f"The {what} had everyone followed each strategy for {treatment}"
+            + " in every period" * prepared.settings.is_long
             + ", compared between strategies" * compared,
-            prepared.sample.count,
+            prepared.sample.nobs,
             Ledger(_on_time(prepared, set(kinds))),
         )
 

@@ -16,6 +16,7 @@ from ..estimators.equations import ESTIMATORS
 from ..estimators.few_clusters import with_few_clusters
 from ..estimators.grid import OFF_A_GRID, ON_A_GRID, Grid
 from ..estimators.scope import Scope
+from ..estimators.sustained.support import has_interval
 from ..inference.dual import Quantity
 from ..inference.run import Found, Options
 from ..ledger import Ledger
@@ -48,7 +49,7 @@ class GridModel(StudyModel[R]):
     @property
     def scope(self) -> Scope:
         cells = (cell for row in self.rows for cell in row.cells)
-        return Scope(self.prepared, self.grid.by, self.grid.normalize).of(cells)
+        return replace(super().scope, by=self.grid.by, normalize=self.grid.normalize).of(cells)
 
     def results(self, options: Options) -> R:
         """The results. A horizon that is refused is left out with a warning, if others are not."""
@@ -92,6 +93,7 @@ class GridModel(StudyModel[R]):
         """`estimates`, as if every arm had many clusters."""
         count, nested = len(self.rows), self.grid.target.name == "all"
         estimates, ledger = estimate(self.prepared, self._statistic, count, options, nested)
+        estimates.deviations[[not all(map(has_interval, row.cells)) for row in self.rows]] = np.nan
         if ledger.has_learners:
             valid = np.array(
                 [ESTIMATORS[r.cells[0].estimator].valid_with_learners for r in self.rows]

@@ -68,10 +68,11 @@ class Projection(GridModel[RegressionResults]):
 
     def read_formula(self, formula: str, prepared: Prepared, *, treatment: bool) -> None:
         name, outcome = type(self).__name__, prepared.settings.outcome
-        self.formula = Formula(formula, prepared.whole, f"the {name}'s formula")
+        self.formula = prepared.parse(formula, f"the {name}'s formula")
         responses = self.formula.response, outcome.response
         left = [[part.text.replace(" ", "") for part in response] for response in responses]
-        if left[0] and left[0] != left[1]:
+        same = prepared.settings.is_long and self.formula.explained == outcome.explained
+        if left[0] and left[0] != left[1] and not same:
             raise CfstatsError(
                 f"The formula's left side is {self.formula.left!r}, but the study's outcome is "
                 f"{outcome.left!r}. Leave the left side out, or use study.replace(outcome=...)."
@@ -115,7 +116,7 @@ class Projection(GridModel[RegressionResults]):
         )
         scale = "" if self.link is IDENTITY else f", {self.link.name} scale"
         title = f"{title} of {outcome.name}"
-        return Report(title, estimand, self.records.count, quantity=f"Coefficient{scale}")
+        return Report(title, estimand, self.records.nobs, quantity=f"Coefficient{scale}")
 
     def estimate_rows(self, options: Options) -> Found:
         estimates, notes = super().estimate_rows(options)

@@ -8,21 +8,45 @@ explain it.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from ..design import Formula
 from ..fits.terms import Terms
 from ..inference.matrix import Matrix
 from ..memo import Memo
-from ..sample.prepared import Prepared
-from ..sample.sample import Sample
+from ..sample.arms import Arms
+from ..sample.settings import Settings
 
+T = TypeVar("T")
 EXPLAINED = 0.999
 ROUNDING = 1e-12
+
+
+class Treated(Protocol):
+    """Rows that each have an arm."""
+
+    arms: Arms
+    arm: np.ndarray
+
+    def under(self, arm: int | None = None) -> pd.DataFrame:
+        """Their frame, with everyone's treatment set to `arm`."""
+
+
+class Designing(Protocol):
+    """The rows of an outcome model, and a store of their designs."""
+
+    @property
+    def sample(self) -> Treated: ...
+    @property
+    def settings(self) -> Settings: ...
+    def terms(self, formula: Formula, extra: bool) -> Terms: ...
+    def remember(self, key: Hashable, make: Callable[[], T]) -> T: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +60,7 @@ class ByArm:
         """The column when everyone gets `arm`."""
         return self.values[arm if len(self.values) > 1 else 0]
 
-    def as_treated(self, sample: Sample) -> np.ndarray:
+    def as_treated(self, sample: Treated) -> np.ndarray:
         """The column with each row in its own arm."""
         return np.choose(np.maximum(sample.arm, 0), self.values, mode="clip")
 
@@ -56,7 +80,7 @@ def gains_of(terms: Terms, **kind: bool) -> list[Gain]:
     return [Gain(n, [x], **kind) for n, x in zip(names, terms.raw(), strict=True)]
 
 
-def aliased(terms: Terms, sample: Sample) -> list[Gain]:
+def aliased(terms: Terms, sample: Treated) -> list[Gain]:
     """The columns that were dropped as collinear in the data as treated, under each arm."""
     dropped = np.delete(np.arange(len(terms.design.names)), terms.basis.kept)
     if not len(dropped):
@@ -101,7 +125,7 @@ def extend(
 
 
 def extend_pooled(
-    terms: Terms, sample: Sample, under: Sequence[Matrix], gains: Sequence[Gain]
+    terms: Terms, sample: Treated, under: Sequence[Matrix], gains: Sequence[Gain]
 ) -> tuple[list[Matrix], list[Gain]]:
     """`extend` for one design over all arms: the design as treated, and then under each arm."""
     columns = [[g.as_treated(sample), *map(g.under, range(len(under)))] for g in gains]
@@ -127,19 +151,20 @@ class OutcomeDesign:
     """The design under each arm. It is `pooled` over arms if its formula names the treatment."""
 
     def __init__(
-        self, prepared: Prepared, formula: Formula, extra: bool, gains: Sequence[Gain] = ()
+        self, prepared: Designing, formula: Formula, extra: bool, gains: Sequence[Gain] = ()
     ) -> None:
         self.sample = sample = prepared.sample
         self.terms = terms = prepared.terms(formula, extra)
         self.learned = Memo()  # predictions that used gained columns, which no other model shares
-        self.pooled = prepared.mentions_treatment(formula)
+        treated = prepared.settings.treated_columns(formula)
+        self.pooled = bool(treated)
         arms = range(len(sample.arms))
         gains = list(gains) if prepared.settings.augment else []
         if self.pooled:
             gains = [g for g in gains if not g.named] + self._interactions(gains)
             own = prepared.remember(
                 ("under each arm", terms),
-                lambda: terms.on(map(sample.under, arms), prepared.settings.treatment_columns),
+                lambda: terms.on(map(sample.under, arms), treated),
             )
             gains = aliased(terms, sample) + gains
             (self.fitted, *self.under), gained = extend_pooled(terms, sample, own, gains)

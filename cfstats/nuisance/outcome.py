@@ -31,6 +31,13 @@ from .observation import predictors, unmissed
 from .propensity import Nuisances, as_rows
 
 
+def firth_step(name: str) -> str:
+    return (
+        f"The {name} has Firth's penalty (Firth 1993), since its events are few for its terms or "
+        "are separated by them. Its intercept was then shifted to match the observed events."
+    )
+
+
 @dataclass(eq=False)
 class OutcomeModels:
     """The regressions of one analysis, fitted in each arm or, if pooled, over all of them."""
@@ -280,11 +287,7 @@ class OutcomeModels:
         (counts,) = prepared.remember(
             key, lambda: firth_counts(prepared.sample.weights, link, block)
         )
-        stack.ledger.step(
-            f"The {self._name(arms)} has Firth's penalty (Firth 1993), since its events are "
-            "few for its terms or are separated by them. Its intercept was then shifted to "
-            "match the observed events."
-        )
+        stack.ledger.step(firth_step(self._name(arms)))
         return self._solve(arms, link, penalized(block, link, counts), key, shared=True)
 
     def _shift(self, arm: int, eta: Quantity, key: tuple[Hashable, ...]) -> Quantity:

@@ -13,6 +13,7 @@ from ..inference.dual import Quantity
 from ..inference.run import Found, Options, observe, run
 from ..inference.stack import Stack
 from ..sample.completeness import Completeness
+from ..sample.long.prepared import LongPrepared
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, TRIAL, Sample
 from .propensity import Nuisances
@@ -34,6 +35,8 @@ def estimate(
     """The `count` estimates of `statistic`. A `nested` trial is resampled with its cohort."""
     settings, sample = prepared.settings, prepared.sample
     sampling = replace(sample.sampling, seed=settings.seed, reweighting=sample.completeness)
+    if isinstance(prepared, LongPrepared):
+        sampling = replace(sampling, breadth=np.sqrt(prepared.sample.length.mean()))
     if options.cov_type == "bootstrap":
         if settings.learners:
             raise CfstatsError(f'cov_type="bootstrap" is not valid with learners: {REPEATS_ROWS}')

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..design import Formula
 from ..errors import plural, series
-from ..fits.categorical import Chances, fit_chances
+from ..fits.categorical import Chances, bounded, fit_chances
 from ..fits.crossfit import CrossFit, cross_fit_all
 from ..fits.record import Solved, record_of
 from ..fits.terms import Terms
 from ..inference.basis import Basis
-from ..inference.dual import Quantity, clip, column_of
+from ..inference.dual import Quantity, column_of
 from ..inference.links import LOGIT
 from ..inference.matrix import EVERY_ROW, Matrix, Rows
 from ..inference.run import Options
@@ -201,10 +201,7 @@ class Nuisances:
         """The chances within the study's trim=, with a note of how many that moves."""
         if (bounds := self.prepared.settings.trim) is None or not self.bounded:
             return chances
-        of = {c: clip(p, *bounds) for c, p in chances.of.items()}
-        if len(of) == 2:
-            first, second = of
-            of[first] = 1 - of[second]
+        of = bounded(chances.of, *bounds)
         if self.stack.exact:
             moved = [np.abs(column_of(of[c]) - column_of(chances.of[c])) > 1e-12 for c in of]
             touched = np.any(moved, axis=0)

@@ -119,7 +119,7 @@ def evaluate(
     if isinstance(given, Ours) and given.as_prediction(role).is_effect:
         raise not_a_prediction(role)
     if not callable(given) and not any(callable(getattr(given, m, None)) for m in METHODS):
-        return [as_values(as_column(given, sample.data, role), role)[sample.kept]]
+        return [as_values(sample.column(given, role), role)[sample.kept]]
     own = sample.frame if rows is None else sample.frame.iloc[np.flatnonzero(rows)]
     predictor = _adapt(given, Request(prepared, own, horizon, role))
     function, columns = predictor.function, predictor.columns

@@ -15,6 +15,8 @@ SENTENCES = {
     "loss": "The expected loss was " + MODEL,
     "outcome": "",
     "competing": "Competing events had a {method} of their own, on the same terms",
+    "later": "Going back from the horizon, each period had a {method} of the next period's "
+    "prediction on the same terms",
     "person-time": "Person-time came from a {method} on the same terms",
     "remainder": "The expected loss was the loss implied by that model, plus a {method} of the "
     "remainder on the same terms",

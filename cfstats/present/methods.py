@@ -113,7 +113,7 @@ def uncertainty(results: Reported, alpha: float) -> Iterator[str]:
         within = " within each source" if report.setting.by_source else ""
         yield (
             f"Standard errors came from a {words}, resampling "
-            f"{'whole clusters' if method.clusters else 'rows'}{within} "
+            f"{'whole clusters' if method.clusters else report.setting.nouns[1]}{within} "
             "and refitting every nuisance model (Efron and Tibshirani 1993)"
         )
     elif report.setting.cross_fitting:

@@ -42,6 +42,7 @@ class Setting:
     """What a study adds to a report. Each tuple holds sentences."""
 
     outcome: str = ""
+    nouns: tuple[str, str] = ("row", "rows")  # for what is counted
     rows: str = ""  # what follows their count
     population: str = ""
     horizons: str = ""
@@ -114,7 +115,7 @@ class Report:
 
     @property
     def rows(self) -> str:
-        return plural(self.nobs, "row") + self.setting.rows
+        return plural(self.nobs, *self.setting.nouns) + self.setting.rows
 
     @property
     def rests_on(self) -> list[str]:

@@ -18,6 +18,8 @@ COMMON = frozenset(
     | {"folds", "augment", "joint_propensity", "seed"}
 )
 CURES = {
+    "layout": "Use TreatmentEffect or MarginalStructuralModel, or for a treatment that is given "
+    "once, make a Study with a row for each person.",
     "no horizon": "Give the Study horizon=, the time by which the risk is wanted.",
     "delayed entry": "Use TreatmentEffect, or count time from each person's entry.",
 }
@@ -34,6 +36,8 @@ WORDS = {
 def features(prepared: Prepared) -> Iterator[tuple[str, str]]:
     """The name and the words of each feature in use: the arguments, and then those of the data."""
     settings, sample, outcome = prepared.settings, prepared.sample, prepared.outcomes[0]
+    if settings.is_long:
+        yield "layout", "a LongStudy"
     given = vars(settings) | {"learners": settings.learners or None}
     given["repeats"] = settings.repeats > 1 and bool(settings.learners)
     for name, value in given.items():

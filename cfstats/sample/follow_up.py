@@ -40,6 +40,7 @@ class FollowUp:
     end: float
     origin: float = 0.0  # from which risks are counted
     uncut: FollowUp | None = None  # with any follow-up before the origin
+    in_periods: bool = False  # times are counts of periods, with nothing between them
 
     @property
     def whole(self) -> FollowUp:
@@ -174,7 +175,7 @@ def read_follow_up(sample: Sample, notes: Ledger) -> FollowUp:
     settings, horizons = sample.settings, sample.settings.horizon or ()
     *entries, times, events = settings.outcome.response
     time = _times(times.evaluate(sample.frame), times.text, horizons)
-    ended, event = _events(events.evaluate(sample.frame), events, settings.cause, notes)
+    ended, event = read_events(events.evaluate(sample.frame), events, settings.cause, notes)
     if np.isnan(time + ended).any():
         treated = sample.arm >= 0  # a source with no treatment has no outcomes either
         groups = [treated, *(treated & (sample.source == s) for s in np.unique(sample.source))]
@@ -247,9 +248,10 @@ def _times(column: pd.Series, name: str, horizons: tuple[float, ...]) -> np.ndar
     return time
 
 
-def _events(
-    column: pd.Series, term: Expression, cause: object, notes: Ledger
+def read_events(
+    column: pd.Series, term: Expression, cause: object, notes: Ledger, call: str = "Surv(time, "
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each row has any event, which may be missing, and whether it has the `cause`."""
     name = term.text
     if (coded := as_binary(column)) is not None:
         if cause is None or yes_or_no(cause) == 1:
@@ -261,7 +263,7 @@ def _events(
     codes, levels = as_labels(column, f"the event {name!r}")
     censored = [j for j, level in enumerate(levels) if _means_censored(level)]
     causes = [level for j, level in enumerate(levels) if j not in censored]
-    one_event = f"write the event's code in Surv(time, {name} == <code>)"
+    one_event = f"write the event's code in {call}{name} == <code>)"
     if (cause := as_in_data(cause, levels)) not in causes:
         raise CfstatsError(
             f"The event {name!r} has the codes {listing(levels)}"
@@ -277,7 +279,7 @@ def _events(
                 f'No row of {name!r} is coded 0 or "censored": its codes are {listing(levels)}. If '
                 f"one of them means censored, as 1 does in R's codes 1 and 2, recode it as {zero!r}"
                 f", or {one_event} and leave cause= out. If nobody was censored, say so with "
-                f"Surv(time, factor({name}, levels={[zero, *levels]}))."
+                f"{call}factor({name}, levels={[zero, *levels]}))."
             )
         notes.warn(
             f'None of these rows of {name!r} is coded 0 or "censored", so nobody counts as '

@@ -59,7 +59,7 @@ class Outcome:
     def censored(self) -> np.ndarray:
         """The rows that are lost before the horizon."""
         if (follow_up := self.follow_up) is None:
-            return np.zeros_like(self.seen)
+            return self.recorded & ~self.seen
         return follow_up.censored & (follow_up.time < (self.horizon or 0))
 
     def at(self, times: Sequence[float], whole: bool = False) -> list[Outcome]:
@@ -72,6 +72,8 @@ class Outcome:
                 f"The time {times[-1]:g} is past {follow_up.end:g}, where this study's models "
                 "stop. Choose earlier times, or give the Study a later horizon=."
             )
+        if follow_up.in_periods and any(time % 1 for time in times):
+            raise CfstatsError("A LongStudy's times are counts of periods. Give whole numbers.")
         return at_horizons(self.name, replace(follow_up, horizons=tuple(times)))
 
     @property
@@ -101,7 +103,7 @@ def read_outcomes(sample: Sample, notes: Ledger) -> list[Outcome]:
     response = settings.outcome.response
     name, treated = str(settings.outcome.left), sample.arm >= 0
     if len(response) == 1:
-        values, binary = _plain(response[0], sample.frame, settings.family)
+        values, binary = read_plain(response[0], sample.frame, settings.family)
         seen = ~np.isnan(values) & treated
         link = LINK_OF[settings.family or ("binomial" if binary else "gaussian")]
         outcomes = [Outcome(name, np.where(seen, values, 0), seen, seen, link, binary)]
@@ -109,11 +111,11 @@ def read_outcomes(sample: Sample, notes: Ledger) -> list[Outcome]:
         name = response[-1].text + ("" if settings.cause is None else f" = {settings.cause}")
         outcomes = at_horizons(name, read_follow_up(sample, notes))
     if not any(np.ptp(o.values[o.seen]) for o in outcomes[:-1] if o.seen.any()):
-        _check_varies(outcomes[-1])  # a curve may start before the first event, or end at the last
+        check_varies(outcomes[-1])  # a curve may start before the first event, or end at the last
     return outcomes
 
 
-def _plain(
+def read_plain(
     response: Expression, frame: pd.DataFrame, family: str | None
 ) -> tuple[np.ndarray, bool]:
     """The values, and whether they are events."""
@@ -189,7 +191,7 @@ def check_not_codes(
             )
 
 
-def _check_varies(outcome: Outcome) -> None:
+def check_varies(outcome: Outcome) -> None:
     values = outcome.values[outcome.seen]
     when = "" if outcome.horizon is None else f" by the horizon {outcome.horizon:g}"
     if not len(values):

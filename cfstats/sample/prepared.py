@@ -21,7 +21,7 @@ from ..ledger import Ledger, Note
 from ..memo import Memo
 from .completeness import weigh_for_gaps
 from .folds import assign_folds
-from .outcome import read_outcomes
+from .outcome import Outcome, read_outcomes
 from .sample import COHORT, SOURCE_NAMES, TRIAL, Sample, arms_in
 from .settings import Settings
 
@@ -54,18 +54,13 @@ class Prepared:
         also: Iterable[Hashable] = (),
         whole: pd.DataFrame | None = None,
     ) -> None:
-        self.whole = data if whole is None else whole
+        self.data, self.whole = data, data if whole is None else whole
         self.settings, self.history, self.also = settings, tuple(history), tuple(also)
-        self.sample = sample = Sample(data, settings, excluded or {})
+        self.sample = sample = self._select(data, excluded or {})
         self.ledger = Ledger(map(Note, self.history))
         self.cache = Memo()
-        if sample.exclusions:
-            self.ledger.warn(sample.exclusions)
-        for source, name in enumerate(SOURCE_NAMES):
-            own = sample.supplied_source == source if sample.gaps else np.zeros(0, dtype=bool)
-            if own.any() and in_none(sample.gaps.values(), len(own))[own].sum() == 0:
-                self.ledger.warn(f"No row of {name} is complete, so it is left out altogether.")
-        self.outcomes = read_outcomes(sample, self.ledger)
+        self._note_exclusions()
+        self.outcomes = self._read_outcomes()
         self.ledger |= weigh_for_gaps(sample, self.also)
         cells = sample.cell[self.outcomes[0].recorded]
         self.recorded = np.bincount(cells, minlength=sample.counts.size + 2).reshape(2, -1)[:, 1:]
@@ -86,19 +81,46 @@ class Prepared:
                     "population that they were drawn from, give their number in target_n=."
                 )
         self.known_chances = self._known_chances()
-        for role, formula in settings.formulas.items():
+        self._build_terms()
+        self._note_outcomes()
+
+    def _select(self, data: pd.DataFrame, excluded: Mapping[Reason, np.ndarray]) -> Sample:
+        return Sample(data, self.settings, excluded)
+
+    def _note_exclusions(self) -> None:
+        sample = self.sample
+        if sample.exclusions:
+            self.ledger.warn(sample.exclusions)
+        for source, name in enumerate(SOURCE_NAMES):
+            own = sample.supplied_source == source if sample.gaps else np.zeros(0, dtype=bool)
+            if own.any() and in_none(sample.gaps.values(), len(own))[own].sum() == 0:
+                self.ledger.warn(f"No row of {name} is complete, so it is left out altogether.")
+
+    def _read_outcomes(self) -> list[Outcome]:
+        return read_outcomes(self.sample, self.ledger)
+
+    def _build_terms(self) -> None:
+        """Build every design now, so that a study refuses a bad formula when it is made."""
+        for role, formula in self.settings.formulas.items():
             if role != "extra_confounders":
                 self.terms(formula)
-            elif sample.sizes[COHORT]:
-                self.terms(settings.treatment, extra=True)
-        self._note_outcomes()
+            elif self.sample.sizes[COHORT]:
+                self.terms(self.settings.treatment, extra=True)
+
+    def parse(self, text: str, role: str) -> Formula:
+        """A model's own formula."""
+        return Formula(text, self.whole, role)
+
+    def with_columns(self, frame: pd.DataFrame, columns: Iterable[Hashable]) -> pd.DataFrame:
+        """New rows, with those of `columns` that this study makes from others."""
+        return frame
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something that depends only on the study, made when first needed."""
         return self.cache(key, make)
 
     def mentions_treatment(self, formula: Formula) -> bool:
-        return not self.settings.treatment_columns.isdisjoint(formula.columns)
+        return bool(self.settings.treated_columns(formula))
 
     def terms(self, formula: Formula, extra: bool = False, typed: bool = True) -> Terms:
         """A right side, built once. `extra` adds the extra confounders, on the cohort's rows.

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from ..data.callables import as_column
 from ..data.coding import as_binary, as_labels, kind_of
 from ..data.frames import missing_rows
 from ..data.records import (
@@ -18,7 +20,7 @@ from ..data.records import (
     unusable_rows,
 )
 from ..errors import CfstatsError, listing
-from .arms import code_arms
+from .arms import Arms, code_arms
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -52,24 +54,34 @@ class Sample(Records):
     completeness: Completeness | None = None
 
     def __init__(
-        self, data: pd.DataFrame, settings: Settings, excluded: Mapping[Reason, np.ndarray]
+        self,
+        data: pd.DataFrame,
+        settings: Settings,
+        excluded: Mapping[Reason, np.ndarray],
+        person: np.ndarray | None = None,
     ) -> None:
         self.data, self.settings = data, settings
         self.supplied_source = source = _source(data, settings)
-        treatment = settings.treatment.response[0]
-        name = treatment.column or treatment.text
-        self.arms, arm, dose = code_arms(treatment.evaluate(data), name, settings.treated)
+        self.arms, arm, dose = self._code_arms()
         self.supplied_arm = arm
         weights = None if settings.weights is None else as_weights(data[settings.weights])
         cluster = None if settings.cluster is None else data[settings.cluster]
-        super().__init__(len(data), {**self._incomplete(weights), **excluded}, weights, cluster)
+        excluded = {**self._incomplete(weights), **excluded}
+        super().__init__(len(data), excluded, weights, cluster, person)
         self.frame = data.iloc[self.origin] if self.excluded else data
         self.source, self.arm = source[self.origin], arm[self.origin]
         self.dose = None if dose is None else dose[self.origin]
         cells = np.bincount(self.cell, minlength=2 * (len(self.arms) + 1)).reshape(2, -1)
         self.sizes, self.counts = cells.sum(axis=1), cells[:, 1:]  # by source; by source and arm
         if not self.counts.any():
-            raise CfstatsError(f"The treatment {name!r} is missing in every complete row.")
+            raise CfstatsError(
+                f"The treatment {self.arms.name!r} is missing in every complete row."
+            )
+
+    def _code_arms(self) -> tuple[Arms, np.ndarray, np.ndarray | None]:
+        treatment = self.settings.treatment.response[0]
+        name = treatment.column or treatment.text
+        return code_arms(treatment.evaluate(self.data), name, self.settings.treated)
 
     def _incomplete(self, weights: np.ndarray | None) -> dict[Reason, np.ndarray]:
         s, source, lacking = self.settings, self.supplied_source, self.supplied_arm < 0
@@ -114,6 +126,10 @@ class Sample(Records):
             positions = np.r_[positions, model.rows[self.count :][rows[model.companions()]]]
         return self.data.iloc[np.sort(positions)]
 
+    def column(self, given: Any, role: str) -> pd.Series:
+        """The user's values, of which there is one for each row supplied, on `data`."""
+        return as_column(given, self.data, role)
+
     @property
     def cell(self) -> np.ndarray:
         """One code for each combination of source and arm."""
@@ -129,7 +145,7 @@ class Sample(Records):
         return mask
 
     @cached_property
-    def _spellings(self) -> pd.Series:
+    def spellings(self) -> pd.Series:
         """For each arm, the treatment column's commonest value, with the column's dtype."""
         column, positions = self.frame[self.arms.name], []
         for arm in range(len(self.arms)):
@@ -146,7 +162,7 @@ class Sample(Records):
         """The frame with everyone's treatment set to `arm`, or else spelt one way in each arm."""
         arms = np.maximum(self.arm, 0) if arm is None else np.full(self.count, arm)
         frame = self.frame.copy(deep=False)
-        spellings = self._spellings
+        spellings = self.spellings
         if arm is None and kind_of(spellings) in ("text", "category"):
             # In a formula the reference is then the first arm, however the labels sort.
             spellings = pd.Series(pd.Categorical(list(spellings), list(spellings)))

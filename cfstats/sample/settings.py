@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -57,6 +57,13 @@ class Settings:
     seed: int | None
     missing: str | None
     target_n: int | None
+    is_long: ClassVar[bool] = False
+    cure: ClassVar[str] = "Only what is known before treatment belongs there; remove it."
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What makes the study again."""
+        return dict(vars(self))
 
     @property
     def formulas(self) -> dict[str, Formula]:
@@ -80,18 +87,25 @@ class Settings:
         named = distinct_columns(column for part in parts for column in part.columns)
         return [column for column in named if column not in self.treatment_columns]
 
+    def current(self, columns: Iterable[Hashable]) -> set[Hashable]:
+        """The data's columns that some columns are made of, in the same row."""
+        return set(columns)
+
+    def treated_columns(self, formula: Formula) -> set[Hashable]:
+        """Those of a formula's columns that change when the treatment is set."""
+        return {c for c in formula.columns if self.current([c]) & self.treatment_columns}
+
     def check_covariates(self, columns: Any, role: str, *, treatment: bool = False) -> None:
         """Refuse the outcome among `columns`, and the treatment unless it is allowed."""
+        columns = self.current(columns)
         if used := set(self.outcome.explained).intersection(columns):
             raise CfstatsError(
-                f"{role} uses the outcome, {listing(sorted(used, key=str))}. Only what is known "
-                "before treatment belongs there; remove it."
+                f"{role} uses the outcome, {listing(sorted(used, key=str))}. {self.cure}"
             )
         used = self.treatment_columns.intersection(columns)
         if used and not treatment:
             raise CfstatsError(
-                f"{role} uses the treatment, {listing(sorted(used, key=str))}. Only what is known "
-                "before treatment belongs there; remove it."
+                f"{role} uses the treatment, {listing(sorted(used, key=str))}. {self.cure}"
             )
         if used and self.treatment.response[0].column is None:
             raise CfstatsError(
@@ -112,6 +126,12 @@ def as_formula(value: Any, data: pd.DataFrame, role: str) -> Formula:
 
 def parse_settings(data: pd.DataFrame, given: Mapping[str, Any]) -> Settings:
     """Check each argument alone, and then against the others."""
+    settings = Settings(**parse_each(data, given))
+    check_together(settings)
+    return settings
+
+
+def parse_each(data: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Any]:
     parsed = dict(given)
     for role in ("outcome", "treatment", "trial", "observed", "extra_confounders"):
         if given[role] is not None or role in ("outcome", "treatment"):
@@ -150,9 +170,7 @@ def parse_settings(data: pd.DataFrame, given: Mapping[str, Any]) -> Settings:
     if isinstance(parsed["folds"], int):
         check_product(folds=parsed["folds"], repeats=parsed["repeats"])
     check_option("joint_propensity", given["joint_propensity"], ("mixture", "pooled"))
-    settings = Settings(**parsed)
-    _check_together(settings)
-    return settings
+    return parsed
 
 
 def _check_left_side(formula: Formula, role: str) -> None:
@@ -161,8 +179,9 @@ def _check_left_side(formula: Formula, role: str) -> None:
             f"{role}={formula.text!r} has no left side. Write the {role}'s column, then ~, then "
             'the covariates, as in "name ~ age + sex", or "name ~ 1" for none.'
         )
-    if len(formula.response) > 1 and role != "outcome":
-        raise CfstatsError(f"Surv() belongs on the left of the outcome formula, not of {role}=.")
+    if (len(formula.response) > 1 or formula.is_event) and role != "outcome":
+        name = "Event" if formula.is_event else "Surv"
+        raise CfstatsError(f"{name}() belongs on the left of the outcome formula, not of {role}=.")
 
 
 def _trial_treatment(value: Any, data: pd.DataFrame) -> Any:
@@ -204,7 +223,7 @@ def _trim(value: Any) -> tuple[float, float] | None:
     return as_typed(bounds[0]), as_typed(bounds[1])
 
 
-def _check_together(s: Settings) -> None:
+def check_together(s: Settings) -> None:
     for role, formula in s.formulas.items():
         allowed = role in ("outcome", "observed")
         s.check_covariates(formula.columns, f"The right side of {role}=", treatment=allowed)
@@ -214,8 +233,12 @@ def _check_together(s: Settings) -> None:
     s.check_covariates(s.treatment_columns & s.outcome_columns, "The left side of treatment=")
     survival, has_trial = len(s.outcome.response) > 1, s.trial or s.target_means
     problems = {
+        "Event() is for a row for each person and period. Give such data to cf.LongStudy, or "
+        'write "Surv(time, event) ~ ..." for a row for each person.': (
+            s.outcome.is_event and not s.is_long
+        ),
         'horizon= and cause= need a censored outcome, written "Surv(time, event) ~ ...".': (
-            not survival and (s.horizon is not None or s.cause is not None)
+            not (survival or s.is_long) and (s.horizon is not None or s.cause is not None)
         ),
         "A Surv() outcome is the 0/1 event by the horizon, so it takes no offset= and no family= "
         'but "binomial".': survival and (s.offset or s.family not in (None, "binomial")),

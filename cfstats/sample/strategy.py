@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,14 +14,20 @@ from ..data.callables import as_column, call, columns_read
 from ..data.coding import as_binary, as_labels, as_numbers, is_missing, stored
 from ..data.decimals import widen
 from ..design import Expression
-from ..errors import CfstatsError, listing, strict
+from ..errors import CfstatsError, check_count, listing, strict
 from ..parallel import Portable
+from .arms import Arms
+from .follow_up import FollowUp
 from .handled_gaps import handled_gaps
 from .prepared import Prepared
 
+NATURAL = "natural"
+
 
 class Strategy:
-    """A treatment rule, or a chance of treatment, that depends on baseline covariates.
+    """A treatment rule, or a chance of treatment, that depends on covariates.
+
+    In a `LongStudy` it is applied in every period, to that period's row.
 
     Parameters
     ----------
@@ -32,6 +38,11 @@ class Strategy:
         the levels. A number is everyone's probability of treatment.
     name : str, optional
         The label in tables. By default it is the expression, or the function's name.
+    grace : int, default 0
+        In a `LongStudy`, someone untreated is left alone for this many of the periods in a row
+        in which the rule says to treat.
+    unless : str, optional
+        In a `LongStudy`, an expression. People are left alone in the rows where it holds.
 
     Examples
     --------
@@ -45,7 +56,12 @@ class Strategy:
 
     @strict
     def __init__(
-        self, rule: str | float | Callable[[pd.DataFrame], Any], name: str | None = None
+        self,
+        rule: str | float | Callable[[pd.DataFrame], Any],
+        name: str | None = None,
+        *,
+        grace: int = 0,
+        unless: str | None = None,
     ) -> None:
         if callable(rule):
             default = getattr(rule, "__name__", "rule").replace("<lambda>", "rule")
@@ -58,25 +74,32 @@ class Strategy:
                 f"probability, not {type(rule).__name__}."
             )
         self.is_number = isinstance(rule, numbers.Real)
-        self._parsed: Expression | None = None
+        self.grace, self.unless = check_count("grace", grace, least=0), unless
+        if not isinstance(unless, str | None):
+            raise CfstatsError('unless= must be an expression in quotes, such as "toxicity == 1".')
+        self._parsed: dict[str, Expression] = {}
+        allowed = [f"grace {grace}"] * bool(grace) + [f"unless {unless}"] * (unless is not None)
+        default += f" ({', '.join(allowed)})" if allowed else ""
         self.name = default if name is None else str(name)
+
+    def parsed(self, text: str, data: pd.DataFrame, role: str) -> Expression:
+        """One of its texts. Once its labels have been found, a fold or a split may lack them."""
+        known = self._parsed.get(role)
+        if known is None or known.key != Expression(text, data.columns, role).key:
+            self._parsed[role] = known = Expression(text, data, role)
+        return known
 
     def __repr__(self) -> str:
         return f"Strategy({self.name!r})"
 
 
 def _expression(strategy: Strategy, prepared: Prepared) -> Expression:
-    """A rule's text, parsed. Once its labels have been found, a fold or a split may lack them."""
-    data, known = prepared.whole, strategy._parsed
-    parsed = Expression(strategy.rule, data.columns, "strategy")
-    if known is None or known.key != parsed.key:
-        strategy._parsed = known = Expression(strategy.rule, data, "strategy")
-    return known
+    return strategy.parsed(strategy.rule, prepared.whole, "strategy")
 
 
 def strategy_columns(strategy: Any, prepared: Prepared) -> list[Hashable]:
-    """The columns that a rule needs. A level of the treatment needs none."""
-    if not isinstance(strategy, Strategy):
+    """The columns that a rule needs. A level needs none, and a regime checks its own."""
+    if not isinstance(strategy, Strategy) or prepared.settings.is_long:
         return []
     columns = _columns_read(strategy, prepared)
     if isinstance(strategy.rule, str):
@@ -95,12 +118,17 @@ def _columns_read(strategy: Strategy, prepared: Prepared) -> list[Hashable]:
     return columns
 
 
-def _chances(strategy: Strategy, prepared: Prepared, read: list[Hashable]) -> dict[int, np.ndarray]:
-    """Each row's probability of each arm."""
-    frame, arms = prepared.sample.frame, prepared.sample.arms
+def chances_of(
+    strategy: Strategy,
+    expression: Expression | None,
+    frame: pd.DataFrame,
+    arms: Arms,
+    read: Sequence[Hashable],
+) -> dict[int, np.ndarray]:
+    """Each row's probability of each arm, from the rule's `expression` or else its function."""
     role = f"the strategy {strategy.name!r}"
-    if isinstance(strategy.rule, str):
-        given = _expression(strategy, prepared).evaluate(frame)
+    if expression is not None:
+        given = expression.evaluate(frame)
     else:
         given = call(strategy.rule, _widened(frame, read), role)
     if isinstance(given, pd.DataFrame):
@@ -131,7 +159,7 @@ def _chances(strategy: Strategy, prepared: Prepared, read: list[Hashable]) -> di
     return {int(arm): 1.0 * (chosen == arm) for arm in np.unique(chosen)}
 
 
-def _widened(frame: pd.DataFrame, columns: list[Hashable]) -> pd.DataFrame:
+def _widened(frame: pd.DataFrame, columns: Sequence[Hashable]) -> pd.DataFrame:
     """The frame, with the decimals that were typed in these of its columns."""
     frame = frame.copy(deep=False)
     for name in columns:
@@ -159,13 +187,28 @@ class Policy:
     label: Any
     chances: dict[int, Any]
     columns: tuple[Any, ...] = ()  # what the chances depend on: names, an Expression or a Series
+    natural_from: float = np.inf  # the first period in which anyone is left to their own treatment
+
+    def censoring(self, follow_up: FollowUp) -> FollowUp:
+        """The follow-up, cut short for whoever starts this strategy and then departs from it."""
+        return follow_up
+
+
+def is_natural(strategy: object, arms: Arms) -> bool:
+    return isinstance(strategy, str) and strategy == NATURAL and strategy not in arms.levels
 
 
 def find_policy(strategy: Any, prepared: Prepared, argument: str) -> Policy:
     """The policy that `strategy=` or `versus=` names."""
     if isinstance(strategy, Strategy):
-        columns = _columns_read(strategy, prepared)
-        chances = _chances(strategy, prepared, columns)
+        if strategy.grace or strategy.unless is not None:
+            raise CfstatsError(
+                f"The strategy {strategy.name!r} has grace= or unless=, which apply over the "
+                "periods of a LongStudy. In a Study, put the whole rule in its expression."
+            )
+        sample, columns = prepared.sample, _columns_read(strategy, prepared)
+        text = _expression(strategy, prepared) if isinstance(strategy.rule, str) else None
+        chances = chances_of(strategy, text, sample.frame, sample.arms, columns)
         if not (gaps := [c for c in columns if is_missing(prepared.sample.frame[c]).any()]):
             return Policy(strategy.name, chances, tuple(columns))
         # It has spared some gaps, so a model can take its value but not the columns with gaps.

@@ -80,7 +80,12 @@ def as_asked(prepared: Prepared, analysis: object, target: object) -> Prepared:
     """
     settings, sample = prepared.settings, prepared.sample
     asked = as_list(target if analysis is None else analysis) == ["trial"]
-    if asked and has_no_design(sample) and settings.extra_confounders is None:
+    if (
+        asked
+        and has_no_design(sample)
+        and not settings.is_long
+        and settings.extra_confounders is None
+    ):
         return _twin(prepared, "as a trial", replace(settings, trial_treatment=settings.treatment))
     if (own := settings.trial) is not None and settings.augment and is_single_arm(prepared):
         both = own.plus(settings.treatment)
@@ -127,6 +132,11 @@ def find_target(prepared: Prepared, name: object) -> Target:
         source = COHORT if name == "observational" else home
         words = f"{SOURCE_NAMES[source]}'s population"
         return Target(name, words if prepared.settings.trial else "the study population", (source,))
+    if prepared.settings.is_long:
+        raise CfstatsError(
+            f"A LongStudy has no target={name!r}, since treatment changes over time. Choose the "
+            "population with eligible=, or with by=."
+        )
     where = f" in {SOURCE_NAMES[home]}" if len(present) == 2 else ""
     if name == "overlap":
         if len(sample.arms) != 2:

@@ -5,28 +5,22 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ..data.frames import FrameLike, admit, freeze
-from ..errors import CfstatsError, check_fraction, check_keywords, check_option, strict
+from ..data.frames import FrameLike, admit
+from ..errors import strict
 from ..estimators.expectations import LossFunction
-from ..parallel import seed_sequence
-from ..sample.accounting import accounting
-from ..sample.folds import choose_fraction
 from ..sample.prepared import Prepared
-from ..sample.sample import COHORT, TRIAL
 from ..sample.settings import parse_settings
-from ..tables import Table
-from ..tables.names import LabelMap
 from .agreement import Agreement, agreement
 from .balance import Balance
+from .base import AnyStudy
 from .models import Models
 from .overlap import Overlap
 from .weights import propensities, weigh
 
 
-class Study:
+class Study(AnyStudy):
     """A trial, a cohort or both, with the formulas of the nuisance models.
 
     A study checks its arguments when it is made, and is then frozen. It never changes your
@@ -106,8 +100,6 @@ class Study:
     1686
     """
 
-    prepared: Prepared
-
     @strict
     def __init__(
         self,
@@ -140,35 +132,15 @@ class Study:
         given = {name: value for name, value in locals().items() if name not in ("self", "data")}
         self._prepare(admit(data), given)
 
-    def _prepare(
+    def _prepared(
         self,
         data: pd.DataFrame,
         given: Mapping[str, object],
-        history: Iterable[str] = (),
-        whole: pd.DataFrame | None = None,
-    ) -> Study:
+        history: Iterable[str],
+        whole: pd.DataFrame | None,
+    ) -> Prepared:
         settings = parse_settings(data if whole is None else whole, given)
-        prepared = Prepared(data, settings, history=history, whole=whole)
-        vars(self)["prepared"] = prepared
-        prepared.ledger.announce()
-        return self
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise AttributeError(f"A Study is frozen. Make a new one with study.replace({name}=...).")
-
-    def __repr__(self) -> str:
-        formulas = (f"{k}={f.text!r}" for k, f in self.prepared.settings.formulas.items())
-        return f"Study({self.nobs:,} rows, {', '.join(formulas)})"
-
-    @property
-    def data(self) -> pd.DataFrame:
-        """A copy of the rows that were supplied."""
-        return freeze(self.prepared.sample.data)
-
-    @property
-    def nobs(self) -> int:
-        """The number of rows that are analysed."""
-        return self.prepared.sample.count
+        return Prepared(data, settings, history=history, whole=whole)
 
     @property
     def models(self) -> Mapping[str, Any]:
@@ -289,25 +261,6 @@ class Study:
         return Overlap(weighting, propensities(weighting))
 
     @strict
-    def accounting(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
-        """A table of the rows supplied, excluded and analysed, by source and arm.
-
-        The arguments are as in `Results.summary`.
-
-        Returns
-        -------
-        Table
-
-        Examples
-        --------
-        >>> import cfstats as cf
-        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
-        >>> study.accounting().to_frame()["Total"].tolist()[:3]
-        ['1,686', '0', '1,686']
-        """
-        return accounting(self.prepared, title, labels=labels)
-
-    @strict
     def test_agreement(
         self,
         prediction: object = None,
@@ -348,92 +301,3 @@ class Study:
         4
         """
         return agreement(self.prepared, prediction, metric, strategy, method)
-
-    def replace(self, **changes: object) -> Study:
-        """A new study with some arguments changed.
-
-        Parameters
-        ----------
-        **changes
-            Any arguments of `Study`.
-
-        Returns
-        -------
-        Study
-
-        Examples
-        --------
-        >>> import cfstats as cf
-        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
-        >>> study.replace(outcome="died ~ age + I(age**2)")
-        Study(1,686 rows, outcome='died ~ age + I(age**2)', treatment='surgery ~ age')
-        """
-        old, new = self.prepared, object.__new__(Study)
-        given = vars(old.settings)
-        check_keywords("Study.replace", changes, ["data", *given])
-        if "data" in changes:
-            return new._prepare(admit(changes.pop("data")), given | changes)
-        return new._prepare(old.sample.data, given | changes, old.history, old.whole)
-
-    @strict
-    def split(
-        self, fraction: float = 0.5, seed: int | None = None, source: str | None = None
-    ) -> tuple[Study, Study]:
-        """Split at random into training and test studies, by source and arm, with clusters whole.
-
-        Parameters
-        ----------
-        fraction : float, default 0.5
-            The share that goes to training.
-        seed : int, optional
-            By default the study's seed, or else 0.
-        source : {"observational", "trial"}, optional
-            Split this source alone. The test study then holds the whole of the other.
-
-        Returns
-        -------
-        train, test : Study
-
-        Examples
-        --------
-        >>> import cfstats as cf
-        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
-        >>> [part.nobs for part in study.split(0.5, seed=1)]
-        [843, 843]
-        """
-        sample = self.prepared.sample
-        root = seed_sequence(self.prepared.settings.seed if seed is None else seed)
-        train = choose_fraction(sample, check_fraction("fraction", fraction), root)
-        if source is not None:
-            check_option("source", source, ("observational", "trial"))
-            other = sample.source != (COHORT if source == "observational" else TRIAL)
-            in_other = sample.units.total(1.0 * other[None])[0] > 0
-            train &= ~sample.units.spread(in_other)
-        if train.all() or not train.any():
-            raise CfstatsError(
-                f"fraction={fraction!r} leaves one side of the split empty. Choose one nearer to "
-                "0.5"
-                + (f", or check that the {source} source has units of its own." if source else ".")
-            )
-        return subset(self, train), subset(self, ~train)
-
-
-def subset(study: Study, rows: np.ndarray) -> Study:
-    """The study on a mask of its analysed rows."""
-    prepared, history = study.prepared, list(study.prepared.history)
-    sample, given = prepared.sample, dict(vars(prepared.settings))
-    if sample.completeness is not None:  # each part keeps its share of the incomplete rows
-        given["missing"] = "weight"
-    elif sample.exclusions:
-        history.append(f"Before the split: {sample.exclusions}")
-    return object.__new__(Study)._prepare(sample.supplied(rows), given, history, prepared.whole)
-
-
-def check_study(study: object, model: str) -> Prepared:
-    """The inside of a study, or a refusal of anything else."""
-    if not isinstance(study, Study):
-        raise CfstatsError(
-            f"{model} takes a cf.Study, not {type(study).__name__}. Make one with "
-            'cf.Study(data, outcome="y ~ x", treatment="a ~ x").'
-        )
-    return study.prepared

@@ -38,15 +38,16 @@ def account(
         rows.append(line(name, group[mask & (reasons == 0)], 1))
         reasons += mask
     if several := int(np.sum(reasons > 1)):
-        first = f"Each excluded row counts under its first reason; {several:,} had several."
+        first = f"Each excluded {records.nouns[0]} counts under its first reason; {several:,} had several."
         notes = [first, *notes]
     analysed = group[records.kept]
     rows += [line("Analysed", analysed), *(line(name, analysed[mask], 1) for name, mask in states)]
     for name, values in totals:
         sums = np.bincount(analysed, values, len(heads))[: len(heads)]
         rows.append(Row([name, *map(amount, (*sums, sums.sum()))]))
-    title = "Rows supplied, excluded and analysed" if title is None else title
-    return Table(["Rows", *heads, "Total"], rows, title=title, spanners=spanners, notes=notes)
+    head = records.nouns[1].capitalize()
+    title = f"{head} supplied, excluded and analysed" if title is None else title
+    return Table([head, *heads, "Total"], rows, title=title, spanners=spanners, notes=notes)
 
 
 def amount(total: float) -> str:

@@ -24,7 +24,6 @@ from cfstats.inference.links import LOGIT
 from cfstats.inference.matrix import Matrix
 from cfstats.inference.regression import Block, regress
 from cfstats.inference.stack import Stack
-from cfstats.inference.through import RowMap, cumulative, lag, through
 from cfstats.models.base import Model
 from cfstats.present.report import Report
 

@@ -64,7 +64,7 @@ def _bin_ends(score: Score) -> list[Outcome]:
         return outcome.at(np.union1d(cuts, outcome.horizon).tolist())
 
     *ends, last = score.prepared.remember(("concordance", outcome), make)
-    if "outcome" in cell.uses:
+    if "outcome" in cell.uses and not score.prepared.settings.is_long:
         arms = [score.columns.weight(cell, piece.arm).rows for piece in score.pieces]
         models = score.columns.models(cell)  # which are fitted at each end, unless they are Cox's
         terms = 0 if models.by_hazards else models.design.under[score.pieces[0].arm].size
@@ -78,10 +78,7 @@ def _seen_cases(score: Score) -> list[Quantity]:
     cell, found = score.cell, []
     for piece in score.pieces:
         share = times(cell.policy.chances[piece.arm], cell.group.indicator)
-        arm = score.columns.arm(cell, MEAN, piece.arm, share)
-        by_model = cell.uses == ("outcome",)
-        weight = share * arm.weight.rows if by_model else arm.w if cell.uses else arm.own
-        found.append(weight * cell.outcome.values)
+        found.append(score.columns.arm(cell, MEAN, piece.arm, share).as_case * cell.outcome.values)
     return found
 
 

@@ -232,7 +232,7 @@ class Performance(GridModel[PerformanceResults]):
             f"Counterfactual performance in predicting {name}",
             f"The {series(metrics.values())} of {which} of {name}, had everyone followed "
             f"{strategy} for {prepared.sample.arms.name}",
-            prepared.sample.count,
+            prepared.sample.nobs,
             self.notes,
             method=pairs if timed else (),
             words={"metric": codes},

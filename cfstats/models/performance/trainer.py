@@ -13,7 +13,7 @@ from ...errors import CfstatsError
 from ...parallel import run_tasks
 from ...predictions.values import Evaluated, Key, Prediction, evaluate
 from ...study import Study
-from ...study.study import subset
+from ...study.base import subset
 from ..base import Model
 from .folds import Folds, OutOfFold
 from .validated import Held, Probe, Validated

@@ -18,7 +18,7 @@ from ...results import Results
 from ...sample.folds import assign_folds
 from ...sample.prepared import Prepared
 from ...study import Study
-from ...study.study import check_study
+from ...study.base import check_study
 from ..tailored import TailoredModel
 from .folds import Folds
 from .metrics import METRICS

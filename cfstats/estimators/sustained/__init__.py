@@ -1,0 +1,1 @@
+"""The columns of the same equations, under a strategy that is kept up over many periods."""

@@ -1,0 +1,208 @@
+"""Checks that enough people follow a sustained strategy, in every period up to the horizon."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from ...errors import CfstatsError, plural, series
+from ...inference.dual import Quantity, column_of
+from ...inference.matrix import pick
+from ...ledger import Note
+from ...sample.effective import kish_size
+from ...sample.long.regime import Regime
+from ...sample.sample import SOURCE_NAMES
+from ..cells import Cell
+from ..equations import ESTIMATORS
+from ..positivity import MOST_REMOTE
+from ..survival import THIN
+from .weights import PathWeights
+
+ENOUGH, TOO_FEW = 20, 10  # effective followers: below these, a warning and no interval
+ROBUST = ("om", "dr")  # whose intervals hold with fewer
+SEE = "study.overlap()"
+
+
+def effective_followers(weights: PathWeights, w: np.ndarray) -> np.ndarray:
+    """Kish's number of people in each period, given a weight for each row."""
+    layers, sample = weights.layers, weights.prepared.sample
+    w = w * sample.weights[layers.start]
+    spans = map(layers.span, range(weights.periods.horizon))
+    if not weights.prepared.settings.layout.sequential:
+        return np.array([kish_size(w[rows]) for rows in spans])
+    person = sample.person[layers.start]
+    return np.array([kish_size(np.bincount(person[rows], w[rows])) for rows in spans])
+
+
+def _key(cell: Cell) -> Hashable:
+    return "followers", cell.analysis, cell.target, cell.group, bool(cell.uses)
+
+
+def has_interval(cell: Cell) -> bool:
+    """Whether a cell, once it has been checked, has followers enough for an interval."""
+    if not isinstance(cell.policy, Regime) or cell.estimator in ROBUST:
+        return True
+    return bool(cell.policy.memo[_key(cell)][: int(cell.outcome.horizon or 0)].min() >= TOO_FEW)
+
+
+class Support:
+    """The checks of one cell, on the data as observed."""
+
+    def __init__(self, weights: PathWeights, cell: Cell) -> None:
+        self.weights, self.cell, self.regime = weights, cell, weights.regime
+        self.horizon, self.ledger = int(cell.outcome.horizon or 0), weights.stack.ledger
+        sample, self.group = (
+            weights.prepared.sample,
+            pick(cell.group.indicator, weights.layers.start),
+        )
+        label = self.regime.label
+        name = f"{sample.arms.name} = {label!r}" if label in sample.arms.levels else f'"{label}"'
+        where = f" in the {cell.analysis} analysis" if sample.sizes.all() else ""
+        self.strategy = f"the strategy {name}{cell.group.words}{where}"
+        self.asked = (weights.layers.period < self.horizon) & (self.group > 0)
+
+    def check(self) -> None:
+        self._check_changes()
+        self._check_followed()
+        if "weights" in self.cell.uses:
+            self._check_chances()
+        if self.cell.uses != ("outcome",):
+            self.check_sizes(self.weights.value)
+
+    def _warn(self, text: str, *topic: str) -> None:
+        topic = (*topic, self.strategy)
+        self.ledger.add(Note(text, warning=True, analysis=self.cell.analysis, see=SEE, topic=topic))
+
+    def _required(self, arm: int) -> np.ndarray:
+        """The positions of the rows in which the strategy asks for an arm."""
+        rows = self.weights.rows
+        given = pick(self.regime.given[arm], rows)
+        return np.flatnonzero(self.asked & (given > 0) & ~self.regime.alone[rows])
+
+    def _check_changes(self) -> None:
+        """Refuse a strategy that needs people to make a change that nobody makes."""
+        weights, periods = self.weights, self.weights.periods
+        histories, arms, width = periods.histories, periods.arms, len(periods.arms)
+
+        def changes() -> np.ndarray:
+            rows = np.flatnonzero(
+                (histories.place > 0) & np.isin(histories.source, weights.sources)
+            )
+            pairs = histories.arm[rows - 1].astype(np.intp) * width + histories.arm[rows]
+            return np.bincount(pairs, minlength=width**2).reshape(width, width)
+
+        made = weights.prepared.remember(("changes", weights.sources), changes)
+        for arm in self.regime.given if not made.all() else ():
+            rows = periods.rows[weights.rows[self._required(arm)]]
+            rows = rows[histories.place[rows] > 0]
+            if len(rows := rows[made[histories.arm[rows - 1], arm] == 0]):
+                before = arms.label(histories.arm[rows[0] - 1])
+                raise CfstatsError(
+                    f"Nobody in the data has {arms.label(arm)} a period after {before}, and "
+                    f"{self.strategy} needs that of {histories.whom(rows)}. Let the rule read "
+                    f"lag({arms.name}), excuse them with unless= or grace=, or leave out those "
+                    "who are treated before time zero with eligible=."
+                )
+
+    def _check_followed(self) -> None:
+        weights = self.weights
+        counts = np.bincount(weights.layers.period, weights.counts & self.asked, self.horizon)
+        if (counts := counts[: self.horizon]).all():
+            return
+        period = int(counts.argmin())
+        text = f"Nobody is seen to follow {self.strategy} through period {period} from time zero"
+        works = f"The last horizon with a follower is {period}." if period else "Choose another."
+        if self.cell.uses != ("outcome",):
+            raise CfstatsError(f"{text}, so {self.cell.estimator} has no estimate. {works}")
+        self._warn(f"{text}, so om rests on its models alone. {works}", "nobody")
+
+    def _check_chances(self) -> None:
+        """Weights cannot stand for people who have no chance of following, or of remaining."""
+        weights, periods = self.weights, self.weights.periods
+        place, kept = periods.place[weights.rows], weights.followers.kept > 0
+        for arm in self.regime.given:
+            if len(rows := self._required(arm)):
+                each = [c.treatment() for c in weights.chances.values()]
+                never = np.all([model.impossible(place[rows], arm) for model in each], axis=0)
+                terms = [model.design for model in each]
+                self._judge(rows[never], periods.arms.label(arm), terms[0].words, "treatment")
+        onward = periods.free[weights.rows] & (weights.layers.period < self.horizon - 1)
+        for kind, exposed in (("seen", periods.asked[weights.rows]), ("stays", onward)):
+            models = [model for c in weights.chances.values() if (model := c.loss(kind))]
+            if len(models) == len(weights.chances):
+                rows = np.flatnonzero(self.asked & kept & exposed)
+                never = np.all([model.impossible(place[rows], 1) for model in models], axis=0)
+                self._judge(
+                    rows[never], "remaining in follow-up", models[0].design.words, "observed"
+                )
+        self._check_sources()
+
+    def _judge(self, rows: np.ndarray, of: str, terms: str, role: str) -> None:
+        if not len(rows):
+            return
+        weights, period = self.weights, self.weights.layers.period
+        share = np.sum(1 / np.bincount(period, self.asked)[period[rows]])
+        text = (
+            f"By the model on {terms}, {weights.periods.whom(weights.rows[rows])} had no chance of "
+            f"{of}, which {self.strategy} needs"
+        )
+        if share > MOST_REMOTE:
+            excuse = ", or excuse such rows with unless=" if role == "treatment" else ""
+            raise CfstatsError(
+                f"{text}, so no weight can stand for them. Leave such people out with eligible=, "
+                f"merge or drop the term in {role}={excuse}. The last horizon that is not affected "
+                f"is {period[rows].min()}."
+            )
+        self._warn(f"{text}. They are under {MOST_REMOTE:.0%} of its followers.", "no chance", of)
+
+    def _check_sources(self) -> None:
+        weights, sample = self.weights, self.weights.prepared.sample
+        if len(weights.sources) > 1 or weights.sources == weights.target.sources:
+            return
+        never, (source,) = weights.nuisances.trial().never, weights.sources
+        if never and (rows := never[source] & sample.among(weights.target.sources)).any():
+            raise CfstatsError(
+                f"In the target, {sample.histories.whom(sample.rows[rows])} had no chance of being "
+                f"in {SOURCE_NAMES[source]}, so nobody there stands for them. Leave such people "
+                "out with eligible=, or merge or drop the term in trial=."
+            )
+
+    def check_sizes(self, weight: Quantity) -> None:
+        """Warn of few effective followers, and keep their numbers for `has_interval`."""
+        cell = self.cell
+        sizes = self.regime.memo(
+            _key(cell), lambda: effective_followers(self.weights, column_of(weight) * self.group)
+        )[: self.horizon]
+
+        def until(least: int) -> tuple[int, str]:
+            period = int(np.argmax(sizes < least))
+            return (
+                period,
+                f"the last horizon with {least} is {period}" if period else "at any horizon",
+            )
+
+        if sizes.min() < ENOUGH:
+            period, last = until(ENOUGH)
+            self._warn(
+                f"In period {period} from time zero, the followers of {self.strategy} count as "
+                f"only {plural(int(sizes[period]), 'person', 'people')}, so weighted estimates are "
+                f"rough{': ' if period else ' '}{last}.",
+                THIN,
+                "rough",
+            )
+        if not has_interval(cell):
+            period = int(np.argmax(sizes < TOO_FEW))
+            which = series(
+                name for name in ESTIMATORS if name not in ROBUST and ESTIMATORS[name].uses
+            )
+            last = (
+                f"The last horizon that has one is {period}." if period else "No horizon has one."
+            )
+            self._warn(
+                f"With under {TOO_FEW} effective followers of {self.strategy}, "
+                f"{which + ' give' if cell.uses else 'the unadjusted estimate has'} no interval. "
+                f"{last}",
+                THIN,
+                f"no interval {bool(cell.uses)}",
+            )

@@ -1,0 +1,1 @@
+"""The models of a long study: for treatment and loss in each period, and for its outcomes."""

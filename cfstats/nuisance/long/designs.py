@@ -1,0 +1,144 @@
+"""The designs of the models that are pooled over periods, with what they gain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ...design import Formula
+from ...errors import series
+from ...fits.terms import Terms
+from ...inference.matrix import Matrix
+from ...memo import Memo
+from ...sample.long.periods import PeriodRows
+from ...sample.long.prepared import LongPrepared
+from ...sample.long.regime import Regime
+from ..augment import ByArm, Gain, OutcomeDesign, T, extend, gains_of
+
+
+def time_gains(prepared: LongPrepared, rows: PeriodRows, formula: Formula) -> list[Gain]:
+    """Time and its square, unless the formula has time of its own."""
+    settings, time = prepared.settings, prepared.settings.layout.time
+    if not settings.augment or settings.names_time(formula.columns):
+        return []
+    period = rows.histories.period[rows.rows]
+    period = period - period.mean()
+    return [Gain(f"{time}", [period], whole=True), Gain("its square", [period**2], whole=True)]
+
+
+def keeping(formula: Formula, allowed: Callable[[Hashable], bool]) -> Formula:
+    """An intercept, and those terms of a formula that read only `allowed` columns."""
+    fine = [all(map(allowed, factor.columns)) for factor in formula.factors]
+    terms = [term for term in formula.terms if term and all(fine[i] for i in term)]
+    used = sorted({i for term in terms for i in term})
+    moved = [tuple(map(used.index, term)) for term in terms]
+    return formula.with_terms([formula.factors[i] for i in used], [(), *moved])
+
+
+@dataclass(frozen=True, eq=False)
+class PooledDesign:
+    """The design of a model for the weights, and its terms in words."""
+
+    terms: Terms
+    matrix: Matrix
+    words: str
+
+    @classmethod
+    def of(cls, terms: Terms, gains: Sequence[Gain]) -> PooledDesign:
+        columns = [gain.values for gain in gains]
+        (matrix,), added = extend(terms, [terms.matrix], columns, range(len(gains)))
+        own = [terms.formula.right] if terms.formula.columns else []
+        names = own + list(dict.fromkeys(gains[j].name for j in added))
+        return cls(terms, matrix, series(names) or "an intercept alone")
+
+
+def loss_formula(prepared: LongPrepared) -> tuple[Formula, list[Gain]]:
+    """`observed=`, or else the terms of both formulas and the columns of the treatment."""
+    settings, rows = prepared.settings, prepared.periods.once
+    if settings.observed is not None:
+        return settings.observed, []
+    formula = settings.outcome.plus(settings.treatment)
+    if settings.layout.sequential:
+        formula = keeping(formula, lambda column: not settings.from_time_zero([column]))
+    name, arms = str(rows.arms.name), range(1, len(rows.arms))
+    return formula, [Gain(name, [1.0 * (rows.arm == arm)]) for arm in arms]
+
+
+class _OutcomeRows:
+    """The periods, as `OutcomeDesign` sees a study's rows."""
+
+    def __init__(self, prepared: LongPrepared) -> None:
+        self.prepared, self.settings, self.sample = prepared, prepared.settings, self
+        self.arms, self.arm = prepared.periods.arms, prepared.periods.arm
+
+    def under(self, arm: int | None = None) -> pd.DataFrame:
+        return self.prepared.periods.frame(self.settings.outcome.columns, arm)
+
+    def terms(self, formula: Formula, extra: bool) -> Terms:
+        return self.prepared.terms_on(self.prepared.periods, formula)
+
+    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
+        return self.prepared.remember(key, make)
+
+
+class PeriodDesign(OutcomeDesign):
+    """The outcome's design in every period. `gains` are given at time zero."""
+
+    def __init__(
+        self, prepared: LongPrepared, gains: Iterable[Gain], regimes: Iterable[Regime]
+    ) -> None:
+        self.prepared, self.periods = prepared, prepared.periods
+        formula = prepared.settings.outcome
+        own = time_gains(prepared, self.periods, formula) + list(map(self._carried, gains))
+        own += [gain for regime in regimes for gain in self._of_rule(regime)]
+        super().__init__(_OutcomeRows(prepared), formula, False, own)
+        self._rotations = Memo()
+
+    def carried(self, column: ByArm, arm: int) -> np.ndarray:
+        """A column of the starts in every period, with the first treatment set only in the first."""
+        later = column.as_treated(self.prepared.sample)[self.periods.start]
+        later[self.periods.layers.span(0)] = column.under(arm)
+        return later
+
+    def _carried(self, gain: Gain) -> Gain:
+        # Its value at time zero is not the one that the formula reads in later periods.
+        values = [self.carried(gain, arm) for arm in range(len(gain.values))]
+        if self.periods.horizon == 1:
+            return replace(gain, values=values)
+        name = gain.name + " at time zero" * (not gain.name.startswith(("the ", "a ")))
+        return replace(gain, name=name, values=values, named=False)
+
+    def _of_rule(self, regime: Regime) -> list[Gain]:
+        settings, gains = self.prepared.settings, []
+        for column in regime.reads:
+            if not (column in settings.outcome.columns or settings.is_previous_treatment(column)):
+                terms = Terms(Formula.of_columns([column]), self.periods.frame([column]))
+                gains += gains_of(terms, whole=True)
+        if regime.waited is not None:
+            gains.append(Gain("the periods of grace used", [regime.waited], whole=True))
+        return gains
+
+    def on(self, rows: np.ndarray, arm: int | None) -> np.ndarray:
+        """The design on some rows: under an arm, or as treated in a model of all arms."""
+        return (self.fitted if arm is None else self.under[arm]).take(rows)
+
+    @cached_property
+    def _distinct(self) -> list[Matrix]:
+        return list(dict.fromkeys(self.under))
+
+    def rotation(self, period: int) -> np.ndarray:
+        """From the design to an orthonormal basis of the terms that vary within a period."""
+
+        def make() -> np.ndarray:
+            rows = self.periods.layers.span(period)
+            xs = [design.take(rows) for design in self._distinct]
+            moments = sum(x @ x.T for x in xs) / sum(x.shape[1] for x in xs)
+            values, vectors = np.linalg.eigh(moments)
+            varies = values > 1e-11 * values.max()
+            return (vectors[:, varies] / np.sqrt(values[varies])).T
+
+        return self._rotations(period, make)
