@@ -4,6 +4,8 @@ from __future__ import annotations
 
 ANY_COUNT = 1_000_000_000  # for a count that costs nothing, such as min_leaf
 LIST = 10_000  # distinct values in one argument, such as horizons or thresholds
+PERSON_PERIODS = 50_000_000  # rows that person_periods makes
+PERSON_PERIOD_CELLS = 500_000_000  # those rows times their columns
 
 # By the name of the argument, as `errors.check_count` is given it.
 COUNTS = {
@@ -15,6 +17,7 @@ COUNTS = {
     "n": 100_000_000,
     "n_cohort": 100_000_000,
     "n_trial": 100_000_000,
+    "periods": 1_000,
     "ratio": 1_000,
     "groups": 1_000,
     "bins": 1_000,
@@ -38,4 +41,5 @@ PRODUCTS = {
     ("n_trees", "rows"): 4_000_000_000,
     ("folds", "repeats"): 100_000,
     ("replicates", "scenarios"): 10_000_000,
+    ("n", "periods"): 100_000_000,
 }

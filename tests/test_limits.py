@@ -37,6 +37,8 @@ def test_the_manual_states_every_limit_as_the_code_has_it():
         **{" x ".join(names): most for names, most in limits.PRODUCTS.items()},
         "any other count": limits.ANY_COUNT,
         "values in a list": limits.LIST,
+        "person-periods": limits.PERSON_PERIODS,
+        "person-periods x columns": limits.PERSON_PERIOD_CELLS,
         "arms": MOST_ARMS,
         "subgroups": MOST_GROUPS,
         "columns of a design": MAX_COLUMNS,
@@ -82,6 +84,7 @@ BEYOND = {
     "n": lambda s, k: cf.datasets.coronary(k),
     "n_cohort": lambda s, k: sim.four_cases(n_cohort=k),
     "n_trial": lambda s, k: sim.four_cases(n_trial=k),
+    "periods": lambda s, k: cf.datasets.sustained_risks(k),
     "ratio": lambda s, k: cf.Matching(s, ratio=k),
     "bins": lambda s, k: s.overlap().plot(bins=k),
     "knots": lambda s, k: cf.Performance("risk", s).fit().calibration_curve(knots=k),
@@ -103,6 +106,7 @@ TOGETHER = {
     "horizons .* times rows": lambda s: timed(larger(s, 100), 1 + grid(10_000)),
     "n_boot .* times estimates": lambda s: sensitivity(s, 100).fit("bootstrap", n_boot=10**6),
     "n_trees .* times rows": lambda s: cf.CausalForest(larger(s, 70), n_trees=100_000).fit(),
+    "n .* times periods": lambda s: cf.datasets.sustained(10**7, 11),
     "folds .* times repeats": lambda s: s.replace(learners=Ridge(), folds=500, repeats=500),
     "replicates .* times scenarios": lambda s: sim.monte_carlo(
         float, float, replicates=10**6, scenarios=[{"n": n} for n in range(11)]
