@@ -1,6 +1,7 @@
 """Counterfactual prediction and causal inference, with formulas."""
 
 from . import datasets, simulation
+from .data.person_periods import person_periods
 from .errors import CfstatsError, CfstatsWarning
 from .models.did import DiD
 from .models.double_ml import DoubleML
@@ -36,6 +37,7 @@ __all__ = [
     "benchmark",
     "cross_validate",
     "datasets",
+    "person_periods",
     "pool",
     "simulation",
     "summary_col",
