@@ -268,3 +268,8 @@ def date_refusal(what: str) -> CfstatsError:
         f"{what} holds dates or durations. Turn them into numbers in a unit of your choice, "
         "such as (end - start).dt.days or date.dt.year."
     )
+
+
+def means_no_event(label: Hashable) -> bool:
+    """Whether a status is 0 or "censored", and so is no cause."""
+    return label == 0 or fold(label) in ("0", "censored")

@@ -11,7 +11,7 @@ import pandas as pd
 from .. import limits
 from ..errors import CfstatsError, listing, plural, strict, warn
 from .clocks import DateClock, NumberClock, Width, read_clock
-from .coding import as_labels, as_numbers, fold, is_missing, kind_of, yes_or_no
+from .coding import as_labels, as_numbers, is_missing, kind_of, means_no_event, yes_or_no
 from .frames import FrameLike, admit, check_column
 
 PERIOD = "period"
@@ -151,8 +151,7 @@ class People:
     def named(self, rows: np.ndarray) -> str:
         """The count of the people who have some rows, and the first few of them."""
         found = [self.labels[code] for code in np.unique(self.codes[rows])]
-        count = "1 person" if len(found) == 1 else f"{len(found):,} people"
-        return f"{count} ({listing(found, most=5)})"
+        return f"{plural(len(found), 'person', 'people')} ({listing(found, most=5)})"
 
     def refuse(self, rows: np.ndarray, problem: str, cure: str) -> None:
         """Refuse the rows of a mask, if there are any."""
@@ -185,9 +184,7 @@ def _read_events(values: pd.Series, people: People) -> tuple[pd.Series, np.ndarr
     known = values.cat.categories.tolist() if values.dtype == "category" else labels
     binary = all(yes_or_no(label) is not None for label in known)
     none = [
-        label
-        for label in known
-        if (yes_or_no(label) == 0 if binary else label == 0 or fold(label) in ("0", "censored"))
+        label for label in known if (yes_or_no(label) == 0 if binary else means_no_event(label))
     ]
     if kind in ("number", "boolean"):
         values = pd.Series(as_numbers(values, "the event"), name=values.name)

@@ -209,7 +209,7 @@ class Grid:
     ) -> Iterator[tuple[dict[str, Hashable], tuple[Cell, ...]]]:
         """The labels and the cells of each estimate, with a cell for each strategy of a set."""
         allowed, outcomes = self.allowed(sets), outcomes or self.prepared.outcomes
-        timed = len(self.prepared.outcomes) > 1
+        timed = max(len(self.prepared.outcomes), len(outcomes)) > 1
         for policies, analysis in allowed:
             target, first = self.target_of(analysis), policies[0].label
             name = first if len(policies) == 1 else Versus([p.label for p in policies])

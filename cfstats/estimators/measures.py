@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize
 
-from ..errors import CfstatsError
+from ..errors import CfstatsError, as_list, check_option
 from ..inference.contrasts import Contrast, compare, difference, has_few, odds_ratio, ratio
 from ..inference.estimates import Estimates, satterthwaite
 from ..inference.intervals import COUNT, DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
@@ -66,8 +66,13 @@ MEASURE_ALIASES = {
 }
 
 
-def outcomes_of(prepared: Prepared, name: str) -> list[Outcome]:
-    """The outcome of a measure, at each horizon."""
+def measure_names(measure: object) -> list[str]:
+    given = as_list("difference" if measure is None else measure)
+    return as_list([check_option("measure", name, MEASURES, MEASURE_ALIASES) for name in given])
+
+
+def outcomes_of(prepared: Prepared, name: str, at: Sequence[Outcome] = ()) -> list[Outcome]:
+    """The outcome of a measure, at each of the study's horizons or else `at` some others."""
     of = MEASURES[name].of
     follow_up = prepared.outcomes[0].follow_up
     if name == "odds_ratio" and not prepared.outcomes[0].binary:
@@ -86,7 +91,7 @@ def outcomes_of(prepared: Prepared, name: str) -> list[Outcome]:
         return prepared.outcomes[0].at([follow_up.end], whole=True)
     if of == "rate" and prepared.offset is None:
         raise CfstatsError(f"measure={name!r} needs a count outcome with an offset=.")
-    return [o.restricted_time if of == "time" else o for o in prepared.outcomes]
+    return [o.restricted_time if of == "time" else o for o in at or prepared.outcomes]
 
 
 def measured(

@@ -126,7 +126,7 @@ class Scope:
             rows = sample.among((source,), (arm,)) & follow_up.recorded & self.kept
             if source in (used or BOTH) and rows.any():
                 count = np.count_nonzero(rows)
-                people = "1 person" if count == 1 else f"{count:,} people"
+                people = plural(int(count), "person", "people")
                 *events, time = ((own * rows).sum() for own in totals.values())
                 counts = [
                     plural(int(n), name[:-1]) for n, name in zip(events, totals, strict=False)

@@ -20,7 +20,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .dual import Numbers, Quantity, Source, column_of, slopes_of, times, value_of
+from .dual import Dual, Numbers, Quantity, Source, column_of, slopes_of, times, value_of
 from .matrix import EVERY_ROW, Matrix, Rows, pick
 
 LEVERAGE = {"HC0": 0.0, "corrected": 0.5, "HC3": 1.0}
@@ -299,6 +299,17 @@ class Predictor:
             else:
                 out -= self.units.total(own, rows)
         return out
+
+
+def collapsed(column: Quantity) -> Quantity:
+    """The column with one source for each fit, so that a long product of them stays cheap."""
+    designs: dict[tuple[Influence, Units], np.ndarray] = {}
+    for source, slope in slopes_of(column).items():
+        assert isinstance(source, Predictor) and source.block == EVERY_ROW
+        key, own = (source.influence, source.units), times(source.design.take(EVERY_ROW), slope)
+        designs[key] = designs[key] + own if key in designs else own
+    merged = (Predictor(fit, Matrix(x), EVERY_ROW, units) for (fit, units), x in designs.items())
+    return Dual(value_of(column), dict.fromkeys(merged, 1.0)) if designs else column
 
 
 def influence_of(estimate: Quantity, units: int) -> np.ndarray:

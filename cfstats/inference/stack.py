@@ -106,7 +106,9 @@ class Stack:
         theta = self.total(value) / np.where(nothing, 1, whole)
         if self.sandwich is None:
             return [theta]
-        stages = self.sandwich.scalars(value - theta * mass, column_of(mass))
+        stages = self.sandwich.scalars(
+            value - theta * mass, np.broadcast_to(column_of(mass), self.weights.shape[1])
+        )
         return [Dual(own[None], {stage: 1.0}) for own, stage in zip(theta, stages, strict=True)]
 
     def sized(self, estimate: Quantity, size: Callable[[], float]) -> Quantity:

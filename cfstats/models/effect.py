@@ -16,16 +16,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..errors import CfstatsError, as_list, check_option, listing, strict
+from ..errors import CfstatsError, as_list, listing, strict
 from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
 from ..estimators.equations import ESTIMATORS
 from ..estimators.grid import IN_TIME, ON_A_GRID, Grid
 from ..estimators.hazard_ratio import hazards_of
 from ..estimators.measures import (
-    MEASURE_ALIASES,
     MEASURES,
     Measure,
+    measure_names,
     measured,
     outcomes_of,
 )
@@ -37,6 +37,7 @@ from ..inference.run import Found, Options
 from ..ledger import Ledger, Note
 from ..present.report import Report
 from ..results.effects import EffectResults
+from ..sample.outcome import Outcome
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
 from ..study.base import AnyStudy
@@ -103,10 +104,7 @@ class TreatmentEffect(GridModel[EffectResults]):
         normalize: bool = True,
     ) -> None:
         prepared = self.accept(study)
-        given = as_list("difference" if measure is None else measure)
-        names = as_list(
-            [check_option("measure", name, MEASURES, MEASURE_ALIASES) for name in given]
-        )
+        names = measure_names(measure)
         grid = Grid.asked(
             prepared,
             strategy=strategy,
@@ -117,16 +115,27 @@ class TreatmentEffect(GridModel[EffectResults]):
             by=by,
             normalize=normalize,
         )
+        self.ask(grid, names, estimator is None, versus is not None)
+
+    def ask(
+        self,
+        grid: Grid,
+        names: Sequence[str],
+        by_default: bool,
+        with_reference: bool,
+        outcomes: Sequence[Outcome] = (),
+    ) -> None:
+        """List the rows of some measures, by default at the study's own horizons."""
         self.lay(grid)
         compared = any(MEASURES[name].contrast for name in names)
         self.rows = [
             Estimand(
                 {"measure": name} | labels, MEASURES[name].scale(cells[0].outcome), cells, name
             )
-            for name, estimators in self._estimators(names, estimator is None).items()
+            for name, estimators in self._estimators(names, by_default).items()
             for labels, cells in replace(grid, estimators=estimators).cells(
-                self._strategies(MEASURES[name], compared or versus is not None),
-                outcomes_of(grid.prepared, name),
+                self._strategies(MEASURES[name], compared or with_reference),
+                outcomes_of(grid.prepared, name, outcomes),
             )
         ]
 

@@ -94,6 +94,8 @@ class GridModel(StudyModel[R]):
         count, nested = len(self.rows), self.grid.target.name == "all"
         estimates, ledger = estimate(self.prepared, self._statistic, count, options, nested)
         estimates.deviations[[not all(map(has_interval, row.cells)) for row in self.rows]] = np.nan
+        if any(note.kind == "no intervals" for note in ledger):
+            estimates.deviations[:] = np.nan
         if ledger.has_learners:
             valid = np.array(
                 [ESTIMATORS[r.cells[0].estimator].valid_with_learners for r in self.rows]

@@ -28,7 +28,6 @@ from ..inference.penalty import (
     penalized_coefficients,
 )
 from ..inference.regression import Block, Fit, regress
-from ..inference.run import Found, Options
 from ..ledger import Note
 from ..predictions.own import Specification
 from ..present.report import Report
@@ -37,6 +36,20 @@ from ..sample.effective import kish_size
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
 from .on_grid import GridModel
+
+
+def model_formula(text: str, prepared: Prepared, name: str, *, treatment: bool) -> Formula:
+    """A model's formula, whose left side is the study's outcome if it has one."""
+    formula, outcome = prepared.parse(text, f"the {name}'s formula"), prepared.settings.outcome
+    left = [[part.text.replace(" ", "") for part in each.response] for each in (formula, outcome)]
+    status = outcome.is_event and left[0] == outcome.explained
+    if left[0] and left[0] != left[1] and not status:
+        raise CfstatsError(
+            f"The formula's left side is {formula.left!r}, but the study's outcome is "
+            f"{outcome.left!r}. Leave the left side out, or use study.replace(outcome=...)."
+        )
+    prepared.settings.check_covariates(formula.columns, f"The {name}", treatment=treatment)
+    return formula
 
 
 class Projection(GridModel[RegressionResults]):
@@ -67,17 +80,7 @@ class Projection(GridModel[RegressionResults]):
         return value, plus(columns.exposures(cell)) / usual
 
     def read_formula(self, formula: str, prepared: Prepared, *, treatment: bool) -> None:
-        name, outcome = type(self).__name__, prepared.settings.outcome
-        self.formula = prepared.parse(formula, f"the {name}'s formula")
-        responses = self.formula.response, outcome.response
-        left = [[part.text.replace(" ", "") for part in response] for response in responses]
-        same = prepared.settings.is_long and self.formula.explained == outcome.explained
-        if left[0] and left[0] != left[1] and not same:
-            raise CfstatsError(
-                f"The formula's left side is {self.formula.left!r}, but the study's outcome is "
-                f"{outcome.left!r}. Leave the left side out, or use study.replace(outcome=...)."
-            )
-        prepared.settings.check_covariates(self.formula.columns, f"The {name}", treatment=treatment)
+        self.formula = model_formula(formula, prepared, type(self).__name__, treatment=treatment)
 
     def set_up(
         self, policies: Sequence[Policy], frame: pd.DataFrame, link: str | None, default: Link
@@ -117,12 +120,6 @@ class Projection(GridModel[RegressionResults]):
         scale = "" if self.link is IDENTITY else f", {self.link.name} scale"
         title = f"{title} of {outcome.name}"
         return Report(title, estimand, self.records.nobs, quantity=f"Coefficient{scale}")
-
-    def estimate_rows(self, options: Options) -> Found:
-        estimates, notes = super().estimate_rows(options)
-        if any(note.kind == "no intervals" for note in notes):
-            estimates.deviations[:] = np.nan
-        return estimates, notes
 
     def estimate_row(self, columns: Columns, row: Estimand[int]) -> Quantity:
         key = ("coefficients", row.cells)

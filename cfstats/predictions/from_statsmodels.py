@@ -79,7 +79,7 @@ def _check_outcome(model: Any, request: Request) -> None:
         )
     outcome = prepared.settings.outcome
     left, typed = (name.replace(" ", "") for name in (names, outcome.left or ""))
-    if request.horizon is not None and left == outcome.response[0].text.replace(" ", ""):
+    if len(outcome.response) > 1 and left == outcome.response[0].text.replace(" ", ""):
         raise request.refusal(f"predicts the time {names!r}, and not a risk by the horizon")
     if left == typed:
         return

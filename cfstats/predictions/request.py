@@ -39,6 +39,11 @@ class Request:
     horizon: float | None
     role: str
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether the outcome is an event by the horizon."""
+        return self.prepared.outcomes[0].follow_up is not None
+
     def refusal(self, problem: str, example: str = "model.predict(d[columns])") -> CfstatsError:
         """A problem that finishes "The prediction 'name' ...", and the cure that always works."""
         return CfstatsError(
@@ -109,7 +114,7 @@ class Request:
 
     def as_mean(self, predictor: Adapted) -> Adapted:
         """A regression's mean, which is refused if it is a time where the study needs a risk."""
-        if self.horizon is None:
+        if not self.is_timed:
             return predictor
 
         def checked(d: pd.DataFrame) -> np.ndarray | pd.Series:
@@ -131,7 +136,7 @@ class Request:
         their columns if it was `typed` in a formula, and may otherwise be any label.
         """
         outcome = self.prepared.settings.outcome
-        if self.horizon is not None or not len(fitted):
+        if self.is_timed or not len(fitted):
             return
         try:
             ours = as_values(outcome.response[0].evaluate(rows), "the outcome")

@@ -120,6 +120,8 @@ def evaluate(
         raise not_a_prediction(role)
     if not callable(given) and not any(callable(getattr(given, m, None)) for m in METHODS):
         return [as_values(sample.column(given, role), role)[sample.kept]]
+    if isinstance(given, Ours):
+        prepared.making(given.as_prediction(role).columns)
     own = sample.frame if rows is None else sample.frame.iloc[np.flatnonzero(rows)]
     predictor = _adapt(given, Request(prepared, own, horizon, role))
     function, columns = predictor.function, predictor.columns

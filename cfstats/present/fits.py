@@ -28,6 +28,7 @@ SENTENCES = {
     "observed": "Rows{rows} were weighted by the inverse of the probability of {response}, from a "
     "{method} on {terms}{how}",
     "censoring": "",
+    "numerator": "The weights were stabilized by the probability of {response}, given {terms}",
 }
 OTHER = "The {role} model{rows} was " + MODEL + "{how}"
 

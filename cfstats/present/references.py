@@ -17,7 +17,9 @@ REFERENCES = {
     "causal inference models. Biometrics. 2005;61:962-973.",
     "Barnard and Rubin 1999": "Barnard J, Rubin DB. Small-sample degrees of freedom with multiple "
     "imputation. Biometrika. 1999;86:948-955.",
-    "Cain et al. 2010": "Cain LE, Robins JM, Lanoy E, Logan R, Costagliola D, Hernán MA. When to start treatment? A systematic approach to the comparison of dynamic regimes using observational data. Int J Biostat. 2010;6(2):18.",
+    "Cain et al. 2010": "Cain LE, Robins JM, Lanoy E, Logan R, Costagliola D, Hernán MA. When to "
+    "start treatment? A systematic approach to the comparison of dynamic regimes using "
+    "observational data. Int J Biostat. 2010;6(2):18.",
     "Callaway and Sant'Anna 2021": "Callaway B, Sant'Anna PHC. Difference-in-differences with "
     "multiple time periods. J Econom. 2021;225:200-230.",
     "Chernozhukov et al. 2018": "Chernozhukov V, Chetverikov D, Demirer M, et al. Double/debiased "
@@ -25,7 +27,10 @@ REFERENCES = {
     "Cole and Hernán 2004": "Cole SR, Hernán MA. Adjusted survival curves with inverse probability "
     "weights. Comput Methods Programs Biomed. 2004;75:45-49.",
     "Cox 1972": "Cox DR. Regression models and life-tables. J R Stat Soc B. 1972;34:187-220.",
-    "Danaei et al. 2013": "Danaei G, García Rodríguez LA, Cantero OF, Logan R, Hernán MA. Observational data for comparative effectiveness research: an emulation of randomised trials of statins and primary prevention of coronary heart disease. Stat Methods Med Res. 2013;22:70-96.",
+    "Danaei et al. 2013": "Danaei G, García Rodríguez LA, Cantero OF, Logan R, Hernán MA. "
+    "Observational data for comparative effectiveness research: an emulation of randomised trials "
+    "of statins and primary prevention of coronary heart disease. Stat Methods Med Res. "
+    "2013;22:70-96.",
     "Efron and Tibshirani 1993": "Efron B, Tibshirani RJ. An Introduction to the Bootstrap. New "
     "York: Chapman & Hall; 1993.",
     "Firth 1993": "Firth D. Bias reduction of maximum likelihood estimates. Biometrika. "
@@ -35,7 +40,8 @@ REFERENCES = {
     "2012;20:25-46.",
     "Hall 1992": "Hall P. On the removal of skewness by transformation. J R Stat Soc B. "
     "1992;54:221-228.",
-    "Hernán and Robins 2016": "Hernán MA, Robins JM. Using big data to emulate a target trial when a randomized trial is not available. Am J Epidemiol. 2016;183:758-764.",
+    "Hernán and Robins 2016": "Hernán MA, Robins JM. Using big data to emulate a target trial when "
+    "a randomized trial is not available. Am J Epidemiol. 2016;183:758-764.",
     "Robins 1986": "Robins J. A new approach to causal inference in mortality studies with a "
     "sustained exposure period: application to control of the healthy worker survivor effect. "
     "Math Model. 1986;7:1393-1512.",
@@ -52,7 +58,8 @@ REFERENCES = {
     "Uno et al. 2011": "Uno H, Cai T, Pencina MJ, D'Agostino RB, Wei LJ. On the C-statistics for "
     "evaluating overall adequacy of risk prediction procedures with censored survival data. Stat "
     "Med. 2011;30:1105-1117.",
-    "van der Laan and Gruber 2012": "van der Laan MJ, Gruber S. Targeted minimum loss based estimation of causal effects of multiple time point interventions. Int J Biostat. 2012;8(1).",
+    "van der Laan and Gruber 2012": "van der Laan MJ, Gruber S. Targeted minimum loss based "
+    "estimation of causal effects of multiple time point interventions. Int J Biostat. 2012;8(1).",
     "van der Laan and Rubin 2006": "van der Laan MJ, Rubin D. Targeted maximum likelihood "
     "learning. Int J Biostat. 2006;2(1).",
     "Voter et al. 2025": "Voter SC, Dahabreh IJ, Boyer CB, Rahbar H, Kontos D, Steingrimsson JA. "

@@ -85,10 +85,15 @@ def strategies_of(results: Results, position: int) -> Sequence[Hashable]:
     return label.parts if isinstance(label, Versus) else [label]
 
 
-def follow_up_of(results: Results) -> FollowUp:
+def follow_up_of(results: Results, position: int | None = None, side: int = 0) -> FollowUp:
+    """The study's follow-up, or that under the strategy on one side of an estimate."""
     scope = results.origin.scope
-    assert scope is not None and scope.prepared.outcomes[0].follow_up is not None
-    return scope.prepared.outcomes[0].follow_up
+    assert scope is not None
+    follow_up = scope.prepared.outcomes[0].follow_up
+    assert follow_up is not None
+    if position is None:
+        return follow_up
+    return _cells(results, position, side)[0].policy.censoring(follow_up)
 
 
 def followed_rows(results: Results, position: int, side: int | None = None) -> list[np.ndarray]:

@@ -55,10 +55,7 @@ def trace(results: Results, times: object, measure: str) -> RiskCurve:
     if not curves:
         raise CfstatsError('A curve of differences needs a contrast. Fit measure="difference".')
     follow_up, ledger = follow_up_of(results), Ledger()
-    lasts = [
-        _last_time(follow_up, followed_rows(results, position, side))
-        for position, side in curves.values()
-    ]
+    lasts = [_last_time(results, position, side) for position, side in curves.values()]
     if times is None:
         steps = np.clip(ROOM // (results.nobs * len(curves)), FEWEST_STEPS, MOST_STEPS)
         chosen = _default_times(follow_up, int(steps), lasts)
@@ -109,8 +106,16 @@ def _curve(
     return RiskCurve(estimates, labels, scales, report, origin).announce([*old.ledger, *thin])
 
 
-def _last_time(follow_up: FollowUp, groups: Sequence[np.ndarray]) -> float:
+def _last_time(results: Results, position: int, side: int | None) -> float:
     """The first time at which the last of some group is censored, or infinity."""
+    if side is None:
+        return min(_last_time(results, position, each) for each in (0, 1))
+    follow_up, groups = (
+        follow_up_of(results, position, side),
+        followed_rows(results, position, side),
+    )
+    if follow_up.in_periods:  # where a strategy's arms are not apart
+        groups = [np.any(groups, axis=0)]
     ends = ((rows, follow_up.time[rows].max()) for rows in groups)
     lost = [end for rows, end in ends if not follow_up.ended[rows & (follow_up.time == end)].all()]
     return float(min(lost, default=np.inf))
@@ -129,7 +134,7 @@ def _spread(times: np.ndarray, count: int) -> np.ndarray:
 
 def _default_times(follow_up: FollowUp, steps: int, lasts: Sequence[float]) -> np.ndarray:
     """Half of the steps are even in events, and half in time, which serves a thin tail."""
-    events = _event_times(follow_up)
+    events = np.arange(1, follow_up.end + 1) if follow_up.in_periods else _event_times(follow_up)
     if len(chosen := np.unique(events)) > steps:
         even = np.searchsorted(chosen, np.linspace(chosen[0], chosen[-1], steps // 2))
         chosen = np.r_[chosen[even], _spread(events, steps // 2)]
@@ -278,11 +283,11 @@ class RiskCurve(Results):
         )
 
     def _numbers(self, position: int, times: np.ndarray) -> dict[Hashable, np.ndarray]:
-        named, follow_up = strategies_of(self, position), follow_up_of(self)
-        rows = (followed_rows(self, position, j) for j in range(len(named)))
         return {
-            name: follow_up.numbers(np.any(own, axis=0), times)
-            for name, own in zip(named, rows, strict=True)
+            name: follow_up_of(self, position, side).numbers(
+                np.any(followed_rows(self, position, side), axis=0), times
+            )
+            for side, name in enumerate(strategies_of(self, position))
         }
 
     def plot(
@@ -341,6 +346,7 @@ class RiskCurve(Results):
         stepped = len(times) > FEWEST_STEPS / 2 or bool(
             np.isin(_event_times(follow_up), times).all()
         )
+        stepped &= not follow_up.in_periods  # within one, the time of an event is not known
         start = follow_up.origin, float(survival and is_risk)
         look = Drawn(figures, start, stepped, self._numbers if at_risk else None)
         return draw_steps(self, look, name, ax, labels, chosen, selection)

@@ -52,7 +52,7 @@ class OverTime(Annotated):
         """
         measure = check_option("measure", measure, ("mean", "difference"), MEASURE_ALIASES)
         if self.origin.cells(0)[0].outcome.follow_up is None:
-            raise CfstatsError("risk_curve() needs a Surv(time, event) outcome.")
+            raise CfstatsError("risk_curve() needs a Surv() or an Event() outcome.")
         return trace(self, times, measure)
 
     def test_proportional_hazards(self, **selection: object) -> JointTest:

@@ -257,9 +257,13 @@ class SensitivityResults(Annotated):
 
 def analyse(results: Results, delta: object, assumption: str | None) -> SensitivityResults:
     """What `sensitivity()` returns."""
+    if (scope := results.origin.scope) and scope.prepared.settings.is_long:
+        raise CfstatsError(
+            "sensitivity() tilts the outcomes of a treatment that is given once, and does not "
+            "cover a LongStudy. An effect still has its e_value()."
+        )
     curves, notes = _curves(results, assumption)
     cells = [results.origin.cells(position) for position, _, _ in curves]
-    scope = results.origin.scope
     assert scope is not None
     outcome, prepared = cells[0][0].outcome, scope.prepared
     shifted = outcome.link is IDENTITY

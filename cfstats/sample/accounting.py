@@ -27,6 +27,10 @@ def accounting(
     `used` is the count of rows in some estimates, for a note if it is not all of those analysed.
     """
     sample, notes = prepared.sample, list(prepared.history)
+    if prepared.settings.is_long:
+        notes.append("Arms are those at time zero. For who keeps to a strategy, see overlap().")
+    if sample.nobs < sample.count:
+        notes.append("A person's event and periods count once for each start that they follow.")
     if len(prepared.outcomes) > 1:
         notes.append("At each time, the lines on outcomes add up to the rows analysed.")
     if prepared.settings.weights is not None:
@@ -36,7 +40,7 @@ def accounting(
             f"The rows analysed are weighted to stand for {len(sample.completeness.rows):,}, which "
             "includes those that were excluded only for a missing value."
         )
-    if used is not None and used != sample.count:
+    if used is not None and used != sample.nobs:
         notes.append(f"These estimates use {plural(used, 'row')}.")
 
     width = len(sample.arms) + 1  # an unknown source or arm, coded -1, comes last

@@ -10,7 +10,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ..data.coding import as_binary, as_labels, as_numbers, as_text, is_float32, yes_or_no
+from ..data.coding import (
+    as_binary,
+    as_labels,
+    as_numbers,
+    is_float32,
+    means_no_event,
+    yes_or_no,
+)
 from ..data.decimals import tie_times, widen
 from ..design import Expression
 from ..design.categories import as_in_data
@@ -22,7 +29,6 @@ from ..ledger import Ledger
 from .sample import Sample
 
 BINS = 32
-CENSORED = ("0", "censored")
 NEARLY_ALL = 0.9  # of the rows with one ending
 BY_CHANCE = 0.01  # gaps that line up with an ending less often than this are no accident
 
@@ -261,7 +267,7 @@ def read_events(
             "cause= out."
         )
     codes, levels = as_labels(column, f"the event {name!r}")
-    censored = [j for j, level in enumerate(levels) if _means_censored(level)]
+    censored = [j for j, level in enumerate(levels) if means_no_event(level)]
     causes = [level for j, level in enumerate(levels) if j not in censored]
     one_event = f"write the event's code in {call}{name} == <code>)"
     if (cause := as_in_data(cause, levels)) not in causes:
@@ -272,7 +278,7 @@ def read_events(
             "For competing events, code censoring as 0, and give the one of interest as cause=."
         )
     declared = column.cat.categories if column.dtype == "category" else ()
-    if not censored and not any(map(_means_censored, declared)):
+    if not censored and not any(map(means_no_event, declared)):
         if not term.labels_met > set(levels):
             zero = "censored" if isinstance(cause, str) else 0
             raise CfstatsError(
@@ -289,10 +295,6 @@ def read_events(
         term.labels_met.update(levels)
     ended = np.where(codes < 0, np.nan, ~np.isin(codes, censored))
     return ended, codes == levels.index(cause)
-
-
-def _means_censored(level: object) -> bool:
-    return level == 0 or str(as_text(level)).strip().lower() in CENSORED
 
 
 def _check_gaps(

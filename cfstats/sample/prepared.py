@@ -111,9 +111,8 @@ class Prepared:
         """A model's own formula."""
         return Formula(text, self.whole, role)
 
-    def with_columns(self, frame: pd.DataFrame, columns: Iterable[Hashable]) -> pd.DataFrame:
-        """New rows, with those of `columns` that this study makes from others."""
-        return frame
+    def making(self, columns: Iterable[Hashable]) -> None:
+        """Give the analysed rows those of `columns` that this study makes from others."""
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something that depends only on the study, made when first needed."""

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from ..data.callables import as_column
 from ..data.coding import as_binary, as_labels, kind_of

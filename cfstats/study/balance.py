@@ -158,7 +158,7 @@ class Balance(Summarized):
         return plotting.finish(ax, xlabel, ncols=2, handletextpad=0, columnspacing=0.8, **place)
 
 
-def _columns(terms: Terms, treatment: set[Hashable]) -> Iterator[tuple[str, np.ndarray]]:
+def shown_columns(terms: Terms, treatment: set[Hashable]) -> Iterator[tuple[str, np.ndarray]]:
     """Every level of each category, each number as recorded, and each other column of a design."""
     formula, design = terms.formula, terms.design
     rows = slice(None) if terms.rows is None else terms.rows
@@ -204,11 +204,11 @@ def _covariates(weighting: Weighting) -> tuple[dict[str, np.ndarray], dict[str, 
     for role, formula in formulas.items():
         if role != "extra_confounders":
             terms = prepared.terms(formula, extra and role == "treatment")
-            columns |= _columns(terms, settings.treatment_columns)
+            columns |= shown_columns(terms, settings.treatment_columns)
     for column in weighting.exact:
         if prepared.sample.frame[column].nunique() <= MOST_LEVELS and column not in columns:
             formula = Formula.of_columns([column], categorical=True)
-            columns |= _columns(Terms(formula, prepared.sample.frame), set())
+            columns |= shown_columns(Terms(formula, prepared.sample.frame), set())
     published = {}
     if settings.target_means is not None:
         means, values = settings.target_means.means, settings.target_means.values

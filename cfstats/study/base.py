@@ -117,7 +117,7 @@ class AnyStudy:
     def split(
         self, fraction: float = 0.5, seed: int | None = None, source: str | None = None
     ) -> tuple[Self, Self]:
-        """Split at random into training and test studies, by source and arm, with people and clusters whole.
+        """Split into training and test studies, at random by source and arm, with units whole.
 
         Parameters
         ----------

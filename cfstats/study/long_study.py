@@ -162,7 +162,7 @@ class LongStudy(AnyStudy):
         Examples
         --------
         >>> import cfstats as cf
-        >>> study = cf.LongStudy(cf.datasets.sustained(), "Event(event) ~ marker", "treated ~ marker",
+        >>> study = cf.LongStudy(cf.datasets.sustained(), "Event(event) ~ age", "treated ~ age",
         ...                      unit="id", time="period", cause=1, horizon=8)
         >>> int(study.overlap(strategy=1).summary_frame()["at_risk"][0])
         1000
@@ -185,7 +185,7 @@ class LongStudy(AnyStudy):
         Examples
         --------
         >>> import cfstats as cf
-        >>> study = cf.LongStudy(cf.datasets.sustained(), "Event(event) ~ marker", "treated ~ marker",
+        >>> study = cf.LongStudy(cf.datasets.sustained(), "Event(event) ~ age", "treated ~ age",
         ...                      unit="id", time="period", cause=1, horizon=8)
         >>> study.balance(strategy=0).summary_frame().columns.tolist()
         ['strategy', 'period', 'term', 'before', 'after']

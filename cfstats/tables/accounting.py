@@ -38,7 +38,8 @@ def account(
         rows.append(line(name, group[mask & (reasons == 0)], 1))
         reasons += mask
     if several := int(np.sum(reasons > 1)):
-        first = f"Each excluded {records.nouns[0]} counts under its first reason; {several:,} had several."
+        noun = records.nouns[0]
+        first = f"Each excluded {noun} counts under its first reason; {several:,} had several."
         notes = [first, *notes]
     analysed = group[records.kept]
     rows += [line("Analysed", analysed), *(line(name, analysed[mask], 1) for name, mask in states)]

@@ -47,7 +47,7 @@ class LongScope(Scope):
 
     def _conditions(self) -> Iterator[str]:
         settings = self.prepared.settings
-        yield "That must hold in every period, for treatment and for loss, given the history so far."
+        yield "That must hold in every period, for treatment and for loss, given the past."
         if any(TRIAL in ANALYSES[analysis] for analysis in self.targets):
             yield "Randomization covers only time zero, and not who keeps to a treatment."
         last = "the outcome"
@@ -72,8 +72,13 @@ class LongScope(Scope):
                 seen = kept & periods.seen
                 counts = []
                 if prepared.settings.outcome.is_event:
-                    counts.append(plural(int(periods.y @ seen), "event"))
-                    if others := np.count_nonzero(seen & ~periods.free & (periods.y == 0)):
+                    # Each is counted once, in however many of a person's trials it falls.
+                    events, others = (
+                        periods.anywhere(seen & ~periods.free & (periods.y == y)).sum()
+                        for y in (1, 0)
+                    )
+                    counts.append(plural(int(events), "event"))
+                    if others:
                         counts.append(plural(int(others), "competing event"))
                 last = np.count_nonzero(seen & (period == horizon - 1))
                 words = (
@@ -95,7 +100,7 @@ class LongScope(Scope):
         else:
             yield f"Time zero was each person's first period{met} (Hernán and Robins 2016)"
         if any(regime.natural_from < np.inf for regime in self.regimes):
-            yield "Wherever a strategy left people alone, they had the treatment that they were given"
+            yield "Where a strategy left people alone, they kept their own treatment"
         yield from super()._question()
 
     def _in_time(self) -> Iterator[str]:

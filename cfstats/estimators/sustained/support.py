@@ -39,11 +39,16 @@ def _key(cell: Cell) -> Hashable:
     return "followers", cell.analysis, cell.target, cell.group, bool(cell.uses)
 
 
+def followers_of(cell: Cell) -> np.ndarray:
+    """The effective followers in each period up to a cell's horizon, once it has been checked."""
+    assert isinstance(cell.policy, Regime)
+    return cell.policy.memo[_key(cell)][: int(cell.outcome.horizon or 0)]
+
+
 def has_interval(cell: Cell) -> bool:
-    """Whether a cell, once it has been checked, has followers enough for an interval."""
     if not isinstance(cell.policy, Regime) or cell.estimator in ROBUST:
         return True
-    return bool(cell.policy.memo[_key(cell)][: int(cell.outcome.horizon or 0)].min() >= TOO_FEW)
+    return bool(followers_of(cell).min() >= TOO_FEW)
 
 
 class Support:
@@ -63,10 +68,10 @@ class Support:
         self.asked = (weights.layers.period < self.horizon) & (self.group > 0)
 
     def check(self) -> None:
-        self._check_changes()
+        self.check_changes()
         self._check_followed()
         if "weights" in self.cell.uses:
-            self._check_chances()
+            self.check_chances()
         if self.cell.uses != ("outcome",):
             self.check_sizes(self.weights.value)
 
@@ -80,7 +85,7 @@ class Support:
         given = pick(self.regime.given[arm], rows)
         return np.flatnonzero(self.asked & (given > 0) & ~self.regime.alone[rows])
 
-    def _check_changes(self) -> None:
+    def check_changes(self) -> None:
         """Refuse a strategy that needs people to make a change that nobody makes."""
         weights, periods = self.weights, self.weights.periods
         histories, arms, width = periods.histories, periods.arms, len(periods.arms)
@@ -117,7 +122,7 @@ class Support:
             raise CfstatsError(f"{text}, so {self.cell.estimator} has no estimate. {works}")
         self._warn(f"{text}, so om rests on its models alone. {works}", "nobody")
 
-    def _check_chances(self) -> None:
+    def check_chances(self) -> None:
         """Weights cannot stand for people who have no chance of following, or of remaining."""
         weights, periods = self.weights, self.weights.periods
         place, kept = periods.place[weights.rows], weights.followers.kept > 0

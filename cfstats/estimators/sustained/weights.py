@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...design import Formula
 from ...errors import plural
 from ...inference.dual import Numbers, Quantity, clip, column_of, plus, times
 from ...inference.matrix import pick
@@ -22,6 +23,7 @@ from ...inference.stack import Stack
 from ...inference.through import Part, assemble, gather, running
 from ...memo import Memo
 from ...nuisance.long.chances import PeriodChances
+from ...nuisance.long.stabilizing import Numerators
 from ...nuisance.propensity import BOTH, Nuisances
 from ...sample.long.prepared import LongPrepared
 from ...sample.long.regime import Regime
@@ -57,11 +59,11 @@ class PathWeights:
         """The positions of the rows in which the strategy's treatment is required, and is had."""
         return np.flatnonzero((self.followers.kept > 0) & ~self.regime.alone[self.rows])
 
-    def logs(self, chances: PeriodChances, treated: np.ndarray) -> Logs:
-        """By some models, with a chance of treatment in the rows `treated`."""
+    def logs(self, chances: PeriodChances, treated: np.ndarray, *more: Part) -> Logs:
+        """By some models, with a chance of treatment in the rows `treated`, and any `more`."""
         periods, stack, count = self.periods, self.stack, len(self.rows)
         place = periods.place[self.rows]
-        own, lasting, passing = list[Part](), list[Part](), list[Part]()
+        own, lasting, passing = list(more), list[Part](), list[Part]()
         if len(treated):
             own += chances.treatment().logs(stack, place[treated], treated)
         if (stays := chances.loss("stays")) is not None:
@@ -109,6 +111,14 @@ class PathWeights:
     def value(self) -> Quantity:
         """W_k."""
         return self.memo("value", lambda: self.within_cap(self.uncapped))
+
+    def stabilized(self, formula: Formula) -> Quantity:
+        """W_k times the same chances, given only what a structural model knows."""
+        models = Numerators(self.nuisances, self.sources, formula)
+        first, later = np.split(self.treated, [np.searchsorted(self.treated, self.layers.edges[1])])
+        place = self.periods.place[self.rows[first]]
+        logs = self.logs(models, later, *models.first().logs(self.stack, place, first))
+        return self.within_cap(self.uncapped * np.exp(logs.whole))
 
     def within_cap(self, weight: Quantity) -> Quantity:
         """`capped`, with a note of the rows that it touches."""

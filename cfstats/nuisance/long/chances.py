@@ -23,6 +23,7 @@ from ..augment import Gain
 from ..propensity import Nuisances
 from .designs import PooledDesign, loss_formula, time_gains
 
+DENOMINATORS = "denominators"
 FIRST, AT_RANDOM = -1, -2  # strata, besides each previous arm
 
 
@@ -119,7 +120,8 @@ class Pooled:
 class PeriodChances:
     """The models of some sources together, within one pass. Each is made when it is first read."""
 
-    name: Hashable = "weights"
+    name: Hashable = DENOMINATORS
+    has_time = True  # whether its designs may gain that
 
     def __init__(self, nuisances: Nuisances, sources: tuple[int, ...]) -> None:
         assert isinstance(nuisances.prepared, LongPrepared)
@@ -132,10 +134,10 @@ class PeriodChances:
         """A formula's design, with time."""
         prepared, rows = self.prepared, self.rows
         return prepared.remember(
-            ("pooled", formula.key, len(gains)),
+            ("pooled", formula.key, len(gains), self.has_time),
             lambda: PooledDesign.of(
                 prepared.terms_on(rows, formula, typed=False),
-                gains + time_gains(prepared, rows, formula),
+                gains + time_gains(prepared, rows, formula) * self.has_time,
             ),
         )
 
@@ -166,8 +168,8 @@ class PeriodChances:
             self.nuisances.record(FitRecord("randomization", "known", "", f"{each}, at time zero"))
         design = self.design(formula, [])
         self.record("treatment", design, str(arms.name), how)
-        model = self._pooled("treatment", design, rows.arm, self.inside, strata, known)
-        if (trim := settings.trim) is not None:
+        model = self.pooled("treatment", design, rows.arm, self.inside, strata, known)
+        if (trim := settings.trim) is not None and self.name == DENOMINATORS:
             model.trim = trim
             if model.stack.exact:
                 model.stack.ledger.note(
@@ -193,7 +195,7 @@ class PeriodChances:
             "to be at random given the covariates and treatments until then."
         )
         strata = np.zeros(len(exposed), dtype=np.intp)
-        return self._pooled("loss", design, remains.astype(np.intp), exposed, strata, {}, kind)
+        return self.pooled("loss", design, remains.astype(np.intp), exposed, strata, {}, kind)
 
     @property
     def loss_formula(self) -> tuple[Formula, list[Gain]]:
@@ -215,7 +217,7 @@ class PeriodChances:
         open_ = histories.free[rows] & (histories.period[rows] < self.prepared.last_period)
         return wanted & open_, histories.last[rows] > rows
 
-    def _pooled(
+    def pooled(
         self,
         name: str,
         design: PooledDesign,

@@ -99,7 +99,7 @@ class PeriodDesign(OutcomeDesign):
         self._rotations = Memo()
 
     def carried(self, column: ByArm, arm: int) -> np.ndarray:
-        """A column of the starts in every period, with the first treatment set only in the first."""
+        """A column of the starts in every period. The arm is set only in the first."""
         later = column.as_treated(self.prepared.sample)[self.periods.start]
         later[self.periods.layers.span(0)] = column.under(arm)
         return later

@@ -11,7 +11,7 @@ import pandas as pd
 from ...data.frames import missing_rows
 from ...data.records import Reason
 from ...design import Formula
-from ...errors import CfstatsError, listing, plural
+from ...errors import CfstatsError, plural
 from ...fits.terms import Terms
 from ..follow_up import FollowUp
 from ..outcome import Outcome, at_horizons, check_varies
@@ -165,12 +165,17 @@ class LongPrepared(Prepared):
     def parse(self, text: str, role: str) -> Formula:
         return Formula(text, with_calls(self.whole, text), role)
 
+    def making(self, columns: Iterable[Hashable]) -> None:
+        sample, names = self.sample, self.settings.layout.names
+        if new := [c for c in columns if call_of(c, names) and c not in sample.frame.columns]:
+            made = self.derived.frame(new, sample.rows, sample.rows)
+            sample.frame = sample.frame.assign(**{str(c): made[c].array for c in new})
+
     def requiring(self, columns: Iterable[Hashable]) -> LongPrepared:
-        """The study, whose rows at time zero now have `columns`. A gap in one is refused."""
-        sample, columns = self.sample, list(columns)
-        sample.frame = self._adding(sample.frame, columns, self.derived, sample.rows)
+        """The same study, since a gap at time zero is refused."""
         wanted = [c for c in columns if c not in self.settings.treatment_columns]
-        return self.lacking(missing_rows(sample.frame, wanted))
+        self.making(wanted)
+        return self.lacking(missing_rows(self.sample.frame, wanted))
 
     def lacking(
         self, missing: Mapping[Hashable, np.ndarray], also: Sequence[Hashable] = ()
@@ -183,21 +188,3 @@ class LongPrepared(Prepared):
                     "people out with eligible=."
                 )
         return self
-
-    def with_columns(self, frame: pd.DataFrame, columns: Iterable[Hashable]) -> pd.DataFrame:
-        """New rows have no history to reach back to."""
-        names = self.settings.layout.names
-        if not (wanted := [c for c in columns if call_of(c, names) and c not in frame.columns]):
-            return frame
-        raise CfstatsError(
-            f"The model reads {listing(wanted)} at time zero. Give the new rows a column of just "
-            "that name, or score the model with Performance on a LongStudy."
-        )
-
-    def _adding(
-        self, frame: pd.DataFrame, columns: Sequence[Hashable], derived: Derived, rows: np.ndarray
-    ) -> pd.DataFrame:
-        names = self.settings.layout.names
-        new = [c for c in columns if call_of(c, names) and c not in frame.columns]
-        made = derived.frame(new, rows, rows)
-        return frame.assign(**{str(c): made[c].array for c in new}) if new else frame

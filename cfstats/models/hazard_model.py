@@ -1,0 +1,290 @@
+"""The marginal structural model of an event under sustained strategies: a pooled logistic hazard.
+
+    sum over starts, levels a and periods k of W_k x(a, k, V) (Y_k - expit(x(a, k, V)' beta)) = 0
+
+V is read at time zero, and W_k is zero once a person departs from the level. Its risks are the
+cumulative incidence that the hazards imply for each start, averaged over the target's starts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ..design import Formula
+from ..errors import plural, strict
+from ..estimators.cells import Cell, Estimand
+from ..estimators.columns import Columns
+from ..estimators.equations import ESTIMATORS
+from ..estimators.grid import Grid
+from ..estimators.measures import measure_names
+from ..estimators.scope import Scope
+from ..estimators.sustained.columns import SustainedColumns
+from ..estimators.sustained.support import Support, followers_of
+from ..fits.terms import Terms
+from ..inference.dual import Quantity, plus, times
+from ..inference.estimates import Estimates
+from ..inference.influence import collapsed
+from ..inference.intervals import DIFFERENCE
+from ..inference.inversions import FEW
+from ..inference.links import LOGIT
+from ..inference.matrix import Matrix
+from ..inference.regression import Block, Fit, regress
+from ..inference.through import Part, assemble, gather
+from ..ledger import FitRecord, Note
+from ..memo import Memo
+from ..present.report import Report
+from ..results import Results
+from ..results.derived import without
+from ..results.effects import EffectResults
+from ..sample.long.prepared import LongPrepared
+from ..sample.long.regime import Regime
+from ..sample.settings import as_horizons
+from ..sample.targets import ANALYSES
+from ..study.base import AnyStudy
+from .effect import TreatmentEffect
+from .on_grid import GridModel
+
+FOLLOWUP = "followup()"
+BY_HAZARDS = replace(
+    ESTIMATORS["ipw"],
+    method="a pooled logistic model of the hazard, with inverse probability weights (Robins et "
+    "al. 2000)",
+    subject="the structural model, besides a correct formula of its own,",
+)
+
+
+class HazardResults(Results):
+    """The log odds of a structural model's hazard, from which `risks` follow.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.LongStudy(
+    ...     cf.datasets.sustained(), "Event(event) ~ 1", "treated ~ marker + age",
+    ...     unit="id", time="period", cause=1, horizon=4,
+    ...     eligible="cumulative(lag(treated)) == 0", starts="every",
+    ... )
+    >>> model = cf.MarginalStructuralModel("~ treated + followup() + marker + age", study).fit()
+    >>> model.risks().summary_frame()["horizon"].tolist()
+    [1, 2, 3, 4, 1, 2, 3, 4]
+    """
+
+    model: HazardModel
+
+    @strict
+    def risks(
+        self, measure: str | Sequence[str] = "mean", horizon: int | Sequence[int] | None = None
+    ) -> EffectResults:
+        """The risk under each level, averaged over the starts, with errors as in this fit.
+
+        Parameters
+        ----------
+        measure : str or list of str, default "mean"
+            As in `TreatmentEffect`. Contrasts are against the first level.
+        horizon : int or list of int, optional
+            By default, every period up to the study's last horizon.
+
+        Returns
+        -------
+        EffectResults
+        """
+        risks = ModelledRisks(self.model, measure, horizon)
+        return risks.results(self.model.options).announce(self.report.ledger)
+
+
+class HazardModel(GridModel[HazardResults]):
+    """What `MarginalStructuralModel` is for an `Event()` outcome."""
+
+    results_class = HazardResults
+    prepared: LongPrepared
+    rows: Sequence[Estimand[int]]
+
+    def __init__(self, formula: Formula, study: AnyStudy, grid: Grid, stabilize: bool) -> None:
+        self.accept(study)
+        # Its own copies, since the number of effective followers is that of its own weights.
+        regimes = [replace(p, memo=Memo()) for p in grid.policies if isinstance(p, Regime)]
+        self.lay(grid := replace(grid, policies=list(regimes), versus=regimes[0]))
+        self.formula, self.stabilize, periods = formula, stabilize, self.prepared.periods
+        sources = ANALYSES[grid.analyses[0]]
+        followed = np.any([regime.kept > 0 for regime in regimes], axis=0) & periods.seen
+        self.used = np.flatnonzero(followed & np.isin(periods.source, sources))
+        self.terms = Terms(
+            formula, self._frame(periods.start[self.used], None, periods.layers.period[self.used])
+        )
+        self.competes = ~periods.free[self.used] & (periods.y[self.used] == 0)
+        ((labels, self.last),) = grid.cells([regimes], self.prepared.outcomes[-1:])
+        (first,) = self.prepared.outcomes[0].at([1])  # the model does not need later followers
+        cells = tuple(replace(cell, outcome=first) for cell in self.last)
+        labels = without(labels, ["strategy", "horizon"])
+        self.rows = [
+            Estimand({"term": name} | labels, DIFFERENCE, cells, position)
+            for position, name in enumerate(self.terms.names)
+        ]
+
+    def _frame(
+        self, starts: np.ndarray | slice, arm: int | None, period: np.ndarray | int
+    ) -> pd.DataFrame:
+        frame = self.prepared.sample.under(arm)[[c for c in self.formula.columns if c != FOLLOWUP]]
+        return frame.iloc[starts].reset_index(drop=True).assign(**{FOLLOWUP: period})
+
+    @property
+    def scope(self) -> Scope:
+        return replace(super().scope, horizons=(), estimators=(BY_HAZARDS,), normalize=False)
+
+    def weights(self, columns: Columns, cell: Cell) -> Quantity:
+        """One level's weights on the rows of its followers, once they have been checked."""
+        assert isinstance(columns, SustainedColumns)
+        paths = columns.paths(cell)
+
+        def make() -> Quantity:
+            if columns.stack.exact:
+                support = Support(paths, replace(cell, outcome=self.last[0].outcome))
+                support.check_changes()
+                columns.stack.ledger.apart(support.check_chances)
+            return paths.stabilized(self.formula) if self.stabilize else paths.value
+
+        weights = paths.memo("structural", make)
+        if columns.stack.exact:
+            Support(paths, cell).check_sizes(weights)
+        return weights
+
+    def hazard(self, columns: Columns, competing: bool = False) -> Fit:
+        """The fit of the event, among those with no competing one, or else of those."""
+        assert isinstance(columns, SustainedColumns)
+        periods, memo = self.prepared.periods, columns.nuisances.memo
+
+        def weights() -> Quantity:
+            parts = []
+            for cell in self.rows[0].cells:
+                paths = columns.paths(cell)
+                own = np.flatnonzero(paths.counts)
+                weight = gather(paths.stack, self.weights(columns, cell), own)
+                parts.append(
+                    Part(paths.stack.on(own), weight, np.searchsorted(self.used, paths.rows[own]))
+                )
+            return assemble(len(self.used), parts)
+
+        def make() -> Fit:
+            stack, design = columns.stack.on(periods.start[self.used]), self.terms.matrix
+            w, what = (
+                memo("structural weights", weights),
+                "competing event" if competing else "event",
+            )
+            y = 1.0 * self.competes if competing else periods.y[self.used]
+            w = w * (1.0 * ~self.competes) if self.competes.any() and not competing else w
+            failure = (
+                f"The MarginalStructuralModel {self.formula.right!r} has no finite coefficients "
+                f"for the {what}: an arm, a level or a period has none among its followers. Use "
+                "fewer terms, or a smooth curve in followup()."
+            )
+            fit = regress(stack, LOGIT, Block(design, w * y, w), key=what, failure=failure)
+            # Where nobody has a competing event, the limit gives the right hazard, which is zero.
+            stack.refuse(stack.exact and not competing and fit.limit(design) is not None, failure)
+            if competing:
+                columns.nuisances.record(
+                    FitRecord("competing", "pooled logistic regression", "", "")
+                )
+            elif stack.exact:
+                self._check_events(columns, y)
+            return fit
+
+        return memo(("structural", competing), make)
+
+    def _check_events(self, columns: Columns, y: np.ndarray) -> None:
+        periods, ledger = self.prepared.periods, columns.stack.ledger
+        if self.terms.collinear:
+            ledger.warn(self.terms.collinear)
+        for cell in self.last:
+            (arm,) = cell.policy.chances
+            rows = self.used[(periods.arm[self.used] == arm) & (y == 1)]
+            if (count := len(np.unique(periods.rows[rows]))) < FEW:
+                few = count < FEW / 2
+                text = (
+                    f"The followers of {periods.arms.label(arm)} have only "
+                    f"{plural(count, 'event')}, so the model "
+                    f"{'has no intervals' if few else 'is rough'}."
+                )
+                ledger.add(Note(text, "no intervals" if few else "finding", warning=True))
+
+    def estimate_row(self, columns: Columns, row: Estimand[int]) -> Quantity:
+        fit, basis = self.hazard(columns), self.terms.basis
+        return columns.nuisances.memo("coefficients", lambda: fit.combinations(basis.original))[
+            row.what
+        ]
+
+    def curve(self, columns: Columns, cell: Cell, horizon: int) -> list[Quantity]:
+        """The risks under one level by each horizon up to this one."""
+        (arm,), stack = cell.policy.chances, columns.stack
+        inside = np.flatnonzero(self.prepared.sample.among(cell.target.sources))
+        on, frame = stack.on(inside), self._frame(inside, arm, 0)
+        event = self.hazard(columns)
+        competing = self.hazard(columns, competing=True) if self.competes.any() else None
+        risk: Quantity = 0.0
+        free: Quantity = 1.0
+        found = []
+        for period in range(horizon):
+            x = self.terms.design.matrix(frame.assign(**{FOLLOWUP: period}))
+            design = Matrix(self.terms.basis.apply(x))
+            if competing is not None:
+                free = free * (1 - LOGIT.mean(competing.linear(design, on=on)))
+            falls = collapsed(times(free, LOGIT.mean(event.linear(design, on=on))))
+            risk = collapsed(plus([risk, falls]))
+            free = 1 - risk if competing is None else collapsed(free - falls)
+            found.append(on.ratio(risk, 1.0))
+        return found
+
+    def size(self, cell: Cell) -> float:
+        """The effective number of people who follow a level, in a typical period."""
+        return float(followers_of(cell).mean())
+
+    def describe(self, estimates: Estimates) -> Report:
+        name, weights = (
+            self.prepared.outcomes[0].name,
+            "stabilized" if self.stabilize else "unstabilized",
+        )
+        return Report(
+            f"Marginal structural model of {name}",
+            f"The log odds of {name} in a period, had everyone kept to one level of "
+            f"{self.prepared.sample.arms.name} from time zero, given {self.formula.right}, with "
+            f"{weights} weights and every other column read at time zero",
+            self.records.nobs,
+            quantity="Coefficient, logit scale",
+        )
+
+
+class ModelledRisks(TreatmentEffect):
+    """The risks that a `HazardModel` implies, and their contrasts."""
+
+    def __init__(self, source: HazardModel, measure: object, horizon: object) -> None:
+        self.study, self.source, last = source.study, source, source.prepared.periods.horizon
+        wanted = range(1, last + 1) if horizon is None else as_horizons(horizon)
+        outcomes = source.prepared.outcomes[0].at(list(wanted))
+        self.ask(source.grid, measure_names(measure), False, False, outcomes)
+
+    @property
+    def scope(self) -> Scope:
+        return replace(super().scope, estimators=(BY_HAZARDS,), normalize=False)
+
+    def estimate_row(self, columns: Columns, row: Estimand[str]) -> Quantity:
+        (cell,), source = row.cells, self.source
+        horizon = int(cell.outcome.horizon or 0)
+        until = max(int(each.cells[0].outcome.horizon or 0) for each in self.rows)
+        curve = columns.nuisances.memo(
+            ("curve", cell.policy), lambda: source.curve(columns, cell, until)
+        )
+        source.weights(columns, cell)
+        mean = (
+            plus(1 - risk for risk in curve[:horizon])
+            if cell.outcome.restricted
+            else curve[horizon - 1]
+        )
+        return columns.stack.sized(mean, lambda: source.size(cell))
+
+    def describe(self, estimates: Estimates) -> Report:
+        report = super().describe(estimates)
+        model = f", by the marginal structural model {self.source.formula.right}"
+        return replace(report, estimand=report.estimand + model)
