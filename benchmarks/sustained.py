@@ -59,10 +59,10 @@ def peer(name, data):
 
 def last_risks(fit, horizon):
     """The risks under never and always at the last horizon, and their errors."""
-    both = pd.concat([fit.params, fit.bse], axis=1)
-    if "horizon" in both.index.names:
-        both = both.xs(horizon, level="horizon")
-    risks, errors = both.to_numpy().T.tolist()
+    both = fit.summary_frame()
+    if "horizon" in both:
+        both = both[both["horizon"] == horizon]
+    risks, errors = both[["estimate", "se"]].to_numpy().T.tolist()
     return {"risks": risks, "errors": errors}
 
 

@@ -76,9 +76,11 @@ def factorize(values: pd.Series) -> tuple[np.ndarray, list[Hashable]]:
             order = found.argsort()
         except (TypeError, NotImplementedError):  # numbers mixed with text
             order = np.argsort([str(label) for label in found])
-    labels, places = found.take(order).tolist(), np.arange(len(order))
+    ordered = found.take(order)
+    labels = (np.asarray(ordered) if found.dtype.kind in "iu" else ordered).tolist()
+    places = np.arange(len(order))
     if found.dtype.kind == "f":  # two floats can stand for one decimal
-        numbers = _without_false_zeros(stored(pd.Series(found.take(order))), values.name)
+        numbers = _without_false_zeros(stored(pd.Series(ordered)), values.name)
         places, typed = pd.factorize(as_typed(numbers))
         labels = [plain_label(label) for label in typed.tolist()]
     elif found.dtype.kind not in "iub":

@@ -20,7 +20,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .dual import Dual, Numbers, Quantity, Source, column_of, slopes_of, times, value_of
+from .dual import Dual, Numbers, Quantity, Source, column_of, plus, slopes_of, times, value_of
 from .matrix import EVERY_ROW, Matrix, Rows, pick
 
 LEVERAGE = {"HC0": 0.0, "corrected": 0.5, "HC3": 1.0}
@@ -37,6 +37,11 @@ class Units:
     def on(self, rows: np.ndarray) -> Units:
         """The same units, for other rows that each belong to one of these."""
         return Units(len(rows), rows if self.cluster is None else self.cluster[rows], self.count)
+
+    @cached_property
+    def are_distinct(self) -> bool:
+        """Whether these are rows in the order of their units, with at most one in each."""
+        return self.cluster is not None and bool(np.all(self.cluster[1:] > self.cluster[:-1]))
 
     def total(self, values: np.ndarray, rows: Rows = EVERY_ROW) -> np.ndarray:
         """Sum columns that are given on `rows` within each unit: (columns, units)."""
@@ -61,10 +66,13 @@ def scatter(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
 
 def add_up(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
     """`scatter` where a row may be given several values, which are summed, or is in a slice."""
-    out = np.zeros((len(values), count))
     if isinstance(rows, slice):
+        out = np.zeros((len(values), count))
         out[:, rows] = values
         return out
+    if len(values) == 1:
+        return np.bincount(rows, values[0], count)[None]
+    out = np.empty((len(values), count))
     for line, own in zip(out, values, strict=True):
         line[:] = np.bincount(rows, own, count)
     return out
@@ -87,13 +95,12 @@ class Moved:
         self.depth: int = 1 + max((s.depth for s in inner if isinstance(s, Moved)), default=0)
 
     def carry(self, slopes: np.ndarray) -> np.ndarray:
-        return _carry_back({self: slopes})
+        return _carry_back({self: slopes}, {})
 
 
-def _carry_back(waiting: dict[Moved, np.ndarray]) -> np.ndarray:
+def _carry_back(waiting: dict[Moved, np.ndarray], fits: dict[Source, np.ndarray]) -> np.ndarray:
     """`carry` from the latest column to the earliest, so that each is passed through once."""
-    fits: dict[Source, np.ndarray] = {}
-    total = np.zeros((1, 1))
+    total: Numbers = 0.0
     while waiting:
         latest = max(waiting, key=attrgetter("depth"))
         outer = waiting.pop(latest)
@@ -107,8 +114,29 @@ def _carry_back(waiting: dict[Moved, np.ndarray]) -> np.ndarray:
                     waiting[source] = waiting[source] + slopes if source in waiting else slopes
                 else:
                     fits[source] = fits[source] + slopes if source in fits else slopes
-    for source, slopes in fits.items():
-        total = total + source.carry(slopes)
+    predictors = {s: slopes for s, slopes in fits.items() if isinstance(s, Predictor)}
+    carried = [source.carry(slopes) for source, slopes in fits.items() if source not in predictors]
+    return np.asarray(plus([total, *carried, _carry_together(predictors)]))
+
+
+def _carry_together(predictors: Mapping[Predictor, np.ndarray]) -> Numbers:
+    """The sum of their `carry`, with one product for each fit and one total for each set of rows."""
+    gradients: dict[tuple[Influence, int | None], tuple[Predictor, np.ndarray]] = {}
+    owns: dict[Units, np.ndarray] = {}
+    for source, slopes in predictors.items():
+        key, gradient = (source.influence, source.block.start), source.design.cross(slopes)
+        gradients[key] = source, gradients[key][1] + gradient if key in gradients else gradient
+        if source.influence.sandwich.leverage:
+            rows, move = source.own
+            own = scatter(pick(slopes, rows) * move, rows, source.units.rows)
+            owns[source.units] = np.add(own, owns[source.units], out=own) if source.units in owns else own
+    if not gradients:
+        return 0.0
+    total, *rest = (s.influence.project(gradient, s.block) for s, gradient in gradients.values())
+    for each in rest:
+        total += each
+    for units, own in owns.items():
+        total -= units.total(own)
     return total
 
 
@@ -141,6 +169,7 @@ class Sandwich:
         side = self.units.total(np.atleast_2d(weighted * pick(value_of(residual), rows)), rows)
         gradients: dict[Source, np.ndarray] = {}
         moved: dict[Moved, np.ndarray] = {}
+        fits: dict[Source, np.ndarray] = {}
         for source, slope in slopes_of(residual).items():
             slopes = np.atleast_2d(times(weighted, pick(slope, rows)))
             if slopes.shape != (len(side), count):
@@ -152,10 +181,12 @@ class Sandwich:
                 moved[source] = slopes
             elif isinstance(source, Scalar):
                 side += source.carry(slopes, self.units)
+            elif self.units.are_distinct:  # the rows of one period, whose slopes take little room
+                fits[source] = slopes
             else:
                 side += source.carry(slopes)
-        if moved:
-            side += _carry_back(moved)
+        if moved or fits:
+            side += _carry_back(moved, fits)
         for stage, gradient in gradients.items():
             side += stage.carry(gradient)
         return side
@@ -179,6 +210,8 @@ class Sandwich:
         for e in equations:
             side[e.block] += self.drive(e.residual, e.x, e.rows)
         term = delta = bread @ side
+        if self.leverage and len(equations) == 1 and self.units.are_distinct:
+            return Dense(self, self._with_own_row(first, bread, delta))
         # delta = sum over k of (lambda B A_i)^k B side. The terms shrink by lambda times the
         # largest leverage, so the last two foretell the next.
         whole = size = _largest(delta)
@@ -194,6 +227,18 @@ class Sandwich:
             if size**2 <= 1e-10 * whole * previous:
                 break
         return Dense(self, delta)
+
+    def _with_own_row(self, e: Equation, bread: np.ndarray, delta: np.ndarray) -> np.ndarray:
+        """The sum of that series, by Sherman and Morrison, where no unit has two rows."""
+        assert self.units.cluster is not None
+        units, reach = self.units.cluster[e.rows], bread @ e.x
+        pull = self.leverage * e.curvature[0] * pick(self.weights, e.rows)
+        room = np.maximum(1 - pull * _dot(e.x, reach), LEAST_ROOM)
+        own = delta.take(units, axis=1)
+        reach *= pull * _dot(e.x, own) / room
+        for line, new in zip(delta, own + reach, strict=True):
+            line[units] = new
+        return delta
 
 
 @dataclass(frozen=True)
@@ -285,15 +330,17 @@ class Predictor:
     units: Units  # of the design's rows
 
     @cached_property
-    def _own(self) -> tuple[Rows, np.ndarray]:
-        return self.influence.move(self.design, self.block, self.units)
+    def own(self) -> tuple[Rows, np.ndarray]:
+        """Where and how far each row's own unit moves it, times lambda."""
+        rows, move = self.influence.move(self.design, self.block, self.units)
+        return rows, self.influence.sandwich.leverage * move
 
     def carry(self, slopes: np.ndarray) -> np.ndarray:
         sandwich = self.influence.sandwich
         out = self.influence.project(self.design.cross(slopes), self.block)
         if sandwich.leverage:
-            rows, move = self._own
-            own = pick(slopes, rows) * (sandwich.leverage * move)
+            rows, move = self.own
+            own = pick(slopes, rows) * move
             if self.units.cluster is None:
                 out[:, rows] -= own
             else:

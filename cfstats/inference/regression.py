@@ -17,7 +17,7 @@ import numpy as np
 from ..errors import CfstatsError
 from .dual import Dual, Quantity, column_of, plus, times, value_of
 from .influence import Equation, Influence, Predictor, Scalar
-from .links import IDENTITY, LOG, Link
+from .links import IDENTITY, LOG, LOGIT, Link
 from .matrix import EVERY_ROW, Gram, Matrix, Rows, gram, pick, split_space
 from .newton import Solution, newton
 from .stack import Stack
@@ -113,15 +113,16 @@ class Fit:
 
 
 def regress(
-    stack: Stack, link: Link, *blocks: Block, key: Hashable, failure: str, shared: bool = False
+    stack: Stack, link: Link, *blocks: Block, key: Hashable, failure: str, shared: bool = False, guess: bool = False
 ) -> Fit:
     """Fit one vector of coefficients to all of `blocks`.
 
     `key` names the fit within a pass, or within the study if it is `shared`. `failure` is the
-    refusal when the equations have no solution. Designs should be close to orthonormal.
+    refusal when the equations have no solution. Designs should be close to orthonormal. To `guess`
+    is to start near the answer, which saves steps where a chance is small.
     """
     xs = [block.design.take(block.used) for block in blocks]
-    solution = stack.solve(key, lambda start: _solve(stack, link, blocks, xs, start), shared)
+    solution = stack.solve(key, lambda start: _solve(stack, link, blocks, xs, start, guess), shared)
     if stack.exact and not solution.converged[0]:
         raise NoSolution(failure)
     stack.failed |= ~solution.converged
@@ -150,6 +151,7 @@ def _solve(
     blocks: Sequence[Block],
     xs: Sequence[np.ndarray],
     start: np.ndarray | None,
+    guess: bool,
 ) -> Solution:
     masses, values, offsets = [], [], []
     for block in blocks:
@@ -181,7 +183,18 @@ def _solve(
         if link is LOG and value.sum() > 0:  # counts can be of any size, so start at their mean
             level = np.log(value.sum() / np.sum(mass * link.inverse(offset)))
             start += level * split_space(x @ x.T)[0] @ x.sum(axis=1)
+        elif guess and link is LOGIT:
+            start += _guess(x, mass[0], value[0])
     return newton(equations, start, exact=stack.exact, linear=link is IDENTITY)
+
+
+def _guess(x: np.ndarray, mass: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """Least squares of the log odds, or where they are not finite of those of the mean."""
+    step = max(x.shape[1] // (100 * len(x)), 1)
+    x, shares = x[:, ::step], value[::step] / np.maximum(mass[::step], 1e-300)
+    if not np.all((shares > 0) & (shares < 1)):
+        shares = np.full(len(shares), np.clip(value.sum() / mass.sum(), 1e-4, 1 - 1e-4))
+    return split_space(x @ x.T)[0] @ (x @ LOGIT.scale(shares))
 
 
 def _join(parts: Sequence[np.ndarray]) -> np.ndarray:

@@ -181,7 +181,7 @@ class HazardModel(GridModel[HazardResults]):
                 f"for the {what}: an arm, a level or a period has none among its followers. Use "
                 "fewer terms, or a smooth curve in followup()."
             )
-            fit = regress(stack, LOGIT, Block(design, w * y, w), key=what, failure=failure)
+            fit = regress(stack, LOGIT, Block(design, w * y, w), key=(self.terms, what), failure=failure, guess=True)
             # Where nobody has a competing event, the limit gives the right hazard, which is zero.
             stack.refuse(stack.exact and not competing and fit.limit(design) is not None, failure)
             if competing:

@@ -180,7 +180,7 @@ class PeriodModels:
         """Regress on a site's rows. With few `events`, it has Firth's penalty."""
         name, key = self.name(site.arm, of), (*key, ANALYSES[self.analysis], site.arm)
         failure = f"The {name} did not converge. {SIMPLER}"
-        solve = partial(regress, site.stack, link, failure=failure)
+        solve = partial(regress, site.stack, link, failure=failure, guess=True)
         block = Block(site.wide if wide else site.narrow, response)
         plain = None if are_few(events, block.design.size) else solve(block, key=key)
 

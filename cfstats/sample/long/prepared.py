@@ -13,6 +13,7 @@ from ...data.records import Reason
 from ...design import Formula
 from ...errors import CfstatsError, plural
 from ...fits.terms import Terms
+from ...inference.run import reuse_memory
 from ..follow_up import FollowUp
 from ..outcome import Outcome, at_horizons, check_varies
 from ..prepared import Prepared
@@ -38,6 +39,7 @@ class LongPrepared(Prepared):
         history: Iterable[str] = (),
         whole: pd.DataFrame | None = None,
     ) -> None:
+        reuse_memory()
         self.settings = settings
         self.histories = histories = Histories(data, settings)
         self.derived = Derived(histories)
