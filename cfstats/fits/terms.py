@@ -54,7 +54,8 @@ class Terms:
         """The design on the same rows with some columns `changed`, such as the treatment."""
         moved, design = self.design.reading(changed)
         before, rotation = design.matrix(self.frame), self.basis.rotation[:, moved]
-        shifts = (np.dot(rotation, design.matrix(self._own(frame)) - before) for frame in frames)
+        changes = (design.matrix(self._own(frame)) - before for frame in frames)
+        shifts = (rotation * x if len(moved) == 1 else rotation @ x for x in changes)
         return [Matrix(self._pad(np.add(shift, self.basis.matrix, out=shift))) for shift in shifts]
 
     def raw(self, frame: pd.DataFrame | None = None) -> np.ndarray:

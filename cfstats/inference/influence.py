@@ -43,10 +43,21 @@ class Units:
         """Whether these are rows in the order of their units, with at most one in each."""
         return self.cluster is not None and bool(np.all(self.cluster[1:] > self.cluster[:-1]))
 
+    @cached_property
+    def _firsts(self) -> np.ndarray | None:
+        """Where each unit's rows begin, if every unit has several in one run, and in order."""
+        assert self.cluster is not None
+        if self.rows < 4 * self.count or np.any(self.cluster[1:] < self.cluster[:-1]):
+            return None
+        firsts = np.flatnonzero(np.diff(self.cluster, prepend=-1))
+        return firsts if len(firsts) == self.count else None
+
     def total(self, values: np.ndarray, rows: Rows = EVERY_ROW) -> np.ndarray:
         """Sum columns that are given on `rows` within each unit: (columns, units)."""
         if self.cluster is None:
             return scatter(values, rows, self.rows)
+        if isinstance(rows, slice) and (firsts := self._firsts) is not None:
+            return np.add.reduceat(values, firsts, axis=1, dtype=float)
         return add_up(values, self.cluster[rows], self.count)
 
     def spread(self, values: np.ndarray, rows: Rows = EVERY_ROW) -> np.ndarray:
@@ -120,7 +131,7 @@ def _carry_back(waiting: dict[Moved, np.ndarray], fits: dict[Source, np.ndarray]
 
 
 def _carry_together(predictors: Mapping[Predictor, np.ndarray]) -> Numbers:
-    """The sum of their `carry`, with one product for each fit and one total for each set of rows."""
+    """The sum of their `carry`, with one product for each fit, and one total for some rows."""
     gradients: dict[tuple[Influence, int | None], tuple[Predictor, np.ndarray]] = {}
     owns: dict[Units, np.ndarray] = {}
     for source, slopes in predictors.items():
@@ -129,7 +140,9 @@ def _carry_together(predictors: Mapping[Predictor, np.ndarray]) -> Numbers:
         if source.influence.sandwich.leverage:
             rows, move = source.own
             own = scatter(pick(slopes, rows) * move, rows, source.units.rows)
-            owns[source.units] = np.add(own, owns[source.units], out=own) if source.units in owns else own
+            owns[source.units] = (
+                np.add(own, owns[source.units], out=own) if source.units in owns else own
+            )
     if not gradients:
         return 0.0
     total, *rest = (s.influence.project(gradient, s.block) for s, gradient in gradients.values())
@@ -289,8 +302,7 @@ class Dense:
         return gradients @ self.delta[block]
 
     def move(self, design: Matrix, block: slice, units: Units) -> tuple[Rows, np.ndarray]:
-        spread = units.spread(self.delta[block])
-        return EVERY_ROW, _dot(design.take(EVERY_ROW), spread)
+        return EVERY_ROW, _dot(design.take(EVERY_ROW), units.spread(self.delta[block]))
 
 
 class RankOne:

@@ -113,7 +113,13 @@ class Fit:
 
 
 def regress(
-    stack: Stack, link: Link, *blocks: Block, key: Hashable, failure: str, shared: bool = False, guess: bool = False
+    stack: Stack,
+    link: Link,
+    *blocks: Block,
+    key: Hashable,
+    failure: str,
+    shared: bool = False,
+    guess: bool = False,
 ) -> Fit:
     """Fit one vector of coefficients to all of `blocks`.
 

@@ -39,11 +39,14 @@ def assemble(count: int, parts: Sequence[Part]) -> Quantity:
     values = [_full(part.stack, part.column) for part in parts]
     out = np.zeros((max(map(len, values), default=1), count))
     for value, part in zip(values, parts, strict=True):
-        out += add_up(value, part.to, count)
+        if isinstance(part.to, slice):
+            out[:, part.to] += value
+        else:
+            out += add_up(value, part.to, count)
     return _moved(out, [(p.stack, p.column, partial(_take, rows=p.to)) for p in parts])
 
 
-def running(stack: Stack, column: Quantity, steps: Sequence[tuple[slice, np.ndarray]]) -> Quantity:
+def running(stack: Stack, column: Quantity, steps: Sequence[tuple[Rows, np.ndarray]]) -> Quantity:
     """Each row's sum with those before it. A step gives some rows, and the one before each."""
 
     def back(slopes: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ cumulative incidence that the hazards imply for each start, averaged over the ta
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +24,7 @@ from ..estimators.measures import measure_names
 from ..estimators.scope import Scope
 from ..estimators.sustained.columns import SustainedColumns
 from ..estimators.sustained.support import Support, followers_of
+from ..estimators.sustained.weights import PathWeights
 from ..fits.terms import Terms
 from ..inference.dual import Quantity, plus, times
 from ..inference.estimates import Estimates
@@ -31,10 +32,11 @@ from ..inference.influence import collapsed
 from ..inference.intervals import DIFFERENCE
 from ..inference.inversions import FEW
 from ..inference.links import LOGIT
-from ..inference.matrix import Matrix
+from ..inference.matrix import Matrix, pick
 from ..inference.regression import Block, Fit, regress
+from ..inference.stack import Stack
 from ..inference.through import Part, assemble, gather
-from ..ledger import FitRecord, Note
+from ..ledger import FitRecord, Ledger, Note
 from ..memo import Memo
 from ..present.report import Report
 from ..results import Results
@@ -49,6 +51,7 @@ from .effect import TreatmentEffect
 from .on_grid import GridModel
 
 FOLLOWUP = "followup()"
+AT_ONCE = 100_000  # rows of a design
 BY_HAZARDS = replace(
     ESTIMATORS["ipw"],
     method="a pooled logistic model of the hazard, with inverse probability weights (Robins et "
@@ -110,8 +113,9 @@ class HazardModel(GridModel[HazardResults]):
         self.lay(grid := replace(grid, policies=list(regimes), versus=regimes[0]))
         self.formula, self.stabilize, periods = formula, stabilize, self.prepared.periods
         sources = ANALYSES[grid.analyses[0]]
-        followed = np.any([regime.kept > 0 for regime in regimes], axis=0) & periods.seen
-        self.used = np.flatnonzero(followed & np.isin(periods.source, sources))
+        followed = periods.seen & np.isin(periods.source, sources)
+        self.levels = [np.flatnonzero(followed & (regime.kept > 0)) for regime in regimes]
+        self.used, self._fits = np.concatenate(self.levels), Memo()
         self.terms = Terms(
             formula, self._frame(periods.start[self.used], None, periods.layers.period[self.used])
         )
@@ -135,72 +139,72 @@ class HazardModel(GridModel[HazardResults]):
     def scope(self) -> Scope:
         return replace(super().scope, horizons=(), estimators=(BY_HAZARDS,), normalize=False)
 
-    def weights(self, columns: Columns, cell: Cell) -> Quantity:
-        """One level's weights on the rows of its followers, once they have been checked."""
+    def paths(self, columns: Columns, cell: Cell) -> PathWeights:
         assert isinstance(columns, SustainedColumns)
-        paths = columns.paths(cell)
+        columns.stabilized = self.formula if self.stabilize else None
+        return columns.paths(cell)
 
-        def make() -> Quantity:
+    def _weights(self, columns: Columns) -> Quantity:
+        """The weight of each row that is `used`."""
+        parts, start = [], 0
+        for first, last in zip(self.rows[0].cells, self.last, strict=True):
+            paths = self.paths(columns, last)
             if columns.stack.exact:
-                support = Support(paths, replace(cell, outcome=self.last[0].outcome))
-                support.check_changes()
-                columns.stack.ledger.apart(support.check_chances)
-            return paths.stabilized(self.formula) if self.stabilize else paths.value
-
-        weights = paths.memo("structural", make)
-        if columns.stack.exact:
-            Support(paths, cell).check_sizes(weights)
-        return weights
-
-    def hazard(self, columns: Columns, competing: bool = False) -> Fit:
-        """The fit of the event, among those with no competing one, or else of those."""
-        assert isinstance(columns, SustainedColumns)
-        periods, memo = self.prepared.periods, columns.nuisances.memo
-
-        def weights() -> Quantity:
-            parts = []
-            for cell in self.rows[0].cells:
-                paths = columns.paths(cell)
-                own = np.flatnonzero(paths.counts)
-                weight = gather(paths.stack, self.weights(columns, cell), own)
-                parts.append(
-                    Part(paths.stack.on(own), weight, np.searchsorted(self.used, paths.rows[own]))
-                )
-            return assemble(len(self.used), parts)
-
-        def make() -> Fit:
-            stack, design = columns.stack.on(periods.start[self.used]), self.terms.matrix
-            w, what = (
-                memo("structural weights", weights),
-                "competing event" if competing else "event",
+                Support(paths, last).check_changes()
+                Support(paths, last).check_chances()
+                Support(paths, first).check_sizes()
+            own = np.flatnonzero(paths.counts)
+            weight, to = (
+                gather(paths.stack, paths.value, own),
+                slice(start, start := start + len(own)),
             )
-            y = 1.0 * self.competes if competing else periods.y[self.used]
-            w = w * (1.0 * ~self.competes) if self.competes.any() and not competing else w
+            parts.append(Part(paths.stack.on(own), weight, to))
+        return assemble(len(self.used), parts)
+
+    def hazards(self, columns: Columns) -> dict[str, Fit]:
+        """The fit of the event, and of any competing one. Those of the data serve `risks` too."""
+        stack = columns.stack
+        if stack.sandwich is None:
+            return columns.nuisances.memo("hazards", lambda: self._hazards(columns))
+
+        def make() -> tuple[dict[str, Fit], Stack]:
+            return self._hazards(columns), replace(stack, ledger=stack.ledger | Ledger())
+
+        fits, first = self._fits(stack.sandwich.leverage, make)
+        stack.solutions.update(first.solutions)
+        stack.ledger.record(*first.ledger.fits)
+        for note in first.ledger:
+            stack.ledger.add(note)
+        return fits
+
+    def _hazards(self, columns: Columns) -> dict[str, Fit]:
+        periods, design, w = self.prepared.periods, self.terms.matrix, self._weights(columns)
+        stack, y = columns.stack.on(periods.start[self.used]), periods.y[self.used]
+        blocks = {"event": Block(design, w * y, w)}
+        if self.competes.any():
+            blocks["event"] = Block(design, w * y, w * (1.0 * ~self.competes))
+            blocks["competing event"] = Block(design, w * (1.0 * self.competes), w)
+            columns.nuisances.record(FitRecord("competing", "pooled logistic regression", "", ""))
+        fits = {}
+        for what, block in blocks.items():
             failure = (
                 f"The MarginalStructuralModel {self.formula.right!r} has no finite coefficients "
                 f"for the {what}: an arm, a level or a period has none among its followers. Use "
                 "fewer terms, or a smooth curve in followup()."
             )
-            fit = regress(stack, LOGIT, Block(design, w * y, w), key=(self.terms, what), failure=failure, guess=True)
+            fits[what] = fit = regress(stack, LOGIT, block, key=what, failure=failure, guess=True)
             # Where nobody has a competing event, the limit gives the right hazard, which is zero.
-            stack.refuse(stack.exact and not competing and fit.limit(design) is not None, failure)
-            if competing:
-                columns.nuisances.record(
-                    FitRecord("competing", "pooled logistic regression", "", "")
-                )
-            elif stack.exact:
-                self._check_events(columns, y)
-            return fit
+            stack.refuse(stack.exact and what == "event" and fit.limit(design) is not None, failure)
+        if stack.exact:
+            self._check_events(stack.ledger)
+        return fits
 
-        return memo(("structural", competing), make)
-
-    def _check_events(self, columns: Columns, y: np.ndarray) -> None:
-        periods, ledger = self.prepared.periods, columns.stack.ledger
+    def _check_events(self, ledger: Ledger) -> None:
+        periods = self.prepared.periods
         if self.terms.collinear:
             ledger.warn(self.terms.collinear)
-        for cell in self.last:
-            (arm,) = cell.policy.chances
-            rows = self.used[(periods.arm[self.used] == arm) & (y == 1)]
+        for cell, rows in zip(self.last, self.levels, strict=True):
+            (arm,), rows = cell.policy.chances, rows[periods.y[rows] == 1]
             if (count := len(np.unique(periods.rows[rows]))) < FEW:
                 few = count < FEW / 2
                 text = (
@@ -211,29 +215,42 @@ class HazardModel(GridModel[HazardResults]):
                 ledger.add(Note(text, "no intervals" if few else "finding", warning=True))
 
     def estimate_row(self, columns: Columns, row: Estimand[int]) -> Quantity:
-        fit, basis = self.hazard(columns), self.terms.basis
+        fit, basis = self.hazards(columns)["event"], self.terms.basis
         return columns.nuisances.memo("coefficients", lambda: fit.combinations(basis.original))[
             row.what
         ]
 
+    def _designs(self, starts: np.ndarray, arm: int, horizon: int) -> Iterator[Matrix]:
+        """The design of some starts in each period. Only the terms in followup() are made again."""
+        frame, basis = self._frame(starts, arm, 0), self.terms.basis
+        first = basis.apply(self.terms.design.matrix(frame))
+        moved, design = self.terms.design.reading({FOLLOWUP})
+        read = [FOLLOWUP, *(c for f in design.factors for c in f.expression.columns)]
+        kind = (
+            frame.groupby(list(dict.fromkeys(read)), sort=False, observed=True).ngroup().to_numpy()
+        )
+        kinds = frame.iloc[np.unique(kind, return_index=True)[1]]
+        step = max(AT_ONCE // len(kinds), 1)
+        for start in range(0, horizon, step):
+            periods = np.r_[0, start : min(start + step, horizon)]
+            rows = kinds.iloc[np.tile(np.arange(len(kinds)), len(periods))]
+            x = design.matrix(rows.assign(**{FOLLOWUP: periods.repeat(len(kinds))}))
+            before, *later = np.hsplit(basis.rotation[:, moved] @ x, len(periods))
+            yield from (Matrix(first + pick(x - before, kind)) for x in later)
+
     def curve(self, columns: Columns, cell: Cell, horizon: int) -> list[Quantity]:
         """The risks under one level by each horizon up to this one."""
-        (arm,), stack = cell.policy.chances, columns.stack
+        (arm,), (event, *competing) = cell.policy.chances, self.hazards(columns).values()
         inside = np.flatnonzero(self.prepared.sample.among(cell.target.sources))
-        on, frame = stack.on(inside), self._frame(inside, arm, 0)
-        event = self.hazard(columns)
-        competing = self.hazard(columns, competing=True) if self.competes.any() else None
+        on, found = columns.stack.on(inside), []
         risk: Quantity = 0.0
         free: Quantity = 1.0
-        found = []
-        for period in range(horizon):
-            x = self.terms.design.matrix(frame.assign(**{FOLLOWUP: period}))
-            design = Matrix(self.terms.basis.apply(x))
-            if competing is not None:
-                free = free * (1 - LOGIT.mean(competing.linear(design, on=on)))
-            falls = collapsed(times(free, LOGIT.mean(event.linear(design, on=on))))
+        for design in self._designs(inside, arm, horizon):
+            for fit in competing:
+                free = free * (1 - LOGIT.mean(fit.linear(design, on=on)))
+            falls = times(free, LOGIT.mean(event.linear(design, on=on)))
             risk = collapsed(plus([risk, falls]))
-            free = 1 - risk if competing is None else collapsed(free - falls)
+            free = collapsed(free - falls) if competing else 1 - risk
             found.append(on.ratio(risk, 1.0))
         return found
 
@@ -276,7 +293,8 @@ class ModelledRisks(TreatmentEffect):
         curve = columns.nuisances.memo(
             ("curve", cell.policy), lambda: source.curve(columns, cell, until)
         )
-        source.weights(columns, cell)
+        if columns.stack.exact:
+            Support(source.paths(columns, cell), cell).check_sizes()
         mean = (
             plus(1 - risk for risk in curve[:horizon])
             if cell.outcome.restricted

@@ -95,7 +95,11 @@ def in_order(model: Specification, predictions: pd.DataFrame, horizon: float | N
         raise CfstatsError(
             f"This model could not be fitted at horizon={horizon:g}. See its summary."
         )
-    ordered = values if model.is_effect else np.sort(values, axis=1)
+    ordered = (
+        values
+        if model.is_effect or not model.prepared.outcomes[0].follow_up
+        else np.sort(values, axis=1)
+    )
     return pd.Series(ordered[:, list(predictions).index(horizon)], predictions.index)
 
 

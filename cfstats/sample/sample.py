@@ -159,14 +159,18 @@ class Sample(Records):
 
     def under(self, arm: int | None = None) -> pd.DataFrame:
         """The frame with everyone's treatment set to `arm`, or else spelt one way in each arm."""
-        arms = np.maximum(self.arm, 0) if arm is None else np.full(self.count, arm)
         frame = self.frame.copy(deep=False)
+        frame[self.arms.name] = self.treatment(arm)
+        return frame
+
+    def treatment(self, arm: int | None = None) -> pd.Series:
+        """That frame's column of the treatment."""
+        arms = np.maximum(self.arm, 0) if arm is None else np.full(self.count, arm)
         spellings = self.spellings
         if arm is None and kind_of(spellings) in ("text", "category"):
             # In a formula the reference is then the first arm, however the labels sort.
             spellings = pd.Series(pd.Categorical(list(spellings), list(spellings)))
-        frame[self.arms.name] = spellings.iloc[arms].set_axis(frame.index)
-        return frame
+        return pd.Series(spellings.array.take(arms), self.frame.index, spellings.dtype, copy=False)
 
     def to_series(self, values: np.ndarray, name: str) -> pd.Series:
         """A column of the analysed rows, on the user's index and in the user's order."""

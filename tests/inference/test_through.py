@@ -6,14 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
 from scipy.optimize import root
 from scipy.special import expit
 
 import cfstats as cf
 from cfstats.data.records import Records
 from cfstats.design.formula import Formula
-from cfstats.errors import CfstatsError
 from cfstats.estimators.cells import Estimand
 from cfstats.fits.record import record_of
 from cfstats.fits.terms import Terms
@@ -24,6 +22,7 @@ from cfstats.inference.links import LOGIT
 from cfstats.inference.matrix import Matrix
 from cfstats.inference.regression import Block, regress
 from cfstats.inference.stack import Stack
+from cfstats.inference.through import Part, assemble, gather, running
 from cfstats.models.base import Model
 from cfstats.present.report import Report
 
@@ -56,9 +55,16 @@ def persons(long):
     return Units(len(long["a"]), long["person"])
 
 
+def steps(person, period):
+    """For each period but the first, its rows and the one before each."""
+    row = {pair: position for position, pair in enumerate(zip(person, period, strict=True))}
+    later = [np.flatnonzero(period == k) for k in range(1, int(max(period)) + 1)]
+    return [(rows, np.array([row[person[i], period[i] - 1] for i in rows])) for rows in later]
+
+
 def structural(stack, long):
     """A stabilized model's coefficients, and the mean lag of the weight less its own mean."""
-    a, history = long["a"], (long["person"], long["period"], persons(long))
+    a, history = long["a"], steps(long["person"], long["period"])
 
     def chance(*names):
         design = Matrix(terms(long, *names))
@@ -67,10 +73,12 @@ def structural(stack, long):
         )
         return np.where(a == 1, p, 1 - p)
 
-    w = np.exp(through(cumulative(*history), np.log(chance("before") / chance("before", "x"))))
+    w = np.exp(running(stack, np.log(chance("before") / chance("before", "x")), history))
     block = Block(Matrix(terms(long, "dose")), w * long["y"], w)
     fit = regress(stack, LOGIT, block, key="structural", failure="")
-    lagged = through(lag(*history), w - stack.ratio(w, 1.0))
+    centred = w - stack.ratio(w, 1.0)
+    parts = [Part(stack.on(before), gather(stack, centred, before), to) for to, before in history]
+    lagged = assemble(len(a), parts)
     return [*fit.combinations(np.eye(2)), stack.ratio(lagged, long["1"])]
 
 
@@ -134,7 +142,7 @@ class StructuralModel(Model):
         ratio = self.chance(stack, "stabilizing", "before") / self.chance(
             stack, "treatment", "before + x"
         )
-        w = np.exp(through(cumulative(person, period, self.records.units), np.log(ratio)))
+        w = np.exp(running(stack, np.log(ratio), steps(person, period)))
         fit = regress(
             stack, LOGIT, Block(self.terms.matrix, w * y, w), key="msm", failure="It diverged."
         )
@@ -175,27 +183,18 @@ def test_resamples_run_the_same_code(long):
     assert_allclose(found, [whole_stack(long, each)[1][6:] for each in counts], atol=2e-3)
 
 
-def test_the_maps_follow_each_persons_periods(long):
-    names = np.array([f"p{person}" for person in long["person"]], dtype=object)
-    history = names, 2.5 * long["period"] ** 2, persons(long)
-    both = np.array([long["a"], -2 * long["a"]])
-    assert_allclose(through(cumulative(*history), both), [long["dose"], -2 * long["dose"]])
-    assert_allclose(through(lag(*history), long["a"]), long["before"])
-    assert_allclose(through(cumulative(*history), 1.0), long["period"] + 1)
-
-
-def test_a_map_must_be_square_and_within_units():
-    person, period = np.array([0, 0, 1]), np.array([1, 2, 1])
-    with pytest.raises(CfstatsError, match="must be square"):
-        RowMap(sparse.csr_array(np.ones((2, 3))), Units(3))
-    for units in (Units(3), Units(3, np.array([0, 1, 1]))):
-        with pytest.raises(CfstatsError, match="makes row 1 from row 0 of another unit"):
-            lag(person, period, units)
-    for bad in (1, np.nan):
-        with pytest.raises(CfstatsError, match="Person 0 has a repeated or missing period"):
-            cumulative(person, np.array([1, bad, 1]), Units(3, person))
-
-
-def test_errors_by_row_are_refused_for_a_map_by_person(long):
-    with pytest.raises(CfstatsError, match="made for 150 units"):
-        structural(Stack(long["1"][None], Sandwich(Units(len(long["1"])), 1.0, 0.0)), long)
+@pytest.mark.parametrize("cov_type", LEVERAGE)
+def test_a_fit_on_one_period_has_the_influence_of_the_same_rows_in_the_whole(long, cov_type):
+    """Each person then has one row, for which the correction for leverage has a closed form."""
+    whole = Stack(long["w"][None], Sandwich(persons(long), long["w"], LEVERAGE[cov_type]))
+    x, rows = terms(long, "x"), np.flatnonzero(long["period"] == 1)
+    rows = rows[np.argsort(long["person"][rows])]
+    first = regress(whole, LOGIT, Block(Matrix(x), long["a"]), key=1, failure="")
+    part, own = whole.on(rows), Matrix(x[:, rows])
+    assert part.sandwich.units.are_distinct
+    blocks = {
+        0: (whole, Block(Matrix(x), LOGIT.mean(first.linear(Matrix(x))) * long["y"], rows=rows)),
+        1: (part, Block(own, LOGIT.mean(first.linear(own, on=part)) * long["y"][rows])),
+    }
+    fits = [regress(on, LOGIT, block, key=k, failure="") for k, (on, block) in blocks.items()]
+    assert_allclose(fits[1].influence.delta, fits[0].influence.delta, atol=1e-9)

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ...design import Formula
 from ...errors import CfstatsError, series
 from ...inference.dual import Numbers, Quantity, column_of, plus, times
 from ...inference.links import IDENTITY
@@ -38,6 +39,7 @@ class SustainedColumns(Columns):
     ) -> None:
         super().__init__(nuisances, lambda analysis: design(), None, normalize)
         self.design = design
+        self.stabilized: Formula | None = None  # by a structural model's formula
 
     def arm(self, cell: Cell, function: Function, arm: int, share: Numbers) -> ArmColumns:
         return SustainedArm(self, cell, function, arm, share)
@@ -57,7 +59,9 @@ class SustainedColumns(Columns):
         assert isinstance(regime, Regime)
         return self.nuisances.lasting(cell.analysis)(
             ("paths", cell.target, regime, adjusted),
-            lambda: PathWeights(self.nuisances, cell.analysis, cell.target, regime, adjusted),
+            lambda: PathWeights(
+                self.nuisances, cell.analysis, cell.target, regime, adjusted, self.stabilized
+            ),
         )
 
     def final(self, cell: Cell) -> Quantity:

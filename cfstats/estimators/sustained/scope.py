@@ -68,21 +68,24 @@ class LongScope(Scope):
         sources = sorted({s for analysis in self.targets for s in ANALYSES[analysis]})
         for regime in self.regimes:
             for source in sources:
-                kept = (regime.kept > 0) & (periods.source == source) & (period < horizon)
-                seen = kept & periods.seen
+                kept = (regime.kept > 0) & (periods.source == source)
+                seen, ended = (
+                    kept & periods.seen,
+                    np.flatnonzero(kept & periods.seen & ~periods.free),
+                )
+                ended = ended[period[ended] < horizon]
                 counts = []
                 if prepared.settings.outcome.is_event:
                     # Each is counted once, in however many of a person's trials it falls.
                     events, others = (
-                        periods.anywhere(seen & ~periods.free & (periods.y == y)).sum()
-                        for y in (1, 0)
+                        len(np.unique(periods.rows[ended[periods.y[ended] == y]])) for y in (1, 0)
                     )
-                    counts.append(plural(int(events), "event"))
+                    counts.append(plural(events, "event"))
                     if others:
-                        counts.append(plural(int(others), "competing event"))
-                last = np.count_nonzero(seen & (period == horizon - 1))
+                        counts.append(plural(others, "competing event"))
+                last = np.count_nonzero(seen[periods.layers.span(horizon - 1)])
                 words = (
-                    f"{plural(int(np.count_nonzero(kept & (period == 0))), *sample.nouns)} "
+                    f"{plural(int(np.count_nonzero(kept[: sample.count])), *sample.nouns)} "
                     f"followed it in the first period and {last:,} in the last"
                 )
                 where = in_sources(sample, (source,))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import cached_property
 
 import numpy as np
 
 from ...errors import CfstatsError, plural, series
-from ...inference.dual import Quantity, column_of
+from ...inference.dual import column_of
 from ...inference.matrix import pick
 from ...ledger import Note
 from ...sample.effective import kish_size
@@ -65,7 +66,10 @@ class Support:
         name = f"{sample.arms.name} = {label!r}" if label in sample.arms.levels else f'"{label}"'
         where = f" in the {cell.analysis} analysis" if sample.sizes.all() else ""
         self.strategy = f"the strategy {name}{cell.group.words}{where}"
-        self.asked = (weights.layers.period < self.horizon) & (self.group > 0)
+
+    @cached_property
+    def asked(self) -> np.ndarray:
+        return (self.weights.layers.period < self.horizon) & (self.group > 0)
 
     def check(self) -> None:
         self.check_changes()
@@ -73,7 +77,7 @@ class Support:
         if "weights" in self.cell.uses:
             self.check_chances()
         if self.cell.uses != ("outcome",):
-            self.check_sizes(self.weights.value)
+            self.check_sizes()
 
     def _warn(self, text: str, *topic: str) -> None:
         topic = (*topic, self.strategy)
@@ -173,11 +177,12 @@ class Support:
                 "out with eligible=, or merge or drop the term in trial=."
             )
 
-    def check_sizes(self, weight: Quantity) -> None:
+    def check_sizes(self) -> None:
         """Warn of few effective followers, and keep their numbers for `has_interval`."""
         cell = self.cell
         sizes = self.regime.memo(
-            _key(cell), lambda: effective_followers(self.weights, column_of(weight) * self.group)
+            _key(cell),
+            lambda: effective_followers(self.weights, column_of(self.weights.value) * self.group),
         )[: self.horizon]
 
         def until(least: int) -> tuple[int, str]:

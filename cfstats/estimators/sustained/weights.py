@@ -10,7 +10,6 @@ weighting, with no clone ever made.
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ from ...inference.matrix import pick
 from ...inference.stack import Stack
 from ...inference.through import Part, assemble, gather, running
 from ...memo import Memo
-from ...nuisance.long.chances import PeriodChances
+from ...nuisance.long.chances import PeriodChances, Pooled
 from ...nuisance.long.stabilizing import Numerators
 from ...nuisance.propensity import BOTH, Nuisances
 from ...sample.long.prepared import LongPrepared
@@ -38,10 +37,19 @@ class Logs(NamedTuple):
 
 
 class PathWeights:
-    """The weights of one regime. If they are not `adjusted`, they only mark its followers."""
+    """The weights of one regime. If they are not `adjusted`, they only mark its followers.
+
+    To be `stabilized` by a formula is to be multiplied by the same chances given only its columns.
+    """
 
     def __init__(
-        self, nuisances: Nuisances, analysis: str, target: Target, regime: Regime, adjusted: bool
+        self,
+        nuisances: Nuisances,
+        analysis: str,
+        target: Target,
+        regime: Regime,
+        adjusted: bool,
+        stabilized: Formula | None = None,
     ) -> None:
         assert isinstance(nuisances.prepared, LongPrepared)
         self.nuisances, self.prepared, self.periods = nuisances, nuisances.prepared, regime.periods
@@ -52,33 +60,60 @@ class PathWeights:
         self.counts = (followers.kept > 0) & self.periods.seen[self.rows]
         self.stack = nuisances.stack.on(self.layers.start)
         self.chances = {s: PeriodChances(nuisances, (s,)) for s in self.sources}
+        self.numerators = (
+            None if stabilized is None else Numerators(nuisances, self.sources, stabilized)
+        )
         self.memo = Memo(nuisances.stack.ledger)
 
-    @cached_property
-    def treated(self) -> np.ndarray:
-        """The positions of the rows in which the strategy's treatment is required, and is had."""
-        return np.flatnonzero((self.followers.kept > 0) & ~self.regime.alone[self.rows])
-
-    def logs(self, chances: PeriodChances, treated: np.ndarray, *more: Part) -> Logs:
-        """By some models, with a chance of treatment in the rows `treated`, and any `more`."""
-        periods, stack, count = self.periods, self.stack, len(self.rows)
-        place = periods.place[self.rows]
-        own, lasting, passing = list(more), list[Part](), list[Part]()
-        if len(treated):
-            own += chances.treatment().logs(stack, place[treated], treated)
-        if (stays := chances.loss("stays")) is not None:
-            later = np.arange(self.layers.edges[1], count)
-            lasting += stays.logs(stack, place[self.layers.previous[later]], later)
-        if (seen := chances.loss("seen")) is not None:
-            asked = np.flatnonzero(self.counts & periods.asked[self.rows])
-            # Someone whose outcome is missing at one horizon can still have one at the next.
-            kind = own if self.prepared.settings.outcome.is_event else passing
-            kind += seen.logs(stack, place[asked], asked)
-        whole = running(stack, assemble(count, own + lasting), self.layers.steps)
-        return Logs(whole + assemble(count, passing) if passing else whole, own + passing)
+    def _log_ratio(
+        self, model: Pooled | None, over: Pooled | None, to: np.ndarray, of: np.ndarray
+    ) -> list[Part]:
+        """The log of one model's chance `over` another's, in the rows `of`, sent `to` some rows."""
+        if not len(to) or (model and over and model.equals(over)):
+            return []
+        once, place = self.periods.once, self.periods.place[self.rows[of]]
+        stack, sent, repeated = self.stack, to, None
+        if once is not self.periods:  # a row is in many trials, and is predicted just once
+            needed = np.bincount(place) > 0
+            place, repeated = np.flatnonzero(needed), np.cumsum(needed)[place] - 1
+            stack, sent = self.nuisances.stack.on(once.start[place]), np.arange(len(place))
+        parts = list(model.logs(stack, place, sent)) if model else []
+        parts += (
+            [p._replace(column=-p.column) for p in over.logs(stack, place, sent)] if over else []
+        )
+        if repeated is None or not parts:
+            return parts
+        return [Part(self.stack.on(to), gather(stack, assemble(len(place), parts), repeated), to)]
 
     def _logs(self, source: int) -> Logs:
-        return self.memo(("logs", source), lambda: self.logs(self.chances[source], self.treated))
+        return self.memo(("logs", source), lambda: self._make_logs(self.chances[source]))
+
+    def _make_logs(self, chances: PeriodChances) -> Logs:
+        count, second, top = len(self.rows), self.layers.edges[1], self.numerators
+        treated = np.flatnonzero((self.followers.kept > 0) & ~self.regime.alone[self.rows])
+        own = list[Part]()
+        if top is not None:
+            first, treated = np.split(treated, [np.searchsorted(treated, second)])
+            own += self._log_ratio(chances.treatment(), top.first(), first, first)
+        if len(treated):
+            own += self._log_ratio(
+                chances.treatment(), top.treatment() if top else None, treated, treated
+            )
+        later, asked = (
+            np.arange(second, count),
+            np.flatnonzero(self.counts & self.periods.asked[self.rows]),
+        )
+        stays, seen = (
+            self._log_ratio(chances.loss(kind), top.loss(kind) if top else None, to, of)
+            for kind, to, of in (
+                ("stays", later, self.layers.previous[later]),
+                ("seen", asked, asked),
+            )
+        )
+        # Someone whose outcome is missing at one horizon can still have one at the next.
+        lasts = self.prepared.settings.outcome.is_event
+        whole = running(self.stack, assemble(count, own + stays + seen * lasts), self.layers.steps)
+        return Logs(whole if lasts else whole + assemble(count, seen), own + seen)
 
     def _share(self, source: int) -> Quantity:
         def make() -> Quantity:
@@ -93,43 +128,27 @@ class PathWeights:
         behind = plus(times(self._share(s), np.exp(log)) for s, log in logs.items())
         return times(chance, belonging) / (behind + (1e-150 + (chance == 0)))
 
-    def capped(self, weight: Quantity) -> Quantity:
+    def _capped(self, weight: Quantity) -> Quantity:
         cap = self.prepared.settings.layout.max_weight
         return weight if cap is None else clip(weight, 0, cap)
 
     @property
-    def uncapped(self) -> Quantity:
-        def make() -> Quantity:
-            chance = self.followers.kept * self.counts
-            if not self.adjusted:
-                return chance
-            return self._over(chance, {s: self._logs(s).whole for s in self.sources})
-
-        return self.memo("uncapped", make)
-
-    @property
     def value(self) -> Quantity:
         """W_k."""
-        return self.memo("value", lambda: self.within_cap(self.uncapped))
+        return self.memo("value", self._value)
 
-    def stabilized(self, formula: Formula) -> Quantity:
-        """W_k times the same chances, given only what a structural model knows."""
-        models = Numerators(self.nuisances, self.sources, formula)
-        first, later = np.split(self.treated, [np.searchsorted(self.treated, self.layers.edges[1])])
-        place = self.periods.place[self.rows[first]]
-        logs = self.logs(models, later, *models.first().logs(self.stack, place, first))
-        return self.within_cap(self.uncapped * np.exp(logs.whole))
-
-    def within_cap(self, weight: Quantity) -> Quantity:
-        """`capped`, with a note of the rows that it touches."""
-        cap, label = self.prepared.settings.layout.max_weight, self.regime.label
-        if cap is not None and self.adjusted and self.stack.exact:
+    def _value(self) -> Quantity:
+        chance, cap = self.followers.kept * self.counts, self.prepared.settings.layout.max_weight
+        if not self.adjusted:
+            return chance
+        weight = self._over(chance, {s: self._logs(s).whole for s in self.sources})
+        if cap is not None and self.stack.exact:
             self.stack.ledger.step(
-                f"Under the strategy {label}, max_weight={cap:g} capped the weight in "
+                f"Under the strategy {self.regime.label}, max_weight={cap:g} capped the weight in "
                 f"{np.sum(column_of(weight) > cap):,} of "
                 f"{plural(int(self.counts.sum()), 'period')}."
             )
-        return self.capped(weight)
+        return self._capped(weight)
 
     @property
     def arriving(self) -> Quantity:
@@ -138,7 +157,7 @@ class PathWeights:
         def make() -> Quantity:
             each = {s: self._logs(s) for s in self.sources}
             logs = {s: own.whole - assemble(len(self.rows), own.own) for s, own in each.items()}
-            return self.capped(self._over(self.followers.arrived, logs))
+            return self._capped(self._over(self.followers.arrived, logs))
 
         return self.memo("arriving", make)
 

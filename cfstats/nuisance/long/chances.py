@@ -66,6 +66,13 @@ class Pooled:
 
         return self.known.get(stratum) or self._models(stratum, make)
 
+    def equals(self, other: Pooled) -> bool:
+        """Whether the two would give the same chances."""
+        same = self.design is other.design and (self.trim, self.known) == (other.trim, other.known)
+        return same and all(
+            np.array_equal(getattr(self, n), getattr(other, n)) for n in ("fitted", "strata")
+        )
+
     def by_stratum(
         self, places: np.ndarray
     ) -> Iterator[tuple[np.ndarray, ClassModel | Mapping[int, float]]]:

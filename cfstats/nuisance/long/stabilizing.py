@@ -10,7 +10,6 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from ...data.coding import factorize
 from ...design import Formula
 from ...ledger import FitRecord
 from ...sample.long.calls import call_of, reads
@@ -45,11 +44,13 @@ class Numerators(PeriodChances):
         settings, rows = self.prepared.settings, self.rows
 
         def is_constant() -> bool:
-            codes = factorize(rows.frame([column])[column])[0]
-            person = rows.histories.person[rows.rows]
-            one = np.zeros(person.max() + 1, dtype=codes.dtype)
-            one[person] = codes
-            return bool(np.array_equal(one[person], codes))
+            values, person = (
+                rows.frame([column])[column].to_numpy(),
+                rows.histories.person[rows.rows],
+            )
+            one = np.empty(person.max() + 1, dtype=values.dtype)
+            one[person] = values
+            return bool(np.array_equal(one[person], values))
 
         if column in settings.treatment_columns or settings.is_previous_treatment(column):
             return True

@@ -74,8 +74,11 @@ class Derived:
     def _make(self, name: Hashable, arm: int | None) -> pd.Series:
         histories = self.histories
         if (call := call_of(name, self._names)) is None:
-            frame = histories.under(arm) if self._is_treated(name) else histories.frame
-            return read_column(frame, name)
+            return (
+                histories.treatment(arm)
+                if self._is_treated(name)
+                else read_column(histories.frame, name)
+            )
         if call.function == "lag":
             return self._lag(name, call)
         if call.function == "cumulative":

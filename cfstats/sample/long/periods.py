@@ -114,8 +114,12 @@ class Periods(PeriodRows):
             owner = np.repeat(first, sizes)
             rows = starts.rows[owner] + np.arange(len(owner)) - np.searchsorted(owner, owner)
             self.once = PeriodRows(derived, starts, rows, owner)
-            self.place = np.searchsorted(rows, self.rows)
+            place = np.zeros(histories.count, dtype=np.intp)
+            place[rows] = np.arange(len(rows))
+            self.place = place[self.rows]
 
     def anywhere(self, mask: np.ndarray) -> np.ndarray:
         """The rows of `once` that are in a mask of these, for any start."""
-        return np.bincount(self.place, mask, len(self.once.rows)) > 0
+        found = np.zeros(len(self.once.rows), dtype=bool)
+        found[self.place[mask]] = True
+        return found
