@@ -13,7 +13,6 @@ import functools
 import sys
 import time
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -425,7 +424,9 @@ def run(name, options):
         n_jobs=options.jobs,
         progress=False,
     )
-    simulation.results.assign(replicates=count).to_csv(options.folder / f"{name}.csv", index=False)
+    simulation.replicates.assign(replicates=count).to_csv(
+        options.folder / f"{name}.csv", index=False
+    )
     simulation.problems.to_csv(options.folder / f"{name}.problems.csv", index=False)
     print(f"{name}: {time.process_time() - start:.0f} s of this process's time", flush=True)
 
