@@ -13,7 +13,7 @@ import functools
 import sys
 import time
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,8 @@ from world import POPULATION, World
 
 FOUR = ("om", "ipw", "dr", "tmle")
 METRICS = ["brier", "auc", "oe_ratio", "calibration_slope"]
+MEASURES = ["mean", "difference", "ratio"]
+SHORT, FEWER = 4, 250  # periods and replicates, which keep the side questions quick
 LOGGED = ["ratio", "oe_ratio"]  # whose bias is taken on the log scale
 ALIASES = {"0": "never", "1": "always"}
 
@@ -63,7 +65,6 @@ class Marker(Process):
 
     periods: int = 8
     rarity: float = 0.0
-    term = "marker"
     strategies = (
         cf.Strategy("(marker > 0.5) | (lag(treated) == 1)", name="dynamic"),
         cf.Strategy(1, name="grace", grace=2),
@@ -109,7 +110,6 @@ class Flares(Process):
     periods: int = 6
     continuous: bool = False
     trial: bool = False
-    term = "load"
     strategies = (
         cf.Strategy("(flare == 1) | (lag(treated) == 1)", name="dynamic"),
         cf.Strategy(1, name="grace", grace=2),
@@ -263,11 +263,10 @@ class Draw:
 
 @dataclass
 class Design:
-    title: str
     process: Process
     analyses: dict
-    changes: dict = field(default_factory=dict)  # to the right models
     replicates: int = 400
+    changes: dict = field(default_factory=dict)  # to the right models
     n: int = 1000
 
     def generate(self, rng):
@@ -283,9 +282,8 @@ def scores(metric=METRICS, estimator=FOUR, strategy=0, fit=None, **options):
     return lambda draw: cf.Performance("g", draw.study, **options).fit(**fit or {})
 
 
-def tailored(process):
+def tailored(formula):
     def analyse(draw):
-        formula = f"~ {process.term}"
         models = (cf.TailoredModel(formula, draw.study, strategy=0, estimator=e) for e in FOUR)
         return pd.concat([model.fit().summary_frame() for model in models], ignore_index=True)
 
@@ -312,90 +310,66 @@ def structural(formula, right=True):
     return analyse
 
 
-def designs_of(key, process, few, terms):
+def designs_of(key, process, terms):
     """What both cohorts go through. Their wrong models have only the baseline `terms`."""
     left, robust = process.settings["outcome"].split("~")[0], ["dr", "tmle"]
-    loss = {"observed": f"~ treated + {terms}"}
+    short, loss = replace(process, periods=SHORT), {"observed": f"~ treated + {terms}"}
     bootstrap = {"cov_type": "bootstrap", "n_boot": 200, "seed": 0}
-    every = {"effects": risks(measure=["mean", "difference", "ratio"]), "scores": scores()}
+    both = {"effects": risks(robust), "scores": scores(METRICS[:2], "dr")}
     designs = {
-        "": Design("never and always", process, every, replicates=1000),
-        "-models": Design(
-            "tailored models", process, {"tailored": tailored(process), **naive(METRICS)}
-        ),
-        "-strategies": Design(
-            "other strategies",
-            process,
-            {"strategies": risks(measure=["mean"], strategy=process.strategies)},
-        ),
-        "-rmst": Design(
-            f"restricted means, {few.periods} periods",
-            few,
-            {"rmst": risks(measure=["rmst", "rmst_difference"])},
-        ),
+        "": Design(process, {"effects": risks(measure=MEASURES), "scores": scores()}, 1000),
         "-outcome": Design(
-            "wrong outcome models",
-            process,
+            short,
             {
-                "effects": risks(["ipw", *robust]),
-                "scores": scores(["brier", "auc"], robust),
-                "naive om": risks("om"),
+                **both,
+                "default loss": risks("ipw", ["mean"], strategy=0),
                 "naive loss": risks(["ipw", "dr"], ["mean"], changes=loss, strategy=0),
+                "naive om": risks("om", ["mean"], strategy=0),
             },
-            {"outcome": f"{left}~ {terms}"},
+            changes={"outcome": f"{left}~ {terms}"},
         ),
         "-weights": Design(
-            "wrong treatment and loss models",
-            process,
-            {
-                "effects": risks(robust),
-                "scores": scores(["brier", "auc"], robust),
-                "naive ipw": risks("ipw"),
-            },
-            loss | {"treatment": f"treated ~ {terms}"},
+            short,
+            both | {"naive ipw": risks("ipw", ["mean"], strategy=0)},
+            changes=loss | {"treatment": f"treated ~ {terms}"},
+        ),
+        "-strategies": Design(
+            short, {"strategies": risks(measure=["mean"], strategy=process.strategies)}, FEWER
         ),
         "-bootstrap": Design(
-            "bootstrap",
             process,
             {
                 "effects": risks(),
-                "scores": scores(["brier", "auc"]),
+                "scores": scores(METRICS[:2]),
                 "bootstrap effects": risks(fit=bootstrap),
-                "bootstrap scores": scores(["brier", "auc"], fit=bootstrap),
+                "bootstrap scores": scores(METRICS[:2], fit=bootstrap),
             },
-            replicates=5,
+            4,
         ),
     }
     return {key + name: design for name, design in designs.items()}
 
 
 TIMED, UNTIMED = "~ treated + period + followup() + x", "~ treated + C(followup()) * x"
-ERRORS = ["mse", "calibration_slope"]
+ERRORS, SOURCES = ["mse", "calibration_slope"], ["transport", "joint"]
 DESIGNS = {
-    **designs_of("marker", Marker(), Marker(4), "age + male"),
-    **designs_of("flares", Flares(), Flares(4), "C(site)"),
+    **designs_of("marker", Marker(), "age + male"),
+    **designs_of("flares", Flares(), "C(site)"),
+    "marker-naive": Design(Marker(), naive(METRICS), FEWER),
+    "marker-rmst": Design(
+        Marker(SHORT), {"rmst": risks(measure=["rmst", "rmst_difference"])}, FEWER
+    ),
+    "marker-rare": Design(Marker(SHORT, rarity=1), {"effects": risks(measure=MEASURES)}),
+    "marker-long": Design(Marker(20), {"effects": risks()}, FEWER),
+    "flares-naive": Design(Flares(), naive(METRICS), FEWER),
+    "flares-tailored": Design(Flares(SHORT), {"tailored": tailored("~ load")}, FEWER),
     "flares-continuous": Design(
-        "continuous outcome",
-        Flares(continuous=True),
-        {"effects": risks(), "scores": scores(ERRORS), **naive(ERRORS)},
+        Flares(SHORT, continuous=True), {"effects": risks(), "scores": scores(ERRORS)}
     ),
     "flares-trial": Design(
-        "transport and joint, 4 periods",
-        Flares(4, trial=True),
-        {
-            "effects": risks(analysis=["transport", "joint"]),
-            "scores": scores(["brier", "auc"], "dr", analysis=["transport", "joint"]),
-        },
-        n=2000,
+        Flares(SHORT, trial=True), {"effects": risks(analysis=SOURCES)}, FEWER, n=2000
     ),
-    "marker-rare": Design(
-        "rare events",
-        Marker(rarity=1.5),
-        {"effects": risks(measure=["mean", "difference", "ratio"])},
-    ),
-    "marker-long": Design("20 periods", Marker(20), {"effects": risks()}),
     "calendar-null": Design(
-        "no effect",
         Calendar(),
         {
             "with time": structural(TIMED),
@@ -403,11 +377,12 @@ DESIGNS = {
             # A term that is always zero puts time in the numerators, and not in the hazard.
             "naive numerators": structural(f"{UNTIMED} + I(0 * period)", right=False),
         },
+        FEWER,
     ),
     "calendar-effect": Design(
-        "an effect, and a competing event",
-        Calendar(-0.5, 0.015),
+        Calendar(effect=-0.5, competing=0.015),
         {"with time": structural(TIMED), "effects": risks(["ipw", "dr"])},
+        FEWER,
     ),
 }
 
@@ -424,9 +399,8 @@ def run(name, options):
         n_jobs=options.jobs,
         progress=False,
     )
-    simulation.replicates.assign(replicates=count).to_csv(
-        options.folder / f"{name}.csv", index=False
-    )
+    rows = simulation.replicates.assign(replicates=count)
+    rows.to_csv(options.folder / f"{name}.csv", index=False)
     simulation.problems.to_csv(options.folder / f"{name}.problems.csv", index=False)
     print(f"{name}: {time.process_time() - start:.0f} s of this process's time", flush=True)
 
@@ -495,7 +469,7 @@ def tables(folder):
         spans = " | ".join(span(part) if len(part) else "" for part in each)
         lacking = (1 - own["shown"] / own["replicates"]).max()
         print(
-            f"| {name}: {DESIGNS[name].title} | {method} | {len(own)} | {spans} | "
+            f"| {name} | {method} | {len(own)} | {spans} | "
             f"{own['bias'].abs().max():.2f} | {lacking:.1%} |"
         )
     cells["mc_error"] = np.sqrt(cells["coverage"] * (1 - cells["coverage"]) / cells["replicates"])
