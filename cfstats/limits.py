@@ -36,7 +36,7 @@ COUNTS = {
 PRODUCTS = {
     ("estimates",): 100_000,
     ("estimates", "rows"): 2_000_000_000,
-    ("periods",): 50_000_000,
+    ("followed_periods",): 50_000_000,
     ("horizons", "rows"): 500_000_000,
     ("n_boot", "estimates"): 100_000_000,
     ("n_trees", "rows"): 4_000_000_000,

@@ -94,6 +94,8 @@ def not_a_column(name: Hashable, columns: Iterable[Hashable]) -> str:
     for column in columns:
         if str(column).strip().casefold() == str(name).strip().casefold():
             return f"{start} Did you mean {column!r}? Spaces and case in a header count."
+    if str(name).startswith(("lag(", "cumulative(", "baseline(")):
+        return f"{start} New rows have no past, so give its value in a column of just that name."
     return start + (
         misread(name, columns) or suggest(name, columns) or f" The columns are {listing(columns)}."
     )

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from ..errors import series
 from ..present.sentences import capital, sentence
 from ..sample.prepared import Prepared
@@ -38,8 +36,7 @@ def _conditions(prepared: Prepared, analysis: str, target: Target) -> list[str]:
     found = []
     if analysis == "joint" and is_single_arm(prepared):
         return [EXTERNAL]
-    # Within a source that has one arm, there is no choice of treatment to be confounded.
-    chooses = np.count_nonzero(sample.counts, axis=1) > 1
+    chooses = sample.chooses
     if not sample.sizes.all() and chooses.any():
         found.append(exchangeable(sample))
     if sample.sizes.all() and COHORT in sources and chooses[COHORT]:

@@ -19,7 +19,7 @@ from .matrix import Rows
 from .stack import Stack
 
 
-class Part(NamedTuple):
+class Placed(NamedTuple):
     """A column on the rows of a stack, and where each of its values goes."""
 
     stack: Stack
@@ -34,7 +34,7 @@ def gather(stack: Stack, column: Quantity, rows: Rows) -> Quantity:
     return _moved(_take(_full(stack, column), rows), [(stack, column, back)])
 
 
-def assemble(count: int, parts: Sequence[Part]) -> Quantity:
+def assemble(count: int, parts: Sequence[Placed]) -> Quantity:
     """A column of `count` rows, each with the sum of the values that are sent to it."""
     values = [_full(part.stack, part.column) for part in parts]
     out = np.zeros((max(map(len, values), default=1), count))

@@ -240,7 +240,7 @@ class TreatmentEffect(GridModel[EffectResults]):
         return Report(
             f"Effect of {treatment} on {name}",
             f"The {what} had everyone followed each strategy for {treatment}"
-            + " in every period" * prepared.settings.is_long
+            + " throughout follow-up" * prepared.settings.is_long
             + ", compared between strategies" * compared,
             prepared.sample.nobs,
             Ledger(_on_time(prepared, set(kinds))),

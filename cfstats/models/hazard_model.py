@@ -35,7 +35,7 @@ from ..inference.links import LOGIT
 from ..inference.matrix import Matrix, pick
 from ..inference.regression import Block, Fit, regress
 from ..inference.stack import Stack
-from ..inference.through import Part, assemble, gather
+from ..inference.through import Placed, assemble, gather
 from ..ledger import FitRecord, Ledger, Note
 from ..memo import Memo
 from ..present.report import Report
@@ -158,7 +158,7 @@ class HazardModel(GridModel[HazardResults]):
                 gather(paths.stack, paths.value, own),
                 slice(start, start := start + len(own)),
             )
-            parts.append(Part(paths.stack.on(own), weight, to))
+            parts.append(Placed(paths.stack.on(own), weight, to))
         return assemble(len(self.used), parts)
 
     def hazards(self, columns: Columns) -> dict[str, Fit]:

@@ -92,7 +92,7 @@ class Wording:
             c: {**own.codes.get(c, {}), **report.words.get(c, {})}
             for c in {*own.codes, *report.words}
         }
-        self.sources, self.unsaid = own.sources, own.unsaid
+        self.sources, self.unsaid, self.time = own.sources, own.unsaid, own.time
         self.arms = {str(level): level for level in own.arms}
 
     def _renamed(self, column: str, value: Hashable) -> str | None:

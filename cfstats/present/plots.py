@@ -77,7 +77,7 @@ def titled(ax: Axes, wording: Wording, rows: Sequence[Labels], above: int = 0) -
 
 
 def time_label(wording: Wording) -> str:
-    return wording.names.name("horizon") or "Time"
+    return wording.names.name("horizon") or wording.time
 
 
 def _within_axis(numbers: np.ndarray, is_ratio: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -171,14 +171,17 @@ def _forest(shown: Shown, ax: Axes | None, name: str) -> Axes:
 
 def _curves(shown: Shown, ax: Axes | None, name: str) -> Axes:
     others = [c for c in nesting(shown.rows)[0] if c != "horizon"]
-    in_time = np.argsort(np.array([r["horizon"] for r in shown.rows]), kind="stable")
+    horizons = np.array([row["horizon"] for row in shown.rows])
+    in_time = np.argsort(horizons, kind="stable")
     curves = grouped(in_time, lambda i: path(shown.rows[i], others))
     ax = plotting.axes(ax)
     for series, (labels, members) in enumerate(curves.items()):
-        times = np.array([shown.rows[i]["horizon"] for i in members])
+        times = horizons[members]
         estimate, *band = shown.numbers[members].T
         plotting.curve(ax, series, times, estimate, band, shown.wording.phrase(labels) or None)
         ax.lines[-1].set(**plotting.point_style(series))
         if (held := shown.held[members]).any():
             _points(ax, times[held], estimate[held], held[held], series, None)
+    if not np.any(horizons % 1):
+        ax.locator_params("x", integer=True)
     return plotting.finish(ax, time_label(shown.wording), textwrap.fill(name, 38))

@@ -27,6 +27,7 @@ class Vocabulary:
     sources: Mapping[str, Hashable] = field(default_factory=dict)  # the data's column behind one
     arms: Sequence[Hashable] = ()
     unsaid: LabelPath = ()  # labels that tell a reader nothing when every row has them
+    time: str = "Time"  # for an axis
 
 
 class Tally(NamedTuple):

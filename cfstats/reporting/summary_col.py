@@ -99,7 +99,9 @@ def summary_col(
             stub = stubs[min(found)][1][line] if down else "Estimate"
             shown = [found.get(j, numbers.DASH) for j in range(len(fits))]
             rows.append(Row([stub, *shown], int(bool(section))))
-    rows.append(Row(["Rows analysed", *(f"{fit.nobs:,}" for fit in fits)]))
+    nouns = {fit.report.setting.nouns[1] for fit in fits}
+    analysed = f"{nouns.pop().capitalize() if len(nouns) == 1 else 'Number'} analysed"
+    rows.append(Row([analysed, *(f"{fit.nobs:,}" for fit in fits)]))
     headings = [with_level(w.quantity(every) or "Estimate", alpha, *fits) for w in wordings]
     titles = {fit.report.title for fit in fits}
     parts: dict[str, Any] = {
@@ -114,12 +116,12 @@ def summary_col(
         return table
     turned = [Row(row) for row in zip(names, *(row.cells[1:] for row in rows), strict=True)]
     if len(spanners) == 1:
-        return Table(["Analysis", headings[0], "Rows analysed"], turned, **parts)
+        return Table(["Analysis", headings[0], analysed], turned, **parts)
     rows = []
     for spanner in spanners:
         rows.append(Row([spanner.text], heading=True))
         rows += [Row(row.cells, 1) for row in turned[spanner.start - 1 : spanner.stop - 1]]
-    return Table(["Analysis", "Estimate", "Rows analysed"], rows, **parts)
+    return Table(["Analysis", "Estimate", analysed], rows, **parts)
 
 
 def _outcome(fit: Results) -> str:
@@ -180,7 +182,7 @@ def _notes(
     for fit, name, wording in zip(fits, names, wordings, strict=True):
         shared = tuple(pair for pair in nesting(fit.labels)[1] if pair[0] not in told)
         above = [text for line in preamble(fit, wording, shared) for text in line]
-        in_table = AT_BOUND, f"Analysed: {plural(fit.nobs, 'row')}."
+        in_table = AT_BOUND, f"Analysed: {plural(fit.nobs, *fit.report.setting.nouns)}."
         for text in dict.fromkeys([*above, *footnotes(fit, with_pvalues=False)]):
             if text not in in_table:
                 about.setdefault(text, []).append(name)

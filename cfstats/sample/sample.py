@@ -143,6 +143,11 @@ class Sample(Records):
             mask &= self.arm == arms[0] if len(arms) == 1 else np.isin(self.arm, arms, kind="sort")
         return mask
 
+    @property
+    def chooses(self) -> np.ndarray:
+        """Whether each source has several arms, and so a choice of treatment to be confounded."""
+        return np.count_nonzero(self.counts, axis=1) > 1
+
     @cached_property
     def spellings(self) -> pd.Series:
         """For each arm, the treatment column's commonest value, with the column's dtype."""

@@ -179,6 +179,12 @@ def obstacle(prepared: Prepared, analysis: str, target: Target, arms: set[int]) 
     for arm in sorted(arms):
         if not prepared.recorded[list(sources), arm].any():
             where = source_name(sample, sources[0]) if len(sources) == 1 else "either source"
+            if prepared.settings.is_long:
+                return (
+                    f"{subject} needs people with {sample.arms.label(arm)} at time zero, and there "
+                    f"are none in {where}. Allow them time to start with Strategy(..., grace=), or "
+                    'open a trial in each period with eligible= and starts="every".'
+                )
             return (
                 f"{subject} needs outcomes under {sample.arms.label(arm)}, and there are none in "
                 f"{where}. Choose another strategy or analysis."

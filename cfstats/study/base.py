@@ -97,7 +97,7 @@ class AnyStudy:
 
         Returns
         -------
-        Study
+        Study or LongStudy
 
         Examples
         --------
@@ -130,7 +130,7 @@ class AnyStudy:
 
         Returns
         -------
-        train, test : Study
+        train, test : Study or LongStudy
 
         Examples
         --------

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NoReturn
 
 import pandas as pd
 
@@ -12,6 +13,11 @@ from ..sample.long.prepared import LongPrepared
 from ..sample.long.settings import parse_long
 from .base import AnyStudy
 from .by_period import PeriodBalance, PeriodOverlap, Tracks
+
+INSTEAD = {
+    "models": "A result's methods() describes the models, and study.balance() checks them.",
+    "test_agreement": "Compare its sources with cf.benchmark.",
+}
 
 
 class LongStudy(AnyStudy):
@@ -112,6 +118,10 @@ class LongStudy(AnyStudy):
         return LongPrepared(
             data, parse_long(data if whole is None else whole, given), history, whole
         )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        cure = f" {INSTEAD[name]}" if name in INSTEAD else ""
+        raise AttributeError(f"A LongStudy has no {name!r}.{cure}")
 
     @strict
     def weights(

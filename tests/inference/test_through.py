@@ -22,7 +22,7 @@ from cfstats.inference.links import LOGIT
 from cfstats.inference.matrix import Matrix
 from cfstats.inference.regression import Block, regress
 from cfstats.inference.stack import Stack
-from cfstats.inference.through import Part, assemble, gather, running
+from cfstats.inference.through import Placed, assemble, gather, running
 from cfstats.models.base import Model
 from cfstats.present.report import Report
 
@@ -77,7 +77,7 @@ def structural(stack, long):
     block = Block(Matrix(terms(long, "dose")), w * long["y"], w)
     fit = regress(stack, LOGIT, block, key="structural", failure="")
     centred = w - stack.ratio(w, 1.0)
-    parts = [Part(stack.on(before), gather(stack, centred, before), to) for to, before in history]
+    parts = [Placed(stack.on(before), gather(stack, centred, before), to) for to, before in history]
     lagged = assemble(len(a), parts)
     return [*fit.combinations(np.eye(2)), stack.ratio(lagged, long["1"])]
 

@@ -52,7 +52,7 @@ def test_a_function_gives_the_column_that_pandas_does(make_long, call, values):
 def test_only_the_current_treatment_is_set_inside_a_function(make_long, call, same):
     data = DATA.assign(first=BY["treated"].transform("first"))
     found, expected = (
-        figures(make_long(data, outcome=f"Event(event) ~ marker + {term}"), estimator="om")
+        figures(make_long(data, outcome=f"Event(event) ~ marker + period + {term}"), estimator="om")
         for term in (call, same)
     )
     assert_allclose(found, expected, rtol=1e-8)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import cfstats as cf
+from cfstats.nuisance.long import outcomes
 
 pytestmark = pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
 ALL = ["om", "ipw", "dr", "tmle", "unadjusted"]
@@ -76,7 +77,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_influence_is_the_derivative_in_a_persons_weight(make_long, rich, case):
+def test_influence_is_the_derivative_in_a_persons_weight(make_long, rich, case, monkeypatch):
+    # The sandwich takes the observations that Firth's penalty adds as fixed, so they are here.
+    monkeypatch.setattr(outcomes, "firth_counts", lambda w, *_: [np.full(len(w), 0.01)])
     changes, fit = CASES[case]
     direction = np.random.default_rng(0).normal(size=1400)
     before, found, after = (

@@ -69,7 +69,11 @@ def test_people_stay_whole_in_a_split_and_in_cross_validation(make_long):
     folded = cf.cross_validate(
         "~ marker + lag(marker)", study, metric="auc", strategy=0, estimator="dr"
     )
-    assert 0.55 < folded.params.item() < 0.8 and 0.01 < folded.bse.item() < 0.06
+    # The marker drives the risk, so each fold's model ranks people nearly as it does.
+    ranked = cf.Performance("marker", study, metric="auc", strategy=0, estimator="dr").fit()
+    assert folded.nobs == study.nobs
+    assert abs(folded.params.item() - ranked.params.item()) < ranked.bse.item()
+    assert_allclose(folded.bse.item(), ranked.bse.item(), rtol=0.25)
 
 
 def test_a_risk_curve_has_the_risks_at_each_horizon_and_counts_followers(make_long):
@@ -140,3 +144,23 @@ def test_weights_balance_a_confounder_in_every_period(make_long):
     )
     assert "Marker" in str(balance.summary(labels={"marker": "Marker"}))
     assert "marker" in balance.plot(term="marker").get_ylabel()
+
+
+def test_a_cohort_that_all_start_untreated_is_told_its_assumptions_and_its_options(make_long):
+    data = cf.datasets.sustained(1500, 4, 1)
+    study = make_long(data[data.groupby("id")["treated"].transform("first") == 0])
+    found = cf.TreatmentEffect(study, strategy=cf.Strategy(1, grace=2), estimator="dr").fit()
+    assert "no unmeasured confounding" in found.methods()
+    with pytest.raises(cf.CfstatsError, match=r'grace=.*starts="every"'):
+        cf.TreatmentEffect(study).fit()
+
+
+def test_new_rows_are_asked_for_the_past_that_a_model_reads(make_long):
+    model = cf.TailoredModel("~ lag(marker)", make_long(), strategy=0).fit()
+    with pytest.raises(cf.CfstatsError, match="no past"):
+        model.predict(make_long().data)
+
+
+def test_risks_are_drawn_against_whole_periods(make_long):
+    ax = cf.MarginalStructuralModel("~ treated + followup()", make_long()).fit().risks().plot()
+    assert ax.get_xlabel() == "Periods from time zero" and not (ax.get_xticks() % 1).any()

@@ -111,7 +111,7 @@ def test_a_treatment_that_never_stops_needs_no_model_of_stopping(make_long):
     spread = always[always > 0].groupby(data["period"]).transform(lambda w: w / w.iloc[0])
     assert_allclose(spread.groupby(data["id"]).std().dropna(), 0, atol=1e-9)
     with pytest.raises(
-        CfstatsError, match="Nobody in the data has treated = 0 a period after.*unless="
+        CfstatsError, match=r"Nobody in the data has treated = 0 a period after.*unless="
     ):
         means(study, strategy=cf.Strategy("marker > 0"), estimator="om")
     assert np.isfinite(
@@ -153,7 +153,7 @@ def test_a_period_with_no_follower_has_no_weighted_estimate(make_long):
     data = cf.datasets.sustained(1500, 4, 2)
     kept = data.groupby("id")["treated"].cummin() == 1
     study = make_long(data.assign(treated=data["treated"].mask(kept & (data["period"] == 3), 0)))
-    with pytest.raises(CfstatsError, match="through period 3.*last horizon with a follower is 3"):
+    with pytest.raises(CfstatsError, match=r"through period 3.*last horizon with a follower is 3"):
         means(study, estimator="dr")
     with pytest.warns(CfstatsWarning, match="om rests on its models alone"):
         means(study, estimator="om")

@@ -25,7 +25,7 @@ import numpy as np
 from ...inference.dual import Numbers, Quantity, column_of, plus, times
 from ...inference.links import IDENTITY
 from ...inference.matrix import pick
-from ...inference.through import Part, assemble, gather
+from ...inference.through import Placed, assemble, gather
 from ...nuisance.long.outcomes import PeriodModels, Predict, Site, Stage
 from ...sample.outcome import Outcome
 from ..expectations import Loss, about, squared_error
@@ -161,7 +161,7 @@ class Course:
         return {a: move(columns[a], site.stack) for a, site in stage.sites.items()}
 
     def _to_starts(self, *columns: tuple[Stage | Site, Quantity]) -> Quantity:
-        parts = [Part(on.stack, column, self.periods.start[on.rows]) for on, column in columns]
+        parts = [Placed(on.stack, column, self.periods.start[on.rows]) for on, column in columns]
         return assemble(self.models.prepared.sample.count, parts)
 
     def first(self, arm: int) -> Quantity:

@@ -42,6 +42,7 @@ class LongScope(Scope):
             nouns=("person", "people"),
             conditions=conditions,
             horizons=setting.horizons + unit,
+            vocabulary=replace(setting.vocabulary, time="Periods from time zero"),
         )
         return replace(report, setting=setting)
 

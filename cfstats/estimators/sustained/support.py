@@ -132,19 +132,23 @@ class Support:
         place, kept = periods.place[weights.rows], weights.followers.kept > 0
         for arm in self.regime.given:
             if len(rows := self._required(arm)):
-                each = [c.treatment() for c in weights.chances.values()]
-                never = np.all([model.impossible(place[rows], arm) for model in each], axis=0)
-                terms = [model.design for model in each]
-                self._judge(rows[never], periods.arms.label(arm), terms[0].words, "treatment")
+                fitted = [c.treatment() for c in weights.chances.values()]
+                never = np.all([model.impossible(place[rows], arm) for model in fitted], axis=0)
+                self._judge(
+                    rows[never], periods.arms.label(arm), fitted[0].design.words, "treatment"
+                )
         onward = periods.free[weights.rows] & (weights.layers.period < self.horizon - 1)
         for kind, exposed in (("seen", periods.asked[weights.rows]), ("stays", onward)):
-            models = [model for c in weights.chances.values() if (model := c.loss(kind))]
-            if len(models) == len(weights.chances):
-                rows = np.flatnonzero(self.asked & kept & exposed)
-                never = np.all([model.impossible(place[rows], 1) for model in models], axis=0)
-                self._judge(
-                    rows[never], "remaining in follow-up", models[0].design.words, "observed"
-                )
+            models = {s: model for s, c in weights.chances.items() if (model := c.loss(kind))}
+            rows = np.flatnonzero(self.asked & kept & exposed)
+            each = {s: model.impossible(place[rows], 1) for s, model in models.items()}
+            never = np.all([*each.values()], axis=0) & (len(models) == len(weights.chances))
+            for source in each if kind == "seen" else ():
+                own = periods.source[weights.rows[rows]] == source
+                never |= each[source] & own & (weights.layers.period[rows] == 0)
+            if models:
+                terms = next(iter(models.values())).design.words
+                self._judge(rows[never], "remaining in follow-up", terms, "observed")
         self._check_sources()
 
     def _judge(self, rows: np.ndarray, of: str, terms: str, role: str) -> None:

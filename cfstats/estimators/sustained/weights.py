@@ -5,7 +5,8 @@
 pi_k is the strategy's chance of the treatments so far. g_k(s) is the product of source s's chances
 of those treatments, of being seen in each period and of staying on after it. A row that is left
 alone adds nothing for its treatment. t is as in weight.py. This is cloning, censoring and
-weighting, with no clone ever made.
+weighting, with no clone ever made. In W_0 the chance of being seen is that of the row's own source
+for every s, as in weight.py.
 """
 
 from __future__ import annotations
@@ -19,9 +20,9 @@ from ...errors import plural
 from ...inference.dual import Numbers, Quantity, clip, column_of, plus, times
 from ...inference.matrix import pick
 from ...inference.stack import Stack
-from ...inference.through import Part, assemble, gather, running
+from ...inference.through import Placed, assemble, gather, running
 from ...memo import Memo
-from ...nuisance.long.chances import PeriodChances, Pooled
+from ...nuisance.long.chances import PeriodChances, PooledChances
 from ...nuisance.long.stabilizing import Numerators
 from ...nuisance.propensity import BOTH, Nuisances
 from ...sample.long.prepared import LongPrepared
@@ -33,7 +34,8 @@ class Logs(NamedTuple):
     """The log chance of a row's whole history, and the parts of that which are the row's own."""
 
     whole: Quantity
-    own: list[Part]
+    own: list[Placed]
+    seen: list[Placed]
 
 
 class PathWeights:
@@ -66,8 +68,12 @@ class PathWeights:
         self.memo = Memo(nuisances.stack.ledger)
 
     def _log_ratio(
-        self, model: Pooled | None, over: Pooled | None, to: np.ndarray, of: np.ndarray
-    ) -> list[Part]:
+        self,
+        model: PooledChances | None,
+        over: PooledChances | None,
+        to: np.ndarray,
+        of: np.ndarray,
+    ) -> list[Placed]:
         """The log of one model's chance `over` another's, in the rows `of`, sent `to` some rows."""
         if not len(to) or (model and over and model.equals(over)):
             return []
@@ -83,7 +89,7 @@ class PathWeights:
         )
         if repeated is None or not parts:
             return parts
-        return [Part(self.stack.on(to), gather(stack, assemble(len(place), parts), repeated), to)]
+        return [Placed(self.stack.on(to), gather(stack, assemble(len(place), parts), repeated), to)]
 
     def _logs(self, source: int) -> Logs:
         return self.memo(("logs", source), lambda: self._make_logs(self.chances[source]))
@@ -91,7 +97,7 @@ class PathWeights:
     def _make_logs(self, chances: PeriodChances) -> Logs:
         count, second, top = len(self.rows), self.layers.edges[1], self.numerators
         treated = np.flatnonzero((self.followers.kept > 0) & ~self.regime.alone[self.rows])
-        own = list[Part]()
+        own = list[Placed]()
         if top is not None:
             first, treated = np.split(treated, [np.searchsorted(treated, second)])
             own += self._log_ratio(chances.treatment(), top.first(), first, first)
@@ -113,7 +119,7 @@ class PathWeights:
         # Someone whose outcome is missing at one horizon can still have one at the next.
         lasts = self.prepared.settings.outcome.is_event
         whole = running(self.stack, assemble(count, own + stays + seen * lasts), self.layers.steps)
-        return Logs(whole if lasts else whole + assemble(count, seen), own + seen)
+        return Logs(whole if lasts else whole + assemble(count, seen), own, seen)
 
     def _share(self, source: int) -> Quantity:
         def make() -> Quantity:
@@ -141,7 +147,13 @@ class PathWeights:
         chance, cap = self.followers.kept * self.counts, self.prepared.settings.layout.max_weight
         if not self.adjusted:
             return chance
-        weight = self._over(chance, {s: self._logs(s).whole for s in self.sources})
+        logs = {s: self._logs(s).whole for s in self.sources}
+        if len(logs) > 1:
+            first, source = 1.0 * (self.layers.period == 0), self.periods.source[self.rows]
+            seen = {s: first * assemble(len(first), self._logs(s).seen) for s in logs}
+            own = plus(seen[s] * (1.0 * (source == s)) for s in logs)
+            logs = {s: log - seen[s] + own for s, log in logs.items()}
+        weight = self._over(chance, logs)
         if cap is not None and self.stack.exact:
             self.stack.ledger.step(
                 f"Under the strategy {self.regime.label}, max_weight={cap:g} capped the weight in "
@@ -156,7 +168,10 @@ class PathWeights:
 
         def make() -> Quantity:
             each = {s: self._logs(s) for s in self.sources}
-            logs = {s: own.whole - assemble(len(self.rows), own.own) for s, own in each.items()}
+            logs = {
+                s: own.whole - assemble(len(self.rows), own.own + own.seen)
+                for s, own in each.items()
+            }
             return self._capped(self._over(self.followers.arrived, logs))
 
         return self.memo("arriving", make)
@@ -186,7 +201,7 @@ class PathWeights:
             span = self.layers.span(now - 1)
             to = self.layers.previous[self.layers.span(now)] - span.start
             share = pick(group, self.layers.start[span])
-            left = assemble(span.stop - span.start, [Part(later, weight, to)])
+            left = assemble(span.stop - span.start, [Placed(later, weight, to)])
             free = before * (share * self.periods.free[self.rows[span]])
             factors.append(stack.sized(factors[-1] * stack.ratio(free, times(left, share)), float))
         return factors[period]
@@ -204,5 +219,5 @@ class PathWeights:
                 if period < horizon - 1:
                     weight = weight * (1.0 * ~self.periods.free[self.rows[span]])
                 factor = self._rescaling(period, group, key) if rescaled and is_event else 1.0
-                parts.append(Part(stack, times(weight, factor), self.layers.start[span]))
+                parts.append(Placed(stack, times(weight, factor), self.layers.start[span]))
         return times(assemble(self.prepared.sample.count, parts), group)

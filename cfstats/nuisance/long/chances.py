@@ -13,7 +13,7 @@ from ...fits.categorical import ClassModel, bounded, fit_classes
 from ...inference.dual import Quantity, column_of, plus
 from ...inference.matrix import EVERY_ROW, Matrix
 from ...inference.stack import Stack
-from ...inference.through import Part
+from ...inference.through import Placed
 from ...ledger import FitRecord
 from ...memo import Memo
 from ...sample.long.prepared import LongPrepared
@@ -28,7 +28,7 @@ FIRST, AT_RANDOM = -1, -2  # strata, besides each previous arm
 
 
 @dataclass(eq=False)
-class Pooled:
+class PooledChances:
     """A model of `codes` on the `fitted` rows of `Periods.once`, apart in each of `strata`.
 
     Where the code never varies there is no fit, and nor is there in a stratum that is `known`.
@@ -66,7 +66,7 @@ class Pooled:
 
         return self.known.get(stratum) or self._models(stratum, make)
 
-    def equals(self, other: Pooled) -> bool:
+    def equals(self, other: PooledChances) -> bool:
         """Whether the two would give the same chances."""
         same = self.design is other.design and (self.trim, self.known) == (other.trim, other.known)
         return same and all(
@@ -81,7 +81,7 @@ class Pooled:
         for stratum in (np.flatnonzero(np.bincount(strata - AT_RANDOM)) + AT_RANDOM).tolist():
             yield np.flatnonzero(strata == stratum), self.model(stratum)
 
-    def logs(self, stack: Stack, places: np.ndarray, to: np.ndarray) -> Iterator[Part]:
+    def logs(self, stack: Stack, places: np.ndarray, to: np.ndarray) -> Iterator[Placed]:
         """The log chance of what happened in some rows, which go `to` those of `stack`."""
         for own, model in self.by_stratum(places):
             codes, on = self.codes[places[own]], stack.on(to[own])
@@ -96,7 +96,7 @@ class Pooled:
                 chance = of[present[0]]
             else:
                 chance = plus([0.0, *(of[c] * (1.0 * (codes == c)) for c in present)])
-            yield Part(on, np.log(chance + 1e-300), to[own])
+            yield Placed(on, np.log(chance + 1e-300), to[own])
 
     def impossible(self, places: np.ndarray, code: int) -> np.ndarray:
         """The rows that have no chance of a code, or are unlike every fitted row."""
@@ -158,10 +158,10 @@ class PeriodChances:
         own = settings.trial_treatment if self.sources == (TRIAL,) else None
         return own if isinstance(own, Formula) else settings.treatment
 
-    def treatment(self) -> Pooled:
+    def treatment(self) -> PooledChances:
         return self.nuisances.memo((self.name, self.sources, "treatment"), self._treatment)
 
-    def _treatment(self) -> Pooled:
+    def _treatment(self) -> PooledChances:
         prepared, rows, formula = self.prepared, self.rows, self.treatment_formula
         settings, histories, arms = prepared.settings, rows.histories, rows.arms
         strata, how = np.zeros(len(rows.rows), dtype=np.intp), ""
@@ -185,11 +185,11 @@ class PeriodChances:
                 )
         return model
 
-    def loss(self, kind: str) -> Pooled | None:
+    def loss(self, kind: str) -> PooledChances | None:
         """The model of a kind of loss, if it occurs. The code is 1 for those who remain."""
         return self.nuisances.memo((self.name, self.sources, kind), lambda: self._loss(kind))
 
-    def _loss(self, kind: str) -> Pooled | None:
+    def _loss(self, kind: str) -> PooledChances | None:
         exposed, remains = self.prepared.remember(("loss", kind), lambda: self._exposed(kind))
         exposed = exposed & self.inside
         if not (lost := int(np.count_nonzero(exposed & ~remains))):
@@ -233,6 +233,8 @@ class PeriodChances:
         strata: np.ndarray,
         known: Mapping[int, Mapping[int, float]],
         kind: str = "",
-    ) -> Pooled:
+    ) -> PooledChances:
         stack, key = self.nuisances.stack, (self.name, name, kind, self.sources)
-        return Pooled(stack, self.rows.start, key, name, design, codes, fitted, strata, known)
+        return PooledChances(
+            stack, self.rows.start, key, name, design, codes, fitted, strata, known
+        )

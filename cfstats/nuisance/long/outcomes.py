@@ -19,7 +19,7 @@ from ...inference.matrix import Matrix, pick
 from ...inference.penalty import are_few, firth_counts, penalized
 from ...inference.regression import Block, Fit, regress
 from ...inference.stack import Stack
-from ...inference.through import Part, assemble
+from ...inference.through import Placed, assemble
 from ...memo import Memo
 from ...sample.long.regime import Regime
 from ...sample.targets import ANALYSES, model_name
@@ -75,7 +75,7 @@ class Stage:
     def combine(self, columns: Mapping[int, Quantity], shares: Mapping[int, Numbers]) -> Quantity:
         """A column of each site, times its share, summed on the stage's rows."""
         parts = [
-            Part(s.stack, times(columns[a], shares[a]), self.places[a])
+            Placed(s.stack, times(columns[a], shares[a]), self.places[a])
             for a, s in self.sites.items()
         ]
         if len(parts) == 1 and parts[0].stack is self.stack:

@@ -15,7 +15,7 @@ from ...ledger import FitRecord
 from ...sample.long.calls import call_of, reads
 from ..augment import Gain
 from ..propensity import Nuisances
-from .chances import PeriodChances, Pooled
+from .chances import PeriodChances, PooledChances
 from .designs import PooledDesign, keeping
 
 
@@ -68,7 +68,7 @@ class Numerators(PeriodChances):
         formula, gains = super().loss_formula
         return keeping(formula, self._later), gains
 
-    def first(self) -> Pooled:
+    def first(self) -> PooledChances:
         """The model of the treatment at time zero."""
         design = self.design(keeping(super().treatment_formula, self._at_time_zero), [])
         self.record("treatment", design, str(self.rows.arms.name), "", "at time zero")

@@ -93,7 +93,7 @@ class Periods(PeriodRows):
         settings, histories = starts.settings, derived.histories
         assert settings.horizon is not None
         self.horizon = int(settings.horizon[-1])
-        check_product(periods=int(starts.length.sum()))
+        check_product(followed_periods=int(starts.length.sum()))
         layers, previous, edges = [np.arange(starts.count)], [np.arange(starts.count)], [0]
         for period in range(1, self.horizon):
             stay = np.flatnonzero(starts.length[layers[-1]] > period)

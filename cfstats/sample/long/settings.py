@@ -23,7 +23,7 @@ FORMULAS = ("outcome", "treatment", "trial", "trial_treatment", "observed")
 
 
 @dataclass(frozen=True)
-class Layout:
+class LongLayout:
     """How the rows make up follow-up. `names` are the data's own columns."""
 
     unit: Hashable
@@ -38,7 +38,7 @@ class Layout:
 class LongSettings(Settings):
     """The arguments of `LongStudy`."""
 
-    layout: Layout
+    layout: LongLayout
     is_long = True
     cure = "Its value in the same period is not yet known there. Reach back with lag()."
 
@@ -84,7 +84,7 @@ def parse_long(data: pd.DataFrame, given: Mapping[str, Any]) -> LongSettings:
         eligible = Expression(eligible, data, "eligible")
     if cap is not None and check_number("max_weight", cap) <= 1:
         raise CfstatsError(f"max_weight={cap!r} must be above 1, as in max_weight=20.")
-    layout = Layout(unit, time, eligible, sequential, cap and float(cap), names)
+    layout = LongLayout(unit, time, eligible, sequential, cap and float(cap), names)
     settings = LongSettings(**parse_each(data, ABSENT | given), layout=layout)
     _check_left_sides(settings)
     check_together(settings)

@@ -79,6 +79,12 @@ class Starts(Sample):
     def _incomplete(self, weights: np.ndarray | None) -> dict[Reason, np.ndarray]:
         return unusable_rows({}, weights, self.settings.weights)
 
+    @property
+    def chooses(self) -> np.ndarray:
+        histories = self.histories
+        arms = (histories.arm[histories.followed & (histories.source == s)] for s in range(2))
+        return np.array([(own != own[:1]).any() for own in arms])
+
     @cached_property
     def spellings(self) -> pd.Series:
         return self.histories.spellings
