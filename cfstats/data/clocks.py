@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import math
 import numbers
+import re
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -175,6 +176,11 @@ def _was_float32(values: pd.Series) -> bool:
 
 def _length(width: Width, dates: bool) -> np.timedelta64:
     """A width in microseconds, or for dates in calendar months."""
+    if isinstance(width, str) and re.fullmatch(r"[\d. ]*m", width):
+        raise CfstatsError(
+            f"width={width!r} could mean minutes or months. Write it with min, or as "
+            "pd.DateOffset(months=1)."
+        )
     length: np.timedelta64 = np.timedelta64(0, "us")
     with contextlib.suppress(ValueError, OverflowError):
         if isinstance(width, str | datetime.timedelta | np.timedelta64):

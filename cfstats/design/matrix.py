@@ -20,6 +20,14 @@ from .limits import MAX_COLUMNS, check_size, too_wide
 Part = tuple[int, int | np.ndarray | None]
 
 
+class Undefined(CfstatsError):
+    """A term that is not finite in the `rows` at some positions."""
+
+    def __init__(self, message: str, rows: np.ndarray | None = None) -> None:
+        super().__init__(message)
+        self.rows = np.arange(0) if rows is None else rows
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Design:
     """A right side with the levels, knots and centres of the rows that it was built on.
@@ -83,11 +91,12 @@ class Design:
             finite = math.isfinite(matrix.sum())
         if not finite:
             for row, term in zip(matrix, self.terms, strict=True):
-                if count := int(np.count_nonzero(~np.isfinite(row))):
-                    raise CfstatsError(
+                if count := len(bad := np.flatnonzero(~np.isfinite(row))):
+                    raise Undefined(
                         f"In {self.formula.role}, {term!r} is infinite or undefined in "
                         f"{plural(count, 'row')}, as after the log of zero or less, or a division "
-                        "by zero. Correct or remove those rows, or use another transform."
+                        "by zero. Correct or remove those rows, or use another transform.",
+                        bad,
                     )
         return matrix
 

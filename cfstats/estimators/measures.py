@@ -14,6 +14,7 @@ from ..inference.estimates import Estimates, satterthwaite
 from ..inference.intervals import COUNT, DIFFERENCE, RATIO, RISK_DIFFERENCE, Scale
 from ..inference.inversions import OnScale
 from ..inference.run import Found
+from ..ledger import Ledger, Note
 from ..present.labels import grouped
 from ..sample.outcome import Outcome
 from ..sample.prepared import Prepared
@@ -117,7 +118,26 @@ def measured(
                 means.setdefault((replace(cell, outcome=other.outcome), "outcome"), len(means))
     behind = [Estimand({}, cell.outcome.scale, (cell,), of) for cell, of in means]
     found, ledger = estimate(behind)
-    return contrasted(rising(found, behind), [cell for cell, _ in means], wanted), ledger
+    cells, risen = [cell for cell, _ in means], rising(found, behind)
+    shown = {places[0] for _, places in wanted if len(places) == 1}
+    compared = {i for _, places in wanted for i in places} - shown
+    said = [_held_note(behind[i], risen.values[i]) for i in sorted(compared)]
+    if np.any(np.abs(risen.values - found.values) > found.errors / 2):
+        said.append(Note("A curve of risks fell with time, and was made flat where it did."))
+    return contrasted(risen, cells, wanted), ledger | Ledger(filter(None, said))
+
+
+def _held_note(row: Estimand[str], value: float) -> Note | None:
+    """A warning if a contrast is of a mean that is held at a bound, which no table would show."""
+    (cell,), (low, high) = row.cells, row.scale.bounds
+    if row.what != "outcome" or not (value < low - 1e-8 or value > high + 1e-8):
+        return None
+    return Note(
+        f"The {cell.estimator} mean under {cell.policy.label!r}{cell.group.words} fell outside its "
+        "range, and its contrasts take it at the bound. That points to a small sample, extreme "
+        "weights or wrong models.",
+        warning=True,
+    )
 
 
 def contrasted(

@@ -75,8 +75,8 @@ class Results(Summarized):
         if self.at_bound.any():
             names = listing(np.array(self._names)[self.at_bound], most=4)
             text = (
-                f"Reported at the bound of its range: {names}. In a small sample an estimate can "
-                'fall outside it; estimator="ipw", normalized, cannot.'
+                f"Reported at the bound of its range: {names}. With a small sample or extreme "
+                'weights an estimate can fall outside it; estimator="ipw", normalized, cannot.'
             )
             ledger = self.report.ledger | Ledger([Note(text, warning=True)])
             self.report = replace(self.report, ledger=ledger)

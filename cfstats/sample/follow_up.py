@@ -14,6 +14,7 @@ from ..data.coding import (
     as_binary,
     as_labels,
     as_numbers,
+    fold,
     is_float32,
     means_no_event,
     yes_or_no,
@@ -29,6 +30,7 @@ from ..ledger import Ledger
 from .sample import Sample
 
 BINS = 32
+NOT_EVENTS = ("lost", "loss to", "ltfu", "dropout", "drop-out", "dropped out", "withdr")
 NEARLY_ALL = 0.9  # of the rows with one ending
 BY_CHANCE = 0.01  # gaps that line up with an ending less often than this are no accident
 
@@ -276,6 +278,13 @@ def read_events(
             + (" and no cause= is given" if cause is None else f", so cause={cause!r} is no event")
             + f". Make any that means unknown missing. If all but one mean censored, {one_event}. "
             "For competing events, code censoring as 0, and give the one of interest as cause=."
+        )
+    if lost := [c for c in causes if c != cause and fold(c).startswith(NOT_EVENTS)]:
+        code = "missing" if call == "Event(" else '"censored"'
+        raise CfstatsError(
+            f"The event {name!r} has {listing(lost)}, which would count as a competing event, "
+            f"after which nobody can have {cause!r}. If it means that follow-up stopped, make it "
+            f'{code}. If it is an event in its own right, call it "competing".'
         )
     declared = column.cat.categories if column.dtype == "category" else ()
     if not censored and not any(map(means_no_event, declared)):

@@ -233,7 +233,9 @@ class PeriodBalance(Summarized):
                 own = {
                     c
                     for c in formula.columns
-                    if settings.names_time([c]) or settings.is_previous_treatment(c)
+                    if c == settings.layout.time
+                    or settings.names_followup([c])
+                    or settings.is_previous_treatment(c)
                 }
                 columns |= shown_columns(terms, own | settings.treated_columns(formula))
         if not columns:

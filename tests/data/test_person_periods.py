@@ -379,7 +379,8 @@ def test_numbers_need_a_positive_number(three, width):
 @pytest.mark.parametrize(
     "width",
     [
-        *["1M", "1 month", "30", "", "-3D", "0D", "NaT", None, np.timedelta64(1, "M"), -MONTH],
+        *["1M", "1m", "1 month", "30", "", "-3D", "0D", "NaT"],
+        *[None, np.timedelta64(1, "M"), -MONTH],
         *[pd.DateOffset(month=1), pd.DateOffset(months=1, days=1), pd.offsets.MonthEnd()],
         *[pd.offsets.BDay(), pd.DateOffset()],
     ],

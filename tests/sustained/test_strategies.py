@@ -189,3 +189,68 @@ def test_stabilizing_leaves_no_calendar_time_unbalanced(make_long):
     study = make_long(data, **formulas, eligible="lag(treated) == 0", starts="every")
     found = cf.MarginalStructuralModel("~ treated + followup()", study).fit()
     assert abs(found.params["treated"]) < 3 * found.bse["treated"] < 0.3
+
+
+@pytest.mark.parametrize("starts", ["first", "every"])
+def test_time_since_entry_is_modelled_when_periods_are_of_the_calendar(starts):
+    """Treatment does nothing. Half start at diagnosis and few later, and the risk then falls."""
+    rng, n, frames = np.random.default_rng(1), 20_000, []
+    x, a, present = rng.normal(size=n), np.zeros(n), np.ones(n, dtype=bool)
+    year = 2000 + rng.integers(15, size=n)
+    for k in range(-2, 6):
+        a = np.maximum(a, (k >= 0) & (rng.random(n) < expit(x - 3 * (k > 0))))
+        y = (k >= 0) & (rng.random(n) < expit(-2 - 0.5 * k + 0.8 * x))
+        row = {"id": np.arange(n), "year": year + k, "since": k, "x": x, "a": a, "y": y}
+        frames.append(pd.DataFrame(row)[present])
+        present, x = present & ~y, 0.9 * x + 0.4 * rng.normal(size=n)
+    study = cf.LongStudy(
+        pd.concat(frames),
+        "Event(y) ~ x",
+        "a ~ x",
+        unit="id",
+        time="year",
+        horizon=6 if starts == "first" else 2,
+        eligible="(since >= 0) & (since < 5) & (lag(a) == 0)",
+        starts=starts,
+    )
+    found = cf.TreatmentEffect(study).fit()
+    assert (found.params.abs() < 3 * found.bse).all() and (found.bse < 0.015).all()
+    assert "the periods since" in found.methods()
+
+
+def test_of_three_arms_the_untreated_one_is_known_by_its_name_or_its_order(make_long, rich):
+    def graced(dose, **changes):
+        study = make_long(rich.assign(dose=dose), treatment="dose ~ marker", horizon=2, **changes)
+        return cf.TreatmentEffect(study, strategy=cf.Strategy("low", grace=1), measure="mean").fit()
+
+    unnamed, new = rich["dose"].replace("none", "nil"), "lag(dose) != 'high'"
+    ordered = pd.Categorical(unnamed, ["nil", "low", "high"], ordered=True)
+    found, expected = graced(rich["dose"], eligible=new), graced(ordered, eligible=new)
+    assert found.nobs == 1400
+    assert_allclose(found.params, expected.params)
+    for changes in ({}, {"eligible": new}):
+        with pytest.raises(CfstatsError, match="means no treatment"):
+            graced(unnamed, **changes)
+
+
+def test_a_grace_period_is_for_starting_and_the_refusal_spells_out_one_for_stopping(make_long):
+    study = make_long()
+    with pytest.raises(CfstatsError, match="time in which to stop") as refusal:
+        cf.TreatmentEffect(study, strategy=cf.Strategy(0, grace=2), measure="mean")
+    stopping = cf.Strategy(0, unless=str(refusal.value).split('"')[-2])
+    rows = study.data.assign(w=study.weights(stopping)).query("w > 0 and treated == 1")
+    assert set(rows["period"]) == {0, 1}
+
+
+def test_a_status_that_reads_as_loss_is_not_taken_for_a_competing_event(make_long):
+    data = cf.datasets.sustained(300, 4, 7)
+    status = data["event"].map({0: "censored", 1: "dead", 2: "Lost to follow-up"})
+    with pytest.raises(CfstatsError, match=r"'Lost to follow-up'.*make it missing"):
+        make_long(data.assign(event=status), cause="dead")
+
+
+def test_an_infinite_covariate_is_refused_by_person_and_period(make_long):
+    data = cf.datasets.sustained(300, 4, 7)
+    wrong = (data["id"] == 5) & (data["period"] == 0)
+    with pytest.raises(CfstatsError, match="id 5 in period 0"):
+        make_long(data.assign(marker=data["marker"].mask(wrong, np.inf)))

@@ -25,6 +25,7 @@ from .designs import PooledDesign, loss_formula, time_gains
 
 DENOMINATORS = "denominators"
 FIRST, AT_RANDOM = -1, -2  # strata, besides each previous arm
+APART = 200  # people, or else a tenth of them, whose time zero gets a stratum
 
 
 @dataclass(eq=False)
@@ -128,7 +129,7 @@ class PeriodChances:
     """The models of some sources together, within one pass. Each is made when it is first read."""
 
     name: Hashable = DENOMINATORS
-    has_time = True  # whether its designs may gain that
+    scales = True, True  # whether its designs may gain calendar time, and time since entry
 
     def __init__(self, nuisances: Nuisances, sources: tuple[int, ...]) -> None:
         assert isinstance(nuisances.prepared, LongPrepared)
@@ -141,10 +142,10 @@ class PeriodChances:
         """A formula's design, with time."""
         prepared, rows = self.prepared, self.rows
         return prepared.remember(
-            ("pooled", formula.key, len(gains), self.has_time),
+            ("pooled", formula.key, len(gains), self.scales),
             lambda: PooledDesign.of(
                 prepared.terms_on(rows, formula, typed=False),
-                gains + time_gains(prepared, rows, formula) * self.has_time,
+                gains + time_gains(prepared, rows, formula, *self.scales),
             ),
         )
 
@@ -163,11 +164,10 @@ class PeriodChances:
 
     def _treatment(self) -> PooledChances:
         prepared, rows, formula = self.prepared, self.rows, self.treatment_formula
-        settings, histories, arms = prepared.settings, rows.histories, rows.arms
+        settings, arms = prepared.settings, rows.arms
         strata, how = np.zeros(len(rows.rows), dtype=np.intp), ""
         if not any(map(settings.is_previous_treatment, formula.columns)):
-            strata = np.where(histories.place[rows.rows] > 0, histories.arm[rows.rows - 1], FIRST)
-            how = "fitted apart in a person's first period and after each treatment"
+            strata, how = self._strata()
         known = {}
         if self.sources == (TRIAL,) and (chances := prepared.known_chances):
             strata[rows.rows == rows.zero], known = AT_RANDOM, {AT_RANDOM: chances}
@@ -184,6 +184,19 @@ class PeriodChances:
                     f"{plural(model.trimmed(), 'period')}{self.where and ' '}{self.where}."
                 )
         return model
+
+    def _strata(self) -> tuple[np.ndarray, str]:
+        """The previous treatment, and words. People often decide on treatment at time zero, so
+        where that has earlier rows it stands apart too, unless it is too rare to be fitted."""
+        rows, histories = self.rows, self.rows.histories
+        strata = np.where(histories.place[rows.rows] > 0, histories.arm[rows.rows - 1], FIRST)
+        zero = np.flatnonzero((rows.rows == rows.zero) & self.inside)
+        later = zero[strata[zero] != FIRST]
+        later = later[np.bincount(strata[later])[strata[later]] >= min(len(zero) / 10, APART)]
+        strata = strata.astype(np.intp)
+        strata[later] += len(rows.arms)
+        entry = ", at their first time zero" if len(later) else ""
+        return strata, f"fitted apart in a person's first period{entry} and after each treatment"
 
     def loss(self, kind: str) -> PooledChances | None:
         """The model of a kind of loss, if it occurs. The code is 1 for those who remain."""

@@ -20,14 +20,33 @@ from ...sample.long.regime import Regime
 from ..augment import ByArm, Gain, OutcomeDesign, T, extend, gains_of
 
 
-def time_gains(prepared: LongPrepared, rows: PeriodRows, formula: Formula) -> list[Gain]:
-    """Time and its square, unless the formula has time of its own."""
-    settings, time = prepared.settings, prepared.settings.layout.time
-    if not settings.augment or settings.names_time(formula.columns):
+def time_gains(
+    prepared: LongPrepared,
+    rows: PeriodRows,
+    formula: Formula,
+    calendar: bool = True,
+    elapsed: bool = True,
+) -> list[Gain]:
+    """Each scale of time that the formula lacks, and its square.
+
+    There are two if people enter at different times: the `calendar`, and time `elapsed` since then.
+    """
+    settings, periods = prepared.settings, prepared.periods
+    if not settings.augment:
         return []
-    period = rows.histories.period[rows.rows]
-    period = period - period.mean()
-    return [Gain(f"{time}", [period], whole=True), Gain("its square", [period**2], whole=True)]
+    time, period = settings.layout.time, rows.histories.period
+    scales, named = {}, (time in formula.columns, settings.names_followup(formula.columns))
+    staggered = bool(np.ptp(period[periods.entry[prepared.histories.followed[periods.entry]]]))
+    if calendar and not (named[0] if staggered else any(named)):
+        scales[f"{time}"] = period[rows.rows]
+    if elapsed and staggered and not named[1]:
+        since = "first being eligible" if settings.layout.sequential else "time zero"
+        scales[f"the periods since {since}"] = rows.rows - periods.entry[rows.start]
+    return [
+        Gain(f"{name} with its square", [(values - values.mean()) ** power], whole=True)
+        for name, values in scales.items()
+        for power in (1, 2)
+    ]
 
 
 def keeping(formula: Formula, allowed: Callable[[Hashable], bool]) -> Formula:

@@ -28,6 +28,7 @@ class Numerators(PeriodChances):
         time, sample = self.prepared.settings.layout.time, self.prepared.sample
         starts = self.rows.histories.period[sample.rows[sample.among(sources)]]
         self.has_time = time in self.known or not np.ptp(starts)
+        self.scales = self.has_time, not self.prepared.settings.layout.sequential
 
     def _is_time(self, column: Hashable) -> bool:
         return column == "followup()" or (

@@ -109,7 +109,8 @@ class Derived:
             )
         if read.isdisjoint(self.settings.treatment_columns):
             return values.take(earlier)
-        untreated = self._argument(name, call, 0).astype(values.dtype)
+        arm = self.histories.untreated(f"Without fill=, in a person's first row {name}")
+        untreated = self._argument(name, call, arm).astype(values.dtype)
         return pd.concat([values, untreated]).take(earlier + len(values) * ~known)
 
 

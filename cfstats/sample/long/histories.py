@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from ...data.coding import as_labels, as_numbers, factorize, few_codes, kind_of, plain_label
+from ...data.coding import as_labels, as_numbers, factorize, few_codes, fold, kind_of, plain_label
 from ...data.frames import missing_rows, read_column
 from ...data.records import Reason
 from ...errors import CfstatsError, listing, plural, series
@@ -19,6 +19,7 @@ from ..sample import Sample
 from .settings import LongSettings
 
 MOST_NAMED = 3
+UNTREATED = {"0", "none", "no", "untreated", "no treatment", "unexposed", "placebo", "control"}
 TO_PERIODS = "To cut start-stop rows, with numbers or dates, into periods, use cf.person_periods."
 
 
@@ -76,6 +77,24 @@ class Histories(Sample):
                 f"The treatment {self.arms.name!r} has more than ten values. Cut it into arms."
             )
         self._read_outcome()
+
+    def untreated(self, needed_by: str) -> int:
+        """The arm that means no treatment. Of three or more, the first by spelling need not be."""
+        arms = self.arms
+        if len(arms) == 2:
+            return 0
+        named = [arm for arm, level in enumerate(arms.levels) if fold(level) in UNTREATED]
+        if len(named) == 1:
+            return named[0]
+        dtype = self.frame.dtypes.get(arms.name)
+        ordered = isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
+        if ordered and (lowest := arms.index(dtype.categories[0])) is not None:
+            return lowest
+        raise CfstatsError(
+            f"{needed_by} needs the level of {arms.name!r} that means no treatment, and its levels "
+            f'are {listing(arms.levels)}. Code that one as 0 or "none", or put it first in an '
+            "ordered Categorical."
+        )
 
     def whom(self, rows: np.ndarray) -> str:
         """Some rows, by their positions, as a count of people and the first row of a few."""

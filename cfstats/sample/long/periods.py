@@ -84,6 +84,8 @@ class Periods(PeriodRows):
         As in `Histories`.
     asked, seen : ndarray
         Whether the row should have an outcome, and whether it has any that it should.
+    entry : ndarray
+        For each start, the position in the histories of the person's first time zero.
     once : PeriodRows
         Each row of the data just once, from the person's first time zero on. The models for the
         weights are fitted on those. `place` has each of these rows' position there.
@@ -106,6 +108,7 @@ class Periods(PeriodRows):
         self.y, self.free = histories.y[self.rows], histories.free[self.rows]
         self.asked = np.isin(self.layers.period + 1, settings.horizon) | settings.outcome.is_event
         self.seen = histories.seen[self.rows] | ~self.asked
+        self.entry = starts.rows[np.searchsorted(starts.person, starts.person)]
         self.once: PeriodRows = self
         self.place = np.arange(len(start))
         if settings.layout.sequential:

@@ -11,6 +11,7 @@ import pandas as pd
 from ...data.frames import missing_rows
 from ...data.records import Reason
 from ...design import Formula
+from ...design.matrix import Undefined
 from ...errors import CfstatsError, plural
 from ...fits.terms import Terms
 from ...inference.run import reuse_memory
@@ -154,7 +155,10 @@ class LongPrepared(Prepared):
         """`terms` on the periods."""
 
         def build() -> Terms:
-            terms = Terms(formula, rows.frame(formula.columns))
+            try:
+                terms = Terms(formula, rows.frame(formula.columns))
+            except Undefined as error:
+                raise CfstatsError(f"{error} They are of {rows.whom(error.rows)}.") from None
             if terms.collinear and typed:
                 self.ledger.note(terms.collinear)  # as a first period's lag often is
             return terms

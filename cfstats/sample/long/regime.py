@@ -96,11 +96,19 @@ def find_regime(strategy: object, prepared: LongPrepared, argument: str) -> Regi
     given, reads = _rule(strategy, prepared)
     alone, waited = nobody, None
     if strategy.grace:
-        waited = 1.0 * np.broadcast_to(given.get(0, 0.0) == 0, nobody.shape)
+        histories = periods.histories
+        none = histories.untreated("grace=")
+        waited = 1.0 * np.broadcast_to(given.get(none, 0.0) == 0, nobody.shape)
+        if not waited.any():
+            raise CfstatsError(
+                f"grace= is time in which to start treatment, and the strategy {strategy.name!r} "
+                "never requires any. For time in which to stop, write "
+                f'unless="(followup() < {strategy.grace}) & ((followup() == 0) | '
+                f'(lag({arms.name}) != {arms.levels[none]!r}))".'
+            )
         for rows, before in periods.layers.steps:
             waited[rows] *= 1 + waited[before]
-        histories = periods.histories
-        untreated = (histories.place[periods.rows] == 0) | (histories.arm[periods.rows - 1] == 0)
+        untreated = (histories.place[periods.rows] == 0) | (histories.arm[periods.rows - 1] == none)
         alone, waited = (
             untreated & (waited > 0) & (waited <= strategy.grace),
             waited if reads else None,

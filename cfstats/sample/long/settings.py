@@ -58,9 +58,8 @@ class LongSettings(Settings):
         """Those of some columns that depend on when follow-up starts."""
         return [c for c in columns if mentions(c, self.layout.names, "baseline", "followup")]
 
-    def names_time(self, columns: Iterable[Hashable]) -> bool:
-        layout = self.layout
-        return any(c == layout.time or mentions(c, layout.names, "followup") for c in columns)
+    def names_followup(self, columns: Iterable[Hashable]) -> bool:
+        return any(mentions(c, self.layout.names, "followup") for c in columns)
 
     def is_previous_treatment(self, column: Hashable) -> bool:
         call = call_of(column, self.layout.names)
