@@ -6,6 +6,7 @@ from .models.did import DiD
 from .models.double_ml import DoubleML
 from .models.effect import TreatmentEffect
 from .models.forest import CausalForest
+from .models.loaded import load
 from .models.m_estimator.model import MEstimator
 from .models.matching import Matching
 from .models.performance import Performance, cross_validate
@@ -36,6 +37,7 @@ __all__ = [
     "benchmark",
     "cross_validate",
     "datasets",
+    "load",
     "pool",
     "simulation",
     "summary_col",

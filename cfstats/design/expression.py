@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import pickle
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -74,6 +74,8 @@ class Expression:
     A label that it compares a column with must be in the first rows that it meets: the frame, if
     one is given as `columns`, or else the first that it is fitted on. Later rows may lack it.
 
+    With `constants`, it is one that was fitted before: it takes those, and nothing from the caller.
+
     Examples
     --------
     >>> frame = pd.DataFrame({"age": [50, 70, None]})
@@ -82,7 +84,11 @@ class Expression:
     """
 
     def __init__(
-        self, text: Hashable, columns: Iterable[Hashable], role: str = "expression"
+        self,
+        text: Hashable,
+        columns: Iterable[Hashable],
+        role: str = "expression",
+        constants: Mapping[str, object] | None = None,
     ) -> None:
         supplied, columns = columns, name_set(columns)
         self.text, self.role = str(text), role
@@ -91,7 +97,7 @@ class Expression:
         self.labels_met: set[Hashable] = set()  # kept by the readers of an outcome, for its subsets
         self.row_wise = True  # known to give each row a value that ignores the other rows
         self._scope: Portable[[], dict[str, object]] | None = None
-        self._labels_found = False
+        self._labels_found = constants is not None
         if pd.api.types.is_hashable(text) and text in columns:
             self.column, self.columns = text, (text,)
             self.key: tuple[Hashable, ...] = (text,)
@@ -100,7 +106,8 @@ class Expression:
             raise CfstatsError(f"{role} must be text, such as 'age > 60', not {type(text)}.")
         try:
             parsed = parse(text, columns)
-            scope = capture(parsed, columns) if parsed.names else {}
+            own = constants is None and parsed.names
+            scope = capture(parsed, columns) if own else dict(constants or {})
             if parsed.names and not parsed.columns and not parsed.called and not scope:
                 raise CfstatsError(not_a_column(text, columns))
         except CfstatsError as error:
@@ -123,6 +130,11 @@ class Expression:
             except CfstatsError as error:  # other faults may lie in rows that go unused
                 if isinstance(error, UnknownLevel):
                     raise
+
+    @property
+    def scope(self) -> dict[str, object]:
+        """The functions and constants that it took from the user's code."""
+        return self._scope() if self._scope else {}
 
     def gaps(self, frame: pd.DataFrame) -> np.ndarray:
         """The rows in which it has no value, though it needs some of its columns in some only."""
@@ -201,7 +213,7 @@ class Expression:
     ) -> list[Computed]:
         """The expression's value, or else that of each of its `sparing` calls."""
         parsed = parse(self.text, frozenset(self.columns))
-        scope = self._scope() if self._scope else {}
+        scope = self.scope
         names = {**builtins(), **scope, "__builtins__": {"__import__": __import__}}
         narrow = {values.name for values in inputs if is_float32(values)}
         steps = operators(fitting and not self._labels_found, bool(parsed.spared), narrow)

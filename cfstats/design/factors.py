@@ -73,11 +73,19 @@ class Factor:
                 f"{name!r} is missing in {plural(int(rows.sum()), 'row')}. Fill or remove them."
             )
         if self.fitted_rows is not None and _digest(inputs) != self.fitted_rows:
+            self.check_row_wise()
+        result = self.expression.compute(inputs, len(frame), self.memory, False)
+        if (result.shape[1] if isinstance(result, np.ndarray) else None) != self.width:
+            raise self.expression.refusal("It gives other columns than it did in fitting.")
+        return self._encode(result)
+
+    def check_row_wise(self) -> None:
+        """Refuse a factor that has no value for a new row."""
+        if self.fitted_rows is not None:
             raise self.expression.refusal(
                 "Its value in one row depends on the other rows, so it cannot be computed for "
                 "new ones. Make it a column first, or use center(), scale(), cut() or ns()."
             )
-        return self._encode(self.expression.compute(inputs, len(frame), self.memory, False))
 
     def _undeclared(self, values: pd.Series) -> Categories:
         """Labels outside C(), unless they look like numbers or dates that were read as text."""

@@ -23,7 +23,8 @@ RIGHT_CENSORED = [["type", "=", q + kind + q] for kind in ("right", "counting") 
 class Formula:
     """A parsed formula, such as "y ~ x", "~ x", "x + z" or "Surv(time, event) ~ x".
 
-    `columns` is the data, or only the names of its columns.
+    `columns` is the data, or only the names of its columns. With `offsets`, the right side may have
+    terms such as offset(x).
 
     Attributes
     ----------
@@ -35,6 +36,8 @@ class Formula:
         The distinct factors of the right side.
     terms : tuple of tuple of int
         Each term, as positions in `factors`. The intercept is ().
+    offsets : tuple of Expression
+        What is inside each offset(), whose coefficient is fixed at one.
     columns : tuple
         The columns that the right side reads.
     key : hashable
@@ -46,7 +49,9 @@ class Formula:
     ('age', 'sex')
     """
 
-    def __init__(self, text: str, columns: Iterable[Hashable], role: str = "formula") -> None:
+    def __init__(
+        self, text: str, columns: Iterable[Hashable], role: str = "formula", offsets: bool = False
+    ) -> None:
         if not isinstance(text, str):
             raise CfstatsError(
                 f"{role} must be a formula in quotes, such as 'y ~ x', not {type(text).__name__}."
@@ -55,12 +60,14 @@ class Formula:
         columns = columns if isinstance(columns, pd.DataFrame) else names
         try:
             sides = _parse(text, names)
+            sides, fixed = _without_offsets(sides, names) if offsets else (sides, [])
         except CfstatsError as error:
             raise CfstatsError(f"In {role}, {text!r}: {error}") from None
         self.text, self.role, self.left, self.right = text, role, sides.left, sides.right
         self.response = tuple(Expression(part, columns, role) for part in sides.response)
+        self.offsets = tuple(Expression(part, columns, role) for part in fixed)
         self._set_terms([Expression(part, columns, role) for part in sides.factors], sides.terms)
-        for part in (*self.response, *self.factors):
+        for part in (*self.response, *self.factors, *self.offsets):
             if not part.columns:
                 raise part.refusal("It reads no column of the data. Put its values in the data.")
         if both := [c for c in self.explained if c in self.columns]:
@@ -77,7 +84,8 @@ class Formula:
 
     def _set_terms(self, factors: list[Expression], terms: Iterable[tuple[int, ...]]) -> None:
         self.factors, self.terms = tuple(factors), tuple(terms)
-        self.columns = tuple(distinct_columns(name for part in factors for name in part.columns))
+        read = (name for part in (*factors, *self.offsets) for name in part.columns)
+        self.columns = tuple(distinct_columns(read))
         self.key = (tuple(part.key for part in factors), self.terms)
 
     def __repr__(self) -> str:
@@ -116,10 +124,17 @@ class Formula:
         texts = [part.text if part.column is None else quote(part.column) for part in factors]
         written = [":".join(texts[i] for i in term) for term in terms if term]
         new = copy.copy(self)
+        new.offsets = ()
         new._set_terms(factors, terms)
         new.right = " + ".join(written if () in terms else ["0", *written]) or "1"
         new.text, new.left, new.response = f"~ {new.right}", None, ()
         return new
+
+    def freed(self) -> Formula:
+        """The right side with each offset as an ordinary term."""
+        factors = [*self.factors, *self.offsets]
+        more = [(i,) for i in range(len(self.factors), len(factors))]
+        return self.with_terms(factors, [*self.terms, *more])
 
 
 class _Sides(NamedTuple):
@@ -166,6 +181,21 @@ def _response(left: str, tokens: list[str]) -> tuple[str, ...]:
             "entry Surv(entry, exit, event). Interval censoring is not supported."
         )
     return tuple(map(spell, ordered))
+
+
+def _without_offsets(sides: _Sides, columns: frozenset[Hashable]) -> tuple[_Sides, list[str]]:
+    """The other terms, and what is inside each offset()."""
+    found = {}
+    for position, text in enumerate(sides.factors):
+        if text not in columns and (tokens := tokenize(text))[:2] == ["offset", "("]:
+            alone = all(len(term) == 1 for term in sides.terms if position in term)
+            if not (alone and tokens[2:-1] and all(list(depths(tokens))[1:-1])):
+                raise CfstatsError("offset() must be a term of its own, as in '~ x + offset(z)'.")
+            found[position] = spell(tokens[2:-1])
+    kept = [i for i in range(len(sides.factors)) if i not in found]
+    terms = [tuple(map(kept.index, term)) for term in sides.terms if found.keys().isdisjoint(term)]
+    factors = tuple(sides.factors[i] for i in kept)
+    return sides._replace(factors=factors, terms=tuple(terms)), list(found.values())
 
 
 def _expand(tokens: list[str], columns: frozenset[Hashable]) -> tuple[tuple[str, ...], ...]:

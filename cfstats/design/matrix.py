@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Set
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ class Design:
     terms: tuple[str, ...]
     has_intercept: bool
     factors: list[Factor] = dataclasses.field(repr=False)
-    _parts: list[list[Part]] = dataclasses.field(repr=False)
+    parts: list[list[Part]] = dataclasses.field(repr=False)
 
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
         """The (p, n) matrix of new rows."""
@@ -51,15 +51,45 @@ class Design:
     def reading(self, columns: Set[Hashable]) -> tuple[list[int], Design]:
         """The positions of the coefficients that depend on some columns, and their own design."""
         reads = [not columns.isdisjoint(factor.expression.columns) for factor in self.factors]
-        kept = [j for j, parts in enumerate(self._parts) if any(reads[f] for f, _ in parts)]
-        used = sorted({factor for j in kept for factor, _ in self._parts[j]})
+        kept = [j for j, parts in enumerate(self.parts) if any(reads[f] for f, _ in parts)]
+        used = sorted({factor for j in kept for factor, _ in self.parts[j]})
         return kept, dataclasses.replace(
             self,
             names=tuple(self.names[j] for j in kept),
             terms=tuple(self.terms[j] for j in kept),
             factors=[self.factors[f] for f in used],
-            _parts=[[(used.index(f), pick) for f, pick in self._parts[j]] for j in kept],
+            parts=[[(used.index(f), pick) for f, pick in self.parts[j]] for j in kept],
         )
+
+    def keeping(self, positions: Iterable[int]) -> Design:
+        """Some of the coefficients. Every factor stays, so the same new rows are refused."""
+        columns = [(self.names[j], self.terms[j], self.parts[j]) for j in positions]
+        return self._of(columns, self.factors)
+
+    def with_intercept(self) -> Design:
+        """The design with a constant first, if it has none."""
+        if self.has_intercept:
+            return self
+        columns = zip(self.names, self.terms, self.parts, strict=True)
+        return self._of([("Intercept", "Intercept", []), *columns], self.factors)
+
+    def with_offsets(self, frame: pd.DataFrame) -> Design:
+        """The design, and then a column for each of the formula's offsets, fitted to these rows."""
+        columns, factors = list(zip(self.names, self.terms, self.parts, strict=True)), self.factors
+        for expression in self.formula.offsets:
+            factor, name = Factor(expression), f"offset({expression.text})"
+            factor.fit(frame)
+            if factor.levels is not None or factor.width is not None:
+                raise expression.refusal(
+                    "An offset must be one number for each row. Convert it with as.numeric()."
+                )
+            columns.append((name, name, [(len(factors), None)]))
+            factors = [*factors, factor]
+        return self._of(columns, factors)
+
+    def _of(self, columns: Sequence[tuple[str, str, list[Part]]], factors: list[Factor]) -> Design:
+        names, terms, parts = zip(*columns, strict=True)
+        return Design(self.formula, names, terms, not parts[0], factors, list(parts))
 
     def categories(self, frame: pd.DataFrame) -> dict[Hashable, pd.Series]:
         """Each categorical factor's values, under its column's name if it reads just one."""
@@ -76,7 +106,7 @@ class Design:
     def _fill(self, values: list[np.ndarray], rows: int) -> np.ndarray:
         matrix = np.empty((len(self.names), rows))
         with np.errstate(all="ignore"):
-            for row, parts in zip(matrix, self._parts, strict=True):
+            for row, parts in zip(matrix, self.parts, strict=True):
                 row[:] = _pick(values, *parts[0]) if parts else 1.0
                 for part in parts[1:]:
                     row *= _pick(values, *part)

@@ -70,6 +70,8 @@ def arithmetic(how: str, left: Value, right: Value) -> Value:
         return step(left, right) if whole and abs(value) < 2.0**128 else float(value)
     if how == "Mult" and any(type(side) in (str, bytes, list, tuple) for side in sides):
         raise CfstatsError("Text or a list cannot be multiplied. For numbers, write c(1, 2) * 10.")
+    if how == "Mod" and isinstance(left, str | bytes):
+        raise CfstatsError("Text has no remainder. Write the number without quotes.")
     huge = [_is_huge(side) for side in sides if not isinstance(side, int)]
     if how in EXACT and all(huge):
         return step(*map(_as_objects, sides)).infer_objects()

@@ -114,6 +114,7 @@ class Parsed(NamedTuple):
     matches: bool  # it may compare a column with a label
     spared: frozenset[int]  # the columns that it needs in some rows only
     sparing: CodeType  # the calls that spare them, as a tuple
+    source: str  # what was compiled, before operators and calls were rerouted
 
 
 @functools.lru_cache(maxsize=1024)
@@ -162,6 +163,7 @@ def parse(text: str, columns: frozenset[Hashable]) -> Parsed:
         matches=any(map(_matches, nodes)),
         spared=frozenset(i for i in range(len(used)) if f"_{i}_" in optional),
         sparing=tuple_of_calls,
+        source=source,
     )
 
 

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -38,11 +39,12 @@ from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
 from .on_grid import GridModel
 
+Coefficients = TypeVar("Coefficients", bound=RegressionResults)
 
-class Projection(GridModel[RegressionResults]):
+
+class Projection(GridModel[Coefficients]):
     """Solves sum of x (c - m mean(x' beta)) = 0. A subclass gives the `blocks` of that sum."""
 
-    results_class = RegressionResults
     rows: Sequence[Estimand[int]]
     formula: Formula
     specification: Specification
@@ -50,6 +52,15 @@ class Projection(GridModel[RegressionResults]):
     designs: list[Matrix]  # under each cell's strategy
     link: Link
     has_offset: bool
+    fixed: np.ndarray | None = None  # a part of the linear predictor that is not estimated
+    penalty: str | None = None
+    under = ""
+    levels: Sequence[Hashable] = ()
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return type(self).__name__
 
     def blocks(self, columns: Columns, row: Estimand[int]) -> list[Block]:
         raise NotImplementedError
@@ -68,7 +79,7 @@ class Projection(GridModel[RegressionResults]):
 
     def read_formula(self, formula: str, prepared: Prepared, *, treatment: bool) -> None:
         name, outcome = type(self).__name__, prepared.settings.outcome
-        self.formula = Formula(formula, prepared.whole, f"the {name}'s formula")
+        self.formula = Formula(formula, prepared.whole, f"the {name}'s formula", not treatment)
         responses = self.formula.response, outcome.response
         left = [[part.text.replace(" ", "") for part in response] for response in responses]
         if left[0] and left[0] != left[1]:
@@ -86,6 +97,8 @@ class Projection(GridModel[RegressionResults]):
         self.link = default if link is None else LINKS[check_option("link", link, LINKS)]
         self.has_offset = prepared.offset is not None and self.link is LOG
         self.terms = self.everyone = Terms(self.formula, frame)
+        if self.formula.offsets:  # which the nuisance models must know, like any term
+            self.everyone = Terms(self.formula.freed(), frame)
         target = grid.target_of(grid.analyses[0])
         inside, known = prepared.sample.among(target.sources, target.arms), True
         for name, values in self.everyone.categories.items():
@@ -94,7 +107,7 @@ class Projection(GridModel[RegressionResults]):
         if not np.all(known):
             self.terms = Terms(self.formula, frame, np.asarray(known))
         self.designs = [self.terms.matrix] * len(policies)
-        self.specification = Specification(
+        self.specification = Specification.of(
             prepared, target, self.terms, self.link, grid.versus is not None
         )
         self.rows = [
@@ -102,6 +115,11 @@ class Projection(GridModel[RegressionResults]):
             for labels, cells in grid.cells([policies])
             for position, name in enumerate(self.terms.names)
         ]
+
+    def on_design(self, horizon: float | None) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix and the constant that turn the estimates into the design's coefficients."""
+        matrix = np.eye(len(self.specification.design.names), len(self.terms.names))
+        return matrix, 1 - matrix.sum(axis=1)
 
     def report(self, title: str, model: str, given: str, ending: str = "") -> Report:
         """The words for a `model` of the outcome, in which `given` comes before the terms."""
@@ -111,7 +129,7 @@ class Projection(GridModel[RegressionResults]):
             ending = f", at the target's mean exposure{ending}"
         estimand = (
             f"The coefficients, with the {self.link.name} link, of a {model} for the {what} of "
-            f"{outcome.name} {given} {self.formula.right}{ending}"
+            f"{outcome.name} {given} {self.specification.formula.right}{ending}"
         )
         scale = "" if self.link is IDENTITY else f", {self.link.name} scale"
         title = f"{title} of {outcome.name}"
@@ -136,23 +154,25 @@ class Projection(GridModel[RegressionResults]):
         # The om estimator has had the penalty already, in its outcome model.
         plain = not few or self.link is IDENTITY or row.cells[0].estimator == "om"
         solve = partial(self.solve, columns, blocks, key)
-        if plain and (fit := finite_fit(stack, self.link, blocks, solve, key)):
+        if plain and not self.penalty and (fit := finite_fit(stack, self.link, blocks, solve, key)):
             if not (few or stack.keep(("sparse", key), lambda: self._is_sparse(columns, row))):
                 return fit.combinations(self.terms.basis.original)
             found = fit.combinations(np.eye(self.terms.matrix.size))
         elif row.cells[0].outcome.link is IDENTITY:
             raise CfstatsError(self._failure)
         else:
-            stack.ledger.step(
-                f"The {type(self).__name__} has Firth's penalty (Firth 1993), since its "
-                "events are few for its terms or are separated by them."
-            )
+            why = "since its events are few for its terms or are separated by them"
+            shift = self.terms.design.has_intercept and sum(events) > 0
+            if self.penalty:
+                why = "with the intercept then refitted" if shift else "as was asked"
+                self.check_determined(columns, blocks)
+            stack.ledger.step(f"The {self.name} has Firth's penalty (Firth 1993), {why}.")
             found = penalized_coefficients(
                 stack,
                 self.link,
                 blocks,
                 lambda: sum(columns.size(cell) for cell in row.cells),
-                shift=self.terms.design.has_intercept and sum(events) > 0,
+                shift=shift,
                 key=key,
                 failure=self._failure,
             )
@@ -190,7 +210,7 @@ class Projection(GridModel[RegressionResults]):
             if (size := kish_size(w)) < min(FEW / 2, np.count_nonzero(w) / 10):
                 problem = f"The rows under {cell.policy.label!r} count as only {size:.1f}"
         if problem:
-            text = f"{problem}, so the {type(self).__name__} has no intervals."
+            text = f"{problem}, so the {self.name} has no intervals."
             columns.stack.ledger.add(Note(text, "no intervals", warning=True))
 
     def _implied(
@@ -202,7 +222,8 @@ class Projection(GridModel[RegressionResults]):
         time = np.ones(len(outcome.seen)) if prepared.offset is None else np.exp(prepared.offset)
         unit = 1.0 if self.has_offset else time.mean()
         for cell, design in zip(row.cells, self.designs, strict=True):
-            mean = self.link.inverse(design.predict(beta[None])[0])
+            linear = design.predict(beta[None])[0]
+            mean = self.link.inverse(linear if self.fixed is None else linear + self.fixed)
             slope = self.link.slope(mean) * time / unit
             if self.link is IDENTITY:  # which can fit a risk of zero, so take that of all arms
                 mean = outcome.values.sum() / (time @ outcome.seen) * unit
@@ -216,22 +237,28 @@ class Projection(GridModel[RegressionResults]):
     @property
     def _failure(self) -> str:
         return (
-            f"The {type(self).__name__} {self.formula.right!r} has no finite coefficients on the "
+            f"The {self.name} {self.formula.right!r} has no finite coefficients on the "
             f"{self.link.name} link: for some rows the estimated mean is at or beyond the link's "
             'bounds. Use fewer terms, estimator="om", or link="identity".'
         )
 
-    def solve(self, columns: Columns, blocks: Sequence[Block], key: Hashable) -> Fit:
+    def solve(
+        self, columns: Columns, blocks: Sequence[Block], key: Hashable, link: Link | None = None
+    ) -> Fit:
         stack = columns.stack
-        fit = regress(stack, self.link, *blocks, key=key, failure=self._failure)
+        fit = regress(stack, link or self.link, *blocks, key=key, failure=self._failure)
         for block in blocks:
             fit.require(block.design, True, self._undetermined)
         if self.terms.collinear:
             stack.ledger.warn(self.terms.collinear)
         return fit
 
+    def check_determined(self, columns: Columns, blocks: Sequence[Block]) -> None:
+        """Refuse a term that a penalty alone would decide, as a fit without one does."""
+        self.solve(columns, blocks, "determined", IDENTITY)
+
     def _undetermined(self, rows: np.ndarray) -> str:
         return (
-            f"The {type(self).__name__} cannot estimate {', '.join(self.terms.blame(rows))}: it "
+            f"The {self.name} cannot estimate {', '.join(self.terms.blame(rows))}: it "
             "does not vary among the rows that carry weight. Remove it, or merge its rare levels."
         )

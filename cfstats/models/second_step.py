@@ -36,7 +36,7 @@ from ..parallel import seed_sequence
 from ..predictions.own import Specification
 from ..present.methods import paragraph
 from ..present.report import Report
-from ..results.regression import in_order
+from ..results.handover.predicting import in_order
 from ..sample.accounting import accounting
 from ..sample.targets import analysis_name
 from ..tables import Row, Summarized, Table
@@ -55,7 +55,8 @@ RESPONSES = {
 }
 INFERENCE = (
     "params", "bse", "tvalues", "pvalues", "conf_int", "cov_params", "t_test", "wald_test",
-    "summary_frame", "get_prediction", "confidence_band", "estimates",
+    "summary_frame", "get_prediction", "confidence_band", "estimates", "equation", "risk_table",
+    "save", "update",
 )  # fmt: skip
 
 
@@ -98,6 +99,10 @@ def check_second_step(model: TailoredModel, link: str | None) -> None:
             model.grid.estimators == ["tmle"]
         ),
         "needs at least one predictor in the formula.": not model.formula.columns,
+        "has no coefficient to fix at one. Make the offset() an ordinary term.": (
+            model.formula.offsets
+        ),
+        f"takes no penalty={model.penalty!r}. Give the learner its own.": model.penalty,
     }
     refuse_first("learner=", problems)
 
@@ -255,6 +260,7 @@ class LearnerResults(Summarized):
             x = design.matrix(frame.iloc[rows])[int(design.has_intercept) :].T
             for mean, parts in zip(means, self.parts.values(), strict=True):
                 mean[rows] = sum(p.sign * np.ravel(p.learner.predict(x)) for p in parts)
+        model.specification.warn_if_far(frame)
         means = np.clip(means * np.exp(model.specification.offset_on(frame)), *self.bounds)
         return in_order(
             model.specification, pd.DataFrame(means.T, frame.index, self.parts), horizon

@@ -21,12 +21,13 @@ from ..inference.regression import Block
 from ..nuisance.augment import Gain, aliased, extend_pooled
 from ..present.report import Report
 from ..results.derived import without
+from ..results.regression import RegressionResults
 from ..sample.targets import ANALYSES
 from ..study import Study
 from .projection import Projection
 
 
-class MarginalStructuralModel(Projection):
+class MarginalStructuralModel(Projection[RegressionResults]):
     """A model of the mean outcome under every arm, with the treatment among its terms.
 
     Parameters
@@ -50,6 +51,8 @@ class MarginalStructuralModel(Projection):
     >>> cf.MarginalStructuralModel("died ~ surgery", study).fit().params.index.tolist()
     ['Intercept', 'surgery']
     """
+
+    results_class = RegressionResults
 
     @strict
     def __init__(

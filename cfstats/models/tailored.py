@@ -8,32 +8,69 @@ mu_a(X) on X* among the target's rows. For an effect, c is the difference of two
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from ..design import Formula
-from ..errors import CfstatsError, strict
+from ..errors import CfstatsError, check_number, check_option, strict
 from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
 from ..estimators.grid import Grid
 from ..fits.crossfit import check_learner
+from ..inference.dual import Quantity, plus
 from ..inference.estimates import Estimates
 from ..inference.links import IDENTITY
 from ..inference.regression import Block
 from ..inference.run import Options
 from ..nuisance.augment import gains_of
 from ..present.report import Report
+from ..results.regression import RegressionResults
 from ..study import Study
+from .penalties import PENALTIES, SHRINKING, check_penalty, shrunken
 from .projection import Projection
 from .second_step import check_second_step, fit_second_step
+from .updatable import Updatable
 
 
-class TailoredModel(Projection):
+class TailoredResults(RegressionResults, Updatable):
+    """The coefficients of a tailored model, or of its update.
+
+    Attributes
+    ----------
+    strength : Series
+        That of a ridge or lasso penalty, at each horizon. It is empty without one.
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+    >>> model = cf.TailoredModel("~ age", study, strategy=1, penalty="ridge", strength=0.1).fit()
+    >>> model.strength.item()
+    0.1
+    """
+
+    model: TailoredModel
+
+    @property
+    def strength(self) -> pd.Series:
+        return pd.Series(self.model.strengths, dtype=float, name="strength")
+
+    @property
+    def _arguments(self) -> Mapping[str, object]:
+        return self.model.arguments
+
+
+class TailoredModel(Projection[TailoredResults]):
     """A model of the outcome under a strategy, or of an effect, given a few predictors.
 
     Parameters
     ----------
     formula : str
-        The predictors, as ``"y ~ x"`` or ``"~ x"``. They need not be all the confounders.
+        The predictors, as ``"y ~ x"`` or ``"~ x"``. They need not be all the confounders. A term
+        such as ``offset(z)`` has its coefficient fixed at one.
     study : Study
     strategy : level or Strategy
     versus : level or Strategy, optional
@@ -49,6 +86,11 @@ class TailoredModel(Projection):
     learner : estimator, optional
         A scikit-learn regressor to fit as the second step, in place of the linear model. It sees
         the formula's columns. The results predict, but have no coefficients or intervals.
+    penalty : {"ridge", "lasso", "firth"}, optional
+        Ridge and lasso shrink the standardized terms, by a strength that cross-validation chooses.
+        They give no standard errors or intervals. Firth's penalty needs no tuning, and gives both.
+    strength : float, optional
+        A fixed strength for ridge or lasso, in place of tuning it.
 
     Examples
     --------
@@ -60,6 +102,8 @@ class TailoredModel(Projection):
     >>> bool(model.predict(data).between(0, 1).all())
     True
     """
+
+    results_class = TailoredResults
 
     @strict
     def __init__(
@@ -74,18 +118,21 @@ class TailoredModel(Projection):
         target: str | None = None,
         link: str | None = None,
         learner: object = None,
+        penalty: str | None = None,
+        strength: float | None = None,
     ) -> None:
         prepared = self.accept(study)
         asked: dict[str, Any] = {"strategy": strategy, "versus": versus, "analysis": analysis}
         self.arguments = asked | {"estimator": estimator, "target": target, "link": link}
+        self.penalty = None if penalty is None else check_option("penalty", penalty, PENALTIES)
+        self.strength = None if strength is None else check_number("strength", strength)
         self.learner = None if learner is None else check_learner(learner, "learner")
         if isinstance(formula, Formula):  # from `on`, with the user's functions already found
             self.formula = formula
         else:
             self.read_formula(formula, prepared, treatment=False)
         estimator = estimator or ("dr" if prepared.settings.learners else "om")
-        columns = self.formula.columns
-        grid = Grid.asked(prepared, **asked, estimator=estimator, target=target, columns=columns)
+        grid = Grid.asked(prepared, **asked, estimator=estimator, target=target, columns=self.needs)
         if len(grid.policies) != 1 or grid.versus is grid.policies[0]:
             raise CfstatsError(
                 "A TailoredModel takes one strategy, and at most one other in versus=."
@@ -100,36 +147,73 @@ class TailoredModel(Projection):
         default = prepared.outcomes[0].link if versus is None else IDENTITY
         self.set_up(policies, grid.prepared.sample.frame, link, default)
         self.lay(grid.gaining(gains_of(self.everyone, modifier=versus is not None), self.everyone))
+        arms = self.prepared.sample.arms
+        self.under = "under " + " versus ".join(
+            f"{arms.name} = {label}" if label in arms.levels else f'the strategy "{label}"'
+            for label in (policy.label for policy in policies)
+        )
+        given = [strategy] if versus is None else [strategy, versus]
+        if all(np.isscalar(each) for each in given):
+            self.levels = [p.label for p in policies if p.label in arms.levels]
         if learner is not None:
             check_second_step(self, link)
+        if offsets := len(self.formula.offsets):
+            factors = self.specification.design.factors[-offsets:]
+            self.fixed = plus(1.0 * factor.values(self.prepared.sample.frame) for factor in factors)
+            self._check_offsets()
+        check_penalty(self)
+        if self.penalty in SHRINKING:
+            self.no_bootstrap = f"a {penalty} penalty, whose bias no resample shows. Leave it out."
+        self.strengths: dict[float | None, float] = {}
+
+    @property
+    def needs(self) -> Sequence[Hashable]:
+        """The columns that a row must have."""
+        return self.formula.columns
+
+    def _check_offsets(self) -> None:
+        exposure = self.prepared.settings.offset
+        for offset in self.formula.offsets if exposure else ():
+            if exposure and not set(offset.columns).isdisjoint(exposure.columns):
+                raise offset.refusal(
+                    f"The study has offset={exposure.text!r} already, so the model would count "
+                    "the exposure twice. Take offset() out of the formula."
+                )
 
     def on(self, study: Study) -> TailoredModel:
-        """The same model, unfitted, on another study of the same columns."""
-        return TailoredModel(self.formula, study, learner=self.learner, **self.arguments)
+        """The same model, unfitted and untuned, on another study of the same columns."""
+        return TailoredModel(
+            self.formula,
+            study,
+            learner=self.learner,
+            penalty=self.penalty,
+            strength=self.strength,
+            **self.arguments,
+        )
 
     def results(self, options: Options) -> Any:
         if self.learner is None:
             return super().results(options)
         return fit_second_step(self, options)
 
+    def _coefficients(self, columns: Columns, row: Estimand[int]) -> list[Quantity]:
+        if self.penalty in SHRINKING:
+            return [np.full((1, 1), value) for value in shrunken(self, columns, row)]
+        return super()._coefficients(columns, row)
+
     def blocks(self, columns: Columns, row: Estimand[int]) -> list[Block]:
         (value, mass), *second = (self.columns_of(columns, cell) for cell in row.cells)
         design = self.terms.matrix
         if not second:
-            return [Block(design, value, mass)]
+            return [Block(design, value, mass, self.fixed)]
         weighted = row.cells[0].estimator in ("ipw", "unadjusted")
         if not weighted and self.grid.prepared.offset is None:
-            return [Block(design, value - second[0][0], mass)]
+            return [Block(design, value - second[0][0], mass, self.fixed)]
         # Each arm has its own weights or person-time, so each is regressed on the terms before
         # they are compared. Against one mass, the effect would depend on Y's origin.
         other = Block(design, *second[0])
         reference = self.solve(columns, [other], ("reference", row.cells)).linear(design)
-        return [Block(design, value - mass * reference, mass)]
+        return [Block(design, value - mass * reference, mass, self.fixed)]
 
     def describe(self, estimates: Estimates) -> Report:
-        arms = self.prepared.sample.arms
-        labels = " versus ".join(
-            f"{arms.name} = {label}" if label in arms.levels else f'the strategy "{label}"'
-            for label in (cell.policy.label for cell in self.rows[0].cells)
-        )
-        return self.report("Tailored model", "model", f"under {labels}, given")
+        return self.report("Tailored model", "model", f"{self.under}, given")

@@ -2,72 +2,167 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
-from ..data.coding import as_numbers
+from ..data.coding import as_numbers, kind_of
+from ..data.decimals import as_typed
 from ..data.records import complete_rows
-from ..design import Formula
+from ..data.spared import distinct_columns
+from ..design import Design, Formula
 from ..design.expression import Expression
-from ..errors import CfstatsError
+from ..errors import CfstatsError, listing, plural, warn
 from ..fits.terms import Terms
 from ..inference.links import LOG, Link
 from ..present.sentences import capital
 from ..sample.prepared import Prepared
 from ..sample.targets import Target
 
+FAR = 0.25  # beyond the fitted range, as a share of its width
+OTHER_UNITS = 5  # times smaller than the least value, of a range that is well clear of zero
+
 
 @dataclass(frozen=True, eq=False)
-class Specification:
-    """A formula's terms and link, and the study and target that they were fitted in."""
+class Recipe:
+    """How a row becomes a prediction, but for the coefficients. It holds no row itself."""
 
-    prepared: Prepared
-    target: Target
-    terms: Terms
+    design: Design  # with a column for each offset() too
     link: Link
+    offset: Expression | None  # with the log link, a count's model is of its rate
+    horizons: Sequence[float | None]
+    ranges: Mapping[Hashable, tuple[float, float]]  # of the fitted numbers, rounded outwards
+    outcome: str
+    binary: bool
     is_effect: bool  # it models a difference between strategies
-
-    @property
-    def formula(self) -> Formula:
-        return self.terms.formula
 
     @property
     def quantity(self) -> str:
         """What a prediction is, in words."""
-        what = "risk" if self.prepared.outcomes[0].binary else "mean"
+        what = "risk" if self.binary else "mean"
         return f"difference in {what}" if self.is_effect else what
 
     @property
-    def offset(self) -> Expression | None:
-        """With the log link, a count's model is of its rate."""
-        return self.prepared.settings.offset if self.link is LOG else None
+    def predictors(self) -> list[Hashable]:
+        return distinct_columns(c for f in self.design.factors for c in f.expression.columns)
 
     @property
     def columns(self) -> list[Hashable]:
-        return [*self.formula.columns, *(self.offset.columns if self.offset else ())]
+        return [*self.predictors, *(self.offset.columns if self.offset else ())]
+
+    @property
+    def trained(self) -> Sequence[Prepared]:
+        """The studies that it learnt from, as far as they are known."""
+        return ()
 
     def offset_on(self, frame: pd.DataFrame) -> np.ndarray | float:
         return 0.0 if self.offset is None else as_numbers(self.offset.evaluate(frame), "the offset")
 
     def design_on(self, frame: pd.DataFrame) -> np.ndarray:
-        """The orthonormal design on new rows, which is NaN where a column is missing."""
-        complete = complete_rows(frame, self.formula.columns)
-        x = np.full((len(self.terms.names), len(frame)), np.nan)
-        if complete.any():
-            known = frame if complete.all() else frame.iloc[np.flatnonzero(complete)]
-            x[:, complete] = self.terms.basis.apply(self.terms.design.matrix(known))
+        """The design on new rows, which is NaN where a column is missing."""
+        complete = complete_rows(frame, self.predictors)
+        if complete.all():
+            return self.design.matrix(frame)
+        x = np.full((len(self.design.names), len(frame)), np.nan)
+        x[:, complete] = self.design.matrix(frame.iloc[np.flatnonzero(complete)])
         return x
+
+    def horizon(self, horizon: float | None) -> float | None:
+        """The horizon to predict at, which must be named if there are several."""
+        known = listing(each for each in self.horizons if each is not None)
+        if horizon is None and len(self.horizons) > 1:
+            raise CfstatsError(f"This model has the horizons {known}. Name one with horizon=.")
+        if isinstance(horizon, float | np.floating):
+            horizon = as_typed(float(horizon))
+        if horizon is not None and (np.ndim(horizon) or horizon not in self.horizons):
+            cure = f"Choose from {known}." if known else "It needs a Surv(time, event) outcome."
+            raise CfstatsError(f"horizon={horizon!r} is not one of the study's. {cure}")
+        return self.horizons[0] if horizon is None else horizon
+
+    def warn_if_far(self, frame: pd.DataFrame) -> None:
+        """Name each number that is far outside the rows that the model was fitted to."""
+        for name, (low, high) in self.ranges.items():
+            values = pd.to_numeric(frame[name], errors="coerce").to_numpy(float, na_value=np.nan)
+            margin = FAR * (high - low)
+            floor = max(low - margin, low / OTHER_UNITS) if low > high / 20 else low - margin
+            if len(far := values[(values < floor) | (values > high + margin)]):
+                worst = far[np.maximum(low - far, far - high).argmax()]
+                warn(
+                    f"{name!r} is far outside the range that the model was fitted to, about "
+                    f"{low:g} to {high:g}, in {plural(len(far), 'row')}: it reaches {worst:g}. "
+                    "Check its units and its codes for missing. The prediction there is an "
+                    "extrapolation."
+                )
+
+
+@dataclass(frozen=True, eq=False)
+class Specification(Recipe):
+    """A recipe, with the study and target that it was fitted in, and the terms that were fitted."""
+
+    prepared: Prepared
+    target: Target
+    terms: Terms
+    earlier: Sequence[Prepared] = ()  # the studies of the model that this one updates
+
+    @classmethod
+    def of(
+        cls, prepared: Prepared, target: Target, terms: Terms, link: Link, is_effect: bool
+    ) -> Specification:
+        design = terms.design.keeping(terms.basis.kept).with_offsets(terms.frame)
+        numbers = (f.expression for f in design.factors if f.levels is None or f.memory)
+        columns = {name: terms.frame[name] for each in numbers for name in each.columns}
+        ranges = {name: _range(v) for name, v in columns.items() if kind_of(v) == "number"}
+        outcome, offset = prepared.outcomes[0], prepared.settings.offset if link is LOG else None
+        return cls(
+            design=design,
+            link=link,
+            offset=offset,
+            horizons=[each.horizon for each in prepared.outcomes],
+            ranges={name: ends for name, ends in ranges.items() if ends[0] <= ends[1]},
+            outcome=outcome.name,
+            binary=outcome.binary,
+            is_effect=is_effect,
+            prepared=prepared,
+            target=target,
+            terms=terms,
+        )
+
+    def updating(self, old: Recipe) -> Specification:
+        """This fit, as a change to the coefficients of another recipe."""
+        design = old.design.with_intercept()
+        return replace(self, design=design, ranges=old.ranges, earlier=old.trained)
+
+    @property
+    def formula(self) -> Formula:
+        return self.design.formula
+
+    @property
+    def trained(self) -> Sequence[Prepared]:
+        return (self.prepared, *self.earlier)
+
+
+def _range(column: pd.Series) -> tuple[float, float]:
+    """The least and the greatest, rounded outwards to two digits of their difference."""
+    values = column.to_numpy(float, na_value=np.nan)
+    values = values[np.isfinite(values)]
+    low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+    if not 0 < high - low < np.inf:
+        return low, high
+    digits = 1 - math.floor(math.log10(high - low))
+    step = 10.0**-digits
+    ends = math.floor(round(low / step, 6)), math.ceil(round(high / step, 6))
+    return round(ends[0] * step, digits), round(ends[1] * step, digits)
 
 
 @runtime_checkable
 class Ours(Protocol):
     """A model or results of this package."""
 
-    def as_prediction(self, role: str) -> Specification:
+    def as_prediction(self, role: str) -> Recipe:
         """What it predicts from, or a refusal if it does not predict."""
 
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import functools
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..data.callables import as_column, call
 from ..data.coding import as_values
 from ..data.frames import check_column
 from ..data.records import complete_rows
-from ..errors import CfstatsError, listing, plural
+from ..errors import CfstatsError, CfstatsWarning, listing, plural
 from ..estimators.grid import Grid
 from ..inference.links import IDENTITY, Link
 from ..ledger import Ledger, Note
@@ -144,7 +145,7 @@ def _other_horizon(given: object, name: str, horizons: Sequence[float | None]) -
     """A warning if a model of the risk by one time is scored against the event by another."""
     if not isinstance(given, Ours):
         return
-    first, *rest = (outcome.horizon for outcome in given.as_prediction(name).prepared.outcomes)
+    first, *rest = given.as_prediction(name).horizons
     others = [h for h in horizons if h not in (None, first)]
     if others and not rest and first is not None:
         yield Note(
@@ -182,17 +183,31 @@ def by_name(prediction: object) -> dict[str, object]:
     return named
 
 
-def _from_ours(given: Predicts, request: Request) -> Adapted:
-    model = given.as_prediction(request.role)
-    trained, columns = model.prepared, model.columns
+def _check_training(trained: Prepared, request: Request) -> None:
+    """Refuse a model that saw these rows, or that was fitted to another form of the outcome."""
     check_unseen(trained, request.prepared, request.frame, request.role)
     name, target = str(trained.settings.outcome.left), trained.outcomes[0]
     if target.horizon is None and name != request.prepared.settings.outcome.left:
         rows = trained.sample.frame.iloc[np.flatnonzero(target.seen)]
         request.check_target(name, target.values[target.seen], rows, typed=True)
-    if len(trained.outcomes) > 1:
-        return Adapted(functools.partial(given.predict, horizon=request.horizon), columns)
-    return Adapted(given.predict, columns)
+
+
+def _from_ours(given: Predicts, request: Request) -> Adapted:
+    model = given.as_prediction(request.role)
+    for trained in model.trained:
+        _check_training(trained, request)
+    horizon = request.horizon if len(model.horizons) > 1 else None
+
+    def predict(rows: pd.DataFrame) -> pd.Series:
+        return given.predict(rows, horizon=horizon)
+
+    def quietly(rows: pd.DataFrame) -> pd.Series:
+        """Some part of a study must hold its extremes, so they are no cause for a warning."""
+        with warnings.catch_warnings(action="ignore", category=CfstatsWarning):
+            return predict(rows)
+
+    is_part = any(trained.whole is request.prepared.whole for trained in model.trained)
+    return Adapted(quietly if is_part else predict, model.columns)
 
 
 def _adapt(given: Any, request: Request) -> Adapted:

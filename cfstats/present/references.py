@@ -33,6 +33,8 @@ REFERENCES = {
     "2012;20:25-46.",
     "Hall 1992": "Hall P. On the removal of skewness by transformation. J R Stat Soc B. "
     "1992;54:221-228.",
+    "Hoerl and Kennard 1970": "Hoerl AE, Kennard RW. Ridge regression: biased estimation for "
+    "nonorthogonal problems. Technometrics. 1970;12:55-67.",
     "Robins 1986": "Robins J. A new approach to causal inference in mortality studies with a "
     "sustained exposure period: application to control of the healthy worker survivor effect. "
     "Math Model. 1986;7:1393-1512.",
@@ -46,6 +48,8 @@ REFERENCES = {
     "estimators. J Econom. 2020;219:101-122.",
     "Stefanski and Boos 2002": "Stefanski LA, Boos DD. The calculus of M-estimation. Am Stat. "
     "2002;56:29-38.",
+    "Tibshirani 1996": "Tibshirani R. Regression shrinkage and selection via the lasso. J R Stat "
+    "Soc B. 1996;58:267-288.",
     "Uno et al. 2011": "Uno H, Cai T, Pencina MJ, D'Agostino RB, Wei LJ. On the C-statistics for "
     "evaluating overall adequacy of risk prediction procedures with censored survival data. Stat "
     "Med. 2011;30:1105-1117.",

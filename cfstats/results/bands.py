@@ -66,6 +66,8 @@ class Profile:
         self, model: Specification, predictor: Hashable, at: Mapping[str, Any] | None
     ) -> None:
         self.model, columns = model, predictors(model)
+        labelled = (f.expression for f in model.design.factors if f.levels is not None)
+        self.categories = {each.columns[0] for each in labelled if len(each.columns) == 1}
         if not columns:
             raise CfstatsError("This model has no predictor to plot against. Use plot().")
         if at is not None and not isinstance(at, Mapping):
@@ -73,7 +75,7 @@ class Profile:
         at, treatment = dict(at or {}), model.prepared.sample.arms.name
         if predictor is None:
             predictor = max(
-                model.formula.columns or columns,
+                model.predictors or columns,
                 key=lambda c: (c not in at, c != treatment, columns[c].nunique()),
             )
         self.predictor = check_option("predictor", predictor, map(str, columns))
@@ -95,7 +97,7 @@ class Profile:
 
     def _is_number(self, column: pd.Series) -> bool:
         numeric = pd.api.types.is_numeric_dtype(column) and column.nunique() > 2
-        return numeric and column.name not in self.model.terms.categories
+        return numeric and column.name not in self.categories
 
     def _typical(self, column: pd.Series) -> Any:
         if self._is_number(column):
@@ -126,5 +128,6 @@ class Profile:
         )
         xlabel = names.variable(self.predictor) + (f"\n(at {held})" if held else "")
         what = f"{model.quantity.capitalize()} of {names.variable(model.prepared.outcomes[0].name)}"
-        ylabel = f"{what}\n({100 * (1 - alpha):g}% simultaneous band)"
+        level = f"\n({100 * (1 - alpha):g}% simultaneous band)"
+        ylabel = what + level * bool(band["lower"].notna().any())
         return plotting.finish(ax, xlabel, ylabel, ncols=2, **ABOVE)

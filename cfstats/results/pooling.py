@@ -6,12 +6,12 @@ import numbers
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from ..data.frames import FrameLike
 from ..data.records import Records
 from ..errors import CfstatsError, strict
 from ..estimators.cells import Cell
@@ -27,8 +27,10 @@ from .comparisons import GridResults
 from .curves import RiskCurve
 from .derived import Tiltable, are_ratios, by_row
 from .effects import EffectResults
+from .handover.predicting import Errors
+from .handover.rule import About, LinearRule, triangular
 from .origin import Refit
-from .regression import Predictions, RegressionResults
+from .regression import RegressionResults
 from .sensitivity import SensitivityResults
 
 R = TypeVar("R", bound=Results)
@@ -125,39 +127,66 @@ class PooledRegression(PooledResults, RegressionResults):
     def specification(self) -> Specification:
         return self.origin.parts[0].specification
 
-    def linear_parts(self, data: FrameLike | None, horizon: float | None) -> tuple[Any, ...]:
-        """Every model's design, then the spread between their predictions, as one design."""
-        from scipy.linalg import block_diag
+    @cached_property
+    def _rule(self) -> LinearRule:
+        """The pooled coefficients, which are one model's only if the terms are alike."""
+        rules, rows = (
+            [part._rule for part in self.origin.parts],
+            self.origin.parts[0]._own_rows().iloc[:50],
+        )
+        try:
+            designs = [rule.recipe.design_on(rows) for rule in rules]
+            alike = all(np.allclose(x, designs[0], 1e-12, 0, equal_nan=True) for x in designs)
+        except ValueError:  # other columns, or beyond another data set's boundary knots
+            alike = False
+        if not alike:
+            raise CfstatsError(
+                "The terms have different knots, centres or scales in each data set, so the pooled "
+                "model has no one equation. Write those numbers in the formula, as in "
+                "rcs(age, [40, 55, 70]), and fit again."
+            )
+        fits = {}
+        for horizon in rules[0].fits:
+            coefficients, roots = zip(*(rule.fits[horizon] for rule in rules), strict=True)
+            errors = _together(roots, np.array(coefficients))
+            fits[horizon] = (
+                np.mean(coefficients, axis=0),
+                None if errors is None else triangular(errors),
+            )
+        return LinearRule(rules[0].recipe, fits, float(self.estimates.dof.min()), self._about)
 
-        each = [part.linear_parts(_given(data), horizon) for part in self.origin.parts]
-        m = len(each)
-        indexes, designs, offsets, coefficients, covariances = zip(*each, strict=True)
-        linear = np.array([b @ x for b, x in zip(coefficients, designs, strict=True)])
-        between = (linear - linear.mean(axis=0)) * np.sqrt((1 + 1 / m) / (m - 1))
-        stacked = np.r_[np.concatenate(coefficients) / m, np.zeros(m)]
-        covariance = block_diag(*(v / m for v in covariances), np.eye(m))
-        return indexes[0], np.vstack([*designs, between]), offsets[0], stacked, covariance
+    @property
+    def _about(self) -> About:
+        pooled = f"It is pooled over {len(self.origin.parts)} imputed data sets."
+        return replace(self.origin.parts[0]._about, notes=[*self._steps, pooled])
 
-    def _at_each_horizon(self, data: FrameLike | None) -> pd.DataFrame:
-        first, *rest = (part._at_each_horizon(_given(data)) for part in self.origin.parts)
-        return (first + sum(each.to_numpy() for each in rest)) / (len(rest) + 1)
-
-    def _predictions(
-        self, index: pd.Index, x: np.ndarray, offset: Any, coefficients: Any, covariance: Any
-    ) -> Predictions:
-        found = super()._predictions(index, x, offset, coefficients, covariance)
-        m = len(self.origin.parts)
-        share = np.square(x[-m:]).sum(axis=0) / np.maximum(np.square(found.linear_se), 1e-300)
-        return replace(found, dof=barnard_rubin(share, m, self.estimates.complete.min()))
-
-
-def _given(data: FrameLike | None) -> FrameLike:
-    if data is None:
+    def _own_rows(self) -> pd.DataFrame:
         raise CfstatsError(
             "Pooled results have no rows of their own, since each imputation has different "
             "ones. Give the rows to predict for in data=."
         )
-    return data
+
+    def _at_each_horizon(self, frame: pd.DataFrame) -> pd.DataFrame:
+        first, *rest = (part._at_each_horizon(frame) for part in self.origin.parts)
+        return (first + sum(each.to_numpy() for each in rest)) / (len(rest) + 1)
+
+    def _errors(self, frame: pd.DataFrame, horizon: float | None) -> Errors:
+        """Every model's errors, and then the spread between their predictions."""
+        parts, m = self.origin.parts, len(self.origin.parts)
+        linear = np.array([part._at_each_horizon(frame)[horizon] for part in parts])
+        errors = _together([part._errors(frame, horizon)[0] for part in parts], linear)
+        if errors is None:
+            return None, np.inf
+        squares = np.square(errors)
+        share = squares[-m:].sum(axis=0) / np.maximum(squares.sum(axis=0), 1e-300)
+        return errors, barnard_rubin(share, m, self.estimates.complete.min())
+
+
+def _together(errors: Sequence[np.ndarray | None], values: np.ndarray) -> np.ndarray | None:
+    """Rubin's covariance as independent errors, from each data set's errors and values."""
+    known, m = [own for own in errors if own is not None], len(errors)
+    between = (values - values.mean(axis=0)) * np.sqrt((1 + 1 / m) / (m - 1))
+    return np.vstack([*(own / np.sqrt(m) for own in known), between]) if len(known) == m else None
 
 
 KINDS: dict[type, type[PooledResults]] = {

@@ -152,7 +152,7 @@ class Table(Contents):
             # Excel reads a CSV file as UTF-8 only when it starts with a byte order mark.
             encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
             content.write((text.rstrip("\n") + "\n").encode(encoding))
-        _write_whole(path, content.getvalue())
+        write_whole(path, content.getvalue())
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -180,7 +180,7 @@ class Summarized:
         return self.summary().as_html()
 
 
-def _write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes) -> None:
     """Write beside the file, and then put the new one in its place in one step.
 
     A link still points at its target, and the file keeps its permissions.

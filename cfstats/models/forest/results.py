@@ -25,7 +25,7 @@ from ...nuisance.propensity import Nuisances
 from ...plotting import GUIDE, axes, colour, finish, line_style, literal
 from ...present.report import Labels
 from ...results import Results
-from ...results.regression import Predictions
+from ...results.handover.predicting import Predictions
 from ...tables import Names
 from ...tables.names import LabelMap
 from ..base import rough

@@ -1,0 +1,1 @@
+"""What a fitted regression hands over: its predictions, its equation, a table and a file."""
