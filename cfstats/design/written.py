@@ -17,6 +17,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from ..data.coding import plain_label
+from ..data.decimals import as_typed
 from ..errors import CfstatsError, series
 from .expression import Computed, Expression, Memory
 from .factors import Factor
@@ -37,11 +39,14 @@ def exact(value: float) -> str:
     return f"{value:z.13g}"
 
 
-def _literal(value: object) -> ast.expr:
+def _literal(value: object, whole: bool = False) -> ast.expr:
+    """A value as code. A cut-off keeps its `whole` digits, since a patient may be on it."""
     value = value.tolist() if isinstance(value, np.ndarray | np.generic | pd.Series) else value
     if isinstance(value, list | tuple | set | frozenset | range):
-        return ast.List([_literal(item) for item in value], ast.Load())
-    text = exact(value).replace("inf", "Inf") if isinstance(value, float) else repr(value)
+        return ast.List([_literal(item, whole) for item in value], ast.Load())
+    text = repr(value)
+    if isinstance(value, float):
+        text = (repr(float(as_typed(value))) if whole else exact(value)).replace("inf", "Inf")
     return ast.parse(text, mode="eval").body
 
 
@@ -50,14 +55,21 @@ class _Filled(ast.NodeTransformer):
 
     def __init__(self, factor: Factor, columns: Sequence[Hashable]) -> None:
         self.memory, self.scope, self.calls = factor.memory, factor.expression.scope, 0
+        self.comparing = False
         self.names = {f"_{i}_": _name(column) for i, column in enumerate(columns)}
         self.states: dict[ast.AST, Mapping[str, object]] = {}  # of the calls that keep their form
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         value = self.scope.get(node.id)
         if isinstance(value, int | float | str | np.number | np.ndarray | list | tuple | set):
-            return _literal(value)
+            return _literal(value, whole=True)
         return ast.Name(self.names.get(node.id, node.id), ast.Load())
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        outer, self.comparing = self.comparing, True
+        self.generic_visit(node)
+        self.comparing = outer
+        return node
 
     def visit_Lambda(self, node: ast.expr) -> ast.expr:
         raise CfstatsError("It holds Python code.")
@@ -69,7 +81,7 @@ class _Filled(ast.NodeTransformer):
         self.calls += 1  # as `syntax._RowWise` counts them
         name, learnt = ast.unparse(node.func), self.memory.get(self.calls)
         if learnt is not None and not isinstance(learnt, dict):
-            return _literal(learnt)
+            return _literal(learnt, self.comparing)
         if name in self.scope:
             return node
         if name in SCALINGS and learnt:
@@ -136,6 +148,7 @@ class Written:
 
     def _plain(self, text: str) -> tuple[list[str], np.ndarray]:
         levels, width = self.factor.levels, self.factor.width
+        levels = levels and [plain_label(level) for level in levels]
         if levels is None:
             pieces = [text] if width is None else [f"{text}[{j}]" for j in range(width)]
         elif text[0] == "(" and all(isinstance(level, bool) for level in levels):
@@ -256,7 +269,9 @@ def expand(design: Design, coefficients: np.ndarray) -> tuple[dict[str, np.ndarr
             notes += [f"The reference is {left[0]}."] if len(left) == 1 and len(levels) > 2 else []
             continue
         marks = [" (the reference)" * (left == [piece]) for piece in written.pieces]
-        named = series((f"{x!r}{mark}" for x, mark in zip(levels, marks, strict=True)), "or")
+        named = series(
+            (f"{plain_label(x)!r}{mark}" for x, mark in zip(levels, marks, strict=True)), "or"
+        )
         notes.append(f"{written.x} is {named}.")
     ordered = sorted(totals, key=order.__getitem__)
     return {product: totals[product] for product in ordered}, list(dict.fromkeys(notes))

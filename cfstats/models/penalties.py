@@ -91,7 +91,8 @@ def shrunken(model: TailoredModel, columns: Columns, row: Estimand[int]) -> np.n
                 "the penalty with strength=."
             ) from error
         if horizon not in model.strengths:  # repeats of cross-fitting keep the first one's
-            strata = 2 * sample.cell + (row.cells[0].outcome.values > 0)
+            outcome = row.cells[0].outcome
+            strata = 2 * sample.cell + (outcome.values > 0) * (outcome.link is not IDENTITY)
             folds, strengths = (
                 assign_folds(sample, count, model.prepared.seed(0), strata),
                 tuned.strengths(),

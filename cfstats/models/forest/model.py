@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -47,6 +47,9 @@ from .features import Features
 from .fitting import Fitting, out_of_bag
 from .results import CausalForestResults
 from .scores import Scores
+
+if TYPE_CHECKING:
+    from .trees import Forest
 
 OWN = ("trial", "observational")  # the analyses that describe the source that they use
 TRIMMED = (
@@ -91,6 +94,9 @@ class CausalForest(StudyModel[CausalForestResults]):
     """
 
     results_class = CausalForestResults
+    forest: Forest
+    effects: np.ndarray
+    scores: Scores
     honours = COMMON | {"trial_treatment", "extra_confounders", "weights", "horizon", "cause"}
     honours |= {"learners", "trim", "missing outcomes", "incomplete rows"}
     cures: ClassVar[Mapping[str, str]] = {
