@@ -66,6 +66,7 @@ DESIGNS = [
         correlation=0.5,
         censored=True,
     ),
+    Design("45% risk, 20 weak terms, n = 800", 800, (0.2, -0.15, 0.1, -0.05) * 5, -0.2, 0.7, 0.0),
 ]
 
 

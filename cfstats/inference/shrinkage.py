@@ -39,7 +39,9 @@ class Shrinkage:
     ) -> None:
         self.is_lasso, self.link, self.failure = penalty == "lasso", link, failure
         self.rows = rows = np.flatnonzero((mass != 0) | (value != 0))
-        x, self.offset = x[:, rows], offset[rows]
+        x, self.offset, mean = x[:, rows], offset[rows], value.sum() / mass.sum()
+        if not link.bounds[0] < mean < link.bounds[1]:
+            raise NoSolution(failure)
         self.mass, self.value = mass[rows] / mass.sum(), value[rows] / mass.sum()
         share = np.abs(self.mass) / np.abs(self.mass).sum()
         self.centre = np.r_[0, x[1:] @ share]
@@ -48,22 +50,23 @@ class Shrinkage:
         self.constant = self.spread <= 1e-12 * np.abs(self.centre)
         self.x = x / np.where(self.constant, np.inf, self.spread)[:, None]
         self.slopes = 1.0 * (np.arange(len(x)) > 0)
-        mean = self.value.sum()
-        if not link.bounds[0] < mean < link.bounds[1]:
-            raise NoSolution(failure)
         self.start = np.zeros((1, len(x)))
         self.start[0, 0] = link.scale(mean) - share @ self.offset
         self.curvature = float(link.slope(mean))
         self.size = self.curvature  # of the loss
+        self.origin = np.zeros(len(rows))
         if link is IDENTITY:  # centred, so that the loss does not depend on the outcome's origin
-            self.value = self.value - self.mass * (self.offset + self.start[0, 0])
-            self.offset = 0 * self.offset - self.start[0, 0]
+            self.origin = self.offset + self.start[0, 0]
+            self.value, self.offset = (
+                self.value - self.mass * self.origin,
+                self.offset - self.origin,
+            )
             self.size = float(self.value @ self.value * len(rows)) or 1.0
+        self.whole = self.mass[None], self.value[None], Gram(self.x, 1)
 
     def coefficients(self, strength: float) -> np.ndarray:
         """Those of the terms as they were given."""
-        whole = np.ones((1, len(self.rows)))
-        beta, converged = self._solve(whole, Gram(self.x, 1), self.start, strength, TIGHT)
+        beta, converged = self._solve(*self.whole, self.start, strength, TIGHT)
         if not converged:
             raise NoSolution(self.failure)
         found = beta[0] / self.spread
@@ -74,57 +77,65 @@ class Shrinkage:
         """From one that leaves next to nothing of the slopes, to one that hardly moves them."""
         if not self.is_lasso:
             return self.curvature * np.logspace(2, -6, 8 * STEPS_PER_DECADE + 1)
-        whole = np.ones((1, len(self.rows)))
-        null = self._solve(whole, Gram(self.x, 1), self.start, 1e6 * np.sqrt(self.size), TIGHT)[0]
+        null = self._solve(*self.whole, self.start, 1e6 * np.sqrt(self.size), TIGHT)[0]
         score = self.x @ (
             self.value - self.mass * self.link.inverse(null[0] @ self.x + self.offset)
         )
         return (1 + 1e-6) * np.abs(score[1:]).max() * np.logspace(0, -4, 4 * STEPS_PER_DECADE + 1)
 
-    def losses(self, strengths: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        """The held-out loss at each strength, which is infinite where the path did not reach."""
-        held = np.unique(folds[self.rows])[:, None] == folds[self.rows]
-        shares = ~held @ self.mass
-        if len(held) < 2 or shares.min() <= 0:
+    def losses(
+        self, strengths: np.ndarray, folds: np.ndarray, mass: np.ndarray, value: np.ndarray
+    ) -> np.ndarray:
+        """The held-out loss at each strength, which is infinite where the path did not reach.
+
+        Each fold's model is fitted to a row of `mass` and `value`, which are zero in that fold.
+        """
+        mass, value, totals = mass[:, self.rows], value[:, self.rows], mass.sum(axis=1)[:, None]
+        if totals.min() <= 0:
             raise NoSolution(self.failure)
-        weights, moments = ~held / shares[:, None], Gram(self.x, len(held))
-        beta, losses = np.repeat(self.start, len(held), axis=0), np.full(len(strengths), np.inf)
-        fold = held.argmax(axis=0)
+        training = mass / totals, (value - mass * self.origin) / totals, Gram(self.x, len(mass))
+        beta, losses = np.repeat(self.start, len(mass), axis=0), np.full(len(strengths), np.inf)
         for step, strength in enumerate(strengths):
-            beta, converged = self._solve(weights, moments, beta, strength, LOOSE)
+            beta, converged = self._solve(*training, beta, strength, LOOSE)
             if not converged:
                 break
-            losses[step] = self._loss(np.einsum("np,pn->n", beta[fold], self.x) + self.offset).sum()
+            eta = np.einsum("np,pn->n", beta[folds[self.rows]], self.x) + self.offset
+            losses[step] = self._loss(self.mass, self.value, eta)
             if step - losses.argmin() >= PATIENCE:
                 break
         if np.isinf(losses[0]):
             raise NoSolution(self.failure)
         return losses
 
-    def _loss(self, eta: np.ndarray) -> np.ndarray:
+    def _loss(self, mass: np.ndarray, value: np.ndarray, eta: np.ndarray) -> np.ndarray:
         if self.link is LOGIT:
             cumulant = np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta)))
         else:
             cumulant = eta * eta / 2 if self.link is IDENTITY else self.link.inverse(eta)
-        return self.mass * cumulant - self.value * eta
+        return np.sum(mass * cumulant - value * eta, axis=-1)
 
     def _solve(
-        self, weights: np.ndarray, moments: Gram, beta: np.ndarray, strength: float, enough: float
+        self,
+        mass: np.ndarray,
+        value: np.ndarray,
+        moments: Gram,
+        beta: np.ndarray,
+        strength: float,
+        enough: float,
     ) -> tuple[np.ndarray, bool]:
-        """Newton's method for each row of `weights`. A step that raises the loss is halved."""
+        """Newton's method for each row of `mass`. A step that raises the loss is halved."""
 
         def objective(beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             eta = beta @ self.x + self.offset
             sizes = np.abs(beta) if self.is_lasso else beta * beta / 2
-            loss = np.einsum("kn,kn->k", weights, self._loss(eta))
-            return eta, loss + strength * (sizes @ self.slopes)
+            return eta, self._loss(mass, value, eta) + strength * (sizes @ self.slopes)
 
         eta, loss = objective(beta)
         diagonal = np.diag(1e-10 * self.curvature + (not self.is_lasso) * strength * self.slopes)
         for _ in range(MOST_STEPS):
             mean = self.link.inverse(eta)
-            score = (weights * (self.value - self.mass * mean)) @ self.x.T
-            information = moments(weights * (self.mass * self.link.slope(mean))) + diagonal
+            score = (value - mass * mean) @ self.x.T
+            information = moments(mass * self.link.slope(mean)) + diagonal
             if self.is_lasso:
                 step = _lasso(information, score, beta, strength) - beta
             else:

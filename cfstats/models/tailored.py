@@ -8,6 +8,7 @@ mu_a(X) on X* among the target's rows. For an effect, c is the difference of two
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -29,7 +30,7 @@ from ..nuisance.augment import gains_of
 from ..present.report import Report
 from ..results.regression import RegressionResults
 from ..study import Study
-from .penalties import PENALTIES, SHRINKING, check_penalty, shrunken
+from .penalties import PENALTIES, SHRINKING, Shrunken, Strength, check_penalty
 from .projection import Projection
 from .second_step import check_second_step, fit_second_step
 from .updatable import Updatable
@@ -56,7 +57,8 @@ class TailoredResults(RegressionResults, Updatable):
 
     @property
     def strength(self) -> pd.Series:
-        return pd.Series(self.model.strengths, dtype=float, name="strength")
+        fitted = {h: s.value for h, s in self.model.strengths.items() if h in self._rule.fits}
+        return pd.Series(fitted, dtype=float, name="strength")
 
     @property
     def _arguments(self) -> Mapping[str, object]:
@@ -104,6 +106,7 @@ class TailoredModel(Projection[TailoredResults]):
     """
 
     results_class = TailoredResults
+    strengths: dict[float | None, Strength]  # that a fit has chosen, by horizon
 
     @strict
     def __init__(
@@ -164,7 +167,6 @@ class TailoredModel(Projection[TailoredResults]):
         check_penalty(self)
         if self.penalty in SHRINKING:
             self.no_bootstrap = f"a {penalty} penalty, whose bias no resample shows. Leave it out."
-        self.strengths: dict[float | None, float] = {}
 
     @property
     def needs(self) -> Sequence[Hashable]:
@@ -193,12 +195,14 @@ class TailoredModel(Projection[TailoredResults]):
 
     def results(self, options: Options) -> Any:
         if self.learner is None:
-            return super().results(options)
+            model = copy.copy(self)
+            model.strengths = {}
+            return Projection.results(model, options)
         return fit_second_step(self, options)
 
     def _coefficients(self, columns: Columns, row: Estimand[int]) -> list[Quantity]:
         if self.penalty in SHRINKING:
-            return [np.full((1, 1), value) for value in shrunken(self, columns, row)]
+            return [np.full((1, 1), value) for value in Shrunken(self, columns, row).coefficients()]
         return super()._coefficients(columns, row)
 
     def blocks(self, columns: Columns, row: Estimand[int]) -> list[Block]:
@@ -213,7 +217,11 @@ class TailoredModel(Projection[TailoredResults]):
         # they are compared. Against one mass, the effect would depend on Y's origin.
         other = Block(design, *second[0])
         reference = self.solve(columns, [other], ("reference", row.cells)).linear(design)
-        return [Block(design, value - mass * reference, mass, self.fixed)]
+        value = value - mass * reference
+        if self.penalty:  # these residuals add nothing to the fit, but tuning must see their noise
+            share = columns.stack.total(mass) / columns.stack.total(other.mass)
+            value = value - share * (other.value - other.mass * reference)
+        return [Block(design, value, mass, self.fixed)]
 
     def describe(self, estimates: Estimates) -> Report:
         return self.report("Tailored model", "model", f"{self.under}, given")

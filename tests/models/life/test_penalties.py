@@ -58,7 +58,8 @@ def test_held_out_losses_agree_with_a_loop_of_scikit_learn(messy):
     x, y, w = messy[["x", "z", "risk"]].to_numpy(), messy.y.to_numpy(), messy.w.to_numpy()
     folds, strengths = np.arange(len(y)) % 4, np.array([1, 0.1, 0.01])
     design = np.vstack([w * 0 + 1, x.T])
-    ours = Shrinkage("ridge", LOGIT, design, w, w * y, 0 * w, "").losses(strengths, folds)
+    problem, mass = Shrinkage("ridge", LOGIT, design, w, w * y, 0 * w, ""), w * (folds != np.c_[:4])
+    ours = problem.losses(strengths, folds, mass, mass * y)
     z, risks = x / np.sqrt(np.diag(np.cov(x.T, aweights=w, ddof=0))), np.empty(len(y))
     for strength, loss in zip(strengths, ours, strict=True):
         for train in (folds != fold for fold in range(4)):
@@ -108,6 +109,25 @@ def test_tuning_shrinks_noise_and_spares_signal(estimator):
     assert kept[0.1] < 0.6 and kept[2] > 0.97
 
 
+@pytest.mark.parametrize("estimator", ["om", "ipw", "dr"])
+def test_tuning_sees_the_noise_of_both_arms(estimator):
+    """The effect is zero, and nearly all of the noise is among the untreated."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(600, 12))).add_prefix("v")
+    terms, a = " + ".join(data.columns), rng.integers(2, size=600)
+    study = cf.Study(data.assign(a=a, y=rng.normal(0, 1.1 - a)), f"y ~ {terms}", "a ~ 1")
+    asked = {"versus": 0, "estimator": estimator}
+    plain, ridge = (fit(study, terms, penalty=p, **asked).predict() for p in (None, "ridge"))
+    assert ridge.std() < 0.6 * plain.std()
+
+
+def test_a_penalty_that_leaves_nothing_says_so():
+    x, y = np.tile([0, 1, 0, 1], 50), np.tile([0, 0, 1, 1], 50)
+    study = cf.Study(pd.DataFrame({"x": x, "y": y, "a": np.arange(200) // 100}), "y ~ x", "a ~ 1")
+    with pytest.warns(cf.CfstatsWarning, match="No predictor lowered"):
+        assert fit(study, "x", penalty="ridge").params["x"] == pytest.approx(0)
+
+
 @pytest.mark.parametrize("penalty", ["ridge", "lasso"])
 def test_tuning_ignores_units_and_origins(messy, penalty):
     moved = messy.assign(x=1e6 + 1e3 * messy.x, score=1e9 + 1e4 * messy.score)
@@ -117,12 +137,24 @@ def test_tuning_ignores_units_and_origins(messy, penalty):
 
 def test_folds_keep_clusters_whole_and_follow_the_seed(messy, monkeypatch):
     seen, losses = [], Shrinkage.losses
-    monkeypatch.setattr(Shrinkage, "losses", lambda s, a, f: seen.append(f) or losses(s, a, f))
+    monkeypatch.setattr(Shrinkage, "losses", lambda *a: seen.append(a[2]) or losses(*a))
     for seed in (1, 1, 2):
         fit(study_of(messy, cluster="site", seed=seed), penalty="ridge")
     assert np.array_equal(seen[0], seen[1]) and not np.array_equal(seen[0], seen[2])
     assert pd.Series(seen[0]).groupby(messy.site).nunique().eq(1).all()
     assert len(set(seen[0])) == penalties.FOLDS
+
+
+def test_om_is_tuned_on_outcome_models_that_have_not_seen_the_fold(messy, monkeypatch):
+    seen, losses = [], Shrinkage.losses
+    monkeypatch.setattr(Shrinkage, "losses", lambda *a: seen.append(a[2:]) or losses(*a))
+    fit(study_of(messy, "score"), "~ x + z", penalty="ridge")
+    ((folds, mass, value),) = seen
+    for fold in range(penalties.FOLDS):
+        train = messy[folds != fold]
+        wanted = smf.ols("score ~ x + z + g", train[train.a == 1]).fit().predict(train)
+        np.testing.assert_allclose(value[fold, folds != fold], wanted, atol=1e-8)
+        assert not mass[fold, folds == fold].any()
 
 
 def test_on_keeps_the_penalty_and_tunes_again(messy):
