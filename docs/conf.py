@@ -82,9 +82,10 @@ def copy_lessons():
 # Members that the package's own modules use, and users do not.
 INTERNAL = {
     *("accept", "announce", "as_prediction", "blocks", "cells", "columns_of", "describe"),
-    *("known", "lay", "ledger", "linear_parts", "matches", "on", "passes", "read_formula", "refit"),
+    *("known", "lay", "ledger", "matches", "on", "passes", "read_formula", "refit"),
     *("report", "reported", "results", "scope", "score", "set_up", "solve", "space"),
     *("statistic", "with_rows", "work_on", "CausalForest.effect", "Matching.unmatched"),
+    *("check_determined", "needs", "on_design", "TailoredModel.name"),
     *("add_note", "with_traceback", "args", "frame_at", "specification"),
 }
 LISTED = re.findall(r"^ +~?(cfstats\.[\w.]+)$", (DOCS / "api.rst").read_text("utf-8"), re.M)

@@ -405,7 +405,7 @@ def test_a_misspelt_keyword_suggests_the_nearest(d):
     owners += [study, did(d), cf.TreatmentEffect(study), cf.DoubleML(study), cf.Matching(study)]
     calls = [getattr(cf, name) for name in cf.__all__ if not name.endswith(("Error", "Warning"))]
     calls = [call for call in calls if callable(call) and call is not cf.Results]
-    internal = ("announce", "findings", "linear_parts", "with_rows")
+    internal = ("announce", "findings", "with_rows")
     for owner in owners:
         if type(owner).__module__.startswith("cfstats"):
             methods = inspect.getmembers(type(owner), inspect.isfunction)

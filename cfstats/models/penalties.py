@@ -23,6 +23,7 @@ from ..inference.shrinkage import Shrinkage
 from ..inference.stack import Stack
 from ..ledger import Note
 from ..nuisance.propensity import Nuisances
+from ..results.regression import travelling
 from ..sample.folds import assign_folds
 
 if TYPE_CHECKING:
@@ -96,10 +97,11 @@ class Shrunken:
                 f"No predictor lowered the cross-validated loss{self.when}, so the {model.penalty} "
                 "penalty is the strongest tried, and leaves little or nothing of the slopes."
             )
-        ledger.step(
+        step = (
             f"The model{self.when} has a {model.penalty} penalty ({SHRINKING[str(model.penalty)]}) "
             f"on its standardized terms, with a strength of {strength:.3g}, {how}."
         )
+        ledger.add(travelling(step))
         ledger.add(Note(NO_INTERVALS, "no intervals"))
         return problem.coefficients(strength)
 

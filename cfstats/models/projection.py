@@ -33,7 +33,7 @@ from ..inference.run import Found, Options
 from ..ledger import Note
 from ..predictions.own import Specification
 from ..present.report import Report
-from ..results.regression import RegressionResults
+from ..results.regression import RegressionResults, travelling
 from ..sample.effective import kish_size
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
@@ -166,7 +166,9 @@ class Projection(GridModel[Coefficients]):
             if self.penalty:
                 why = "with the intercept then refitted" if shift else "as was asked"
                 self.check_determined(columns, blocks)
-            stack.ledger.step(f"The {self.name} has Firth's penalty (Firth 1993), {why}.")
+            stack.ledger.add(
+                travelling(f"The {self.name} has Firth's penalty (Firth 1993), {why}.")
+            )
             found = penalized_coefficients(
                 stack,
                 self.link,

@@ -28,6 +28,7 @@ from ..ledger import Ledger
 from ..predictions.leakage import check_unseen
 from ..present.report import Report
 from ..results.handover.rule import LinearRule
+from ..results.regression import travelling
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
 from ..study import Study
@@ -142,16 +143,16 @@ class Update(TailoredModel):
         return np.c_[first, before], 0 * before
 
     def describe(self, estimates: Estimates) -> Report:
-        report, ledger = super().describe(estimates), Ledger()
+        report = super().describe(estimates)
         what = "intercept" if self.method == "intercept" else "intercept and slope"
-        ledger.step(
+        step = (
             f"The {what} of an earlier model, from {self.old.about.nobs:,} rows, "
             f"{'was' if self.method == 'intercept' else 'were'} updated: the linear predictor is "
             f"Intercept + {'Slope times ' * (self.method == 'slope')}the earlier one. The errors "
             "take the earlier coefficients as fixed."
         )
-        for note in self.old.about.notes:
-            ledger.step(f"Before this update: {note}")
+        earlier = (f"Before this update: {note}" for note in self.old.about.notes)
+        ledger = Ledger(map(travelling, [step, *earlier]))
         try:
             for trained in self.old.recipe.trained:
                 check_unseen(trained, self.prepared, self.prepared.sample.frame, "it")

@@ -206,7 +206,7 @@ def _from_ours(given: Predicts, request: Request) -> Adapted:
         with warnings.catch_warnings(action="ignore", category=CfstatsWarning):
             return predict(rows)
 
-    is_part = any(trained.whole is request.prepared.whole for trained in model.trained)
+    is_part = any(t.whole.index.is_(request.prepared.whole.index) for t in model.trained)
     return Adapted(quietly if is_part else predict, model.columns)
 
 

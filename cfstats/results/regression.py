@@ -12,6 +12,7 @@ import pandas as pd
 from ..data.frames import FrameLike
 from ..errors import CfstatsError, check_fraction
 from ..inference.intervals import simultaneous_value
+from ..ledger import Note
 from ..parallel import seed_sequence
 from ..predictions.own import Specification
 from ..tables.names import LabelMap, Names
@@ -23,6 +24,14 @@ from .origin import Fittable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+TRAVELS = "of the coefficients"
+
+
+def travelling(text: str) -> Note:
+    """A step that the equation, the risk table and the file tell of too."""
+    return Note(text, "step", topic=(TRAVELS, text))
 
 
 class Regresses(Fittable, Protocol):
@@ -79,7 +88,7 @@ class RegressionResults(Tiltable, Predicting):
 
     @property
     def _steps(self) -> list[str]:
-        return [note.text for note in self.report.ledger if note.kind == "step"]
+        return [note.text for note in self.report.ledger if note.topic[:1] == (TRAVELS,)]
 
     def _own_rows(self) -> pd.DataFrame:
         return self.specification.prepared.sample.frame

@@ -144,6 +144,16 @@ def test_a_far_value_is_named(cohort, tmp_path):
             each.predict(pd.DataFrame({"age": [30, 100, None], "bmi": 25}))
 
 
+def test_a_far_value_is_named_in_another_study_but_not_in_a_fold(cohort):
+    extreme = study_of(cohort.assign(bmi=cohort.bmi.mask(cohort.index == 0, 60)))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        cf.cross_validate("~ bmi", extreme, strategy=1, estimator="dr")
+    assert not any("far outside" in str(warning.message) for warning in caught)
+    model = fit(study_of(cohort[300:]), "bmi")
+    with pytest.warns(cf.CfstatsWarning, match="'bmi' is far"):
+        cf.Performance(model, study_of(extreme.data[:300]), strategy=1)
+
+
 def test_a_fresh_process_predicts_the_same(messy, tmp_path):
     study = cf.Study(messy, "Surv(time, event) ~ x + z", "a ~ x + z", horizon=[0.5, 1, 2])
     model = fit(study, "rcs(x, 4) + ns(z, 3) + g * I(x > LIMIT)", estimator="dr")

@@ -219,9 +219,10 @@ def test_an_offset_agrees_with_statsmodels(messy):
 
 
 def test_the_outcome_model_gains_an_offset(messy):
-    assert "gained income" in str(fit(study_of(messy.dropna()), "~ offset(income / 1e6)")).replace(
-        "`", ""
-    )
+    ours = fit(study_of(messy, "score"), "~ offset(years)")
+    means = smf.ols("score ~ x + z + g + years", messy[messy.a == 1]).fit().predict(messy)
+    assert ours.params.item() == pytest.approx((means - messy.years).mean())
+    assert "gained years" in ours.methods()
 
 
 def test_offsets_elsewhere_are_refused(messy):
