@@ -7,6 +7,7 @@ from .models.did import DiD
 from .models.double_ml import DoubleML
 from .models.effect import TreatmentEffect
 from .models.forest import CausalForest
+from .models.loaded import load
 from .models.m_estimator.model import MEstimator
 from .models.matching import Matching
 from .models.performance import Performance, cross_validate
@@ -38,6 +39,7 @@ __all__ = [
     "benchmark",
     "cross_validate",
     "datasets",
+    "load",
     "person_periods",
     "pool",
     "simulation",

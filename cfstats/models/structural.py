@@ -23,6 +23,7 @@ from ..inference.regression import Block
 from ..nuisance.augment import Gain, aliased, extend_pooled
 from ..present.report import Report
 from ..results.derived import without
+from ..results.regression import RegressionResults
 from ..sample.prepared import Prepared
 from ..sample.strategy import Strategy, is_natural
 from ..sample.targets import ANALYSES
@@ -34,7 +35,7 @@ from .projection import Projection, model_formula
 NAME = "MarginalStructuralModel"
 
 
-class MarginalStructuralModel(Projection):
+class MarginalStructuralModel(Projection[RegressionResults]):
     """A model of the mean outcome under every arm, with the treatment among its terms.
 
     For a `LongStudy`'s ``Event()``, it is a weighted pooled logistic model of the hazard in each
@@ -65,6 +66,8 @@ class MarginalStructuralModel(Projection):
     >>> cf.MarginalStructuralModel("died ~ surgery", study).fit().params.index.tolist()
     ['Intercept', 'surgery']
     """
+
+    results_class = RegressionResults
 
     def __new__(cls, formula: str = "", study: AnyStudy | None = None, **options: Any) -> Any:
         """For an `Event()` outcome, the model is of its hazard."""
