@@ -38,6 +38,7 @@ class Request:
     frame: pd.DataFrame
     horizon: float | None
     role: str
+    of_benefit: bool = False  # whether it may predict a difference between strategies
 
     def refusal(self, problem: str, example: str = "model.predict(d[columns])") -> CfstatsError:
         """A problem that finishes "The prediction 'name' ...", and the cure that always works."""
@@ -109,7 +110,8 @@ class Request:
 
     def as_mean(self, predictor: Adapted) -> Adapted:
         """A regression's mean, which is refused if it is a time where the study needs a risk."""
-        if self.horizon is None:
+        uses_arm = not self.prepared.settings.treatment_columns.isdisjoint(predictor.columns)
+        if self.horizon is None or (self.of_benefit and not uses_arm):
             return predictor
 
         def checked(d: pd.DataFrame) -> np.ndarray | pd.Series:

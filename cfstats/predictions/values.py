@@ -23,9 +23,11 @@ from ..present.sentences import capital
 from ..sample.handled_gaps import handled_gaps
 from ..sample.prepared import Prepared
 from . import from_scikit_learn, from_statsmodels
+from .benefit import (
+ PredictsEffects, not_a_benefit, not_an_outcome, predicts_benefit, predicts_outcome)
 from .from_survival import from_lifelines, from_sksurv
 from .leakage import check_unseen
-from .own import Ours, Predicts, not_a_prediction
+from .own import Ours, Predicts
 from .request import Adapted, Request, comes_from
 
 Key = tuple[str, float | None]  # a prediction's name, and a horizon
@@ -66,9 +68,11 @@ class Prediction(ByArm):
 
     def check_risk(self) -> None:
         if count := self.outside(0, 1):
+            hint = "" if self.outside(-1, 1) else " If it is a difference in risk, give versus=."
             raise CfstatsError(
                 f"The prediction {self.name!r} is outside [0, 1] in {plural(count, 'row')}, so "
                 "it is not a risk. Divide a percentage by 100, or turn log odds into probabilities."
+                + hint
             )
 
     def check_inside(self, link: Link, what: str) -> None:
@@ -101,10 +105,13 @@ def evaluate(
     prepared: Prepared,
     horizon: float | None,
     rows: np.ndarray | None = None,
+    *,
+    of_benefit: bool = False,
 ) -> list[np.ndarray]:
     """The prediction on the study's analysed rows, with NaN where it has none.
 
-    A model or function is given only the rows in the mask `rows`.
+    A model or function is given only the rows in the mask `rows`. To be `of_benefit`, it must give
+    a difference between strategies, or the outcome under each arm.
     """
     sample, role = prepared.sample, f"the prediction {name!r}"
     if isinstance(given, Evaluated):
@@ -116,12 +123,12 @@ def evaluate(
         raise CfstatsError(
             f"{capital(role)} is None. Give a column, values, a model or a function."
         )
-    if isinstance(given, Ours) and given.as_prediction(role).is_effect:
-        raise not_a_prediction(role)
+    if predicts_benefit(given, role) and not of_benefit:
+        raise not_an_outcome(role)
     if not callable(given) and not any(callable(getattr(given, m, None)) for m in METHODS):
         return [as_values(as_column(given, sample.data, role), role)[sample.kept]]
     own = sample.frame if rows is None else sample.frame.iloc[np.flatnonzero(rows)]
-    predictor = _adapt(given, Request(prepared, own, horizon, role))
+    predictor = _adapt(given, Request(prepared, own, horizon, role, of_benefit))
     function, columns = predictor.function, predictor.columns
     by_arm = not prepared.settings.treatment_columns.isdisjoint(columns)
     prepared.settings.check_covariates(columns, role, treatment=True)
@@ -137,6 +144,11 @@ def evaluate(
             known = frame.iloc[complete] if lacking.any() else frame
             values[complete] = as_values(as_column(call(function, known, role), known, role), role)
         out.append(values)
+    if of_benefit and all(np.array_equal(values, out[0], equal_nan=True) for values in out[1:]):
+        if not predicts_outcome(given, role, prepared):
+            return out[:1]  # it may read the treatment, but makes no use of it
+        if not by_arm:
+            raise not_a_benefit(role)
     return out
 
 
@@ -144,7 +156,8 @@ def _other_horizon(given: object, name: str, horizons: Sequence[float | None]) -
     """A warning if a model of the risk by one time is scored against the event by another."""
     if not isinstance(given, Ours):
         return
-    first, *rest = (outcome.horizon for outcome in given.as_prediction(name).prepared.outcomes)
+    model = given.as_benefit() if isinstance(given, PredictsEffects) else given.as_prediction(name)
+    first, *rest = (outcome.horizon for outcome in model.prepared.outcomes)
     others = [h for h in horizons if h not in (None, first)]
     if others and not rest and first is not None:
         yield Note(
@@ -155,11 +168,14 @@ def _other_horizon(given: object, name: str, horizons: Sequence[float | None]) -
 
 
 def on_a_grid(
-    given: Mapping[str, object], whole: Prepared, make: Callable[[Prepared], Grid]
+    given: Mapping[str, object],
+    whole: Prepared,
+    make: Callable[[Prepared], Grid],
+    of_benefit: bool = False,
 ) -> tuple[Grid, dict[Key, Prediction], Ledger]:
     """The grid of the rows that have every prediction, each one at each horizon, and notes."""
     horizons = [outcome.horizon for outcome in whole.outcomes]
-    values = {(n, h): evaluate(g, n, whole, h) for n, g in given.items() for h in horizons}
+    values = {(n, h): evaluate(g, n, whole, h, of_benefit=of_benefit) for n, g in given.items() for h in horizons}
     grid = make(whole.lacking({n: np.isnan(sum(v)) for (n, _), v in values.items()}))
     kept = grid.prepared.sample.kept[whole.sample.kept]
     predictions = {
@@ -182,21 +198,28 @@ def by_name(prediction: object) -> dict[str, object]:
     return named
 
 
-def _from_ours(given: Predicts, request: Request) -> Adapted:
-    model = given.as_prediction(request.role)
-    trained, columns = model.prepared, model.columns
+def _check_training(trained: Prepared, request: Request) -> None:
+    """Refuse a model that saw these rows, or that was fitted to another form of the outcome."""
     check_unseen(trained, request.prepared, request.frame, request.role)
     name, target = str(trained.settings.outcome.left), trained.outcomes[0]
     if target.horizon is None and name != request.prepared.settings.outcome.left:
         rows = trained.sample.frame.iloc[np.flatnonzero(target.seen)]
         request.check_target(name, target.values[target.seen], rows, typed=True)
-    if len(trained.outcomes) > 1:
-        return Adapted(functools.partial(given.predict, horizon=request.horizon), columns)
-    return Adapted(given.predict, columns)
+
+
+def _from_ours(given: Predicts, request: Request) -> Adapted:
+    model = given.as_prediction(request.role)
+    _check_training(model.prepared, request)
+    if len(model.prepared.outcomes) > 1:
+        return Adapted(functools.partial(given.predict, horizon=request.horizon), model.columns)
+    return Adapted(given.predict, model.columns)
 
 
 def _adapt(given: Any, request: Request) -> Adapted:
     """The adapter for the model's kind, which imports its library only now. Others are refused."""
+    if isinstance(given, PredictsEffects):
+        _check_training((grown := given.as_benefit()).prepared, request)
+        return Adapted(given.predict, grown.columns)
     if isinstance(given, Predicts):
         return _from_ours(given, request)
     if comes_from(given, "lifelines"):

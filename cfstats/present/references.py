@@ -56,6 +56,9 @@ REFERENCES = {
     "for model development and evaluation using multi-source data. Diagn Progn Res. 2025.",
     "Wolbers et al. 2014": "Wolbers M, Blanche P, Koller MT, Witteman JCM, Gerds TA. Concordance "
     "for prognostic models with competing risks. Biostatistics. 2014;15:526-539.",
+    "Yadlowsky et al. 2025": "Yadlowsky S, Fleming S, Shah N, Brunskill E, Wager S. Evaluating "
+    "treatment prioritization rules via rank-weighted average treatment effects. J Am Stat Assoc. "
+    "2025;120:38-51.",
     "Zou and Donner 2008": "Zou GY, Donner A. Construction of confidence limits about effect "
     "measures: a general approach. Stat Med. 2008;27:1693-1702.",
 }

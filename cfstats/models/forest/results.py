@@ -23,6 +23,7 @@ from ...inference.run import Found
 from ...ledger import Ledger, Note
 from ...nuisance.propensity import Nuisances
 from ...plotting import GUIDE, axes, colour, finish, line_style, literal
+from ...predictions.benefit import Grown
 from ...present.report import Labels
 from ...results import Results
 from ...results.regression import Predictions
@@ -77,6 +78,10 @@ class CausalForestResults(Results):
     @property
     def effects(self) -> np.ndarray:
         return self.model.effects
+
+    def as_benefit(self) -> Grown:
+        """What `Performance` needs to score the forest as a model of benefit."""
+        return Grown(self.model.prepared, self.model.modifiers.columns)
 
     def _derived(
         self,

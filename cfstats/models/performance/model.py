@@ -2,7 +2,8 @@
 
     E[L(Y^a, g(X)) | target]
 
-and every other metric in `metrics`, from the same pair of columns.
+and every other metric in `metrics`, from the same pair of columns. With a second strategy, g is of
+the difference between the two, and has the metrics in `benefit`.
 """
 
 from __future__ import annotations
@@ -35,10 +36,11 @@ from ...estimators.grid import Grid
 from ...inference.dual import Quantity
 from ...inference.estimates import Estimates
 from ...inference.inversions import FEW, OnScale
-from ...inference.links import LOGIT
+from ...inference.links import IDENTITY, LOGIT
 from ...inference.run import Found, Options
 from ...ledger import Ledger
 from ...nuisance.augment import Gain
+from ...predictions.benefit import other_contrast, predicts_benefit
 from ...predictions.values import Key, Prediction, by_name, on_a_grid
 from ...present.report import Report
 from ...present.sentences import capital
@@ -46,6 +48,11 @@ from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
 from ...study import Study
 from ..on_grid import GridModel
+from .benefit.asking import (as_difference, check_risk_difference, find_benefit_metrics, find_margins, two_strategies)
+from .benefit.contrast import BenefitScore
+from .benefit.metrics import REFERENCES, benefit_metrics
+from .benefit.plausible import doubts
+from .benefit.words import describe_benefit
 from .metrics import LOSS, METRICS, Metric, Question
 from .results import PerformanceResults
 from .score import Score
@@ -74,12 +81,22 @@ class Performance(GridModel[PerformanceResults]):
         ``"net_benefit"``, ``"oe_ratio"``, ``"calibration_intercept"``, ``"calibration_slope"``,
         ``"concordance"`` (Uno's C up to the horizon, for a ``Surv()`` outcome), or a function
         ``loss(y, prediction)`` of two arrays that gives each row's loss. By default ``"brier"``
-        for a 0/1 outcome, and else ``"mse"``.
+        for a 0/1 outcome, and else ``"mse"``. With `versus`, they are ``"calibration_intercept"``,
+        ``"calibration_slope"``, ``"autoc"`` and ``"policy_value"``, and by default all four. The
+        last comes with rows for ``"treat_all"`` and ``"treat_none"``.
     strategy, analysis, estimator, target, by, normalize
         As in `TreatmentEffect`. By default: every arm, by every analysis that the data allow,
         by the estimators ``"om"``, ``"ipw"`` and ``"dr"``.
+    versus : level or Strategy, optional
+        Score a model of benefit. The prediction is then of the outcome under `strategy` minus that
+        under `versus`, so a fall in risk is negative. It may be a `TailoredModel` with ``versus=``
+        or a `CausalForest`. A model of the outcome that uses the treatment gives its difference.
+    lower_is_better : bool, default True
+        With `versus`, whether the outcome is one to avoid.
     threshold : float or list of float, optional
-        For the metrics that classify. A prediction at or above it is positive.
+        For the metrics that classify. A prediction at or above it is positive. For
+        ``"policy_value"``, a person gets `strategy` if it is predicted better by more than this,
+        which is 0 by default.
     loss_model : str, optional
         Terms on which to regress the loss directly, in place of deriving its mean from the
         outcome model.
@@ -94,6 +111,10 @@ class Performance(GridModel[PerformanceResults]):
     >>> model = cf.TailoredModel("died ~ age", train, strategy=1, analysis="joint").fit()
     >>> len(cf.Performance(model, test, metric="brier", strategy=1).fit().params)
     9
+    >>> benefit = cf.TailoredModel("~ age", train, strategy=1, versus=0, analysis="joint").fit()
+    >>> scored = cf.Performance(benefit, test, strategy=1, versus=0, metric="policy_value").fit()
+    >>> scored.summary_frame()["metric"].unique().tolist()
+    ['policy_value', 'treat_all', 'treat_none']
     """
 
     results_class = PerformanceResults
@@ -108,6 +129,8 @@ class Performance(GridModel[PerformanceResults]):
         *,
         metric: object = None,
         strategy: object = None,
+        versus: object = None,
+        lower_is_better: bool = True,
         analysis: str | Sequence[str] | None = None,
         estimator: str | Sequence[str] | None = None,
         target: str | None = None,
@@ -117,13 +140,18 @@ class Performance(GridModel[PerformanceResults]):
         normalize: bool = True,
     ) -> None:
         whole = self.accept(study)
-        metrics = _find_metrics(metric, whole.outcomes[0])
-        thresholds = _find_thresholds(threshold, metrics)
+        self.lower_is_better = _find_direction(lower_is_better, versus)
+        if versus is None:
+            metrics = _find_metrics(metric, whole.outcomes[0])
+            thresholds = _find_thresholds(threshold, metrics)
+        else:
+            metrics = find_benefit_metrics(metric, whole, lower_is_better)
+            thresholds = find_margins(threshold, metrics)
         self.notes = Ledger()
         if thresholds and not any(each.threshold for each in metrics.values()):
             self.notes.warn(
-                f"threshold={threshold!r} was not used: only sensitivity, specificity, ppv, npv "
-                "and net_benefit take one."
+                f"threshold={threshold!r} was not used: only sensitivity, specificity, ppv, npv, "
+                "net_benefit and policy_value take one."
             )
         self.loss_model = _find_loss_model(loss_model, metrics, whole)
         self.is_comparison = isinstance(prediction, Mapping)
@@ -131,6 +159,7 @@ class Performance(GridModel[PerformanceResults]):
         ask = partial(
             Grid.asked,
             strategy=strategy,
+            versus=versus,
             analysis=analysis,
             estimator=estimator,
             target=target,
@@ -138,23 +167,34 @@ class Performance(GridModel[PerformanceResults]):
             normalize=normalize,
             columns=self.loss_model.columns if self.loss_model else (),
         )
-        grid, predictions, said = on_a_grid(given, whole, ask)
+        grid, predictions, said = on_a_grid(given, whole, ask, versus is not None)
         self.notes |= said
         outcome = grid.prepared.outcomes[0]
         self.link, self.bare = outcome.link, grid
+        self.contrast = [] if versus is None else two_strategies(grid)
+        for name, model in given.items():
+            self.notes |= Ledger(other_contrast(model, name, self.contrast))
+        # The predictions that are taken for a benefit on the user's word alone.
+        self.doubted = {
+            name
+            for (name, _), each in predictions.items()
+            if self.contrast and len(each.values) == 1 and not predicts_benefit(given[name], name)
+        }
         for each in predictions.values():
             for chosen in metrics.values():
-                if outcome.binary and not chosen.ranks:
+                if outcome.binary and not chosen.ranks and self.contrast and len(each.values) == 1:
+                    check_risk_difference(each)
+                elif outcome.binary and not chosen.ranks:
                     each.check_risk()
                 if chosen.on_link:
                     each.check_inside(LOGIT if chosen.binary else outcome.link, chosen.words)
         self.hold(predictions)
-        cells = list(grid.cells([[policy] for policy in grid.policies]))
+        cells = list(grid.cells([self.contrast] if self.contrast else [[p] for p in grid.policies]))
         asked = sum(len(thresholds) if each.threshold else 1 for each in metrics.values())
         check_product(estimates=len(given) * asked * len(cells))
         self.rows = [
             Estimand(
-                ({"model": model} if self.is_comparison else {})
+                ({"model": model} if self.is_comparison and name not in REFERENCES else {})
                 | {"metric": name}
                 | ({} if cut is None else {"threshold": cut})
                 | labels,
@@ -164,19 +204,23 @@ class Performance(GridModel[PerformanceResults]):
             )
             for model in given
             for name, chosen in metrics.items()
+            if name not in REFERENCES or model == [*given][-1]
             for cut in (thresholds if chosen.threshold else [None])
             for labels, cell in cells
         ]
 
     def gains(self, predictions: Iterable[Prediction]) -> list[Gain]:
         """The terms that the outcome model needs to score some predictions."""
-        gains = [(g.name, g.gain(self.link, self.bare.prepared.offset)) for g in predictions]
+        link, offset = IDENTITY if self.contrast else self.link, self.bare.prepared.offset
+        gains = [(g.name, replace(g.gain(link, offset), modifier=bool(self.contrast))) for g in predictions]
         if self.is_comparison:  # a key such as "age" would read as a column
             return [replace(gain, name=f"the prediction {name!r}") for name, gain in gains]
         return [gain for _, gain in gains]
 
     def hold(self, predictions: dict[Key, Prediction]) -> None:
         """Score these predictions, with an outcome model that knows them."""
+        if self.contrast:
+            predictions = {key: as_difference(g, self.contrast) for key, g in predictions.items()}
         gains = self.gains(predictions.values())
         gains += [gain for each in predictions.values() if self.bend for gain in self.bend(each)]
         self.predictions = predictions
@@ -196,7 +240,7 @@ class Performance(GridModel[PerformanceResults]):
         """A share of few events brings its own limits, from which a comparison recovers its."""
         found, notes = super().estimate_rows(options)
         events = cache(next(self.passes()).events)
-        known = [row.what.metric.modelled and events(row.cells[0]) < FEW for row in self.rows]
+        known = [row.what.metric.modelled and min(map(events, row.cells)) < FEW for row in self.rows]
         if any(known):  # a model's variance does not rest on the few residuals
             found = replace(found, given_dof=np.where(known, found.method.dof, found.dof))
         assert found.sizes is not None
@@ -211,19 +255,28 @@ class Performance(GridModel[PerformanceResults]):
         return replace(found, inversions=limits), notes
 
     def score(self, columns: Columns, row: Estimand[Question]) -> Score:
-        (cell,), question = row.cells, row.what
+        (cell, *other), question = row.cells, row.what
         direct = self.grid.design(cell.analysis, self.loss_model) if self.loss_model else None
         prediction = self.predictions[question.model, cell.outcome.horizon]
-        return Score(columns, cell, prediction, question.threshold, direct)
+        return Score(columns, cell, prediction, question.threshold, direct, other[0] if other else None, self.lower_is_better)
 
     def estimate_row(self, columns: Columns, row: Estimand[Question]) -> Quantity:
-        return row.what.metric.compute(self.score(columns, row))
+        score, metric = self.score(columns, row), row.what.metric
+        estimate = metric.compute(score)
+        if columns.stack.exact and row.what.model in self.doubted:
+            key = ("doubts", row.cells, row.what.model, metric.ranks)
+            make = partial(doubts, BenefitScore(score), metric.ranks)
+            for note in columns.memo(score.cell)(key, make):
+                columns.stack.ledger.add(note)
+        return estimate
 
     def describe(self, estimates: Estimates) -> Report:
         prepared = self.grid.prepared
         name = prepared.outcomes[0].name
         metrics = {str(row.labels["metric"]): row.what.metric.words for row in self.rows}
         which = "each model's predictions" if self.is_comparison else "the predictions"
+        if self.contrast:
+            return describe_benefit(prepared, metrics, which, self.lower_is_better, self.notes)
         strategy = "the strategy" if len(self.grid.policies) == 1 else "each strategy"
         codes = {code: capital(own) for code, own in metrics.items() if code in METRICS}
         pairs = (UNO,) if prepared.settings.cause is None else (UNO, WOLBERS)
@@ -239,6 +292,16 @@ class Performance(GridModel[PerformanceResults]):
         )
 
 
+def _find_direction(lower_is_better: bool, versus: object) -> bool:
+    if not isinstance(lower_is_better, bool | np.bool_):
+        raise CfstatsError(f"lower_is_better={lower_is_better!r} must be True or False.")
+    if versus is None and not lower_is_better:
+        raise CfstatsError(
+            "lower_is_better= is for a model of benefit. Give versus= too, or leave it out."
+        )
+    return bool(lower_is_better)
+
+
 def _find_metrics(metric: object, outcome: Outcome) -> dict[str, Metric]:
     found: dict[str, Metric] = {}
     named = as_list(("brier" if outcome.binary else "mse") if metric is None else metric)
@@ -248,6 +311,11 @@ def _find_metrics(metric: object, outcome: Outcome) -> dict[str, Metric]:
             name += f" {len(found) + 1}" if name in found or name in named else ""
             found[name] = Metric(name, operator.methodcaller("mean_loss", loss), ranks=True, **LOSS)
             continue
+        if isinstance(each, str) and each in benefit_metrics(outcome, True).keys() - METRICS:
+            raise CfstatsError(
+                f"metric={each!r} is for a model of benefit. Name the two strategies whose "
+                "difference it predicts in Performance, as in strategy=1, versus=0."
+            )
         each = check_option("metric", each, METRICS)
         found[each] = METRICS[each]
         if found[each].timed and outcome.follow_up is None:

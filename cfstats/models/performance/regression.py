@@ -109,12 +109,5 @@ def calibration_intercept(score: Score) -> Quantity:
 
 def calibration_slope(score: Score) -> Quantity:
     """The slope of a tailored model on the prediction's link."""
-    linear = score.linear
-    centre, spread = np.mean(linear), np.std(linear)
-    score.columns.stack.refuse(
-        spread <= 1e-10 * abs(centre),
-        f"{score.where} has no calibration slope, since the prediction is constant. Leave that "
-        "metric or that model out.",
-    )
-    model = CalibrationFit(score, [np.array([x * 0 + 1, (x - centre) / spread]) for x in linear])
-    return model.line("calibration slope")[1] / spread
+    lines, spread = score.line(np.array(score.linear))
+    return CalibrationFit(score, list(lines)).line("calibration slope")[1] / spread

@@ -36,6 +36,8 @@ class Score:
     prediction: Prediction
     threshold: Any = None
     loss_model: OutcomeDesign | None = None
+    versus: Cell | None = None  # if the prediction is of a benefit
+    lower_is_better: bool = True
 
     @property
     def prepared(self) -> Prepared:
@@ -120,6 +122,16 @@ class Score:
         """The prediction on the link's scale, as the outcome is regressed on it."""
         return self.by_piece(self.prediction.regressor(self.link, self.prepared.offset))
 
+    def line(self, values: np.ndarray) -> tuple[np.ndarray, float]:
+        """The terms of a calibration line, which are 1 and the standardized values, and their SD."""
+        centre, spread = np.mean(values), float(np.std(values))
+        self.columns.stack.refuse(
+            spread <= 1e-10 * abs(centre),
+            f"{self.where} has no calibration slope, since the prediction is constant. Leave that "
+            "metric or that model out.",
+        )
+        return np.stack([values * 0 + 1, (values - centre) / spread], axis=-2), spread
+
     @property
     def ranked(self) -> Score:
         """The score of a prediction whose order over all rows is that of this one."""
@@ -145,8 +157,9 @@ class Score:
         cell = self.cell
         analysis = analysis_name(self.prepared.sample, cell.analysis)
         at = "" if self.threshold is None else f" at the threshold {self.threshold:g}"
+        under = f"{cell.policy.label!r}" + (f" vs {self.versus.policy.label!r}" if self.versus else "")
         return (
-            f"For {self.prediction.name!r}{at} under {cell.policy.label!r}{cell.group.words}, the "
+            f"For {self.prediction.name!r}{at} under {under}{cell.group.words}, the "
             f"{cell.estimator} estimate in {analysis}"
         )
 

@@ -1,0 +1,1 @@
+"""How well a prediction of the difference between two strategies does."""
