@@ -16,17 +16,17 @@ from functools import partial
 
 import numpy as np
 
-from ...data.decimals import as_typed
-from ...estimators.cells import Estimand
-from ...inference.dual import Quantity, column_of, plus, value_of
-from ...inference.influence import size_of
-from ...inference.intervals import PROPORTION
-from ...inference.inversions import FEW
-from ...sample.effective import kish_size
-from .curves import Curve, Curves
-from .folds import OutOfFold
-from .metrics import Question, auc, sensitivity, specificity
-from .score import Score
+from ....data.decimals import as_typed
+from ....estimators.cells import Estimand
+from ....inference.dual import Quantity, column_of, plus, value_of
+from ....inference.influence import size_of
+from ....inference.intervals import PROPORTION
+from ....inference.inversions import FEW
+from ....sample.effective import kish_size
+from .family import Curve, Curves
+from ..folds import OutOfFold
+from ..metrics import Question, auc, sensitivity, specificity
+from ..score import Score
 from .tracing import Tracer
 
 KNOTS = 25  # the most thresholds at which an error is computed

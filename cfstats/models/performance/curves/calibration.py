@@ -15,20 +15,20 @@ from typing import Any
 
 import numpy as np
 
-from ...design.splines import rcs
-from ...errors import CfstatsError, check_count
-from ...estimators.cells import Estimand
-from ...inference.basis import Basis
-from ...inference.dual import Quantity
-from ...inference.intervals import Scale
-from ...inference.links import IDENTITY
-from ...nuisance.augment import Gain
-from ...predictions.values import Prediction
-from .curves import Curve, Curves
-from .folds import OutOfFold
-from .metrics import Question
-from .regression import CalibrationFit
-from .score import Score
+from ....design.splines import rcs
+from ....errors import CfstatsError, check_count
+from ....estimators.cells import Estimand
+from ....inference.basis import Basis
+from ....inference.dual import Quantity
+from ....inference.intervals import Scale
+from ....inference.links import IDENTITY
+from ....nuisance.augment import Gain
+from ....predictions.values import Prediction
+from .family import Curve, Curves
+from ..folds import OutOfFold
+from ..metrics import Question
+from ..regression import CalibrationFit
+from ..score import Score
 from .tracing import Estimated, Tracer
 
 POINTS = 100

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...data.decimals import as_typed
-from ...errors import CfstatsError, as_list, check_fraction, check_product
-from ...inference.dual import Quantity
-from .curves import TREAT_ALL, TREAT_NONE, Curve, Curves
-from .metrics import benefit_at, net_benefit
-from .score import Score
+from ....data.decimals import as_typed
+from ....errors import CfstatsError, as_list, check_fraction, check_product
+from ....inference.dual import Quantity
+from .family import TREAT_ALL, TREAT_NONE, Curve, Curves
+from ..metrics import benefit_at, net_benefit
+from ..score import Score
 from .tracing import Tracer
 
 STEPS = 50

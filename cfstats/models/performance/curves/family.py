@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ... import plotting
-from ...errors import as_list, check_fraction, check_keywords, plural, strict
-from ...inference.intervals import Scale, critical_value
-from ...present.labels import Wording, path
-from ...present.report import Labels, Report
-from ...results.selection import having
-from ...tables.names import LabelMap
+from .... import plotting
+from ....errors import as_list, check_fraction, check_keywords, plural, strict
+from ....inference.intervals import Scale, critical_value
+from ....present.labels import Wording, path
+from ....present.report import Labels, Report
+from ....results.selection import having
+from ....tables.names import LabelMap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

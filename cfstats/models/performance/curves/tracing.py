@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...errors import CfstatsError, check_keywords
-from ...estimators.cells import Estimand
-from ...inference.dual import Quantity
-from ...inference.estimates import Estimates
-from ...inference.intervals import REAL
-from ...predictions.values import Prediction
-from ...results.derived import without
-from ...results.selection import having
-from .curves import LABELS, Curve, Curves
-from .metrics import Metric, Question
-from .score import Score
-from .training import Trained, inflation
+from ....errors import CfstatsError, check_keywords
+from ....estimators.cells import Estimand
+from ....inference.dual import Quantity
+from ....inference.estimates import Estimates
+from ....inference.intervals import REAL
+from ....predictions.values import Prediction
+from ....results.derived import without
+from ....results.selection import having
+from .family import LABELS, Curve, Curves
+from ..metrics import Metric, Question
+from ..score import Score
+from ..training import Trained, inflation
 
 if TYPE_CHECKING:
-    from .results import PerformanceResults
+    from ..results import PerformanceResults
 
 HELD_NUMBERS = 2**25  # the most influence values held at once: 270 MB
 
