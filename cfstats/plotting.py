@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .errors import CfstatsError
 
 if TYPE_CHECKING:
@@ -61,6 +63,16 @@ def curve(
     ax.plot(x, y, label=None if label is None else literal(label), **line_style(series))
     if band is not None:
         ax.fill_between(x, band[0], band[1], color=colour(series), alpha=0.15, linewidth=0)
+
+
+def points(
+    ax: Axes, series: int, x: np.ndarray, y: np.ndarray, limits: Sequence[np.ndarray]
+) -> None:
+    """Markers, each with a bar from its lower to its upper limit."""
+    gap = np.full(len(x), np.nan)
+    bars = np.column_stack([x, x, gap]).ravel(), np.column_stack([*limits, gap]).ravel()
+    ax.plot(*bars, color=colour(series), linewidth=0.8)
+    ax.plot(x, y, linestyle="none", markerfacecolor="white", **point_style(series))
 
 
 def finish(ax: Axes, xlabel: str, ylabel: str = "", **legend: object) -> Axes:

@@ -62,7 +62,9 @@ def predicts_outcome(given: object, role: str, prepared: Prepared) -> bool:
         return not predicts_benefit(given, role)
     if comes_from(given, "statsmodels"):
         response = getattr(getattr(given, "model", None), "endog_names", None)
-        return str(response).replace(" ", "") == str(prepared.settings.outcome.left).replace(" ", "")
+        return str(response).replace(" ", "") == str(prepared.settings.outcome.left).replace(
+            " ", ""
+        )
     if comes_from(given, "sklearn"):
         last = from_scikit_learn.last_step(given)
         return hasattr(last, "predict_proba") or comes_from(last, "sksurv")

@@ -24,7 +24,12 @@ from ..sample.handled_gaps import handled_gaps
 from ..sample.prepared import Prepared
 from . import from_scikit_learn, from_statsmodels
 from .benefit import (
- PredictsEffects, not_a_benefit, not_an_outcome, predicts_benefit, predicts_outcome)
+    PredictsEffects,
+    not_a_benefit,
+    not_an_outcome,
+    predicts_benefit,
+    predicts_outcome,
+)
 from .from_survival import from_lifelines, from_sksurv
 from .leakage import check_unseen
 from .own import Ours, Predicts
@@ -175,7 +180,11 @@ def on_a_grid(
 ) -> tuple[Grid, dict[Key, Prediction], Ledger]:
     """The grid of the rows that have every prediction, each one at each horizon, and notes."""
     horizons = [outcome.horizon for outcome in whole.outcomes]
-    values = {(n, h): evaluate(g, n, whole, h, of_benefit=of_benefit) for n, g in given.items() for h in horizons}
+    values = {
+        (n, h): evaluate(g, n, whole, h, of_benefit=of_benefit)
+        for n, g in given.items()
+        for h in horizons
+    }
     grid = make(whole.lacking({n: np.isnan(sum(v)) for (n, _), v in values.items()}))
     kept = grid.prepared.sample.kept[whole.sample.kept]
     predictions = {

@@ -91,7 +91,9 @@ def _question(report: Report, labels: Sequence[Labels]) -> Iterator[str]:
     if strategies := listed("strategy"):
         yield f"Estimates were for {series(strategies)}"
     if thresholds := listed("threshold"):
-        yield f"A prediction was positive from a threshold of {series(thresholds, 'or')}"
+        of_rule = "policy_value" in report.words.get("metric", ())
+        what = "A rule needed a benefit above" if of_rule else "A prediction was positive from"
+        yield f"{what} a threshold of {series(thresholds, 'or')}"
     if whom := report.setting.population:
         yield f"The estimates describe {whom}"
     if when := report.setting.horizons:

@@ -20,7 +20,7 @@ from ..inference.rubin import Pooled, barnard_rubin, rubin
 from ..inference.run import Found
 from ..ledger import Ledger
 from ..predictions.own import Specification
-from ..present.report import Labels
+from ..present.report import Labels, Report
 from .base import Results
 from .benchmarking import BenchmarkResults
 from .comparisons import GridResults
@@ -160,6 +160,7 @@ def _given(data: FrameLike | None) -> FrameLike:
     return data
 
 
+# The pooled class of each kind of results. One that a model defines adds itself.
 KINDS: dict[type, type[PooledResults]] = {
     BenchmarkResults: PooledBenchmark,
     EffectResults: PooledEffects,
@@ -187,7 +188,8 @@ def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
     Results
         With `fmi`, the fraction of missing information, and `dof`. Those of `Performance`,
         `TreatmentEffect` and the regression models keep their `benchmark`, `combine`, `e_value`,
-        `test_interaction`, `sensitivity` and predictions. For anything else, such as
+        `test_interaction`, `sensitivity`, comparisons, curves and predictions. For anything else,
+        such as
         `DiDResults.aggregate`, call it on each fit and pool the answers.
 
     Examples
@@ -213,8 +215,10 @@ def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
         "with Barnard-Rubin degrees of freedom (Barnard and Rubin 1999)"
     )
     cautions, methods = _cautions(parts), (*first.report.method, method)
-    report = replace(first.report, ledger=_ledger(parts) | cautions, method=methods)
-    kind = next(pooled for plain, pooled in KINDS.items() if isinstance(first, plain))
+    report = replace(
+        first.report, ledger=pooled_ledger([p.report for p in parts]) | cautions, method=methods
+    )
+    kind = next(KINDS[plain] for plain in type(first).__mro__ if plain in KINDS)
     made = kind(estimates, first.labels, first.scales, report, Imputations(parts, dof))
     if isinstance(made, BenchmarkResults) and isinstance(first, BenchmarkResults):
         made.margin = first.margin
@@ -265,9 +269,10 @@ def _labels(results: Results) -> list[Labels]:
     return results.labels
 
 
-def _ledger(parts: Sequence[Results]) -> Ledger:
-    counts = Counter(note for part in parts for note in part.report.ledger)
-    ledger = Ledger(fits=parts[0].report.ledger.fits)
+def pooled_ledger(parts: Sequence[Report]) -> Ledger:
+    """The notes of every data set, with a count where only some have one."""
+    counts = Counter(note for part in parts for note in part.ledger)
+    ledger = Ledger(fits=parts[0].ledger.fits)
     for note, count in counts.items():
         some = f"In {count} of {len(parts)} data sets: " if count < len(parts) else ""
         ledger.add(

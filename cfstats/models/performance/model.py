@@ -48,7 +48,13 @@ from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
 from ...study import Study
 from ..on_grid import GridModel
-from .benefit.asking import (as_difference, check_risk_difference, find_benefit_metrics, find_margins, two_strategies)
+from .benefit.asking import (
+    as_difference,
+    check_risk_difference,
+    find_benefit_metrics,
+    find_margins,
+    two_strategies,
+)
 from .benefit.contrast import BenefitScore
 from .benefit.metrics import REFERENCES, benefit_metrics
 from .benefit.plausible import doubts
@@ -170,7 +176,7 @@ class Performance(GridModel[PerformanceResults]):
         grid, predictions, said = on_a_grid(given, whole, ask, versus is not None)
         self.notes |= said
         outcome = grid.prepared.outcomes[0]
-        self.link, self.bare = outcome.link, grid
+        self.link, self.bare = outcome.link if versus is None else IDENTITY, grid
         self.contrast = [] if versus is None else two_strategies(grid)
         for name, model in given.items():
             self.notes |= Ledger(other_contrast(model, name, self.contrast))
@@ -211,8 +217,10 @@ class Performance(GridModel[PerformanceResults]):
 
     def gains(self, predictions: Iterable[Prediction]) -> list[Gain]:
         """The terms that the outcome model needs to score some predictions."""
-        link, offset = IDENTITY if self.contrast else self.link, self.bare.prepared.offset
-        gains = [(g.name, replace(g.gain(link, offset), modifier=bool(self.contrast))) for g in predictions]
+        offset, modifier = self.bare.prepared.offset, bool(self.contrast)
+        gains = [
+            (g.name, replace(g.gain(self.link, offset), modifier=modifier)) for g in predictions
+        ]
         if self.is_comparison:  # a key such as "age" would read as a column
             return [replace(gain, name=f"the prediction {name!r}") for name, gain in gains]
         return [gain for _, gain in gains]
@@ -240,7 +248,9 @@ class Performance(GridModel[PerformanceResults]):
         """A share of few events brings its own limits, from which a comparison recovers its."""
         found, notes = super().estimate_rows(options)
         events = cache(next(self.passes()).events)
-        known = [row.what.metric.modelled and min(map(events, row.cells)) < FEW for row in self.rows]
+        known = [
+            row.what.metric.modelled and min(map(events, row.cells)) < FEW for row in self.rows
+        ]
         if any(known):  # a model's variance does not rest on the few residuals
             found = replace(found, given_dof=np.where(known, found.method.dof, found.dof))
         assert found.sizes is not None
@@ -258,7 +268,15 @@ class Performance(GridModel[PerformanceResults]):
         (cell, *other), question = row.cells, row.what
         direct = self.grid.design(cell.analysis, self.loss_model) if self.loss_model else None
         prediction = self.predictions[question.model, cell.outcome.horizon]
-        return Score(columns, cell, prediction, question.threshold, direct, other[0] if other else None, self.lower_is_better)
+        return Score(
+            columns,
+            cell,
+            prediction,
+            question.threshold,
+            direct,
+            other[0] if other else None,
+            self.lower_is_better,
+        )
 
     def estimate_row(self, columns: Columns, row: Estimand[Question]) -> Quantity:
         score, metric = self.score(columns, row), row.what.metric

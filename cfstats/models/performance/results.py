@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from ...errors import CfstatsError, as_list, check_keywords, check_option, listing
+from ...errors import CfstatsError, check_keywords, check_option, listing
+from ...inference.intervals import DIFFERENCE
+from ...present.labels import distinct
 from ...results import GridResults
+from ...results.benchmarking import contrast_labels
 from ...results.comparisons import differences
-from ...results.derived import sets_of
+from ...results.derived import Blend, sets_of
+from ...results.pooling import KINDS, Imputations, PooledResults
 from ...results.selection import having
-from .calibration import calibration_curves
-from .curves import LABELS, Curves
-from .decision import decision_curves
-from .roc import roc_curves
-from .tracing import Tracer
+from .benefit.metrics import REFERENCES
+from .curves import CalibrationCurves, Curves
+from .curves.calibration import calibration_curves
+from .curves.decision import decision_curves
+from .curves.family import LABELS
+from .curves.pooled import C, pool_curves
+from .curves.roc import roc_curves
+from .curves.toc import toc_curves
+from .curves.tracing import Tracer
 
 if TYPE_CHECKING:
     from .model import Performance
@@ -45,8 +54,25 @@ class PerformanceResults(GridResults):
 
     model: Performance
 
+    @property
+    def _fits(self) -> Sequence[PerformanceResults]:
+        """The results of each data set."""
+        return [self]
+
+    def _tracers(self, labels: Mapping[str, object], where: str, *options: str) -> list[Tracer]:
+        return [Tracer(fit, labels, where, *options) for fit in self._fits]
+
+    def _joined(self, families: Sequence[C]) -> C:
+        """One family of curves, from that of each data set."""
+        return families[0]
+
+    def _finished(self, families: Sequence[C]) -> C:
+        curves = self._joined(families)
+        curves.report.ledger.announce(self.report.ledger)
+        return curves
+
     def _models(self, method: str) -> list[str]:
-        if len(names := as_list([row.get("model") for row in self.labels])) < 2:
+        if len(names := [str(name) for name in distinct(self.labels, "model")]) < 2:
             raise CfstatsError(
                 f"{method}() needs two or more models. Give a dict of them, as in "
                 '{"old": first, "new": second}.'
@@ -75,23 +101,65 @@ class PerformanceResults(GridResults):
             f"{self.report.estimand}, for each model minus {base}",
         )
 
+    def compare_policies(self) -> GridResults:
+        """Each policy value minus the values of treating all and none, with their covariance.
+
+        Returns
+        -------
+        GridResults
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> benefit = lambda d: (50 - d.age) / 200
+        >>> results = cf.Performance(benefit, study, strategy=1, versus=0, estimator="dr").fit()
+        >>> results.compare_policies().summary_frame()["metric"].tolist()
+        ['policy_value - treat_all', 'policy_value - treat_none']
+        """
+        labels = self.labels
+        pairs = [
+            (i, j)
+            for reference in REFERENCES
+            for rows in sets_of(labels, ["model", "metric", "threshold"])
+            for i in rows
+            for j in rows
+            if (labels[i]["metric"], labels[j]["metric"]) == ("policy_value", reference)
+        ]
+        if not pairs:
+            raise CfstatsError(
+                'compare_policies() needs a fit with versus= and metric="policy_value".'
+            )
+        blend = Blend.difference(self, self, pairs)
+        named = [contrast_labels(labels[i], labels[j]) for i, j in pairs]
+        report = replace(
+            self.report,
+            title=f"{self.report.title}: differences between policies",
+            estimand=f"The mean of {self.report.setting.outcome} under the rule that follows the "
+            "predictions, minus that under treating all and under treating none",
+        )
+        return GridResults(blend.estimates(), named, [DIFFERENCE] * len(pairs), report, blend)
+
     def ranking(self) -> pd.DataFrame:
         """`summary_frame` with the models in order, best first, and a column `rank`.
 
         A loss is best when lowest, a calibration metric when nearest to its ideal, and any other
-        when highest. Models are ranked within each combination of the other labels.
+        when highest. A policy value is best as `lower_is_better` says. Models are ranked within
+        each combination of the other labels.
 
         Returns
         -------
         DataFrame
         """
         self._models("ranking")
-        frame, rows = self.summary_frame(), self.model.rows
+        frame, rows = self.summary_frame(), self._fits[0].model.rows
         shortfall = np.array(
             [r.what.metric.shortfall(v) for r, v in zip(rows, frame["estimate"], strict=True)]
         )
         rank, order = np.zeros(len(frame), dtype=int), []
         for rivals in sets_of(self.labels, ["model"]):
+            if "model" not in self.labels[rivals[0]]:  # treating all or none is no model's
+                continue
             rank[rivals] = 1 + np.sum(shortfall[rivals, None] > shortfall[rivals] + 1e-12, axis=1)
             order += sorted(rivals, key=lambda i: rank[i])
         return frame.assign(rank=rank).iloc[order].reset_index(drop=True)
@@ -139,24 +207,32 @@ class PerformanceResults(GridResults):
         -------
         Curves
         """
-        return roc_curves(Tracer(self, labels, "roc_curve"))
+        return self._finished([roc_curves(each) for each in self._tracers(labels, "roc_curve")])
 
-    def calibration_curve(self, *, knots: int = 4, **labels: object) -> Curves:
-        """The mean outcome under the strategy, as a smooth function of the prediction.
+    def calibration_curve(
+        self, *, knots: int | None = None, groups: int | None = None, **labels: object
+    ) -> CalibrationCurves:
+        """The mean outcome under the strategy, or the mean benefit, against the prediction.
+
+        There is a smooth curve, and a point for each quantile group.
 
         Parameters
         ----------
-        knots : int, default 4
-            Of the restricted cubic spline, which is in the prediction on the link's scale.
+        knots : int, optional
+            Of the restricted cubic spline, which is in the prediction on the link's scale. By
+            default 4, or 3 for a benefit.
+        groups : int, optional
+            By default 10, or 5 for a benefit. With 0 there are no grouped points.
         **labels
             Compute only these curves, as in ``estimator="dr"``.
 
         Returns
         -------
-        Curves
+        CalibrationCurves
             At 100 points between the 1st and 99th percentiles of the prediction in the target.
         """
-        return calibration_curves(Tracer(self, labels, "calibration_curve", "knots"), knots)
+        tracers = self._tracers(labels, "calibration_curve", "knots", "groups")
+        return self._finished(calibration_curves(tracers, knots, groups))
 
     def decision_curve(self, thresholds: Sequence[float] | None = None, **labels: object) -> Curves:
         """Net benefit by threshold, beside that of the models "treat all" and "treat none".
@@ -174,4 +250,49 @@ class PerformanceResults(GridResults):
         -------
         Curves
         """
-        return decision_curves(Tracer(self, labels, "decision_curve", "thresholds"), thresholds)
+        tracers = self._tracers(labels, "decision_curve", "thresholds")
+        return self._finished(decision_curves(tracers, thresholds))
+
+    def toc_curve(self, shares: Sequence[float] | None = None, **labels: object) -> Curves:
+        """How much more those with the most predicted benefit gain than everyone does.
+
+        This is the targeting operator characteristic, whose area is the AUTOC. It needs `versus`.
+
+        Parameters
+        ----------
+        shares : list of float, optional
+            The shares of the target to put first. By default 5% to 100%, in steps of 5%.
+        **labels
+            Compute only these curves, as in ``estimator="dr"``.
+
+        Returns
+        -------
+        Curves
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> benefit = lambda d: (50 - d.age) / 200
+        >>> results = cf.Performance(benefit, study, strategy=1, versus=0, estimator="dr").fit()
+        >>> results.toc_curve([0.2, 0.5]).summary_frame()["share"].tolist()
+        [0.2, 0.5]
+        """
+        tracers = self._tracers(labels, "toc_curve", "shares")
+        return self._finished([toc_curves(tracer, shares) for tracer in tracers])
+
+
+class PooledPerformance(PooledResults, PerformanceResults):
+    """Pooled metrics. A curve is found in each data set, and pooled point by point."""
+
+    origin: Imputations[PerformanceResults]
+
+    @property
+    def _fits(self) -> Sequence[PerformanceResults]:
+        return self.origin.parts
+
+    def _joined(self, families: Sequence[C]) -> C:
+        return pool_curves(families, self.origin.dof, self.report)
+
+
+KINDS[PerformanceResults] = PooledPerformance

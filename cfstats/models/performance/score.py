@@ -123,7 +123,7 @@ class Score:
         return self.by_piece(self.prediction.regressor(self.link, self.prepared.offset))
 
     def line(self, values: np.ndarray) -> tuple[np.ndarray, float]:
-        """The terms of a calibration line, which are 1 and the standardized values, and their SD."""
+        """The terms of a calibration line, 1 and the standardized values, and the values' SD."""
         centre, spread = np.mean(values), float(np.std(values))
         self.columns.stack.refuse(
             spread <= 1e-10 * abs(centre),
@@ -157,7 +157,9 @@ class Score:
         cell = self.cell
         analysis = analysis_name(self.prepared.sample, cell.analysis)
         at = "" if self.threshold is None else f" at the threshold {self.threshold:g}"
-        under = f"{cell.policy.label!r}" + (f" vs {self.versus.policy.label!r}" if self.versus else "")
+        under = f"{cell.policy.label!r}" + (
+            f" vs {self.versus.policy.label!r}" if self.versus else ""
+        )
         return (
             f"For {self.prediction.name!r}{at} under {under}{cell.group.words}, the "
             f"{cell.estimator} estimate in {analysis}"

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_curve
 
 import cfstats as cf
-from cfstats.models.performance import tracing
+from cfstats.models.performance.curves import tracing
 
 ONE = {"strategy": 1, "analysis": "joint", "estimator": "dr"}
 VALUES = ["estimate", "se", "lower", "upper"]

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
 from ....estimators.cells import Cell
 from ....estimators.columns import Columns
-from ....inference.dual import Numbers, Quantity, column_of, plus, value_of, values_of
+from ....inference.dual import Floats, Numbers, Quantity, plus, value_of
 from ....inference.inversions import FEW
 from ....inference.links import IDENTITY
 from ....inference.matrix import Matrix
 from ....inference.penalty import at_least, model_covariance
 from ....inference.regression import Block, regress
-from ....sample.effective import rarer_events
+from ....sample.effective import kish_size, rarer_events
 from ..score import Score, ranks
 from .ranking import Queue, Slopes
 
@@ -44,12 +44,27 @@ class Side:
         """How much each row's outcome counts."""
         return self.counted * self.columns.nuisances.prepared.sample.weights
 
-    def variance_among(self, chosen: Numbers) -> float:
+    def is_sparse(self, chosen: Numbers = 1.0) -> bool:
+        """Whether the chosen rows have so few events that their residuals say little."""
+        outcome = self.cell.outcome
+        return (
+            outcome.link is not IDENTITY and rarer_events(outcome, self.weights * chosen > 0) < FEW
+        )
+
+    def variance_among(self, chosen: Numbers = 1.0) -> float:
         """A binomial's or a Poisson's variance for the chosen rows, with an event added."""
         w, outcome = self.weights * chosen, self.cell.outcome
-        size = w.sum() ** 2 / (w @ w)
-        mean = (size * np.average(outcome.values, weights=w) + 1) / (size + 2 * outcome.binary)
-        return float(outcome.link.slope(mean))
+        size = kish_size(w)
+        events = size * (w @ outcome.values) / max(w.sum(), 1e-300)
+        return float(outcome.link.slope((events + 1) / max(size + 2 * outcome.binary, 1)))
+
+    def variance_of(self, loads: Floats, chosen: Floats) -> float:
+        """That which a model implies for the mean of `loads` times the outcome.
+
+        The chosen rows have one risk, and the others another.
+        """
+        parts = np.square(self.weights * loads / max(self.weights.sum(), 1e-300))
+        return sum(self.variance_among(rows) * (parts @ rows) for rows in (chosen, 1 - chosen))
 
 
 class BenefitScore:
@@ -60,7 +75,11 @@ class BenefitScore:
 
     def __init__(self, score: Score) -> None:
         assert score.versus is not None
-        self.score, self.stack, (self.predicted,) = score, score.columns.stack, score.prediction.values
+        self.score, self.stack, (self.predicted,) = (
+            score,
+            score.columns.stack,
+            score.prediction.values,
+        )
         self.cells = score.cell, score.versus
         self.sign = -1.0 if score.lower_is_better else 1.0  # of a benefit that helps
         memo = score.columns.memo(score.cell)
@@ -82,16 +101,18 @@ class BenefitScore:
     def mean_predicted(self) -> Quantity:
         return plus(self.ratio(s.mass * self.predicted, s.mass) for s in self.sides) / 2
 
-    def effect(self, what: Hashable, chosen: np.ndarray | None = None) -> Quantity:
-        """The mean benefit, among the chosen rows if any are."""
-        rows = 1.0 if chosen is None else chosen
-        first, second = (self.ratio(side.value * rows, side.mass * rows) for side in self.sides)
+    def effect(self, what: Hashable, chosen: Numbers = 1.0) -> Quantity:
+        """The mean benefit among the chosen rows."""
+        first, second = (self.ratio(side.value * chosen, side.mass * chosen) for side in self.sides)
+        least = partial(self.least_variance, chosen)
+        return self._not_too_sure([first - second], least, what, [chosen] * 2)[0]
 
-        def least() -> np.ndarray:
-            own = [(side.weights * rows, side.variance_among(rows)) for side in self.sides]
-            return np.eye(1) * sum(v * (w @ w) / w.sum() ** 2 for w, v in own)
-
-        return self._not_too_sure([first - second], least, what, rows)[0]
+    def least_variance(self, chosen: Numbers) -> float:
+        """Of the mean benefit among the chosen rows: a model's, if they have few events."""
+        if not any(side.is_sparse(chosen) for side in self.sides):
+            return 0.0
+        sizes = (max(kish_size(side.weights * chosen), 1) for side in self.sides)
+        return sum(s.variance_among(chosen) / n for s, n in zip(self.sides, sizes, strict=True))
 
     def regression(self, terms: np.ndarray, what: str) -> list[Quantity]:
         """The coefficients of the benefit's least-squares fit on some terms."""
@@ -107,7 +128,7 @@ class BenefitScore:
             fits.append(fit.combinations(np.eye(len(terms))))
 
         def least() -> np.ndarray:
-            parts = ((design, s.weights, 1.0, s.variance_among(1.0)) for s in self.sides)
+            parts = ((design, s.weights, 1.0, s.variance_among()) for s in self.sides)
             return plus(model_covariance([part]) for part in parts)
 
         return self._not_too_sure([a - b for a, b in zip(*fits, strict=True)], least, what)
@@ -122,30 +143,23 @@ class BenefitScore:
             parts.append(self.ratio(side.value * a + side.mass * b, side.mass))
             loads.append(a[0])
 
-        def least() -> np.ndarray:
-            return np.eye(1) * sum(
-                side.variance_among(1.0) * np.sum(np.square(side.weights * a / side.weights.sum()))
-                for side, a in zip(self.sides, loads, strict=True)
-            )
+        # The rows that decide it are those on the smaller side of zero.
+        chosen = [1.0 * (a > 0 if np.mean(a > 0) < 0.5 else a < 0) for a in loads]
 
-        return self._not_too_sure([self.sign * (parts[0] - parts[1])], least, what)[0]
+        def least() -> float:
+            return sum(map(Side.variance_of, self.sides, loads, chosen))
+
+        return self._not_too_sure([self.sign * (parts[0] - parts[1])], least, what, chosen)[0]
 
     def _not_too_sure(
         self,
         estimates: Sequence[Quantity],
-        least: Callable[[], np.ndarray],
+        least: Callable[[], Numbers],
         what: Hashable,
-        rows: Numbers = 1.0,
+        chosen: Sequence[Numbers] = (1.0, 1.0),
     ) -> list[Quantity]:
-        """With few events under a strategy, they have at least the variance that a model implies."""
-        key, outcome = self._key(what), self.score.cell.outcome
-
-        def are_few() -> bool:
-            if outcome.link is IDENTITY:
-                return False
-            among = [(side.weights * rows) > 0 for side in self.sides]
-            return min(rarer_events(outcome, own) for own in among) < FEW
-
-        if not self.stack.keep(("few", key), are_few):
+        """With few events in either side's chosen rows, they have at least a model's covariance."""
+        key, tiny = self._key(what), 1e-30 * np.eye(len(estimates))
+        if not self.stack.keep(("few", key), lambda: any(map(Side.is_sparse, self.sides, chosen))):
             return list(estimates)
-        return at_least(self.stack, estimates, lambda: least() + 1e-30 * np.eye(len(estimates)), key)
+        return at_least(self.stack, estimates, lambda: least() + tiny, key)

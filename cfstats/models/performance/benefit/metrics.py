@@ -62,7 +62,9 @@ def _under_rule(benefit: BenefitScore, treated: np.ndarray | float) -> Quantity:
         if not score.cell.outcome.scale.counts_events:
             return np.inf
         counted = first.counted * treated + second.counted * rest
-        return effective_size(score.prepared, score.cell.outcome, counted) if counted.any() else 1e-9
+        return (
+            effective_size(score.prepared, score.cell.outcome, counted) if counted.any() else 1e-9
+        )
 
     return benefit.stack.sized(mean, size)
 

@@ -2,7 +2,8 @@
 
     link(E[Y^a | g]) = spline(link(g))' beta
 
-with a restricted cubic spline. A prediction with few values gets a mean for each.
+with a restricted cubic spline. A prediction with few values gets a mean for each. For a benefit,
+Y^a is the difference between two strategies, and the link is the identity.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from ....design.splines import rcs
-from ....errors import CfstatsError, check_count
+from ....errors import check_count, check_product
 from ....estimators.cells import Estimand
 from ....inference.basis import Basis
 from ....inference.dual import Quantity
@@ -24,12 +25,14 @@ from ....inference.intervals import Scale
 from ....inference.links import IDENTITY
 from ....nuisance.augment import Gain
 from ....predictions.values import Prediction
-from .family import Curve, Curves
+from ..benefit.contrast import BenefitScore
 from ..folds import OutOfFold
 from ..metrics import Question
 from ..regression import CalibrationFit
 from ..score import Score
-from .tracing import Estimated, Tracer
+from .calibrated import Calibrated, CalibrationCurves
+from .grouped import Partition, grouped_points, population, quantiles
+from .tracing import Tracer
 
 POINTS = 100
 
@@ -66,6 +69,9 @@ def _coefficient(spline: Spline, position: int, score: Score) -> Quantity:
     """One coefficient of a spline in the prediction, on the link's scale."""
 
     def fit() -> list[Quantity]:
+        if score.versus:
+            benefit = BenefitScore(score)
+            return benefit.regression(spline(benefit.predicted), "calibration curve")
         model = CalibrationFit(score, [spline(x) for x in score.linear])
         return model.coefficients(spline, "calibration curve")
 
@@ -116,29 +122,13 @@ def _bend_outcome_model(tracer: Tracer, knots: int) -> None:
         )
         first = 1 if spline.is_discrete else 2  # the model has seen to the straight line
         columns = zip(*(spline(x)[first:] for x in values), strict=True)
-        return [Gain(f"a spline of {prediction.name}", column) for column in columns]
+        return [
+            Gain(f"a spline of {prediction.name}", column, bool(model.contrast))
+            for column in columns
+        ]
 
     model.bend = bend
     model.hold(model.predictions)
-
-
-def _fit_what_can_be(
-    tracer: Tracer, groups: list[list[Estimand[Question]]]
-) -> list[Estimated | None]:
-    """Each group's fit. One that fails is warned of and left out, unless all fail."""
-    try:
-        return list(tracer.fit(groups))
-    except CfstatsError:
-        fits: list[Estimated | None] = []
-        for group in groups:
-            try:
-                fits += tracer.fit([group])
-            except CfstatsError as error:
-                fits.append(None)
-                tracer.notes.warn(f"A curve was left out. {error}")
-        if not any(fits):
-            raise
-        return fits
 
 
 def _unseen(score: Score, spline: Spline, beta: np.ndarray) -> np.ndarray:
@@ -153,35 +143,71 @@ def _unseen(score: Score, spline: Spline, beta: np.ndarray) -> np.ndarray:
 
 def _places(tracer: Tracer, row: Estimand[Question], spline: Spline) -> np.ndarray:
     """The predictions at which a curve is given."""
-    at, prediction = tracer.outcome.link.inverse(spline.points), tracer.prediction(row)
+    at, prediction = tracer.model.link.inverse(spline.points), tracer.prediction(row)
     if not spline.is_discrete or tracer.model.grid.prepared.offset is not None:
         return at
     given = np.unique(tracer.met(row, prediction.values))
     return given if len(given) == len(at) else at  # an exact 0 or 1 has moved on the link's scale
 
 
-def calibration_curves(tracer: Tracer, knots: int) -> Curves:
-    tracer.require(binary=False, in_range=True)
-    link, knots = tracer.outcome.link, check_count("knots", knots, least=3)
+def calibration_curves(
+    tracers: Sequence[Tracer], knots: int | None, groups: int | None
+) -> list[CalibrationCurves]:
+    """Those of each data set, with the same groups. A benefit is noisy, so it gets fewer."""
+    for tracer in tracers:
+        tracer.require(binary=False, in_range=True)
+    usual, rows = (3, 5) if tracers[0].model.contrast else (4, 10), len(tracers[0].rows)
+    knots = check_count("knots", usual[0] if knots is None else knots, least=3)
+    groups = check_count("groups", usual[1] if groups is None else groups, least=0)
+    check_product(estimates=rows * groups)
+    partitions = [Partition.of(tracers, position, groups) for position in range(rows)]
+    return [_calibration_curves(tracer, knots, partitions, groups > 0) for tracer in tracers]
+
+
+def _calibration_curves(
+    tracer: Tracer, knots: int, partitions: Sequence[Partition], in_groups: bool
+) -> CalibrationCurves:
     _bend_outcome_model(tracer, knots)
-    model, offset = tracer.model, tracer.model.grid.prepared.offset
-    splines, groups, curves = [], [], []
+    model, link, offset = tracer.model, tracer.model.link, tracer.model.grid.prepared.offset
+    splines, asked, curves = [], [], []
     for row in tracer.rows:
         x = (prediction := tracer.prediction(row)).regressor(link, offset)
         splines.append(spline := _spline(prediction, x, partial(tracer.met, row), knots))
-        terms = range(spline.size)
-        groups.append([tracer.ask(row, partial(_coefficient, spline, j)) for j in terms])
-    fits, columns = _fit_what_can_be(tracer, groups), next(model.passes())
-    for row, spline, fit in zip(tracer.rows, splines, fits, strict=True):
-        if fit is None:
-            continue
+        asked.append(
+            [tracer.ask(row, partial(_coefficient, spline, j)) for j in range(spline.size)]
+        )
+    fits = tracer.where_possible(tracer.fit, asked, "A curve was")
+    if tracer.refusal and not any(fits):
+        raise tracer.refusal
+    kept, columns = {i: fit for i, fit in enumerate(fits) if fit}, next(model.passes())
+    rows, cuts = [tracer.rows[i] for i in kept], [partitions[i].cuts for i in kept]
+    groups = grouped_points(tracer, columns, rows, cuts) if in_groups else [None] * len(kept)
+    for (i, fit), row, grouped in zip(kept.items(), rows, groups, strict=True):
+        spline, score, edges = splines[i], model.score(columns, row), partitions[i].edges
         linear, variance = fit.at(spline(spline.points))
-        mean, scale, more = link.inverse(linear), tracer.outcome.scale, np.zeros(1)
+        mean, scale, more = link.inverse(linear), tracer.scale, np.zeros(1)
         if link is not IDENTITY:
-            scale = OnLink(link, link.bounds)
-            more = _unseen(model.score(columns, row), spline, fit.values)
+            scale, more = OnLink(link, link.bounds), _unseen(score, spline, fit.values)
         se, least = np.sqrt([variance, variance + more]) * link.slope(mean)
-        points = {"prediction": _places(tracer, row, spline)}
-        curves.append(Curve(row.labels, points, mean, se, fit.dof, scale, least=least))
+        placed, on_link, mass = population(tracer, score)
+        gap = np.abs(link.inverse(fit.values @ spline(on_link)) - placed)
+        curves.append(
+            Calibrated(
+                row.labels,
+                {"prediction": _places(tracer, row, spline)},
+                mean,
+                se,
+                fit.dof,
+                scale,
+                least=least,
+                grouped=grouped,
+                edges=edges,
+                shares=np.histogram(placed, edges, weights=mass / mass.sum())[0],
+                gaps=np.r_[np.average(gap, weights=mass), quantiles(gap, mass, np.array([0.9]))],
+            )
+        )
     what = "risk" if tracer.outcome.binary else "mean" if offset is None else "rate"
-    return tracer.finish("calibration", (f"Predicted {what}", f"Counterfactual {what}"), curves)
+    axes = f"Predicted {what}", f"Counterfactual {what}"
+    if model.contrast:
+        axes = f"Predicted difference in {what}", f"Estimated difference in {what}"
+    return CalibrationCurves("calibration", axes, curves, tracer.said)

@@ -7,14 +7,16 @@ beside that of acting on everyone, which needs only the risk, and on nobody, whi
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ....data.decimals import as_typed
 from ....errors import CfstatsError, as_list, check_fraction, check_product
 from ....inference.dual import Quantity
-from .family import TREAT_ALL, TREAT_NONE, Curve, Curves
 from ..metrics import benefit_at, net_benefit
 from ..score import Score
+from .family import TREAT_ALL, TREAT_NONE, Curve, Curves
 from .tracing import Tracer
 
 STEPS = 50
@@ -25,21 +27,27 @@ def risk(score: Score) -> Quantity:
     return score.risk_among([np.ones(1)] * len(score.pieces), "rows")
 
 
-def _thresholds(tracer: Tracer, given: object) -> np.ndarray:
+def _thresholds(tracers: Sequence[Tracer], given: object) -> np.ndarray:
     """The user's, or round steps over a range that holds 99% of each model's predictions."""
     if given is not None:
         cuts = as_list(given, "thresholds=")
         return np.unique(as_typed([check_fraction("thresholds", t) for t in cuts]))
-    top = max(np.quantile(tracer.met(r, tracer.prediction(r).values), 0.99) for r in tracer.rows)
+    top = max(np.quantile(t.met(r, t.prediction(r).values), 0.99) for t in tracers for r in t.rows)
     steps = np.linspace(0, RANGES[np.searchsorted(RANGES, top)], STEPS + 1)[1:].round(6)
     return steps[steps < 1]
 
 
-def decision_curves(tracer: Tracer, thresholds: object) -> Curves:
-    tracer.require(binary=True, in_range=True)
+def decision_curves(tracers: Sequence[Tracer], thresholds: object) -> list[Curves]:
+    """Those of each data set, at the same thresholds."""
+    for tracer in tracers:
+        tracer.require(binary=True, in_range=True)
+    cuts = _thresholds(tracers, thresholds)
+    return [_decision_curves(tracer, cuts) for tracer in tracers]
+
+
+def _decision_curves(tracer: Tracer, cuts: np.ndarray) -> Curves:
     if any(row.what.model in (TREAT_ALL, TREAT_NONE) for row in tracer.rows):
         raise CfstatsError(f"{TREAT_ALL!r} and {TREAT_NONE!r} name the reference lines. Rename it.")
-    cuts = _thresholds(tracer, thresholds)
     check_product(estimates=len(tracer.rows) * len(cuts))
     points, scale, curves = {"threshold": cuts}, benefit_at(cuts), []
     rows = [[tracer.ask(row, net_benefit, cut) for cut in cuts] for row in tracer.rows]
@@ -57,4 +65,4 @@ def decision_curves(tracer: Tracer, thresholds: object) -> Curves:
         se = np.sqrt(variance)
         curves.append(Curve(everyone, points, values - scale.odds, se, fit.dof, scale, fit.size))
         curves.append(Curve(nobody, points, zero, zero, fit.dof, scale))
-    return tracer.finish("decision", ("Threshold", "Net benefit"), curves)
+    return Curves("decision", ("Threshold", "Net benefit"), curves, tracer.said)

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from .... import plotting
-from ....errors import as_list, check_fraction, check_keywords, plural, strict
+from ....errors import as_list, check_fraction, check_keywords, check_option, plural, series, strict
 from ....inference.intervals import Scale, critical_value
-from ....present.labels import Wording, path
+from ....present.labels import Wording, distinct, label_text, path
 from ....present.report import Labels, Report
 from ....results.selection import having
 from ....tables.names import LabelMap
@@ -40,6 +40,15 @@ class Curve:
     size: np.ndarray | float = np.inf  # the effective rows behind each point
     least: np.ndarray | float = 0.0  # the standard error that the limits take, if `se` is less
 
+    @property
+    def x(self) -> np.ndarray:
+        return [*self.points.values()][-1]
+
+    def frame(self, alpha: float) -> pd.DataFrame:
+        lower, upper = self.limits(alpha)
+        values = {"estimate": self.estimate, "se": self.se, "lower": lower, "upper": upper}
+        return pd.DataFrame({**self.labels, **self.points, **values})
+
     def limits(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
         critical = critical_value(check_fraction("alpha", alpha), self.dof)
         inside = np.clip(self.estimate, *self.scale.bounds)
@@ -49,7 +58,7 @@ class Curve:
 
 
 class Curves:
-    """ROC, calibration or decision curves: one for each model and cell of some results.
+    """ROC, calibration, decision or TOC curves: one for each model and cell of some results.
 
     Attributes
     ----------
@@ -74,17 +83,13 @@ class Curves:
     @strict
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each point: its curve's labels, its x value, estimate, se, lower and upper."""
-        frames = []
-        for curve in self.curves:
-            lower, upper = curve.limits(alpha)
-            values = {"estimate": curve.estimate, "se": curve.se, "lower": lower, "upper": upper}
-            frames.append(pd.DataFrame({**curve.labels, **curve.points, **values}))
-        return pd.concat(frames, ignore_index=True)
+        return pd.concat([curve.frame(alpha) for curve in self.curves], ignore_index=True)
 
     def plot(
         self,
         ax: Axes | None = None,
         *,
+        band: str | bool | None = "pointwise",
         alpha: float = 0.05,
         labels: LabelMap | None = None,
         **selection: Any,
@@ -94,6 +99,8 @@ class Curves:
         Parameters
         ----------
         ax : Axes, optional
+        band : {"pointwise", None}
+            With None or False, the curves have no bands.
         alpha : float, default 0.05
         labels : dict, optional
             As in `Results.summary`.
@@ -101,36 +108,45 @@ class Curves:
             Which curves to draw, as in ``analysis="transport", estimator=["om", "dr"]``. While
             there are too many, the labels that you leave out are narrowed in turn: to the ``dr``
             estimator, the last horizon, the last strategy, the first analysis and the first group.
-            A decision curve keeps the strategy of no treatment, which is the reference arm.
+            A calibration or decision plot keeps one curve for each model. A decision curve keeps
+            the strategy of no treatment, which is the reference arm.
         """
-        check_keywords("plot", selection, ("ax", "alpha", "labels", *LABELS))
+        check_keywords("plot", selection, ("ax", "band", "alpha", "labels", *LABELS))
+        if not isinstance(band, bool | None):
+            check_option("band", band, ("pointwise",))
         curves, wording = self._chosen(selection), Wording(self.report, labels)
         references = (TREAT_ALL, TREAT_NONE) if self.kind == "decision" else ()
         models = [c for c in curves if c.labels.get("model") not in references]
         varied = [k for k in curves[0].labels if len({c.labels[k] for c in curves}) > 1]
         ax = plotting.axes(ax, height=3.4)
-        for series, curve in enumerate(models):
-            x = [*curve.points.values()][-1]
-            shown = np.unique(np.linspace(0, len(x) - 1, MOST_POINTS).astype(int))
-            band = [limit[shown] for limit in curve.limits(alpha)]
+        for number, curve in enumerate(models):
+            shown = np.unique(np.linspace(0, len(curve.x) - 1, MOST_POINTS).astype(int))
+            limits = [limit[shown] for limit in curve.limits(alpha)] if band else None
             name = wording.phrase(path(curve.labels, varied)) or None
-            plotting.curve(ax, series, x[shown], curve.estimate[shown], band, name)
+            plotting.curve(ax, number, curve.x[shown], curve.estimate[shown], limits, name)
         if self.kind == "decision":
-            self._draw_references(ax, curves, varied, wording)
+            self._draw_references(ax, curves, varied, wording, alpha if band else None)
         else:
-            span = [0, 1] if self.kind == "ROC" else ax.get_xlim()
-            ax.plot(span, span, **plotting.GUIDE)
-        fixed = wording.phrase(path(curves[0].labels, [k for k in LABELS if k not in varied]))
+            self._decorate(ax, curves, alpha)
+        shared = path(curves[0].labels, [k for k in LABELS if k not in varied])
+        fixed = wording.phrase(wording.telling(shared))
         ax.set_title(plotting.literal(fill(fixed, 48)), fontsize=plotting.FONT_SIZE)
-        places = {"ROC": "lower right", "calibration": "upper left", "decision": "upper right"}
-        return plotting.finish(ax, *self.axes, loc=places[self.kind])
+        if self.kind == "calibration":  # whose legend has the gaps, and is long
+            return plotting.finish(ax, *self.axes, **plotting.below(ax))
+        return plotting.finish(
+            ax, *self.axes, loc="lower right" if self.kind == "ROC" else "upper right"
+        )
+
+    def _decorate(self, ax: Axes, curves: Sequence[Curve], alpha: float) -> None:
+        """Draw what a ranking by chance would give."""
+        ax.plot([0, 1], [0, 1 if self.kind == "ROC" else 0], **plotting.GUIDE)
 
     def _chosen(self, wanted: dict[str, object]) -> list[Curve]:
         if self.kind == "decision" and "model" in wanted:
             wanted = wanted | {"model": [*as_list(wanted["model"]), TREAT_ALL, TREAT_NONE]}
         curves = [self.curves[i] for i in having([c.labels for c in self.curves], wanted)]
-        # Each decision curve has a treat-all line of its own, so one cell fills the plot.
-        most = 1 if self.kind == "decision" else MOST_DRAWN
+        # A treat-all line, or grouped points, come with each curve, so one cell fills the plot.
+        most = 1 if self.kind in ("decision", "calibration") else MOST_DRAWN
         for label in ("estimator", "horizon", "strategy", "analysis", "group"):
             if label not in wanted and len(curves) > most:
                 held = as_list([c.labels.get(label) for c in curves])
@@ -148,18 +164,27 @@ class Curves:
         return "dr" if label == "estimator" and "dr" in held else held[0]
 
     def _draw_references(
-        self, ax: Axes, curves: Sequence[Curve], varied: Sequence[str], wording: Wording
+        self,
+        ax: Axes,
+        curves: Sequence[Curve],
+        varied: Sequence[str],
+        wording: Wording,
+        alpha: float | None,
     ) -> None:
         everyone = [c for c in curves if c.labels["model"] == TREAT_ALL]
-        for series, curve in enumerate(everyone):
-            style = plotting.line_style(series) | plotting.GUIDE
+        for number, curve in enumerate(everyone):
+            style = plotting.line_style(number) | plotting.GUIDE
             name = plotting.literal(wording.phrase(path(curve.labels, varied)))
             ax.plot(curve.points["threshold"], curve.estimate, label=name, **style)
         nobody = plotting.literal(wording.value("model", TREAT_NONE))
         ax.axhline(0, color="black", linewidth=0.8, zorder=0, label=nobody)
-        top = max(max(np.fmax(c.estimate, c.limits(0.05)[1]).max() for c in curves), 1e-3)
+        highest = (np.fmax(c.estimate, c.limits(alpha)[1] if alpha else 0).max() for c in curves)
+        top = max(*highest, 1e-3)
         ax.set_ylim(-0.2 * top, 1.05 * top)
 
     def __repr__(self) -> str:
-        head = f"{plural(len(self.curves), f'{self.kind} curve')}. Use plot() or summary_frame()."
+        times = [label_text(time) for time in distinct([c.labels for c in self.curves], "horizon")]
+        when = f" by time {series(times)}" if times else ""
+        count = plural(len(self.curves), f"{self.kind} curve")
+        head = f"{count}{when}. Use plot() or summary_frame()."
         return "\n".join([head, *self.notes])

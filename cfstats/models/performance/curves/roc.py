@@ -23,10 +23,10 @@ from ....inference.influence import size_of
 from ....inference.intervals import PROPORTION
 from ....inference.inversions import FEW
 from ....sample.effective import kish_size
-from .family import Curve, Curves
 from ..folds import OutOfFold
 from ..metrics import Question, auc, sensitivity, specificity
 from ..score import Score
+from .family import Curve, Curves
 from .tracing import Tracer
 
 KNOTS = 25  # the most thresholds at which an error is computed
@@ -139,4 +139,4 @@ def roc_curves(tracer: Tracer) -> Curves:
                 "A doubly robust curve can step back, or leave the unit square. Its points are "
                 "given as estimated, so that the area under them is the AUC."
             )
-    return tracer.finish("ROC", ("False positive rate", "Sensitivity"), curves)
+    return Curves("ROC", ("False positive rate", "Sensitivity"), curves, tracer.said)
