@@ -148,10 +148,11 @@ def speed():
             pd.DataFrame({"score": -scores(data), "priority": -data["g"]}).to_csv(path)
             command = [os.environ.get("RSCRIPT", "Rscript"), "-e", GRF, str(path)]
             theirs, estimate, se = map(float, subprocess.check_output(command).split())
+        apart = abs(fit.params.iloc[0] - estimate)
         print(
             f"n = {rows:,}: {1000 * ours:,.0f} ms against {1000 * theirs:,.0f} ms, "
-            f"{theirs / ours:.0f}x. The estimates differ by {abs(fit.params.iloc[0] - estimate):.0e}"
-            f", and the errors are {fit.bse.iloc[0]:.5f} and {se:.5f}."
+            f"{theirs / ours:.0f}x. The estimates differ by {apart:.0e}, "
+            f"and the errors are {fit.bse.iloc[0]:.5f} and {se:.5f}."
         )
 
 

@@ -96,7 +96,7 @@ def test_predictions_that_are_refused(cohort, make_study):
         ("classes", LogisticRegression().fit(cohort[["risk"]], cohort.stage)),
         (r"\.fit\(\)", smf.logit("y ~ age", cohort)),
         (r"\.fit\(\)", cf.TailoredModel("~ age", train, **joint)),
-        ("an effect", cf.TailoredModel("~ age", train, versus=0, **joint).fit()),
+        ("a model of benefit", cf.TailoredModel("~ age", train, versus=0, **joint).fit()),
         ("an effect", cf.TreatmentEffect(train).fit()),
         (
             "boolean",

@@ -81,22 +81,21 @@ class CalibrationCurves(Curves):
             if points := curve.grouped:
                 plotting.points(ax, series, points.x, points.estimate, points.limits(alpha))
         self._frame(ax, drawn)
-        for series, curve in enumerate(drawn):
-            style = {"color": plotting.colour(series), "linewidth": 0.7}
-            ax.stairs(
-                curve.shares * (0.9 * STRIP / max(curve.shares.max(), 1e-300)),
-                curve.edges,
-                transform=ax.get_xaxis_transform(),
-                **{"fill": True, "color": "0.6"} if len(drawn) == 1 else style,
-            )
+        alone = len(drawn) == 1
         lines = [line for line in ax.lines if not str(line.get_label()).startswith("_")]
-        if len(drawn) == 1:
-            mean, far = drawn[0].gaps
-            text = f"Mean gap {_figure(mean)}\n90th percentile {_figure(far)}"
-            ax.text(0.04, 0.98, text, transform=ax.transAxes, va="top", size=plotting.FONT_SIZE)
-        for line, curve in zip(lines[-len(drawn) :], drawn, strict=False) if len(drawn) > 1 else ():
+        for series, curve in enumerate(drawn):
+            heights = curve.shares * (0.9 * STRIP / max(curve.shares.max(), 1e-300))
+            strip = ax.stairs(heights, curve.edges, fill=alone, transform=ax.get_xaxis_transform())
+            strip.set(
+                linewidth=0.7 * (not alone), color="0.6" if alone else plotting.colour(series)
+            )
             mean, far = map(_figure, curve.gaps)
-            line.set_label(f"{line.get_label()}: mean gap {mean}, 90th percentile {far}")
+            if alone:
+                text = f"Mean gap {mean}\n90th percentile {far}"
+                ax.text(0.04, 0.98, text, transform=ax.transAxes, va="top", size=plotting.FONT_SIZE)
+            else:
+                line = lines[series - len(drawn)]
+                line.set_label(f"{line.get_label()}: mean gap {mean}, 90th percentile {far}")
 
     def _frame(self, ax: Axes, drawn: Sequence[Calibrated]) -> None:
         """Draw the diagonal, and leave room under everything for the distribution."""
@@ -123,6 +122,5 @@ def _calibrated(curves: Sequence[Curve]) -> list[Calibrated]:
 
 
 def _figure(gap: float) -> str:
-    """Two significant digits, and at least three decimals below 1."""
-    digits = 3 if gap < 1 else 2 - min(int(np.log10(gap)), 2)
-    return f"{gap:.{max(digits, 1 - int(np.floor(np.log10(max(gap, 1e-4)))))}f}"
+    """Two significant digits, in plain decimals."""
+    return np.format_float_positional(round(gap, 10), 2, unique=False, fractional=False).rstrip(".")

@@ -108,7 +108,8 @@ def _described(tracer: Tracer, score: Score, cuts: Floats) -> list[tuple[int, fl
             seen = bool(plus(w @ c for w, c in zip(score.counted, chosen, strict=True)))
         if seen:
             least = np.sqrt(benefit.least_variance(chosen[0])) if benefit else 0.0
-            found.append((group, share, np.average(placed, weights=behind * inside), least))
+            mean = float(np.average(placed, weights=behind * inside))
+            found.append((group, share, mean, least))
         else:
             tracer.notes.warn(
                 f"{score.where} leaves out a group of predictions that has no outcome under "
