@@ -183,7 +183,9 @@ def test_a_model_with_two_values_gets_two_points_whatever_the_repeats():
     d = simulate(400, 8).eval("high = x0 > 0")
     fit = cf.cross_validate("~ high", cf.Study(d, "y ~ high", "a ~ 1"), repeats=2, **IPW)
     risks = d[d.a == 0].groupby("high").y.mean()
-    curve = fit.calibration_curve().summary_frame()
+    curves = fit.calibration_curve()
+    curve = curves.summary_frame()
+    assert len(curves.grouped_frame()) == len(curve)
     np.testing.assert_allclose(curve.estimate, risks)
     np.testing.assert_allclose(curve.prediction, risks, atol=0.01)
 

@@ -48,8 +48,10 @@ def doubts(benefit: BenefitScore, only_ranks: bool) -> list[Note]:
     outcome = min(np.linalg.norm(values_of(line) - own) for line in lines)
     is_off = np.any(np.abs(effect - own) > CLEARLY * errors)
     is_opposite = np.any((effect * own < 0) & (np.abs(effect) > CLEARLY * errors))
+    if score.link is not IDENTITY and g.min() < 0:  # it is no risk or count
+        outcome = np.float64(np.inf)
     # A risk of a rare event is within the noise of its effect, but promises harm to everyone.
-    harms_all = score.link is not IDENTITY and score.lower_is_better and g.min() >= 0
+    harms_all = score.link is not IDENTITY and score.lower_is_better
     name = score.prediction.name
     if is_opposite and not only_ranks and turned < min(near, outcome):
         text = (

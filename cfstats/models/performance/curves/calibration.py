@@ -9,7 +9,7 @@ Y^a is the difference between two strategies, and the link is the identity.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -26,12 +26,11 @@ from ....inference.links import IDENTITY
 from ....nuisance.augment import Gain
 from ....predictions.values import Prediction
 from ..benefit.contrast import BenefitScore
-from ..folds import OutOfFold
 from ..metrics import Question
 from ..regression import CalibrationFit
 from ..score import Score
 from .calibrated import Calibrated, CalibrationCurves
-from .grouped import Partition, grouped_points, population, quantiles
+from .grouped import Partition, grouped_points, levels, population, quantiles
 from .tracing import Tracer
 
 POINTS = 100
@@ -88,27 +87,6 @@ class OnLink(Scale):
         return self.link.inverse(centre - margin), self.link.inverse(centre + margin)
 
 
-def _spline(
-    prediction: Prediction,
-    values: Sequence[np.ndarray],
-    met: Callable[[Sequence[np.ndarray]], np.ndarray],
-    knots: int,
-) -> Spline:
-    """The spline through those of `values` that are `met`.
-
-    If each fold's model gives only a few values, those of the folds that correspond count as one.
-    """
-    x = met(values)
-    if isinstance(prediction, OutOfFold):
-        fold = met([prediction.folds.fold] * len(values))
-        if (count := max(len(np.unique(x[fold == k])) for k in np.unique(fold))) <= knots:
-            distinct = np.unique(x)
-            cuts = np.sort(distinct[np.argsort(-np.diff(distinct))[: count - 1]])
-            level = np.searchsorted(cuts, x)
-            x = (np.bincount(level, x) / np.bincount(level))[level]
-    return Spline(x, knots)
-
-
 def _bend_outcome_model(tracer: Tracer, knots: int) -> None:
     """Let the outcome model gain each spline, or om could find only the shapes that it assumes."""
     tracer.model = model = copy.copy(tracer.model)
@@ -117,9 +95,8 @@ def _bend_outcome_model(tracer: Tracer, knots: int) -> None:
 
     def bend(prediction: Prediction) -> list[Gain]:
         values = prediction.regressor(model.link, grid.prepared.offset)
-        spline = _spline(
-            prediction, values, lambda v: np.concatenate([x[inside] for x in v]), knots
-        )
+        met = levels(prediction, values, lambda v: np.concatenate([x[inside] for x in v]), knots)
+        spline = Spline(met, knots)
         first = 1 if spline.is_discrete else 2  # the model has seen to the straight line
         columns = zip(*(spline(x)[first:] for x in values), strict=True)
         return [
@@ -172,7 +149,8 @@ def _calibration_curves(
     splines, asked, curves = [], [], []
     for row in tracer.rows:
         x = (prediction := tracer.prediction(row)).regressor(link, offset)
-        splines.append(spline := _spline(prediction, x, partial(tracer.met, row), knots))
+        met = levels(prediction, x, partial(tracer.met, row), knots)
+        splines.append(spline := Spline(met, knots))
         asked.append(
             [tracer.ask(row, partial(_coefficient, spline, j)) for j in range(spline.size)]
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,6 +30,27 @@ def on_the_axis(tracer: Tracer, prediction: Prediction) -> Sequence[np.ndarray]:
     return prediction.values
 
 
+def levels(
+    prediction: Prediction,
+    values: Sequence[np.ndarray],
+    met: Callable[[Sequence[np.ndarray]], np.ndarray],
+    most: int,
+) -> np.ndarray:
+    """Those of `values` that are `met`.
+
+    If each fold's model gives at `most` a few, those of the folds that correspond count as one.
+    """
+    x = met(values)
+    if isinstance(prediction, OutOfFold):
+        fold = met([prediction.folds.fold] * len(values))
+        if (count := max(len(np.unique(x[fold == k])) for k in np.unique(fold))) <= most:
+            distinct = np.unique(x)
+            cuts = np.sort(distinct[np.argsort(-np.diff(distinct))[: count - 1]])
+            level = np.searchsorted(cuts, x)
+            x = (np.bincount(level, x) / np.bincount(level))[level]
+    return x
+
+
 def quantiles(values: Floats, weights: Floats, shares: Floats) -> Floats:
     """The least value that has each share of the weight at or below it."""
     order = np.argsort(values)
@@ -50,12 +71,14 @@ class Partition:
         values, weights = [], []
         for tracer in tracers:
             row, own = tracer.rows[position], tracer.model.prepared.sample.weights
-            by_arm = on_the_axis(tracer, tracer.prediction(row))
-            values.append(tracer.met(row, by_arm))
+            by_arm = on_the_axis(tracer, prediction := tracer.prediction(row))
+            values.append(levels(prediction, by_arm, partial(tracer.met, row), groups))
             weights.append(tracer.met(row, [own] * len(by_arm)))
         x, shares = np.concatenate(values), np.arange(1, groups) / max(groups, 1)
         low, high, *found = quantiles(x, np.concatenate(weights), np.r_[0.002, 0.998, shares])
-        cuts = distinct if len(distinct := np.unique(x)) <= groups else np.unique(found)
+        distinct, cuts = np.unique(x), np.unique(found)
+        if len(distinct) <= groups:
+            cuts = (distinct[1:] + distinct[:-1]) / 2
         room = 0.0 if high > low else 0.1 * (abs(low) or 1)
         return cls(cuts[cuts < x.max()], np.linspace(low - room, high + room, BINS + 1))
 
