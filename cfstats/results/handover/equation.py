@@ -45,6 +45,6 @@ def write_equation(rule: LinearRule, horizons: Sequence[float | None], digits: i
         blocks.append("\n".join([*heading, f"lp = {first}", *(f"   {line}" for line in rest)]))
     ranges = [f"{c} from {low:g} to {high:g}" for c, (low, high) in recipe.ranges.items()]
     notes += [f"The fitted rows had {series(ranges)}, roughly."] if ranges else []
-    notes += [SORTED] if len(rule.fits) > 1 and not recipe.is_effect else []
+    notes += [SORTED] if len(rule.fits) > 1 and recipe.rises else []
     blocks.append("\n".join(textwrap.fill(n, WIDTH) for n in [KEY, *notes, *rule.about.notes]))
     return Printed("\n\n".join(blocks))

@@ -16,17 +16,17 @@ from functools import partial
 
 import numpy as np
 
-from ...data.decimals import as_typed
-from ...estimators.cells import Estimand
-from ...inference.dual import Quantity, column_of, plus, value_of
-from ...inference.influence import size_of
-from ...inference.intervals import PROPORTION
-from ...inference.inversions import FEW
-from ...sample.effective import kish_size
-from .curves import Curve, Curves
-from .folds import OutOfFold
-from .metrics import Question, auc, sensitivity, specificity
-from .score import Score
+from ....data.decimals import as_typed
+from ....estimators.cells import Estimand
+from ....inference.dual import Quantity, column_of, plus, value_of
+from ....inference.influence import size_of
+from ....inference.intervals import PROPORTION
+from ....inference.inversions import FEW
+from ....sample.effective import kish_size
+from ..folds import OutOfFold
+from ..metrics import Question, auc, sensitivity, specificity
+from ..score import Score
+from .family import Curve, Curves
 from .tracing import Tracer
 
 KNOTS = 25  # the most thresholds at which an error is computed
@@ -139,4 +139,4 @@ def roc_curves(tracer: Tracer) -> Curves:
                 "A doubly robust curve can step back, or leave the unit square. Its points are "
                 "given as estimated, so that the area under them is the AUC."
             )
-    return tracer.finish("ROC", ("False positive rate", "Sensitivity"), curves)
+    return Curves("ROC", ("False positive rate", "Sensitivity"), curves, tracer.said)
