@@ -8,7 +8,7 @@ from .models.effect import TreatmentEffect
 from .models.forest import CausalForest
 from .models.m_estimator.model import MEstimator
 from .models.matching import Matching
-from .models.performance import Performance, cross_validate
+from .models.performance import Performance, bootstrap_validate, cross_validate
 from .models.structural import MarginalStructuralModel
 from .models.tailored import TailoredModel
 from .reporting import summary_col, table_one
@@ -34,6 +34,7 @@ __all__ = [
     "TailoredModel",
     "TreatmentEffect",
     "benchmark",
+    "bootstrap_validate",
     "cross_validate",
     "datasets",
     "pool",

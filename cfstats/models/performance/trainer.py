@@ -1,26 +1,34 @@
-"""Fits the procedures of a cross-validation without each fold, and without each pair of folds."""
+"""Fits procedures: without each fold, without each pair of folds, or to rows that they then score."""
 
 from __future__ import annotations
 
 import itertools
+import operator
 import warnings
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ...errors import CfstatsError
 from ...parallel import run_tasks
-from ...predictions.values import Evaluated, Key, Prediction, evaluate
+from ...predictions.own import Predicts, not_a_prediction
+from ...predictions.values import Evaluated, Key, Prediction, by_name, evaluate
+from ...results import Results
+from ...sample.prepared import Prepared
 from ...study import Study
 from ...study.study import subset
 from ..base import Model
+from ..tailored import TailoredModel
 from .folds import Folds, OutOfFold
 from .validated import Held, Probe, Validated
 
 # From a training study to one prediction, or to one for each arm.
 Procedure = Callable[[Study], Sequence[object]]
 Values = dict[Key, np.ndarray]  # each is (arms or 1, rows)
+Evaluator = Callable[[object, str, Prepared, float | None], list[np.ndarray]]
 
 PROBED = 5  # the folds from which the variance of training is estimated
 
@@ -33,15 +41,36 @@ class Trainer:
     procedures: Mapping[str, Procedure]
     fixed: Container[str]
     progress: bool | None
+    fit: Callable[[Model[Any]], object] = operator.methodcaller("fit")
+
+    @classmethod
+    def of(
+        cls, given: object, study: Study, asked: Mapping[str, Any], progress: bool | None, by: str
+    ) -> Trainer:
+        """From what the user gave to the function `by`, with its strategy, analysis and target."""
+        named = by_name(given)
+        if isinstance(given, str):  # a formula is no name for its predictions
+            named = {"prediction": given}
+        made = {name: _as_procedure(each, name, study, asked, by) for name, each in named.items()}
+        fixed = {name for name, each in named.items() if isinstance(each, str) and "~" not in each}
+        return cls(study, made, fixed, progress)
 
     def without(self, held: np.ndarray) -> Values:
         """The predictions for some rows, by models that are fitted to the others."""
-        prepared, train, out = self.study.prepared, subset(self.study, ~held), {}
+        found = self._predictions(subset(self.study, ~held), partial(evaluate, rows=held))
+        return {key: values[:, held] for key, values in found.items()}
+
+    def on(self, train: Study) -> Values:
+        """The predictions for every row, by models that may have been fitted to those very rows."""
+        return self._predictions(train, _evaluate_seen)
+
+    def _predictions(self, train: Study, predict: Evaluator) -> Values:
+        prepared, out = self.study.prepared, {}
         for name, procedure in self.procedures.items():
-            fits = [m.fit() if isinstance(m, Model) else m for m in procedure(train)]
+            fits = [self.fit(m) if isinstance(m, Model) else m for m in procedure(train)]
             for horizon in (outcome.horizon for outcome in prepared.outcomes):
-                found = [g for f in fits for g in evaluate(f, name, prepared, horizon, held)]
-                out[name, horizon] = np.array([g[held] for g in found])
+                found = [g for fit in fits for g in predict(fit, name, prepared, horizon)]
+                out[name, horizon] = np.array(found)
         return out
 
     def out_of_fold(self, folds: Folds) -> Values:
@@ -78,7 +107,7 @@ class Trainer:
         seed: np.random.SeedSequence,
     ) -> None:
         """Give a model each repeat's predictions, and what it needs for the errors."""
-        model.draws = [self._held(model, *each) for each in zip(draws, pooled, strict=True)]
+        model.draws = [self.held(model, *each) for each in zip(draws, pooled, strict=True)]
         model.hold(model.draws[0])
         model.fixed, model.probe = self.fixed, None
         if all(name in self.fixed for name in self.procedures):
@@ -92,7 +121,7 @@ class Trainer:
                 "from training is taken at its upper bound, which doubles the variance."
             )
 
-    def _held(self, model: Validated, folds: Folds, values: Values) -> Held:
+    def held(self, model: Validated, folds: Folds, values: Values) -> Held:
         """The predictions on the rows that are scored. A fixed one is alike in random folds."""
         kept, own = self._kept(model), folds.on(model.grid.prepared)
         return {
@@ -118,7 +147,7 @@ class Trainer:
                 folds = folds.redrawn(PROBED, seed.spawn(1)[0], next(iter(first.values()))[0])
                 found = self.out_of_fold(folds).items()
                 values = {key: np.where(np.isnan(v), first[key], v) for key, v in found}
-                predictions = self._held(model, folds, values)
+                predictions = self.held(model, folds, values)
             except CfstatsError:
                 return None
         kept = self._kept(model)
@@ -139,3 +168,39 @@ class Trainer:
             return None
         scale = (1 + 1 / ((count - 1) * len(draws))) / (1 + 1 / (PROBED - 1))
         return Probe(predictions, pairs, scale * len(every) / len(pairs))
+
+
+def _as_procedure(
+    given: object, name: str, study: Study, asked: Mapping[str, Any], by: str
+) -> Procedure:
+    if isinstance(given, str) and "~" in given:
+        arms = study.prepared.sample.arms.levels
+        strategies = arms if asked["strategy"] is None else [asked["strategy"]]
+        models = [TailoredModel(given, study, **{**asked, "strategy": s}) for s in strategies]
+        return lambda train: [model.on(train) for model in models]
+    if isinstance(given, TailoredModel):
+        return lambda train: [given.on(train)]
+    if isinstance(given, str):
+        return lambda train: [given]
+    if callable(given) and not isinstance(given, type):
+        return lambda train: [given(train)]
+    cure = "pass the model before .fit()" if isinstance(given, Results) else "wrap it in a function"
+    raise CfstatsError(
+        f"The procedure {name!r} is a {type(given).__name__}. {by} takes a function of "
+        f"the training study, a formula or an unfitted TailoredModel, so {cure}."
+    )
+
+
+def _evaluate_seen(
+    given: object, name: str, prepared: Prepared, horizon: float | None
+) -> list[np.ndarray]:
+    """`evaluate`, without its refusal to score a model of ours on the rows that trained it."""
+    if not isinstance(given, Predicts):
+        return evaluate(given, name, prepared, horizon)
+    role, sample = f"the prediction {name!r}", prepared.sample
+    if (model := given.as_prediction(role)).is_effect:
+        raise not_a_prediction(role)
+    prepared.settings.check_covariates(model.columns, role, treatment=True)
+    by_arm = not prepared.settings.treatment_columns.isdisjoint(model.columns)
+    frames = map(sample.under, range(len(sample.arms))) if by_arm else [sample.frame]
+    return [given.predict(frame, horizon=horizon).to_numpy() for frame in frames]

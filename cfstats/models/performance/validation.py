@@ -13,18 +13,15 @@ from ...data.frames import check_column, missing_rows
 from ...errors import CfstatsError, as_list, check_count, check_product, listing, plural, strict
 from ...inference.run import Options
 from ...parallel import seed_sequence
-from ...predictions.values import by_name
-from ...results import Results
 from ...sample.folds import assign_folds
 from ...sample.prepared import Prepared
 from ...study import Study
 from ...study.study import check_study
-from ..tailored import TailoredModel
 from .folds import Folds
 from .metrics import METRICS
 from .model import Performance
 from .results import PerformanceResults
-from .trainer import Procedure, Trainer
+from .trainer import Trainer
 from .validated import Validated
 
 
@@ -97,10 +94,7 @@ def cross_validate(
     root = seed_sequence(entropy)
     options = Options(cov_type, n_boot, entropy, n_jobs, progress)
     asked: dict[str, Any] = {"strategy": strategy, "analysis": analysis, "target": target}
-    named = by_name(procedure)
-    if isinstance(procedure, str):  # a formula is no name for its predictions
-        named = {"prediction": procedure}
-    procedures = {name: _as_procedure(each, name, study, asked) for name, each in named.items()}
+    trainer = Trainer.of(procedure, study, asked, progress, "cross_validate")
     scoring: dict[str, Any] = {**asked, "metric": metric, "estimator": estimator, "by": by}
     scoring |= {"threshold": threshold, "loss_model": loss_model, "normalize": normalize}
     rows = Performance(0.5, study, **scoring).rows  # refuses a bad argument before any training
@@ -108,10 +102,8 @@ def cross_validate(
     within_folds = {METRICS[name] for name in ("auc", "concordance", "calibration_slope")}
     for each in {row.what.metric for row in rows} & within_folds:
         draws[0].require_rows(each.words)
-    fixed = {name for name, each in named.items() if isinstance(each, str) and "~" not in each}
-    trainer = Trainer(study, procedures, fixed, progress)
     pooled = [trainer.out_of_fold(draw) for draw in draws]
-    given = {name: trainer.evaluated(name, pooled) for name in named}
+    given = {name: trainer.evaluated(name, pooled) for name in trainer.procedures}
     model = Validated(
         given if isinstance(procedure, Mapping) else next(iter(given.values())), study, **scoring
     )
@@ -125,31 +117,12 @@ def cross_validate(
         "include the variance from training."
     )
     results = model.results(options)
-    if len(procedures) > 1:
-        results.report.ledger.note(_verdict(results))
+    if len(trainer.procedures) > 1:
+        results.report.ledger.note(verdict(results))
     estimand = f"{results.report.estimand}, by {count}-fold cross-validation"
     estimand += f" repeated {repeats} times" if repeats > 1 else ""
     results.report = replace(results.report, estimand=estimand)
     return results.announce(prepared.ledger)
-
-
-def _as_procedure(given: object, name: str, study: Study, asked: dict[str, Any]) -> Procedure:
-    if isinstance(given, str) and "~" in given:
-        arms = study.prepared.sample.arms.levels
-        strategies = arms if asked["strategy"] is None else [asked["strategy"]]
-        models = [TailoredModel(given, study, **asked | {"strategy": s}) for s in strategies]
-        return lambda train: [model.on(train) for model in models]
-    if isinstance(given, TailoredModel):
-        return lambda train: [given.on(train)]
-    if isinstance(given, str):
-        return lambda train: [given]
-    if callable(given) and not isinstance(given, type):
-        return lambda train: [given(train)]
-    cure = "pass the model before .fit()" if isinstance(given, Results) else "wrap it in a function"
-    raise CfstatsError(
-        f"The procedure {name!r} is a {type(given).__name__}. cross_validate takes a function of "
-        f"the training study, a formula or an unfitted TailoredModel, so {cure}."
-    )
 
 
 def _draw_folds(
@@ -171,7 +144,7 @@ def _draw_folds(
     return [Folds(prepared, assign_folds(prepared.sample, folds, seed), None)]
 
 
-def _verdict(results: PerformanceResults) -> str:
+def verdict(results: PerformanceResults) -> str:
     """A sentence that says which procedure did best by the first metric."""
     ranking = results.ranking()
     metric = ranking["metric"].iloc[0]

@@ -1,0 +1,182 @@
+"""One resample's optimism: its own models' score in it, less their score in the study.
+
+Nothing here needs a standard error, so nothing here finds a sandwich.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.random import SeedSequence
+
+from ...errors import CfstatsError
+from ...inference.estimates import Estimates, Method
+from ...inference.run import MOST_FAILED, Found, Options, observe
+from ...nuisance.passes import repeats, resampling_strata
+from ...nuisance.propensity import Nuisances
+from ...parallel import run_tasks
+from ...predictions.values import Evaluated, Prediction
+from ...study import Study
+from ...study.study import resampled
+from ..base import Model
+from ..on_grid import GridModel
+from ..tailored import TailoredModel
+from .folds import Folds
+from .model import Performance
+from .trainer import Trainer, Values
+from .validated import Validated
+
+P = TypeVar("P", bound=Performance)
+FOLDS, DRAWS = 10, 2  # of the cross-validation that checks the bootstrap
+BATCH = 10  # resamples that go to a worker together
+
+
+class NoErrors(GridModel[Any]):
+    """Placed just before `GridModel` among a model's bases, it leaves out the sandwich."""
+
+    def estimate_rows(self, options: Options) -> Found:
+        found = []
+        for repeat in range(repeats(self.prepared)):
+            nuisances = Nuisances.plain(self.prepared, options, repeat)
+            found.append(self._values(nuisances))
+        values, sizes = np.median(found, axis=0)
+        unknown = np.full((len(values), 1), np.nan)
+        return Estimates(values, unknown, Method("HC0"), sizes), nuisances.stack.ledger
+
+    def _values(self, nuisances: Nuisances) -> tuple[np.ndarray, ...]:
+        return observe(lambda _: self._statistic(nuisances), len(self.rows), nuisances.stack)[:2]
+
+
+class ResampledModel(TailoredModel, NoErrors):
+    """A tailored model that is fitted only for its predictions."""
+
+
+class Scoring(Validated, NoErrors):
+    """Scores predictions, which may be out of fold."""
+
+    def values(self, like: Performance) -> np.ndarray:
+        """The estimates that have the labels of another model's."""
+        rows = {frozenset(row.labels.items()): row for row in self.rows}
+        if lost := [r.labels for r in like.rows if frozenset(r.labels.items()) not in rows]:
+            raise CfstatsError(f"No row is left for the estimate {dict(lost[0])}.")
+        own = self.with_rows([rows[frozenset(row.labels.items())] for row in like.rows])
+        return NoErrors.estimate_rows(own, Options())[0].values
+
+
+def _fit_without_errors(model: Model[Any]) -> object:
+    if type(model) is TailoredModel:
+        given, model = model, object.__new__(ResampledModel)
+        vars(model).update(vars(given))
+    return model.fit()
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """The arguments of `Performance`, and whether the predictions were named."""
+
+    arguments: Mapping[str, Any]
+    named: bool
+
+    def of(self, kind: type[P], values: Values, study: Study) -> P:
+        given = {
+            name: Evaluated({h: list(v) for (n, h), v in values.items() if n == name})
+            for name, _ in values
+        }
+        return kind(given if self.named else next(iter(given.values())), study, **self.arguments)
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """The resamples that worked, and why the others failed."""
+
+    optimism: np.ndarray  # (resamples, estimates)
+    failures: Counter[str]
+
+
+class Resampler:
+    """Repeats some procedures, whose predictions were `first` and were scored by `model`."""
+
+    def __init__(self, trainer: Trainer, scorer: Scorer, first: Values, model: Performance) -> None:
+        self.trainer, self.study = replace(trainer, fit=_fit_without_errors), trainer.study
+        self.scorer, self.whole = scorer, scorer.of(Scoring, first, trainer.study)
+        self.model, sample = model, trainer.study.prepared.sample
+        self.kept = model.prepared.sample.kept[sample.kept]
+        stratum = resampling_strata(sample.completeness or sample, model.grid.target.name == "all")
+        self.strata = [np.flatnonzero(stratum == label) for label in np.unique(stratum)]
+
+    def run(self, seeds: Sequence[SeedSequence], n_jobs: int) -> Replicates:
+        batches = [seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH)]
+        with warnings.catch_warnings():  # workers on threads would leave their filters behind
+            parts = run_tasks(
+                self._batch,
+                batches,
+                label="Resampling",
+                n_jobs=n_jobs,
+                progress=self.trainer.progress,
+                prefer="processes",
+            )
+        failures = Counter(each for part in parts for each in part if isinstance(each, str))
+        good = [each for part in parts for each in part if not isinstance(each, str)]
+        if failures.total() > MOST_FAILED * len(seeds) or len(good) < 2:
+            raise CfstatsError(
+                f"{failures.total():,} of {len(seeds):,} resamples failed, and the others cannot "
+                "stand for them. Merge rare levels or simplify the model, or use "
+                f"cf.cross_validate. The commonest cause: {failures.most_common(1)[0][0]}"
+            )
+        return Replicates(np.array(good), failures)
+
+    def _batch(self, seeds: Sequence[SeedSequence]) -> list[np.ndarray | str]:
+        return [_attempt(self._optimism, seed) for seed in seeds]
+
+    def _optimism(self, seed: SeedSequence) -> np.ndarray:
+        generator, sample = np.random.default_rng(seed), self.study.prepared.sample
+        drawn = np.concatenate([generator.choice(units, len(units)) for units in self.strata])
+        counts = np.bincount(drawn, minlength=len(drawn))
+        times = (sample.completeness or sample).units.spread(counts)[: sample.count]
+        train = resampled(self.study, counts)
+        values = self._complete(self.trainer.on(train))
+        own = self.scorer.of(
+            Scoring, {k: v.repeat(times, axis=1) for k, v in values.items()}, train
+        )
+        held = {key: Prediction(key[0], list(v[:, self.kept])) for key, v in values.items()}
+        return own.values(self.model) - self.whole.holding(held).values(self.model)
+
+    def _complete(self, values: Values) -> Values:
+        """Predictions for just the rows that had them at first."""
+        for (name, _), own in values.items():
+            if not np.isfinite(own[:, self.kept]).all():
+                raise CfstatsError(
+                    f"The prediction {name!r} is missing in some of the study's rows."
+                )
+            own[:, ~self.kept] = np.nan
+        return values
+
+    def cross_validated(self, seed: SeedSequence) -> np.ndarray | str:
+        """The same estimates by cross-validation, or the reason that there are none."""
+        tried = [_attempt(self._out_of_fold, each) for each in seed.spawn(DRAWS)]
+        good = [each for each in tried if not isinstance(each, str)]
+        return np.mean(good, axis=0) if good else tried[0]
+
+    def _out_of_fold(self, seed: SeedSequence) -> np.ndarray:
+        prepared = self.study.prepared
+        folds = Folds.drawn(prepared, min(FOLDS, prepared.sample.units.count), seed)
+        held = self.trainer.held(self.whole, folds, self._complete(self.trainer.out_of_fold(folds)))
+        return self.whole.holding(held).values(self.model)
+
+
+def _attempt(make: Callable[[SeedSequence], np.ndarray], seed: SeedSequence) -> np.ndarray | str:
+    """Some estimates, or why they failed. The user has had the warnings of the study's own fit."""
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        try:
+            return make(seed)
+        except CfstatsError as error:
+            return str(error)
+        except MemoryError:
+            raise
+        except Exception as error:  # from the user's function, which worked on the whole study
+            return f"{type(error).__name__}: {error}"
