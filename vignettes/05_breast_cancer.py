@@ -112,7 +112,25 @@ ax = overlap.plot(of="trial")
 
 # %%
 heaviest = study.weights(analysis="transport").nlargest(3).round()
-print(data.join(heaviest, how="right").drop(columns=["trial", "time", "event"]))
+print(data.join(heaviest, how="right").drop(columns=["trial", "time", "event", "chemo", "year"]))
+
+# %% [markdown]
+# ### Chemotherapy and year
+#
+# The cohort also records chemotherapy and the year of surgery. The trial's file has neither, so
+# they can enter only as `extra_confounders`. Both bear on who had hormones: few women had them with
+# chemotherapy, and few before 1986.
+
+# %%
+for extra in (None, "chemo", "chemo + year"):
+    arms = study.replace(extra_confounders=extra).overlap(analysis="observational").summary_frame()
+    print(extra, arms.set_index("group")["effective_size"].round().to_dict())
+
+# %% [markdown]
+# With both, the 339 treated women are worth about six, because a few who were treated early must
+# stand for all the women of those years. The untreated lose little, so the risk *without* hormones
+# can bear the adjustment, and the effect of hormones cannot. We go on with the covariates that both
+# sources have, and so assume that these two do not confound.
 
 # %% [markdown]
 # ### Tailor a model
@@ -219,4 +237,4 @@ print(effect.benchmark().summary_frame().set_index("analysis")[columns].round(3)
 # %% [markdown]
 # *Solution.* The cohort suggests a clear benefit. The transported estimate is near zero, but its
 # interval includes both that benefit and harm. The benchmark includes zero because the trial says
-# so little about this population.
+# so little about this population. The cohort's benefit is not adjusted for chemotherapy or year.

@@ -88,6 +88,19 @@ ax = study.balance().plot()
 # The large differences are gone. One size of tumour is a little past the usual 0.1, which is a
 # reason to prefer an estimator that also models the outcome.
 #
+# Our formulas leave out chemotherapy and the year of surgery, though few women had hormones with
+# chemotherapy, and few before 1986. See what adding them would do to the overlap.
+
+# %%
+for extra in ("", " + chemo", " + chemo + year"):
+    arms = study.replace(treatment=f"hormon ~ {x}{extra}").overlap().summary_frame()
+    print(f"x{extra}", arms.set_index("group")["effective_size"].round().to_dict())
+
+# %% [markdown]
+# With both, the 339 treated women are worth fewer than ten: these data can hardly say what hormones
+# would have done in the early years. We go on without the two, so what follows assumes that neither
+# confounds. If survival improved over those years for other reasons, the therapy gets the credit.
+#
 # `om` standardizes a Cox model in each arm. `ipw` weights the Kaplan-Meier curves for treatment and
 # for censoring. `dr` is right if the Cox models are, or if both models for the weights are.
 
@@ -131,7 +144,7 @@ print(weighted.e_value()[["estimate", "e_value", "e_value_limit"]])
 # ## What it shows
 #
 # - Confounding by age and nodes hid a benefit. The E-value says that modest confounding of another
-#   kind could explain it away.
+#   kind could explain it away, and the year of surgery is a candidate.
 # - Risks, curves and the hazard ratio come from one study, and their errors allow for every model.
 #
 # ## Exercises

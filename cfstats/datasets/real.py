@@ -24,6 +24,8 @@ def breast_cancer() -> pd.DataFrame:
         `trial`, `hormon` and `meno` (postmenopausal), all 0/1; `age` (years); `size` (mm: "<=20",
         "20-50", ">50"); `grade`; `nodes` (positive nodes); `pgr` and `er` (progesterone and
         oestrogen receptors); `time` (years); `event` (1 for recurrence or death, 0 if censored).
+        `chemo` (chemotherapy, 0/1) and `year` (of surgery) are missing in every trial row, since
+        `gbsg` records neither. Give them to a two-source `Study` in ``extra_confounders=``.
 
     Warnings
     --------
@@ -31,6 +33,10 @@ def breast_cancer() -> pd.DataFrame:
 
     Grade 1 occurs in 81 trial rows and in no cohort row, and grade 3 is far commoner in the
     cohort, so the two sources overlap poorly.
+
+    In the cohort, hormones went to 5% of the women who had chemotherapy and to 32% of the others,
+    and to 6% of those operated on before 1986 against 54% of those after 1990. So adjusting for
+    `chemo` narrows the overlap between the arms, and adjusting for `year` leaves almost none.
 
     Examples
     --------
@@ -55,7 +61,8 @@ def breast_cancer() -> pd.DataFrame:
         event=cohort["recur"] | cohort["death"],
     )[cohort["nodes"] > 0]
     columns = ["trial", "hormon", "age", "meno", "size", "grade", "nodes", "pgr", "er"]
-    return pd.concat([trial, cohort], ignore_index=True)[[*columns, "time", "event"]]
+    columns += ["time", "event", "chemo", "year"]
+    return pd.concat([trial, cohort], ignore_index=True)[columns]
 
 
 @strict

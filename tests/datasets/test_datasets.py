@@ -89,9 +89,16 @@ def test_breast_cancer_risks(stored, trial, hormon):
 
 def test_breast_cancer_columns():
     data = datasets.breast_cancer()
-    assert " ".join(data) == "trial hormon age meno size grade nodes pgr er time event"
+    assert " ".join(data) == "trial hormon age meno size grade nodes pgr er time event chemo year"
     assert list(data["size"].cat.categories) == ["<=20", "20-50", ">50"]
-    assert data.notna().all(axis=None)
+    assert data.drop(columns=["chemo", "year"]).notna().all(axis=None)
+    assert data.groupby("trial")[["chemo", "year"]].count().to_numpy().tolist() == [
+        [1546] * 2,
+        [0] * 2,
+    ]
+    # R: with(subset(survival::rotterdam, nodes > 0), table(chemo, hormon)), and by year
+    assert data.groupby(["chemo", "hormon"]).size().tolist() == [655, 311, 552, 28]
+    assert data.query("year == 1993")["hormon"].value_counts().to_dict() == {1: 70, 0: 55}
     assert data.query("grade == 1")["trial"].value_counts().to_dict() == {1: 81}
 
 
