@@ -32,6 +32,12 @@ def cohort(rng, n=400):
     return data, expit(linear), {"outcome": f"y ~ {RIGHT}"}
 
 
+def useless(rng, n=400):
+    """No predictor says anything of the outcome."""
+    data, risk, arguments = cohort(rng, n)
+    return data.assign(y=rng.binomial(1, 0.3, n)), 0.3 + 0 * risk, arguments
+
+
 def unkind(rng, n=1000):
     """Skewed, correlated predictors, a risk that no model here has, censoring and rare events."""
     z = 0.6 * rng.standard_normal((n, 1)) + 0.8 * rng.standard_normal((n, 10))
@@ -60,6 +66,7 @@ REGRESSIONS = {"ten terms": regression(RIGHT), "two terms": regression("x0 + x3"
 DESIGNS = {
     "cohort": (cohort, REGRESSIONS, METRICS),
     "unkind": (unkind, REGRESSIONS, METRICS),
+    "useless": (useless, REGRESSIONS, METRICS),
     "forest": (cohort, {"forest": forest}, METRICS[:2]),
 }
 

@@ -453,8 +453,9 @@ def resampled(study: Study, counts: np.ndarray) -> Study:
     if (cluster := settings.cluster) is not None:
         labels = data[cluster]
         unit = pd.Series(unit).mask(labels.isna())  # such a row stays incomplete
-        read = {c for f in settings.formulas.values() for p in (f, *f.response) for c in p.columns}
-        if cluster not in {*read, settings.folds}:
+        left = (part for formula in settings.formulas.values() for part in formula.response)
+        read = {*settings.covariates, settings.folds, *(c for part in left for c in part.columns)}
+        if cluster not in read:
             if labels.dtype.kind in "iuf":
                 new = int(sample.data[cluster].max()) + 1 + unit + units.count * copy
             else:

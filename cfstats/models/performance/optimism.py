@@ -66,6 +66,7 @@ class OptimismResults(GridResults):
     optimism: pd.Series
     n_failed: int
     _corrected: PerformanceResults
+    _rankable: bool  # no procedure defeated the bootstrap
 
     def compare(self, reference: str | None = None) -> GridResults:
         """Each procedure's corrected metrics minus a reference's, which is by default the first."""
@@ -73,18 +74,27 @@ class OptimismResults(GridResults):
 
     def ranking(self) -> pd.DataFrame:
         """The corrected estimates with the best first, as in `PerformanceResults.ranking`."""
-        return self._corrected.ranking()
+        return self._ranked.ranking()
 
     def best(self, **labels: object) -> str:
         """The procedure whose corrected estimate ranks first, as in `PerformanceResults.best`."""
-        return self._corrected.best(**labels)
+        return self._ranked.best(**labels)
+
+    @property
+    def _ranked(self) -> PerformanceResults:
+        if not self._rankable:
+            raise CfstatsError(
+                "A procedure here keeps much of its optimism, as the summary says, so a ranking "
+                "would favour it. Rank them with cf.cross_validate."
+            )
+        return self._corrected
 
     def sensitivity(
         self, delta: object = None, assumption: str | None = None
     ) -> SensitivityResults:
         """Refused, since every resample would have to be tilted too."""
         raise CfstatsError(
-            "sensitivity() cannot repeat the resamples. Call it on the results of cf.cross_validate."
+            "sensitivity() cannot repeat the resamples. Call it on cf.cross_validate's results."
         )
 
 
@@ -175,7 +185,7 @@ def bootstrap_validate(
     estimates = _correct(apparent, found, failing)
     report = _report(apparent, resampler, found, entropy)
     report = replace(report, ledger=report.ledger | ledger)
-    return _results(apparent, estimates, report, found).announce(prepared.ledger)
+    return _results(apparent, estimates, report, found, not failing.any()).announce(prepared.ledger)
 
 
 def _check(
@@ -201,7 +211,9 @@ def _check(
         np.nan_to_num(fixed.errors),
         DOUBT * abs(optimism),
     )
-    left = np.sign(optimism) * (corrected - folded)
+    # In folds a useless model does worse than chance, which says nothing against the bootstrap.
+    chance = [row.scale.null if row.what.metric.ideal == np.inf else None for row in rows]
+    left = np.sign(optimism) * (corrected - np.fmax(folded, np.array(chance, dtype=float)))
     for (name, metric), own in grouped(range(len(rows)), lambda i: _asked(rows[i].what)).items():
         noisy = metric.threshold or np.isfinite(metric.ideal)
         allowed = 2 * np.hypot(se, doubt) if noisy else np.maximum(se, doubt)
@@ -267,7 +279,7 @@ def _report(
     return replace(
         report,
         title=f"{report.title}, corrected for optimism",
-        estimand=f"{report.estimand}, as it appears in the training rows and corrected for optimism",
+        estimand=f"{report.estimand}, both apparent and corrected for optimism",
         ledger=report.ledger | ledger,
         errors=f"{errors(report, apparent.estimates.method)}, of the apparent estimate, combined "
         "in quadrature with half the optimism and with its Monte Carlo error",
@@ -276,14 +288,18 @@ def _report(
 
 
 def _results(
-    apparent: PerformanceResults, corrected: Estimates, report: Report, found: Replicates
+    apparent: PerformanceResults,
+    corrected: Estimates,
+    report: Report,
+    found: Replicates,
+    rankable: bool,
 ) -> OptimismResults:
     """Each apparent estimate, followed by its corrected one."""
     count, origin = len(apparent.labels), Fixed(apparent.origin.records, apparent.origin.scope)
     labels = [{**row, "sample": sample} for row in apparent.labels for sample in SAMPLES]
     alone = PerformanceResults(corrected, labels[1::2], apparent.scales, report, origin)
     alone.model = apparent.model
-    if len({row.what.model for row in apparent.model.rows}) > 1:
+    if rankable and len({row.what.model for row in apparent.model.rows}) > 1:
         report = replace(report, ledger=report.ledger | Ledger([Note(verdict(alone))]))
     both = corrected.take(np.arange(count).repeat(2))
     both.values[::2], both.deviations[::2] = apparent.reported.values, np.nan
@@ -292,4 +308,5 @@ def _results(
     results = OptimismResults(replace(both, inversions=limits), labels, scales, report, origin)
     results.optimism = pd.Series(found.optimism.mean(axis=0), apparent.params.index)
     results.n_failed, results._corrected = found.failures.total(), alone
+    results._rankable = rankable
     return results

@@ -1,4 +1,4 @@
-"""Fits procedures: without each fold, without each pair of folds, or to rows that they then score."""
+"""Fits procedures: without each fold, without each pair of folds, or to the rows they score."""
 
 from __future__ import annotations
 
