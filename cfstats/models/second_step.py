@@ -25,6 +25,7 @@ import pandas as pd
 from .. import plotting
 from ..data.frames import FrameLike, freeze
 from ..data.records import complete_rows
+from ..data.removed import Removed
 from ..errors import CfstatsError, plural, refuse_first
 from ..estimators.cells import Cell
 from ..estimators.columns import Columns
@@ -36,7 +37,8 @@ from ..parallel import seed_sequence
 from ..predictions.own import Specification
 from ..present.methods import paragraph
 from ..present.report import Report
-from ..results.regression import in_order
+from ..results.regression import chosen_horizon, in_order
+from ..results.removal import bare
 from ..sample.accounting import accounting
 from ..sample.targets import analysis_name
 from ..tables import Row, Summarized, Table
@@ -199,6 +201,8 @@ class LearnerResults(Summarized):
         grid, outcome = model.grid, model.grid.prepared.outcomes[0]
         self.model, self.parts, self.nobs = model, parts, grid.prepared.sample.count
         self.bounds = outcome.scale.bounds
+        self._accounting: Table | None = None  # kept by remove_data()
+        self._histograms: dict[float | None, tuple[np.ndarray, np.ndarray]] = {}
         labels = " versus ".join(str(cell.policy.label) for cell in model.rows[0].cells)
         what, analysis = model.specification.quantity, grid.analyses[0]
         if grid.versus is not None:
@@ -242,6 +246,19 @@ class LearnerResults(Summarized):
         self.report.ledger.announce(known)
         return self
 
+    def remove_data(self) -> None:
+        """Remove the study's rows, as `Results.remove_data` does.
+
+        The fitted learners stay as they are, and some kinds, such as nearest neighbours, hold rows.
+        """
+        if self._accounting is None:
+            self._accounting = self.accounting()
+            for horizon in self.parts:
+                self._histogram(horizon)
+            model = bare(self.model.specification)
+            kept = Removed(specification=model, formula=model.formula, terms=model.terms)
+            vars(self).update(model=kept)
+
     def as_prediction(self, role: str) -> Specification:
         return self.model.specification
 
@@ -279,6 +296,8 @@ class LearnerResults(Summarized):
 
     def accounting(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
         """A table of the rows supplied, excluded and analysed, by source and arm."""
+        if self._accounting is not None and labels is None and title is None:
+            return self._accounting
         return accounting(self.model.grid.prepared, title, self.nobs, labels)
 
     def methods(self) -> str:
@@ -287,8 +306,14 @@ class LearnerResults(Summarized):
 
     def plot(self, ax: Axes | None = None, *, horizon: float | None = None) -> Axes:
         """A histogram of the predictions for the target's rows."""
-        target, sample = self.model.specification.target, self.model.prepared.sample
-        rows = sample.frame.iloc[np.flatnonzero(sample.among(target.sources, target.arms))]
-        predicted, ax = self.predict(rows, horizon=horizon), plotting.axes(ax)
-        ax.hist(predicted, bins=30, color=plotting.colour(0))
+        counts, edges = self._histogram(chosen_horizon(self.model.specification, horizon))
+        ax = plotting.axes(ax)
+        ax.hist(edges[:-1], list(edges), weights=counts, color=plotting.colour(0))
         return plotting.finish(ax, "Prediction", "Rows")
+
+    def _histogram(self, horizon: float | None) -> tuple[np.ndarray, np.ndarray]:
+        if horizon not in self._histograms:
+            target, sample = self.model.specification.target, self.model.prepared.sample
+            rows = sample.frame.iloc[np.flatnonzero(sample.among(target.sources, target.arms))]
+            self._histograms[horizon] = np.histogram(self.predict(rows, horizon=horizon), 30)
+        return self._histograms[horizon]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from ..data.removed import Removed, refuse_removed
 from ..errors import CfstatsError, check_fraction, listing
 from ..inference.estimates import Estimates, Inversion
 from ..inference.intervals import Scale, critical_value, two_sided
@@ -25,6 +28,7 @@ from ..tables import Summarized, Table
 from ..tables.accounting import account
 from ..tables.names import LabelMap
 from .origin import Fittable, Origin, beyond_bounds, within_bounds
+from .removal import bare, compact
 from .selection import select
 
 if TYPE_CHECKING:
@@ -59,6 +63,7 @@ class Results(Summarized):
     """
 
     model: Fittable | None = None  # unless they were derived from other results
+    _accounting: Table | None = None  # kept by remove_data()
 
     def __init__(
         self,
@@ -426,6 +431,8 @@ class Results(Summarized):
         >>> results.accounting().to_frame()["Total"].tolist()[:3]
         ['1,686', '0', '1,686']
         """
+        if self._accounting is not None and labels is None and title is None:
+            return self._accounting
         if (scope := self.origin.scope) is not None:
             return accounting(scope.prepared, title, self.nobs, labels)
         return account(self.origin.records, title)
@@ -449,6 +456,49 @@ class Results(Summarized):
         """
         alpha = check_fraction("alpha", alpha)
         return paragraph(self.report, self.labels, uncertainty(self, alpha))
+
+    def remove_data(self) -> None:
+        """Remove the study's rows and every value for a row, so that a pickle holds no patient.
+
+        As in statsmodels, the results change in place. They keep their estimates, covariance,
+        intervals, summary, plot and methods, and a model still predicts for new rows. Whatever
+        needs the rows is refused. The study and any other results are left as they are.
+
+        Examples
+        --------
+        >>> import cfstats as cf, pickle
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> results = cf.TreatmentEffect(study).fit()
+        >>> results.remove_data()
+        >>> len(pickle.dumps(results)) < 10_000
+        True
+        """
+        if isinstance(self.origin, Removed):
+            return
+        with contextlib.suppress(CfstatsError):  # pooled results whose parts have lost their rows
+            self._accounting = self.accounting()
+        stand_in = Removed(**self._outlive_rows())
+        inner = {k: v._without_data() for k, v in vars(self).items() if isinstance(v, Results)}
+        vars(self).update(inner, estimates=compact(self.estimates), origin=stand_in, model=stand_in)
+
+    def _outlive_rows(self) -> dict[str, object]:
+        """The last call before the rows go, to cache what must still work and to drop the rest.
+
+        It returns the attributes that `model` and `origin` are to keep, which must hold no rows.
+        """
+        try:
+            return {"specification": bare(self.as_prediction("these results"))}
+        except CfstatsError:  # they do not predict
+            return {}
+
+    def _without_data(self) -> Self:
+        made = copy.copy(self)
+        made.remove_data()
+        return made
+
+    def _require_rows(self) -> None:
+        if isinstance(self.origin, Removed):
+            refuse_removed()
 
     def positions(self, **labels: Hashable) -> list[int]:
         """Where the estimates with these labels are.

@@ -160,6 +160,7 @@ def benchmark(
                 f"{name}= takes results with standard errors, not a {type(given).__name__}. Pass "
                 "what a model's fit() returns."
             )
+        given._require_rows()
     pairs = _pair(first, second)
     return benchmark_of(Blend.difference(first, _aligned(second, first), pairs), margin)
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -171,6 +172,10 @@ class GridResults(Tiltable):
     def _subgroups(self) -> list[list[int]]:
         return [rows for rows in sets_of(self.labels, ["group"]) if len(rows) > 1]
 
+    @cached_property
+    def _interactions(self) -> pd.DataFrame:
+        return equality_tests(self, self._subgroups())
+
     def test_interaction(self) -> pd.DataFrame:
         """Wald's test that an estimate is the same in every subgroup of `by=`.
 
@@ -185,13 +190,13 @@ class GridResults(Tiltable):
         if not (sets := self._subgroups()):
             raise CfstatsError("test_interaction() needs two or more subgroups. Fit with by=.")
         labels = pd.DataFrame([without(self.labels[rows[0]], ["group"]) for rows in sets])
-        return labels.join(equality_tests(self, sets))
+        return labels.join(self._interactions)
 
     def findings(self, alpha: float) -> list[str]:
         if not (sets := self._subgroups()):
             return super().findings(alpha)
         labels = [without(self.labels[rows[0]], ["group"]) for rows in sets]
-        texts = [p_text(p) for p in equality_tests(self, sets)["pvalue"]]
+        texts = [p_text(p) for p in self._interactions["pvalue"]]
         return [
             "Test of interaction, that the subgroups have one value (ratios on the log scale): "
             f"{by_row(labels, texts, 'test_interaction()')}.",

@@ -39,6 +39,10 @@ class Annotated(Results):
         """Sentences for the summary's footnotes."""
         return []
 
+    def _outlive_rows(self) -> dict[str, object]:
+        self.findings(0.05)  # each one that needs the rows is cached
+        return super()._outlive_rows()
+
     @functools.wraps(Results.summary)
     def summary(self, alpha: float = 0.05, **options: Any) -> Table:
         shown = copy.copy(self)
@@ -83,7 +87,7 @@ class Tiltable(Annotated):
         """
         from .sensitivity import analyse
 
-        return analyse(self, delta, assumption)
+        return analyse(copy.copy(self), delta, assumption)
 
 
 def without(labels: Labels, keys: Container[str]) -> dict[str, Hashable]:
@@ -140,6 +144,12 @@ class Blend:
     pairs: np.ndarray
     own: np.ndarray
     its: np.ndarray
+
+    def __post_init__(self) -> None:
+        """It holds copies, which keep their rows if the user removes those of the originals."""
+        first = copy.copy(self.first)
+        second = first if self.second is self.first else copy.copy(self.second)
+        vars(self).update(first=first, second=second)
 
     @classmethod
     def difference(cls, first: Results, second: Results, pairs: Sequence[tuple[int, int]]) -> Blend:

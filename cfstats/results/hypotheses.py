@@ -22,6 +22,7 @@ from ..inference.rubin import Pooled
 from ..tables import Row, Summarized, Table, numbers
 from .base import Results
 from .derived import are_ratios
+from .removal import NOTED
 
 CRITICAL = np.linspace(0, 8, 161)
 
@@ -110,6 +111,9 @@ class JointTest(Summarized):
         self._name = "Chi-squared" if permuted is None else "Statistic"
         self._title, self._null, self._notes = title, null, list(notes)
 
+    def remove_data(self) -> None:
+        """Do nothing, since a test holds no rows."""
+
     def summary(self) -> Table:
         """The test as a table, which says what was tested."""
         name, df = self._name, str(self.df)
@@ -144,7 +148,8 @@ def _wald(contrast: Estimates, constants: Any) -> tuple[float, int, float]:
         statistic, rank, room = contrast.joint_test(constants)
         return statistic * (rank if np.isinf(room) else 1), rank, room
     # One contrast agrees with its t test. Several must not depend on how they are written.
-    own = len(contrast.values) == 1 or contrast.given_dof is not None
+    given = contrast.given_dof is not None and contrast.method.rows != NOTED
+    own = len(contrast.values) == 1 or given
     dof = float(contrast.dof.min()) if own else contrast.method.dof
     statistic, rank, _ = joint_test(contrast.values - constants, contrast.covariance, dof)
     if np.isinf(dof) or rank == 0:

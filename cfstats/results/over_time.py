@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class OverTime(Annotated):
         measure = check_option("measure", measure, ("mean", "difference"), MEASURE_ALIASES)
         if self.origin.cells(0)[0].outcome.follow_up is None:
             raise CfstatsError("risk_curve() needs a Surv(time, event) outcome.")
-        return trace(self, times, measure)
+        return trace(copy.copy(self), times, measure)
 
     def test_proportional_hazards(self, **selection: object) -> JointTest:
         """Wald's test that no hazard ratio here changes with time.
@@ -119,15 +120,18 @@ class OverTime(Annotated):
         return [i for i, row in enumerate(self.labels) if row.get("measure") == "hazard_ratio"]
 
     def findings(self, alpha: float) -> list[str]:
+        return [*self._beside_risks, *super().findings(alpha)]
+
+    @cached_property
+    def _beside_risks(self) -> list[str]:
         if not (positions := self._hazard_ratios):
-            return super().findings(alpha)
+            return []
         labels = [self.labels[i] for i in positions]
         risks = [self._risks(i) if k < MOST_LISTED else str(i) for k, i in enumerate(positions)]
         start = f" from time {origin:g}" if (origin := follow_up_of(self).origin) else ""
         return [
             "A hazard ratio averages over time, among those who are still free of events, so read "
-            f"it beside the risks{start}: {by_row(labels, risks, 'risk_curve()')}.",
-            *super().findings(alpha),
+            f"it beside the risks{start}: {by_row(labels, risks, 'risk_curve()')}."
         ]
 
     def _risks(self, position: int) -> str:

@@ -136,6 +136,7 @@ class SensitivityResults(Annotated):
             )
 
     def _search(self, alpha: float, null: float | None) -> pd.DataFrame:
+        self._require_rows()
         scales = [self.untilted.scales[position] for position, _, _ in self.curves]
         nulls = np.array([scale.null if null is None else null for scale in scales], dtype=float)
         count = len(scales)

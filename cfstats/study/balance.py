@@ -62,6 +62,9 @@ class Balance(Summarized):
         """
         return self._frame.copy()
 
+    def remove_data(self) -> None:
+        """Do nothing, since a balance table holds no rows."""
+
     def _comparison(self, code: str, names: Names) -> str:
         """A comparison such as "1 vs 0", with the user's names for the arms."""
         arms = self._arms

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from .. import plotting
+from ..data.removed import Removed, changed
 from ..errors import check_count, check_option
 from ..sample.effective import kish_size
 from ..sample.sample import COHORT
@@ -18,6 +20,10 @@ from .weights import Propensity, Weighting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+BINS = 30
+# A group's label, and its shares in each bin as observed and, if it has any, after weighting.
+Bars = tuple[str, np.ndarray, np.ndarray | None]
 
 
 class Overlap(Summarized):
@@ -34,6 +40,18 @@ class Overlap(Summarized):
     def __init__(self, weighting: Weighting, propensities: Sequence[Propensity]) -> None:
         self.analysis, self.target = weighting.analysis, weighting.target.name
         self._weighting, self._propensities = weighting, {p.model: p for p in propensities}
+        self._drawn: dict[tuple[str, int], tuple[np.ndarray, list[Bars]]] = {}
+
+    def remove_data(self) -> None:
+        """Remove the rows, as `Results.remove_data` does. The plots keep their default bins."""
+        weighting, scores, gone = self._weighting, self._propensities, Removed()
+        _ = self._frame, self._default, [self._bars(of, BINS) for of in (*scores, "weights")]
+        study = Removed(sample=Removed(arms=weighting.prepared.sample.arms))
+        kept = Removed(
+            prepared=study, words=weighting.words, how=weighting.how, ledger=weighting.ledger
+        )
+        empty = {model: changed(score, values=gone, groups=gone) for model, score in scores.items()}
+        vars(self).update(_weighting=kept, _propensities=empty)
 
     def summary_frame(self) -> pd.DataFrame:
         """One row for each fitted probability and group of rows.
@@ -42,6 +60,10 @@ class Overlap(Summarized):
         beyond its range in every other group. `effective_size` is Kish's, and `largest_share` is
         the largest weight's share of the group's total.
         """
+        return self._frame.copy()
+
+    @cached_property
+    def _frame(self) -> pd.DataFrame:
         weighting, records = self._weighting, []
         for model, score in self._propensities.items():
             values = {group: score.values[rows] for group, rows in score.groups.items()}
@@ -101,6 +123,7 @@ class Overlap(Summarized):
             for lead in ("", "Probability of ")
         }
 
+    @cached_property
     def _default(self) -> str:
         """The probability that the weights mostly come from."""
         weighting, scores = self._weighting, self._propensities
@@ -116,7 +139,7 @@ class Overlap(Summarized):
         ax: Axes | None = None,
         *,
         of: str | None = None,
-        bins: int = 30,
+        bins: int = BINS,
         labels: LabelMap | None = None,
     ) -> Axes:
         """Mirrored histograms: shaded as observed, and outlined after weighting or matching.
@@ -133,10 +156,30 @@ class Overlap(Summarized):
         """
         from matplotlib.ticker import FuncFormatter
 
+        scores = self._propensities
+        of = check_option("of", self._default if of is None else of, [*scores, "weights"])
+        edges, sides = self._bars(of, check_count("bins", bins))
+        ax, words = plotting.axes(ax), self._renamed(labels)
+        for series, (label, before, after) in enumerate(sides):
+            sign, name = 100 * (1 - 2 * series), plotting.literal(words.get(label, label))
+            look: dict[str, Any] = {"color": plotting.colour(series), "alpha": 0.45}
+            ax.stairs(sign * before, edges, fill=True, label=name, **look)
+            if after is not None:
+                ax.stairs(sign * after, edges, color="black", linewidth=0.8)
+        if of != "weights":
+            ax.plot([], [], color="black", linewidth=0.8, label=f"After {self._weighting.how}")
+        ax.axhline(0, **plotting.GUIDE)
+        ax.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{abs(y):g}"))
+        xlabel = scores[of].words if of in scores else "Weight"
+        xlabel = words.get(xlabel, xlabel)
+        return plotting.finish(ax, xlabel, "Share of the group (%)", ncols=2, **plotting.below(ax))
+
+    def _bars(self, of: str, bins: int) -> tuple[np.ndarray, list[Bars]]:
+        """The edges of the bins, and the bars above and below the axis."""
+        if (of, bins) in self._drawn:
+            return self._drawn[of, bins]
         weighting, scores = self._weighting, self._propensities
-        of = check_option("of", self._default() if of is None else of, [*scores, "weights"])
-        arms = next(iter(scores.values())).groups
-        usable = weighting.weights > 0
+        usable, arms = weighting.weights > 0, next(iter(scores.values())).groups
         weighted = {group: rows & usable for group, rows in arms.items()}
         score = scores.get(of) or Propensity(of, "Weight", weighting.weights, weighted)
         (label, top), *rest = score.groups.items()
@@ -145,23 +188,13 @@ class Overlap(Summarized):
             below = np.any([rows for _, rows in rest], axis=0)
             sides.append((rest[0][0] if len(rest) == 1 else "Other arms", below))
         shown = np.concatenate([score.values[rows] for _, rows in sides])
-        bins = check_count("bins", bins)
-        edges = np.histogram_bin_edges(np.round(shown, 9), bins)
+        edges, bars = np.histogram_bin_edges(np.round(shown, 9), bins), list[Bars]()
         edges[[0, -1]] += (-1e-9, 1e-9)
-        ax, words = plotting.axes(ax), self._renamed(labels)
-        for series, (label, rows) in enumerate(sides):
-            sign, x = 100 * (1 - 2 * series), score.values[rows]
+        for label, rows in sides:
             base, shares = weighting.prepared.sample.weights[rows], weighting.shares(rows)
-            heights = sign * np.histogram(x, edges, weights=base / base.sum())[0]
-            look: dict[str, Any] = {"color": plotting.colour(series), "alpha": 0.45}
-            name = plotting.literal(words.get(label, label))
-            ax.stairs(heights, edges, fill=True, label=name, **look)
-            if of != "weights" and shares.any():
-                heights = sign * np.histogram(x, edges, weights=shares)[0]
-                ax.stairs(heights, edges, color="black", linewidth=0.8)
-        if of != "weights":
-            ax.plot([], [], color="black", linewidth=0.8, label=f"After {weighting.how}")
-        ax.axhline(0, **plotting.GUIDE)
-        ax.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{abs(y):g}"))
-        xlabel = words.get(score.words, score.words)
-        return plotting.finish(ax, xlabel, "Share of the group (%)", ncols=2, **plotting.below(ax))
+            x = score.values[rows]
+            before, after = (
+                np.histogram(x, edges, weights=w)[0] for w in (base / base.sum(), shares)
+            )
+            bars.append((label, before, after if of != "weights" and shares.any() else None))
+        return self._drawn.setdefault((of, bins), (edges, bars))

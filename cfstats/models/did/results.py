@@ -12,12 +12,14 @@ import numpy as np
 import pandas as pd
 
 from ... import plotting
+from ...data.removed import Removed, refuse_removed
 from ...errors import CfstatsError, check_fraction, check_keywords, check_option
 from ...inference.intervals import DIFFERENCE, critical_value, simultaneous_value, two_sided
 from ...inference.run import Options
 from ...parallel import seed_sequence
 from ...results.derived import Annotated
 from ...results.hypotheses import JointTest, wald_statistic
+from ...results.removal import Settled
 from ...tables import Names
 from .aggregate import aggregate
 from .borrowed import Borrowed
@@ -77,6 +79,11 @@ class DiDResults(Annotated):
 
     _kind: str | None = None  # of aggregation
 
+    @cached_property
+    def _levels(self) -> dict[tuple[float, int | None], float]:
+        """The pointwise level of each band that was drawn from the units' own series."""
+        return {}
+
     def findings(self, alpha: float) -> list[str]:
         return [NO_VARIATION] if (self.estimates.errors == 0).any() else []
 
@@ -90,11 +97,32 @@ class DiDResults(Annotated):
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """One row for each estimate. Before aggregation, `group` and `time` say which cell."""
-        frame, panel, plan = super().summary_frame(alpha), self.model.panel, self.model.plan
-        if plan is not None and self._kind is None:
-            frame.insert(1, "group", [panel.cohorts[cohort].label for cohort, _ in plan.cells])
-            frame.insert(2, "time", [panel.timeline.labels[period] for _, period in plan.cells])
+        frame = super().summary_frame(alpha)
+        for position, (name, values) in enumerate(self._places.items(), 1):
+            frame.insert(position, name, values)
         return frame
+
+    @cached_property
+    def _places(self) -> dict[str, list[Any]]:
+        panel, plan = self.model.panel, self.model.plan
+        if plan is None or self._kind is not None:
+            return {}
+        return {
+            "group": [panel.cohorts[cohort].label for cohort, _ in plan.cells],
+            "time": [panel.timeline.labels[period] for _, period in plan.cells],
+        }
+
+    @cached_property
+    def _event_study(self) -> DiDResults | None:
+        """What `plot` draws in place of an effect for each cohort and period."""
+        return self.aggregate("dynamic") if self._places else None
+
+    def _outlive_rows(self) -> dict[str, object]:
+        model, timeline = self.model, self.model.panel.timeline
+        _ = self.confidence_band(), self.permutation_pvalue, self._event_study  # each is cached
+        clock = Removed(time=timeline.time, numeric=timeline.numeric)
+        panel = Removed(rounding=model.panel.rounding, timeline=clock)
+        return {"panel": panel, "formula": Removed(left=model.formula.left)}
 
     def _cells(self, what: str) -> list[tuple[int, int]]:
         if self.model.plan is None:
@@ -187,8 +215,12 @@ class DiDResults(Annotated):
         rows = np.flatnonzero(frame["term"] != "overall")
         frame, some = frame.iloc[rows].reset_index(drop=True), self.estimates.take(rows)
         dof, draws, level = some.method.dof, seed_sequence(seed), alpha
-        if isinstance(some, Borrowed):
-            level = some.noise.pointwise(some.raw, alpha, draws)
+        if (alpha, seed) in self._levels:
+            level = self._levels[alpha, seed]
+        elif isinstance(some, Settled):  # its level rested on each unit's series
+            refuse_removed()
+        elif isinstance(some, Borrowed):
+            level = self._levels[alpha, seed] = some.noise.pointwise(some.raw, alpha, draws)
         elif np.isfinite(some.errors).all():
             critical = simultaneous_value(np.eye(len(rows)), some.covariance, alpha, dof, draws)
             level = float(two_sided(critical, dof))
@@ -223,11 +255,12 @@ class DiDResults(Annotated):
         matplotlib Axes
         """
         check_keywords("plot", selection, ["ax", "alpha", "labels", "seed", *self._columns])
-        if selection or self.model.plan is None or self._kind not in (None, "dynamic"):
+        study = self if self._kind == "dynamic" else self._event_study
+        if selection or study is None:
             return super().plot(ax, alpha=alpha, labels=labels, **selection)
         from matplotlib.ticker import MaxNLocator
 
-        band = self.aggregate("dynamic").confidence_band(alpha, seed)
+        band = study.confidence_band(alpha, seed)
         elapsed, timeline = band["term"].astype(float), self.model.panel.timeline
         ax = plotting.axes(ax)
         ax.axhline(0, **plotting.GUIDE)

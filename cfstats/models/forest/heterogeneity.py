@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from ...data.removed import Removed
 from ...errors import CfstatsError
 from ...fits.terms import Terms
 from ...inference.dual import Quantity
@@ -119,8 +120,18 @@ class QuantileResults(Results):
     """
 
     model: CausalForest
-    groups: pd.Series
+    _groups: pd.Series
     predicted: pd.Series
+
+    @property
+    def groups(self) -> pd.Series:
+        self._require_rows()
+        return self._groups
+
+    def _outlive_rows(self) -> dict[str, object]:
+        del self._groups
+        outcome = self.model.prepared.outcomes[0]
+        return {"prepared": Removed(outcomes=[Removed(name=outcome.name, binary=outcome.binary)])}
 
     def plot_calibration(
         self, ax: Axes | None = None, *, alpha: float = 0.05, labels: LabelMap | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 
 from ...data.frames import freeze, missing_rows
 from ...data.records import complete_rows
+from ...data.removed import Removed, changed
 from ...design import Formula
 from ...errors import CfstatsError, check_count, listing, plural, warn
 from ...estimators.few_clusters import for_both_arms
@@ -77,6 +78,28 @@ class CausalForestResults(Results):
     @property
     def effects(self) -> np.ndarray:
         return self.model.effects
+
+    def _outlive_rows(self) -> dict[str, object]:
+        """The trees stay, with the means in their leaves, and so does each modifier's range."""
+        model, gone, x = self.model, Removed(), self.model.modifiers.x
+        _ = self._dof  # which is cached
+        forest = changed(
+            model.forest,
+            x=np.empty((x.shape[1], 0)),
+            bags=[changed(bag, drawn=gone) for bag in model.forest.bags],
+            **dict.fromkeys(("arm", "terms", "weighed", "cluster", "eligible"), gone),
+        )
+        basis = changed(model.correction.basis, matrix=gone)
+        correction = changed(model.correction, x=gone, units=gone, deviations=gone, basis=basis)
+        modifiers = changed(
+            model.modifiers, x=np.array([x.min(axis=0), x.max(axis=0)]), values=gone
+        )
+        return {"forest": forest, "correction": correction, "modifiers": modifiers}
+
+    @cached_property
+    def _dof(self) -> float:
+        given = self.estimates.given_dof  # where an arm lies in few clusters
+        return self.estimates.method.dof if given is None else given[0]
 
     def _derived(
         self,
@@ -168,10 +191,8 @@ class CausalForestResults(Results):
         ['estimate', 'se', 'lower', 'upper']
         """
         index, (effects, variances) = self._on(data, self.model.forest.predict_with_variance)
-        given = self.estimates.given_dof  # where an arm lies in few clusters
-        dof = self.estimates.method.dof if given is None else given[0]
-        errors = np.sqrt(variances)
-        return BoundedPredictions(effects, errors, IDENTITY, dof, index, self.scales[0].bounds)
+        errors, bounds = np.sqrt(variances), self.scales[0].bounds
+        return BoundedPredictions(effects, errors, IDENTITY, self._dof, index, bounds)
 
     def _on(
         self, data: Any, trees: Callable[[np.ndarray | None], Sequence[np.ndarray]]
@@ -325,7 +346,7 @@ class CausalForestResults(Results):
             "Each random quarter of the data is ranked by a forest grown on the quarters before "
             f"it, so {plural(int(np.sum(group == 0)), 'row')} served only to rank the others.",
         )
-        results.groups = self.model.prepared.sample.to_series(group, "group")
+        results._groups = self.model.prepared.sample.to_series(group, "group")
         results.predicted = pd.Series(predicted, names, name="predicted")
         return results
 

@@ -79,6 +79,9 @@ class Agreement(Summarized):
         """The test in each arm, and then in all of them together."""
         return self._frame.copy()
 
+    def remove_data(self) -> None:
+        """Do nothing, since a test holds no rows."""
+
     def summary(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
         """The same as a table, which says what was tested."""
         arms, names, rows = self._arms, Names(labels), []
