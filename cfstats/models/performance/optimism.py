@@ -213,7 +213,9 @@ def _check(
     )
     # In folds a useless model does worse than chance, which says nothing against the bootstrap.
     chance = [row.scale.null if row.what.metric.ideal == np.inf else None for row in rows]
-    left = np.sign(optimism) * (corrected - np.fmax(folded, np.array(chance, dtype=float)))
+    ideal = np.array([row.what.metric.ideal for row in rows])
+    flattering = np.sign(np.where(np.isinf(ideal), ideal, optimism))
+    left = flattering * (corrected - np.fmax(folded, np.array(chance, dtype=float)))
     for (name, metric), own in grouped(range(len(rows)), lambda i: _asked(rows[i].what)).items():
         noisy = metric.threshold or np.isfinite(metric.ideal)
         allowed = 2 * np.hypot(se, doubt) if noisy else np.maximum(se, doubt)
