@@ -32,7 +32,7 @@ from ..results.regression import travelling
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
 from ..study import Study
-from ..study.study import check_study
+from ..study.base import check_study
 from .projection import Projection
 from .tailored import TailoredModel
 
