@@ -1,6 +1,7 @@
 """Models of benefit, on simulated data: coverage of a known truth, and speed beside R's grf.
 
     python benchmarks/benefit.py ordinary    # a trial and a cohort, with a common outcome
+    python benchmarks/benefit.py censored    # the same, with a censored time to the event
     python benchmarks/benefit.py unkind      # rare events, rare exposure, censoring and ties
     python benchmarks/benefit.py speed       # needs Rscript with grf, on the PATH or in RSCRIPT
 
@@ -43,6 +44,14 @@ def ordinary(rng, n):
     return pd.DataFrame(columns | {"risk": expit(-0.7 + 0.8 * x)})
 
 
+def censored(rng, n):
+    """The same people and risks, with a time to the event and loss to follow-up."""
+    data = ordinary(rng, n).drop(columns="y")
+    hazard = -np.log1p(-np.where(data["a"], data["r1"], data["r0"])) / HORIZON
+    time, lost = rng.exponential(1 / hazard), rng.exponential(4 * np.exp(-0.3 * data["x"]))
+    return data.assign(time=np.minimum(time, lost), event=time < lost)
+
+
 def unkind(rng, n):
     x, z = rng.normal(size=n), rng.binomial(1, 0.3, n)
     h0, h1 = 0.03 * np.exp(0.6 * x + 0.5 * z), 0.022 * np.exp(0.2 * x + 0.7 * z)
@@ -55,10 +64,13 @@ def unkind(rng, n):
     return pd.DataFrame(columns | {"g": g, "risk": expit(-2.7 + 0.6 * x)})
 
 
+DESIGNS = {"ordinary": (ordinary, 1500), "censored": (censored, 1500), "unkind": (unkind, 3000)}
+
+
 def study_of(data):
     if "y" in data:
         return cf.Study(data, "y ~ x + z", "a ~ x + z", "s ~ x + z")
-    formulas = "Surv(time, event) ~ x + z", "a ~ x + z"
+    formulas = "Surv(time, event) ~ x + z", "a ~ x + z", "s ~ x + z" if data["s"].any() else None
     return cf.Study(data, *formulas, observed="~ x + z", horizon=HORIZON)
 
 
@@ -168,14 +180,14 @@ def scores(data):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["ordinary", "unkind", "speed"])
+    parser.add_argument("part", choices=[*DESIGNS, "speed"])
     parser.add_argument("--replicates", type=int, default=1000)
     parser.add_argument("--rows", type=int)
     asked = parser.parse_args()
     warnings.simplefilter("ignore", cf.CfstatsWarning)
     if asked.part == "speed":
         return speed()
-    design, rows = {"ordinary": (ordinary, 1500), "unkind": (unkind, 3000)}[asked.part]
+    design, rows = DESIGNS[asked.part]
     return coverage(design, asked.rows or rows, asked.replicates)
 
 
