@@ -2,7 +2,7 @@
 
 slopes    the calibration slope and the error of the risks under no treatment, in 20,000 new people
 coverage  of the intervals of update(), for its coefficients and for a prediction
-times     of a fit with its tuning
+times     of a fit with its tuning, beside R's cv.glmnet
 """
 
 import argparse
@@ -14,6 +14,7 @@ import pandas as pd
 import statsmodels.api as sm
 from numpy.random import default_rng
 from scipy.special import expit, logit
+from survival import in_r
 from timing import best_time
 
 import cfstats as cf
@@ -136,18 +137,29 @@ def coverage(replicates):
 
 
 def times(_):
-    print("| Rows | Terms | No penalty | Ridge | Lasso | Firth |")
+    """Both fit the propensity, weight the untreated, and tune by ten folds of their own."""
     for n, terms in ((1000, 12), (2000, 60), (50_000, 12)):
         design = Design("", n, FEW_STRONG + (0.0,) * (terms - 12), -1.0)
-        data, cells = design.draw(default_rng(n), n), []
-        for penalty in (None, "ridge", "lasso", "firth"):
+        data = design.draw(default_rng(n), n)
+        x = sm.add_constant(data.filter(regex="^x").to_numpy())
+        for alpha, penalty in enumerate(("ridge", "lasso")):
 
             def job(design=design, data=data, penalty=penalty):
-                asked = {"strategy": 0, "estimator": "dr", "penalty": penalty}
+                asked = {"strategy": 0, "estimator": "ipw", "penalty": penalty}
                 return cf.TailoredModel(design.terms, design.study(data), **asked).fit()
 
-            cells.append(f"{1000 * best_time(job, 3)[0]:,.0f} ms")
-        print(f"| {n:,} | {terms} | {' | '.join(cells)} |")
+            peer = f"""set.seed(1); u <- d$a == 0; x <- as.matrix(d[seq({terms})])
+            w <- 1 / (1 - fitted(glm(a ~ x0 + x1 + x2, binomial, d)))
+            fit <- cv.glmnet(x[u, ], d$y[u], w[u], family = "binomial", alpha = {alpha})
+            as.vector(coef(fit, s = "lambda.min"))"""
+            theirs, beta = in_r(data, peer, library="library(glmnet)", repeats=3)
+            ours, fit = best_time(job, 3)
+            errors = [np.mean((expit(x @ b) - data.risk) ** 2) ** 0.5 for b in (fit.params, beta)]
+            print(
+                f"{penalty}, n = {n:,}, {terms} terms: {1000 * ours:,.0f} ms against "
+                f"{1000 * theirs:,.0f} ms, {theirs / ours:.1f}x. The RMSE of the risks is "
+                "{:.4f} against {:.4f}.".format(*errors)
+            )
 
 
 if __name__ == "__main__":

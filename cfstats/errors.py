@@ -58,6 +58,10 @@ class CfstatsError(ValueError):
         super().__init__(plain(str(message)))
 
 
+class NotOffered(CfstatsError, AttributeError):
+    """A refusal that `hasattr` understands."""
+
+
 class CfstatsWarning(UserWarning):
     """Something that a reader of the results should know. The summary repeats it.
 

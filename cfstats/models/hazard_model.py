@@ -10,12 +10,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ..design import Formula
-from ..errors import plural, strict
+from ..errors import NotOffered, plural, strict
 from ..estimators.cells import Cell, Estimand
 from ..estimators.columns import Columns
 from ..estimators.equations import ESTIMATORS
@@ -77,6 +78,16 @@ class HazardResults(Results):
     """
 
     model: HazardModel
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if name in ("predict", "get_prediction", "equation", "risk_table", "save", "update"):
+                raise NotOffered(
+                    f"A structural model of an Event() is of the hazard, so it has no {name}(). "
+                    "Use risks(), or for a person's risk a TailoredModel."
+                )
+            return object.__getattribute__(self, name)
 
     @strict
     def risks(

@@ -9,6 +9,8 @@ import numpy as np
 
 from ..errors import strict
 from ..predictions.own import Recipe
+from ..present.labels import Versus
+from ..present.report import Labels
 from ..results.handover.file import read_model
 from ..results.handover.rule import LinearRule
 from ..tables import Names, Row, Table
@@ -42,13 +44,22 @@ class LoadedModel(Updatable):
     def as_prediction(self, role: str) -> Recipe:
         return self._loaded.recipe
 
+    @property
+    def labels(self) -> list[Labels]:
+        """The two strategies of a model of benefit, if its file names them."""
+        levels = self._about.levels
+        return [{"strategy": Versus(levels)} if len(levels) == 2 else {}]
+
+    def remove_data(self) -> None:
+        """Do nothing, since a loaded model holds no rows."""
+
     def summary(self, *, title: str | None = None) -> Table:
         """A table of the coefficients, with their standard errors if they have any."""
         rule, recipe, columns = self._loaded, self._loaded.recipe, {}
         for horizon, (beta, root) in rule.fits.items():
             name = "Coefficient" + ("" if root is None else " (SE)")
             errors = beta * 0 if root is None else np.linalg.norm(root, axis=0)
-            columns[name if horizon is None else f"{name}\nby time {horizon:g}"] = [
+            columns[name if horizon is None else f"{name}\n{recipe.when(horizon).lower()}"] = [
                 f"{b:.4g}" + f" ({se:.2g})" * bool(se) for b, se in zip(beta, errors, strict=True)
             ]
         return Table(

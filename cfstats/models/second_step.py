@@ -26,7 +26,7 @@ from .. import plotting
 from ..data.frames import FrameLike, freeze
 from ..data.records import complete_rows
 from ..data.removed import Removed
-from ..errors import CfstatsError, plural, refuse_first
+from ..errors import CfstatsError, NotOffered, plural, refuse_first
 from ..estimators.cells import Cell
 from ..estimators.columns import Columns
 from ..fits.crossfit import fit_learner, is_classifier
@@ -60,10 +60,6 @@ INFERENCE = (
     "summary_frame", "get_prediction", "confidence_band", "estimates", "equation", "risk_table",
     "save", "update",
 )  # fmt: skip
-
-
-class NoInference(CfstatsError, AttributeError):
-    """A refusal that `hasattr` understands."""
 
 
 @dataclass(frozen=True)
@@ -241,7 +237,7 @@ class LearnerResults(Summarized):
 
     def __getattr__(self, name: str) -> object:
         if name in INFERENCE:
-            raise NoInference(
+            raise NotOffered(
                 f"A model with learner= has no coefficients or intervals, so it has no {name}. Use "
                 "predict(), score it with cf.Performance, or leave learner= out."
             )

@@ -64,6 +64,9 @@ class TailoredResults(RegressionResults, Updatable):
     def _arguments(self) -> Mapping[str, object]:
         return self.model.arguments
 
+    def _outlive_rows(self) -> dict[str, object]:
+        return super()._outlive_rows() | {"strengths": self.model.strengths}
+
 
 class TailoredModel(Projection[TailoredResults]):
     """A model of the outcome under a strategy, or of an effect, given a few predictors.

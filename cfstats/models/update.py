@@ -146,7 +146,7 @@ class Update(TailoredModel):
         report = super().describe(estimates)
         what = "intercept" if self.method == "intercept" else "intercept and slope"
         step = (
-            f"The {what} of an earlier model, from {self.old.about.nobs:,} rows, "
+            f"The {what} of an earlier model, from {self.old.about.size}, "
             f"{'was' if self.method == 'intercept' else 'were'} updated: the linear predictor is "
             f"Intercept + {'Slope times ' * (self.method == 'slope')}the earlier one. The errors "
             "take the earlier coefficients as fixed."

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from ..data.coding import as_numbers, kind_of
-from ..data.decimals import as_typed
 from ..data.records import complete_rows
 from ..data.spared import distinct_columns
 from ..design import Design, Formula
@@ -20,6 +19,7 @@ from ..errors import CfstatsError, listing, plural, warn
 from ..fits.terms import Terms
 from ..inference.links import LOG, Link
 from ..present.sentences import capital
+from ..sample.outcome import find_horizon
 from ..sample.prepared import Prepared
 from ..sample.targets import Target
 
@@ -39,13 +39,21 @@ class Recipe:
     outcome: str
     binary: bool
     is_effect: bool  # it models a difference between strategies
-    rises: bool  # it is the risk of an event by each horizon, which cannot fall with time
+    cumulative: bool  # the outcome is an event by each horizon, and not a value at it
 
     @property
     def quantity(self) -> str:
         """What a prediction is, in words."""
         what = "risk" if self.binary else "mean"
         return f"difference in {what}" if self.is_effect else what
+
+    @property
+    def rises(self) -> bool:
+        """Whether a prediction cannot fall with the horizon."""
+        return self.cumulative and not self.is_effect
+
+    def when(self, horizon: float) -> str:
+        return f"{'By' if self.cumulative else 'At'} time {horizon:g}"
 
     @property
     def predictors(self) -> list[Hashable]:
@@ -74,15 +82,11 @@ class Recipe:
 
     def horizon(self, horizon: float | None) -> float | None:
         """The horizon to predict at, which must be named if there are several."""
-        known = listing(each for each in self.horizons if each is not None)
         if horizon is None and len(self.horizons) > 1:
-            raise CfstatsError(f"This model has the horizons {known}. Name one with horizon=.")
-        if isinstance(horizon, float | np.floating):
-            horizon = as_typed(float(horizon))
-        if horizon is not None and (np.ndim(horizon) or horizon not in self.horizons):
-            cure = f"Choose from {known}." if known else "It needs a Surv(time, event) outcome."
-            raise CfstatsError(f"horizon={horizon!r} is not one of the study's. {cure}")
-        return self.horizons[0] if horizon is None else horizon
+            raise CfstatsError(
+                f"This model has the horizons {listing(self.horizons)}. Name one with horizon=."
+            )
+        return self.horizons[find_horizon(self.horizons, horizon)]
 
     def warn_if_far(self, frame: pd.DataFrame) -> None:
         """Name each number that is far outside the rows that the model was fitted to."""
@@ -127,7 +131,7 @@ class Specification(Recipe):
             outcome=outcome.name,
             binary=outcome.binary,
             is_effect=is_effect,
-            rises=bool(outcome.follow_up) and not is_effect,
+            cumulative=outcome.follow_up is not None,
             prepared=prepared,
             target=target,
             terms=terms,

@@ -17,6 +17,7 @@ from .report import Reported
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+TICKS, ROUND = 6, (1, 2, 5, 10)
 LINE = 1.35 * FONT_SIZE  # points
 
 
@@ -27,6 +28,14 @@ class Drawn(NamedTuple):
     start: tuple[float, float]
     stepped: bool
     at_risk: Callable[[int, np.ndarray], Mapping[Hashable, np.ndarray]] | None  # by strategy
+
+
+def time_ticks(first: float, last: float) -> np.ndarray:
+    """The times at which the numbers at risk are printed."""
+    from matplotlib.ticker import MaxNLocator
+
+    ticks = np.asarray(MaxNLocator(TICKS, steps=ROUND).tick_values(first, last))
+    return ticks[(first <= ticks) & (ticks <= last * (1 + 1e-9))]
 
 
 def draw_steps(
@@ -62,10 +71,9 @@ def draw_steps(
     else:
         ax.set_ylim(None if drawn.start[1] else 0, drawn.start[1] or None)
     ax.set_xlim(drawn.start[0], last)
-    ax.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
+    ax.locator_params(axis="x", nbins=TICKS, steps=ROUND)
     if drawn.at_risk is not None:
-        ticks = np.array([t for t in ax.get_xticks() if drawn.start[0] <= t <= last * (1 + 1e-9)])
-        ax.set_xticks(ticks)
+        ax.set_xticks(ticks := time_ticks(drawn.start[0], last))
         lines = []
         for series, (own, members) in enumerate(curves.items()):
             sides = drawn.at_risk(members[0], ticks)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,8 +23,9 @@ from ..inference.intervals import (
 )
 from ..inference.inversions import Certain
 from ..ledger import Ledger
+from ..memo import Memo
 from ..parallel import seed_sequence
-from ..present.over_time import Drawn, draw_steps
+from ..present.over_time import Drawn, draw_steps, time_ticks
 from ..sample.follow_up import FollowUp
 from ..sample.settings import as_horizons
 from ..tables.names import LabelMap
@@ -150,6 +152,15 @@ def _with_origins(found: Estimates, places: Sequence[int], zero: Certain) -> Est
     return replace(
         made, inversions=[zero if f else own for f, own in zip(first, inversions, strict=True)]
     )
+
+
+class Shape(NamedTuple):
+    """What a plot needs from the rows."""
+
+    origin: float
+    stepped: bool
+    competes: bool
+    numbers: Memo  # at risk, by curve and times
 
 
 class RiskCurve(Results):
@@ -282,6 +293,23 @@ class RiskCurve(Results):
             for time, count in zip(chosen, counts, strict=True)
         )
 
+    def _outlive_rows(self) -> dict[str, object]:
+        lasts = {self._times(curve).max() for curve in self._curves}
+        for curve, last in itertools.product(self._curves, lasts):
+            self._printed(curve[0], time_ticks(self._shape.origin, last))
+        return super()._outlive_rows()
+
+    @cached_property
+    def _shape(self) -> Shape:
+        follow_up, times = follow_up_of(self), np.unique([row["horizon"] for row in self.labels])
+        stepped = len(times) > FEWEST_STEPS / 2 or np.isin(_event_times(follow_up), times).all()
+        timed = not follow_up.in_periods  # within one, the time of an event is not known
+        competes = np.any(follow_up.ended & ~follow_up.event)
+        return Shape(follow_up.origin, bool(stepped and timed), bool(competes), Memo())
+
+    def _printed(self, position: int, times: np.ndarray) -> dict[Hashable, np.ndarray]:
+        return self._shape.numbers((position, *times), lambda: self._numbers(position, times))
+
     def _numbers(self, position: int, times: np.ndarray) -> dict[Hashable, np.ndarray]:
         return {
             name: follow_up_of(self, position, side).numbers(
@@ -330,11 +358,11 @@ class RiskCurve(Results):
         ):
             frame = self.confidence_band(alpha)
         figures = frame[["estimate", "lower", "upper"]].to_numpy(copy=True)
-        is_risk, follow_up = self.labels[0]["measure"] == "mean", follow_up_of(self)
+        is_risk, shape = self.labels[0]["measure"] == "mean", self._shape
         name = "Risk" if is_risk else "Risk difference"
         if survival:
-            competes = np.any(follow_up.ended & ~follow_up.event)
-            figures, name = is_risk - figures, "One minus the risk" if competes else "Survival"
+            figures = is_risk - figures
+            name = "One minus the risk" if shape.competes else "Survival"
             name = name if is_risk else f"Difference in {name.lower()}"
         if band is None or np.isnan(self.estimates.errors[chosen]).all():
             figures[:, 1:] = np.nan
@@ -342,13 +370,8 @@ class RiskCurve(Results):
             name += (
                 f" ({100 * (1 - alpha):g}% {'CI' if band == 'pointwise' else 'simultaneous band'})"
             )
-        times = frame["horizon"].unique()
-        stepped = len(times) > FEWEST_STEPS / 2 or bool(
-            np.isin(_event_times(follow_up), times).all()
-        )
-        stepped &= not follow_up.in_periods  # within one, the time of an event is not known
-        start = follow_up.origin, float(survival and is_risk)
-        look = Drawn(figures, start, stepped, self._numbers if at_risk else None)
+        start = shape.origin, float(survival and is_risk)
+        look = Drawn(figures, start, shape.stepped, self._printed if at_risk else None)
         return draw_steps(self, look, name, ax, labels, chosen, selection)
 
 

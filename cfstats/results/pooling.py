@@ -160,6 +160,9 @@ class PooledRegression(PooledResults, RegressionResults):
         pooled = f"It is pooled over {len(self.origin.parts)} imputed data sets."
         return replace(self.origin.parts[0]._about, notes=[*self._steps, pooled])
 
+    def _outlive_rows(self) -> dict[str, object]:
+        return super()._outlive_rows() | {"parts": [p._without_data() for p in self.origin.parts]}
+
     def _own_rows(self) -> pd.DataFrame:
         raise CfstatsError(
             "Pooled results have no rows of their own, since each imputation has different "
@@ -218,8 +221,7 @@ def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
         With `fmi`, the fraction of missing information, and `dof`. Those of `Performance`,
         `TreatmentEffect` and the regression models keep their `benchmark`, `combine`, `e_value`,
         `test_interaction`, `sensitivity`, comparisons, curves and predictions. For anything else,
-        such as
-        `DiDResults.aggregate`, call it on each fit and pool the answers.
+        such as `DiDResults.aggregate`, call it on each fit and pool the answers.
 
     Examples
     --------

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -21,6 +23,7 @@ from .derived import Tiltable
 from .handover.predicting import Predicting
 from .handover.rule import About, LinearRule, triangular
 from .origin import Fittable
+from .removal import bare
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -82,13 +85,23 @@ class RegressionResults(Tiltable, Predicting):
                     None if root is None else root @ matrix.T,
                 )
         about = About(
-            self.model.under, model.target.words, self.nobs, self._steps, self.model.levels
+            self.model.under,
+            model.target.words,
+            self.nobs,
+            self._steps,
+            self.model.levels,
+            model.prepared.settings.is_long,
         )
         return LinearRule(model, fits, float(self.estimates.dof.min()), about)
 
     @property
     def _steps(self) -> list[str]:
         return [note.text for note in self.report.ledger if note.topic[:1] == (TRAVELS,)]
+
+    def _outlive_rows(self) -> dict[str, object]:
+        with contextlib.suppress(CfstatsError):  # pooled models may have no one rule
+            vars(self)["_rule"] = replace(self._rule, recipe=bare(self.specification))
+        return super()._outlive_rows()
 
     def _own_rows(self) -> pd.DataFrame:
         return self.specification.prepared.sample.frame

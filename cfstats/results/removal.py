@@ -17,16 +17,8 @@ NOTED = "removed"  # the rows of estimates whose degrees of freedom were noted, 
 
 def bare(model: Specification) -> Specification:
     """What a regression needs to predict for new rows."""
-    terms, prepared = model.terms, model.prepared
-    basis = changed(terms.basis, matrix=Removed())
-    return changed(
-        model,
-        terms=Removed(formula=terms.formula, names=terms.names, design=terms.design, basis=basis),
-        prepared=Removed(
-            outcomes=[Removed(horizon=each.horizon) for each in prepared.outcomes],
-            settings=Removed(offset=prepared.settings.offset, seed=prepared.settings.seed),
-        ),
-    )
+    prepared = Removed(settings=Removed(seed=model.prepared.settings.seed))
+    return changed(model, terms=Removed(design=model.terms.design), prepared=prepared, earlier=())
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.coding import as_binary, as_labels, as_numbers, as_text, few_codes, unknown_codes
+from ..data.decimals import as_typed
 from ..design import Expression
 from ..design.syntax import quote
 from ..errors import CfstatsError, check_product, listing, plural
@@ -202,3 +203,14 @@ def check_varies(outcome: Outcome) -> None:
             "nothing to estimate. Check its coding"
             + (", or choose another horizon." if when else ".")
         )
+
+
+def find_horizon(horizons: Sequence[float | None], horizon: float | None) -> int:
+    """The position of one of a study's horizons, by default the last."""
+    if isinstance(horizon, float | np.floating):
+        horizon = as_typed(float(horizon))
+    if horizon is not None and (np.ndim(horizon) or horizon not in horizons):
+        known = listing(each for each in horizons if each is not None)
+        cure = f"Choose from {known}." if known else "It needs a Surv(time, event) outcome."
+        raise CfstatsError(f"horizon={horizon!r} is not one of the study's. {cure}")
+    return -1 if horizon is None else horizons.index(horizon)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from .. import plotting
 from ..data.describe import moments, standardized_difference
+from ..data.removed import Removed, changed
 from ..errors import CfstatsError, check_option, listing
 from ..estimators.grid import Grid
 from ..estimators.sustained.columns import SustainedColumns
@@ -79,6 +81,11 @@ class Tracks:
             names.arm(arms.name, label) if label in arms.levels else names.name(label) or str(label)
         )
 
+    def without_rows(self) -> Tracks:
+        """What a table or a plot needs of it, once its own figures are found."""
+        study = Removed(sample=Removed(arms=self.prepared.sample.arms))
+        return changed(self, prepared=study, paths=dict.fromkeys(self.paths), target=Removed())
+
     def weights(self) -> pd.Series:
         periods, histories = self.prepared.periods, self.prepared.histories
         total, users = np.zeros(len(periods.rows)), np.zeros(len(periods.rows))
@@ -122,6 +129,24 @@ class PeriodOverlap(Summarized):
         idle = [] if frame["competing"].any() else ["competing"]
         idle += [] if tracks.prepared.settings.outcome.is_event else ["events"]
         self._frame = frame.drop(columns=idle)
+
+    def remove_data(self) -> None:
+        """Remove the rows, as `Results.remove_data` does."""
+        _ = self._spreads
+        self._tracks = self._tracks.without_rows()
+
+    @cached_property
+    def _spreads(self) -> dict[Hashable, np.ndarray]:
+        """The median, 5th and 95th percentiles of the weights, in each period with a follower."""
+        found = {}
+        for label, paths in self._tracks.paths.items():
+            w, periods = self._tracks.weighted(paths), self._followed(label)["period"]
+            own = (w[span][w[span] > 0] for span in map(paths.layers.span, periods))
+            found[label] = np.transpose([np.quantile(v, [0.5, 0.05, 0.95]) for v in own])
+        return found
+
+    def _followed(self, label: Hashable) -> pd.DataFrame:
+        return self._frame[self._frame["strategy"] == label].query("following > 0")
 
     def _of(self, label: Hashable, paths: PathWeights) -> pd.DataFrame:
         periods, period, kept = paths.periods, paths.layers.period, paths.followers.kept > 0
@@ -190,16 +215,14 @@ class PeriodOverlap(Summarized):
             self._tracks,
             plotting.axes(ax),
         )
-        for series, (label, paths) in enumerate(tracks.paths.items()):
-            part = self._frame[self._frame["strategy"] == label].query("following > 0")
+        for series, label in enumerate(tracks.paths):
+            part = self._followed(label)
             x, name = part["period"].to_numpy(), tracks.name(label, Names(labels))
             if of == "followers":
                 plotting.curve(ax, series, x, part["effective_size"], None, name)
                 ax.plot(x, part["following"], linestyle="", **plotting.point_style(series))
                 continue
-            w = tracks.weighted(paths)
-            own = (w[span][w[span] > 0] for span in map(paths.layers.span, x))
-            middle, *band = np.transpose([np.quantile(v, [0.5, 0.05, 0.95]) for v in own])
+            middle, *band = self._spreads[label]
             plotting.curve(ax, series, x, middle, band, name)
             ax.plot(x, part["largest_weight"], linestyle="", **plotting.point_style(series))
         if of == "followers":
@@ -240,6 +263,10 @@ class PeriodBalance(Summarized):
             raise CfstatsError("The study's formulas have no covariates, so none can be balanced.")
         parts = (part for label in tracks.paths for part in self._of(label, columns))
         self._frame = pd.concat(parts, ignore_index=True)
+
+    def remove_data(self) -> None:
+        """Remove the rows, as `Results.remove_data` does."""
+        self._tracks = self._tracks.without_rows()
 
     def _of(self, label: Hashable, columns: dict[str, np.ndarray]) -> Iterator[pd.DataFrame]:
         tracks, paths = self._tracks, self._tracks.paths[label]

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.decimals import as_typed
-from ..errors import CfstatsError, check_option, listing
+from ..errors import CfstatsError, check_option
 from ..estimators.cells import Cell
 from ..estimators.expectations import MEAN
 from ..estimators.grid import Grid
@@ -16,7 +15,7 @@ from ..estimators.weight import Weight, target_mass
 from ..inference.dual import Quantity, column_of
 from ..ledger import Ledger
 from ..nuisance.propensity import BOTH, Nuisances
-from ..sample.outcome import Outcome
+from ..sample.outcome import Outcome, find_horizon
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, TRIAL
 from ..sample.targets import ANALYSES, Target, is_single_arm
@@ -137,14 +136,7 @@ def weigh(
 
 def find_outcome(prepared: Prepared, horizon: float | None) -> Outcome:
     """The outcome at one of the study's horizons, by default the last."""
-    if isinstance(horizon, float | np.floating):
-        horizon = as_typed(float(horizon))
-    found = [o for o in prepared.outcomes if horizon is None or o.horizon == horizon]
-    if not found:
-        known = listing(o.horizon for o in prepared.outcomes if o.horizon)
-        cure = f"Choose from {known}." if known else "It needs a Surv(time, event) outcome."
-        raise CfstatsError(f"horizon={horizon!r} is not one of the study's. {cure}")
-    return found[-1]
+    return prepared.outcomes[find_horizon([o.horizon for o in prepared.outcomes], horizon)]
 
 
 def propensities(weighting: Weighting) -> list[Propensity]:

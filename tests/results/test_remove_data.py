@@ -79,11 +79,16 @@ MAKERS = {
     "clustered": lambda d: cf.TreatmentEffect(study(d, cluster="site", missing="weight")).fit(),
     "bootstrap": lambda d: cf.TreatmentEffect(study(d), **DR).fit("bootstrap", n_boot=9, n_jobs=1),
     "hazard": lambda d: cf.TreatmentEffect(timed(d), measure="hazard_ratio").fit(),
+    "risk curve": lambda d: cf.TreatmentEffect(timed(d)).fit().risk_curve([0.3, 0.6, 1]),
     "benchmark": lambda d: effect(d).benchmark(margin=0.2),
     "combined": lambda d: effect(d).combine(),
     "sensitivity": lambda d: effect(d, analysis="observational").sensitivity([0, 0.5]),
     "pooled": lambda d: cf.pool([effect(d), effect(d.assign(age=d.age.round(1)))]),
     "tailored": tailored,
+    "ridge": lambda d: tailored(d, penalty="ridge"),
+    "updated": lambda d: tailored(d[::2]).update(cohort(d[1::2]), "slope"),
+    "pooled model": lambda d: cf.pool([tailored(d), tailored(d.assign(y=1 * (d.z > 0)))]),
+    "benefit": lambda d: cf.Performance(-expit(d.age) / 5, cohort(d), strategy=1, versus=0).fit(),
     "horizons": lambda d: tailored(d, lambda d: timed(d, [0.5, 1])),
     "learner": lambda d: tailored(d, learner=DecisionTreeRegressor(max_depth=2)),
     "structural": lambda d: cf.MarginalStructuralModel("y ~ a * age", cohort(d)).fit(),
@@ -106,6 +111,7 @@ MAKERS = {
     "calibration": lambda d: forest(d).test_calibration(),
 }
 PREDICTS = ["tailored", "horizons", "learner", "structural", "forest"]
+PREDICTS += ["ridge", "updated", "pooled model"]
 
 
 @functools.cache
@@ -144,7 +150,9 @@ def test_results_say_the_same_and_hold_no_rows(kind):
     sizes = []
     for n in (1600, 400):
         data = people(n)
-        results = without_rows(kind) if n == 400 else MAKERS[kind](data)
+        results = copy.copy(fitted(kind)) if n == 400 else MAKERS[kind](data)
+        if kind in PREDICTS and kind != "horizons":  # which caches what it predicts from
+            results.predict(data)
         results.remove_data()
         results.remove_data()
         stored = pickle.dumps(results)
@@ -192,8 +200,19 @@ def test_a_model_still_predicts_for_new_rows(kind):
     pd.testing.assert_frame_equal(
         predictions(pickle.loads(pickle.dumps(model))), expected, rtol=1e-9
     )
-    with pytest.raises(cf.CfstatsError, match=REMOVED):
+    with pytest.raises(cf.CfstatsError, match="in data="):
         model.predict(**when)
+
+
+@pytest.mark.parametrize("kind", ["ridge", "updated", "pooled model"])
+def test_a_model_is_handed_over_as_before(kind, tmp_path):
+    model = MAKERS[kind](people(400))
+    model.remove_data()
+    model.save(tmp_path / "after.json")
+    fitted(kind).save(tmp_path / "before.json")
+    assert (tmp_path / "after.json").read_text() == (tmp_path / "before.json").read_text()
+    assert model.equation() == fitted(kind).equation()
+    assert kind != "ridge" or model.strength.equals(fitted(kind).strength)
 
 
 @pytest.mark.parametrize(
@@ -210,6 +229,8 @@ def test_a_model_still_predicts_for_new_rows(kind):
         ("hazard", lambda r: r.test_proportional_hazards()),
         ("sensitivity", lambda r: r.tipping_point(0.1)),
         ("tailored", lambda r: r.plot_band()),
+        ("tailored", lambda r: r.update(cohort(people(400, seed=1)))),
+        ("risk curve", lambda r: r.numbers_at_risk([0.1])),
         ("performance", lambda r: r.roc_curve()),
         ("cross-validated", lambda r: r.compare()),
         ("cross-validated", lambda r: r.t_test([1, 0, -1, 0])),

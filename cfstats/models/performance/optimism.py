@@ -129,10 +129,10 @@ def bootstrap_validate(
     ----------
     procedure : callable, str, TailoredModel or dict
         As in `cross_validate`. Put every step that looks at the outcomes inside it. In a resample,
-        the copies of a row or cluster share a value of the added column ``original_unit``, and
+        the copies of whatever was drawn share a value of the added column ``original_unit``, and
         every fold or split that cfstats makes keeps them together.
-    study : Study
-        Its rows, or whole clusters, are drawn within each source.
+    study : Study or LongStudy
+        Its rows, or whole people or clusters, are drawn within each source.
     n_boot : int, default 200
         The count of resamples.
     seed : int, optional
@@ -260,7 +260,9 @@ def _report(
 ) -> Report:
     report, ledger, failed = apparent.report, Ledger(), found.failures.total()
     drawn = plural(len(found.optimism) + failed, "bootstrap resample")
-    units = "whole clusters" if resampler.model.records.clustered else "rows"
+    settings = resampler.study.prepared.settings
+    units = "whole people" if settings.is_long else "rows"
+    units = units if settings.cluster is None else "whole clusters"
     within = " within each source" if len(resampler.strata) > 1 else ""
     ledger.step(
         f"The whole procedure, with the nuisance models, was repeated in {drawn} of {units}"

@@ -134,15 +134,11 @@ class Resampler:
         return [_attempt(self._optimism, seed) for seed in seeds]
 
     def _optimism(self, seed: SeedSequence) -> np.ndarray:
-        generator, sample = np.random.default_rng(seed), self.study.prepared.sample
+        generator = np.random.default_rng(seed)
         drawn = np.concatenate([generator.choice(units, len(units)) for units in self.strata])
-        counts = np.bincount(drawn, minlength=len(drawn))
-        times = (sample.completeness or sample).units.spread(counts)[: sample.count]
-        train = resampled(self.study, counts)
+        train, copied = resampled(self.study, np.bincount(drawn, minlength=len(drawn)))
         values = self._complete(self.trainer.on(train))
-        own = self.scorer.of(
-            Scoring, {k: v.repeat(times, axis=1) for k, v in values.items()}, train
-        )
+        own = self.scorer.of(Scoring, {key: v[:, copied] for key, v in values.items()}, train)
         held = {key: Prediction(key[0], list(v[:, self.kept])) for key, v in values.items()}
         return own.values(self.model) - self.whole.holding(held).values(self.model)
 

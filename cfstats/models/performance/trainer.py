@@ -201,6 +201,7 @@ def _evaluate_seen(
     if (model := given.as_prediction(role)).is_effect:
         raise not_a_prediction(role)
     prepared.settings.check_covariates(model.columns, role, treatment=True)
+    prepared.making(model.columns)
     by_arm = not prepared.settings.treatment_columns.isdisjoint(model.columns)
     frames = map(sample.under, range(len(sample.arms))) if by_arm else [sample.frame]
     return [given.predict(frame, horizon=horizon).to_numpy() for frame in frames]

@@ -41,7 +41,7 @@ def write_equation(rule: LinearRule, horizons: Sequence[float | None], digits: i
         ]
         first, *rest = [*lines, *exposure] or ["0"]
         first = f"-{first[2:]}" if first[0] == "-" else first.removeprefix("+ ")
-        heading = [] if horizon is None else [f"By time {horizon:g}:"]
+        heading = [] if horizon is None else [f"{recipe.when(horizon)}:"]
         blocks.append("\n".join([*heading, f"lp = {first}", *(f"   {line}" for line in rest)]))
     ranges = [f"{c} from {low:g} to {high:g}" for c, (low, high) in recipe.ranges.items()]
     notes += [f"The fitted rows had {series(ranges)}, roughly."] if ranges else []

@@ -56,11 +56,12 @@ def write_model(rule: LinearRule, path: str | os.PathLike[str]) -> None:
         "outcome": recipe.outcome,
         "binary": bool(recipe.binary),
         "is_effect": recipe.is_effect,
-        "rises": recipe.rises,
+        "cumulative": recipe.cumulative,
         "under": about.under,
         "strategies": to_plain(list(about.levels)),
         "population": about.population,
         "nobs": int(about.nobs),
+        "counts_people": about.counts_people,
         "notes": list(about.notes),
         "link": recipe.link.name,
         "horizons": to_plain(list(recipe.horizons)),
@@ -156,7 +157,7 @@ def _rule(content: Mapping[str, Json]) -> LinearRule:
         expect(content["outcome"], str),
         expect(content["binary"], bool),
         expect(content["is_effect"], bool),
-        expect(content["rises"], bool),
+        expect(content["cumulative"], bool),
     )
     fits, size = {}, len(design.names)
     for fit in map(fields, items(content["fits"])):
@@ -174,6 +175,7 @@ def _rule(content: Mapping[str, Json]) -> LinearRule:
         expect(content["nobs"], int),
         [expect(note, str) for note in items(content["notes"])],
         labels(content["strategies"]),
+        expect(content["counts_people"], bool),
     )
     dof = from_plain(content["dof"])
     return LinearRule(

@@ -87,7 +87,7 @@ class RiskTable:
         facts = [f"With {', '.join(facts)}."] if facts else []
         across, horizon = [heading], next(iter(found))
         if len(found) > 1:
-            across = [f"By time {each:g}" for each in found]
+            across = [self.recipe.when(each) for each in found if each is not None]
         else:
             facts += [] if horizon is None else [f"Horizon: {horizon:g}."]
             if len(down) > 1 and len(self.values[down[-1]]) <= MOST_ACROSS:

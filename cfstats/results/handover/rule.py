@@ -21,6 +21,11 @@ class About:
     nobs: int
     notes: Sequence[str]
     levels: Sequence[Hashable]  # of the treatment, if the strategies are no more than those
+    counts_people: bool  # as `nobs` does in long data
+
+    @property
+    def size(self) -> str:
+        return plural(self.nobs, *(("person", "people") if self.counts_people else ("row",)))
 
     def subject(self, recipe: Recipe, names: Names) -> str:
         what = f"{recipe.quantity.capitalize()} of {names.variable(recipe.outcome)}"
@@ -28,7 +33,7 @@ class About:
 
     @property
     def source(self) -> str:
-        return f"The model is for {self.population}, and was fitted to {plural(self.nobs, 'row')}."
+        return f"The model is for {self.population}, and was fitted to {self.size}."
 
 
 @dataclass(frozen=True, eq=False)

@@ -139,7 +139,7 @@ def test_each_copy_of_a_cluster_is_whole_and_has_its_own_label(label):
 
 def test_copies_do_not_strengthen_the_penalty_for_few_events():
     data = people().assign(y=lambda d: d.y * (d.id % 8 == 0))
-    train = resampled(cohort(data), np.random.default_rng(0).multinomial(400, [1 / 400] * 400))
+    train, _ = resampled(cohort(data), np.random.default_rng(0).multinomial(400, [1 / 400] * 400))
     ours, plain = (
         cf.TailoredModel(f"~ {X}", s, **PLAIN).fit() for s in (train, cohort(train.data))
     )
