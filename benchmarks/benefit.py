@@ -26,8 +26,9 @@ import cfstats as cf
 
 SHARES, GROUPS, HORIZON = [0.1, 0.5], 5, 2.0
 GRF = """
+library(grf)
 d <- read.csv(commandArgs(TRUE)[1])
-seconds <- system.time(rate <- grf::rank_average_treatment_effect.fit(d$score, d$priority))
+seconds <- system.time(rate <- rank_average_treatment_effect.fit(d$score, d$priority))
 cat(seconds[["elapsed"]], sprintf("%.15g", c(rate$estimate, rate$std.err)))
 """
 

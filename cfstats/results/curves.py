@@ -324,7 +324,7 @@ class RiskCurve(Results):
         *,
         at_risk: bool = True,
         survival: bool = False,
-        band: str | None = "pointwise",
+        band: str | bool | None = "pointwise",
         alpha: float = 0.05,
         labels: LabelMap | None = None,
         **selection: Any,
@@ -342,6 +342,7 @@ class RiskCurve(Results):
         survival : bool, default False
             Whether to draw one minus the risk.
         band : {"pointwise", "simultaneous", None}
+            With None or False, the curves have no bands.
         alpha, labels
             As in `summary`. ``labels={"horizon": "Years"}`` names the time axis.
         **selection
@@ -352,10 +353,9 @@ class RiskCurve(Results):
         matplotlib.axes.Axes
         """
         chosen, frame = select(self, selection), self._with_limits(alpha)
-        if (
-            band is not None
-            and check_option("band", band, ("pointwise", "simultaneous")) != "pointwise"
-        ):
+        band = ("pointwise" if band else None) if isinstance(band, bool) else band
+        kinds = ("pointwise", "simultaneous")
+        if band is not None and check_option("band", band, kinds) != "pointwise":
             frame = self.confidence_band(alpha)
         figures = frame[["estimate", "lower", "upper"]].to_numpy(copy=True)
         is_risk, shape = self.labels[0]["measure"] == "mean", self._shape

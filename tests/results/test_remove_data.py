@@ -253,6 +253,22 @@ def test_what_needs_the_rows_is_refused(kind, call):
         call(results)
 
 
+def test_curves_lose_the_predictions():
+    risks, curves = expit(people(400).age), fitted("performance").roc_curve()
+    expected = curves.summary_frame().drop(columns="threshold")
+    assert any(value.tobytes() in pickle.dumps(curves) for value in risks.to_numpy())
+    curves.remove_data()
+    stored = pickle.dumps(curves)
+    assert b"Patient" not in stored and not any(v.tobytes() in stored for v in risks.to_numpy())
+    pd.testing.assert_frame_equal(curves.summary_frame(), expected)
+
+
+def test_a_risk_curve_hides_its_band_as_the_other_curves_do():
+    curve = without_rows("risk curve")
+    assert_allclose(drawn(curve.plot(band=False)), drawn(curve.plot(band=None)))
+    assert len(drawn(curve.plot(band=False))) < len(drawn(curve.plot()))
+
+
 def test_tests_of_coefficients_are_unchanged():
     model = tailored(people(400))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
@@ -84,6 +84,14 @@ class Curves:
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each point: its curve's labels, its x value, estimate, se, lower and upper."""
         return pd.concat([curve.frame(alpha) for curve in self.curves], ignore_index=True)
+
+    def remove_data(self) -> None:
+        """Drop an ROC curve's thresholds, which are the rows' own predictions.
+
+        Curves hold no rows. The steps of an ROC curve stay, so the order of the outcomes does too.
+        """
+        if self.kind == "ROC":
+            self.curves = [replace(c, points={"false_positive_rate": c.x}) for c in self.curves]
 
     def plot(
         self,
