@@ -19,6 +19,8 @@ from cfstats.estimators.grid import MOST_GROUPS
 from cfstats.models.matching import neighbours, pairing, results
 from cfstats.reporting.characteristics import MAX_LEVELS
 from cfstats.reporting.groups import MAX_GROUPS
+from cfstats.results.handover.file import MOST_BYTES
+from cfstats.results.handover.risk_table import MOST_COMBINATIONS
 from cfstats.sample.arms import MOST_ARMS
 from cfstats.tables import Row
 
@@ -44,6 +46,8 @@ def test_the_manual_states_every_limit_as_the_code_has_it():
         "columns of a design": MAX_COLUMNS,
         "rows x columns of a design": MAX_CELLS,
         "depth of a formula": MAX_DEPTH,
+        "combinations in a risk table": MOST_COMBINATIONS,
+        "bytes in a model's file": MOST_BYTES,
         "groups in Table 1": MAX_GROUPS,
         "levels in Table 1": MAX_LEVELS,
         "pairs in greedy Mahalanobis matching": pairing.MOST_DISTANCES,

@@ -29,7 +29,7 @@ from ..sample.folds import assign_folds
 if TYPE_CHECKING:
     from .tailored import TailoredModel
 
-SHRINKING = {"ridge": "Hoerl and Kennard 1970", "lasso": "Tibshirani 1996"}
+SHRINKING = {"ridge": "(Hoerl and Kennard 1970)", "lasso": "(Tibshirani 1996)"}
 PENALTIES = (*SHRINKING, "firth")
 FOLDS = 10
 NO_INTERVALS = (
@@ -98,7 +98,7 @@ class Shrunken:
                 "penalty is the strongest tried, and leaves little or nothing of the slopes."
             )
         step = (
-            f"The model{self.when} has a {model.penalty} penalty ({SHRINKING[str(model.penalty)]}) "
+            f"The model{self.when} has a {model.penalty} penalty {SHRINKING[str(model.penalty)]} "
             f"on its standardized terms, with a strength of {strength:.3g}, {how}."
         )
         ledger.add(travelling(step))

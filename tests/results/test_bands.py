@@ -22,7 +22,8 @@ def test_independent_points_give_sidaks_value(cohort):
 
 def test_a_whole_line_gives_the_working_hotelling_value(cohort, make_study):
     ages = cohort.age.mean() + cohort.age.std() * np.tan(np.linspace(-1.56, 1.56, 200))
-    band = fit(make_study(y="score"), "~ age").confidence_band(pd.DataFrame({"age": ages}))
+    with pytest.warns(cf.CfstatsWarning, match="far outside"):
+        band = fit(make_study(y="score"), "~ age").confidence_band(pd.DataFrame({"age": ages}))
     assert band.attrs["critical_value"] == pytest.approx(stats.chi2.ppf(0.95, 2) ** 0.5, abs=0.05)
 
 

@@ -14,6 +14,7 @@ FILES = sorted(
     if file.is_file() and file.suffix not in {".py", ".R", ".md"} and file.name[0] != "."
 )
 FILES.remove(HERE / "cohort.csv")  # simulated rows with no generator, and no reference number
+FILES.remove(HERE / "model_v1.json")  # as save() wrote it; model_v1.csv has its script and versions
 VERSION = r"[\w.-]+ \d+\.\d[\w.+-]*"
 
 
