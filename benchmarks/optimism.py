@@ -140,7 +140,7 @@ def beside_rms(n_boot):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("job", choices=["rms", *DESIGNS])
-    parser.add_argument("--replicates", type=int, default=200)
+    parser.add_argument("--replicates", type=int, default=100)
     parser.add_argument("--n-boot", type=int, help="by default 200 beside rms, and else 40")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", cf.CfstatsWarning)

@@ -163,7 +163,7 @@ def times(_):
 
 
 if __name__ == "__main__":
-    parts = {"slopes": (slopes, 200), "coverage": (coverage, 1000), "times": (times, 0)}
+    parts = {"slopes": (slopes, 100), "coverage": (coverage, 400), "times": (times, 0)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--replicates", type=int)

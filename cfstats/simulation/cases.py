@@ -10,6 +10,7 @@ skewed so that treating those with low U narrows Y^1 as well as lowering it.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from ..errors import CfstatsError, check_count, check_number, strict
+from ..errors import CfstatsError, CfstatsWarning, check_count, check_number, strict
 from ..models.performance import Performance
 from ..results import Results
 from ..results.regression import RegressionResults
@@ -115,7 +116,8 @@ class TrialAndCohort:
             return noise
         x = np.linspace(-7, 7, 2801)
         predict = model.predict if hasattr(model, "predict") else model
-        gap = np.ravel(predict(pd.DataFrame({"x": x}))) - (1 + x)
+        with warnings.catch_warnings(action="ignore", category=CfstatsWarning):  # of the far tails
+            gap = np.ravel(predict(pd.DataFrame({"x": x}))) - (1 + x)
         return noise + float(np.average(gap**2, weights=np.exp(-(x**2) / 2)))
 
 

@@ -100,7 +100,7 @@ def test_data_is_never_taken_from_the_caller(term, kind, rows):
         ("y ~ age + (1|sex)", "cluster="),
         ("y ~ offset(log(t))", "offset="),
         ("y ~ strata(sex)", "by="),
-        ("y ~ lag(age)", "order of the rows"),
+        ("y ~ lag(age)", "LongStudy"),
         ("y ~ is.na(age)", "missing"),
         ("y ~ age.fillna(0)", "missing"),
         ("y ~ age + I(y > 0)", "both sides"),
