@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import functools
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..data.callables import as_column, call
 from ..data.coding import as_values
 from ..data.frames import check_column
 from ..data.records import complete_rows
-from ..errors import CfstatsError, listing, plural
+from ..errors import CfstatsError, CfstatsWarning, listing, plural
 from ..estimators.grid import Grid
 from ..inference.links import IDENTITY, Link
 from ..ledger import Ledger, Note
@@ -23,9 +24,17 @@ from ..present.sentences import capital
 from ..sample.handled_gaps import handled_gaps
 from ..sample.prepared import Prepared
 from . import from_scikit_learn, from_statsmodels
+from .benefit import (
+    Grown,
+    PredictsEffects,
+    not_a_benefit,
+    not_an_outcome,
+    predicts_benefit,
+    predicts_outcome,
+)
 from .from_survival import from_lifelines, from_sksurv
 from .leakage import check_unseen
-from .own import Ours, Predicts, not_a_prediction
+from .own import Ours, Predicts, Recipe
 from .request import Adapted, Request, comes_from
 
 Key = tuple[str, float | None]  # a prediction's name, and a horizon
@@ -66,9 +75,11 @@ class Prediction(ByArm):
 
     def check_risk(self) -> None:
         if count := self.outside(0, 1):
+            hint = "" if self.outside(-1, 1) else " If it is a difference in risk, give versus=."
             raise CfstatsError(
                 f"The prediction {self.name!r} is outside [0, 1] in {plural(count, 'row')}, so "
                 "it is not a risk. Divide a percentage by 100, or turn log odds into probabilities."
+                + hint
             )
 
     def check_inside(self, link: Link, what: str) -> None:
@@ -101,10 +112,13 @@ def evaluate(
     prepared: Prepared,
     horizon: float | None,
     rows: np.ndarray | None = None,
+    *,
+    of_benefit: bool = False,
 ) -> list[np.ndarray]:
     """The prediction on the study's analysed rows, with NaN where it has none.
 
-    A model or function is given only the rows in the mask `rows`.
+    A model or function is given only the rows in the mask `rows`. To be `of_benefit`, it must give
+    a difference between strategies, or the outcome under each arm.
     """
     sample, role = prepared.sample, f"the prediction {name!r}"
     if isinstance(given, Evaluated):
@@ -116,14 +130,14 @@ def evaluate(
         raise CfstatsError(
             f"{capital(role)} is None. Give a column, values, a model or a function."
         )
-    if isinstance(given, Ours) and given.as_prediction(role).is_effect:
-        raise not_a_prediction(role)
+    if predicts_benefit(given, role) and not of_benefit:
+        raise not_an_outcome(role)
     if not callable(given) and not any(callable(getattr(given, m, None)) for m in METHODS):
         return [as_values(sample.column(given, role), role)[sample.kept]]
     if isinstance(given, Ours):
-        prepared.making(given.as_prediction(role).columns)
+        prepared.making(_described(given, role).columns)
     own = sample.frame if rows is None else sample.frame.iloc[np.flatnonzero(rows)]
-    predictor = _adapt(given, Request(prepared, own, horizon, role))
+    predictor = _adapt(given, Request(prepared, own, horizon, role, of_benefit))
     function, columns = predictor.function, predictor.columns
     by_arm = not prepared.settings.treatment_columns.isdisjoint(columns)
     prepared.settings.check_covariates(columns, role, treatment=True)
@@ -139,14 +153,23 @@ def evaluate(
             known = frame.iloc[complete] if lacking.any() else frame
             values[complete] = as_values(as_column(call(function, known, role), known, role), role)
         out.append(values)
+    if of_benefit and all(np.array_equal(values, out[0], equal_nan=True) for values in out[1:]):
+        if not predicts_outcome(given, role, prepared):
+            return out[:1]  # it may read the treatment, but makes no use of it
+        if not by_arm:
+            raise not_a_benefit(role)
     return out
+
+
+def _described(given: Ours, role: str) -> Grown | Recipe:
+    return given.as_benefit() if isinstance(given, PredictsEffects) else given.as_prediction(role)
 
 
 def _other_horizon(given: object, name: str, horizons: Sequence[float | None]) -> Iterator[Note]:
     """A warning if a model of the risk by one time is scored against the event by another."""
     if not isinstance(given, Ours):
         return
-    first, *rest = (outcome.horizon for outcome in given.as_prediction(name).prepared.outcomes)
+    first, *rest = _described(given, name).horizons
     others = [h for h in horizons if h not in (None, first)]
     if others and not rest and first is not None:
         yield Note(
@@ -157,11 +180,18 @@ def _other_horizon(given: object, name: str, horizons: Sequence[float | None]) -
 
 
 def on_a_grid(
-    given: Mapping[str, object], whole: Prepared, make: Callable[[Prepared], Grid]
+    given: Mapping[str, object],
+    whole: Prepared,
+    make: Callable[[Prepared], Grid],
+    of_benefit: bool = False,
 ) -> tuple[Grid, dict[Key, Prediction], Ledger]:
     """The grid of the rows that have every prediction, each one at each horizon, and notes."""
     horizons = [outcome.horizon for outcome in whole.outcomes]
-    values = {(n, h): evaluate(g, n, whole, h) for n, g in given.items() for h in horizons}
+    values = {
+        (n, h): evaluate(g, n, whole, h, of_benefit=of_benefit)
+        for n, g in given.items()
+        for h in horizons
+    }
     grid = make(whole.lacking({n: np.isnan(sum(v)) for (n, _), v in values.items()}))
     kept = grid.prepared.sample.kept[whole.sample.kept]
     predictions = {
@@ -184,21 +214,38 @@ def by_name(prediction: object) -> dict[str, object]:
     return named
 
 
-def _from_ours(given: Predicts, request: Request) -> Adapted:
-    model = given.as_prediction(request.role)
-    trained, columns = model.prepared, model.columns
+def _check_training(trained: Prepared, request: Request) -> None:
+    """Refuse a model that saw these rows, or that was fitted to another form of the outcome."""
     check_unseen(trained, request.prepared, request.frame, request.role)
     name, target = str(trained.settings.outcome.left), trained.outcomes[0]
     if target.horizon is None and name != request.prepared.settings.outcome.left:
         rows = trained.sample.frame.iloc[np.flatnonzero(target.seen)]
         request.check_target(name, target.values[target.seen], rows, typed=True)
-    if len(trained.outcomes) > 1:
-        return Adapted(functools.partial(given.predict, horizon=request.horizon), columns)
-    return Adapted(given.predict, columns)
+
+
+def _from_ours(given: Predicts, request: Request) -> Adapted:
+    model = given.as_prediction(request.role)
+    for trained in model.trained:
+        _check_training(trained, request)
+    horizon = request.horizon if len(model.horizons) > 1 else None
+
+    def predict(rows: pd.DataFrame) -> pd.Series:
+        return given.predict(rows, horizon=horizon)
+
+    def quietly(rows: pd.DataFrame) -> pd.Series:
+        """Some part of a study must hold its extremes, so they are no cause for a warning."""
+        with warnings.catch_warnings(action="ignore", category=CfstatsWarning):
+            return predict(rows)
+
+    is_part = any(t.whole.index.is_(request.prepared.whole.index) for t in model.trained)
+    return Adapted(quietly if is_part else predict, model.columns)
 
 
 def _adapt(given: Any, request: Request) -> Adapted:
     """The adapter for the model's kind, which imports its library only now. Others are refused."""
+    if isinstance(given, PredictsEffects):
+        _check_training((grown := given.as_benefit()).prepared, request)
+        return Adapted(given.predict, grown.columns)
     if isinstance(given, Predicts):
         return _from_ours(given, request)
     if comes_from(given, "lifelines"):

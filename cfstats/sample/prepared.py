@@ -107,9 +107,9 @@ class Prepared:
             elif self.sample.sizes[COHORT]:
                 self.terms(self.settings.treatment, extra=True)
 
-    def parse(self, text: str, role: str) -> Formula:
+    def parse(self, text: str, role: str, offsets: bool = False) -> Formula:
         """A model's own formula."""
-        return Formula(text, self.whole, role)
+        return Formula(text, self.whole, role, offsets)
 
     def making(self, columns: Iterable[Hashable]) -> None:
         """Give the analysed rows those of `columns` that this study makes from others."""
