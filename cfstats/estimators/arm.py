@@ -185,5 +185,7 @@ class ArmColumns:
                 ("positivity", cell.policy, cell.group, weighted),
                 lambda: check_positivity(weight, self._needed(), weighted, self.columns.answerable),
             )
+        if cell.policy.as_given and weight.is_target and np.all(weight.rows == weight.members):
+            return  # every row stands for itself, however small its arm
         if weighted or (cell.uses and cell.target.is_published):
             weight.memo("checked", lambda: check_weights(weight))

@@ -71,8 +71,13 @@ def identifying(prepared: Prepared, targets: Mapping[str, Target]) -> list[str]:
     return found
 
 
-def model_needs(prepared: Prepared, estimators: Sequence[Estimator], learned: bool) -> list[str]:
-    """Sentences on the models that some estimators rest on, of which some may be `learned`."""
+def model_needs(
+    prepared: Prepared, estimators: Sequence[Estimator], learned: bool, factual: bool = False
+) -> list[str]:
+    """Sentences on the models that some estimators rest on, of which some may be `learned`.
+
+    Estimates that are `factual` are all under care as given.
+    """
     rests_on = {"outcome": "a correct outcome model", "weights": "correct models for the weights"}
     needs = [f"{e.subject} needs {rests_on[e.uses[0]]}" for e in estimators if len(e.uses) == 1]
     if robust := [e.subject for e in estimators if len(e.uses) == 2]:
@@ -96,6 +101,6 @@ def model_needs(prepared: Prepared, estimators: Sequence[Estimator], learned: bo
     if needs and prepared.sample.completeness is not None:
         found.append("The model for being complete must be correct too.")
     trial = like_a_trial(prepared.sample)
-    ignored = "the covariates" if trial else "confounding and the target population"
+    ignored = "the covariates" if trial or factual else "confounding and the target population"
     found += [f"{e.subject} ignore {ignored}." for e in estimators if not e.uses]
     return [capital(text) for text in found]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -48,6 +48,11 @@ class Cell:
     def uses(self) -> tuple[str, ...]:
         """The models in its estimator: "weights", "outcome", both or neither."""
         return ESTIMATORS[self.estimator].uses
+
+    @property
+    def chances(self) -> dict[int, Any]:
+        """The strategy's probability of each arm that the estimate rests on."""
+        return self.policy.chances_in(self.target, self.group.indicator)
 
     @property
     def curve(self) -> tuple[Hashable, ...]:

@@ -89,7 +89,7 @@ class Columns:
 
     def counted(self, cell: Cell) -> np.ndarray:
         """How much each row's outcome counts in the cell, apart from its sampling weight."""
-        shares = {arm: p * cell.group.indicator for arm, p in cell.policy.chances.items()}
+        shares = {arm: p * cell.group.indicator for arm, p in cell.chances.items()}
         return plus(
             self.arm(cell, MEAN, arm, share).counted * share for arm, share in shares.items()
         )
@@ -98,7 +98,7 @@ class Columns:
         """The rows of the cell with an event, or without one if those are fewer."""
         if cell.outcome.link is IDENTITY and not cell.outcome.restricted:
             return np.inf
-        rows = [self.weight(cell, a).rows & (p > 0) for a, p in cell.policy.chances.items()]
+        rows = [self.weight(cell, a).rows & (p > 0) for a, p in cell.chances.items()]
         return rarer_events(cell.outcome, np.any(rows, axis=0) & (cell.group.indicator > 0))
 
     def exposures(self, cell: Cell) -> list[Quantity]:
@@ -121,7 +121,7 @@ class Columns:
 
     def arms(self, cell: Cell, function: Function = MEAN) -> list[ArmColumns]:
         """The columns of each arm that the strategy gives."""
-        shares = {arm: times(p, cell.group.indicator) for arm, p in cell.policy.chances.items()}
+        shares = {arm: times(p, cell.group.indicator) for arm, p in cell.chances.items()}
         return [self.arm(cell, function, a, s) for a, s in shares.items() if np.any(s)]
 
     def arm(self, cell: Cell, function: Function, arm: int, share: Numbers) -> ArmColumns:
@@ -129,9 +129,10 @@ class Columns:
         return kind(self, cell, function, arm, share)
 
     def weight(self, cell: Cell, arm: int) -> Weight:
+        target = cell.policy.stood_for(cell.target, arm)
         return self.memo(cell)(
-            ("weight", cell.target, arm),
-            lambda: Weight(self.nuisances, cell.analysis, cell.target, arm, cell.outcome),
+            ("weight", target, arm),
+            lambda: Weight(self.nuisances, cell.analysis, target, arm, cell.outcome),
         )
 
     def models(self, cell: Cell) -> OutcomeModels:

@@ -8,7 +8,7 @@ are those of the t distribution with the same 95% point.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +24,7 @@ from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
 from ..sample.targets import ANALYSES, Target
 from .cells import Cell
+from .natural import borrows
 
 FEW_CLUSTERS = 5
 DRAWS = 20_000
@@ -69,12 +70,22 @@ def for_both_arms(prepared: Prepared, estimates: Estimates, analysis: str) -> Fo
     return with_few_clusters(prepared, estimates, [cells] * len(estimates.values))
 
 
+def _parts(prepared: Prepared, cell: Cell) -> Iterator[tuple[str, np.ndarray]]:
+    """Each set of rows whose mean the estimate needs, after its words."""
+    rows = {arm: rows_behind(prepared, cell, arm) for arm in cell.chances}
+    if cell.policy.as_given and not borrows(prepared, cell.analysis, cell.target):
+        inside = prepared.sample.among(cell.target.sources)
+        yield "care as given", np.any(list(rows.values()), axis=0) & inside
+    else:
+        yield from ((prepared.sample.arms.label(arm), own) for arm, own in rows.items())
+
+
 def _dof(prepared: Prepared, cells: Sequence[Cell], leverage: float, ledger: Ledger) -> float:
     """Zero for no valid error, and infinity where every arm has enough clusters."""
     sample, shares, sizes, fewest = prepared.sample, [], [], FEW_CLUSTERS
     for cell in cells:
-        for arm in cell.policy.chances:
-            w = sample.weights * rows_behind(prepared, cell, arm)
+        for whom, rows in _parts(prepared, cell):
+            w = sample.weights * rows
             mass, squares = sample.units.total(np.array([w, w**2]))
             if not (count := int(np.count_nonzero(mass))):
                 continue
@@ -84,7 +95,7 @@ def _dof(prepared: Prepared, cells: Sequence[Cell], leverage: float, ledger: Led
                 where = f" in the {cell.analysis} analysis" if sample.sizes.all() else ""
                 so = "no standard error" if count == 1 else "few degrees of freedom"
                 text = (
-                    f"The rows with {sample.arms.label(arm)}{cell.group.words}{where} lie in only "
+                    f"The rows with {whom}{cell.group.words}{where} lie in only "
                     f"{plural(count, 'cluster')} of {prepared.settings.cluster!r}, so an estimate "
                     f"that rests on them has {so}."
                 )

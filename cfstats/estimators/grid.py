@@ -38,6 +38,7 @@ from ..sample.targets import (
 from .cells import EVERYONE, Cell, Group
 from .columns import Columns
 from .equations import ESTIMATOR_ALIASES, ESTIMATORS
+from .natural import unidentified
 from .sustained.columns import SustainedColumns
 
 MOST_GROUPS = 100
@@ -169,8 +170,13 @@ class Grid:
         return TRIAL_TARGET if analysis == "trial" else self.target
 
     def obstacle(self, analysis: str, policies: Sequence[Policy]) -> str | None:
-        arms, target = {arm for p in policies for arm in p.chances}, self.target_of(analysis)
+        target = self.target_of(analysis)
+        arms = {arm for p in policies for arm in p.chances_in(target)}
         if found := obstacle(self.prepared, analysis, target, arms):
+            return found
+        if any(p.as_given for p in policies) and (
+            found := unidentified(self.prepared, analysis, target)
+        ):
             return found
         sources = ANALYSES[analysis]
         for policy in policies:

@@ -22,6 +22,7 @@ from .assumptions import identifying, model_needs
 from .cells import Cell
 from .equations import ESTIMATORS, Estimator
 from .measures import MEASURES
+from .natural import MEANING, as_given_assumes
 
 OUTCOMES_FROM = {
     (COHORT,): SOURCE_NAMES[COHORT],
@@ -42,22 +43,33 @@ class Scope:
     estimators: tuple[Estimator, ...] = ()
     horizons: tuple[float, ...] = ()
     kept: np.ndarray | bool = field(default=True, compare=False)  # the rows that are followed
+    as_given: frozenset[str] = frozenset()  # the analyses with an estimate under care as given
+    intervened: frozenset[str] = frozenset()  # and those with one under another strategy
 
     def of(self, cells: Iterable[Cell]) -> Scope:
         """The scope of estimates that come from just these cells."""
         targets, used, times = dict[str, Target](), set(), set()
+        as_given, intervened = set[str](), set[str]()
         for cell in cells:
             times.add(cell.outcome.horizon)
             if cell.estimator in ESTIMATORS:
                 targets.setdefault(cell.analysis, cell.target)
                 used.add(cell.estimator)
+                (as_given if cell.policy.as_given else intervened).add(cell.analysis)
         estimators = tuple(each for name, each in ESTIMATORS.items() if name in used)
         return replace(
             self,
             targets=targets,
             estimators=estimators,
             horizons=tuple(sorted(filter(None, times))),
+            as_given=frozenset(as_given),
+            intervened=frozenset(intervened),
         )
+
+    @property
+    def is_factual(self) -> bool:
+        """Whether every estimate is under care as given."""
+        return bool(self.as_given) and not self.intervened
 
     @property
     def among(self) -> str:
@@ -90,14 +102,25 @@ class Scope:
             ),
             approach=tuple(self._approach()) if self.targets else (),
             weighting=tuple(self._weighting(ledger)) if self.targets else (),
-            conditions=tuple(identifying(prepared, self.targets)) if adjusts else (),
-            needs=tuple(model_needs(prepared, self.estimators, ledger.has_learners)),
+            conditions=tuple(self._identifying()) if adjusts else (),
+            needs=tuple(
+                model_needs(prepared, self.estimators, ledger.has_learners, self.is_factual)
+            ),
             cross_fitting=f"cross-fitted over {over}{again}" if ledger.has_learners else "",
             cluster=settings.cluster,
             by_source=within,
             vocabulary=self._vocabulary(),
         )
         return replace(report, ledger=ledger, setting=setting)
+
+    def _identifying(self) -> Iterator[str]:
+        def of(analyses: frozenset[str]) -> dict[str, Target]:
+            return {name: target for name, target in self.targets.items() if name in analyses}
+
+        if not self.is_factual:
+            yield from identifying(self.prepared, of(self.intervened) or self.targets)
+        if self.as_given:
+            yield from as_given_assumes(self.prepared, of(self.as_given))
 
     def _rows(self, nobs: int) -> str:
         sample, words = self.prepared.sample, ""
@@ -141,12 +164,15 @@ class Scope:
 
     def _population(self) -> str:
         if not any(each.uses for each in self.estimators):
-            return "the rows of each arm as they are, with no adjustment"
+            whose = "" if self.is_factual else " of each arm"
+            return f"the rows{whose} as they are, with no adjustment"
         (_, first), *rest = sorted(self.targets.items(), key=lambda pair: pair[0] == "trial")
         others = [f" (for the {a} analysis, {t.words})" for a, t in rest if t.words != first.words]
         return first.words + "".join(others) + self.among
 
     def _question(self) -> Iterator[str]:
+        if self.as_given:
+            yield MEANING
         if (cause := self.prepared.settings.cause) is not None:
             yield f"Any event other than {cause} was a competing event, and not censoring"
         if self.by is not None:

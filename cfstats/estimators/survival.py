@@ -69,9 +69,10 @@ class SurvivalArm(ArmColumns):
     @cached_property
     def weight(self) -> Weight:
         cell, arm = self.cell, self.arm
+        target = cell.policy.stood_for(cell.target, arm)
         return self.lasting(
-            ("weight", cell.target, arm),
-            lambda: Weight(self.nuisances, cell.analysis, cell.target, arm, cell.outcome.at_start),
+            ("weight", target, arm),
+            lambda: Weight(self.nuisances, cell.analysis, target, arm, cell.outcome.at_start),
         )
 
     @cached_property

@@ -4,6 +4,7 @@
 
 R marks the rows that supply outcomes. Both t and q_a are sums over sources s of P(s | X) times a
 propensity. Common factors are cancelled first, so an analysis fits no model that it does not need.
+Under care as given, an arm's target is the rows that had it. In their own source, t is then q_a.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from ..nuisance.observation import unmissed
 from ..nuisance.propensity import BOTH, Nuisances
 from ..sample.outcome import Outcome
 from ..sample.sample import COHORT, TRIAL
-from ..sample.targets import ANALYSES, TRIAL_TARGET, Target
+from ..sample.targets import ANALYSES, Target
 
 
 def target_mass(nuisances: Nuisances, target: Target, analysis: str) -> Quantity:
@@ -55,7 +56,7 @@ class Weight:
         self.memo = Memo(self.nuisances.stack.ledger)
         self.extra = self.analysis == "observational"
         self.one_source = len({*self.sources, *self.target.sources}) == 1
-        self.is_target = self.one_source and self.target.arms == (self.arm,)
+        self.is_target = self.sources == self.target.sources and self.target.arms == (self.arm,)
         self.pooled = self.sources == BOTH and prepared.settings.joint_propensity == "pooled"
 
     def _share(self, source: int) -> Quantity:
@@ -80,15 +81,19 @@ class Weight:
     def belonging(self) -> Quantity:
         """t."""
         target = self.target
-        if self.is_target or target.sources == BOTH:
+        if self.is_target or (target.sources == BOTH and target.arms is None):
             return 1.0
         if target.is_overlap or target.is_published:
             return target_mass(self.nuisances, target, self.analysis)
-        share = self._share(target.sources[0])
-        if target.arms is None:
+        return plus(map(self._belonging_to, target.sources))
+
+    def _belonging_to(self, source: int) -> Quantity:
+        """One source's part of t."""
+        share, arms = self._share(source), self.target.arms
+        if arms is None:
             return share
-        chances = self.nuisances.treatment(target.sources, self.extra and COHORT in target.sources)
-        return times(share, plus(chances.of[arm] for arm in target.arms if arm in chances.of))
+        chances = self.nuisances.treatment((source,), self.extra and source == COHORT)
+        return times(share, plus(chances.of[arm] for arm in arms if arm in chances.of))
 
     @property
     def seen(self) -> Quantity:
@@ -102,6 +107,8 @@ class Weight:
         return self.memo("value", self._value)
 
     def _value(self) -> Quantity:
+        if self.is_target and self.target.is_overlap:
+            return self.seen * target_mass(self.nuisances, self.target, self.analysis)
         if self.is_target:
             return self.seen
         if self.target.is_overlap:
@@ -128,5 +135,5 @@ class Weight:
         if self.sources != (TRIAL,):
             return self.value - self.seen * target_mass(self.nuisances, self.target, self.analysis)
         if self.target.sources == BOTH:
-            return self.value * self._share(COHORT)
-        return self.value * float(self.target != TRIAL_TARGET)
+            return self.value * self._belonging_to(COHORT) / (self.belonging + 1e-300)
+        return self.value * float(COHORT in self.target.sources or self.target.is_published)

@@ -101,5 +101,5 @@ def followed_rows(results: Results, position: int, side: int | None = None) -> l
     scope = results.origin.scope
     assert scope is not None
     cells, sample = _cells(results, position, side), scope.prepared.sample
-    arms = (rows_behind(scope.prepared, c, a) & scope.kept for c in cells for a in c.policy.chances)
+    arms = (rows_behind(scope.prepared, c, a) & scope.kept for c in cells for a in c.chances)
     return [own for rows in arms for s in (0, 1) if (own := rows & (sample.source == s)).any()]

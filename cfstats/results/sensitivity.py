@@ -25,6 +25,7 @@ from ..inference.run import Found
 from ..ledger import FitRecord, Ledger, Note
 from ..present.labels import QUANTITIES, Wording, nesting
 from ..present.summary import with_level
+from ..sample.targets import ANALYSES
 from ..tables.names import LabelMap
 from .base import Results
 from .derived import Annotated, by_row, spread
@@ -336,6 +337,11 @@ def _curves(results: Results, assumption: str | None) -> tuple[list[Tilted], Led
                 notes.note(
                     "The trial analysis and the unadjusted estimator model no unseen outcome, so "
                     "they are not tilted."
+                )
+            elif all(c.policy.as_given and {*c.target.sources} <= {*ANALYSES[name]} for c in own):
+                notes.note(
+                    "Under care as given, the target's own outcomes are seen, so an analysis that "
+                    "uses them is not tilted."
                 )
             elif assumption in (None, ASSUMPTIONS[name]):
                 which = {"assumption": ASSUMPTIONS[name]} if len(analyses) > 1 else {}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,8 @@ from .arms import Arms
 from .follow_up import FollowUp
 from .handled_gaps import handled_gaps
 from .prepared import Prepared
+from .sample import Sample
+from .targets import Target
 
 NATURAL = "natural"
 
@@ -188,10 +190,40 @@ class Policy:
     chances: dict[int, Any]
     columns: tuple[Any, ...] = ()  # what the chances depend on: names, an Expression or a Series
     natural_from: float = np.inf  # the first period in which anyone is left to their own treatment
+    as_given: ClassVar[bool] = False
+
+    def chances_in(self, target: Target, chosen: np.ndarray | float = 1.0) -> dict[int, Any]:
+        """Those of the arms that an estimate for the chosen rows of a target rests on."""
+        return self.chances
+
+    def stood_for(self, target: Target, arm: int) -> Target:
+        """The part of the target that the rows of one arm are weighted to stand for."""
+        return target
 
     def censoring(self, follow_up: FollowUp) -> FollowUp:
         """The follow-up, cut short for whoever starts this strategy and then departs from it."""
         return follow_up
+
+
+@dataclass(frozen=True, eq=False)
+class AsGiven(Policy):
+    """Care as given: pi_a = [A = a], so each arm stands only for the target's rows that had it."""
+
+    sample: Sample = field(kw_only=True)
+    as_given: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, sample: Sample) -> AsGiven:
+        arms = np.flatnonzero(sample.counts.any(axis=0)).tolist()
+        return cls(NATURAL, {arm: 1.0 * (sample.arm == arm) for arm in arms}, sample=sample)
+
+    def chances_in(self, target: Target, chosen: np.ndarray | float = 1.0) -> dict[int, Any]:
+        inside = self.sample.among(target.sources, target.arms) & (chosen > 0)
+        return {arm: own for arm, own in self.chances.items() if own[inside].any()}
+
+    def stood_for(self, target: Target, arm: int) -> Target:
+        sources = tuple(s for s in target.sources if self.sample.counts[s, arm])
+        return replace(target, sources=sources, arms=(arm,))
 
 
 def is_natural(strategy: object, arms: Arms) -> bool:
@@ -220,6 +252,8 @@ def find_policy(strategy: Any, prepared: Prepared, argument: str) -> Policy:
             for arm, chance in list(chances.items())[1:]
         ]
         return Policy(strategy.name, chances, (*(c for c in columns if c not in gaps), *values))
+    if is_natural(strategy, prepared.sample.arms):
+        return prepared.remember(NATURAL, lambda: AsGiven.of(prepared.sample))
     arm = prepared.sample.arms.find(strategy, argument)
     return prepared.remember(
         ("policy", arm), lambda: Policy(prepared.sample.arms.levels[arm], {arm: 1.0})
