@@ -38,6 +38,7 @@ class Request:
     frame: pd.DataFrame
     horizon: float | None
     role: str
+    of_benefit: bool = False  # whether it may predict a difference between strategies
 
     @property
     def is_timed(self) -> bool:
@@ -114,7 +115,8 @@ class Request:
 
     def as_mean(self, predictor: Adapted) -> Adapted:
         """A regression's mean, which is refused if it is a time where the study needs a risk."""
-        if not self.is_timed:
+        uses_arm = not self.prepared.settings.treatment_columns.isdisjoint(predictor.columns)
+        if not self.is_timed or (self.of_benefit and not uses_arm):
             return predictor
 
         def checked(d: pd.DataFrame) -> np.ndarray | pd.Series:

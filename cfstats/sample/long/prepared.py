@@ -164,8 +164,8 @@ class LongPrepared(Prepared):
     def terms(self, formula: Formula, extra: bool = False, typed: bool = True) -> Terms:
         return Prepared.terms(self.requiring(formula.columns), formula, extra, typed)
 
-    def parse(self, text: str, role: str) -> Formula:
-        return Formula(text, with_calls(self.whole, text), role)
+    def parse(self, text: str, role: str, offsets: bool = False) -> Formula:
+        return Formula(text, with_calls(self.whole, text), role, offsets)
 
     def making(self, columns: Iterable[Hashable]) -> None:
         sample, names = self.sample, self.settings.layout.names
