@@ -172,11 +172,9 @@ class Grid:
     def obstacle(self, analysis: str, policies: Sequence[Policy]) -> str | None:
         target = self.target_of(analysis)
         arms = {arm for p in policies for arm in p.chances_in(target)}
-        if found := obstacle(self.prepared, analysis, target, arms):
-            return found
-        if any(p.as_given for p in policies) and (
-            found := unidentified(self.prepared, analysis, target)
-        ):
+        as_given = any(policy.as_given for policy in policies)
+        found = unidentified(self.prepared, analysis, target) if as_given else None
+        if found := found or obstacle(self.prepared, analysis, target, arms):
             return found
         sources = ANALYSES[analysis]
         for policy in policies:

@@ -39,7 +39,8 @@ def borrows(prepared: Prepared, analysis: str, target: Target) -> bool:
 def unidentified(prepared: Prepared, analysis: str, target: Target) -> str | None:
     """Why this analysis cannot estimate outcomes under care as given in `target`, if it cannot."""
     sample = prepared.sample
-    unseen = [source_name(sample, s) for s in target.sources if not sample.counts[s].any()]
+    present = (s for s in target.sources if sample.sizes[s])
+    unseen = [source_name(sample, s) for s in present if not sample.counts[s].any()]
     if target.is_published or unseen:
         why = f"{unseen[0]} does not record it" if unseen else "target_means= does not give it"
         other = 'target="observational"' if sample.counts[COHORT].any() else 'analysis="trial"'
@@ -48,7 +49,8 @@ def unidentified(prepared: Prepared, analysis: str, target: Target) -> str | Non
             f"and {why}. Describe that care with cf.Strategy(...), or ask about the care in the "
             f"source that has outcomes with {other}."
         )
-    if prepared.settings.extra_confounders is not None and borrows(prepared, analysis, target):
+    extras = prepared.settings.extra_confounders is not None and analysis == "transport"
+    if extras and sample.sizes.all() and borrows(prepared, analysis, target):
         return (
             "extra_confounders= says that people with the same treatment and shared covariates "
             f"differ between the sources, so the {analysis} analysis cannot estimate the strategy "

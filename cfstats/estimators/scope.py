@@ -113,6 +113,10 @@ class Scope:
         )
         return replace(report, ledger=ledger, setting=setting)
 
+    def under(self, strategies: str) -> str:
+        """The words that follow an estimand, given those for the strategies that were set."""
+        return "under care as given" if self.is_factual else f"had everyone followed {strategies}"
+
     def _identifying(self) -> Iterator[str]:
         def of(analyses: frozenset[str]) -> dict[str, Target]:
             return {name: target for name, target in self.targets.items() if name in analyses}

@@ -54,10 +54,10 @@ class TreatmentEffect(GridModel[EffectResults]):
         ``"mean"`` (a row for each strategy), ``"difference"``, ``"ratio"`` or ``"odds_ratio"``;
         ``"hazard_ratio"``, ``"rmst"`` or ``"rmst_difference"`` for a censored outcome; ``"rate"``
         or ``"rate_difference"`` for a count with an offset.
-    strategy : level, Strategy or list, optional
-        By default, every arm. In a `LongStudy` a level is kept in every period, and ``"natural"``
-        leaves treatment as it was given.
-    versus : level or Strategy, optional
+    strategy : level, "natural", Strategy or list, optional
+        By default, every arm. In a `LongStudy` a level is kept in every period. ``"natural"``
+        leaves treatment as it was given in the target population.
+    versus : level, "natural" or Strategy, optional
         What contrasts are against. By default, the untreated arm, or the first of several.
     analysis : str or list of str, optional
         ``"observational"``, ``"transport"``, ``"joint"`` or ``"trial"``. By default the first
@@ -239,7 +239,7 @@ class TreatmentEffect(GridModel[EffectResults]):
         compared = any(measure.contrast for measure in measures)
         return Report(
             f"Effect of {treatment} on {name}",
-            f"The {what} had everyone followed each strategy for {treatment}"
+            f"The {what} {self.scope.under(f'each strategy for {treatment}')}"
             + " in every period" * prepared.settings.is_long
             + ", compared between strategies" * compared,
             prepared.sample.nobs,

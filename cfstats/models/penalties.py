@@ -83,8 +83,9 @@ class Shrunken:
         problem, how = self._problem(mass, value), "fixed in advance"
         if model.strength is None:
             count = min(FOLDS, model.prepared.sample.units.count)
+            kind = "" if model.scope.is_factual else "counterfactual "
             how = (
-                f"chosen by {count}-fold cross-validation of the counterfactual "
+                f"chosen by {count}-fold cross-validation of the {kind}"
                 f"{LOSSES[model.link.name]}, by the {self.judge} estimator"
             )
             if horizon not in model.strengths:  # repeats of cross-fitting keep the first one's

@@ -29,6 +29,7 @@ from ..inference.run import Options
 from ..nuisance.augment import gains_of
 from ..present.report import Report
 from ..results.regression import RegressionResults
+from ..sample.strategy import Policy
 from ..study import Study
 from .penalties import PENALTIES, SHRINKING, Shrunken, Strength, check_penalty
 from .projection import Projection
@@ -74,8 +75,9 @@ class TailoredModel(Projection[TailoredResults]):
         The predictors, as ``"y ~ x"`` or ``"~ x"``. They need not be all the confounders. A term
         such as ``offset(z)`` has its coefficient fixed at one.
     study : Study
-    strategy : level or Strategy
-    versus : level or Strategy, optional
+    strategy : level, "natural" or Strategy
+        ``"natural"`` is care as given.
+    versus : level, "natural" or Strategy, optional
         A second strategy, to model the difference between the two. The link is then the identity.
     analysis : {"observational", "transport", "joint", "trial"}, optional
         It must be named when the study allows several.
@@ -150,14 +152,10 @@ class TailoredModel(Projection[TailoredResults]):
         default = prepared.outcomes[0].link if versus is None else IDENTITY
         self.set_up(policies, grid.prepared.sample.frame, link, default)
         self.lay(grid.gaining(gains_of(self.everyone, modifier=versus is not None), self.everyone))
-        arms = self.prepared.sample.arms
-        self.under = "under " + " versus ".join(
-            f"{arms.name} = {label}" if label in arms.levels else f'the strategy "{label}"'
-            for label in (policy.label for policy in policies)
-        )
+        self.under = "under " + " versus ".join(map(self._in_words, policies))
         given = [strategy] if versus is None else [strategy, versus]
         if all(np.isscalar(each) for each in given):
-            self.levels = [p.label for p in policies if p.label in arms.levels]
+            self.levels = [policy.label for policy in policies]
         if learner is not None:
             check_second_step(self, link)
         if offsets := len(self.formula.offsets):
@@ -172,6 +170,12 @@ class TailoredModel(Projection[TailoredResults]):
     def needs(self) -> Sequence[Hashable]:
         """The columns that a row must have."""
         return self.formula.columns
+
+    def _in_words(self, policy: Policy) -> str:
+        arms, label = self.prepared.sample.arms, policy.label
+        if policy.as_given:
+            return "care as given"
+        return f"{arms.name} = {label}" if label in arms.levels else f'the strategy "{label}"'
 
     def _check_offsets(self) -> None:
         exposure = self.prepared.settings.offset

@@ -58,7 +58,7 @@ def differences(
         raise CfstatsError(f"These results have no pair of rows that differ only in {label}.")
     blend = Blend.difference(results, results, pairs)
     labels = [contrast_labels(results.labels[i], results.labels[j]) for i, j in pairs]
-    between = (*results.report.between, f"{label}s")
+    between = (*results.report.between, "strategies" if label == "strategy" else f"{label}s")
     report = replace(results.report, title=title, estimand=estimand, between=between)
     return GridResults(blend.estimates(), labels, [DIFFERENCE] * len(pairs), report, blend)
 

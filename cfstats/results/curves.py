@@ -94,10 +94,13 @@ def _curve(
     is_risk, old = labels[0]["measure"] == "mean", results.report
     kept = [note for note in old.ledger if not note.topic]
     treatment = old.setting.vocabulary.sources["strategy"]
+    scope = results.origin.scope
+    assert scope is not None
     report = replace(
         old,
-        estimand=f"The risk of {old.setting.outcome} over time had everyone followed each strategy "
-        f"for {treatment}{'' if is_risk else ', compared between strategies'}",
+        estimand=f"The risk of {old.setting.outcome} over time "
+        + scope.under(f"each strategy for {treatment}")
+        + ", compared between strategies" * (not is_risk),
         ledger=Ledger(kept) | said,
         names=(),
     )

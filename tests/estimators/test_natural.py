@@ -256,3 +256,20 @@ def test_its_words_claim_no_intervention_and_no_exchangeability(make_study, rows
     assert "no unmeasured confounding" in mixed
     moved = cf.TreatmentEffect(make_study(), **MEAN, analysis="transport").fit().methods()
     assert "same outcomes in both sources" in moved
+
+
+def test_a_saved_model_is_updated_under_care_as_given(make_study, cohort, rows, tmp_path):
+    model = cf.TailoredModel("~ age", make_study(rows, trial=None), strategy="natural").fit()
+    model.save(tmp_path / "model.json")
+    new = cohort.query("s == 1")
+    updated = cf.load(tmp_path / "model.json").update(make_study(new, trial=None))
+    assert_allclose(updated.predict(new).mean(), new["y"].mean())
+    assert "under care as given" in updated.equation()
+
+
+def test_a_benefit_over_it_cannot_depend_on_the_treatment_received(make_study, rows):
+    study, asked = make_study(rows, trial=None), {"strategy": 1, "versus": "natural"}
+    with pytest.raises(cf.CfstatsError, match='against "natural"'):
+        cf.Performance(lambda d: d["risk"] / (1 + d["a"]), study, **asked)
+    scored = cf.Performance(lambda d: -d["risk"] / 9, study, metric="treat_none", **asked).fit()
+    assert_allclose(scored.params, rows["y"].mean())

@@ -92,7 +92,8 @@ class Performance(GridModel[PerformanceResults]):
         last comes with rows for ``"treat_all"`` and ``"treat_none"``.
     strategy, analysis, estimator, target, by, normalize
         As in `TreatmentEffect`. By default: every arm, by every analysis that the data allow,
-        by the estimators ``"om"``, ``"ipw"`` and ``"dr"``.
+        by the estimators ``"om"``, ``"ipw"`` and ``"dr"``. ``strategy="natural"`` scores it under
+        care as given.
     versus : level or Strategy, optional
         Score a model of benefit. The prediction is then of the outcome under `strategy` minus that
         under `versus`, so a fall in risk is negative. It may be a `TailoredModel` with ``versus=``
@@ -299,10 +300,12 @@ class Performance(GridModel[PerformanceResults]):
         codes = {code: capital(own) for code, own in metrics.items() if code in METRICS}
         pairs = (UNO,) if prepared.settings.cause is None else (UNO, WOLBERS)
         timed = any(row.what.metric.timed for row in self.rows)
+        scope = self.scope
+        kind = "Performance" if scope.is_factual else "Counterfactual performance"
         return Report(
-            f"Counterfactual performance in predicting {name}",
-            f"The {series(metrics.values())} of {which} of {name}, had everyone followed "
-            f"{strategy} for {prepared.sample.arms.name}",
+            f"{kind} in predicting {name}",
+            f"The {series(metrics.values())} of {which} of {name}, "
+            + scope.under(f"{strategy} for {prepared.sample.arms.name}"),
             prepared.sample.nobs,
             self.notes,
             method=pairs if timed else (),

@@ -68,9 +68,9 @@ class OptimismResults(GridResults):
     _corrected: PerformanceResults
     _rankable: bool  # no procedure defeated the bootstrap
 
-    def compare(self, reference: str | None = None) -> GridResults:
-        """Each procedure's corrected metrics minus a reference's, which is by default the first."""
-        return self._corrected.compare(reference)
+    def compare(self, reference: object = None, *, between: str | None = None) -> GridResults:
+        """Differences in the corrected metrics, as in `PerformanceResults.compare`."""
+        return self._corrected.compare(reference, between=between)
 
     def ranking(self) -> pd.DataFrame:
         """The corrected estimates with the best first, as in `PerformanceResults.ranking`."""

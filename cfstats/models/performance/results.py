@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -79,18 +79,26 @@ class PerformanceResults(GridResults):
             )
         return names
 
-    def compare(self, reference: str | None = None) -> GridResults:
-        """Each model's metrics minus a reference model's, with their covariance.
+    def compare(self, reference: object = None, *, between: str | None = None) -> GridResults:
+        """The metrics of each model, or strategy, minus a reference's, with their covariance.
 
         Parameters
         ----------
-        reference : str, optional
-            The name of the model to subtract. By default, the first.
+        reference : str or level, optional
+            The model or strategy to subtract. By default, the first.
+        between : {"model", "strategy"}, optional
+            By default the models, or the strategies if there is only one model.
 
         Returns
         -------
         GridResults
         """
+        strategies = distinct(self.labels, "strategy")
+        if between is None:
+            alone = len(distinct(self.labels, "model")) < 2 <= len(strategies)
+            between = "strategy" if alone else "model"
+        if check_option("between", between, ("model", "strategy")) == "strategy":
+            return self._compare_strategies(strategies, reference)
         names = self._models("compare")
         base = names[0] if reference is None else check_option("reference", str(reference), names)
         return differences(
@@ -99,6 +107,22 @@ class PerformanceResults(GridResults):
             [(name, base) for name in names if name != base],
             f"{self.report.title}: differences between models",
             f"{self.report.estimand}, for each model minus {base}",
+        )
+
+    def _compare_strategies(self, strategies: Sequence[Hashable], reference: object) -> GridResults:
+        if len(strategies) < 2:
+            raise CfstatsError(
+                'between="strategy" needs two or more strategies, as in strategy=["natural", 0].'
+            )
+        base = strategies[0]
+        if reference is not None:
+            base = self.labels[having(self.labels, {"strategy": reference})[0]]["strategy"]
+        return differences(
+            self,
+            "strategy",
+            [(each, base) for each in strategies if each != base],
+            f"{self.report.title}: differences between strategies",
+            f"{self.report.estimand}, for each strategy minus {base}",
         )
 
     def compare_policies(self) -> GridResults:

@@ -70,6 +70,12 @@ def as_difference(prediction: Prediction, policies: list[Policy]) -> Prediction:
     """A prediction for each arm, as its mean under the strategy less that under the reference."""
     if len(prediction.values) == 1:
         return prediction
+    if any(policy.as_given for policy in policies):
+        raise CfstatsError(
+            f'The prediction {prediction.name!r} uses the treatment, so against "natural" its '
+            "benefit would depend on the treatment that each person had. Score a TailoredModel "
+            'with versus="natural", or compare two levels.'
+        )
     first, second = (
         plus(prediction.under(arm) * chance for arm, chance in policy.chances.items())
         for policy in policies

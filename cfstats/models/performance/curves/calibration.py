@@ -185,7 +185,9 @@ def _calibration_curves(
             )
         )
     what = "risk" if tracer.outcome.binary else "mean" if offset is None else "rate"
-    axes = f"Predicted {what}", f"Counterfactual {what}"
+    given = {row.cells[0].policy.as_given for row in tracer.rows}
+    kind = "Estimated" if len(given) > 1 else "Observed" if True in given else "Counterfactual"
+    axes = f"Predicted {what}", f"{kind} {what}"
     if model.contrast:
         axes = f"Predicted difference in {what}", f"Estimated difference in {what}"
     return CalibrationCurves("calibration", axes, curves, tracer.said)
