@@ -212,10 +212,9 @@ class LearnerResults(Summarized):
         what, analysis = model.specification.quantity, grid.analyses[0]
         if grid.versus is not None:
             self.bounds = (-1.0, 1.0) if outcome.binary else (-np.inf, np.inf)
-        estimand = (
-            f"The {what} of {outcome.name} under {grid.prepared.sample.arms.name} strategy "
-            f"{labels}, given {model.formula.right}"
-        )
+        under = f"under {grid.prepared.sample.arms.name} strategy {labels}"
+        under = model.under if model.scope.as_given else under
+        estimand = f"The {what} of {outcome.name} {under}, given {model.formula.right}"
         learner = " ".join(repr(model.learner).split())
         self._how = (
             f"{estimand}, in {grid.target_of(analysis).words}. It is from "

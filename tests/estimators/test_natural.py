@@ -273,3 +273,16 @@ def test_a_benefit_over_it_cannot_depend_on_the_treatment_received(make_study, r
         cf.Performance(lambda d: d["risk"] / (1 + d["a"]), study, **asked)
     scored = cf.Performance(lambda d: -d["risk"] / 9, study, metric="treat_none", **asked).fit()
     assert_allclose(scored.params, rows["y"].mean())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_arms_and_weights_give_the_plain_rate_in_each_subgroup(messy, seed):
+    rng = np.random.default_rng(seed)
+    data = messy.assign(w=rng.uniform(0.2, 3, len(messy)))
+    data["arm"] = np.digitize(data["x"] + rng.logistic(size=len(data)), [-0.7, 0.7][: 1 + seed % 2])
+    given = {"family": "poisson", "offset": "log(years)", "weights": "w"}
+    study = cf.Study(data, "count ~ z", "arm ~ z", **given)
+    asked = {"strategy": "natural", "measure": "rate", "by": "g", "estimator": ["ipw", "dr"]}
+    totals = data[["count", "years"]].mul(data["w"], axis=0).groupby(data["g"]).sum()
+    found = cf.TreatmentEffect(study, **asked).fit().params
+    assert_allclose(found, np.tile(totals["count"] / totals["years"], 2))
