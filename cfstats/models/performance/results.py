@@ -18,6 +18,7 @@ from ...results.comparisons import differences
 from ...results.derived import Blend, sets_of
 from ...results.pooling import KINDS, Imputations, PooledResults
 from ...results.selection import having
+from ...sample.strategy import NATURAL
 from .benefit.metrics import REFERENCES
 from .curves import CalibrationCurves, Curves
 from .curves.calibration import calibration_curves
@@ -87,7 +88,8 @@ class PerformanceResults(GridResults):
         reference : str or level, optional
             The model or strategy to subtract. By default, the first.
         between : {"model", "strategy"}, optional
-            By default the models, or the strategies if there is only one model.
+            By default the models, or the strategies if one model is scored under ``"natural"``
+            and others.
 
         Returns
         -------
@@ -96,6 +98,7 @@ class PerformanceResults(GridResults):
         strategies = distinct(self.labels, "strategy")
         if between is None:
             alone = len(distinct(self.labels, "model")) < 2 <= len(strategies)
+            alone &= NATURAL in strategies
             between = "strategy" if alone else "model"
         if check_option("between", between, ("model", "strategy")) == "strategy":
             return self._compare_strategies(strategies, reference)
