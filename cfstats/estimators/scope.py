@@ -254,4 +254,6 @@ class Scope:
         }
         sources = {"strategy": sample.arms.name} | ({} if self.by is None else {"group": self.by})
         unsaid = (("analysis", "observational"),) if has_no_design(sample) else ()
-        return Vocabulary(codes, sources, sample.arms.levels, unsaid)
+        return Vocabulary(
+            codes, sources, sample.arms.levels, unsaid, labels=prepared.settings.labels
+        )

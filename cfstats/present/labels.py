@@ -86,8 +86,8 @@ class Wording:
     """The words for one result's labels, with the user's `labels=` in place of the defaults."""
 
     def __init__(self, report: Report, labels: LabelMap | None = None) -> None:
-        self.names, self.between = Names(labels), report.between
         own = report.setting.vocabulary
+        self.names, self.between = Names(labels).over(Names(own.labels)), report.between
         self.codes = {
             c: {**own.codes.get(c, {}), **report.words.get(c, {})}
             for c in {*own.codes, *report.words}

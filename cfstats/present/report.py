@@ -28,6 +28,7 @@ class Vocabulary:
     arms: Sequence[Hashable] = ()
     unsaid: LabelPath = ()  # labels that tell a reader nothing when every row has them
     time: str = "Time"  # for an axis
+    labels: Mapping[Hashable, object] = field(default_factory=dict)  # the study's `labels=`
 
 
 class Tally(NamedTuple):

@@ -15,7 +15,7 @@ from .prepared import Prepared
 # What is settled before a model sees the rows, or asks nothing of one that has no use for it.
 COMMON = frozenset(
     {"outcome", "treatment", "trial", "family", "treated", "cluster", "missing", "observed"}
-    | {"folds", "augment", "joint_propensity", "seed"}
+    | {"folds", "augment", "joint_propensity", "seed", "labels"}
 )
 CURES = {
     "layout": "Use TreatmentEffect or MarginalStructuralModel, or for a treatment that is given "

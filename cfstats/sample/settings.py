@@ -24,6 +24,7 @@ from ..errors import (
     listing,
 )
 from ..fits.crossfit import check_learners
+from ..tables.names import LabelMap, Names
 from .published import TargetMeans
 
 FAMILIES = ("binomial", "gaussian", "poisson")
@@ -57,6 +58,7 @@ class Settings:
     seed: int | None
     missing: str | None
     target_n: int | None
+    labels: Mapping[Any, object]
     is_long: ClassVar[bool] = False
     cure: ClassVar[str] = "Only what is known before treatment belongs there; remove it."
 
@@ -69,6 +71,10 @@ class Settings:
     def formulas(self) -> dict[str, Formula]:
         """The formulas that were given, by argument."""
         return {name: value for name, value in vars(self).items() if isinstance(value, Formula)}
+
+    def names(self, labels: LabelMap | None = None) -> Names:
+        """The words of one call's `labels=`, and the study's for the rest."""
+        return Names(labels).over(Names(self.labels))
 
     @property
     def outcome_columns(self) -> set[Hashable]:
@@ -164,6 +170,8 @@ def parse_each(data: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Any]:
         raise CfstatsError(f"augment={given['augment']!r} must be True or False.")
     parsed["trial_treatment"] = _trial_treatment(given["trial_treatment"], data)
     parsed["horizon"] = None if given["horizon"] is None else as_horizons(given["horizon"])
+    Names(given["labels"])
+    parsed["labels"] = dict(given["labels"] or {})
     parsed["trim"] = _trim(given["trim"])
     parsed["learners"] = check_learners(given["learners"])
     parsed["repeats"] = check_count("repeats", given["repeats"])

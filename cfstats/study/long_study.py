@@ -11,6 +11,7 @@ from ..data.frames import FrameLike, admit
 from ..errors import strict
 from ..sample.long.prepared import LongPrepared
 from ..sample.long.settings import parse_long
+from ..tables.names import LabelMap
 from .base import AnyStudy
 from .by_period import PeriodBalance, PeriodOverlap, Tracks
 
@@ -65,6 +66,8 @@ class LongStudy(AnyStudy):
     augment : bool, default True
         Whether pooled models gain time and its square, and the outcome model what an estimate
         conditions on.
+    labels : dict, optional
+        As in `Study`.
 
     Examples
     --------
@@ -104,6 +107,7 @@ class LongStudy(AnyStudy):
         trim: tuple[float, float] | None = None,
         max_weight: float | None = None,
         augment: bool = True,
+        labels: LabelMap | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name not in ("self", "data")}
         self._prepare(admit(data), given)

@@ -12,6 +12,7 @@ from ..errors import strict
 from ..estimators.expectations import LossFunction
 from ..sample.prepared import Prepared
 from ..sample.settings import parse_settings
+from ..tables.names import LabelMap
 from .agreement import Agreement, agreement
 from .balance import Balance
 from .base import AnyStudy
@@ -86,6 +87,9 @@ class Study(AnyStudy):
     seed : int, optional
         Seeds the folds and learners, and `split`, `cross_validate` and the bootstrap where they
         are given no seed of their own. By default 0.
+    labels : dict, optional
+        Words for columns and their levels, in every table, plot and sentence, as in
+        ``{"died": "Death", "drug": ("Statin", {0: "Non-users", 1: "Users"})}``.
 
     Examples
     --------
@@ -128,6 +132,7 @@ class Study(AnyStudy):
         augment: bool = True,
         joint_propensity: str = "mixture",
         seed: int | None = None,
+        labels: LabelMap | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name not in ("self", "data")}
         self._prepare(admit(data), given)

@@ -53,6 +53,16 @@ class Names:
                 elif part is not None:
                     self._names[as_text(key)] = str(part)
 
+    def over(self, others: Names) -> Names:
+        """These names, and `others` for what these leave out."""
+        both = Names(None)
+        both._names = others._names | self._names
+        both.renamed = {
+            key: {**others.renamed.get(key, {}), **self.renamed.get(key, {})}
+            for key in others.renamed | self.renamed
+        }
+        return both
+
     def name(self, key: Hashable) -> str | None:
         """The new name of a variable or a code, if it has one."""
         return self._names.get(key)
