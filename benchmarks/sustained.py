@@ -135,6 +135,7 @@ def weighted():
 def iterated():
     found, theirs = ours(effect, cohort(), "om", 12), peer("delicatessen", cohort())
     compare("om at the last horizon, beside delicatessen", found, theirs, 20)
+    print(f"  {theirs['solved'] / found['seconds']:.1f}x if its search for the root is skipped")
     np.testing.assert_allclose(found["risks"], theirs["risks"], atol=1e-6)
     np.testing.assert_allclose(found["errors"], theirs["errors"], rtol=0.02)  # its are HC0
 

@@ -32,11 +32,11 @@ def logistic(x, y):
     raise RuntimeError("no convergence")
 
 
-def delicatessen(data):
+def delicatessen(data, search=True):
     """Two pooled hazards, each period's later risk under each strategy, and the two means.
 
-    Each regression is solved in turn and handed over, which leaves delicatessen only the sandwich.
-    Its own search for the root takes about twice as long, even when started there.
+    Each regression is solved in turn, so that its `search` for the root starts at the answer.
+    Without one, delicatessen has only the sandwich to do.
     """
     from delicatessen import MEstimator
 
@@ -79,7 +79,7 @@ def delicatessen(data):
         theta[5 * j : 5 * j + 5] = logistic(*map(np.concatenate, zip(*pooled, strict=True)))
     assert np.abs(walk(theta, solve=True).mean(axis=1)).max() < 1e-8
     fit = MEstimator(walk, init=theta)
-    fit.estimate(solver=lambda stacked_equations, init: init)
+    fit.estimate(**{} if search else {"solver": lambda stacked_equations, init: init})
     return {"risks": list(fit.theta[-2:]), "errors": list(np.sqrt(np.diag(fit.variance))[-2:])}
 
 
@@ -152,6 +152,8 @@ def measure(job, data):
     if resamples := {pygformula: 2, pyseqtarget: 5}.get(job):
         longer = least_time(lambda: job(data, resamples), REPEATS, time.process_time)[0]
         answer["resample"] = (longer - seconds) / resamples
+    if job is delicatessen:
+        answer["solved"] = least_time(lambda: job(data, False), REPEATS, time.process_time)[0]
     return {"seconds": seconds, **answer}
 
 

@@ -24,6 +24,7 @@ from .dual import Dual, Numbers, Quantity, Source, column_of, plus, slopes_of, t
 from .matrix import EVERY_ROW, Matrix, Rows, pick
 
 LEVERAGE = {"HC0": 0.0, "corrected": 0.5, "HC3": 1.0}
+MANY_NUMBERS = 2**18
 LEAST_ROOM = 1e-8  # 1 - lambda h for a row that alone determines a coefficient
 
 
@@ -52,6 +53,11 @@ class Units:
         firsts = np.flatnonzero(np.diff(self.cluster, prepend=-1))
         return firsts if len(firsts) == self.count else None
 
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The count of each unit's rows."""
+        return self.total(np.ones((1, self.rows)))[0]
+
     def total(self, values: np.ndarray, rows: Rows = EVERY_ROW) -> np.ndarray:
         """Sum columns that are given on `rows` within each unit: (columns, units)."""
         if self.cluster is None:
@@ -63,6 +69,33 @@ class Units:
     def spread(self, values: np.ndarray, rows: Rows = EVERY_ROW) -> np.ndarray:
         """Give each of `rows` the value of its unit."""
         return pick(values, rows) if self.cluster is None else pick(values, self.cluster[rows])
+
+
+class WithinUnits:
+    """Products of a design on some rows with coefficients that are each unit's own."""
+
+    def __init__(self, units: Units, x: np.ndarray, rows: Rows) -> None:
+        self.units, self.x, self.rows, self.sparse = units, x, rows, None
+        if units.cluster is not None and MANY_NUMBERS < x.size < 2**31:  # one pass in place of two
+            from scipy.sparse import csr_array
+
+            size, count = x.shape
+            places = (size * units.cluster[rows]).astype(np.int32).repeat(size).reshape(count, size)
+            places += np.arange(size, dtype=np.int32)
+            parts = x.T.ravel(), places.ravel(), np.arange(0, x.size + 1, size, dtype=np.int32)
+            self.sparse = csr_array(parts, shape=(count, size * units.count))
+
+    def predict(self, coefficients: np.ndarray) -> np.ndarray:
+        """(terms, units) -> (rows,)."""
+        if self.sparse is None:
+            return _dot(self.x, self.units.spread(coefficients, self.rows))
+        return self.sparse @ coefficients.T.ravel()
+
+    def cross(self, column: np.ndarray) -> np.ndarray:
+        """(rows,) -> (terms, units)."""
+        if self.sparse is None:
+            return self.units.total(self.x * column, self.rows)
+        return (self.sparse.T @ column).reshape(self.units.count, -1).T
 
 
 def scatter(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
@@ -206,7 +239,8 @@ class Sandwich:
 
     def scalars(self, residual: Quantity, curvature: np.ndarray) -> list[Scalar]:
         """A stage for each line of `residual`, whose derivative is -`curvature` in each row."""
-        own = self.units.total(np.atleast_2d(times(self.weights, curvature)))[0]
+        pull = np.atleast_2d(times(self.weights, curvature))
+        own = self.units.total(pull)[0] if pull.strides[1] else pull[0, 0] * self.units.sizes
         whole = own.sum()
         room = np.maximum(1 - (self.leverage / whole) * own, LEAST_ROOM) if self.leverage else 1.0
         deltas, size = self.drive(residual, 1.0), whole**2 / (own @ own)
@@ -228,12 +262,13 @@ class Sandwich:
         # delta = sum over k of (lambda B A_i)^k B side. The terms shrink by lambda times the
         # largest leverage, so the last two foretell the next.
         whole = size = _largest(delta)
+        within = [WithinUnits(self.units, e.x, e.rows) for e in equations if self.leverage]
         for _ in range(200 if self.leverage else 0):
-            moves = [_dot(e.x, self.units.spread(term[e.block], e.rows)) for e in equations]
+            moves = [own.predict(term[e.block]) for e, own in zip(equations, within, strict=True)]
             side[:] = 0
-            for e in equations:
-                pull = sum(v * moves[other] for other, v in e.curvature.items())
-                side[e.block] += self.units.total(e.x * (pull * pick(self.weights, e.rows)), e.rows)
+            for e, own in zip(equations, within, strict=True):
+                pull = plus(v * moves[other] for other, v in e.curvature.items())
+                side[e.block] += own.cross(np.asarray(times(pull, pick(self.weights, e.rows))))
             term = (self.leverage * bread) @ side
             delta += term
             previous, size = size, _largest(term)

@@ -115,6 +115,8 @@ def touching(limits: Callable[[np.ndarray], Pair], null: float) -> np.ndarray:
         lower, upper = limits(4 * grid / (1 - grid))
         with np.errstate(invalid="ignore"):
             outside = np.maximum(lower - null, null - upper)
+        if np.all(outside[-1] > 0):
+            return np.full(outside.shape[1], np.inf)
         last = np.clip(np.sum(outside > 0, axis=0) - 1, 0, len(SEARCH) - 2)
         width /= len(SEARCH) - 1
         low = low + width * last
