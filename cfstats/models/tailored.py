@@ -30,7 +30,7 @@ from ..nuisance.augment import gains_of
 from ..present.report import Report
 from ..results.regression import RegressionResults
 from ..sample.strategy import Policy
-from ..study import Study
+from ..study.base import AnyStudy
 from .penalties import PENALTIES, SHRINKING, Shrunken, Strength, check_penalty
 from .projection import Projection
 from .second_step import check_second_step, fit_second_step
@@ -77,7 +77,7 @@ class TailoredModel(Projection[TailoredResults]):
     formula : str
         The predictors, as ``"y ~ x"`` or ``"~ x"``. They need not be all the confounders. A term
         such as ``offset(z)`` has its coefficient fixed at one.
-    study : Study
+    study : Study or LongStudy
     strategy : level, "natural" or Strategy
         ``"natural"`` is care as given.
     versus : level, "natural" or Strategy, optional
@@ -117,7 +117,7 @@ class TailoredModel(Projection[TailoredResults]):
     def __init__(
         self,
         formula: str | Formula,
-        study: Study,
+        study: AnyStudy,
         *,
         strategy: object,
         versus: object = None,
@@ -189,7 +189,7 @@ class TailoredModel(Projection[TailoredResults]):
                     "the exposure twice. Take offset() out of the formula."
                 )
 
-    def on(self, study: Study) -> TailoredModel:
+    def on(self, study: AnyStudy) -> TailoredModel:
         """The same model, unfitted and untuned, on another study of the same columns."""
         return TailoredModel(
             self.formula,

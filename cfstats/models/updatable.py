@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ..results.handover.predicting import Predicting
-from ..study import Study
+from ..study.base import AnyStudy
 
 if TYPE_CHECKING:
     from .tailored import TailoredResults
@@ -21,7 +21,7 @@ class Updatable(Predicting):
 
     def update(
         self,
-        study: Study,
+        study: AnyStudy,
         method: str = "intercept",
         *,
         strategy: object = None,
@@ -38,7 +38,7 @@ class Updatable(Predicting):
 
         Parameters
         ----------
-        study : Study
+        study : Study or LongStudy
             The new population, with the model's predictors. Its horizons must be the model's, or
             some of them.
         method : {"intercept", "slope"}

@@ -31,8 +31,7 @@ from ..results.handover.rule import LinearRule
 from ..results.regression import travelling
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
-from ..study import Study
-from ..study.base import check_study
+from ..study.base import AnyStudy, check_study
 from .projection import Projection
 from .tailored import TailoredModel
 
@@ -46,7 +45,7 @@ class Update(TailoredModel):
     def __init__(
         self,
         old: LinearRule,
-        study: Study,
+        study: AnyStudy,
         method: str,
         inherited: Mapping[str, object],
         given: Mapping[str, object],
@@ -63,7 +62,7 @@ class Update(TailoredModel):
         arguments["link"] = old.recipe.link.name
         super().__init__(formula, study, **arguments)
 
-    def on(self, study: Study) -> Update:
+    def on(self, study: AnyStudy) -> Update:
         return Update(self.old, study, self.method, self.arguments, {})
 
     @property

@@ -179,6 +179,20 @@ def _other_horizon(given: object, name: str, horizons: Sequence[float | None]) -
         )
 
 
+def _other_cause(given: object, name: str, prepared: Prepared) -> Iterator[Note]:
+    """A warning if a model of one cause is scored against another cause of the same column."""
+    model, now = _described(given, name) if isinstance(given, Ours) else None, prepared.settings
+    if (trained := getattr(model, "prepared", None)) is None:
+        return
+    before = trained.settings
+    if before.outcome.left == now.outcome.left and before.cause != now.cause:
+        yield Note(
+            f"The prediction {name!r} was fitted with cause={before.cause!r}, but is scored with "
+            f"cause={now.cause!r}. Give both studies the same one.",
+            warning=True,
+        )
+
+
 def on_a_grid(
     given: Mapping[str, object],
     whole: Prepared,
@@ -198,7 +212,8 @@ def on_a_grid(
         key: Prediction(key[0], v if kept.all() else [g[kept] for g in v])
         for key, v in values.items()
     }
-    notes = (note for name, g in given.items() for note in _other_horizon(g, name, horizons))
+    notes = [note for name, g in given.items() for note in _other_horizon(g, name, horizons)]
+    notes += [note for name, g in given.items() for note in _other_cause(g, name, whole)]
     return grid, predictions, Ledger(notes)
 
 

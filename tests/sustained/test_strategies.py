@@ -254,3 +254,17 @@ def test_an_infinite_covariate_is_refused_by_person_and_period(make_long):
     wrong = (data["id"] == 5) & (data["period"] == 0)
     with pytest.raises(CfstatsError, match="id 5 in period 0"):
         make_long(data.assign(marker=data["marker"].mask(wrong, np.inf)))
+
+
+def test_the_natural_course_assumes_nothing_about_how_treatment_was_chosen(make_long):
+    study = make_long()
+    natural = cf.TreatmentEffect(study, measure="mean", strategy="natural").fit().methods()
+    assert "confounding" not in natural and "missing or censored" in natural
+    assert "confounding" in cf.TreatmentEffect(study, versus="natural").fit().methods()
+
+
+def test_a_model_of_one_cause_warns_when_it_is_scored_against_another(make_long):
+    train, test = make_long().split(0.5)
+    model = cf.TailoredModel("~ marker", train, strategy=0).fit()
+    with pytest.warns(CfstatsWarning, match="cause=1, but is scored with cause=2"):
+        cf.Performance(model, test.replace(cause=2), strategy=0, estimator="ipw").fit()

@@ -48,8 +48,9 @@ class LongScope(Scope):
 
     def _conditions(self) -> Iterator[str]:
         settings = self.prepared.settings
-        yield "That must hold in every period, for treatment and for loss, given the past."
-        if any(TRIAL in ANALYSES[analysis] for analysis in self.targets):
+        if not self.is_factual:
+            yield "That must hold in every period, for treatment and for loss, given the past."
+        if any(TRIAL in ANALYSES[analysis] for analysis in self.intervened):
             yield "Randomization covers only time zero, and not who keeps to a treatment."
         last = "the outcome"
         if settings.outcome.is_event:

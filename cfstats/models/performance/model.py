@@ -46,7 +46,7 @@ from ...present.report import Report
 from ...present.sentences import capital
 from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
-from ...study import Study
+from ...study.base import AnyStudy
 from ..on_grid import GridModel
 from .benefit.asking import (
     as_difference,
@@ -79,7 +79,7 @@ class Performance(GridModel[PerformanceResults]):
         A column name; an array or Series with a value for each row of ``study.data``; a fitted
         cfstats, statsmodels or scikit-learn model; a function of the frame; or a dict of these,
         to compare. One that uses the treatment is evaluated with it set to each arm.
-    study : Study
+    study : Study or LongStudy
         The test data. A cfstats model is refused on rows that it was trained on.
     metric : str, callable or list, optional
         ``"brier"``, ``"mse"``, ``"rmse"``, ``"mae"``, ``"log_loss"``, ``"scaled_brier"``,
@@ -132,7 +132,7 @@ class Performance(GridModel[PerformanceResults]):
     def __init__(
         self,
         prediction: object,
-        study: Study,
+        study: AnyStudy,
         *,
         metric: object = None,
         strategy: object = None,

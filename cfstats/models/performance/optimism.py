@@ -30,8 +30,7 @@ from ...present.report import Report
 from ...results import GridResults
 from ...results.origin import Fixed
 from ...results.sensitivity import SensitivityResults
-from ...study import Study
-from ...study.base import check_study
+from ...study.base import AnyStudy, check_study
 from .metrics import Metric, Question
 from .model import Performance
 from .resamples import Replicates, Resampler, Scorer
@@ -101,7 +100,7 @@ class OptimismResults(GridResults):
 @strict
 def bootstrap_validate(
     procedure: object,
-    study: Study,
+    study: AnyStudy,
     *,
     n_boot: int = 200,
     seed: int | None = None,

@@ -46,6 +46,8 @@ class CalibrationFit:
             f"{score.where} has no {what}: the prediction does not vary among the rows with an "
             "outcome, or the mean outcome is at a bound. Use more rows, or another metric."
         )
+        if score.cell.estimator == "dr":
+            self.failure += ' Large weights can put dr out of range; "ipw" stays within it.'
         # The om estimator has had the penalty already, in its outcome model.
         plain = not self.is_sparse or self.size == 1 or score.cell.estimator == "om"
         fit = finite_fit(stack, self.link, self.blocks, lambda: self._maximum(key), key)

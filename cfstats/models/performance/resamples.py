@@ -21,7 +21,7 @@ from ...nuisance.passes import repeats, resampling_strata
 from ...nuisance.propensity import Nuisances
 from ...parallel import run_tasks
 from ...predictions.values import Evaluated, Prediction
-from ...study import Study
+from ...study.base import AnyStudy
 from ...study.resampled import resampled
 from ..base import Model
 from ..on_grid import GridModel
@@ -82,7 +82,7 @@ class Scorer:
     arguments: Mapping[str, Any]
     named: bool
 
-    def of(self, kind: type[P], values: Values, study: Study) -> P:
+    def of(self, kind: type[P], values: Values, study: AnyStudy) -> P:
         given = {
             name: Evaluated({h: list(v) for (n, h), v in values.items() if n == name})
             for name, _ in values
@@ -115,7 +115,7 @@ class Resampler:
             parts = run_tasks(
                 self._batch,
                 batches,
-                label="Resampling",
+                label=f"Resampling, {BATCH} at a time",
                 n_jobs=n_jobs,
                 progress=self.trainer.progress,
                 prefer="processes",

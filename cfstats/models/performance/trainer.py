@@ -18,15 +18,14 @@ from ...predictions.own import Predicts, not_a_prediction
 from ...predictions.values import Evaluated, Key, Prediction, by_name, evaluate
 from ...results import Results
 from ...sample.prepared import Prepared
-from ...study import Study
-from ...study.base import subset
+from ...study.base import AnyStudy, subset
 from ..base import Model
 from ..tailored import TailoredModel
 from .folds import Folds, OutOfFold
 from .validated import Held, Probe, Validated
 
 # From a training study to one prediction, or to one for each arm.
-Procedure = Callable[[Study], Sequence[object]]
+Procedure = Callable[[AnyStudy], Sequence[object]]
 Values = dict[Key, np.ndarray]  # each is (arms or 1, rows)
 Evaluator = Callable[[object, str, Prepared, float | None], list[np.ndarray]]
 
@@ -37,7 +36,7 @@ PROBED = 5  # the folds from which the variance of training is estimated
 class Trainer:
     """Some procedures on a study. Those that are `fixed` learn nothing from it."""
 
-    study: Study
+    study: AnyStudy
     procedures: Mapping[str, Procedure]
     fixed: Container[str]
     progress: bool | None
@@ -45,7 +44,12 @@ class Trainer:
 
     @classmethod
     def of(
-        cls, given: object, study: Study, asked: Mapping[str, Any], progress: bool | None, by: str
+        cls,
+        given: object,
+        study: AnyStudy,
+        asked: Mapping[str, Any],
+        progress: bool | None,
+        by: str,
     ) -> Trainer:
         """From what the user gave to the function `by`, with its strategy, analysis and target."""
         named = by_name(given)
@@ -60,11 +64,11 @@ class Trainer:
         found = self._predictions(subset(self.study, ~held), partial(evaluate, rows=held))
         return {key: values[:, held] for key, values in found.items()}
 
-    def on(self, train: Study) -> Values:
+    def on(self, train: AnyStudy) -> Values:
         """The predictions for every row, by models that may have been fitted to those very rows."""
         return self._predictions(train, _evaluate_seen)
 
-    def _predictions(self, train: Study, predict: Evaluator) -> Values:
+    def _predictions(self, train: AnyStudy, predict: Evaluator) -> Values:
         prepared, out = self.study.prepared, {}
         for name, procedure in self.procedures.items():
             fits = [self.fit(m) if isinstance(m, Model) else m for m in procedure(train)]
@@ -171,7 +175,7 @@ class Trainer:
 
 
 def _as_procedure(
-    given: object, name: str, study: Study, asked: Mapping[str, Any], by: str
+    given: object, name: str, study: AnyStudy, asked: Mapping[str, Any], by: str
 ) -> Procedure:
     if isinstance(given, str) and "~" in given:
         arms = study.prepared.sample.arms.levels

@@ -15,8 +15,7 @@ from ...inference.run import Options
 from ...parallel import seed_sequence
 from ...sample.folds import assign_folds
 from ...sample.prepared import Prepared
-from ...study import Study
-from ...study.base import check_study
+from ...study.base import AnyStudy, check_study
 from .folds import Folds
 from .metrics import METRICS
 from .model import Performance
@@ -28,7 +27,7 @@ from .validated import Validated
 @strict
 def cross_validate(
     procedure: object,
-    study: Study,
+    study: AnyStudy,
     *,
     folds: int | str = 5,
     repeats: int = 1,
@@ -61,7 +60,7 @@ def cross_validate(
         for a `TailoredModel` with this call's strategy, analysis and target; an unfitted
         `TailoredModel`; or a dict of these, to choose among. A column's name is a fixed
         prediction to compare them with.
-    study : Study
+    study : Study or LongStudy
     folds : int or str, default 5
         A count, or a column of fold labels. Folds keep clusters whole, and spread the sources,
         arms and outcomes. The variance from training costs 10 more fits with five folds, and 15

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -81,12 +82,20 @@ class Regime(Policy):
         )
 
 
+class NaturalCourse(Regime):
+    """Everyone is left alone, in every period."""
+
+    as_given: ClassVar[bool] = True
+
+
 def find_regime(strategy: object, prepared: LongPrepared, argument: str) -> Regime:
     """The regime that `strategy=` or `versus=` names."""
     periods, arms = prepared.periods, prepared.sample.arms
     nobody = np.zeros(len(periods.arm), dtype=bool)
     if is_natural(strategy, arms):
-        return prepared.remember(NATURAL, lambda: _regime(NATURAL, periods, {}, ~nobody))
+        return prepared.remember(
+            NATURAL, lambda: _regime(NATURAL, periods, {}, ~nobody, NaturalCourse)
+        )
     if not isinstance(strategy, Strategy):
         arm = arms.find(strategy, argument)
         label = arms.levels[arm]
@@ -122,7 +131,11 @@ def find_regime(strategy: object, prepared: LongPrepared, argument: str) -> Regi
 
 
 def _regime(
-    label: Hashable, periods: Periods, given: dict[int, np.ndarray | float], alone: np.ndarray
+    label: Hashable,
+    periods: Periods,
+    given: dict[int, np.ndarray | float],
+    alone: np.ndarray,
+    kind: type[Regime] = Regime,
 ) -> Regime:
     if alone.any():
         arms = range(len(periods.arms))
@@ -130,7 +143,7 @@ def _regime(
     first = np.arange(periods.layers.edges[1])
     chances = {arm: own for arm, p in given.items() if np.any(own := pick(p, first))}
     since = float(periods.layers.period[alone.argmax()]) if alone.any() else np.inf
-    return Regime(label, chances, natural_from=since, periods=periods, given=given, alone=alone)
+    return kind(label, chances, natural_from=since, periods=periods, given=given, alone=alone)
 
 
 def _parsed(text: str, strategy: Strategy, prepared: LongPrepared, role: str) -> Expression:
