@@ -60,12 +60,14 @@ def to_html(table: Contents, page: bool = False) -> str:
         cell = f'<td colspan="{count}" style="{_style("left")}">{notes}</td>'
         lines.append(f"<tfoot>{_row([cell])}</tfoot>")
     fragment = "\n".join([*lines, "</table>", "</div>"])
-    if not page:
-        return fragment
+    return as_page(fragment, table.title or "Table") if page else fragment
+
+
+def as_page(body: str, title: str) -> str:
     return (
         '<!DOCTYPE html>\n<html>\n<head>\n<meta charset="utf-8">\n'
-        f"<title>{escape(table.title or 'Table')}</title>\n</head>\n"
-        f'<body style="font-family:Helvetica,Arial,sans-serif;margin:2em">\n{fragment}\n'
+        f"<title>{escape(title)}</title>\n</head>\n"
+        f'<body style="font-family:Helvetica,Arial,sans-serif;margin:2em">\n{body}\n'
         "</body>\n</html>"
     )
 

@@ -7,62 +7,99 @@ from typing import TYPE_CHECKING, BinaryIO
 from .layout import Contents, column_widths, tiers
 
 if TYPE_CHECKING:
+    from docx.document import Document
     from docx.oxml.xmlchemy import BaseOxmlElement
+    from docx.styles.style import ParagraphStyle
     from docx.table import Table, _Cell
     from docx.text.paragraph import Paragraph
 
 FONT = "Times New Roman"
 HEAVY, LIGHT = 10, 4  # eighths of a point
+SHORT, LONG = 612, 792  # points: the sides of the page
 MARGIN, PADDING = 54, 12  # points: around the page, and beside the text of a cell
 LONGEST = 40  # characters in a column before its cells wrap
 
 
 def write_word(table: Contents, file: BinaryIO) -> None:
-    """Write a document. A wide table gets smaller type, and then a landscape page."""
+    """Write a document of one table."""
+    document = new_document()
+    turn_page(document, is_wide(table))
+    add_table(document, table)
+    document.save(file)
+
+
+def new_document() -> Document:
     import docx
-    from docx.enum.section import WD_ORIENT
     from docx.shared import Pt
 
     document = docx.Document()
     properties = document.core_properties
     properties.author = properties.comments = ""
-    page = document.sections[0]
+    page, normal = document.sections[0], document.styles["Normal"]
     page.left_margin = page.right_margin = Pt(MARGIN)
-    short, long = Pt(612), Pt(792)
-    characters = [min(w, LONGEST) for w in column_widths(table)]
-
-    def needs(size: float) -> list[float]:
-        # A short cell may be one bold word; a long one has narrow spaces and brackets.
-        return [size * (0.36 * n + 0.32 * min(n, 12)) + PADDING for n in characters]
-
-    if sum(needs(8)) > short.pt - 2 * MARGIN:
-        page.orientation, short, long = WD_ORIENT.LANDSCAPE, long, short
-    page.page_width, page.page_height = short, long
-    room = short.pt - 2 * MARGIN
-    size = next((size for size in (10, 9, 8) if sum(needs(size)) <= room), 7)
-    normal = document.styles["Normal"]
-    normal.font.name, normal.font.size = FONT, Pt(size)
+    normal.font.name = FONT
     normal.paragraph_format.space_before = normal.paragraph_format.space_after = Pt(2)
     normal.paragraph_format.line_spacing = 1
+    return document
 
-    if table.title:
-        title = document.add_paragraph().add_run(table.title)
+
+def turn_page(document: Document, landscape: bool) -> None:
+    """Set the shape of the last section's pages."""
+    from docx.enum.section import WD_ORIENT
+    from docx.shared import Pt
+
+    page = document.sections[-1]
+    page.orientation = WD_ORIENT.LANDSCAPE if landscape else WD_ORIENT.PORTRAIT
+    page.page_width, page.page_height = map(Pt, (LONG, SHORT) if landscape else (SHORT, LONG))
+
+
+def _needs(table: Contents, size: float) -> list[float]:
+    # A short cell may be one bold word; a long one has narrow spaces and brackets.
+    characters = (min(w, LONGEST) for w in column_widths(table))
+    return [size * (0.36 * n + 0.32 * min(n, 12)) + PADDING for n in characters]
+
+
+def is_wide(table: Contents) -> bool:
+    """Whether it needs a landscape page, even in small type."""
+    return sum(_needs(table, 8)) > SHORT - 2 * MARGIN
+
+
+def add_table(document: Document, table: Contents) -> None:
+    """Add a table, with its title and notes, in the largest type that fits the page."""
+    from docx.shared import Pt
+
+    room = (LONG if is_wide(table) else SHORT) - 2 * MARGIN
+    size = next((size for size in (10, 9, 8) if sum(_needs(table, size)) <= room), 7)
+    style, needs = text_style(document, size), _needs(table, size)
+    above = [document.add_paragraph(style=style)] if table.title else []
+    for paragraph in above:
+        title = paragraph.add_run(table.title)
         title.bold, title.font.size = True, Pt(size + 1)
-    for text in table.preamble:
-        document.add_paragraph(text)
-    for paragraph in document.paragraphs:
+    for paragraph in above + [document.add_paragraph(text, style) for text in table.preamble]:
         paragraph.paragraph_format.keep_with_next = True
         paragraph.paragraph_format.space_after = Pt(5)
 
     grid = document.add_table(0, len(table.columns))
     grid.autofit = False
-    for column, points in zip(grid.columns, needs(size), strict=True):
-        column.width = Pt(points * room / sum(needs(size)))
+    for column, points in zip(grid.columns, needs, strict=True):
+        column.width = Pt(points * room / sum(needs))
     _fill(grid, table)
+    for paragraph in grid._tbl.xpath(".//w:p"):
+        paragraph.style = style.style_id
 
     for note in table.notes:
-        document.add_paragraph().add_run(note).font.size = Pt(size - 1)
-    document.save(file)
+        document.add_paragraph(note, text_style(document, size - 1))
+
+
+def text_style(document: Document, size: int) -> ParagraphStyle:
+    """The document's style for text of this size."""
+    from docx.enum.style import WD_STYLE_TYPE
+    from docx.shared import Pt
+
+    if (name := f"Text {size}") not in document.styles:
+        style = document.styles.add_style(name, WD_STYLE_TYPE.PARAGRAPH)
+        style.base_style, style.font.size = document.styles["Normal"], Pt(size)
+    return document.styles[name]
 
 
 def _fill(grid: Table, table: Contents) -> None:
