@@ -408,7 +408,7 @@ def run(name, options):
 def read(path):
     """A row for each estimate, with what it is of in one column."""
     rows = pd.read_csv(path, dtype=dict.fromkeys(LABELS, str))
-    rows[LABELS] = rows.reindex(columns=LABELS).fillna("")
+    rows[LABELS] = rows.reindex(columns=LABELS).astype(object).fillna("")
     rows["what"] = rows["metric"] + rows["measure"] + rows["term"]
     return rows
 

@@ -152,6 +152,11 @@ class Factor:
             return codes
         position = {level: i for i, level in enumerate(self.levels or ())}
         if unseen := [label for label in found if label not in position]:
+            if {*map(str, unseen)} <= {*map(str, position)}:
+                was, now = ("numbers", "text")[:: 1 if isinstance(unseen[0], str) else -1]
+                raise self.expression.refusal(
+                    f"Its levels were {was} in fitting, and are {now} here. Convert the column."
+                )
             raise self.expression.refusal(
                 f"{listing(unseen)} was not seen in fitting, where the levels were "
                 f"{listing(position)}.{suggest(unseen[0], position)} Recode or remove the rows "

@@ -86,6 +86,11 @@ def penalized(block: Block, link: Link, counts: np.ndarray) -> Block:
     return replace(block, value=block.value + counts / 2, mass=mass)
 
 
+def inherited(stack: Stack, counts: np.ndarray) -> np.ndarray:
+    """The whole data's counts. For folds they are levelled, or they would tell of held outcomes."""
+    return (counts > 0) * counts[counts > 0].mean() if stack.holds_out else counts
+
+
 def finite_fit(
     stack: Stack, link: Link, blocks: Sequence[Block], solve: Callable[[], Fit], key: Hashable
 ) -> Fit | None:

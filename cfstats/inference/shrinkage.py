@@ -84,13 +84,15 @@ class Shrinkage:
         return (1 + 1e-6) * np.abs(score[1:]).max() * np.logspace(0, -4, 4 * STEPS_PER_DECADE + 1)
 
     def losses(
-        self, strengths: np.ndarray, folds: np.ndarray, mass: np.ndarray, value: np.ndarray
+        self, strengths: np.ndarray, folds: np.ndarray, inside: np.ndarray, held: np.ndarray
     ) -> np.ndarray:
         """The held-out loss at each strength, which is infinite where the path did not reach.
 
-        Each fold's model is fitted to a row of `mass` and `value`, which are zero in that fold.
+        Each fold's model is fitted to its mass and value `inside`, (2, folds, rows), which are zero
+        in that fold. It is scored on those that are `held`, (2, rows).
         """
-        mass, value, totals = mass[:, self.rows], value[:, self.rows], mass.sum(axis=1)[:, None]
+        (mass, value), totals = inside[..., self.rows], inside[0].sum(axis=1)[:, None]
+        scoring = held[0, self.rows], held[1, self.rows] - held[0, self.rows] * self.origin
         if totals.min() <= 0:
             raise NoSolution(self.failure)
         training = mass / totals, (value - mass * self.origin) / totals, Gram(self.x, len(mass))
@@ -100,7 +102,7 @@ class Shrinkage:
             if not converged:
                 break
             eta = np.einsum("np,pn->n", beta[folds[self.rows]], self.x) + self.offset
-            losses[step] = self._loss(self.mass, self.value, eta)
+            losses[step] = self._loss(*scoring, eta)
             if step - losses.argmin() >= PATIENCE:
                 break
         if np.isinf(losses[0]):

@@ -37,6 +37,8 @@ class Stack:
         What was fitted, and what the summary should say.
     repeat : int
         Which repeat of cross-fitting this is.
+    holds_out : bool
+        Whether the weights leave out folds that will score the fits.
     """
 
     weights: np.ndarray
@@ -46,6 +48,7 @@ class Stack:
     solutions: dict[Hashable, Any] = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
     repeat: int = 0
+    holds_out: bool = False
 
     def __post_init__(self) -> None:
         self.failed = np.zeros(len(self.weights), dtype=bool)

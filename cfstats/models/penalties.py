@@ -1,9 +1,8 @@
 """A tailored model's penalty: what it may be, and how the strength of ridge or lasso is chosen.
 
-The strength is tuned on the estimator's own mass and value, whose nuisance models are fitted once,
-to all the rows. That fails for om alone: its values are the outcome model's fitted means, which
-carry that model's overfitting into every fold and have no noise to expose it. So for om the outcome
-model is fitted again without each fold, and the fold is scored by dr.
+An outcome model that has seen every row carries its overfitting into every fold. So the nuisance
+models are fitted again without each fold, and give the values of both the other rows and that fold.
+The values of om are fitted means, with no noise to expose overfitting, so dr scores its folds.
 """
 
 from __future__ import annotations
@@ -107,12 +106,14 @@ class Shrunken:
         return problem.coefficients(strength)
 
     def _weighted(self, columns: Columns, estimator: str) -> np.ndarray:
-        """The mass and the value, times the row weights: (2, replicates, rows)."""
+        """The mass and the value, times the study's row weights: (2, replicates, rows)."""
         cells = tuple(replace(cell, estimator=estimator) for cell in self.row.cells)
         (block,) = self.model.blocks(columns, replace(self.row, cells=cells))
         has_design = self.model.terms.matrix.parts[0][0] != 0  # in its intercept
-        weights = columns.stack.weights * has_design
-        return np.array([weights * value_of(block.mass), weights * value_of(block.value)])
+        weights = self.columns.stack.weights * has_design
+        return np.array(
+            np.broadcast_arrays(*(weights * value_of(x) for x in (block.mass, block.value)))
+        )
 
     def _problem(self, mass: np.ndarray, value: np.ndarray) -> Shrinkage:
         model, terms = self.model, self.model.terms
@@ -137,15 +138,20 @@ class Shrunken:
         strata = 2 * prepared.sample.cell + (outcome.values > 0) * (outcome.link is not IDENTITY)
         folds = assign_folds(prepared.sample, count, prepared.seed(0), strata)
         inside = folds != np.arange(count)[:, None]
-        training = scored * inside
-        if self.estimator == "om" and not prepared.settings.learners:  # which cannot be refitted
-            without = Stack(stack.weights * inside, starts=stack.solutions, repeat=stack.repeat)
-            nuisances = Nuisances(prepared, without, self.model.options)
+        training, held = np.repeat([scored, scored], count, axis=2)
+        # Learners cannot be refitted, and each row's values are from other rows already.
+        if "outcome" in self.row.cells[0].uses and not prepared.settings.learners:
+            without = Stack(
+                stack.weights * inside, starts=stack.solutions, repeat=stack.repeat, holds_out=True
+            )
+            columns = self.model.grid.columns(Nuisances(prepared, without, self.model.options))
             with np.errstate(all="ignore"):
-                own = self._weighted(self.model.grid.columns(nuisances), "om")
-            fitted = ~without.failed & np.isfinite(own).all(axis=(0, 2))
-            training[:, fitted] = own[:, fitted]
+                own = {e: self._weighted(columns, e) for e in {self.estimator, self.judge}}
+            fitted = ~without.failed & np.isfinite(list(own.values())).all(axis=(0, 1, 3))
+            training[:, fitted], held[:, fitted] = (
+                own[e][:, fitted] for e in (self.estimator, self.judge)
+            )
         problem = self._problem(scored[0, 0], scored[1, 0])
         strengths = problem.strengths()
-        best = problem.losses(strengths, folds, training[0], training[1]).argmin()
+        best = problem.losses(strengths, folds, training * inside, (held * ~inside).sum(1)).argmin()
         return Strength(float(strengths[best]), bool(best == 0))

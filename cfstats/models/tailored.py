@@ -16,14 +16,14 @@ import numpy as np
 import pandas as pd
 
 from ..design import Formula
-from ..errors import CfstatsError, check_number, check_option, strict
+from ..errors import CfstatsError, check_number, check_option, strict, warn
 from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
 from ..estimators.grid import Grid
 from ..fits.crossfit import check_learner
 from ..inference.dual import Quantity, plus
 from ..inference.estimates import Estimates
-from ..inference.links import IDENTITY
+from ..inference.links import IDENTITY, LOGIT
 from ..inference.regression import Block
 from ..inference.run import Options
 from ..nuisance.augment import gains_of
@@ -85,7 +85,8 @@ class TailoredModel(Projection[TailoredResults]):
     analysis : {"observational", "transport", "joint", "trial"}, optional
         It must be named when the study allows several.
     estimator : {"om", "ipw", "dr", "tmle", "unadjusted"}, optional
-        By default ``"om"``, or ``"dr"`` with learners.
+        By default ``"om"``. It is ``"dr"`` with learners, and for an event in time, where ``"om"``
+        would rest on proportional hazards.
     target : str, optional
         The population in which the model should fit. By default the observational study's.
     link : {"identity", "logit", "log"}, optional
@@ -139,9 +140,15 @@ class TailoredModel(Projection[TailoredResults]):
             self.formula = formula
         else:
             self.read_formula(formula, prepared, treatment=False)
-        estimator = estimator or ("dr" if prepared.settings.learners else "om")
+        in_time = prepared.outcomes[0].follow_up is not None
+        estimator = estimator or ("dr" if prepared.settings.learners or in_time else "om")
         grid = Grid.asked(prepared, **asked, estimator=estimator, target=target, columns=self.needs)
-        if len(grid.policies) != 1 or grid.versus is grid.policies[0]:
+        if grid.policies == [grid.versus]:
+            raise CfstatsError(
+                f"strategy= and versus= are both {grid.policies[0].label!r}, so the model would be "
+                "of no difference. Change one."
+            )
+        if len(grid.policies) != 1:
             raise CfstatsError(
                 "A TailoredModel takes one strategy, and at most one other in versus=."
             )
@@ -182,6 +189,12 @@ class TailoredModel(Projection[TailoredResults]):
 
     def _check_offsets(self) -> None:
         exposure = self.prepared.settings.offset
+        fixed = self.fixed if self.link is LOGIT else None
+        if fixed is not None and len(np.unique(fixed)) > 2 and np.all((fixed > 0) & (fixed < 1)):
+            warn(
+                "The offset lies between 0 and 1, like a risk, but is added to the log odds. For "
+                "a risk p, write offset(log(p / (1 - p)))."
+            )
         for offset in self.formula.offsets if exposure else ():
             if exposure and not set(offset.columns).isdisjoint(exposure.columns):
                 raise offset.refusal(

@@ -16,7 +16,7 @@ from ..inference.dual import Quantity, column_of, plus, times
 from ..inference.inversions import FEW
 from ..inference.links import IDENTITY, LOG, Link
 from ..inference.matrix import Matrix
-from ..inference.penalty import are_few, firth_counts, penalized
+from ..inference.penalty import are_few, firth_counts, inherited, penalized
 from ..inference.regression import Block, Fit, regress
 from ..ledger import FitRecord
 from ..memo import Memo
@@ -288,7 +288,8 @@ class OutcomeModels:
             key, lambda: firth_counts(prepared.sample.weights, link, block)
         )
         stack.ledger.step(firth_step(self._name(arms)))
-        return self._solve(arms, link, penalized(block, link, counts), key, shared=True)
+        block = penalized(block, link, inherited(stack, counts))
+        return self._solve(arms, link, block, key, shared=True)
 
     def _shift(self, arm: int, eta: Quantity, key: tuple[Hashable, ...]) -> Quantity:
         """What undoes the penalty's pull on the arm's mean, in each subgroup."""

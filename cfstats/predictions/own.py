@@ -94,6 +94,8 @@ class Recipe:
             values = pd.to_numeric(frame[name], errors="coerce").to_numpy(float, na_value=np.nan)
             margin = FAR * (high - low)
             floor = max(low - margin, low / OTHER_UNITS) if low > high / 20 else low - margin
+            if np.mean((values > 0) & (values < low / 2)) > 0.5:  # a skewed column in other units
+                floor = low / 2
             if len(far := values[(values < floor) | (values > high + margin)]):
                 worst = far[np.maximum(low - far, far - high).argmax()]
                 warn(
@@ -161,7 +163,10 @@ def _range(column: pd.Series) -> tuple[float, float]:
     digits = 1 - math.floor(math.log10(high - low))
     step = 10.0**-digits
     ends = math.floor(round(low / step, 6)), math.ceil(round(high / step, 6))
-    return round(ends[0] * step, digits), round(ends[1] * step, digits)
+    least = round(ends[0] * step, digits)
+    if least <= 0 < low:  # a laboratory value keeps its order of size, which shows other units
+        least = 10.0 ** math.floor(math.log10(low))
+    return least, round(ends[1] * step, digits)
 
 
 @runtime_checkable

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from ..data.records import Records
-from ..errors import CfstatsError, strict
+from ..errors import CfstatsError, NotOffered, strict
 from ..estimators.cells import Cell
 from ..estimators.scope import Scope
 from ..inference.rubin import Pooled, barnard_rubin, rubin
@@ -122,6 +122,10 @@ class PooledRegression(PooledResults, RegressionResults):
     """Pooled coefficients. Each model predicts with its own terms, and those are pooled."""
 
     origin: Imputations[RegressionResults]
+
+    @property
+    def update(self) -> NoReturn:
+        raise NotOffered("A pooled model has no update(). Save it, and update what cf.load gives.")
 
     @property
     def specification(self) -> Specification:

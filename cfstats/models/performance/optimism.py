@@ -173,9 +173,11 @@ def bootstrap_validate(
     try:
         apparent = scorer.of(Performance, first, study).results(options)
     except CfstatsError as error:
+        varies = all(np.nanmax(own) > np.nanmin(own) for own in first.values())
         raise CfstatsError(
-            f"On the rows that trained it: {error} If the procedure fits those rows almost "
-            "perfectly, use cf.cross_validate."
+            f"On the rows that trained it: {error}"
+            + varies
+            * (" If the procedure fits those rows almost perfectly, use cf.cross_validate.")
         ) from error
     resampler = Resampler(trainer, scorer, first, apparent.model)
     for_resamples, for_folds = seed_sequence(entropy).spawn(2)
@@ -269,6 +271,10 @@ def _report(
         "resample less that in the study, and was taken from the apparent performance (Efron and "
         "Tibshirani 1993)."
     )
+    if np.any(resampler.apparent[resampler.slopes] > 1.001):
+        ledger.step(
+            "Where a calibration slope was above 1, its optimism was taken as a share of it."
+        )
     ledger.note(
         "An apparent estimate scores the model on the rows that trained it, so it has no interval."
     )

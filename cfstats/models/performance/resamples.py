@@ -105,6 +105,8 @@ class Resampler:
         self.trainer, self.study = replace(trainer, fit=_fit_without_errors), trainer.study
         self.scorer, self.whole = scorer, scorer.of(Scoring, first, trainer.study)
         self.model, sample = model, trainer.study.prepared.sample
+        self.apparent = self.whole.values(model)
+        self.slopes = [row.labels["metric"] == "calibration_slope" for row in model.rows]
         self.kept = model.prepared.sample.kept[sample.kept]
         stratum = resampling_strata(sample.completeness or sample, model.grid.target.name == "all")
         self.strata = [np.flatnonzero(stratum == label) for label in np.unique(stratum)]
@@ -140,7 +142,10 @@ class Resampler:
         values = self._complete(self.trainer.on(train))
         own = self.scorer.of(Scoring, {key: v[:, copied] for key, v in values.items()}, train)
         held = {key: Prediction(key[0], list(v[:, self.kept])) for key, v in values.items()}
-        return own.values(self.model) - self.whole.holding(held).values(self.model)
+        inside, outside = own.values(self.model), self.whole.holding(held).values(self.model)
+        # A penalty that flattens the predictions multiplies both slopes, perhaps a hundredfold.
+        scale = np.fmax(self.apparent, 1) / np.fmax(inside, 1)
+        return (inside - outside) * np.where(self.slopes, scale, 1)
 
     def _complete(self, values: Values) -> Values:
         """Predictions for just the rows that had them at first."""

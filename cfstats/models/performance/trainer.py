@@ -66,7 +66,19 @@ class Trainer:
 
     def on(self, train: AnyStudy) -> Values:
         """The predictions for every row, by models that may have been fitted to those very rows."""
-        return self._predictions(train, _evaluate_seen)
+
+        def predict(
+            given: object, name: str, prepared: Prepared, horizon: float | None
+        ) -> list[np.ndarray]:
+            trained = given.as_prediction(name).trained if isinstance(given, Predicts) else ()
+            if train is not self.study and any(each.data is prepared.data for each in trained):
+                raise CfstatsError(
+                    f"The procedure {name!r} fitted its model to the whole study. Fit it to the "
+                    "study that the function is given."
+                )
+            return _evaluate_seen(given, name, prepared, horizon)
+
+        return self._predictions(train, predict)
 
     def _predictions(self, train: AnyStudy, predict: Evaluator) -> Values:
         prepared, out = self.study.prepared, {}
@@ -188,7 +200,8 @@ def _as_procedure(
         return lambda train: [given]
     if callable(given) and not isinstance(given, type):
         return lambda train: [given(train)]
-    cure = "pass the model before .fit()" if isinstance(given, Results) else "wrap it in a function"
+    cure = "write a function that fits it afresh, or score it as it is with cf.Performance"
+    cure = "pass the model before .fit()" if isinstance(given, Results) else cure
     raise CfstatsError(
         f"The procedure {name!r} is a {type(given).__name__}. {by} takes a function of "
         f"the training study, a formula or an unfitted TailoredModel, so {cure}."

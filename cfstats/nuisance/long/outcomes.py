@@ -16,7 +16,7 @@ from ...fits.record import record_of
 from ...inference.dual import Numbers, Quantity, times
 from ...inference.links import LOGIT, Link
 from ...inference.matrix import Matrix, pick
-from ...inference.penalty import are_few, firth_counts, penalized
+from ...inference.penalty import are_few, firth_counts, inherited, penalized
 from ...inference.regression import Block, Fit, regress
 from ...inference.stack import Stack
 from ...inference.through import Placed, assemble
@@ -193,7 +193,7 @@ class PeriodModels:
         (counts,) = self.stack.keep(
             ("counts", key), lambda: firth_counts(site.stack.weights[0], link, block)
         )
-        fit = solve(penalized(block, link, counts), key=("penalized", key))
+        fit = solve(penalized(block, link, inherited(self.stack, counts)), key=("penalized", key))
         self.stack.ledger.step(firth_step(name))
         self.penalized |= {site.arm} if of == "outcome" else set()
         again = replace(block, design=self._cells(site), offset=fit.linear(block.design))

@@ -59,7 +59,9 @@ def test_held_out_losses_agree_with_a_loop_of_scikit_learn(messy):
     folds, strengths = np.arange(len(y)) % 4, np.array([1, 0.1, 0.01])
     design = np.vstack([w * 0 + 1, x.T])
     problem, mass = Shrinkage("ridge", LOGIT, design, w, w * y, 0 * w, ""), w * (folds != np.c_[:4])
-    ours = problem.losses(strengths, folds, mass, mass * y)
+    ours = problem.losses(
+        strengths, folds, np.array([mass, mass * y]), np.array([w, w * y]) / w.sum()
+    )
     z, risks = x / np.sqrt(np.diag(np.cov(x.T, aweights=w, ddof=0))), np.empty(len(y))
     for strength, loss in zip(strengths, ours, strict=True):
         for train in (folds != fold for fold in range(4)):
@@ -149,7 +151,7 @@ def test_om_is_tuned_on_outcome_models_that_have_not_seen_the_fold(messy, monkey
     seen, losses = [], Shrinkage.losses
     monkeypatch.setattr(Shrinkage, "losses", lambda *a: seen.append(a[2:]) or losses(*a))
     fit(study_of(messy, "score"), "~ x + z", penalty="ridge")
-    ((folds, mass, value),) = seen
+    ((folds, (mass, value), _),) = seen
     for fold in range(penalties.FOLDS):
         train = messy[folds != fold]
         wanted = smf.ols("score ~ x + z + g", train[train.a == 1]).fit().predict(train)
@@ -231,3 +233,68 @@ def test_offsets_elsewhere_are_refused(messy):
     rates = study_of(messy, "count", family="poisson", offset="log(years)")
     with pytest.raises(cf.CfstatsError, match="exposure twice"):
         fit(rates, "~ x + offset(log(years))")
+
+
+def _weak(seed, n, untreated):
+    """Simulated: 15 terms, of which two matter, and a risk of about 14%."""
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.normal(size=(n, 15))).add_prefix("x")
+    terms, risk = " + ".join(data), expit(-2 + 0.4 * data["x0"] + 0.3 * data["x1"])
+    data = data.assign(a=rng.random(n) > untreated, y=rng.random(n) < risk)
+    return cf.Study(data, f"y ~ {terms}", "a ~ x0"), f"~ {terms}", risk
+
+
+@pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
+@pytest.mark.parametrize("estimator", ["om", "dr"])
+def test_tuning_is_not_misled_by_an_overfitted_outcome_model(estimator):
+    def error(seed, **penalty):
+        study, terms, risk = _weak(seed, 1000, untreated=0.07)
+        model = cf.TailoredModel(terms, study, strategy=0, estimator=estimator, **penalty).fit()
+        return np.sqrt(np.mean((model.predict(study.data) - risk) ** 2))
+
+    tuned = np.median([error(seed, penalty="ridge") for seed in range(9)])
+    flat = np.median([error(seed, penalty="ridge", strength=100) for seed in range(9)])
+    assert tuned < 1.3 * flat
+
+
+@pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_flattened_resamples_leave_a_corrected_slope_positive(seed):
+    study, terms, _ = _weak(seed, 600, untreated=0.5)
+    ridge = cf.TailoredModel(terms, study, strategy=0, penalty="ridge", estimator="ipw")
+    asked = {"metric": "calibration_slope", "strategy": 0, "estimator": "ipw", "n_boot": 12}
+    apparent, corrected = cf.bootstrap_validate(ridge, study, **asked).params
+    assert 0 < corrected < apparent
+
+
+def test_a_procedure_that_ignores_its_resample_is_refused():
+    study, _, _ = _weak(0, 300, untreated=0.5)
+    fitted = cf.TailoredModel("~ x0", study, strategy=0).fit()
+    with pytest.raises(cf.CfstatsError, match="fitted its model to the whole study"):
+        cf.bootstrap_validate(lambda train: fitted, study, strategy=0, n_boot=5)
+
+
+def test_a_later_horizon_does_not_lend_its_hazard_ratio_to_an_earlier_one():
+    rng, n = np.random.default_rng(0), 6000
+    x, spent = rng.integers(2, size=n), rng.exponential(size=n)
+    early, late = 0.04 * np.exp(1.3 * x), 0.12 * np.exp(-0.2 * x)
+    time = np.where(spent < early, spent / early, 1 + (spent - early) / late)
+    data = pd.DataFrame({"x": x, "a": rng.integers(2, size=n), "t": time, "died": 1})
+    study = cf.Study(data, "Surv(t, died) ~ x", "a ~ 1", horizon=[1, 8])
+    model = cf.TailoredModel("~ x", study, strategy=0).fit()
+    found = model.get_prediction(pd.DataFrame({"x": [0, 1]}), horizon=1).summary_frame()
+    truth = 1 - np.exp(-0.04 * np.exp([0, 1.3]))
+    assert (abs(found["estimate"] - truth) < 3 * found["se"]).all()
+
+
+def test_inputs_on_the_wrong_scale_are_named():
+    study, _, risk = _weak(0, 600, untreated=0.5)
+    data = study.data.assign(p=risk, enzyme=np.exp(7 + study.data["x0"]), grade=np.arange(600) % 3)
+    study = study.replace(data=data)
+    with pytest.warns(cf.CfstatsWarning, match="like a risk"):
+        cf.TailoredModel("~ offset(p)", study, strategy=0)
+    model = cf.TailoredModel("~ log(enzyme) + C(grade)", study, strategy=0).fit()
+    with pytest.warns(cf.CfstatsWarning, match="'enzyme' is far outside"):
+        model.predict(data.assign(enzyme=data["enzyme"] / 600))
+    with pytest.raises(cf.CfstatsError, match="were numbers in fitting, and are text"):
+        model.predict(data.astype({"grade": str}))

@@ -13,7 +13,7 @@ from ....estimators.columns import Columns
 from ....inference.dual import Floats, Numbers, Quantity, plus, value_of
 from ....inference.inversions import FEW
 from ....inference.links import IDENTITY
-from ....inference.matrix import Matrix
+from ....inference.matrix import Matrix, split_space
 from ....inference.penalty import at_least, model_covariance
 from ....inference.regression import Block, regress
 from ....sample.effective import kish_size, rarer_events
@@ -65,6 +65,13 @@ class Side:
         """
         parts = np.square(self.weights * loads / max(self.weights.sum(), 1e-300))
         return sum(self.variance_among(rows) * (parts @ rows) for rows in (chosen, 1 - chosen))
+
+
+def _farthest(terms: np.ndarray) -> Floats:
+    """The fewest rows that hold half of a regression's leverage, and so most decide its slopes."""
+    leverage = Matrix(terms).quadratic(split_space(terms @ terms.T)[0])
+    falling = np.sort(leverage)[::-1]
+    return 1.0 * (leverage >= falling[np.searchsorted(falling.cumsum(), falling.sum() / 2)])
 
 
 class BenefitScore:
@@ -127,11 +134,15 @@ class BenefitScore:
             self.stack.refuse(fit.solution.singular, failure)
             fits.append(fit.combinations(np.eye(len(terms))))
 
+        far = self.stack.keep(self._key(("far", what)), lambda: _farthest(terms))
+
         def least() -> np.ndarray:
-            parts = ((design, s.weights, 1.0, s.variance_among()) for s in self.sides)
+            each = (np.where(far, *map(s.variance_among, (far, 1 - far))) for s in self.sides)
+            parts = ((design, s.weights, 1.0, v) for s, v in zip(self.sides, each, strict=True))
             return plus(model_covariance([part]) for part in parts)
 
-        return self._not_too_sure([a - b for a, b in zip(*fits, strict=True)], least, what)
+        differences = [a - b for a, b in zip(*fits, strict=True)]
+        return self._not_too_sure(differences, least, what, [far] * 2)
 
     def targeting(self, slopes: Callable[[Queue], Slopes], what: Hashable) -> Quantity:
         """A summary of each strategy's TOC, as a difference that is positive if ranking helps."""
