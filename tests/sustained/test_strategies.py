@@ -268,3 +268,18 @@ def test_a_model_of_one_cause_warns_when_it_is_scored_against_another(make_long)
     model = cf.TailoredModel("~ marker", train, strategy=0).fit()
     with pytest.warns(CfstatsWarning, match="cause=1, but is scored with cause=2"):
         cf.Performance(model, test.replace(cause=2), strategy=0, estimator="ipw").fit()
+
+
+def test_heavy_followers_with_no_event_do_not_narrow_the_interval(make_long):
+    """Ten of 400 stay treated in the second period, and happen to have no event."""
+    i = np.arange(800)
+    first = pd.DataFrame({"id": i, "period": 0, "treated": i % 2, "y": 0})
+    later = first.assign(period=1, treated=1 * (i % 2) * ((i < 20) | (i >= 400)), y=1 * (i > 720))
+    data = pd.concat([first, later]).assign(old=lambda d: d["id"] < 400)
+    study = make_long(data, outcome="Event(y) ~ 1", treatment="treated ~ old", horizon=2)
+    model = cf.TreatmentEffect(study, measure="mean", strategy=1, estimator="ipw")
+    w = study.weights(1)[data["period"].to_numpy() == 1]
+    fit, hazard = model.fit(), 40 / 211
+    greenwood = (1 - fit.params) * np.sqrt(hazard / (1 - hazard) * (w @ w) / w.sum() ** 2)
+    assert_allclose(fit.bse, greenwood, rtol=1e-6)
+    assert (fit.bse > 2 * model.fit("HC0").bse).all()

@@ -13,8 +13,9 @@ import numpy as np
 
 from ...design import Formula
 from ...errors import CfstatsError, series
-from ...inference.dual import Numbers, Quantity, column_of, plus, times
+from ...inference.dual import Numbers, Quantity, column_of, plus, times, values_of
 from ...inference.links import IDENTITY
+from ...inference.penalty import at_least
 from ...nuisance.long.designs import PeriodDesign
 from ...nuisance.long.outcomes import PeriodModels
 from ...nuisance.propensity import Nuisances
@@ -49,10 +50,22 @@ class SustainedColumns(Columns):
         outcome, lasting = cell.outcome, self.nuisances.lasting(cell.analysis)
         if not outcome.restricted:
             key = (*cell.curve[1:], cell.target, outcome.horizon, function)
-            return lasting(key, lambda: Columns.mean(self, cell, function))
+            return lasting(key, lambda: self._not_too_sure(cell, function))
         each = outcome.at(range(1, int(outcome.horizon or 0) + 1))
         time = plus(1 - self.mean(replace(cell, outcome=then)) for then in each)
         return self.stack.sized(time, lambda: self.size(cell))
+
+    def _not_too_sure(self, cell: Cell, function: Function) -> Quantity:
+        """A weighted risk has at least a model's variance, unless the errors are plain HC0."""
+        mean, sandwich = Columns.mean(self, cell, function), self.stack.sandwich
+        is_risk = function is MEAN and cell.outcome.follow_up and cell.outcome.horizon != 1
+        if not (is_risk and "weights" in cell.uses and sandwich and sandwich.leverage):
+            return mean
+        if not (least := Support(self.paths(cell), cell).least_variance()):
+            return mean
+        variance = np.clip(1 - values_of([mean]), 0, 1)[None] ** 2 * least + 1e-30
+        (mean,) = at_least(self.stack, [mean], lambda: variance, ("risk", cell))
+        return self.stack.sized(mean, lambda: self.size(cell))
 
     def paths(self, cell: Cell, adjusted: bool | None = None) -> PathWeights:
         regime, adjusted = cell.policy, bool(cell.uses) if adjusted is None else adjusted

@@ -21,6 +21,7 @@ from ..survival import THIN
 from .weights import PathWeights
 
 ENOUGH, TOO_FEW = 20, 10  # effective followers: below these, a warning and no interval
+HEAVY_EVENTS = 2  # expected in the rows that hold half of the squared weight
 ROBUST = ("om", "dr")  # whose intervals hold with fewer
 SEE = "study.overlap()"
 
@@ -180,6 +181,24 @@ class Support:
                 f"in {SOURCE_NAMES[source]}, so nobody there stands for them. Leave such people "
                 "out with eligible=, or merge or drop the term in trial=."
             )
+
+    def least_variance(self) -> float:
+        """Of the log survival, if the heaviest rows expect too few events to show their own.
+
+        It is Greenwood's, with the effective followers, and the followers' unweighted hazards.
+        """
+        weights, rows = self.weights, np.flatnonzero(self.asked & self.weights.counts)
+        period, y = weights.layers.period[rows], weights.periods.y[weights.rows[rows]]
+        sampling = weights.prepared.sample.weights[weights.layers.start[rows]]
+        squares = np.square(column_of(weights.value)[rows] * sampling)
+        hazard = np.bincount(period, y, self.horizon) / (
+            np.bincount(period, None, self.horizon) + 1
+        )
+        falling = np.sort(squares)[::-1]
+        heavy = squares >= falling[np.searchsorted(falling.cumsum(), falling.sum() / 2)]
+        if hazard[period[heavy]].sum() >= HEAVY_EVENTS:
+            return 0.0
+        return float(np.sum(hazard / (1 - hazard) / np.maximum(followers_of(self.cell), 1)))
 
     def check_sizes(self) -> None:
         """Warn of few effective followers, and keep their numbers for `has_interval`."""
