@@ -1,21 +1,25 @@
 """Sphinx settings. Build with `sphinx-build -W docs docs/_build`.
 
-The build runs every lesson, and the lessons' simulations read REPLICATES from the environment.
-Add `-D nb_execution_mode=off` to skip that.
+The build runs every lesson with its solutions, and their simulations read REPLICATES from the
+environment. Add `-D nb_execution_mode=off` to skip that.
 """
 
 import inspect
 import pkgutil
 import re
+import runpy
 import shutil
+import tempfile
 from importlib import metadata
 from pathlib import Path
 
-import jupytext
+import nbclient
 import nbformat
 from docutils import nodes
 from docutils.utils.math.latex2mathml import tex2mathml
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from numpydoc.xref import DEFAULT_LINKS
+from sphinx.util import logging
 
 DOCS = Path(__file__).parent
 
@@ -41,10 +45,7 @@ html_css_files = ["manual.css"]
 
 # The lessons
 
-nb_execution_mode = "force"
-nb_execution_show_tb = True  # a broken cell is a warning with its traceback, which -W makes fatal
-nb_execution_in_temp = True
-nb_execution_timeout = 1800
+COURSE = runpy.run_path(str(DOCS.parent / "vignettes" / "notebooks.py"))
 nb_merge_streams = True
 nb_output_stderr = "remove"
 
@@ -63,18 +64,39 @@ warnings.showwarning = _show
 """
 
 
-def copy_lessons():
-    """Write each lesson as a notebook among the pages, with its links pointing to them."""
-    folder = DOCS / "generated" / "lessons"
-    folder.mkdir(parents=True)
-    for script in (DOCS.parent / "vignettes").glob("[0-9][0-9]_*.py"):
-        text = re.sub(r"(\]\(\d\d_\w+)\.py\)", r"\1.ipynb)", script.read_text("utf-8"))
-        notebook = jupytext.reads(text.replace("](../docs/", "](../../"), fmt="py:percent")
-        notebook.metadata["language_info"] = {"name": "python", "pygments_lexer": "ipython3"}
-        notebook.metadata["kernelspec"] = {"name": "python3", "display_name": "Python 3"}
-        hidden = nbformat.v4.new_code_cell(FIRST_CELL, metadata={"tags": ["remove-cell"]})
-        notebook.cells.insert(0, hidden)
-        nbformat.write(notebook, folder / f"{script.stem}.ipynb")
+def run(notebook, name):
+    """Fill in the outputs. A broken cell is a warning with its traceback, which -W makes fatal."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            nbclient.execute(notebook, cwd=folder, timeout=1800)
+        except nbclient.exceptions.CellExecutionError as error:
+            logging.getLogger(__name__).warning("%s failed:\n%s", name, error)
+
+
+def write_lessons(app, config):
+    """Run each lesson with its solutions once, and write the two as pages apart."""
+    is_run, config.nb_execution_mode = config.nb_execution_mode != "off", "off"
+    for script in COURSE["LESSONS"]:
+        notebook, page = COURSE["for_students"](script), f"{script.stem}.ipynb"
+        title, end = notebook.cells[0].source.partition("\n")[0], len(notebook.cells) + 1
+        hidden = new_code_cell(FIRST_CELL, metadata={"tags": ["remove-cell"]})
+        notebook.cells = [hidden, *notebook.cells, *COURSE["solutions"](script)]
+        if is_run:
+            run(notebook, script.name)
+
+        lesson, solutions = notebook.cells[:end], notebook.cells[end:]
+        onward = new_markdown_cell(f"[Solutions](../solutions/{page})")
+        back = new_markdown_cell(
+            f"{title}: solutions\n\nThe code continues from [the lesson](../lessons/{page})."
+        )
+        unlisted = {"orphan": True, "nosearch": True}
+        for folder, cells, more in (
+            ("lessons", [*lesson, onward], {}),
+            ("solutions", [back, lesson[-1], *solutions], unlisted),
+        ):
+            path = DOCS / "generated" / folder / page
+            path.parent.mkdir(parents=True, exist_ok=True)
+            nbformat.write(new_notebook(cells=cells, metadata=notebook.metadata | more), path)
 
 
 # The API reference
@@ -131,4 +153,4 @@ def write_math(writer, node):
 def setup(app):
     app.add_html_math_renderer("mathml", (write_math, None), (write_math, None))
     shutil.rmtree(DOCS / "generated", ignore_errors=True)
-    copy_lessons()
+    app.connect("config-inited", write_lessons)

@@ -33,6 +33,23 @@
 #
 # The data can speak only to positivity. Each estimator also needs one or more models to be right.
 #
+# A causal diagram shows the first assumption. An arrow runs from each cause to what it may affect.
+# The covariates open a path from quitting back to weight gain that is not an effect of quitting,
+# and adjusting for them closes it. We must assume that the thick arrows are absent: that nothing
+# unmeasured, such as an illness between the visits, affects both.
+
+# %%
+import cfstats as cf
+from diagram import draw
+
+ax = draw(
+    {"Covariates": (0, 1), "Quitting": (0, 0), "Weight gain": (2, 0), "Illness": (2, 1)},
+    ["Covariates > Quitting > Weight gain", "Covariates > Weight gain"],
+    unmeasured=["Illness"],
+    marked=["Illness > Quitting", "Illness > Weight gain"],
+)
+
+# %% [markdown]
 # ## The analysis
 #
 # ### Who quit?
@@ -40,13 +57,13 @@
 # We start, as the book does, with those who were weighed at both visits.
 
 # %%
-import cfstats as cf
-
 everyone = cf.datasets.nhefs()
 weighed = everyone.dropna(subset="wt82_71")
 
 labels = {
-    "qsmk": {0: "Continued", 1: "Quit"},
+    "qsmk": ("Quitting smoking", {0: "Continued", 1: "Quit"}),
+    "wt82_71": "Weight gain, kg",
+    "death": "Death",
     "sex": ("Sex", {0: "Men", 1: "Women"}),
     "race": ("Race", {0: "White", 1: "Black or other"}),
     "age": "Age, years",
@@ -69,13 +86,14 @@ print(cf.table_one(baseline, weighed, by="qsmk", labels=labels))
 # ### The crude difference
 #
 # A `Study` holds the data and two formulas, for the outcome and for the treatment. We use the
-# book's terms in both. As in statsmodels, you then build a model, fit it, and read the results.
+# book's terms in both. Its `labels` name things in every table and plot. As in statsmodels, you
+# then build a model, fit it, and read the results.
 
 # %%
 x = baseline + " + I(age**2) + I(smokeintensity**2) + I(smokeyrs**2) + I(wt71**2)"
-study = cf.Study(weighed, outcome=f"wt82_71 ~ {x}", treatment=f"qsmk ~ {x}")
+study = cf.Study(weighed, outcome=f"wt82_71 ~ {x}", treatment=f"qsmk ~ {x}", labels=labels)
 
-print(cf.TreatmentEffect(study, estimator="unadjusted").fit().summary(labels=labels))
+print(cf.TreatmentEffect(study, estimator="unadjusted").fit().summary())
 
 # %% [markdown]
 # ### Check the design before the answer
@@ -105,8 +123,8 @@ ax = study.overlap().plot()
 
 # %%
 effect = cf.TreatmentEffect(study, estimator=["unadjusted", "om", "ipw", "dr", "tmle"]).fit()
-print(effect.summary(labels=labels))
-ax = effect.plot(labels=labels)
+print(effect.summary())
+ax = effect.plot()
 
 # %% [markdown]
 # Chapter 12 of the book reports 3.4 kg (95% interval 2.4 to 4.5) by weighting. Our estimate is the
@@ -122,7 +140,7 @@ ax = effect.plot(labels=labels)
 # %%
 full = study.replace(data=everyone)
 final = cf.TreatmentEffect(full, estimator=["ipw", "dr"]).fit()
-print(final.summary(labels=labels))
+print(final.summary())
 print(final.accounting())
 
 # %% [markdown]
@@ -135,7 +153,7 @@ print(final.accounting())
 
 # %%
 by_sex = cf.TreatmentEffect(full, estimator="dr", by="sex").fit()
-print(by_sex.summary(labels=labels))
+print(by_sex.summary())
 print(by_sex.test_interaction()[["statistic", "df", "pvalue"]].round(2).to_string(index=False))
 
 # %% [markdown]
@@ -170,47 +188,10 @@ print(e_values[["estimate", "risk_ratio", "e_value", "e_value_limit"]].round(2))
 #
 # `final.summary().save("table2.docx")` writes the table for a paper, and `final.methods()` drafts
 # the methods paragraph.
-#
+
+# %% [markdown]
 # ## Exercises
 #
 # 1. Compute the weighted estimate by hand from `study.weights()`.
 # 2. Adjust for age alone. How much of the confounding does that remove?
 # 3. Estimate the effect of quitting on `death` by 1992, as a risk difference and a risk ratio.
-#
-# ### Solution 1
-#
-# It is the difference between two weighted means, and equals the `ipw` row above.
-
-# %%
-w, arm = study.weights(), weighed["qsmk"]
-means = (w * weighed["wt82_71"]).groupby(arm).sum() / w.groupby(arm).sum()
-print(f"{means[1] - means[0]:.4f} kg")
-
-# %% [markdown]
-# ### Solution 2
-#
-# Age alone moves the estimate most of the way from the crude to the fully adjusted value.
-
-# %%
-age_only = cf.Study(weighed, "wt82_71 ~ age + I(age**2)", "qsmk ~ age + I(age**2)")
-fits = {
-    "Crude": cf.TreatmentEffect(study, estimator="unadjusted").fit(),
-    "Age": cf.TreatmentEffect(age_only, estimator="dr").fit(),
-    "All covariates": cf.TreatmentEffect(study, estimator="dr").fit(),
-}
-for name, fit in fits.items():
-    print(f"{name:15} {fit.params.item():.2f} kg")
-
-# %% [markdown]
-# ### Solution 3
-#
-# Crudely, quitters died more often. After adjustment the excess is gone, and the interval allows
-# both benefit and harm. People often quit because they have fallen ill, which baseline covariates
-# cannot capture, so the first assumption is more doubtful for this outcome.
-
-# %%
-mortality = full.replace(outcome=f"death ~ {x}")
-deaths = cf.TreatmentEffect(
-    mortality, measure=["difference", "ratio"], estimator=["unadjusted", "dr"]
-).fit()
-print(deaths.summary(labels=labels))

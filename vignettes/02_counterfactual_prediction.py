@@ -30,11 +30,13 @@ from pathlib import Path
 import pandas as pd
 
 import cfstats as cf
+from diagram import draw
 
 data = cf.datasets.coronary()
 labels = {
     "randomized": {0: "Cohort", 1: "Trial"},
-    "surgery": {0: "Medical", 1: "Surgery"},
+    "surgery": ("Treatment", {0: "Medical", 1: "Surgery"}),
+    "died": "Death",
     "age": "Age, years",
     "ejection_fraction": "Ejection fraction, %",
     "smoking": "Smoking",
@@ -55,7 +57,24 @@ labels = {
 # | joint | both | all of the above |
 #
 # Each also needs consistency (surgery means the same thing for everyone) and positivity (every kind
-# of patient in the target could have supplied an outcome under surgery). Each has three estimators.
+# of patient in the target could have supplied an outcome under surgery).
+#
+# In the diagram, the covariates affect who joins the trial, who has surgery in the cohort, and who
+# dies. Joining the trial changes how surgery is chosen. The assumptions are in what is *not* drawn:
+# no other cause of death points at surgery or at joining, and joining has no arrow to death.
+
+# %%
+ax = draw(
+    {"Covariates": (1.5, 1.2), "Joins the trial": (0, 0), "Surgery": (1.5, 0), "Death": (3, 0)},
+    [
+        "Covariates > Joins the trial > Surgery > Death",
+        "Covariates > Surgery",
+        "Covariates > Death",
+    ],
+)
+
+# %% [markdown]
+# Each analysis has three estimators.
 #
 # | Estimator | Needs a correct model for |
 # |---|---|
@@ -83,27 +102,31 @@ print(table1)
 # In the cohort, surgery went to younger patients with better ventricles and more proximal disease.
 # The trial's arms differ only by chance.
 #
-# ### Declare the study, and split it
+# ### Declare the study
 #
-# The three formulas hold the covariates that the assumptions need. We fit the prediction model in
-# one half of the data and score it in the other.
+# The three formulas hold the covariates that the assumptions need.
 
 # %%
 x = "age + ejection_fraction + C(smoking)"
-study = cf.Study(data, outcome=f"died ~ {x}", treatment=f"surgery ~ {x}", trial=f"randomized ~ {x}")
-train, test = study.split(0.5, seed=1)
+study = cf.Study(
+    data,
+    outcome=f"died ~ {x}",
+    treatment=f"surgery ~ {x}",
+    trial=f"randomized ~ {x}",
+    labels=labels,
+)
 
 # %% [markdown]
 # ### Tailor a model
 #
 # A *tailored* model predicts the outcome under one strategy, in the target. It can leave out a
-# confounder, here smoking, because the study's formulas adjust for it.
+# confounder, here smoking, because the study's formulas adjust for it. We fit it to every patient,
+# since setting some aside would only make it worse.
 
 # %%
-model = cf.TailoredModel(
-    "died ~ age + ejection_fraction", train, strategy=1, analysis="joint"
-).fit()
-print(model.summary(labels=labels))
+procedure = cf.TailoredModel("died ~ age + ejection_fraction", study, strategy=1, analysis="joint")
+model = procedure.fit()
+print(model.summary())
 
 # %% [markdown]
 # An interval holds for one patient at a time. A confidence band is wider, and holds for all the
@@ -123,17 +146,21 @@ _ = ax.set(xlabel="Age, years (ejection fraction 50%)", ylabel="Risk of death, w
 #
 # The Brier score is the mean of (outcome - prediction)², so lower is better. We want its value had
 # everyone in the target had surgery.
+#
+# A model looks too good on the patients that trained it. So `cross_validate` takes the *unfitted*
+# model, divides the patients into five folds, and predicts each fold from a fit to the other four.
+# Every patient is scored, and none by a model that saw them.
 
 # %%
-brier = cf.Performance(model, test, metric="brier", strategy=1).fit()
-print(brier.summary(labels=labels))
+brier = cf.cross_validate(procedure, study, metric="brier", strategy=1, seed=1)
+print(brier.summary())
 
 # %% [markdown]
 # Without `strategy`, the model is scored under each arm. The plot is then laid out as the paper's
 # Figure 3.
 
 # %%
-ax = cf.Performance(model, test).fit().plot(labels=labels)
+ax = cf.cross_validate(procedure, study, seed=1).plot()
 
 # %% [markdown]
 # ### Benchmark, then combine
@@ -142,7 +169,7 @@ ax = cf.Performance(model, test).fit().plot(labels=labels)
 # The benchmark is their difference.
 
 # %%
-print(brier.benchmark().summary(labels=labels))
+print(brier.benchmark().summary())
 
 # %% [markdown]
 # Each interval includes zero. If we also believe the assumptions, we can use both sources: by the
@@ -150,13 +177,14 @@ print(brier.benchmark().summary(labels=labels))
 
 # %%
 combined = brier.combine()
-print(combined.summary(labels=labels))
+print(combined.summary())
 
 # %% [markdown]
 # ### Check against the truth
 #
 # The simulation knows each patient's risk $r$ under surgery. The expected loss of a prediction $g$
-# is $r(1-g)^2 + (1-r)g^2$, which we average over a very large cohort.
+# is $r(1-g)^2 + (1-r)g^2$, which we average over a very large cohort. This is the truth for
+# our final model. Each fold's model had a fifth fewer patients, and is on average a little worse.
 
 # %%
 population = cf.datasets.coronary(200_000, seed=1, truth=True).query("randomized == 0")
@@ -184,7 +212,7 @@ coin = cf.Strategy("0.5", name="Surgery by the toss of a coin")
 risks = cf.TreatmentEffect(
     study, measure="mean", strategy=[0, 1, rule, coin], analysis="joint", estimator="dr"
 ).fit()
-print(risks.summary(labels=labels))
+print(risks.summary())
 
 # %% [markdown]
 # ### Write it up
@@ -195,13 +223,13 @@ print(risks.summary(labels=labels))
 with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
     table1.save(folder / "table1.docx")
-    brier.summary(labels=labels, title="Brier score under surgery").save(folder / "table2.tex")
+    brier.summary(title="Brier score under surgery").save(folder / "table2.tex")
     ax.figure.savefig(folder / "figure3.pdf")
     print(sorted(path.name for path in folder.iterdir()))
 
 # %% [markdown]
-# `methods()` drafts a paragraph from what was run. Add how the data were collected and split, and
-# the prediction model's own `model.methods()`.
+# `methods()` drafts a paragraph from what was run. Add how the data were collected, and the
+# prediction model's own `model.methods()`.
 
 # %%
 print(brier.methods())
@@ -209,49 +237,23 @@ print(brier.methods())
 # %% [markdown]
 # ## What it shows
 #
+# - Every patient helped both to fit the model and to score it. Lesson 16 does the same with the
+#   bootstrap, and lesson 6 follows the paper's own design, which has a test set.
 # - The three analyses agree within chance, and each doubly robust interval covers the true score.
 #   They should, since the simulation meets every assumption.
 # - Using both sources gives a smaller standard error than using either. The price is that both sets
 #   of assumptions must hold.
 # - A benchmark that includes zero does not prove those assumptions. Its interval may only be wide,
 #   or both analyses may be biased alike, as lesson 4 shows.
-#
+
+# %% [markdown]
 # ## Exercises
 #
-# **1.** The model was tailored to surgery. Is it calibrated under medical therapy? Use the ratio of
-# observed to expected deaths.
-
-# %%
-ratio = cf.Performance(model, test, metric="oe_ratio", analysis="joint", estimator="dr").fit()
-print(ratio.summary_frame().set_index("strategy")[["estimate", "lower", "upper"]].round(2))
-expected = model.predict(population).mean()
-print("True ratios:", (population[["risk_0", "risk_1"]].mean() / expected).round(2).to_dict())
-
-# %% [markdown]
-# *Solution.* No. More patients die under medical therapy than the model expects. Performance
-# belongs to a model, a population and a strategy together.
-#
-# **2.** Suppose that a difference in Brier score below 0.02 would not matter. Do the data show that
-# the two analyses agree so closely?
-
-# %%
-verdicts = brier.benchmark(margin=0.02).test_equivalence()
-print(verdicts.round(3).to_string(index=False))
-
-# %% [markdown]
-# *Solution.* No: the verdict is inconclusive. This test set is too small to show either agreement
-# or disagreement at that margin.
-#
-# **3.** Score the model under the rule "operate if the ejection fraction is below 50%", and check
-# the answer.
-
-# %%
-ruled = cf.Performance(model, test, strategy=rule, analysis="joint", estimator="dr").fit()
-print(ruled.summary_frame()[["estimate", "lower", "upper"]].round(3).to_string(index=False))
-
-risk = population["risk_1"].where(population["ejection_fraction"] < 50, population["risk_0"])
-print(f"Truth: {true_brier(risk):.3f}")
-
-# %% [markdown]
-# *Solution.* Each patient's true risk is that of the arm which the rule gives them. The interval
-# covers the resulting score.
+# 1. The model was tailored to surgery. Is it calibrated under medical therapy? Use the ratio of
+#    observed to expected deaths.
+# 2. Suppose that a difference in Brier score below 0.02 would not matter. Do the data show that the
+#    two analyses agree so closely?
+# 3. Score the model under the rule "operate if the ejection fraction is below 50%", and check the
+#    answer.
+# 4. Fit the model to half of the patients, and score it on the others with `Performance`. What does
+#    the split cost? Try several seeds in `study.split`.

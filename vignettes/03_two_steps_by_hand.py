@@ -169,48 +169,11 @@ print((packaged.bse / second.bse).round(1).to_string())
 #   comes from the first.
 # - Stacking the equations carries that uncertainty forward. The other estimators only change the
 #   equations.
-#
+
+# %% [markdown]
 # ## Exercises
 #
-# **1.** Turn this into the joint analysis. What has to change?
-
-# %%
-pooled = smf.logit(f"died ~ {covariates}", data.query("surgery == 1")).fit(disp=False)
-ours = smf.ols("risk ~ decades", cohort.assign(risk=pooled.predict(cohort))).fit()
-
-joint = cf.TailoredModel("~ decades", study, strategy=1, analysis="joint", link="identity").fit()
-print(pd.DataFrame({"by hand": ours.params, "cfstats": joint.params}))
-np.testing.assert_allclose(ours.params, joint.params, rtol=1e-6)
-
-# %% [markdown]
-# *Solution.* Only the rows of step 1, which become the surgical patients of both sources.
-#
-# **2.** A line can predict a negative risk, so the default link for a 0/1 outcome is the logit.
-# Change `psi` to match.
-
-
-# %%
-def psi_logit(theta):
-    mu = expit(x @ theta["alpha"])
-    return [x.T * in_first * (y - mu), z.T * in_second * (mu - expit(z @ theta["beta"]))]
-
-
-ours = cf.MEstimator(psi_logit, start).fit()
-default = cf.TailoredModel("~ decades", study, strategy=1, analysis="transport").fit()
-print(default.summary_frame()[["term", "estimate", "se"]].round(4))
-np.testing.assert_allclose(ours.params.iloc[-2:], default.params, rtol=1e-6)
-np.testing.assert_allclose(ours.bse.iloc[-2:], default.bse, rtol=1e-6)
-
-# %% [markdown]
-# *Solution.* Put `expit` round the second step's line. That is a logistic regression whose outcome
-# is a probability.
-#
-# **3.** Check the sandwich against the bootstrap.
-
-# %%
-resampled = tailored.fit(cov_type="bootstrap", n_boot=500, seed=1, progress=False)
-print(pd.DataFrame({"sandwich": errors["corrected"], "bootstrap": resampled.bse}).round(4))
-
-# %% [markdown]
-# *Solution.* They are close. The bootstrap refits both steps in each resample, so it too carries
-# the first step's uncertainty.
+# 1. Turn this into the joint analysis. What has to change?
+# 2. A line can predict a negative risk, so the default link for a 0/1 outcome is the logit. Change
+#    `psi` to match.
+# 3. Check the sandwich against the bootstrap.

@@ -29,6 +29,7 @@ import pandas as pd
 
 import cfstats as cf
 from cfstats.simulation import TrialAndCohort
+from diagram import draw
 
 REPLICATES = int(os.environ.get("REPLICATES", 500))
 
@@ -51,6 +52,18 @@ REPLICATES = int(os.environ.get("REPLICATES", 500))
 # | 3 | 2 | 1 | 0 | no unmeasured confounding: $U$ drives treatment and outcome |
 # | 4 | 2 | 1 | 0.5 | both |
 #
+# The thick arrows are the failures. In case 2 the source changes what $U$ does to the outcome, so
+# it has an arrow of its own. Case 4 has the thick arrows of both diagrams.
+
+# %%
+nodes = {"X": (0.6, 1), "Source": (0, -1), "Treatment": (1, 0), "Outcome": (2.4, 0), "U": (2, 1)}
+paths = ["X > Source > Treatment > Outcome", "X > Treatment", "X > Outcome", "U > Outcome"]
+
+figure, (left, right) = plt.subplots(1, 2, figsize=(9, 2.6), layout="constrained")
+ax = draw(nodes, paths, unmeasured=["U"], marked=["Source > Outcome"], title="Case 2", ax=left)
+ax = draw(nodes, paths, unmeasured=["U"], marked=["U > Treatment"], title="Case 3", ax=right)
+
+# %% [markdown]
 # We estimate the mean squared error (MSE) of the prediction $1 + X$, had the whole cohort been
 # treated.
 #
@@ -198,34 +211,10 @@ print(f"Mean of U in the cohort's untreated minus its treated: {u[0] - u[1]:.2f}
 # - The bias makes the model look better than it is, and the intervals give no hint of it.
 # - A test can show that the sources disagree. It cannot say which to believe, and it can miss two
 #   biases of the same size.
-#
+
+# %% [markdown]
 # ## Exercises
 #
-# **1.** Does the doubly robust estimator rescue the observational analysis in case 3?
-
-# %%
-process = TrialAndCohort.case(3, n_cohort=50_000, n_trial=25_000)
-large = cf.Performance("prediction", process.study(process(1)), strategy=1).fit()
-print(f"True MSE: {process.true_mse()}")
-print(
-    large.summary_frame().pivot(index="analysis", columns="estimator", values="estimate").round(2)
-)
-
-# %% [markdown]
-# *Solution.* No. It guards against a wrong model for the measured covariates, and not against an
-# unmeasured one. The joint analysis inherits part of the bias.
-#
-# **2.** Would the benchmark do better than the test of the loss? Count how often its interval
-# excludes zero.
-
-
-# %%
-def benchmark(study):
-    return cf.Performance("prediction", study, strategy=1, estimator="om").fit().benchmark()
-
-
-print(rejections(benchmark))
-
-# %% [markdown]
-# *Solution.* It does much the same. In case 4 it rarely objects, though both estimates are far too
-# low. Agreement is not proof.
+# 1. Does the doubly robust estimator rescue the observational analysis in case 3?
+# 2. Would the benchmark do better than the test of the loss? Count how often its interval excludes
+#    zero.

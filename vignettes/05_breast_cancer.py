@@ -30,7 +30,8 @@ import cfstats as cf
 data = cf.datasets.breast_cancer()
 labels = {
     "trial": {0: "Rotterdam cohort", 1: "German trial"},
-    "hormon": {0: "No hormones", 1: "Hormones"},
+    "hormon": ("Hormone therapy", {0: "No hormones", 1: "Hormones"}),
+    "event": "Recurrence or death",
     "age": "Age, years",
     "meno": "Postmenopausal",
     "size": "Size, mm",
@@ -57,7 +58,7 @@ print(table)
 #
 # 1. **Only part of the German study was randomized**, and hormone use there depends on menopause.
 #    So we model treatment in the trial too, which is the default, and must assume no unmeasured
-#    confounding there as well. The summaries list this as "no confounding in the trial".
+#    confounding there as well.
 # 2. **The sources overlap poorly.** Grade 1 occurs in 81 trial rows and in no cohort row, and
 #    grade 3 is far commoner in the cohort.
 #
@@ -100,6 +101,7 @@ study = cf.Study(
     treatment=f"hormon ~ {x}",
     trial=f"trial ~ {x}",
     horizon=3,
+    labels=labels,
 )
 overlap = study.overlap(analysis="transport")
 print(overlap.summary())
@@ -107,8 +109,8 @@ ax = overlap.plot(of="trial")
 
 # %% [markdown]
 # Much of the cohort had little chance of being in the trial. The few trial women who resemble them
-# get large weights, so each trial arm, of some hundreds, is worth about forty or fifty. That is why
-# `weights` warns of weak overlap. The three largest weights belong to small tumours of grade 3.
+# get large weights, so the trial's arms, of 213 and 392 women, are worth about 60 and 77. The three
+# largest weights belong to small tumours of grade 3.
 
 # %%
 heaviest = study.weights(analysis="transport").nlargest(3).round()
@@ -135,12 +137,8 @@ for extra in (None, "chemo", "chemo + year"):
 # %% [markdown]
 # ### Tailor a model
 #
-# The next fits give two warnings, and both are worth reading.
-#
-# - *Too few rows are censored.* Hardly anyone in the cohort was lost before three years, so its
-#   censoring weights use the arm alone. With so few lost, that matters little.
-# - *Weak overlap.* This is what we have just seen. It matters: the transport analysis rests on few
-#   women, and its intervals, wide as they are, may be too narrow.
+# We fit it to every woman. Hardly anyone in the cohort was lost before three years, so the weights
+# for censoring matter mostly in the trial.
 
 # %%
 censored = study.data.query("time < 3 and event == 0")
@@ -148,22 +146,25 @@ print(
     "Censored before three years:", censored["trial"].map(labels["trial"]).value_counts().to_dict()
 )
 
-train, test = study.split(0.5, seed=1)
-model = cf.TailoredModel(
-    "~ C(size) + C(grade) + log(nodes) + log(pgr + 1)", train, strategy=0, analysis="joint"
-).fit()
-print(model.summary(labels=labels))
+terms = "~ C(size) + C(grade) + log(nodes) + log(pgr + 1)"
+procedure = cf.TailoredModel(terms, study, strategy=0, analysis="joint")
+model = procedure.fit()
+print(model.summary())
 
 # %% [markdown]
 # ### Score it
+#
+# As in lesson 2, each fifth of the women is predicted by a model fitted to the others.
 
 # %%
-brier = cf.Performance(model, test, metric="brier", strategy=0).fit()
-print(brier.summary(labels=labels))
-ax = brier.plot(labels=labels)
+brier = cf.cross_validate(procedure, study, metric="brier", strategy=0, seed=1)
+print(brier.summary())
+ax = brier.plot()
 
 # %% [markdown]
 # ### Benchmark
+#
+# Each estimate is the observational analysis minus the transport analysis.
 
 # %%
 columns = ["estimate", "lower", "upper"]
@@ -177,7 +178,7 @@ print(brier.benchmark().summary_frame().set_index("estimator")[columns].round(3)
 
 # %%
 metrics = ["auc", "oe_ratio", "calibration_slope"]
-scores = cf.Performance(model, test, metric=metrics, strategy=0, estimator="dr").fit()
+scores = cf.cross_validate(procedure, study, metric=metrics, strategy=0, estimator="dr", seed=1)
 print(scores.summary_frame().set_index(["metric", "analysis"])[columns].round(2))
 
 ax = scores.roc_curve(analysis="joint").plot()
@@ -199,42 +200,21 @@ print(benefit.round(3))
 # %% [markdown]
 # ## What it shows
 #
-# - **Benchmark.** The intervals include zero, but they also include differences that would matter.
-#   With this overlap the trial is a weak check on the cohort, and the joint analysis is close to
-#   the observational one.
-# - **AUC.** Discrimination is moderate, a little above 0.7 in the joint analysis.
-# - **Calibration.** The mean prediction is about right, and the curve stays near the diagonal. The
-#   joint slope is below 1, which suggests predictions that are a little too extreme, but its
-#   interval includes 1.
-# - **Decision curve.** Up to a threshold of about 25% the model adds little to treating everyone.
-#   From 30% to 60% its estimated net benefit is above both defaults, and by 70% it is near
+# - **Benchmark.** The outcome model finds no disagreement between the sources. Weighting does, and
+#   the doubly robust interval only just includes zero. So the answer depends on the estimator, as
+#   it often does when a few women carry much of the weight. The trial is a weak check on the
+#   cohort, and the joint analysis is close to the observational one.
+# - **AUC.** Discrimination is moderate, at 0.73 in the joint analysis.
+# - **Calibration.** In the joint analysis the ratio and the slope are both 1, and the curve stays
+#   near the diagonal. That is to be expected of a small model in the population that it was fitted
+#   to. Lesson 16 takes one to a new population.
+# - **Decision curve.** Up to a threshold of about 20% the model adds little to treating everyone.
+#   From 25% to 60% its estimated net benefit is above both defaults, and by 70% it is near
 #   zero. The curve says whom the model finds at high risk, and not whether treatment helps them.
-#
+
+# %% [markdown]
 # ## Exercises
 #
-# **1.** Put the grade 1 women back, and make the trial the target of the observational analysis.
-# What happens, and why?
-
-# %%
-try:
-    everyone = study.replace(data=data)
-    print(cf.TreatmentEffect(everyone, analysis="observational", target="trial").fit().summary())
-except cf.CfstatsError as refusal:
-    print(refusal)
-
-# %% [markdown]
-# *Solution.* It is refused. The target now holds grade 1 tumours, and the cohort has no outcome for
-# any. Positivity has a direction.
-#
-# **2.** Estimate the effect of hormone therapy on the three-year risk. Do the sources agree? Expect
-# the warning about overlap again.
-
-# %%
-effect = cf.TreatmentEffect(study, estimator="dr").fit()
-print(effect.summary_frame().set_index("analysis")[columns].round(3))
-print(effect.benchmark().summary_frame().set_index("analysis")[columns].round(3))
-
-# %% [markdown]
-# *Solution.* The cohort suggests a clear benefit. The transported estimate is near zero, but its
-# interval includes both that benefit and harm. The benchmark includes zero because the trial says
-# so little about this population. The cohort's benefit is not adjusted for chemotherapy or year.
+# 1. Put the grade 1 women back, and make the trial the target of the observational analysis. What
+#    happens, and why?
+# 2. Estimate the effect of hormone therapy on the three-year risk. Do the sources agree?

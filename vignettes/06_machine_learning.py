@@ -20,12 +20,11 @@
 #
 # | Role | Call |
 # |---|---|
-# | the prediction that is scored | `Performance(forest, ...)` |
+# | the prediction that is scored | `cross_validate(procedure, ...)` or `Performance(forest, ...)` |
 # | the nuisance models that adjust the score | `Study(..., learners=)` |
 # | the second step of a tailored model | `TailoredModel(..., learner=)` |
 #
-# The data are the simulated ones of lesson 2. Learners need the
-# extra `ml`.
+# The data are the simulated ones of lesson 2. Learners need the extra `ml`.
 
 # %%
 import pandas as pd
@@ -35,7 +34,8 @@ import cfstats as cf
 
 x = "age + ejection_fraction + C(smoking)"
 data = cf.datasets.coronary()
-study = cf.Study(data, f"died ~ {x}", f"surgery ~ {x}", f"randomized ~ {x}")
+labels = {"died": "Death", "surgery": ("Treatment", {0: "Medical", 1: "Surgery"})}
+study = cf.Study(data, f"died ~ {x}", f"surgery ~ {x}", f"randomized ~ {x}", labels=labels)
 columns = ["estimate", "se", "lower", "upper"]
 
 # %% [markdown]
@@ -49,26 +49,77 @@ columns = ["estimate", "se", "lower", "upper"]
 #
 # ## The analysis
 #
-# ### Score a random forest
+# ### Two forests
 #
-# As Voter et al. (2025) did, we train a forest on half of the cohort, and test it on the other half
-# and the whole trial. It is an ordinary forest, which knows nothing of treatment. Give it a frame,
-# so that cfstats can find its columns by name.
+# An ordinary forest knows nothing of treatment. To cross-validate it, write a function that takes a
+# study and fits a forest to its rows. Give the forest a frame, so that cfstats can find its columns
+# by name.
+#
+# `learner=` instead makes a forest the second step of lesson 3. It is fitted to the first step's
+# risks under surgery, so it is a regressor even though death is 0/1.
+
+# %%
+features = ["age", "ejection_fraction", "wall_score", "systolic_bp", "diabetes", "previous_mi"]
+
+
+def ordinary_forest(part):
+    learner = RandomForestClassifier(50, min_samples_leaf=10, random_state=1)
+    return learner.fit(part.data[features], part.data["died"])
+
+
+joint = {"strategy": 1, "analysis": "joint"}
+predictors = "~ age + ejection_fraction"
+regressor = RandomForestRegressor(50, min_samples_leaf=10, random_state=1)
+candidates = {
+    "logistic": cf.TailoredModel(predictors, study, **joint),
+    "age alone": cf.TailoredModel("~ age", study, **joint),
+    "tailored forest": cf.TailoredModel(predictors, study, learner=regressor, **joint),
+    "ordinary forest": ordinary_forest,
+}
+
+# %% [markdown]
+# ### Choose by cross-validation
+#
+# `cross_validate` predicts each fold from a model fitted to the others, and scores those
+# predictions under the strategy. Prefer it to the bootstrap of lesson 16 for a learner that can
+# memorise its rows.
+
+# %%
+chosen = cf.cross_validate(candidates, study, folds=5, seed=1, estimator="dr", **joint)
+print(chosen.summary_frame().set_index("model")[columns].round(4))
+print("Best:", chosen.best())
+
+# %% [markdown]
+# The intervals overlap, but that is not the comparison. The models are scored on the same patients,
+# so their differences are much more precise than the scores. `compare()` allows for that.
+
+# %%
+differences = chosen.compare()
+print(differences.summary_frame().set_index("model")[columns].round(4))
+ax = differences.plot()
+
+# %% [markdown]
+# These intervals include the variation from training. The winner's score is still a little
+# optimistic, because it was chosen for being the best. The model to use is the winner fitted to
+# every row.
+#
+# ### The paper's design
+#
+# Voter et al. (2025) trained a forest on half of the cohort, and tested it on the other half and
+# the whole trial. Their subject was how to score a model that already exists, and the split gave
+# them one. We split here to follow them. To develop a model, use every row, as above.
 
 # %%
 train, test = study.split(0.5, seed=1, source="observational")
-features = ["age", "ejection_fraction", "wall_score", "systolic_bp", "diabetes", "previous_mi"]
-forest = RandomForestClassifier(100, min_samples_leaf=10, random_state=1)
-forest.fit(train.data[features], train.data["died"])
+forest = ordinary_forest(train)
 
 brier = cf.Performance(forest, test).fit()
-labels = {"surgery": {0: "Medical", 1: "Surgery"}}
-print(brier.summary(labels=labels))
-ax = brier.plot(labels=labels)
+print(brier.summary())
+ax = brier.plot()
 
 # %% [markdown]
-# The last note says that the outcome model gained the forest's prediction as a term. The forest
-# uses columns that the formula lacks, and the outcome model must know what the prediction knows.
+# The forest uses columns that the outcome formula lacks, and the outcome model must know what the
+# prediction knows. So cfstats adds the prediction to that model as a term, and notes that it did.
 #
 # ### Learn the nuisance models
 #
@@ -91,64 +142,6 @@ print(pd.concat(frames, keys=names, names=["nuisance models"]).round(3))
 # %% [markdown]
 # The answers are close. Here the logistic outcome model is correct, so there was no bias to remove.
 #
-# ### Tailor a forest
-#
-# `learner=` makes a forest the second step of lesson 3. It is fitted to
-# the first step's risks under surgery, so it is a regressor even though death is 0/1. The training
-# rows are all from the cohort, which makes this an observational analysis.
-
-# %%
-regressor = RandomForestRegressor(50, min_samples_leaf=10, random_state=1)
-predictors = "~ age + ejection_fraction"
-surgery = {"strategy": 1, "analysis": "observational"}
-models = {
-    "logistic": cf.TailoredModel(predictors, train, **surgery).fit(),
-    "tailored forest": cf.TailoredModel(predictors, train, learner=regressor, **surgery).fit(),
-    "ordinary forest": forest,
-}
-scores = cf.Performance(models, test, strategy=1, analysis="joint", estimator="dr").fit()
-print(scores.summary_frame().set_index("model")[columns].round(4))
-
-# %% [markdown]
-# The intervals overlap, but that is not the comparison. The models are scored on the same patients,
-# so their differences are much more precise than the scores. `compare()` allows for that.
-
-# %%
-print(scores.compare().summary())
-
-# %% [markdown]
-# ### Choose by cross-validation
-#
-# One split wastes data. `cross_validate` predicts each fold from a model fitted to the others, and
-# scores those predictions under the strategy. A candidate is a way of fitting: a formula, an
-# unfitted model, or a function of the training study.
-
-
-# %%
-def ordinary_forest(part):
-    learner = RandomForestClassifier(50, min_samples_leaf=10, random_state=1)
-    return learner.fit(part.data[features], part.data["died"])
-
-
-joint = {"strategy": 1, "analysis": "joint"}
-candidates = {
-    "logistic": predictors,
-    "age alone": "~ age",
-    "tailored forest": cf.TailoredModel(predictors, study, learner=regressor, **joint),
-    "ordinary forest": ordinary_forest,
-}
-chosen = cf.cross_validate(candidates, study, folds=5, seed=1, estimator="dr", **joint)
-print(chosen.summary_frame().set_index("model")[columns].round(4))
-print("Best:", chosen.best())
-
-differences = chosen.compare()
-print(differences.summary_frame().set_index("model")[columns].round(4))
-ax = differences.plot()
-
-# %% [markdown]
-# These intervals include the variation from training. The winner's score is still a little
-# optimistic, because it was chosen for being the best.
-#
 # ## What it shows
 #
 # - The three analyses score a forest just as they score a regression.
@@ -157,34 +150,10 @@ ax = differences.plot()
 # - A forest tailored by `om` learns only what the first step knows. To let it find more, give the
 #   study a richer outcome formula, or `learners=`.
 # - Compare models by their difference, and not by whether their intervals overlap.
-#
+
+# %% [markdown]
 # ## Exercises
 #
-# **1.** Score the ordinary forest on the rows that trained it. How much better does it look?
-
-# %%
-for name, rows in {"training rows": train, "test rows": test}.items():
-    auc = cf.Performance(forest, rows, metric="auc", estimator="dr", **surgery).fit()
-    print(f"AUC on the {name}: {auc.params.item():.2f}")
-
-# %% [markdown]
-# *Solution.* Much better. Adjusting for confounding does nothing about overfitting.
-#
-# **2.** Find the true Brier score under surgery of the three models in `models`. Did `compare()`
-# get the differences right?
-
-# %%
-population = cf.datasets.coronary(100_000, seed=1, truth=True).query("randomized == 0")
-predictions = pd.DataFrame(
-    {
-        "logistic": models["logistic"].predict(population),
-        "tailored forest": models["tailored forest"].predict(population),
-        "ordinary forest": forest.predict_proba(population[features])[:, 1],
-    }
-)
-risk = population["risk_1"]
-truth = predictions.apply(lambda g: risk * (1 - g) ** 2 + (1 - risk) * g**2).mean()
-print(pd.DataFrame({"true score": truth, "minus logistic": truth - truth["logistic"]}).round(4))
-
-# %% [markdown]
-# *Solution.* Yes. The order is the same, and each true difference lies within its interval.
+# 1. Score the paper's forest on the rows that trained it. How much better does it look?
+# 2. Fit each candidate to every row, and find its true Brier score under surgery. Did `compare()`
+#    get the differences right?

@@ -93,8 +93,8 @@ ax = overlap.plot()
 # %% [markdown]
 # Most survey controls resemble no treated man and get almost no weight. The 15,992 count for fewer
 # rows than the treated arm has, and a few treated men lie beyond every control. This is the weak
-# overlap that the table notes, and that the weighted fits below warn of. It means that the
-# comparison rests on a small part of the survey, and that intervals may be too narrow.
+# overlap that the weighted fits below warn of. It means that the comparison rests on a small part
+# of the survey, and that intervals may be too narrow.
 #
 # ### Balance, by weighting and by matching
 
@@ -117,7 +117,7 @@ ax = matching.balance().plot(right, labels=labels)
 # effect is constant, and otherwise an average that counts most those with a propensity near 0.5.
 
 # %%
-forest = RandomForestRegressor(n_estimators=60, min_samples_leaf=5, max_features=0.4)
+forest = RandomForestRegressor(n_estimators=30, min_samples_leaf=5, max_features=0.4)
 fits = {
     "Experiment": experiment,
     "Unadjusted": cf.TreatmentEffect(study, estimator="unadjusted").fit(),
@@ -183,45 +183,10 @@ print(hybrid.test_agreement())
 #   relevant, and they do nothing for the noise in the treated arm.
 # - The test rejects agreement between the two sets of controls. That small gain in precision is not
 #   worth the risk of bias: report the trial's own estimate. A single-arm trial has no such test.
-#
+
+# %% [markdown]
 # ## Exercises
 #
 # 1. Leave earlier earnings out of both models. Do the diagnostics reveal the damage?
 # 2. Compare the *randomized controls* with the survey controls. What should the answer be?
 # 3. Ask for the effect in everyone, not in the treated. Why is that a bad question here?
-#
-# ### Solution 1
-#
-# The estimators agree with each other, and all have the wrong sign. The weights balance the terms
-# that they were given, so balance does not reveal it. Nor does the overlap warning, which reports
-# *more* effective controls than before. The choice of covariates matters more than the estimator.
-
-# %%
-few = f"{demographics} + I(age**2)"
-naive = cf.Study(external, f"re78 ~ {few}", f"treat ~ {few}", seed=1)
-methods = cf.simulation.five_estimators()  # its double ML uses linear and logistic regression
-print(estimates({name: method(naive) for name, method in methods.items()}))
-
-worst = naive.balance(target="treated").summary_frame()["after"].abs().max()
-print(f"Largest standardized difference after weighting: {worst:.2f}")
-
-# %% [markdown]
-# ### Solution 2
-#
-# Neither group had the programme, so the answer should be zero: this is a negative control.
-# Adjustment removes most of the crude gap. Matching leaves the most, under a tenth, and every
-# adjusted interval includes zero. Weighting warns of weak overlap, as before.
-
-# %%
-controls = cf.Study(data.query("treat == 0"), f"re78 ~ {x}", f"trial ~ {x}", seed=1)
-print(estimates({name: method(controls) for name, method in methods.items()}))
-
-# %% [markdown]
-# ### Solution 3
-#
-# "Everyone" is almost wholly the survey, most of whom have no counterpart among the treated.
-# Positivity fails. The warning says that the 185 treated men count as a handful, and the estimate
-# is an extrapolation.
-
-# %%
-print(estimates({"Everyone": cf.TreatmentEffect(study, estimator="dr").fit()}))

@@ -104,7 +104,7 @@ ax = staggered.plot()
 # Earlier points are placebos, each a one-year change, and should be near zero. The bars are
 # simultaneous: they are meant to cover all the points at once.
 #
-# The note names four cohorts with too few states for a variance, which borrow the controls'. The
+# Four cohorts have too few states for a variance of their own, and borrow the controls'. The
 # three wild placebos on the left come from one, three and seven states, and the last point on the
 # right from one, so their bars are long.
 #
@@ -137,50 +137,11 @@ ax = largest.plot()
 # - That cohort shows no sign of diverging beforehand. But its placebos' intervals are wide enough
 #   to hide a change as large as the effect, and no test sees what would have happened afterwards.
 # - Precision comes from the number of treated states, and not from the number of rows.
-#
+
+# %% [markdown]
 # ## Exercises
 #
 # 1. Compute California's estimate by hand. How many states changed at least as unusually?
 # 2. Fit the castle laws with not-yet-treated states as further controls, and by two-way fixed
 #    effects.
 # 3. Date each law from its first full year instead. What happens, and why?
-#
-# ### Solution 1
-#
-# The share of states whose change is as far from the others' as California's, counting California,
-# is the permutation p-value. It uses ranks where the table uses the t distribution.
-
-# %%
-change = rates.loc[4:].mean() - rates.loc[:3].mean()
-gap = change - (change.sum() - change) / (len(change) - 1)
-extreme = gap.abs() >= abs(gap["California"])
-print(f"Estimate {gap['California']:.4f}; {extreme.sum()} of {len(gap)} states")
-print(f"p = {extreme.mean():.3f} by hand, and {california.permutation_pvalue:.3f} from the fit")
-
-# %% [markdown]
-# ### Solution 2
-#
-# The choice of controls hardly matters here. The warning is that two-way fixed effects meet
-# staggered adoption. Their estimate is smaller, but of the same sign.
-
-# %%
-not_yet = cf.DiD("l_homicide ~ 1", laws, **panel, control="not_yet").fit()
-fits = {
-    "Never treated": staggered.aggregate("simple"),
-    "Not yet treated": not_yet.aggregate("simple"),
-    "Two-way fixed effects": cf.DiD("l_homicide ~ 1", laws, **panel, estimator="twfe").fit(),
-}
-for name, fit in fits.items():
-    print(f"{name:22} {fit.params['overall']:.3f} (SE {fit.bse['overall']:.3f})")
-
-# %% [markdown]
-# ### Solution 3
-#
-# Most of the effect vanishes. The baseline is now the year in which the law began, when homicide
-# had already risen, and that rise moves into the placebo at time -1. A start date that is too late
-# breaks the assumption of no anticipation.
-
-# %%
-misdated = cf.DiD("l_homicide ~ 1", laws.assign(first=full_year), **panel).fit()
-print(f"Average effect: {misdated.aggregate('simple').params['overall']:.3f}")
-print(f"Placebo at -1:  {misdated.aggregate('dynamic').params['-1']:.3f}")

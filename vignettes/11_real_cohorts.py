@@ -29,6 +29,7 @@ import pandas as pd
 from scipy.special import expit
 
 import cfstats as cf
+from diagram import draw
 
 
 def patients(n, rng):
@@ -89,6 +90,20 @@ print(pd.crosstab(cohort["drug"], cohort["event"]))
 # | three arms | none | every kind of patient could get each arm |
 # | a published target | `target_means` | matching those means makes the populations exchangeable |
 #
+# The diagram shows why dropout matters. We see strokes only in those who stay, which the box marks.
+# Age and frailty affect both staying and stroke, so those who stay are healthier than the cohort.
+# Weighting by the chance of staying removes the thick arrow, as weighting by the chance of
+# treatment removes the arrow into the drug.
+
+# %%
+ax = draw(
+    {"Age, frailty": (0, 0), "Drug": (1.3, 1), "Stays in the study": (1.6, -1), "Stroke": (2.6, 0)},
+    ["Age, frailty > Drug > Stroke", "Age, frailty > Stroke"],
+    given=["Stays in the study"],
+    marked=["Age, frailty > Stays in the study"],
+)
+
+# %% [markdown]
 # ## The analysis
 #
 # ### Censoring and competing events
@@ -214,31 +229,10 @@ show(there, "strategy", [true_risk(older, arm) for arm in (0, 1)])
 # - Ignoring confounding, selective dropout or sampling weights biases the risk. Censoring the
 #   deaths changes the question. Ignoring clinics leaves the estimate, and spoils its interval.
 # - Risks belong to a population: they are higher in the older one, under either treatment.
-#
+
+# %% [markdown]
 # ## Exercises
 #
-# **1.** The drug does not affect the rate of death. Estimate its effect on the five-year risk of
-# dying before any stroke, and explain the sign.
-
-# %%
-deaths = cf.TreatmentEffect(study.replace(cause=2), estimator="dr").fit()
-died = [(population["death"] < population[f"stroke_{arm}"].clip(upper=5)).mean() for arm in (0, 1)]
-show(deaths, "strategy", died[1] - died[0])
-
-# %% [markdown]
-# *Solution.* The true risk rises a little, though this interval includes zero. By preventing
-# strokes, the drug leaves more people who can die without one. Report both events.
-#
-# **2.** Do frail patients gain more from the drug? Compare the difference with the ratio.
-
-# %%
-groups = cf.TreatmentEffect(
-    study, measure=["difference", "ratio"], estimator="dr", by="frail"
-).fit()
-by_frailty = np.array([[true_risk(g, 0), true_risk(g, 1)] for _, g in population.groupby("frail")])
-without, with_drug = by_frailty.T
-show(groups, ["measure", "group"], [*(with_drug - without), *(with_drug / without)])
-
-# %% [markdown]
-# *Solution.* It depends on the scale. The frail have the larger fall in risk, because they start
-# higher. The two risk ratios are much alike.
+# 1. The drug does not affect the rate of death. Estimate its effect on the five-year risk of dying
+#    before any stroke, and explain the sign.
+# 2. Do frail patients gain more from the drug? Compare the difference with the ratio.

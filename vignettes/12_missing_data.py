@@ -20,6 +20,7 @@
 # risks.
 
 # %%
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy.special import expit
@@ -27,6 +28,7 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
 import cfstats as cf
+from diagram import draw
 
 cohort = cf.datasets.coronary(20_000, seed=1, truth=True).query("randomized == 0")
 truth = cohort[["risk_0", "risk_1"]].mean().to_numpy()
@@ -62,6 +64,21 @@ def show(fits):
 # | an outcome | keeps the row, and weights those with an outcome | check `observed=` |
 # | a covariate | leaves the row out, and weights the complete rows | with many gaps, impute |
 #
+# An analysis of the complete rows conditions on being traced, which the box marks. On the left,
+# only recorded covariates decide who is traced, so adjusting for them is enough. On the right,
+# death itself decides, and no adjustment removes that arrow.
+
+# %%
+nodes = {"Covariates": (0, 0), "Surgery": (1, 1), "Death": (2, 0), "Traced": (1, -1)}
+paths = ["Covariates > Surgery > Death", "Covariates > Death", "Covariates > Traced"]
+
+figure, (left, right) = plt.subplots(1, 2, figsize=(8, 2.6), layout="constrained")
+ax = draw(nodes, paths, given=["Traced"], title="Missing at random", ax=left)
+ax = draw(
+    nodes, paths, given=["Traced"], marked=["Death > Traced"], title="Not at random", ax=right
+)
+
+# %% [markdown]
 # ## The analysis
 #
 # ### Missing outcomes
@@ -118,40 +135,11 @@ show({"nothing missing": risks(full), **others})
 #   intervals showed it.
 # - Weighting removed that bias, and so did imputing the covariate. Each worked because what caused
 #   the gaps was recorded and was in the model.
-#
+
+# %% [markdown]
 # ## Exercises
 #
-# **1.** Leave the outcome out of the imputation model. What happens to the coefficient of ejection
-# fraction in a model tailored to surgery?
-
-
-# %%
-def coefficients(data):
-    study = cf.Study(data, f"died ~ {x}", f"surgery ~ {x}")
-    return cf.TailoredModel("~ age + ejection_fraction", study, strategy=1).fit()
-
-
-blind = [impute(incomplete.drop(columns="died"), seed).join(full["died"]) for seed in range(20)]
-fits = {
-    "nothing missing": coefficients(full),
-    "imputed with the outcome": cf.pool([coefficients(data) for data in filled]),
-    "imputed without it": cf.pool([coefficients(data) for data in blind]),
-}
-for name, fit in fits.items():
-    print(f"{name:26}{fit.params['ejection_fraction']:.4f} (SE {fit.bse['ejection_fraction']:.4f})")
-
-# %% [markdown]
-# *Solution.* It shrinks towards zero. The imputed values are unrelated to death, given the other
-# columns, and they dilute the recorded ones.
-#
-# **2.** Make the outcome itself the reason that it is missing: lose 40% of the deaths and 10% of
-# the survivors. Does weighting help?
-
-# %%
-hidden = rng.random(len(full)) < np.where(full["died"], 0.4, 0.1)
-not_at_random = full.assign(died=full["died"].mask(hidden))
-show({"dropped": risks(not_at_random.dropna()), "weighted": risks(not_at_random)})
-
-# %% [markdown]
-# *Solution.* Hardly. These outcomes are not missing at random, and nothing in the output says so.
-# Only knowing how the data were collected can warn you.
+# 1. Leave the outcome out of the imputation model. What happens to the coefficient of ejection
+#    fraction in a model tailored to surgery?
+# 2. Make the outcome itself the reason that it is missing: lose 40% of the deaths and 10% of the
+#    survivors. Does weighting help?

@@ -45,6 +45,7 @@ women["size"] = women["size"].astype("category").cat.reorder_categories(["<=20",
 
 labels = {
     "hormon": ("Hormone therapy", {0: "No hormones", 1: "Hormones"}),
+    "death": "Death",
     "age": "Age, years",
     "meno": "Postmenopausal",
     "size": "Tumour size, mm",
@@ -66,11 +67,13 @@ print(cf.table_one(baseline, women, by="hormon", labels=labels))
 # `unadjusted` curves are Kaplan-Meier's.
 
 # %%
-timed = labels | {"horizon": "Years since surgery"}
+timed = {"horizon": "Years since surgery"}
 x = "age + meno + C(size) + grade + log(nodes) + log1p(pgr) + log1p(er)"
-study = cf.Study(women, f"Surv(years, death) ~ {x}", f"hormon ~ {x}", horizon=[5, 10])
+study = cf.Study(
+    women, f"Surv(years, death) ~ {x}", f"hormon ~ {x}", horizon=[5, 10], labels=labels
+)
 crude = cf.TreatmentEffect(study, estimator="unadjusted").fit()
-print(crude.accounting(labels=labels))
+print(crude.accounting())
 ax = crude.risk_curve().plot(survival=True, labels=timed)
 
 # %% [markdown]
@@ -106,7 +109,7 @@ for extra in ("", " + chemo", " + chemo + year"):
 
 # %%
 effect = cf.TreatmentEffect(study, measure=["mean", "difference"]).fit()
-print(effect.summary(labels=labels))
+print(effect.summary())
 curve = effect.risk_curve()
 ax = curve.plot(labels=timed)
 
@@ -129,7 +132,7 @@ print(curve.median().query("estimator == 'dr'"))
 
 # %%
 hazard = cf.TreatmentEffect(study, measure="hazard_ratio", estimator=["unadjusted", "ipw"]).fit()
-print(hazard.summary(labels=labels))
+print(hazard.summary())
 
 weighted = cf.TreatmentEffect(study, measure="hazard_ratio").fit()
 print(weighted.test_proportional_hazards().summary())
@@ -146,26 +149,9 @@ print(weighted.e_value()[["estimate", "e_value", "e_value_limit"]])
 # - Confounding by age and nodes hid a benefit. The E-value says that modest confounding of another
 #   kind could explain it away, and the year of surgery is a candidate.
 # - Risks, curves and the hazard ratio come from one study, and their errors allow for every model.
-#
+
+# %% [markdown]
 # ## Exercises
 #
 # 1. How many months of the first ten years does the therapy add?
 # 2. Is the hazard ratio the same before and after the menopause?
-#
-# ### Solution 1
-#
-# That is the difference in restricted mean survival, the area between the two curves.
-
-# %%
-gain = cf.TreatmentEffect(study, measure="rmst_difference", estimator="dr").fit()
-print(12 * gain.summary_frame().query("horizon == 10")[["estimate", "lower", "upper"]])
-
-# %% [markdown]
-# ### Solution 2
-#
-# Only 41 premenopausal women were treated, so their interval is wide and the test is weak.
-
-# %%
-subgroups = cf.TreatmentEffect(study, measure="hazard_ratio", by="meno").fit()
-print(subgroups.test_interaction())
-ax = subgroups.plot(labels=labels | {"meno": {0: "Premenopausal", 1: "Postmenopausal"}})

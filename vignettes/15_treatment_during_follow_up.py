@@ -19,8 +19,9 @@
 # a model predict that? In any recent cohort, many patients start treatment during follow-up, and
 # the sicker ones start sooner. Their untreated outcomes are never seen.
 #
-# The cohort is the **simulated** one of lesson 14. It is large here, so that bias stands out from
-# chance.
+# We develop two models in all of the **simulated** cohort of lesson 14. We validate them in a
+# second hospital's cohort, where the marker weighs more in the decision to treat. That cohort is
+# large, so that bias stands out from chance.
 
 # %%
 import matplotlib.pyplot as plt
@@ -29,7 +30,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import cfstats as cf
 
-data = cf.datasets.sustained(40_000)
+data = cf.datasets.sustained(20_000, seed=2, confounding=0.7)  # the second hospital
 first, ever = (data.groupby("id")["treated"].agg(how).mean() for how in ("first", "max"))
 print(f"Treated in the first period: {first:.0%}. Ever treated: {ever:.0%}.")
 
@@ -49,8 +50,8 @@ print(f"Treated in the first period: {first:.0%}. Ever treated: {ever:.0%}.")
 # is any model that is fitted with no regard to treatment.
 
 # %%
-study = cf.LongStudy(
-    data,
+home = cf.LongStudy(
+    cf.datasets.sustained(5000),
     outcome="Event(event) ~ marker + age + male",
     treatment="treated ~ marker + age",
     unit="id",
@@ -58,12 +59,12 @@ study = cf.LongStudy(
     cause=1,
     horizon=8,
 )
-train, test = study.split(0.5, seed=1)  # a person's rows stay together
+external = home.replace(data=data)
 
 x = "~ marker + age + male"
 models = {
-    "untreated": cf.TailoredModel(x, train, strategy=0).fit(),
-    "usual care": cf.TailoredModel(x, train, strategy="natural").fit(),
+    "untreated": cf.TailoredModel(x, home, strategy=0).fit(),
+    "usual care": cf.TailoredModel(x, home, strategy="natural").fit(),
 }
 patients = pd.DataFrame({"marker": [-1, 0, 1], "age": 60, "male": 1})
 print(patients.assign(**{name: model.predict(patients) for name, model in models.items()}).round(2))
@@ -92,8 +93,9 @@ truth = pd.DataFrame({name: true_scores(model.predict(at_start)) for name, model
 print(truth.round(3))
 
 # %% [markdown]
-# The untreated model is about right on average. The usual-care model is too low: the untreated
-# risk is a third more than it predicts. A validation should tell us that.
+# The untreated model is a little low, by the chance of its 5,000 patients: the true risk is 6% more
+# than it predicts. The usual-care model is far too low, since the risk is a third more than it
+# predicts. A validation should tell us both.
 #
 # ### First naive validation: ignore treatment
 #
@@ -102,8 +104,8 @@ print(truth.round(3))
 
 
 # %%
-def validate(study=test, **how):
-    return cf.Performance(models, study, metric=list(truth.index), **how).fit()
+def validate(**how):
+    return cf.Performance(models, external, metric=list(truth.index), **how).fit()
 
 
 def check(fit):
@@ -116,9 +118,9 @@ ignoring = validate(strategy="natural", estimator="dr")
 print(check(ignoring))
 
 # %% [markdown]
-# The verdict is reversed. The right model seems to overpredict, because treatment prevented some of
-# the events that it foresaw. The wrong one looks well calibrated, and has the better Brier score.
-# These are good estimates of performance under usual care, which was not the question.
+# The verdict is reversed. The untreated model seems to overpredict, because treatment prevented
+# some of the events that it foresaw. The usual-care model looks well calibrated, and has the better
+# Brier score. These are good estimates of performance under usual care, which was not the question.
 #
 # ### Second naive validation: score only those who stay untreated
 #
@@ -131,8 +133,8 @@ print(check(censoring))
 
 # %% [markdown]
 # This is nearer, and still wrong. People start when their marker is high, so those who remain are
-# healthier than the population. The right model again seems to overpredict, the wrong one's fault
-# is understated, and both Brier scores are too good.
+# healthier than the population. Both ratios are too low, which hides the untreated model's small
+# fault and understates the other's large one. Both Brier scores are too good.
 #
 # ### Validate under the strategy
 #
@@ -159,46 +161,28 @@ for ax, (title, fit) in zip(axes, fits.items(), strict=True):
     ax.set(title=title, ylabel="Estimated risk")
 
 # %% [markdown]
-# The first curve is below the diagonal throughout, and the second at low risks. Trusting either, we
-# would have "recalibrated" a good model downwards, and treated too few patients.
+# The first curve is well below the diagonal. Trusting it, we would have "recalibrated" downwards a
+# model that was already a little low, and treated too few patients. The second is below the
+# diagonal at low risks, where the adjusted curve is on it or above.
 #
 # With real data there is no truth to check against. Report how many people the estimate rests on,
 # and whether the weights balance them.
 
 # %%
-print(test.overlap(strategy=0).summary())
-print(test.balance(strategy=0).summary())
+print(external.overlap(strategy=0).summary())
+print(external.balance(strategy=0).summary())
 
 # %% [markdown]
 # ## What it shows
 #
 # - A score belongs to a strategy. For a model that informs the decision to treat, that strategy is
 #   usually "never treat", and not the care that the cohort had.
-# - Ignoring treatment chose the wrong model. Censoring at treatment chose the right one, but made
-#   it look miscalibrated. Both gave narrow intervals that missed the truth.
+# - Ignoring treatment chose the wrong model. Censoring at treatment chose the right one, but
+#   flattered both. Each gave narrow intervals that missed the true calibration and Brier score.
 # - The adjusted validation needs what drove treatment, measured throughout follow-up.
-#
+
+# %% [markdown]
 # ## Exercises
 #
-# **1.** Many validations allow for treatment at time zero, and ignore later starts. Is that enough?
-
-# %%
-at_first = cf.Strategy(0, unless="followup() > 0", name="untreated at time zero")
-print(check(validate(strategy=at_first, estimator="dr")).loc["oe_ratio"])
-
-# %% [markdown]
-# *Solution.* No. Those who start later still have events prevented, so both ratios are too low.
-#
-# **2.** Leave the marker out of the models for the weights. Which estimators survive?
-
-# %%
-careless = test.replace(treatment="treated ~ age", observed="~ treated + age")
-ratios = cf.Performance(models["untreated"], careless, metric="oe_ratio", strategy=0).fit()
-print(ratios.summary_frame().set_index("estimator")[["estimate", "lower", "upper"]].round(3))
-print(f"Truth: {truth.loc['oe_ratio', 'untreated']:.3f}")
-print(careless.balance(strategy=0).summary_frame().query("term == 'marker'").round(2))
-
-# %% [markdown]
-# *Solution.* `om` and `dr` do, since the outcome model still has the marker. `ipw` is about as
-# biased as censoring alone. The balance would have warned you: weighting leaves the marker's
-# difference in place in every period, and small differences add up.
+# 1. Many validations allow for treatment at time zero, and ignore later starts. Is that enough?
+# 2. Leave the marker out of the models for the weights. Which estimators survive?

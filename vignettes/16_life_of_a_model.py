@@ -33,7 +33,8 @@ import cfstats as cf
 
 data = cf.datasets.breast_cancer()
 labels = {
-    "hormon": {0: "No hormones", 1: "Hormones"},
+    "hormon": ("Hormone therapy", {0: "No hormones", 1: "Hormones"}),
+    "event": "Recurrence or death",
     "natural": "Care as given",
     "age": "Age, years",
     "size": "Size, mm",
@@ -45,7 +46,7 @@ labels = {
 
 def study_of(rows, confounders):
     formulas = f"Surv(time, event) ~ {confounders}", f"hormon ~ {confounders}"
-    return cf.Study(rows, *formulas, horizon=5, seed=1)
+    return cf.Study(rows, *formulas, horizon=5, seed=1, labels=labels)
 
 
 x = "age + meno + C(size) + C(grade) + log(nodes) + log(pgr + 1) + log(er + 1)"
@@ -120,7 +121,7 @@ print(internal.summary_frame().set_index(["metric", "sample"])[columns].round(3)
 external = cf.Performance(
     model, germany, metric=[*metrics, "oe_ratio"], strategy=["natural", 0], estimator="dr"
 ).fit()
-print(external.summary(labels=labels))
+print(external.summary())
 print(external.compare().summary_frame().set_index("metric")[columns].round(3))
 
 # %% [markdown]
@@ -136,7 +137,7 @@ print(external.compare().summary_frame().set_index("metric")[columns].round(3))
 figure, panels = plt.subplots(1, 2, figsize=(9, 5), sharey=True, layout="constrained")
 for ax, strategy in zip(panels, ["natural", 0], strict=True):
     calibration = external.calibration_curve(strategy=strategy)
-    calibration.plot(ax, labels=labels)
+    calibration.plot(ax)
     print(strategy, calibration.gaps()[["mean_gap", "gap_90"]].round(3).iloc[0].to_dict())
 
 # %% [markdown]
@@ -202,30 +203,10 @@ print(table)
 # - Under care as given, a model of untreated risk can look calibrated when it is too low. Report
 #   both, and judge the model by the strategy that it is for.
 # - The updated model has not been validated. That needs a third group of women.
-#
+
+# %% [markdown]
 # ## Exercises
 #
-# **1.** Develop the model under care as given, as most published models are. How well does it
-# predict the risk without hormones in Germany?
-
-# %%
-usual = cf.TailoredModel(terms, rotterdam, strategy="natural", estimator="dr", penalty="ridge")
-both = {"untreated": model, "as given": usual.fit()}
-scores = cf.Performance(both, germany, metric=["auc", "oe_ratio"], **untreated).fit()
-print(scores.summary_frame().set_index(["metric", "model"])[columns].round(2))
-
-# %% [markdown]
-# *Solution.* It ranks about as well, but it is further too low: the ratio is 1.19, and its interval
-# excludes 1. It has mistaken the benefit to Rotterdam's treated women for a better prognosis.
-#
-# **2.** Score the updated model in Germany.
-
-# %%
-try:
-    cf.Performance(updated, germany, **untreated)
-except cf.CfstatsError as refusal:
-    print(refusal)
-
-# %% [markdown]
-# *Solution.* It is refused, since those women trained the update. Its calibration slope there would
-# be near 1 by construction.
+# 1. Develop the model under care as given, as most published models are. How well does it predict
+#    the risk without hormones in Germany?
+# 2. Score the updated model in Germany.

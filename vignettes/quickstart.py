@@ -8,8 +8,9 @@ study = cf.Study(
     treatment="surgery ~ age + ejection_fraction + C(smoking)",
     trial="randomized ~ age + ejection_fraction + C(smoking)",
 )
-train, test = study.split(0.5, seed=1)
 
-model = cf.TailoredModel("died ~ age + ejection_fraction", train, strategy=1, analysis="joint")
-brier = cf.Performance(model.fit(), test, metric="brier", strategy=1).fit()
+model = cf.TailoredModel("died ~ age + ejection_fraction", study, strategy=1, analysis="joint")
+print(model.fit().summary())  # fitted to every row
+
+brier = cf.cross_validate(model, study, metric="brier", strategy=1, seed=1)
 print(brier.summary())
