@@ -106,8 +106,8 @@ ax = differences.plot()
 # ### The paper's design
 #
 # Voter et al. (2025) trained a forest on half of the cohort, and tested it on the other half and
-# the whole trial. Their subject was how to score a model that already exists, and the split gave
-# them one. We split here to follow them. To develop a model, use every row, as above.
+# the whole trial. Their estimators score a fixed model that was fitted to other rows, and a split
+# supplies one. We split here to follow them. To develop a model, use every row, as above.
 
 # %%
 train, test = study.split(0.5, seed=1, source="observational")

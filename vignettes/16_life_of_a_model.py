@@ -23,6 +23,7 @@
 # each source is a study of its own. Rotterdam has no grade 1 tumour, so the model is not for them.
 
 # %%
+import os
 import tempfile
 from pathlib import Path
 
@@ -94,13 +95,14 @@ print(model.params.round(3))
 #
 # A model looks better on the rows that trained it. `bootstrap_validate` takes the *unfitted* model,
 # and repeats everything in each resample: the weights, the tuning and the fit. How much better each
-# copy does on its resample than on the cohort is the optimism. We take 50 resamples to be quick;
-# for a paper, keep the default of 200.
+# copy does on its resample than on the cohort is the optimism. We take the default of 200
+# resamples, unless the environment variable `REPLICATES` asks for fewer.
 
 # %%
 columns = ["estimate", "lower", "upper"]
 metrics = ["auc", "calibration_slope"]
-internal = cf.bootstrap_validate(procedure, rotterdam, metric=metrics, n_boot=50, **untreated)
+n_boot = int(os.environ.get("REPLICATES", 200))
+internal = cf.bootstrap_validate(procedure, rotterdam, metric=metrics, n_boot=n_boot, **untreated)
 print(internal.summary_frame().set_index(["metric", "sample"])[columns].round(3))
 
 # %% [markdown]

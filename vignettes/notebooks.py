@@ -57,4 +57,4 @@ if __name__ == "__main__":
         write(asked.folder, asked.overwrite)
     except OSError as error:
         parser.exit(1, f"{error}\n")
-    print(f"Wrote {len(LESSONS)} notebooks in each of {asked.folder}/students and /solutions.")
+    print(f"Wrote {len(LESSONS)} notebooks in {asked.folder}, for students and with solutions.")
