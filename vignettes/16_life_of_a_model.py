@@ -23,6 +23,7 @@
 # each source is a study of its own. Rotterdam has no grade 1 tumour, so the model is not for them.
 
 # %%
+import os
 import tempfile
 from pathlib import Path
 
@@ -33,7 +34,8 @@ import cfstats as cf
 
 data = cf.datasets.breast_cancer()
 labels = {
-    "hormon": {0: "No hormones", 1: "Hormones"},
+    "hormon": ("Hormone therapy", {0: "No hormones", 1: "Hormones"}),
+    "event": "Recurrence or death",
     "natural": "Care as given",
     "age": "Age, years",
     "size": "Size, mm",
@@ -45,7 +47,7 @@ labels = {
 
 def study_of(rows, confounders):
     formulas = f"Surv(time, event) ~ {confounders}", f"hormon ~ {confounders}"
-    return cf.Study(rows, *formulas, horizon=5, seed=1)
+    return cf.Study(rows, *formulas, horizon=5, seed=1, labels=labels)
 
 
 x = "age + meno + C(size) + C(grade) + log(nodes) + log(pgr + 1) + log(er + 1)"
@@ -93,13 +95,14 @@ print(model.params.round(3))
 #
 # A model looks better on the rows that trained it. `bootstrap_validate` takes the *unfitted* model,
 # and repeats everything in each resample: the weights, the tuning and the fit. How much better each
-# copy does on its resample than on the cohort is the optimism. We take 50 resamples to be quick;
-# for a paper, keep the default of 200.
+# copy does on its resample than on the cohort is the optimism. We take the default of 200
+# resamples, unless the environment variable `REPLICATES` asks for fewer.
 
 # %%
 columns = ["estimate", "lower", "upper"]
 metrics = ["auc", "calibration_slope"]
-internal = cf.bootstrap_validate(procedure, rotterdam, metric=metrics, n_boot=50, **untreated)
+n_boot = int(os.environ.get("REPLICATES", 200))
+internal = cf.bootstrap_validate(procedure, rotterdam, metric=metrics, n_boot=n_boot, **untreated)
 print(internal.summary_frame().set_index(["metric", "sample"])[columns].round(3))
 
 # %% [markdown]
@@ -120,7 +123,7 @@ print(internal.summary_frame().set_index(["metric", "sample"])[columns].round(3)
 external = cf.Performance(
     model, germany, metric=[*metrics, "oe_ratio"], strategy=["natural", 0], estimator="dr"
 ).fit()
-print(external.summary(labels=labels))
+print(external.summary())
 print(external.compare().summary_frame().set_index("metric")[columns].round(3))
 
 # %% [markdown]
@@ -136,7 +139,7 @@ print(external.compare().summary_frame().set_index("metric")[columns].round(3))
 figure, panels = plt.subplots(1, 2, figsize=(9, 5), sharey=True, layout="constrained")
 for ax, strategy in zip(panels, ["natural", 0], strict=True):
     calibration = external.calibration_curve(strategy=strategy)
-    calibration.plot(ax, labels=labels)
+    calibration.plot(ax)
     print(strategy, calibration.gaps()[["mean_gap", "gap_90"]].round(3).iloc[0].to_dict())
 
 # %% [markdown]
@@ -202,30 +205,10 @@ print(table)
 # - Under care as given, a model of untreated risk can look calibrated when it is too low. Report
 #   both, and judge the model by the strategy that it is for.
 # - The updated model has not been validated. That needs a third group of women.
-#
+
+# %% [markdown]
 # ## Exercises
 #
-# **1.** Develop the model under care as given, as most published models are. How well does it
-# predict the risk without hormones in Germany?
-
-# %%
-usual = cf.TailoredModel(terms, rotterdam, strategy="natural", estimator="dr", penalty="ridge")
-both = {"untreated": model, "as given": usual.fit()}
-scores = cf.Performance(both, germany, metric=["auc", "oe_ratio"], **untreated).fit()
-print(scores.summary_frame().set_index(["metric", "model"])[columns].round(2))
-
-# %% [markdown]
-# *Solution.* It ranks about as well, but it is further too low: the ratio is 1.19, and its interval
-# excludes 1. It has mistaken the benefit to Rotterdam's treated women for a better prognosis.
-#
-# **2.** Score the updated model in Germany.
-
-# %%
-try:
-    cf.Performance(updated, germany, **untreated)
-except cf.CfstatsError as refusal:
-    print(refusal)
-
-# %% [markdown]
-# *Solution.* It is refused, since those women trained the update. Its calibration slope there would
-# be near 1 by construction.
+# 1. Develop the model under care as given, as most published models are. How well does it predict
+#    the risk without hormones in Germany?
+# 2. Score the updated model in Germany.
