@@ -17,6 +17,8 @@ from types import FrameType, ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 from . import limits
+from .lacking import lacks
+from .marks import unmarked
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,7 +40,7 @@ def plain(text: str) -> str:
     >>> plain("levels [np.int64(2), np.str_('a'), np.True_] of np.float64(age)")
     "levels [2, 'a', True] of np.float64(age)"
     """
-    return _WRAPPED.sub(lambda found: found[found.lastindex or 0], text)
+    return _WRAPPED.sub(lambda found: found[found.lastindex or 0], unmarked(text))
 
 
 class CfstatsError(ValueError):
@@ -125,19 +127,49 @@ def suggest(name: object, known: Iterable[object]) -> str:
     return f" Did you mean {' or '.join(repr(by_lower[k]) for k in near)}?" if near else ""
 
 
+def is_typo(typed: str, meant: str) -> bool:
+    """Whether one name is a slip for another. Numbered names and short ones differ on purpose.
+
+    Examples
+    --------
+    >>> is_typo("aeg", "age"), is_typo("Blood pressure", "blood_presure"), is_typo("sbp", "dbp")
+    (True, True, False)
+    """
+    a, b = (re.sub(r"[\s_.-]", "", name).casefold() for name in (typed, meant))
+    if a == b or re.findall(r"\d+", a) != re.findall(r"\d+", b):
+        return a == b
+    if sorted(a) == sorted(b) and sum(x != y for x, y in zip(a, b, strict=True)) == 2:
+        return True
+    edits = difflib.SequenceMatcher(None, a, b).get_opcodes()
+    count = sum(max(j - i, m - k) for kind, i, j, k, m in edits if kind != "equal")
+    length = max(len(a), len(b))
+    return count <= (2 if length >= 9 else 1 if length > 3 or len(a) != len(b) else 0)
+
+
+def suggest_option(typed: object, known: Iterable[str]) -> str:
+    """A sentence with the names that `typed` misspells, shortens or extends, if there are any."""
+    text = str(typed).lower()
+    close = [name for name in known if is_typo(text, name)]
+    starts = (n for n in known if text.startswith(n.lower()) or n.lower().startswith(text))
+    near = close or [name for name in starts if min(len(name), len(text)) > 2]
+    return f" Did you mean {' or '.join(map(repr, near[:3]))}?" if near else ""
+
+
 def check_option(
     name: str, value: object, options: Iterable[str], aliases: Mapping[str, str] | None = None
 ) -> str:
-    """The option that `value` names, or a refusal that suggests the nearest."""
+    """The option that `value` names, or a refusal that tells a typo from what we lack."""
     options = list(options)
     if isinstance(value, str):
         value = (aliases or {}).get(value, value)
         if value in options:
             return value
-    raise CfstatsError(
-        f"{name}={value!r} is not known.{suggest(value, options)} "
-        f"Choose from {listing(options, most=20)}."
-    )
+    problem = "is not known, or not offered here."
+    if wanted := lacks(name, value):
+        problem = f"asks for {wanted}, which cfstats does not have."
+    elif near := suggest_option(value, options) or suggest_option(value, aliases or ()):
+        problem = f"is not known.{near}"
+    raise CfstatsError(f"{name}={value!r} {problem} Choose from {listing(options, most=20)}.")
 
 
 def check_count(name: str, value: object, least: int = 1) -> int:
@@ -208,7 +240,9 @@ def check_keywords(where: str, given: Iterable[str], known: Iterable[str]) -> No
     known = list(known)
     for name in given:
         if name not in known:
-            raise KeywordError(f"{where}() has no argument {name!r}.{suggest(name, known)}")
+            wanted = lacks("argument", name)
+            hint = f" cfstats does not have {wanted}." if wanted else suggest(name, known)
+            raise KeywordError(f"{where}() has no argument {name!r}.{hint}")
 
 
 def strict(function: Callable[P, T]) -> Callable[P, T]:

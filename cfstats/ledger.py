@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Literal, TypeVar
 
 from .errors import warn
+from .marks import unmarked
 
 T = TypeVar("T")
 # A step, and a failure of resampling, are repeated by the methods paragraph.
@@ -16,7 +17,7 @@ Kind = Literal["finding", "step", "resampling", "no intervals"]
 
 @dataclass(frozen=True)
 class Note:
-    """A footnote. A `warning` is also raised, once."""
+    """A footnote, whose `text` may hold marks. A `warning` is also raised, once."""
 
     text: str
     kind: Kind = "finding"
@@ -26,12 +27,12 @@ class Note:
     topic: tuple[str, ...] = ()  # of the notes on one topic, only the first is kept
 
     def __str__(self) -> str:
-        return f"{self.text} See {self.see}." if self.see else self.text
+        return unmarked(f"{self.text} See {self.see}." if self.see else self.text)
 
 
 @dataclass(frozen=True)
 class FitRecord:
-    """A model that was fitted. Each field is in words, as "logistic regression" or "age + sex"."""
+    """A model that was fitted. Each field is in words, as "logistic regression", or a mark."""
 
     role: str
     method: str

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..errors import CfstatsError, plural
 from ..inference.influence import Units
 from ..inference.matrix import EVERY_ROW, Rows
@@ -27,6 +28,7 @@ class Reason:
     words: str
     gap: bool = field(default=False, compare=False)
     column: Hashable = field(default=None, compare=False)
+    said: str = field(default="", compare=False)  # the words with marks, if they name a column
 
 
 class Records:
@@ -98,15 +100,19 @@ def complete_rows(frame: pd.DataFrame, columns: Iterable[Hashable]) -> np.ndarra
     return in_none(missing_rows(frame, columns).values(), len(frame))
 
 
+def _about(what: str, column: Hashable) -> Reason:
+    return Reason(f"{what} {column}", said=f"{what} {marks.variable(column)}")
+
+
 def unusable_rows(
     missing: Mapping[Hashable, np.ndarray],
     weights: np.ndarray | None = None,
     column: Hashable = None,
 ) -> dict[Reason, np.ndarray]:
     """A mask for each reason that applies: a missing value, or a zero in the weights' `column`."""
-    reasons = {Reason(f"missing {name}"): rows for name, rows in missing.items()}
+    reasons = {_about("missing", name): rows for name, rows in missing.items()}
     if weights is not None:
-        reasons[Reason(f"zero {column or 'weight'}")] = weights == 0
+        reasons[_about("zero", column or "weight")] = weights == 0
     return {reason: rows for reason, rows in reasons.items() if rows.any()}
 
 
@@ -114,8 +120,9 @@ def left_out(
     reasons: Mapping[Reason, np.ndarray], kept: np.ndarray, nouns: tuple[str, str] = Records.nouns
 ) -> str:
     """A sentence that counts the rows that were not `kept`, by reason."""
-    counts = "; ".join(f"{rows.sum():,} {why.words}" for why, rows in reasons.items())
-    return f"Left out {np.sum(~kept):,} of {plural(len(kept), *nouns)}: {counts}."
+    counts = "; ".join(f"{rows.sum():,} {why.said or why.words}" for why, rows in reasons.items())
+    whole = marks.people(len(kept)) if nouns == Records.nouns else plural(len(kept), *nouns)
+    return f"Left out {np.sum(~kept):,} of {whole}: {counts}."
 
 
 def as_weights(values: pd.Series) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from .. import marks
 from ..data.frames import misread, not_a_column
 from ..data.spared import distinct_columns
 from ..errors import CfstatsError, listing
@@ -90,6 +91,13 @@ class Formula:
         read = (name for part in (*factors, *self.offsets) for name in part.columns)
         self.columns = tuple(distinct_columns(read))
         self.key = (tuple(part.key for part in factors), self.terms)
+
+    def said(self, adjusted: bool = True) -> str:
+        """The right side as a mark: covariates that are `adjusted` for, or else a model's terms."""
+        keys = [part.text if part.column is None else part.column for part in self.factors]
+        terms = [[keys[i] for i in term] for term in self.terms if term]
+        terms += [[f"offset({part.text})"] for part in self.offsets]
+        return marks.terms(terms, self.right, adjusted)
 
     def __repr__(self) -> str:
         return f"Formula({self.text!r})"

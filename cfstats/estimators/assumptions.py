@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from .. import marks
 from ..errors import series
 from ..present.sentences import capital, sentence
 from ..sample.prepared import Prepared
@@ -89,7 +90,8 @@ def model_needs(
         and any("weights" in each.uses for each in estimators)
     ):
         found.append(
-            "Where rows are censored, the models for the weights include that for censoring."
+            f"Where {marks.PEOPLE} are censored, the models for the weights include that for "
+            "censoring."
         )
     if last.follow_up is not None and last.follow_up.entry is not None:
         found.append(

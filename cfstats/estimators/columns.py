@@ -12,11 +12,10 @@ from functools import partial
 
 import numpy as np
 
-from ..errors import series
 from ..inference.dual import Numbers, Quantity, plus, times
 from ..inference.links import IDENTITY
 from ..memo import Memo
-from ..nuisance.augment import OutcomeDesign
+from ..nuisance.augment import OutcomeDesign, in_words
 from ..nuisance.outcome import OutcomeModels
 from ..nuisance.propensity import Nuisances
 from ..sample.effective import effective_size, rarer_events
@@ -139,7 +138,7 @@ class Columns:
         def make() -> OutcomeModels:
             design = self._design(cell.analysis)
             if design.added:
-                self.stack.ledger.note(f"The outcome model gained {series(design.added)}.")
+                self.stack.ledger.note(f"The outcome model gained {in_words(design.added)}.")
             return OutcomeModels(self.nuisances, cell.analysis, cell.outcome, design)
 
         return self.memo(cell)("models", make)

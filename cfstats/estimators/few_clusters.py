@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize, special
 
+from .. import marks
 from ..errors import plural
 from ..inference.contrasts import with_own_dof
 from ..inference.estimates import Estimates
@@ -77,7 +78,7 @@ def _parts(prepared: Prepared, cell: Cell) -> Iterator[tuple[str, np.ndarray]]:
         inside = prepared.sample.among(cell.target.sources)
         yield "care as given", np.any(list(rows.values()), axis=0) & inside
     else:
-        yield from ((prepared.sample.arms.label(arm), own) for arm, own in rows.items())
+        yield from ((prepared.sample.arms.said(arm), own) for arm, own in rows.items())
 
 
 def _dof(prepared: Prepared, cells: Sequence[Cell], leverage: float, ledger: Ledger) -> float:
@@ -94,9 +95,10 @@ def _dof(prepared: Prepared, cells: Sequence[Cell], leverage: float, ledger: Led
             if count < FEW_CLUSTERS:
                 where = f" in the {cell.analysis} analysis" if sample.sizes.all() else ""
                 so = "no standard error" if count == 1 else "few degrees of freedom"
+                cluster = marks.variable(sample.settings.cluster, repr(sample.settings.cluster))
                 text = (
-                    f"The rows with {whom}{cell.group.words}{where} lie in only "
-                    f"{plural(count, 'cluster')} of {prepared.settings.cluster!r}, so an estimate "
+                    f"The {marks.PEOPLE} with {whom}{cell.group.words}{where} lie in only "
+                    f"{plural(count, 'cluster')} of {cluster}, so an estimate "
                     f"that rests on them has {so}."
                 )
                 ledger.add(Note(text, warning=count == 1))

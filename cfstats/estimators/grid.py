@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..data.coding import as_labels, as_text
 from ..data.frames import check_column
 from ..design import Formula
@@ -146,7 +147,7 @@ class Grid:
                 "it into groups, or model the effect's dependence on it with TailoredModel."
             )
         groups = tuple(
-            Group(level, f" where {self.by} = {level!r}", 1.0 * (codes == code))
+            Group(level, f" where {marks.level(self.by, level)}", 1.0 * (codes == code))
             for code, level in enumerate(map(as_text, levels))
         )
         grid = replace(self, groups=groups, conditions=Conditions(groups=codes))

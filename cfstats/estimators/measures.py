@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize
 
+from .. import marks
 from ..errors import CfstatsError, as_list, check_option
 from ..inference.contrasts import Contrast, compare, difference, has_few, odds_ratio, ratio
 from ..inference.estimates import Estimates, satterthwaite
@@ -133,9 +134,9 @@ def _held_note(row: Estimand[str], value: float) -> Note | None:
     if row.what != "outcome" or not (value < low - 1e-8 or value > high + 1e-8):
         return None
     return Note(
-        f"The {cell.estimator} mean under {cell.policy.label!r}{cell.group.words} fell outside its "
-        "range, and its contrasts take it at the bound. That points to a small sample, extreme "
-        "weights or wrong models.",
+        f"The {cell.estimator} mean under {marks.strategy(cell.policy.label)}{cell.group.words} "
+        "fell outside its range, and its contrasts take it at the bound. That points to a small "
+        "sample, extreme weights or wrong models.",
         warning=True,
     )
 

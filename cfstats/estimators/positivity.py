@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..errors import CfstatsError, plural, series
+from .. import marks
+from ..errors import CfstatsError, series
 from ..fits.terms import Terms, describe
 from ..inference.dual import column_of
 from ..ledger import Note
@@ -85,7 +86,7 @@ def _no_chance(weight: Weight, needed: np.ndarray, answerable: Answerable | None
         never &= lacking | elsewhere
     if not suspects:
         return None
-    arm, where = sample.arms.label(weight.arm), ""
+    arm, where = sample.arms.said(weight.arm), ""
     if sample.sizes.all() and len(weight.sources) == 1:
         where = f" in {SOURCE_NAMES[weight.sources[0]]}"
     if (hopeless := never & (needed | weight.rows)).any():
@@ -93,7 +94,7 @@ def _no_chance(weight: Weight, needed: np.ndarray, answerable: Answerable | None
         pattern = weight.members if weight.one_source and nuisances.learns_treatment else never
         which = describe(suspects, hopeless, weight.members, pattern)
         return (
-            f"{plural(int(hopeless.sum()), 'row')} {which} "
+            f"{marks.people(int(hopeless.sum()))} {which} "
             f"{'has' if hopeless.sum() == 1 else 'have'} no chance of {arm}{where}, so "
             f"{analysis_name(sample, weight.analysis)} has nothing to stand for them. "
             + positivity_cure(weight, answerable)
@@ -101,7 +102,7 @@ def _no_chance(weight: Weight, needed: np.ndarray, answerable: Answerable | None
     if (arbitrary := unknown & weight.rows).any():
         return (
             f"The {weight.analysis} analysis needs each source's treatment model for "
-            f"{plural(int(arbitrary.sum()), 'row')} "
+            f"{marks.people(int(arbitrary.sum()))} "
             f"{describe(suspects, arbitrary, ~unknown)}, which one source lacks. Add the term to "
             "the trial formula, or leave those rows out."
         )
@@ -119,8 +120,8 @@ def _never_observed(weight: Weight) -> str | None:
         if lost.any():
             terms = [observed_terms(nuisances, source)]
             return (
-                f"{plural(int(lost.sum()), 'row')} {describe(terms, lost, weight.rows)} and "
-                f"{prepared.sample.arms.label(weight.arm)} have no chance of a recorded outcome. "
+                f"{marks.people(int(lost.sum()))} {describe(terms, lost, weight.rows)} and "
+                f"{prepared.sample.arms.said(weight.arm)} have no chance of a recorded outcome. "
                 "Leave those rows out, or merge or drop the term in observed=."
             )
     return None
@@ -137,15 +138,15 @@ def check_weights(weight: Weight) -> None:
     remote &= column_of(weight.chance) < NO_CHANCE
     uncovered = np.sum(mass * remote) / max(mass.sum(), 1e-300)
     findings = {
-        f"{plural(len(w), 'row')} count as only {effective:,.0f}": effective
+        f"{marks.people(len(w))} count as only {effective:,.0f}": effective
         < LEAST_EFFECTIVE * len(w),
-        f"one row has {share:.0%} of the weight": share > LARGEST_SHARE,
+        f"one {marks.PERSON} has {share:.0%} of the weight": share > LARGEST_SHARE,
         f"{uncovered:.0%} of the target has almost no chance of that arm": uncovered > MOST_REMOTE,
     }
     if found := [text for text, is_so in findings.items() if is_so]:
         where = f" in the {weight.analysis} analysis" if sample.sizes.all() else ""
         text = (
-            f"Weak overlap for {sample.arms.label(weight.arm)}{where}: "
+            f"Weak overlap for {sample.arms.said(weight.arm)}{where}: "
             f"{', and '.join(found)}. Its intervals may be too narrow."
         )
         note = Note(text, warning=True, analysis=weight.analysis, see="study.overlap()")

@@ -7,16 +7,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from .. import marks
 from ..errors import plural, series
 from ..inference.estimates import Method
 from ..ledger import Ledger
 from ..nuisance.passes import resampling_strata
 from ..nuisance.propensity import BOTH
-from ..present.report import Report, Setting, Tally, Vocabulary
+from ..present.report import PERCENT, POINTS, Report, Setting, Tally, Vocabulary
 from ..present.sentences import capital, uncapital
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, SOURCE_NAMES, TRIAL
 from ..sample.targets import ANALYSES, Target, has_no_design, in_sources, is_single_arm
+from ..sample.wording import said
 from ..tables.accounting import amount
 from .assumptions import identifying, model_needs
 from .cells import Cell
@@ -29,7 +31,6 @@ OUTCOMES_FROM = {
     (TRIAL,): SOURCE_NAMES[TRIAL],
     BOTH: "both sources",
 }
-MOST_TIMES = 12  # that are listed
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,20 @@ class Scope:
         return bool(self.as_given) and not self.intervened
 
     @property
+    def outcome(self) -> str:
+        """The outcome, as a mark."""
+        settings, name = self.prepared.settings, self.prepared.outcomes[0].name
+        event = settings.outcome.response[-1]
+        if settings.cause is None or name in settings.labels:
+            return said(event) if settings.cause is None else marks.variable(name)
+        return marks.mark("event", name, event.column or event.text, settings.cause)
+
+    @property
+    def treatment(self) -> str:
+        """The treatment, as a mark."""
+        return said(self.prepared.settings.treatment.response[0])
+
+    @property
     def among(self) -> str:
         """The words that narrow a population to its complete rows, if the user chose that."""
         dropped = self.prepared.settings.missing == "drop" and self.prepared.sample.gaps
@@ -87,13 +102,19 @@ class Scope:
             nested = any(target.name == "all" for target in self.targets.values())
             within = len(set(resampling_strata(sample, nested))) > 1
         folds = settings.folds
-        over = f"{folds} folds" if isinstance(folds, int) else f"the folds in {folds}"
+        over = (
+            f"{folds} folds" if isinstance(folds, int) else f"the folds in {marks.variable(folds)}"
+        )
         again = f", with the median of {settings.repeats} repeats" if settings.repeats > 1 else ""
         setting = Setting(
             outcome=prepared.outcomes[0].name,
+            outcome_words=self.outcome,
+            treatment_words=self.treatment,
             rows=self._rows(report.nobs),
+            events=self._events(),
             population=self._population() if self.targets else "",
             horizons=self._times(),
+            assessed=self._times("time "),
             followed=tuple(self._followed()),
             question=tuple(self._question()),
             exclusions=(
@@ -134,42 +155,62 @@ class Scope:
             if is_single_arm(self.prepared):
                 words = f" ({inside:,} in the single-arm trial, {outside:,} external controls)"
         if sample.settings.weights is not None:
-            words += f", weighted by {sample.settings.weights}"
+            words += f", weighted by {marks.variable(sample.settings.weights)}"
         if sample.completeness is not None and nobs == sample.count:
-            words += f", standing for {len(sample.completeness.rows):,} with the incomplete rows"
+            words += f", standing for {len(sample.completeness.rows):,} with those whose data were incomplete"
         return words
 
-    def _times(self) -> str:
+    def _times(self, lead: str = "", after: str = "") -> str:
         times = self.horizons or [o.horizon for o in self.prepared.outcomes if o.horizon]
-        words = [f"{time:.7g}" for time in times]
-        return series(words) if len(words) <= MOST_TIMES else f"{words[0]} to {words[-1]}"
+        plain = lead + series(f"{time:.7g}" for time in times) + after
+        return marks.mark("times", plain, times, lead, after) if times else ""
+
+    @property
+    def _sources(self) -> tuple[int, ...]:
+        """Those whose outcomes are used."""
+        return tuple(sorted({s for a in self.targets for s in ANALYSES[a]})) or BOTH
+
+    def _events(self) -> str:
+        sample, outcome = self.prepared.sample, self.prepared.outcomes[0]
+        if not outcome.binary or sample.dose is not None:
+            return ""
+        rows, by = sample.among(self._sources) & self.kept, ""
+        events = outcome.values
+        if (follow_up := outcome.follow_up) is not None:
+            events, by = (
+                next(iter(follow_up.whole.totals.values())),
+                f" by {marks.time(follow_up.end)}",
+            )
+        where = in_sources(sample, self._sources) if len(self._sources) == 1 else ""
+        return f", with {plural(int((events * rows).sum()), 'event')}{by}{where and f' {where}'}"
 
     def _followed(self) -> Iterator[Tally]:
-        sample, follow_up = self.prepared.sample, self.prepared.outcomes[0].follow_up
-        if follow_up is None:
-            return
-        used, totals = {s for a in self.targets for s in ANALYSES[a]}, follow_up.whole.totals
+        sample, outcome = self.prepared.sample, self.prepared.outcomes[0]
+        follow_up = outcome.follow_up
         for source, arm in np.argwhere(self.prepared.recorded).tolist():
-            rows = sample.among((source,), (arm,)) & follow_up.recorded & self.kept
-            if source in (used or BOTH) and rows.any():
-                count = np.count_nonzero(rows)
-                people = plural(int(count), "person", "people")
+            rows = sample.among((source,), (arm,)) & outcome.recorded & self.kept
+            if source not in self._sources or not rows.any() or sample.dose is not None:
+                continue
+            words = marks.people(int(np.count_nonzero(rows)))
+            if follow_up is not None:
+                totals = follow_up.whole.totals
                 *events, time = ((own * rows).sum() for own in totals.values())
                 counts = [
                     plural(int(n), name[:-1]) for n, name in zip(events, totals, strict=False)
                 ]
-                words = f"{people}; {series([*counts, f'{amount(time)} units of person-time'])}"
-                where = in_sources(sample, (source,))
-                yield Tally(
-                    sample.arms.levels[arm],
-                    where and f" {where}",
-                    f"{words} up to time {follow_up.end:g}",
+                time = marks.mark(
+                    "person_time", f"{amount(time)} units of person-time", amount(time)
                 )
+                words += f"; {series([*counts, time])} up to {marks.time(follow_up.end)}"
+            elif outcome.binary:
+                words += f"; {plural(int(outcome.values[rows].sum()), 'event')}"
+            where = in_sources(sample, (source,))
+            yield Tally(sample.arms.levels[arm], where and f" {where}", words)
 
     def _population(self) -> str:
         if not any(each.uses for each in self.estimators):
             whose = "" if self.is_factual else " of each arm"
-            return f"the rows{whose} as they are, with no adjustment"
+            return f"the {marks.PEOPLE}{whose} as they are, with no adjustment"
         (_, first), *rest = sorted(self.targets.items(), key=lambda pair: pair[0] == "trial")
         others = [f" (for the {a} analysis, {t.words})" for a, t in rest if t.words != first.words]
         return first.words + "".join(others) + self.among
@@ -177,10 +218,10 @@ class Scope:
     def _question(self) -> Iterator[str]:
         if self.as_given:
             yield MEANING
-        if (cause := self.prepared.settings.cause) is not None:
-            yield f"Any event other than {cause} was a competing event, and not censoring"
+        if self.prepared.settings.cause is not None:
+            yield f"Any event other than {self.outcome} was a competing event, and not censoring"
         if self.by is not None:
-            yield f"Estimates were made within each level of {self.by}"
+            yield f"Estimates were made within each level of {marks.variable(self.by)}"
 
     def _approach(self) -> Iterator[str]:
         prepared, analyses = self.prepared, list(self.targets)
@@ -234,10 +275,13 @@ class Scope:
             axis=1
         )
         if count := sum(lacking[s] for s in {s for a in self.targets for s in ANALYSES[a]}):
-            yield f"The outcome was missing in {count:,} of the rows that could supply one; " + (
-                "they stayed in the analysis, with outcomes taken to be missing at random"
-                if any(each.uses for each in self.estimators)
-                else "they were left out of each arm's mean"
+            yield (
+                f"The outcome was missing in {count:,} of the {marks.PEOPLE} with a treatment; "
+                + (
+                    "they stayed in the analysis, with outcomes taken to be missing at random"
+                    if any(each.uses for each in self.estimators)
+                    else "they were left out of each arm's mean"
+                )
             )
 
     def _vocabulary(self) -> Vocabulary:
@@ -254,6 +298,16 @@ class Scope:
         }
         sources = {"strategy": sample.arms.name} | ({} if self.by is None else {"group": self.by})
         unsaid = (("analysis", "observational"),) if has_no_design(sample) else ()
+        settings, binary = prepared.settings, prepared.outcomes[0].binary
+        *times, _ = settings.outcome.response
         return Vocabulary(
-            codes, sources, sample.arms.levels, unsaid, labels=prepared.settings.labels
+            codes,
+            sources,
+            sample.arms.levels,
+            unsaid,
+            labels=settings.labels,
+            clock=(times[-1].column or times[-1].text) if times else None,
+            # A cluster may be one person, measured several times.
+            nouns=("observation", "observations") if sample.clustered else ("person", "people"),
+            shares={"mean": PERCENT, "difference": POINTS} if binary else {},
         )

@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .. import marks
 from ..errors import CfstatsError
 from ..fits.followed import Followed
 from ..inference.dual import Quantity, column_of, plus, times, value_of
@@ -49,8 +50,8 @@ def few_at_risk(outcome: Outcome, rows: np.ndarray, whom: str) -> str:
     if not (0 < left < FEW and np.count_nonzero(rows & outcome.censored) > left):
         return ""
     return (
-        f"At time {outcome.horizon:g}, only {left} with {whom} remain at risk, so intervals from "
-        "then on are rough."
+        f"At {marks.time(outcome.horizon)}, only {left} with {whom} remain at risk, so intervals "
+        "from then on are rough."
     )
 
 
@@ -82,7 +83,7 @@ class SurvivalArm(ArmColumns):
 
     @property
     def whom(self) -> str:
-        return f"{self.nuisances.prepared.sample.arms.label(self.arm)}{self.cell.group.words}"
+        return f"{self.nuisances.prepared.sample.arms.said(self.arm)}{self.cell.group.words}"
 
     @property
     def is_completed(self) -> bool:
@@ -194,9 +195,9 @@ class SurvivalArm(ArmColumns):
         assert follow_up.entry is not None
         if follow_up.origin:
             self.stack.ledger.step(
-                f"With delayed entry, risks describe people who are free of events at time "
-                f"{follow_up.origin:g}, the first at which every arm is well followed, and are "
-                "counted from then."
+                f"With delayed entry, risks describe people who are free of events at "
+                f"{marks.time(follow_up.origin)}, the first time at which every arm is well "
+                "followed, and are counted from then."
             )
         if self.cell.uses != ("outcome",):
             self.stack.ledger.note(
@@ -223,8 +224,8 @@ class SurvivalArm(ArmColumns):
             )
         if fewest < FEW / 2:
             text = (
-                f"Just before time {when:g}, only {fewest} with {whom} are at risk, so later "
-                f"risks are rough. {cure}"
+                f"Just before {marks.time(when)}, only {fewest} with {whom} are at risk, so "
+                f"later risks are rough. {cure}"
             )
             self._warn(text, ("early", whom))
 
@@ -247,10 +248,11 @@ class SurvivalArm(ArmColumns):
                 continue
             parts = np.square(size * column_of(self.weight.value))
             if size[parts.argmax()] > UNSTABLE and parts.max() > parts.sum() / 2:
-                label = self.nuisances.prepared.sample.arms.label(self.arm)
+                label = self.nuisances.prepared.sample.arms.said(self.arm)
                 text = (
-                    f"At time {outcome.horizon:g}, the estimate for {label} is unstable: one row "
-                    "with a tiny chance of staying uncensored gives most of its error. Transform a "
+                    f"At {marks.time(outcome.horizon or 0)}, the estimate for {label} is unstable: "
+                    f"one {marks.PERSON} with a tiny chance of staying uncensored gives most of "
+                    "its error. Transform a "
                     "skewed covariate, give observed= fewer terms, or choose an earlier horizon."
                 )
                 self._warn(text, ("unstable", label))

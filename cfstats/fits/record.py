@@ -23,7 +23,7 @@ def record_of(
     role: str, link: Link, response: str, formula: Formula, learner: object = None
 ) -> FitRecord:
     """The record of a regression, or of the learner that took its place."""
-    terms = formula.right if formula.columns else "an intercept alone"
+    terms = formula.said() if formula.columns else "an intercept alone"
     if learner is None:
         return FitRecord(role, f"{REGRESSIONS[link.name]} regression", response, terms)
     steps = [step for _, step in getattr(learner, "steps", [(None, learner)])]

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..design import Formula, build_design
 from ..errors import CfstatsError, listing
 from ..inference.basis import Basis
@@ -45,10 +46,9 @@ class Terms:
         if len(self.basis.kept) == len(self.design.names):
             return None
         dropped = np.delete(np.array(self.design.names, dtype=object), self.basis.kept)
-        return (
-            f"Dropped {listing(dropped)} from {self.formula.right!r}: constant, or an exact "
-            "combination of earlier terms."
-        )
+        which = marks.mark("coefficients", listing(dropped), list(dropped))
+        where = marks.instead(repr(self.formula.right), "the model")
+        return f"Dropped {which} from {where}: constant, or an exact combination of earlier terms."
 
     def on(self, frames: Iterable[pd.DataFrame], changed: Set[Hashable]) -> list[Matrix]:
         """The design on the same rows with some columns `changed`, such as the treatment."""
@@ -99,5 +99,12 @@ def describe(
         position = values.index.to_numpy()
         absent = set(values[rows[position]].unique()) - set(values[lacking[position]].unique())
         if absent:
-            return f"with {name} = {listing(sorted(absent, key=str))}"
-    return f"set apart by {listing(terms[0].blame(rows if pattern is None else pattern))}"
+            return f"with {levels_of(name, absent)}"
+    blamed = terms[0].blame(rows if pattern is None else pattern)
+    return f"set apart by {marks.columns(blamed, listing(blamed))}"
+
+
+def levels_of(name: Hashable, values: Iterable[Hashable]) -> str:
+    """Some levels of a category, as a mark."""
+    values = sorted(values, key=str)
+    return marks.mark("levels", f"{name} = {listing(values)}", name, values)

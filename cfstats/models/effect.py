@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from .. import marks
 from ..errors import CfstatsError, as_list, listing, strict
 from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
@@ -218,8 +219,9 @@ class TreatmentEffect(GridModel[EffectResults]):
 
     def describe(self, estimates: Estimates) -> Report:
         prepared, measures = self.grid.prepared, [MEASURES[row.what] for row in self.rows]
-        outcome, treatment = prepared.outcomes[0], prepared.sample.arms.name
-        name, specific = outcome.name, "" if prepared.settings.cause is None else "cause-specific "
+        outcome, scope = prepared.outcomes[0], self.scope
+        name, treatment = scope.outcome, scope.treatment
+        specific = "" if prepared.settings.cause is None else "cause-specific "
         by = (
             ""
             if outcome.horizon is None
@@ -239,7 +241,7 @@ class TreatmentEffect(GridModel[EffectResults]):
         compared = any(measure.contrast for measure in measures)
         return Report(
             f"Effect of {treatment} on {name}",
-            f"The {what} {self.scope.under(f'each strategy for {treatment}')}"
+            f"The {what} {scope.under(f'each strategy for {treatment}')}"
             + " throughout follow-up" * prepared.settings.is_long
             + ", compared between strategies" * compared,
             prepared.sample.nobs,
@@ -260,7 +262,7 @@ def _on_time(prepared: Prepared, kinds: set[str]) -> Iterator[Note]:
         )
     if kinds != {"hazard"} and prepared.settings.horizon is None:
         yield Note(
-            f"No horizon= was given, so risks are by time {follow_up.horizons[0]:g}, about the "
-            "last at which every arm is well followed.",
+            f"{marks.NO_HORIZON} was given, so risks are by {marks.time(follow_up.horizons[0])}, "
+            "about the last time at which every arm is well followed.",
             topic=("horizon",),
         )

@@ -39,7 +39,8 @@ from ..inference.stack import Stack
 from ..inference.through import Placed, assemble, gather
 from ..ledger import FitRecord, Ledger, Note
 from ..memo import Memo
-from ..present.report import Report
+from ..present.coefficients import coefficients_of
+from ..present.report import Ratios, Report
 from ..results import Results
 from ..results.derived import without
 from ..results.effects import EffectResults
@@ -53,6 +54,12 @@ from .on_grid import GridModel
 
 FOLLOWUP = "followup()"
 AT_ONCE = 100_000  # rows of a design
+OF_HAZARDS = Ratios(
+    "Hazard odds ratio",
+    "baseline odds",
+    "A ratio of the odds of the event in one period is close to a hazard ratio, if the event is "
+    "rare in each period.",
+)
 BY_HAZARDS = replace(
     ESTIMATORS["ipw"],
     method="a pooled logistic model of the hazard, with inverse probability weights (Robins et "
@@ -219,7 +226,7 @@ class HazardModel(GridModel[HazardResults]):
             if (count := len(np.unique(periods.rows[rows]))) < FEW:
                 few = count < FEW / 2
                 text = (
-                    f"The followers of {periods.arms.label(arm)} have only "
+                    f"The followers of {periods.arms.said(arm)} have only "
                     f"{plural(count, 'event')}, so the model "
                     f"{'has no intervals' if few else 'is rough'}."
                 )
@@ -271,16 +278,18 @@ class HazardModel(GridModel[HazardResults]):
 
     def describe(self, estimates: Estimates) -> Report:
         name, weights = (
-            self.prepared.outcomes[0].name,
+            self.scope.outcome,
             "stabilized" if self.stabilize else "unstabilized",
         )
         return Report(
             f"Marginal structural model of {name}",
             f"The log odds of {name} in a period, had everyone kept to one level of "
-            f"{self.prepared.sample.arms.name} from time zero, given {self.formula.right}, with "
-            f"{weights} weights and every other column read at time zero",
+            f"{self.scope.treatment} from time zero, given {self.formula.said(adjusted=False)}, "
+            f"with {weights} weights and every other variable read at time zero",
             self.records.nobs,
             quantity="Coefficient, logit scale",
+            coefficients=coefficients_of(self.terms.design, self.terms.frame),
+            ratios=OF_HAZARDS if self.terms.design.has_intercept else None,
         )
 
 
@@ -315,5 +324,5 @@ class ModelledRisks(TreatmentEffect):
 
     def describe(self, estimates: Estimates) -> Report:
         report = super().describe(estimates)
-        model = f", by the marginal structural model {self.source.formula.right}"
+        model = f", by the marginal structural model on {self.source.formula.said(adjusted=False)}"
         return replace(report, estimand=report.estimand + model)

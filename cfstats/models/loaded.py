@@ -7,13 +7,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from .. import marks
 from ..errors import strict
 from ..predictions.own import Recipe
 from ..present.labels import Versus
 from ..present.report import Labels
 from ..results.handover.file import read_model
 from ..results.handover.rule import LinearRule
-from ..tables import Names, Row, Table
+from ..tables import Row, Table
 from .updatable import Updatable
 
 
@@ -59,13 +60,15 @@ class LoadedModel(Updatable):
         for horizon, (beta, root) in rule.fits.items():
             name = "Coefficient" + ("" if root is None else " (SE)")
             errors = beta * 0 if root is None else np.linalg.norm(root, axis=0)
-            columns[name if horizon is None else f"{name}\n{recipe.when(horizon).lower()}"] = [
-                f"{b:.4g}" + f" ({se:.2g})" * bool(se) for b, se in zip(beta, errors, strict=True)
-            ]
+            columns[
+                name
+                if horizon is None
+                else f"{name}\n{marks.unmarked(recipe.when(horizon)).lower()}"
+            ] = [f"{b:.4g}" + f" ({se:.2g})" * bool(se) for b, se in zip(beta, errors, strict=True)]
         return Table(
             ["Term", *columns],
             [Row(cells) for cells in zip(recipe.design.names, *columns.values(), strict=True)],
-            title=rule.about.subject(recipe, Names(None)) if title is None else title,
+            title=rule.about.subject(recipe) if title is None else title,
             preamble=[f"{rule.about.source} It has the {recipe.link.name} link."],
             notes=rule.about.notes,
         )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import marks
 from ..errors import CfstatsError
 from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
@@ -79,7 +80,8 @@ class GridModel(StudyModel[R]):
                     self.with_rows(rows).estimates(options)
                 except CfstatsError as error:
                     lost.update(map(id, rows))
-                    ledger.warn(f"Some estimates at time {outcome.horizon:g} are left out. {error}")
+                    when = marks.time(outcome.horizon or 0)
+                    ledger.warn(f"Some estimates at {when} are left out. {error}")
             if lost.issuperset(map(id, curve)):
                 return [], ledger
         return [row for row in self.rows if id(row) not in lost], ledger

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from .. import marks
 from ..errors import CfstatsError, refuse_first
 from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
@@ -74,7 +75,7 @@ class Shrunken:
         self.estimator, self.outcome = row.cells[0].estimator, row.cells[0].outcome
         self.judge = "dr" if self.estimator == "om" else self.estimator
         several = len(model.prepared.outcomes) > 1
-        self.when = f" at time {self.outcome.horizon:g}" if several else ""
+        self.when = f" at {marks.time(self.outcome.horizon or 0)}" if several else ""
 
     def coefficients(self) -> np.ndarray:
         model, ledger, horizon = self.model, self.columns.stack.ledger, self.outcome.horizon

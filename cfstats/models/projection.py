@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..design import Formula
 from ..errors import CfstatsError, check_option
 from ..estimators.cells import EVERYONE, Cell, Estimand, Group
@@ -31,7 +33,8 @@ from ..inference.penalty import (
 from ..inference.regression import Block, Fit, regress
 from ..ledger import Note
 from ..predictions.own import Specification
-from ..present.report import Report
+from ..present.coefficients import coefficients_of
+from ..present.report import POINTS, Ratios, Report
 from ..results.regression import RegressionResults, travelling
 from ..sample.effective import kish_size
 from ..sample.prepared import Prepared
@@ -39,6 +42,12 @@ from ..sample.strategy import Policy
 from .on_grid import GridModel
 
 Coefficients = TypeVar("Coefficients", bound=RegressionResults)
+RATIOS = {
+    ("logit", "risk"): Ratios("Odds ratio", "baseline odds"),
+    ("log", "risk"): Ratios("Risk ratio", "baseline risk"),
+    ("log", "rate"): Ratios("Rate ratio", "baseline rate"),
+    ("log", "mean"): Ratios("Ratio of means", "baseline mean"),
+}
 
 
 def model_formula(text: str, prepared: Prepared, name: str, *, treatment: bool) -> Formula:
@@ -74,7 +83,8 @@ class Projection(GridModel[Coefficients]):
     @property
     def name(self) -> str:
         """What messages call it."""
-        return type(self).__name__
+        name = type(self).__name__
+        return marks.instead(name, re.sub("(?<=.)([A-Z])", r" \1", name).lower())
 
     def blocks(self, columns: Columns, row: Estimand[int]) -> list[Block]:
         raise NotImplementedError
@@ -132,13 +142,23 @@ class Projection(GridModel[Coefficients]):
         what = "rate" if self.has_offset and not outcome.binary else self.specification.quantity
         if not self.has_offset and self.prepared.offset is not None:
             ending = f", at the target's mean exposure{ending}"
+        name, terms = self.scope.outcome, self.specification.formula.said(adjusted=False)
         estimand = (
             f"The coefficients, with the {self.link.name} link, of a {model} for the {what} of "
-            f"{outcome.name} {given} {self.specification.formula.right}{ending}"
+            f"{name} {given} {terms}{ending}"
         )
         scale = "" if self.link is IDENTITY else f", {self.link.name} scale"
-        title = f"{title} of {outcome.name}"
-        return Report(title, estimand, self.records.nobs, quantity=f"Coefficient{scale}")
+        # On the logit link, a mean that is no risk has no odds.
+        ratios = RATIOS.get((self.link.name, what)) if self.terms.design.has_intercept else None
+        return Report(
+            f"{title} of {name}",
+            estimand,
+            self.records.nobs,
+            quantity=f"Coefficient{scale}",
+            shares={None: POINTS} if outcome.binary and self.link is IDENTITY else {},
+            coefficients=coefficients_of(self.terms.design, self.terms.frame),
+            ratios=ratios,
+        )
 
     def estimate_row(self, columns: Columns, row: Estimand[int]) -> Quantity:
         key = ("coefficients", row.cells)
@@ -209,7 +229,8 @@ class Projection(GridModel[Coefficients]):
         for cell in row.cells if row.cells[0].estimator != "om" else ():
             w = columns.counted(cell) * sample.weights
             if (size := kish_size(w)) < min(FEW / 2, np.count_nonzero(w) / 10):
-                problem = f"The rows under {cell.policy.label!r} count as only {size:.1f}"
+                whom = f"{marks.PEOPLE} under {marks.strategy(cell.policy.label)}"
+                problem = f"The {whom} count as only {size:.1f}"
         if problem:
             text = f"{problem}, so the {self.name} has no intervals."
             columns.stack.ledger.add(Note(text, "no intervals", warning=True))

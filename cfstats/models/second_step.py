@@ -22,11 +22,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from .. import plotting
+from .. import marks, plotting
 from ..data.frames import FrameLike, freeze
 from ..data.records import complete_rows
 from ..data.removed import Removed
-from ..errors import CfstatsError, NotOffered, plural, refuse_first
+from ..errors import CfstatsError, NotOffered, refuse_first
 from ..estimators.cells import Cell
 from ..estimators.columns import Columns
 from ..fits.crossfit import fit_learner, is_classifier
@@ -35,7 +35,10 @@ from ..inference.run import Options
 from ..ledger import Ledger, Note
 from ..parallel import seed_sequence
 from ..predictions.own import Specification
+from ..present.labels import Wording
 from ..present.methods import paragraph
+from ..present.notes import Notes, check_notes, ledger_notes
+from ..present.references import cited
 from ..present.report import Report
 from ..results.handover.predicting import in_order
 from ..results.removal import bare
@@ -204,17 +207,15 @@ class LearnerResults(Summarized):
         self.bounds = outcome.scale.bounds
         self._accounting: Table | None = None  # kept by remove_data()
         self._histograms: dict[float | None, tuple[np.ndarray, np.ndarray]] = {}
-        labels = " versus ".join(str(cell.policy.label) for cell in model.rows[0].cells)
         what, analysis = model.specification.quantity, grid.analyses[0]
         if grid.versus is not None:
             self.bounds = (-1.0, 1.0) if outcome.binary else (-np.inf, np.inf)
-        under = f"under {grid.prepared.sample.arms.name} strategy {labels}"
-        under = model.under if model.scope.as_given else under
-        estimand = f"The {what} of {outcome.name} {under}, given {model.formula.right}"
+        name, terms = model.scope.outcome, model.formula.said(adjusted=False)
+        estimand = f"The {what} of {name} {model.under}, given {terms}"
         learner = " ".join(repr(model.learner).split())
         self._how = (
             f"{estimand}, in {grid.target_of(analysis).words}. It is from "
-            f"{analysis_name(grid.prepared.sample, analysis)} of {plural(self.nobs, 'row')}, by "
+            f"{analysis_name(grid.prepared.sample, analysis)} of {marks.people(self.nobs)}, by "
             f"the {grid.estimators[0]} estimator, with {learner} as the second step."
         )
         first = next(iter(parts.values()))
@@ -231,7 +232,7 @@ class LearnerResults(Summarized):
         )
         if np.isfinite(self.bounds).any():
             ledger.note("Predictions are kept within [{:g}, {:g}].".format(*self.bounds))
-        title = f"Tailored model of {outcome.name}"
+        title = f"Tailored model of {name}"
         self.report = model.scope.tell(Report(title, estimand, self.nobs, ledger, method=(method,)))
 
     def __getattr__(self, name: str) -> object:
@@ -278,20 +279,24 @@ class LearnerResults(Summarized):
             model.specification, pd.DataFrame(means.T, frame.index, self.parts), horizon
         )
 
-    def summary(self, *, title: str | None = None) -> Table:
-        """A table of what each copy of the learner was fitted to."""
-        timed = len(self.parts) > 1
+    def summary(
+        self, *, labels: LabelMap | None = None, title: str | None = None, notes: Notes = True
+    ) -> Table:
+        """A table of what each copy of the learner was fitted to. See `Results.summary`."""
+        check_notes(notes)
+        wording = Wording(self.report, labels)
+        timed, whom = len(self.parts) > 1, wording.tell(marks.PEOPLE)
         rows = [
             Row([f"{horizon}"] * timed + [p.words, p.use, f"{p.rows:,}"])
             for horizon, parts in self.parts.items()
             for p in parts
         ]
         return Table(
-            ["Horizon"] * timed + ["Learner fitted to", "Its prediction is", "Rows"],
+            ["Horizon"] * timed + ["Learner fitted to", "Its prediction is", whom],
             rows,
-            title=title or self.report.title,
-            preamble=[self._how],
-            notes=self.report.ledger.texts,
+            title=title or wording.tell(self.report.title),
+            preamble=[wording.tell(self._how)],
+            notes=ledger_notes(self.report.ledger, wording, notes),
             stubs=2 + timed,
         )
 
@@ -301,9 +306,13 @@ class LearnerResults(Summarized):
             return self._accounting
         return accounting(self.model.grid.prepared, title, self.nobs, labels)
 
-    def methods(self) -> str:
+    def methods(self, *, labels: LabelMap | None = None, references: bool = True) -> str:
         """A paragraph for a paper's methods section, from what was run, and its references."""
-        return paragraph(self.report, self.labels)
+        return paragraph(self.report, self.labels, labels=labels, references=references)
+
+    def references(self) -> list[str]:
+        """The works that `methods` cites."""
+        return cited(self.methods(references=False))
 
     def plot(self, ax: Axes | None = None, *, horizon: float | None = None) -> Axes:
         """A histogram of the predictions for the target's rows."""

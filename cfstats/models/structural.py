@@ -11,6 +11,7 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
+from .. import marks
 from ..design import Formula
 from ..errors import CfstatsError, as_list, check_keywords, listing, strict
 from ..estimators.cells import Cell, Estimand
@@ -136,7 +137,7 @@ class MarginalStructuralModel(Projection[RegressionResults]):
         )
 
     def describe(self, estimates: Estimates) -> Report:
-        arms = "by their shares of the rows" if self.stabilize else "equally"
+        arms = f"by their shares of the {marks.PEOPLE}" if self.stabilize else "equally"
         title = "Marginal structural model"
         return self.report(title, title.lower(), "given", f", with arms counted {arms}")
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..design import Formula
 from ..errors import CfstatsError, check_number, check_option, strict
 from ..estimators.cells import Estimand
@@ -178,7 +179,9 @@ class TailoredModel(Projection[TailoredResults]):
         arms, label = self.prepared.sample.arms, policy.label
         if policy.as_given:
             return "care as given"
-        return f"{arms.name} = {label}" if label in arms.levels else f'the strategy "{label}"'
+        if label in arms.levels:
+            return marks.level(arms.name, label, f"{arms.name} = {label}")
+        return "the strategy " + marks.strategy(label, f'"{label}"')
 
     def _check_offsets(self) -> None:
         exposure = self.prepared.settings.offset

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..design import Formula
 from ..errors import CfstatsError, check_option, listing, refuse_first
 from ..estimators.cells import Estimand
@@ -158,9 +159,10 @@ class Update(TailoredModel):
                 check_unseen(trained, self.prepared, self.prepared.sample.frame, "it")
         except CfstatsError:
             ledger.warn(
-                "Some of this study's rows trained the model, so the update cannot undo its "
-                "overfitting, and the errors may be too small. Update it in new rows."
+                f"Some of this study's {marks.PEOPLE} trained the model, so the update cannot undo "
+                "its overfitting, and the errors may be too small. Update it in new rows."
             )
         estimand = report.estimand.replace("The coefficients", f"The update of the {what}", 1)
-        title = f"Updated model of {self.specification.outcome}"
-        return replace(report, title=title, estimand=estimand, ledger=ledger)
+        plain: dict[str, Any] = {"shares": {}, "coefficients": {}, "ratios": None}
+        title = f"Updated model of {self.scope.outcome}"
+        return replace(report, title=title, estimand=estimand, ledger=ledger, **plain)

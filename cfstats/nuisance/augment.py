@@ -16,7 +16,9 @@ from typing import Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..design import Formula
+from ..errors import series
 from ..fits.terms import Terms
 from ..inference.matrix import Matrix
 from ..memo import Memo
@@ -72,6 +74,12 @@ class Gain(ByArm):
     modifier: bool = False  # a model for all arms also gains its interaction with the treatment
     named: bool = False  # the formula names its column, so only that interaction can be lacking
     whole: bool = False  # however little of it is unexplained, as for a small subgroup
+    said: str = ""  # its name with marks, if that is a phrase
+
+
+def in_words(names: Sequence[str]) -> str:
+    """Some gained columns, as a mark."""
+    return marks.columns(names, series(names))
 
 
 def gains_of(terms: Terms, **kind: bool) -> list[Gain]:
@@ -185,6 +193,7 @@ class OutcomeDesign:
                 f"{g.name}:{arms.label(arm)}",
                 [g.under(a) * (a == arm) for a in range(len(arms))],
                 whole=g.whole,
+                said=g.said and f"{g.said}:{arms.name}",
             )
             for g in gains
             if g.modifier
@@ -193,8 +202,8 @@ class OutcomeDesign:
 
     @property
     def added(self) -> list[str]:
-        """The names of the columns that were gained."""
-        names = dict.fromkeys(gain.name for gains in self.gains for gain in gains)
+        """The names of the columns that were gained, for `marks.columns`."""
+        names = dict.fromkeys(gain.said or gain.name for gains in self.gains for gain in gains)
         return [name for name in names if name not in self.terms.design.names]
 
     @cached_property

@@ -11,6 +11,7 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
+from .. import marks
 from ..errors import CfstatsError, series
 from ..fits.cox import Cox, Hazard
 from ..fits.record import Solved, Times, record_of
@@ -90,8 +91,8 @@ def censoring_used(nuisances: Nuisances, source: int, follow_up: FollowUp) -> Ce
         record = FitRecord("censoring", "a Cox model for censoring", "", terms, how=how)
     elif design.too_few:
         ledger.warn(
-            f"Too few rows of {source_name(sample, source)} are censored before time "
-            f"{follow_up.end:g} to fit the censoring model's terms, so its weights there "
+            f"Too few {marks.PEOPLE} of {source_name(sample, source)} are censored before "
+            f"{marks.time(follow_up.end)} to fit the censoring model's terms, so its weights there "
             "are the reverse Kaplan-Meier curve of each arm."
         )
     if design.cases:

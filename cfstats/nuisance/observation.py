@@ -18,7 +18,7 @@ from ..inference.matrix import EVERY_ROW, Matrix
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, arms_in
 from ..sample.targets import in_sources, source_name
-from .augment import Gain, extend, fingerprint, gains_of
+from .augment import Gain, extend, fingerprint, gains_of, in_words
 from .propensity import Nuisances, as_rows
 
 CASES_PER_COEFFICIENT = 3  # that an arm needs for coefficients of its own
@@ -100,8 +100,9 @@ def note_model(
     prepared, used = nuisances.prepared, predictors(nuisances, source)
     sample, given = prepared.sample, prepared.settings.observed
     if used.gained:
-        nuisances.stack.ledger.step(f"The {name} gained {series(g.name for g in used.gained)}.")
-    sharing = [sample.arms.label(arm) for arm in sets[0] if cases[arm]]
+        gained = in_words([g.said or g.name for g in used.gained])
+        nuisances.stack.ledger.step(f"The {name} gained {gained}.")
+    sharing = [sample.arms.said(arm) for arm in sets[0] if cases[arm]]
     if len(sharing) > 1 and used.slopes and not (given and prepared.mentions_treatment(given)):
         nuisances.stack.ledger.step(
             f"In the {name} of {source_name(sample, source)}, {series(sharing)} share their "

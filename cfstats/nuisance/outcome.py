@@ -8,6 +8,7 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
+from .. import marks
 from ..errors import CfstatsError, plural
 from ..fits.record import Solved, predictor_of, record_of
 from ..fits.terms import Terms, describe
@@ -24,6 +25,7 @@ from ..sample.effective import rarer_events
 from ..sample.outcome import Outcome
 from ..sample.sample import arms_in
 from ..sample.targets import ANALYSES, model_name
+from ..sample.wording import said
 from .augment import OutcomeDesign
 from .censoring import uncensored
 from .hazards import Hazards
@@ -207,7 +209,8 @@ class OutcomeModels:
     def _rate(self, arm: int) -> Quantity:
         offset, outcome, design = self.nuisances.prepared.offset, self.outcome, self.design
         key = ("outcome", *self._key(arm))
-        name = outcome.name if outcome.horizon is None else "the event by the horizon"
+        name = said(self.nuisances.prepared.settings.outcome.response[-1])
+        name = name if outcome.horizon is None else "the event by the horizon"
         record = self._record(
             "outcome", arm, "the time free of the event" if outcome.restricted else name
         )
@@ -374,14 +377,14 @@ class OutcomeModels:
         stack, y = self.nuisances.stack, self.outcome.values[rows]
         if y.min() == y.max():
             stack.ledger.warn(
-                f"The {name} has the outcome {y[0]:g} in all its {len(y):,} rows. Its estimate is "
-                "that value, and its limits come from the effective number of rows."
+                f"The {name} has the outcome {y[0]:g} in all its {marks.people(len(y))}. Its estimate "
+                f"is that value, and its limits come from the effective number of {marks.PEOPLE}."
             )
         else:
             which = describe(self._suspects(self.design), certain, rows & ~certain, limit)
             stack.ledger.warn(
                 f"Separation in the {name}: the outcome never varies in "
-                f"{plural(int(certain.sum()), 'row')} {which}. The estimate is the limiting one."
+                f"{marks.people(int(certain.sum()))} {which}. The estimate is the limiting one."
             )
 
     def require(self, arm: int, needed: Callable[[], np.ndarray], cure: Callable[[], str]) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import marks
 from ..design import Formula
-from ..errors import plural, series
+from ..errors import series
 from ..fits.categorical import Chances, bounded, fit_chances
 from ..fits.crossfit import CrossFit, cross_fit_all
 from ..fits.record import Solved, record_of
@@ -25,6 +26,7 @@ from ..memo import Memo
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, TRIAL, arms_in
 from ..sample.targets import in_sources
+from ..sample.wording import said
 
 BOTH = (COHORT, TRIAL)
 CERTAIN = 1e-12  # a learned probability below this is zero
@@ -108,7 +110,7 @@ class Nuisances:
             entry = settings.outcome.response[0]
             if not set(entry.columns) <= set(formula.columns):
                 self.stack.ledger.step(
-                    f"The treatment model gained the time of entry, {entry.text}."
+                    f"The treatment model gained the time of entry, {said(entry)}."
                 )
                 text = entry.text if entry.column else f"I({entry.text})"
                 both = formula.plus(Formula(f"~ {text}", self.prepared.sample.frame, "treatment"))
@@ -125,7 +127,7 @@ class Nuisances:
         if len(arms) == 1:
             return Chances({arms[0]: 1.0})
         if sources == (TRIAL,) and (known := prepared.known_chances):
-            each = series(f"{p:.3g} for {sample.arms.label(a)}" for a, p in known.items())
+            each = series(f"{p:.3g} for {sample.arms.said(a)}" for a, p in known.items())
             self.record(FitRecord("randomization", "known", "", each))
             return Chances(dict(known))
         terms = self.treatment_terms(sources, extra)
@@ -136,13 +138,15 @@ class Nuisances:
         rows, learner = sample.among(sources), settings.learners.get(role)
         if role == "trial":
             name, codes, classes = role, sample.source, [0, 1]
-            record = record_of(
-                role, LOGIT, str(settings.trial and settings.trial.left), terms.formula, learner
-            )
+            assert settings.trial is not None
+            response = said(settings.trial.response[0])
+            record = record_of(role, LOGIT, response, terms.formula, learner)
         else:
             name, codes = TREATMENT_MODELS[sources], sample.arm
             classes = list(arms_in(sample.counts, sources))
-            record = record_of(role, LOGIT, str(sample.arms.name), terms.formula, learner)
+            record = record_of(
+                role, LOGIT, said(settings.treatment.response[0]), terms.formula, learner
+            )
             many = "multinomial " if len(classes) > 2 and learner is None else ""
             record = replace(record, method=many + record.method, rows=in_sources(sample, sources))
         key = (name, terms)
@@ -155,7 +159,8 @@ class Nuisances:
             )
 
         def solved() -> Solved:
-            made, arms = Solved.of(chances, record.response, codes, rows, terms), sample.arms
+            response = marks.unmarked(record.response)
+            made, arms = Solved.of(chances, response, codes, rows, terms), sample.arms
             if len(classes) > 2:
                 made.classes = [arms.levels[c] for c in classes]
             elif role == "treatment" and not (arms.yes_no and arms.index(1) == 1):
@@ -207,8 +212,8 @@ class Nuisances:
             touched = np.any(moved, axis=0)
             others = int(np.sum(touched & ~rows))
             self.stack.ledger.note(
-                f"trim={bounds} bounded the {name} model's probability in "
-                f"{plural(int(np.sum(touched & rows)), 'row')}"
+                f"{marks.instead(f'trim={bounds}', 'trimming')} bounded the {name} model's "
+                f"probability in {marks.people(int(np.sum(touched & rows)))}"
                 + (f" of its own source and {others:,} of the other." if others else ".")
             )
         return replace(chances, of=of)
@@ -251,5 +256,6 @@ class Nuisances:
         """Each trial row's mass in a target that is known by its means."""
         calibration = self.prepared.calibration
         assert calibration is not None
-        self.record(FitRecord("balancing", "entropy balancing", "", series(calibration.names)))
+        published = marks.columns(calibration.names, series(calibration.names))
+        self.record(FitRecord("balancing", "entropy balancing", "", published))
         return self.memo("calibration", lambda: calibration.mass(self.stack, self.moved))

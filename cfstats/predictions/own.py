@@ -10,6 +10,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..data.coding import as_numbers, kind_of
 from ..data.records import complete_rows
 from ..data.spared import distinct_columns
@@ -53,7 +54,7 @@ class Recipe:
         return self.cumulative and not self.is_effect
 
     def when(self, horizon: float) -> str:
-        return f"{'By' if self.cumulative else 'At'} time {horizon:g}"
+        return f"{'By' if self.cumulative else 'At'} {marks.time(horizon)}"
 
     @property
     def predictors(self) -> list[Hashable]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..data.callables import as_column, call
 from ..data.coding import as_values
 from ..data.frames import check_column
@@ -96,7 +97,8 @@ class Prediction(ByArm):
     def gain(self, link: Link, offset: np.ndarray | None) -> Gain:
         """The prediction as a term of the outcome model."""
         name = "the prediction" if self.name == "prediction" else f"the prediction {self.name!r}"
-        return Gain(name, self.per_exposure(link, offset))
+        said = marks.mark("prediction", name, self.name)
+        return Gain(name, self.per_exposure(link, offset), said=said)
 
 
 @dataclass(frozen=True)

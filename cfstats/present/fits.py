@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from .. import marks
 from ..errors import series
 from ..ledger import FitRecord
 from .labels import grouped
@@ -23,9 +24,9 @@ SENTENCES = {
     "treatment": "The probability of treatment{rows} came from " + MODEL + "{how}",
     "randomization": "The trial's probabilities of treatment were taken as known: {terms}",
     "trial": "The probability of being in the trial came from " + MODEL,
-    "balancing": "The trial's rows were weighted to the published means of {terms} by {method} "
-    "(Hainmueller 2012)",
-    "observed": "Rows{rows} were weighted by the inverse of the probability of {response}, from a "
+    "balancing": "The trial's {people} were weighted to the published means of {terms} by "
+    "{method} (Hainmueller 2012)",
+    "observed": "{people}{rows} were weighted by the inverse of the probability of {response}, from a "
     "{method} on {terms}{how}",
     "censoring": "",
     "numerator": "The weights were stabilized by the probability of {response}, given {terms}",
@@ -41,7 +42,7 @@ def describe_fits(fits: Iterable[FitRecord]) -> Iterator[str]:
             continue
         template = SENTENCES.get(role, OTHER)
         spaced = ({**vars(f), "rows": _led(" ", f.rows), "how": _led(", ", f.how)} for f in own)
-        yield from dict.fromkeys(template.format_map(words) for words in spaced)
+        yield from dict.fromkeys(template.format(people=marks.PEOPLE, **words) for words in spaced)
 
 
 def learners(report: Report) -> str:
@@ -78,8 +79,9 @@ def _outcome(fits: list[FitRecord]) -> Iterator[str]:
     for added, own in gains.items():
         if added:
             only = analyses(own) if len(gains) > 1 else ""
+            gained = marks.columns(added, series(added))
             which = "That model" if len(models) == 1 else "The outcome model" if only else "Each"
-            yield f"{which} also gained {series(added)}{only}, on which the estimates condition"
+            yield f"{which} also included {gained}{only}, on which the estimates condition"
 
 
 def _censoring(fits: list[FitRecord]) -> Iterator[str]:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
+from .. import marks
 from ..tables.names import LabelMap, Names
+from .coefficients import Layout, Line
+from .prose import Prose
 from .report import LabelPath, Labels, Report
 from .sentences import capital, uncapital
 
@@ -42,6 +46,11 @@ def label_text(value: Hashable) -> str:
     """A label as text, without the noise of a float's last digits."""
     exact = isinstance(value, numbers.Integral)
     return f"{float(value):z.10g}" if isinstance(value, numbers.Real) and not exact else str(value)
+
+
+def marked(labels: LabelPath, text: str) -> str:
+    """Some labels as a mark in a sentence."""
+    return marks.mark("labels", text, [[c, vars(v) if type(v) is Versus else v] for c, v in labels])
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -85,15 +94,59 @@ def sections(
 class Wording:
     """The words for one result's labels, with the user's `labels=` in place of the defaults."""
 
-    def __init__(self, report: Report, labels: LabelMap | None = None) -> None:
-        own = report.setting.vocabulary
-        self.names, self.between = Names(labels).over(Names(own.labels)), report.between
+    def __init__(
+        self,
+        report: Report,
+        labels: LabelMap | None = None,
+        percent: bool = False,
+        exponentiate: bool = False,
+    ) -> None:
+        own, self.report = report.setting.vocabulary, report
+        self.prose = Prose(own, Names(labels))
+        self.prose.percent, self.prose.phrase = percent, self._of_mark
+        self.percent, self.exponentiate = percent, exponentiate
+        self.names, self.between = self.prose.names, report.between
         self.codes = {
             c: {**own.codes.get(c, {}), **report.words.get(c, {})}
             for c in {*own.codes, *report.words}
         }
-        self.sources, self.unsaid, self.time = own.sources, own.unsaid, own.time
+        self.sources, self.unsaid, self.time = own.sources, own.unsaid, self._axis(own.time)
         self.arms = {str(level): level for level in own.arms}
+
+    def _axis(self, default: str) -> str:
+        """The axis of time. The periods of long data are counted from time zero."""
+        label, unit = self.prose.clock, self.prose.unit
+        if default != "Time":
+            return default.replace("Periods", capital(f"{unit}s")) if unit else default
+        return f"Time, {unit}s" if unit and label and label.isalpha() else label or default
+
+    def tell(self, text: str, paper: bool = False) -> str:
+        """A sentence with its marks in words, and for a `paper` without those that are advice."""
+        self.prose.for_paper = paper
+        return self.prose.tell(text)
+
+    def _of_mark(self, labels: list[list[Any]]) -> str:
+        each = [(c, Versus(**v) if isinstance(v, dict) else v) for c, v in labels]
+        words = self.phrase(tuple(each), units=False)
+        return self.within(*each[0], words) if each else words
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The rows of a table of coefficients."""
+        clock, treatment = self.prose.words.clock, self.sources.get("strategy")
+        return Layout(self.report.coefficients, self.names, treatment, clock)
+
+    def _term(self, name: str) -> str:
+        """A coefficient alone. It keeps its name in `params`, unless a label reaches it."""
+        if name not in self.report.coefficients:
+            return self.names.term(name)
+        bare = Layout(self.report.coefficients, Names(None), None, "").line(name)
+        return name if (line := self.layout.line(name)) == bare else str(line)
+
+    def unit(self, labels: Labels) -> str:
+        """What follows a quantity's name if it is shown as a percentage."""
+        unit = self.report.percent_unit(labels) if self.percent else ""
+        return unit and f", {unit}"
 
     def _renamed(self, column: str, value: Hashable) -> str | None:
         for key in (column, self.sources.get(column)):
@@ -109,8 +162,12 @@ class Wording:
 
     def value(self, column: str, value: Hashable) -> str:
         """A label, under its column's header."""
-        if isinstance(value, Worded):
-            return value
+        unit = self.unit({column: value}) if column in QUANTITIES else ""
+        return self._value(column, value) + unit
+
+    def _value(self, column: str, value: Hashable) -> str:
+        if isinstance(value, Worded | Line):
+            return str(value)
         if (renamed := self._renamed(column, value)) is not None:
             return renamed
         codes = self.codes.get(column, {})
@@ -119,7 +176,7 @@ class Wording:
             and value.is_difference
             and (column == "strategy" or all(part in codes for part in value.parts))
         ):
-            first, second = (self.value(column, part) for part in value.parts)
+            first, second = (self._value(column, part) for part in value.parts)
             return f"{first} minus {self.within(column, value.parts[1], second)}"
         if column == "strategy":
             return self._strategy(value)
@@ -127,7 +184,9 @@ class Wording:
             return f"{self.names.variable(self.sources[column])} = {label_text(value)}"
         if isinstance(value, str) and value in codes:
             return codes[value]
-        return self.names.term(label_text(value)) if column == "term" else label_text(value)
+        if column == "horizon" and self.prose.unit and isinstance(value, numbers.Real):
+            return self.prose.duration(float(value))
+        return self._term(label_text(value)) if column == "term" else label_text(value)
 
     def within(self, column: str, value: Hashable, text: str) -> str:
         """A code's words, where they do not begin a phrase. The user's text is left alone."""
@@ -140,14 +199,17 @@ class Wording:
             text = self._renamed("strategy", self.arms.get(part, part))
             if text is None and part in self.arms and not named:
                 text, named = f"{self.names.variable(self.sources['strategy'])} = {part}", True
-            words.append(part if text is None else text)
+            if text is None and (rule := self.prose.rule(part)) != part:
+                text = capital(rule)
+            said = part if text is None else text
+            words.append(self.names.inline(said) if words and text else said)
         return " vs ".join(words)
 
-    def phrase(self, labels: LabelPath) -> str:
+    def phrase(self, labels: LabelPath, units: bool = True) -> str:
         """Labels with no header over them, so that a bare number has to say what it is."""
         words: list[str] = []
         for column, value in labels:
-            text = self.value(column, value)
+            text = (self.value if units else self._value)(column, value)
             if text == label_text(value) and not isinstance(value, str):
                 text = f"{self.names.name(column) or column.replace('_', ' ')} {text}"
             elif column == "analysis" and len(labels) > 1 and text == capital(str(value)):
@@ -171,7 +233,17 @@ class Wording:
     def quantity(self, rows: Sequence[Labels]) -> str | None:
         """The name of what is estimated, if it is the same in every row."""
         shared = [(c, value) for c, value in nesting(rows)[1] if c in QUANTITIES]
-        name = self.phrase(tuple(shared))
+        name = self.phrase(tuple(shared), units=False)
         for kind in self.between:
             name = f"{name}, difference between {kind}" if name else f"Difference between {kind}"
-        return name or None
+        return name + self.unit(dict(shared)) if name else None
+
+    def heading(self, rows: Sequence[Labels]) -> str:
+        """What stands over the estimates."""
+        if self.exponentiate and self.report.ratios:
+            return self.report.ratios.name
+        if name := self.quantity(rows):
+            return name
+        named = any(column in row for row in rows for column in QUANTITIES)
+        mixed = named and None not in self.report.shares
+        return "Estimate" if mixed else self.report.quantity + self.unit({})

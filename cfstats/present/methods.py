@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from importlib import metadata
 
 import numpy as np
 
-from ..errors import plain, plural, series
+from .. import marks
+from ..errors import plural, series
 from ..inference.estimates import Estimates, Method
 from ..inference.inversions import Imputed, OnScale, Recovered, Skewed
+from ..tables.names import LabelMap
 from .fits import describe_fits, learners
 from .labels import Wording, distinct
 from .references import with_references
@@ -31,15 +35,30 @@ INTERVALS: dict[type, str] = {
 }
 
 
+@cache
+def software() -> str:
+    try:
+        version = f", version {metadata.version('cfstats')}"
+    except metadata.PackageNotFoundError:  # a copy of the source that was never installed
+        version = ""
+    return f"Analyses used the Python package cfstats{version}."
+
+
 def paragraph(
-    report: Report, labels: Sequence[Labels], inference: Iterable[str] = (NO_ERRORS,)
+    report: Report,
+    rows: Sequence[Labels],
+    inference: Iterable[str] = (NO_ERRORS,),
+    labels: LabelMap | None = None,
+    references: bool = True,
 ) -> str:
-    """The paragraph, then a blank line and the references that it cites."""
-    setting = report.setting
-    parts = [*_question(report, labels), *setting.question, f"We analysed {report.rows}"]
-    parts += [*setting.exclusions, *_fitting(report)]
-    parts += [*report.rests_on, *inference, "Analyses used the Python package cfstats."]
-    return with_references(plain(" ".join(map(sentence, parts))))
+    """The paragraph, then a blank line and the `references` that it cites."""
+    setting, wording = report.setting, Wording(report, labels)
+    parts = [*_question(report, rows, wording), *setting.question]
+    parts += [f"We analysed {report.rows}{setting.events}", *setting.exclusions, *_fitting(report)]
+    parts += [*report.rests_on, *inference, software()]
+    told = (sentence(wording.tell(part, paper=True)) for part in wording.prose.list_once(parts))
+    text = " ".join(told)
+    return with_references(text) if references else text
 
 
 def _fitting(report: Report) -> list[str]:
@@ -74,13 +93,16 @@ def errors(report: Report, method: Method) -> str:
         words = ("stacked " if report.setting.approach else "") + SANDWICHES[method.cov_type]
     if method.clusters:
         words += f", over {plural(method.clusters, 'cluster')}"
-        words += "" if report.setting.cluster is None else f" of {report.setting.cluster}"
+        words += (
+            ""
+            if report.setting.cluster is None
+            else f" of {marks.variable(report.setting.cluster)}"
+        )
     return words
 
 
-def _question(report: Report, labels: Sequence[Labels]) -> Iterator[str]:
+def _question(report: Report, labels: Sequence[Labels], wording: Wording) -> Iterator[str]:
     yield f"We estimated {uncapital(report.estimand)}"
-    wording = Wording(report)
 
     def listed(column: str, the: str = "") -> list[str]:
         values = distinct(labels, column)
@@ -89,15 +111,15 @@ def _question(report: Report, labels: Sequence[Labels]) -> Iterator[str]:
     if (measures := listed("measure", "the ")) and distinct(labels, "measure") != ["mean"]:
         yield f"Results are given as {series(measures)}"
     if strategies := listed("strategy"):
-        yield f"Estimates were for {series(strategies)}"
+        yield f"Estimates were for {series(map(wording.names.inline, strategies))}"
     if thresholds := listed("threshold"):
         of_rule = "policy_value" in report.words.get("metric", ())
         what = "A rule needed a benefit above" if of_rule else "A prediction was positive from"
         yield f"{what} a threshold of {series(thresholds, 'or')}"
     if whom := report.setting.population:
         yield f"The estimates describe {whom}"
-    if when := report.setting.horizons:
-        yield f"The outcome was assessed at time {when}"
+    if when := report.setting.assessed:
+        yield f"The outcome was assessed at {when}"
 
 
 def uncertainty(results: Reported, alpha: float) -> Iterator[str]:
@@ -115,7 +137,7 @@ def uncertainty(results: Reported, alpha: float) -> Iterator[str]:
         within = " within each source" if report.setting.by_source else ""
         yield (
             f"Standard errors came from a {words}, resampling "
-            f"{'whole clusters' if method.clusters else report.setting.nouns[1]}{within} "
+            f"{'whole clusters' if method.clusters else marks.PEOPLE}{within} "
             "and refitting every nuisance model (Efron and Tibshirani 1993)"
         )
     elif report.setting.cross_fitting:

@@ -79,8 +79,13 @@ REFERENCES = {
 }
 
 
-def with_references(text: str) -> str:
-    """A paragraph, then the works that it cites as "(Author 2000)" or as "Author (2000)"."""
+def cited(text: str) -> list[str]:
+    """The works that a text cites as "(Author 2000)" or as "Author (2000)", alphabetically."""
     flat = re.sub(r"[()]", "", text)
-    cited = [entry for key, entry in REFERENCES.items() if key in flat]
-    return "\n".join([text, *(["", "References", *cited] if cited else [])])
+    return [entry for key, entry in REFERENCES.items() if key in flat]
+
+
+def with_references(text: str) -> str:
+    """A paragraph, then the works that it cites."""
+    works = cited(text)
+    return "\n".join([text, *(["", "References", *works] if works else [])])

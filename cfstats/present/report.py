@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from ..errors import plural
+from .. import marks
 from ..inference.estimates import Estimates
 from ..inference.intervals import Scale
 from ..ledger import Ledger, Note
@@ -17,6 +17,7 @@ from .sentences import uncapital
 
 Labels = Mapping[str, Hashable]
 LabelPath = tuple[tuple[str, Hashable], ...]  # label columns and their values, from the outermost
+PERCENT, POINTS = "%", "percentage points"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,35 @@ class Vocabulary:
     unsaid: LabelPath = ()  # labels that tell a reader nothing when every row has them
     time: str = "Time"  # for an axis
     labels: Mapping[Hashable, object] = field(default_factory=dict)  # the study's `labels=`
+    clock: Hashable = None  # the column of time, whose label has the unit
+    nouns: tuple[str, str] = ("row", "rows")  # for what is counted
+    shares: Mapping[Hashable, str] = field(default_factory=dict)  # as `Report.shares`
+
+
+class Part(NamedTuple):
+    """One factor of a coefficient. A `level` or a `reference` is alone in its tuple, if any."""
+
+    factor: Hashable
+    level: tuple[Hashable, ...] = ()
+    reference: tuple[Hashable, ...] = ()
+    is_flag: bool = False  # true or false, so that the variable's name is enough
+    column: int = 0  # from 1, of a basis or of contrasts
+    is_contrast: bool = False
+
+
+class Coefficient(NamedTuple):
+    """A column of a design, and the `place` of its term in the formula."""
+
+    parts: tuple[Part, ...]
+    place: int
+
+
+class Ratios(NamedTuple):
+    """What coefficients are when exponentiated, what the intercept is, and any caution."""
+
+    name: str
+    baseline: str
+    note: str = ""
 
 
 class Tally(NamedTuple):
@@ -38,16 +68,22 @@ class Tally(NamedTuple):
     source: str
     counts: str
 
+    def __str__(self) -> str:
+        return f"{marks.strategy(self.arm)}{self.source}: {self.counts}."
+
 
 @dataclass(frozen=True)
 class Setting:
     """What a study adds to a report. Each tuple holds sentences."""
 
-    outcome: str = ""
-    nouns: tuple[str, str] = ("row", "rows")  # for what is counted
-    rows: str = ""  # what follows their count
+    outcome: str = ""  # its column
+    outcome_words: str = ""
+    treatment_words: str = ""
+    rows: str = ""  # what follows the count of those analysed
+    events: str = ""  # and what follows that in the methods
     population: str = ""
     horizons: str = ""
+    assessed: str = ""  # the same, as it follows "at"
     followed: tuple[Tally, ...] = ()
     question: tuple[str, ...] = ()
     exclusions: tuple[str, ...] = ()
@@ -63,7 +99,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Report:
-    """The words that go with some estimates.
+    """The words that go with some estimates. Any text may hold `marks`, for `Wording.tell`.
 
     Attributes
     ----------
@@ -91,6 +127,13 @@ class Report:
         It is never shown. Results are pooled only if it is the same.
     sides : tuple of Report
         For a difference between two kinds of model, each one's own, which tells of its fits.
+    shares : dict
+        "%" for each metric or measure that is a proportion, and "percentage points" for each
+        that is a difference of two. The key of estimates that have neither is None.
+    coefficients : dict
+        What each term is, if the estimates are the coefficients of a formula.
+    ratios : Ratios, optional
+        What they are when exponentiated, if that has a meaning.
     """
 
     title: str
@@ -110,6 +153,16 @@ class Report:
     names: tuple[str, ...] = ()
     question: str = ""
     sides: tuple[Report, ...] = ()
+    shares: Mapping[Hashable, str] = field(default_factory=dict)
+    coefficients: Mapping[str, Coefficient] = field(default_factory=dict)
+    ratios: Ratios | None = None
+
+    def percent_unit(self, labels: Labels) -> str:
+        """The unit of an estimate when it is multiplied by 100, or nothing if it is not to be."""
+        key = labels.get("metric", labels.get("measure"))
+        parts = getattr(key, "parts", None)  # of a difference between two metrics
+        unit = {**self.setting.vocabulary.shares, **self.shares}.get(parts[0] if parts else key, "")
+        return unit and (POINTS if self.between else unit)
 
     def noting(self, *notes: str) -> Report:
         """The report with more footnotes, which come first."""
@@ -117,7 +170,7 @@ class Report:
 
     @property
     def rows(self) -> str:
-        return plural(self.nobs, *self.setting.nouns) + self.setting.rows
+        return marks.people(self.nobs) + self.setting.rows
 
     @property
     def rests_on(self) -> list[str]:
@@ -141,3 +194,4 @@ class Reported(Protocol):
     @property
     def pvalues(self) -> pd.Series: ...
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame: ...
+    def _joint_test(self, positions: Sequence[int]) -> tuple[int, float]: ...

@@ -1,47 +1,89 @@
-"""A result as a table: what was estimated above it, and what that rests on below."""
+"""A result as a table: the estimates, and below them what they are and what they rest on."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import check_count, series
-from ..inference.inversions import Recovered
+from ..errors import CfstatsError, check_count
 from ..tables import Row, Spanner, Table, numbers
 from ..tables.layout import column_widths
 from ..tables.names import LabelMap
 from ..tables.text import GAP
-from .fits import learners
+from .coefficients import Line
 from .labels import QUANTITIES, Wording, distinct, grouped, nesting, path, sections
-from .methods import errors
-from .report import LabelPath, Reported
-from .sentences import sentence
+from .notes import AT_BOUND, Notes, abbreviations, check_notes, footnotes, subtitle
+from .report import LabelPath, Labels, Reported
 
 WIDEST = 100  # characters, beyond which estimators are listed down the page
 # A difference has the decimals of the quantities that it is a difference of.
 SAME_UNITS = {"difference": "mean", "rmst_difference": "rmst", "rate_difference": "rate"}
-AT_BOUND = "* Held at the bound of its range."
+CURVE = "A spline or polynomial has one row, with the Wald test that it has no effect."
+CROSSED = (
+    "For a variable in an interaction, its own row is for the reference level, or zero, of the "
+    "others."
+)
+
+
+class Entry(NamedTuple):
+    """An estimate, a reference level or a joint test, as text."""
+
+    labels: Labels
+    estimate: str
+    pvalue: str = ""
+    df: int = 0  # of a joint test
+
+
+def wording_for(
+    results: Reported, labels: LabelMap | None, percent: bool, exponentiate: bool, notes: Notes
+) -> Wording:
+    """The words of a table with these options, which are checked."""
+    check_notes(notes)
+    for name, value in (("percent", percent), ("exponentiate", exponentiate)):
+        if not isinstance(value, bool | np.bool_):
+            raise CfstatsError(f"{name}={value!r} must be True or False.")
+    if exponentiate and (results.report.ratios is None or results.report.between):
+        raise CfstatsError(
+            "exponentiate=True is for the coefficients of a model with an intercept and the logit "
+            "or log link, which are log ratios. These estimates are not, so leave it out. For an "
+            'effect as a ratio, fit link="log", or TreatmentEffect with measure="ratio".'
+        )
+    return Wording(results.report, labels, percent, exponentiate)
 
 
 def summarize(
-    results: Reported, alpha: float, digits: int | None, labels: LabelMap | None, title: str | None
+    results: Reported,
+    alpha: float,
+    digits: int | None,
+    labels: LabelMap | None,
+    title: str | None,
+    percent: bool = False,
+    exponentiate: bool = False,
+    notes: Notes = True,
 ) -> Table:
     """The summary: estimators side by side where they fit, and else one estimate to a line."""
-    wording, (varying, shared) = Wording(results.report, labels), nesting(results.labels)
-    estimates = figures(results, alpha, decimals([results], digits)[0])
-    tests, estimators = pvalues(results, alpha), distinct(results.labels, "estimator")
-    heading = with_level(wording.quantity(results.labels) or "Estimate", alpha, results)
-    parts: dict[str, Any] = {
-        "title": results.report.title if title is None else title,
-        "preamble": [" ".join(line) for line in preamble(results, wording, shared)],
-        "notes": footnotes(results),
-    }
+    wording = wording_for(results, labels, percent, exponentiate, notes)
+    (varying, shared), notes = (
+        nesting(results.labels),
+        notes if isinstance(notes, str) else bool(notes),
+    )
+    places = shown_decimals(results, wording, decimals([results], digits)[0], digits)
+    found = entries(results, wording, alpha, places, "term" in varying)
+    rows_labels, estimators = [e.labels for e in found], distinct(results.labels, "estimator")
+    estimates = [f"Joint test, {e.df} df" if e.df else e.estimate for e in found]
+    tests = [entry.pvalue for entry in found]
+    heading = with_level(wording.heading(results.labels), alpha, results)
     shown = slice(0 if varying else 1, 3 if any(tests) else 2)
+    below = footnotes(results, wording, notes, keys(results, wording, found))
+    parts = surroundings(
+        subtitle(results, wording, shared), map(" ".join, below), results.at_bound.any(), notes
+    )
+    parts["title"] = wording.tell(results.report.title) if title is None else title
 
     def across(stub: str, members: list[int], indent: int) -> Iterator[Row]:
-        at = {results.labels[i]["estimator"]: i for i in members}
+        at = {rows_labels[i]["estimator"]: i for i in members}
         cells = [estimates[at[e]] if e in at else numbers.DASH for e in estimators]
         yield Row([stub, *cells], indent)
         if any(tested := [tests[at[e]] if e in at else "" for e in estimators]):
@@ -50,14 +92,71 @@ def summarize(
     def down(stub: str, members: list[int], indent: int) -> Iterator[Row]:
         return (Row([stub, estimates[i], tests[i]][shown], indent) for i in members)
 
-    if "estimator" in varying and len(varying) > 1 and _can_cross(results, varying):
-        header, rows = _body(results, wording, [c for c in varying if c != "estimator"], across)
+    if "estimator" in varying and len(varying) > 1 and _can_cross(rows_labels, varying):
+        header, rows = _body(rows_labels, wording, [c for c in varying if c != "estimator"], across)
         columns = [header, *(wording.value("estimator", e) for e in estimators)]
         table = Table(columns, rows, spanners=[Spanner(heading, 1, len(columns))], **parts)
         if fits_page(table):
-            return table
-    header, rows = _body(results, wording, varying, down)
-    return Table([header, heading, "P value"][shown], rows, stubs=int(bool(varying)), **parts)
+            return spelt_out(table, notes)
+    header, rows = _body(rows_labels, wording, varying, down)
+    table = Table([header, heading, "P value"][shown], rows, stubs=int(bool(varying)), **parts)
+    return spelt_out(table, notes)
+
+
+def surroundings(
+    above: list[str], below: Iterable[str], held: bool, notes: Notes
+) -> dict[str, Any]:
+    """A table's preamble and its notes, each once. A mark in a cell always has its key."""
+    key = [AT_BOUND] if held else []
+    first = " ".join(above if notes else [*above, *key])
+    last = list(dict.fromkeys([*key, *below])) if notes else []
+    return {"preamble": [first] if first else [], "notes": last}
+
+
+def spelt_out(table: Table, notes: Notes) -> Table:
+    """For a journal, the table with a last note of its abbreviations."""
+    if notes != "journal":
+        return table
+    texts = [*table.preamble, *table.columns, *(spanner.text for spanner in table.spanners)]
+    texts += [cell for row in table.rows for cell in row.cells]
+    return Table(**{**vars(table), "notes": [*table.notes, *abbreviations(texts)]})
+
+
+def entries(
+    results: Reported, wording: Wording, alpha: float, places: list[int], by_term: bool
+) -> list[Entry]:
+    """What the table shows. Coefficients gain reference rows, and those of a curve become one."""
+    cells = zip(figures(results, alpha, places, wording), pvalues(results, alpha), strict=True)
+    each = [Entry(row, *own) for row, own in zip(results.labels, cells, strict=True)]
+    known, ratios = results.report.coefficients, wording.exponentiate and results.report.ratios
+    if not by_term or not all(row.get("term") in known for row in results.labels):
+        return each
+    found, others = [], [c for c in nesting(results.labels)[0] if c != "term"]
+    for model in grouped(range(len(each)), lambda i: path(results.labels[i], others)).values():
+        at, labels = {str(results.labels[i]["term"]): i for i in model}, results.labels[model[0]]
+        tested = bool((results.estimates.errors[model] > 0).all())
+        for line, names in wording.layout.lines(list(at), tested):
+            if ratios and line.stub == "Intercept":
+                line = line._replace(stub=f"Intercept ({ratios.baseline})")
+            row = {**labels, "term": line}
+            if len(names) > 1:
+                df, pvalue = results._joint_test([at[name] for name in names])
+                found.append(Entry(row, "", numbers.pvalue(pvalue, alpha), df))
+            elif names:
+                found.append(each[at[names[0]]]._replace(labels=row))
+            else:
+                found.append(Entry(row, "1 (reference)" if ratios else "Reference"))
+    return found
+
+
+def keys(results: Reported, wording: Wording, found: Sequence[Entry]) -> list[str]:
+    """How to read a table of coefficients."""
+    report = results.report
+    said = [CURVE] * any(entry.df for entry in found)
+    ratios = report.ratios if wording.exponentiate else None
+    if any(len(own.parts) > 1 for own in report.coefficients.values()):
+        said += [CROSSED, *["The interaction's row is a ratio of ratios."] * bool(ratios)]
+    return said + ([ratios.note] if ratios and ratios.note else [])
 
 
 def fits_page(table: Table) -> bool:
@@ -91,6 +190,24 @@ def decimals(results: Sequence[Reported], digits: int | None) -> list[list[int]]
     return [part.tolist() for part in np.split(places, ends[:-1])]
 
 
+def shown_decimals(
+    results: Reported, wording: Wording, places: list[int], digits: int | None
+) -> list[int]:
+    """The decimals of percentages and of exponentiated coefficients, given those of `params`."""
+    if digits is not None:
+        return places
+    if wording.exponentiate:
+        with np.errstate(over="ignore", invalid="ignore"):
+            ratios = np.exp(results.params.to_numpy())
+            pairs = zip(ratios, ratios * _margins(results), strict=True)
+        return [
+            max(2, numbers.decimals([x], [se]) - 1, numbers.decimals([x], []) - 1)
+            for x, se in pairs
+        ]
+    rows = zip(results.labels, places, strict=True)
+    return [max(count - 2, 1) if wording.unit(row) else count for row, count in rows]
+
+
 def _margins(results: Reported) -> np.ndarray:
     """The standard errors, or where there is none but there are limits, what those imply."""
     se = results.estimates.errors
@@ -101,13 +218,21 @@ def _margins(results: Reported) -> np.ndarray:
     return np.where(se > 0, se, implied)
 
 
-def figures(results: Reported, alpha: float, places: list[int]) -> list[str]:
+def figures(
+    results: Reported, alpha: float, places: list[int], wording: Wording | None = None
+) -> list[str]:
     """Each estimate with its interval, and a mark if it is held at a bound."""
-    limits = results.conf_int(alpha).to_numpy()
-    parts = zip(results.params, limits, places, results.scales, results.at_bound, strict=True)
+    values = np.column_stack([results.params, results.conf_int(alpha)])
+    nulls = [scale.null for scale in results.scales]
+    if wording and wording.exponentiate:
+        with np.errstate(over="ignore"):
+            values, nulls = np.exp(values), [1.0] * len(nulls)
+    elif wording:
+        values[[bool(wording.unit(row)) for row in results.labels]] *= 100
+    parts = zip(values, places, nulls, results.at_bound, strict=True)
     return [
-        numbers.interval(x, lo, hi, d, scale.null) + ("*" if held else "")
-        for x, (lo, hi), d, scale, held in parts
+        numbers.interval(x, lo, hi, d, null) + ("*" if held else "")
+        for (x, lo, hi), d, null, held in parts
     ]
 
 
@@ -119,61 +244,45 @@ def pvalues(results: Reported, alpha: float = 0.05) -> list[str]:
     ]
 
 
-def _can_cross(results: Reported, varying: list[str]) -> bool:
-    paths = {path(row, varying) for row in results.labels}
-    return len(paths) == len(results.labels) and all("estimator" in dict(p) for p in paths)
+def _can_cross(rows: Sequence[Labels], varying: list[str]) -> bool:
+    paths = {path(row, varying) for row in rows}
+    return len(paths) == len(rows) and all("estimator" in dict(p) for p in paths)
 
 
 def _body(
-    results: Reported,
+    labels: Sequence[Labels],
     wording: Wording,
     columns: list[str],
     rows_of: Callable[[str, list[int], int], Iterator[Row]],
 ) -> tuple[str, list[Row]]:
     """The header of the stubs, and each section's heading with the `rows_of` its lines."""
-    layout, rows = sections(results.labels, columns), []
+    layout, rows = sections(labels, columns), []
     header, stubs = wording.stubs(line for lines in layout.values() for line in lines)
     for section, lines in layout.items():
         rows += [Row([wording.phrase(section)], heading=True)] if section else []
-        for line, members in lines.items():
-            rows += rows_of(stubs[line], members, int(bool(section)))
+        rows += under_variables(
+            {
+                line: list(rows_of(stubs[line], own, int(bool(section))))
+                for line, own in lines.items()
+            }
+        )
     return header, rows
 
 
-def preamble(results: Reported, wording: Wording, shared: LabelPath) -> list[list[str]]:
-    """Lines of sentences: what was estimated, the labels of every row, and whom it describes."""
-    report = results.report
-    whom, when = report.setting.population, report.setting.horizons
-    facts = [f"The estimates describe {whom}."] if whom else []
-    facts.append(f"Analysed: {report.rows}.")
-    facts += [f"Horizon: {when}."] if when else []
-    told = (*QUANTITIES, "horizon") if when else QUANTITIES
-    telling = wording.telling(pair for pair in shared if pair[0] not in told)
-    labels = [sentence(f"{wording.header(c)}: {wording.value(c, v)}") for c, v in telling]
-    arms = [
-        [sentence(f"{wording.phrase((('strategy', arm),))}{source}: {counts}")]
-        for arm, source, counts in report.setting.followed
-    ]
-    return [line for line in ([sentence(report.estimand)], labels, facts, *arms) if line]
+def under_variables(lines: dict[LabelPath, list[Row]]) -> Iterator[Row]:
+    """The rows of some lines, with those of a variable's levels together under its name."""
 
+    def term(line: LabelPath) -> Line:
+        value = line[0][1] if len(line) == 1 else None
+        return value if isinstance(value, Line) else Line("", "", line)
 
-def footnotes(results: Reported, with_pvalues: bool = True) -> list[str]:
-    """The assumptions, the errors, and then every note and warning."""
-    notes = [AT_BOUND] if results.at_bound.any() else []
-    if rests_on := results.report.rests_on:
-        notes.append("Assumptions: " + " ".join(rests_on))
-    inference = [f"Standard errors: {sentence(errors(results.report, results.estimates.method))}"]
-    if np.isnan(results.estimates.errors).all():
-        inference = ["No standard errors are available."]
-    if any(isinstance(own, Recovered) for own in results.estimates.inversions or ()):
-        inference.append("A contrast's limits and P value come from the limits of its two parts.")
-    tested = zip(results.scales, pvalues(results), strict=True)
-    if nulls := [f"{scale.null:g}" for scale, text in tested if text and with_pvalues]:
-        which = " (the null value of each quantity)" if len(set(nulls)) > 1 else ""
-        sides = "one-sided, for above" if results.report.one_sided else "two-sided, against"
-        inference.append(f"P values are {sides} {series(nulls, 'or')}{which}.")
-    if learned := learners(results.report):
-        inference.append(f"Learners: {learned}, {results.report.setting.cross_fitting}.")
-    notes.append(" ".join(inference))
-    notes += [str(note) for note in results.report.ledger if not note.warning]
-    return notes + [f"Warning: {note}" for note in results.report.ledger if note.warning]
+    for own in grouped(lines, lambda line: term(line).heading or line).values():
+        if not (heading := term(own[0]).heading):
+            yield from lines[own[0]]
+            continue
+        first = lines[own[0]][0]
+        yield Row([heading, *[""] * (len(first.cells) - 1)], first.indent)
+        for line in own:
+            row, *rest = lines[line]
+            yield Row([term(line).stub, *row.cells[1:]], row.indent + 1)
+            yield from (Row(more.cells, more.indent + 1) for more in rest)

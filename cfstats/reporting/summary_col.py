@@ -6,17 +6,22 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from ..errors import CfstatsError, check_fraction, plural, series, strict
+from ..errors import CfstatsError, check_fraction, series, strict
 from ..present.labels import QUANTITIES, Worded, Wording, grouped, nesting, path, sections
+from ..present.notes import Notes, footnotes, subtitle
 from ..present.report import Labels
 from ..present.summary import (
-    AT_BOUND,
+    Entry,
     decimals,
-    figures,
+    entries,
     fits_page,
-    footnotes,
-    preamble,
+    keys,
+    shown_decimals,
+    spelt_out,
+    surroundings,
+    under_variables,
     with_level,
+    wording_for,
 )
 from ..results import Results
 from ..tables import Row, Spanner, Table, numbers
@@ -31,6 +36,9 @@ def summary_col(
     digits: int | None = None,
     labels: Mapping[Any, Any] | None = None,
     title: str | None = None,
+    percent: bool = False,
+    exponentiate: bool = False,
+    notes: Notes = True,
 ) -> Table:
     """Several analyses in one table, with a column for each and rows aligned by their labels.
 
@@ -45,7 +53,7 @@ def summary_col(
     names : list of str, optional
         By default the labels that tell the results apart, such as the analysis, or else the
         outcomes, or else numbers.
-    alpha, digits, labels, title
+    alpha, digits, labels, title, percent, exponentiate, notes
         As in `Results.summary`.
 
     Returns
@@ -59,11 +67,12 @@ def summary_col(
     >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
     >>> fits = [cf.TailoredModel("~ age", study, strategy=arm).fit() for arm in (0, 1)]
     >>> cf.summary_col(fits, names=["Medical", "Surgery"]).to_frame()["Term"].tolist()
-    ['Intercept', 'age', 'Rows analysed']
+    ['Intercept', 'age', 'People analysed']
     """
     fits, names = _checked(results, names)
     alpha, every = check_fraction("alpha", alpha), [row for fit in fits for row in fit.labels]
-    wordings = [Wording(fit.report, labels) for fit in fits]
+    wordings = [wording_for(fit, labels, percent, exponentiate, notes) for fit in fits]
+    notes = notes if isinstance(notes, str) else bool(notes)
     inside = {column for fit in fits for column in nesting(fit.labels)[0]}
     varying = nesting(every)[0]
     # A label that is fixed within each result describes its column, unless it says what the
@@ -74,54 +83,69 @@ def summary_col(
     if names is None:
         names = [w.phrase(path(f.labels[0], across)) for w, f in zip(wordings, fits, strict=True)]
         if not all(names) or len(set(names)) < len(names):
-            names = [w.names.variable(_outcome(f)) for w, f in zip(wordings, fits, strict=True)]
+            names = [_outcome_name(f, w) for w, f in zip(wordings, fits, strict=True)]
             told = down
             if not all(f.report.setting.outcome for f in fits) or len(set(names)) < len(names):
                 names = [f"({j + 1})" for j in range(len(fits))]
-    cells = [
-        (j, text)
-        for j, (fit, places) in enumerate(zip(fits, _decimals(fits, digits), strict=True))
-        for text in figures(fit, alpha, places)
+    found = [
+        entries(fit, w, alpha, shown_decimals(fit, w, places, digits), "term" in down)
+        for fit, w, places in zip(fits, wordings, _decimals(fits, digits), strict=True)
     ]
-    layout, rows = sections(_in_own_words(fits, wordings, down), down), []
+    cells = [(j, _cell(entry)) for j, own in enumerate(found) for entry in own]
+    layout, rows = sections(_in_own_words(found, wordings, down), down), []
     lines = [line for section in layout.values() for line in section]
     stubs = [wording.stubs(lines) for wording in wordings]
     for section, members in layout.items():
         owner = cells[next(iter(members.values()))[0]][0]
         rows += [Row([wordings[owner].phrase(section)], heading=True)] if section else []
+        made = {}
         for line, positions in members.items():
-            found = dict(cells[i] for i in positions)
-            if len(found) < len(positions):
+            filled = dict(cells[i] for i in positions)
+            if len(filled) < len(positions):
                 raise CfstatsError(
                     "One of the results has two estimates with the same labels, so its rows "
                     "cannot be aligned with the others. Give its estimates distinct names."
                 )
-            stub = stubs[min(found)][1][line] if down else "Estimate"
-            shown = [found.get(j, numbers.DASH) for j in range(len(fits))]
-            rows.append(Row([stub, *shown], int(bool(section))))
-    nouns = {fit.report.setting.nouns[1] for fit in fits}
+            stub = stubs[min(filled)][1][line] if down else "Estimate"
+            shown = [filled.get(j, numbers.DASH) for j in range(len(fits))]
+            made[line] = [Row([stub, *shown], int(bool(section)))]
+        rows += under_variables(made)
+    nouns = {wording.prose.nouns[1] for wording in wordings}
     analysed = f"{nouns.pop().capitalize() if len(nouns) == 1 else 'Number'} analysed"
     rows.append(Row([analysed, *(f"{fit.nobs:,}" for fit in fits)]))
-    headings = [with_level(w.quantity(every) or "Estimate", alpha, *fits) for w in wordings]
-    titles = {fit.report.title for fit in fits}
-    parts: dict[str, Any] = {
-        "title": (titles.pop() if len(titles) == 1 else None) if title is None else title,
-        "notes": _notes(fits, names, wordings, told),
-    }
+    headings = [with_level(w.heading(every), alpha, *fits) for w in wordings]
+    titles = {w.tell(fit.report.title) for fit, w in zip(fits, wordings, strict=True)}
+    above, below = _notes(fits, names, wordings, told, found, notes)
+    parts = surroundings(above, below, any(fit.at_bound.any() for fit in fits), notes)
+    parts["title"] = (titles.pop() if len(titles) == 1 else None) if title is None else title
     spanners, start = [], 1
     for heading, run in groupby(headings):
         spanners.append(Spanner(heading, start, start := start + len(list(run))))
     table = Table([stubs[0][0], *names], rows, spanners=spanners, **parts)
     if down or fits_page(table):
-        return table
+        return spelt_out(table, notes)
     turned = [Row(row) for row in zip(names, *(row.cells[1:] for row in rows), strict=True)]
     if len(spanners) == 1:
-        return Table(["Analysis", headings[0], analysed], turned, **parts)
+        return spelt_out(Table(["Analysis", headings[0], analysed], turned, **parts), notes)
     rows = []
     for spanner in spanners:
         rows.append(Row([spanner.text], heading=True))
         rows += [Row(row.cells, 1) for row in turned[spanner.start - 1 : spanner.stop - 1]]
-    return Table(["Analysis", "Estimate", analysed], rows, **parts)
+    return spelt_out(Table(["Analysis", "Estimate", analysed], rows, **parts), notes)
+
+
+def _cell(entry: Entry) -> str:
+    if not entry.df:
+        return entry.estimate
+    sign, size = (
+        (entry.pvalue[0], entry.pvalue[1:]) if entry.pvalue[0] in "<>" else ("=", entry.pvalue)
+    )
+    return f"P {sign} {size} ({entry.df} df)"
+
+
+def _outcome_name(fit: Results, wording: Wording) -> str:
+    setting = fit.report.setting
+    return wording.names.name(setting.outcome) or wording.tell(setting.outcome_words)
 
 
 def _outcome(fit: Results) -> str:
@@ -139,9 +163,11 @@ def _decimals(fits: list[Results], digits: int | None) -> list[list[int]]:
     return found
 
 
-def _in_own_words(fits: list[Results], wordings: list[Wording], down: list[str]) -> list[Labels]:
+def _in_own_words(
+    found: list[list[Entry]], wordings: list[Wording], down: list[str]
+) -> list[Labels]:
     """Every estimate's labels. A code that the results word differently becomes those words."""
-    rows = [(w, row) for fit, w in zip(fits, wordings, strict=True) for row in fit.labels]
+    rows = [(w, e.labels) for own, w in zip(found, wordings, strict=True) for e in own]
     meanings: dict[tuple[str, Any], set[str]] = {}
     for wording, row in rows:
         for pair in path(row, down):
@@ -175,18 +201,29 @@ def _checked(results: Any, names: Any) -> tuple[list[Results], list[str] | None]
 
 
 def _notes(
-    fits: list[Results], names: Sequence[str], wordings: list[Wording], told: list[str]
-) -> list[str]:
+    fits: list[Results],
+    names: Sequence[str],
+    wordings: list[Wording],
+    told: list[str],
+    found: list[list[Entry]],
+    notes: Notes,
+) -> tuple[list[str], list[str]]:
+    """What stands above the table, and below it."""
+    above, below = [], []
+    for fit, wording, own in zip(fits, wordings, found, strict=True):
+        shared = tuple(pair for pair in nesting(fit.labels)[1] if pair[0] not in told)
+        above.append(subtitle(fit, wording, shared))
+        parts = footnotes(fit, wording, notes, keys(fit, wording, own), alone=False)
+        below.append([text for part in parts for text in part])
+    return _once(names, above), _once(names, below)
+
+
+def _once(names: Sequence[str], statements: list[list[str]]) -> list[str]:
     """Each distinct statement once, with the columns that it is about unless it is about all."""
     about: dict[str, list[str]] = {}
-    for fit, name, wording in zip(fits, names, wordings, strict=True):
-        shared = tuple(pair for pair in nesting(fit.labels)[1] if pair[0] not in told)
-        above = [text for line in preamble(fit, wording, shared) for text in line]
-        in_table = AT_BOUND, f"Analysed: {plural(fit.nobs, *fit.report.setting.nouns)}."
-        for text in dict.fromkeys([*above, *footnotes(fit, with_pvalues=False)]):
-            if text not in in_table:
-                about.setdefault(text, []).append(name)
+    for name, own in zip(names, statements, strict=True):
+        for text in dict.fromkeys(own):
+            about.setdefault(text, []).append(name)
     together = grouped(about, lambda text: tuple(about[text]))
     common = together.pop(tuple(names), [])
-    own = [f"{series(columns)}: {' '.join(texts)}" for columns, texts in together.items()]
-    return ([AT_BOUND] if any(fit.at_bound.any() for fit in fits) else []) + common + own
+    return common + [f"{series(own)}: {' '.join(texts)}" for own, texts in together.items()]

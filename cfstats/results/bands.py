@@ -127,7 +127,8 @@ class Profile:
             for name, value in self.held.items()
         )
         xlabel = names.variable(self.predictor) + (f"\n(at {held})" if held else "")
-        what = f"{model.quantity.capitalize()} of {names.variable(model.prepared.outcomes[0].name)}"
+        outcome = names.inline(names.name(model.outcome) or "") or model.outcome
+        what = f"{model.quantity.capitalize()} of {outcome}"
         level = f"\n({100 * (1 - alpha):g}% simultaneous band)"
         ylabel = what + level * bool(band["lower"].notna().any())
         return plotting.finish(ax, xlabel, ylabel, ncols=2, **ABOVE)

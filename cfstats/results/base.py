@@ -12,15 +12,18 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..data.removed import Removed, refuse_removed
-from ..errors import CfstatsError, check_fraction, listing
+from ..errors import CfstatsError, check_fraction
 from ..inference.estimates import Estimates, Inversion
 from ..inference.intervals import Scale, critical_value, two_sided
 from ..ledger import Ledger, Note
 from ..predictions.own import Specification, not_a_prediction
-from ..present.labels import Versus
+from ..present.labels import Versus, marked, nesting, path
 from ..present.methods import paragraph, uncertainty
+from ..present.notes import Notes
 from ..present.plots import plot
+from ..present.references import cited
 from ..present.report import Labels, Report
 from ..present.summary import summarize
 from ..sample.accounting import accounting
@@ -78,10 +81,15 @@ class Results(Summarized):
         self.report = origin.scope.tell(report, estimates.method) if origin.scope else report
         self._values, self.at_bound = beyond_bounds(estimates, scales)
         if self.at_bound.any():
-            names = listing(np.array(self._names)[self.at_bound], most=4)
+            held = np.flatnonzero(self.at_bound)
+            varying = nesting(self.labels)[0] or self._columns
+            each = [marked(path(self.labels[i], varying), repr(self._names[i])) for i in held[:4]]
+            names = "; ".join(each) + f" and {len(held) - 4:,} more" * (len(held) > 4)
             text = (
                 f"Reported at the bound of its range: {names}. With a small sample or extreme "
-                'weights an estimate can fall outside it; estimator="ipw", normalized, cannot.'
+                "weights an estimate can fall outside it"
+                + marks.advice('; estimator="ipw", normalized, cannot')
+                + "."
             )
             ledger = self.report.ledger | Ledger([Note(text, warning=True)])
             self.report = replace(self.report, ledger=ledger)
@@ -338,6 +346,14 @@ class Results(Summarized):
 
         return wald_test(self.estimates, self._names, r_matrix)
 
+    def _joint_test(self, positions: Sequence[int]) -> tuple[int, float]:
+        """The degrees of freedom and the p-value of `wald_test`, that these are all zero."""
+        from .hypotheses import JointTest, wald_statistic
+
+        contrast = self.estimates.linear(np.eye(len(self.labels))[list(positions)])
+        test = JointTest(wald_statistic(contrast), "", "", ())
+        return test.df, test.pvalue
+
     def summary(
         self,
         alpha: float = 0.05,
@@ -345,8 +361,14 @@ class Results(Summarized):
         digits: int | None = None,
         labels: LabelMap | None = None,
         title: str | None = None,
+        percent: bool = False,
+        exponentiate: bool = False,
+        notes: Notes = True,
     ) -> Table:
-        """A table that says what was estimated, for whom, and under which assumptions.
+        """A table of the estimates, with notes on what they are, for whom, and what they assume.
+
+        A model's categories stand under their variable, with a row for the reference. A spline
+        or a polynomial has one row, with the joint Wald test of its coefficients.
 
         Parameters
         ----------
@@ -358,7 +380,16 @@ class Results(Summarized):
             Text in place of a code, a term or an arm, as in ``{"dr": "AIPW", 1: "Surgery"}``.
             The name of a label or of a column takes a new name, a dict of its levels, or a pair
             of both. Entries that match nothing are ignored, so one dict can serve a whole paper.
+            They lie over the study's labels, and reach the title and the notes too.
         title : str, optional
+        percent : bool, default False
+            Show risks and other proportions as percentages, and their differences in percentage
+            points. Other quantities, such as ratios and the AUC, stay as they are.
+        exponentiate : bool, default False
+            Show coefficients on the logit or log link as ratios. Any other estimate is refused.
+        notes : bool, "journal" or "warnings", default True
+            Every note, none, those that a paper prints, or the warnings alone. The last two
+            leave out advice on code.
 
         Returns
         -------
@@ -373,7 +404,7 @@ class Results(Summarized):
         >>> results.summary().to_frame()["Estimator"].tolist()
         ['Outcome model', 'Weighting (IPW)', 'Doubly robust']
         """
-        return summarize(self, alpha, digits, labels, title)
+        return summarize(self, alpha, digits, labels, title, percent, exponentiate, notes)
 
     def plot(
         self,
@@ -437,10 +468,17 @@ class Results(Summarized):
             return accounting(scope.prepared, title, self.nobs, labels)
         return account(self.origin.records, title)
 
-    def methods(self, alpha: float = 0.05) -> str:
+    def methods(
+        self, alpha: float = 0.05, *, labels: LabelMap | None = None, references: bool = True
+    ) -> str:
         """A paragraph for a paper's methods section, from what was run, and its references.
 
-        `alpha` is as in `conf_int`.
+        Parameters
+        ----------
+        alpha, labels
+            As in `summary`.
+        references : bool, default True
+            Whether the list of `references` follows the paragraph.
 
         Returns
         -------
@@ -455,7 +493,23 @@ class Results(Summarized):
         True
         """
         alpha = check_fraction("alpha", alpha)
-        return paragraph(self.report, self.labels, uncertainty(self, alpha))
+        return paragraph(self.report, self.labels, uncertainty(self, alpha), labels, references)
+
+    def references(self) -> list[str]:
+        """The works that `methods` cites, in alphabetical order.
+
+        Returns
+        -------
+        list of str
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> cf.TreatmentEffect(study).fit().references()[0][:18]
+        'Bang H, Robins JM.'
+        """
+        return cited(self.methods(references=False))
 
     def remove_data(self) -> None:
         """Remove the study's rows and every value for a row, so that a pickle holds no patient.

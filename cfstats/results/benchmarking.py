@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..errors import CfstatsError, as_list, check_fraction, listing, strict
 from ..inference.intervals import DIFFERENCE, two_sided
 from ..ledger import Ledger
@@ -87,11 +88,17 @@ class BenchmarkResults(Tiltable):
         if self.margin is None:
             return [caution]
         tests, one = self.test_equivalence(alpha), len(set(self.margin)) == 1
-        texts = [
-            f"{row.verdict}{'' if one else f' at ±{row.margin:g}'}, {p_text(row.pvalue)}"
-            for row in tests.itertuples()
+        units = [self.report.percent_unit(row) for row in self.labels]
+        margins = [
+            "±" + (marks.share(x, f"{x:g}", f" {unit}") if unit else f"{x:g}")
+            for x, unit in zip(self.margin, units, strict=True)
         ]
-        within = f"±{self.margin[0]:g}" if one else "each margin"
+        one &= len(set(units)) == 1
+        texts = [
+            f"{row.verdict}{'' if one else f' at {margin}'}, {p_text(row.pvalue)}"
+            for row, margin in zip(tests.itertuples(), margins, strict=True)
+        ]
+        within = margins[0] if one else "each margin"
         return [
             f"Equivalence within {within}, by two one-sided tests at the {100 * alpha:g}% level: "
             f"{by_row(self.labels, texts, 'test_equivalence()')}.",

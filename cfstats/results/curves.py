@@ -95,13 +95,12 @@ def _curve(
 ) -> RiskCurve:
     is_risk, old = labels[0]["measure"] == "mean", results.report
     kept = [note for note in old.ledger if not note.topic]
-    treatment = old.setting.vocabulary.sources["strategy"]
     scope = results.origin.scope
     assert scope is not None
     report = replace(
         old,
-        estimand=f"The risk of {old.setting.outcome} over time "
-        + scope.under(f"each strategy for {treatment}")
+        estimand=f"The risk of {scope.outcome} over time "
+        + scope.under(f"each strategy for {scope.treatment}")
         + ", compared between strategies" * (not is_risk),
         ledger=Ledger(kept) | said,
         names=(),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import marks
 from ..data.records import Records
 from ..estimators.cells import Cell
 from ..estimators.scope import Scope
@@ -19,7 +20,7 @@ from ..inference.estimates import Estimates
 from ..inference.intervals import DIFFERENCE, Scale
 from ..inference.links import LOG
 from ..inference.run import Found
-from ..present.labels import grouped
+from ..present.labels import grouped, marked
 from ..present.report import Labels
 from ..sample.outcome import Outcome
 from ..tables import Table, numbers
@@ -101,12 +102,15 @@ def sets_of(labels: Sequence[Labels], apart_from: Container[str]) -> list[list[i
 
 
 def short_names(labels: Sequence[Labels]) -> list[str]:
-    """A name for each row, from the labels that tell the rows apart."""
+    """A name for each row, from the labels that tell the rows apart, as a mark."""
     keys = dict.fromkeys(key for row in labels for key in row)
     varying = [key for key in keys if len({row.get(key) for row in labels}) > 1]
     bare = ("model", "metric", "measure", "term", "analysis", "estimator", "assumption")
     return [
-        ", ".join(str(row[k]) if k in bare else f"{k} {row[k]}" for k in varying if k in row)
+        marked(
+            tuple((k, row[k]) for k in varying if k in row),
+            ", ".join(str(row[k]) if k in bare else f"{k} {row[k]}" for k in varying if k in row),
+        )
         for row in labels
     ]
 
@@ -116,14 +120,14 @@ def by_row(labels: Sequence[Labels], texts: Sequence[str], rest: str) -> str:
     if len(set(texts)) == 1:
         return texts[0]
     parts = [f"{text} ({name})" for text, name in zip(texts, short_names(labels), strict=True)]
-    more = f"; and {len(parts) - MOST_LISTED} more in {rest}" if len(parts) > MOST_LISTED else ""
-    return "; ".join(parts[:MOST_LISTED]) + more
+    more = f"; and {len(parts) - MOST_LISTED} more{marks.advice(f' in {rest}')}"
+    return "; ".join(parts[:MOST_LISTED]) + more * (len(parts) > MOST_LISTED)
 
 
 def p_text(pvalue: float) -> str:
     if np.isnan(pvalue):
         return "no test"
-    return "p < 0.001" if pvalue < 0.001 else f"p = {numbers.beside(pvalue, 3, 0.05)}"
+    return "P < 0.001" if pvalue < 0.001 else f"P = {numbers.beside(pvalue, 3, 0.05)}"
 
 
 def spread(outcome: Outcome, weights: np.ndarray) -> float:

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from .. import marks
 from ..errors import CfstatsError, check_keywords, check_option, strict
 from ..estimators.cells import Estimand
 from ..estimators.measures import MEASURE_ALIASES, TREND
@@ -103,6 +104,7 @@ class OverTime(Annotated):
         ]
         changes = by_row([self.labels[i] for i in positions], each, "separate fits")
         wording = Wording(self.report)
+        changes = wording.tell(changes)
         which = (
             f" ({wording.phrase(wording.telling(one))})"
             if len(positions) < len(self._hazard_ratios)
@@ -128,7 +130,7 @@ class OverTime(Annotated):
             return []
         labels = [self.labels[i] for i in positions]
         risks = [self._risks(i) if k < MOST_LISTED else str(i) for k, i in enumerate(positions)]
-        start = f" from time {origin:g}" if (origin := follow_up_of(self).origin) else ""
+        start = f" from {marks.time(origin)}" if (origin := follow_up_of(self).origin) else ""
         return [
             "A hazard ratio averages over time, among those who are still free of events, so read "
             f"it beside the risks{start}: {by_row(labels, risks, 'risk_curve()')}."
@@ -138,8 +140,9 @@ class OverTime(Annotated):
         try:
             time, (first, second) = risks_beside(self, position)
         except CfstatsError:
-            return "not known, as risk_curve() explains"
-        return f"{first:.3f} vs {second:.3f} by time {time:g}"
+            return "not known" + marks.advice(", as risk_curve() explains")
+        first, second = (marks.share(risk, f"{risk:.3f}") for risk in (first, second))
+        return f"{first} vs {second} by {marks.time(time)}"
 
 
 def _trend_row(row: Estimand[str]) -> Estimand[str]:

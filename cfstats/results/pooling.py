@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..data.records import Records
 from ..errors import CfstatsError, strict
 from ..estimators.cells import Cell
@@ -311,9 +312,11 @@ def pooled_ledger(parts: Sequence[Report]) -> Ledger:
         )
     if len(sizes := {part.nobs for part in parts}) > 1:
         ledger.note(
-            f"From {min(sizes):,} to {max(sizes):,} rows were analysed in each data set. The count "
-            "shown is that of the first."
+            f"From {min(sizes):,} to {max(sizes):,} {marks.PEOPLE} were analysed in each data set. "
+            "The count shown is that of the first."
         )
+    elif len({part.setting.followed for part in parts}) > 1:
+        ledger.note("The counts in each arm are those of the first data set.")
     return ledger
 
 

@@ -17,7 +17,8 @@ from ..inference.intervals import simultaneous_value
 from ..ledger import Note
 from ..parallel import seed_sequence
 from ..predictions.own import Specification
-from ..tables.names import LabelMap, Names
+from ..present.labels import Wording
+from ..tables.names import LabelMap
 from . import bands
 from .derived import Tiltable
 from .handover.predicting import Predicting
@@ -91,6 +92,7 @@ class RegressionResults(Tiltable, Predicting):
             self._steps,
             self.model.levels,
             model.prepared.settings.is_long,
+            self.report.setting,
         )
         return LinearRule(model, fits, float(self.estimates.dof.min()), about)
 
@@ -196,4 +198,4 @@ class RegressionResults(Tiltable, Predicting):
             band = self.get_prediction(profile.frame, horizon=horizon).summary_frame(alpha)
         else:
             band = self.confidence_band(profile.frame, alpha, seed, horizon=horizon)
-        return profile.plot(ax, band, alpha, Names(labels))
+        return profile.plot(ax, band, alpha, Wording(self.report, labels).names)

@@ -290,10 +290,10 @@ def analyse(results: Results, delta: object, assumption: str | None) -> Sensitiv
     analyses = as_list([name for _, name, _ in curves])
     how = "have their mean multiplied by exp(delta)"
     how = "have their odds multiplied by exp(delta)" if outcome.link is LOGIT else how
-    how = f"are shifted by delta, in the units of {outcome.name}" if shifted else how
+    how = f"are shifted by delta, in the units of {scope.outcome}" if shifted else how
     words = f"Unseen outcomes {how}: {'; '.join(UNSEEN[name] for name in analyses)}."
     if path.lead is not None:
-        words += f" Each arm has its own delta; that of {path.arms.label(path.lead)} names the row."
+        words += f" Each arm has its own delta; that of {path.arms.said(path.lead)} names the row."
     elif any(len({c.policy for c in own}) > 1 for own in cells):
         words += " In a contrast, the reference is tilted by -delta, as equal tilts would cancel."
     report = replace(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..data.coding import (
     as_binary,
     as_labels,
@@ -40,6 +41,10 @@ class Arms:
 
     def label(self, arm: int) -> str:
         return f"{self.name} = {self.levels[arm]!r}"
+
+    def said(self, arm: int) -> str:
+        """The `label` as a mark, for a note."""
+        return marks.level(self.name, self.levels[arm])
 
     def index(self, level: Any) -> int | None:
         """The arm with this label. Two arms labelled in words also answer to 0 and 1."""

@@ -15,9 +15,10 @@ from functools import partial
 
 import numpy as np
 
+from .. import marks
 from ..data.coding import as_labels
 from ..data.records import as_weights, in_none
-from ..errors import CfstatsError, plural, series
+from ..errors import CfstatsError, series
 from ..fits.categorical import Chances, fit_chances
 from ..fits.terms import describe
 from ..inference.dual import Quantity, slopes_of, value_of
@@ -165,11 +166,12 @@ class Completeness:
         return found[self.count :]
 
     def _ledger(self, sample: Sample) -> Ledger:
-        covariates = series(c for pattern in self.patterns for c in pattern.terms.formula.columns)
+        read = dict.fromkeys(c for pattern in self.patterns for c in pattern.terms.formula.columns)
+        covariates = marks.terms(([c] for c in read), series(read)) if read else ""
         ledger = Ledger()
         ledger.step(
-            "The complete rows were weighted by the inverse of their chance of being complete, "
-            "so that they stand for the incomplete rows too. That chance came from logistic "
+            f"{marks.PEOPLE} with complete data were weighted by the inverse of their chance of "
+            "being complete, so that they stand for the others too. That chance came from logistic "
             f"models on the treatment and the outcome{', and on ' * bool(covariates)}"
             f"{covariates}, and data are taken to be missing at random given those."
         )
@@ -179,7 +181,8 @@ class Completeness:
             which = describe([pattern.terms], lost, self.complete[pattern.rows])
             if not pattern.terms.formula.columns:
                 which = "with one treatment and outcome"
-            problem = f"No complete row is like {plural(int(lost.sum()), 'incomplete row')} {which}"
+            whom = marks.people(int(lost.sum()), "incomplete ")
+            problem = f"No complete {marks.PERSON} is like {whom} {which}"
             if lost.sum() > NEGLIGIBLE * len(self.rows):
                 raise CfstatsError(
                     f"{problem}, so no weights can stand for them. {sample.exclusions} Give "

@@ -9,12 +9,13 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..data.coding import as_numbers
 from ..data.frames import missing_rows
 from ..data.records import Reason, in_none, unusable_rows
 from ..data.spared import distinct_columns
 from ..design import Formula
-from ..errors import CfstatsError, listing, plural
+from ..errors import CfstatsError, listing
 from ..fits.balancing import Balancing
 from ..fits.terms import Terms
 from ..ledger import Ledger, Note
@@ -94,7 +95,9 @@ class Prepared:
         for source, name in enumerate(SOURCE_NAMES):
             own = sample.supplied_source == source if sample.gaps else np.zeros(0, dtype=bool)
             if own.any() and in_none(sample.gaps.values(), len(own))[own].sum() == 0:
-                self.ledger.warn(f"No row of {name} is complete, so it is left out altogether.")
+                self.ledger.warn(
+                    f"No {marks.PERSON} of {name} is complete, so it is left out altogether."
+                )
 
     def _read_outcomes(self) -> list[Outcome]:
         return read_outcomes(self.sample, self.ledger)
@@ -239,7 +242,7 @@ class Prepared:
             where = f" of {name}" if sample.sizes.all() else ""
             if lacking := int((counts - recorded)[recorded > 0].sum()):
                 self.ledger.note(
-                    f"The outcome is missing in {plural(lacking, 'row')}{where}. They stay in the "
+                    f"The outcome is missing in {marks.people(lacking)}{where}. They stay in the "
                     "analysis, and outcomes are taken to be missing at random given the model "
                     "for being observed."
                 )
@@ -247,6 +250,6 @@ class Prepared:
             plain = (observed := self.settings.observed) is not None and not observed.columns
             given = "within each arm" if plain else "given the covariates"
             self.ledger.note(
-                f"{plural(censored, 'row')} censored before time {follow_up.end:g}. Censoring is "
+                f"{marks.people(censored)} censored before {marks.time(follow_up.end)}. Censoring is "
                 f"taken to be independent of the event {given}."
             )

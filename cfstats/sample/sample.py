@@ -99,7 +99,7 @@ class Sample(Records):
             c: missing.pop(c) for c in (s.weights, s.trial and str(s.trial.left)) if c in missing
         }
         gaps = {
-            Reason(why.words, True, None if column in named else column): rows
+            Reason(why.words, True, None if column in named else column, why.said): rows
             for column, rows in missing.items()
             for why in unusable_rows({column: rows})
         }

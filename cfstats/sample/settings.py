@@ -26,6 +26,7 @@ from ..errors import (
 from ..fits.crossfit import check_learners
 from ..tables.names import LabelMap, Names
 from .published import TargetMeans
+from .wording import check_labels
 
 FAMILIES = ("binomial", "gaussian", "poisson")
 FAMILY_ALIASES = {"logistic": "binomial", "logit": "binomial", "linear": "gaussian"}
@@ -75,6 +76,13 @@ class Settings:
     def names(self, labels: LabelMap | None = None) -> Names:
         """The words of one call's `labels=`, and the study's for the rest."""
         return Names(labels).over(Names(self.labels))
+
+    def check_labels(self, data: pd.DataFrame, *more: Hashable) -> None:
+        """Warn of a label that is a near miss of a column in use, or of one of `more`."""
+        parts = [part for f in self.formulas.values() for part in (*f.response, *f.factors)]
+        used = [*(c for part in parts for c in part.columns), *self.covariates]
+        used = sorted(self.current(used), key=str)
+        check_labels(self.labels, data, [*used, self.weights, self.cluster, *more])
 
     @property
     def outcome_columns(self) -> set[Hashable]:
@@ -134,6 +142,7 @@ def parse_settings(data: pd.DataFrame, given: Mapping[str, Any]) -> Settings:
     """Check each argument alone, and then against the others."""
     settings = Settings(**parse_each(data, given))
     check_together(settings)
+    settings.check_labels(data)
     return settings
 
 

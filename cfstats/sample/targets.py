@@ -208,5 +208,5 @@ def obstacle(prepared: Prepared, analysis: str, target: Target, arms: set[int]) 
 
 def model_name(sample: Sample, analysis: str, arms: tuple[int, ...], of: str = "outcome") -> str:
     """The model that is fitted on some arms, in a sentence."""
-    which = f" for {sample.arms.label(arms[0])}" if len(arms) == 1 else ""
+    which = f" for {sample.arms.said(arms[0])}" if len(arms) == 1 else ""
     return f"{of} model{which}" + (f" in the {analysis} analysis" if sample.sizes.all() else "")

@@ -13,6 +13,56 @@ from ..errors import CfstatsError
 CATEGORY = re.compile(r"(?:(?:C|factor)\((?P<inner>[^,()]+).*\)|(?P<bare>[^\[]+))\[(?P<level>.*)\]")
 INTERACTION = re.compile(r":(?![^\[(]*[\])])")  # a colon outside brackets
 
+PROTECTED = re.compile(r"\{([A-Z][^\W_]*(?:[-' ][^\W_]+)*)\}")  # as BibTeX protects a capital
+PROPER = re.compile(
+    r"(?:Glasgow|Charlson|Elixhauser|Karnofsky|Gleason|Killip|Framingham|Apgar|Barthel|Rankin"
+    r"|Townsend|Medicare|Medicaid|Hispanic|Asian|Black|White|\w+'s)\b(?! (?:blood|cell))"
+)
+TIMES = {"second": "sec", "minute": "min", "hour": "hr h", "day": "d", "week": "wk"}
+TIMES |= {"month": "mo", "quarter": "", "year": "yr y"}
+UNIT = re.compile(
+    r"(?P<name>.+?)(?:, (?P<after>[^,()]+)| [(\[](?P<inside>[^()]+)[)\]])"
+)  # a tail, if it is one
+MEASURES = re.compile(r"%|°.|[kmµμn]?[gm]|[md]?[lL]|lbs?|mm ?Hg|kPa|bpm|points|[$€£]|\S+/\S.*")
+
+
+def time_unit(label: str) -> str:
+    """The unit of time that a label names, in the singular, or nothing.
+
+    It is the label's tail if that is one, and else the label's only such word. After a number, as
+    in "6-month periods", a word is not the unit.
+
+    Examples
+    --------
+    >>> [time_unit(x) for x in ("years", "Follow-up, d", "Days to 1-year visit", "Time, 3 months")]
+    ['year', 'day', 'day', '']
+    """
+    found = UNIT.fullmatch(label)
+    tail = (found["after"] or found["inside"] if found else label).lower().removesuffix("s")
+    for unit, short in TIMES.items():
+        if tail in (unit, *short.split()):
+            return unit
+    counted = r"(?:\d|\b(?:two|three|four|five|six|ten|half|of))[\s-]*[a-z]+"
+    words = re.findall(r"[a-z]+", re.sub(counted, "", label.lower()))
+    # "Second" and "quarter" have other meanings, unless they are plural.
+    named = {w.removesuffix("s") for w in words if w not in ("second", "quarter")} & TIMES.keys()
+    return named.pop() if len(named) == 1 else ""
+
+
+def split_unit(label: str) -> tuple[str, str]:
+    """A label without its unit, and the unit, if it ends with one.
+
+    Examples
+    --------
+    >>> split_unit("Age, years"), split_unit("Sodium (mmol/L)"), split_unit("Death, any cause")
+    (('Age', 'years'), ('Sodium', 'mmol/L'), ('Death, any cause', ''))
+    """
+    if found := UNIT.fullmatch(label):
+        tail = found["after"] or found["inside"]
+        if MEASURES.fullmatch(tail) or (tail.isalpha() and time_unit(tail)):
+            return found["name"], tail
+    return label, ""
+
 
 class LabelMap(Protocol):
     """A dict keyed by variables, levels or codes. `Mapping[Hashable, ...]` takes no str keys."""
@@ -46,17 +96,42 @@ class Names:
             )
         self._names: dict[Hashable, str] = {}
         self.renamed: dict[Hashable, Mapping[Hashable, object]] = {}
+        self._proper: set[str] = set()  # the words whose capital the user has protected
         for key, entry in (labels or {}).items():
             for part in entry if isinstance(entry, tuple | list) else [entry]:
                 if isinstance(part, Mapping):
-                    self.renamed[key] = {as_text(level): text for level, text in part.items()}
+                    self.renamed[key] = {as_text(k): self._text(text) for k, text in part.items()}
                 elif part is not None:
-                    self._names[as_text(key)] = str(part)
+                    self._names[as_text(key)] = self._text(part)
+
+    def _text(self, label: object) -> str:
+        if found := PROTECTED.match(text := str(label)):
+            self._proper.add(found[1])
+            return found[1] + text[found.end() :]
+        return text
+
+    def inline(self, label: str) -> str:
+        """A label within a sentence. It loses its first capital, unless that seems to be a name's.
+
+        Examples
+        --------
+        >>> names = Names({"x": "{Duke} index"})
+        >>> [names.inline(x) for x in ("No RHC", "HbA1c", "Swan-Ganz use", names.variable("x"))]
+        ['no RHC', 'HbA1c', 'Swan-Ganz use', 'Duke index']
+        """
+        first, *rest = label.split() or [""]
+        is_name = PROPER.match(label) or label.startswith(tuple(self._proper))
+        is_title = any(word.istitle() and word[1:2].islower() for word in rest[:1])
+        is_word = first[1:2].islower() and first[1:].islower()
+        return label[0].lower() + label[1:] if is_word and not (is_name or is_title) else label
+
+    def __bool__(self) -> bool:
+        return bool(self._names or self.renamed)
 
     def over(self, others: Names) -> Names:
         """These names, and `others` for what these leave out."""
         both = Names(None)
-        both._names = others._names | self._names
+        both._names, both._proper = others._names | self._names, others._proper | self._proper
         both.renamed = {
             key: {**others.renamed.get(key, {}), **self.renamed.get(key, {})}
             for key in others.renamed | self.renamed

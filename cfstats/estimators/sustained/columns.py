@@ -12,9 +12,10 @@ from functools import cached_property
 import numpy as np
 
 from ...design import Formula
-from ...errors import CfstatsError, series
+from ...errors import CfstatsError
 from ...inference.dual import Numbers, Quantity, column_of, plus, times
 from ...inference.links import IDENTITY
+from ...nuisance.augment import in_words
 from ...nuisance.long.designs import PeriodDesign
 from ...nuisance.long.outcomes import PeriodModels
 from ...nuisance.propensity import Nuisances
@@ -92,7 +93,7 @@ class SustainedColumns(Columns):
     def period_models(self, cell: Cell) -> PeriodModels:
         def make() -> PeriodModels:
             if (design := self.design()).added:
-                self.stack.ledger.note(f"The outcome model gained {series(design.added)}.")
+                self.stack.ledger.note(f"The outcome model gained {in_words(design.added)}.")
             return PeriodModels(self.nuisances, cell.analysis, design)
 
         return self.nuisances.lasting(cell.analysis)("models", make)

@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ... import marks
 from ...inference.dual import Numbers, Quantity, column_of, plus, times
 from ...inference.links import IDENTITY
 from ...inference.matrix import pick
@@ -121,7 +122,9 @@ class Course:
     def regress(self, stage: Stage, site: Site, response: Quantity) -> Predict:
         link, events = self.outcome.link, np.inf
         if stage is self.stages[-1]:
-            self.models.record("outcome", link, f"{self.outcome.name} at the horizon")
+            self.models.record(
+                "outcome", link, f"{marks.variable(self.outcome.name)} at the horizon"
+            )
             if link is not IDENTITY:
                 happened = int(np.count_nonzero(column_of(response)))
                 events = min(happened, len(site.rows) - happened if self.outcome.binary else np.inf)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ... import marks
 from ...errors import plural, series
 from ...inference.estimates import Method
 from ...ledger import Ledger
@@ -36,15 +37,25 @@ class LongScope(Scope):
         report = super().tell(report, method)
         setting = report.setting
         conditions = (*setting.conditions, *self._conditions()) if setting.conditions else ()
-        unit = f" ({self.prepared.settings.layout.time}, counted from time zero)"
+        time = self.prepared.settings.layout.time
+        unit = f" ({marks.variable(time)}, counted from time zero)"
+        own = replace(
+            setting.vocabulary,
+            time="Periods from time zero",
+            clock=time,
+            nouns=("person", "people"),
+        )
         setting = replace(
             setting,
-            nouns=("person", "people"),
             conditions=conditions,
-            horizons=setting.horizons + unit,
-            vocabulary=replace(setting.vocabulary, time="Periods from time zero"),
+            horizons=self._times(after=unit),
+            assessed=self._times("time ", unit),
+            vocabulary=own,
         )
         return replace(report, setting=setting)
+
+    def _events(self) -> str:
+        return ""  # each strategy has its own
 
     def _conditions(self) -> Iterator[str]:
         settings = self.prepared.settings
@@ -95,7 +106,9 @@ class LongScope(Scope):
 
     def _question(self) -> Iterator[str]:
         layout = self.prepared.settings.layout
-        met = "" if layout.eligible is None else f" in which {layout.eligible.text}"
+        met = (
+            "" if layout.eligible is None else f" in which {marks.expression(layout.eligible.text)}"
+        )
         if layout.sequential:
             yield (
                 f"We emulated a sequence of trials, with a time zero in each of a person's periods"

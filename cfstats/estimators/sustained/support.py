@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ... import marks
 from ...errors import CfstatsError, plural, series
 from ...inference.dual import column_of
 from ...inference.matrix import pick
@@ -63,7 +64,8 @@ class Support:
             pick(cell.group.indicator, weights.layers.start),
         )
         label = self.regime.label
-        name = f"{sample.arms.name} = {label!r}" if label in sample.arms.levels else f'"{label}"'
+        name = marks.strategy(label, f'"{label}"')
+        name = marks.level(sample.arms.name, label) if label in sample.arms.levels else name
         where = f" in the {cell.analysis} analysis" if sample.sizes.all() else ""
         self.strategy = f"the strategy {name}{cell.group.words}{where}"
 
@@ -135,7 +137,7 @@ class Support:
                 fitted = [c.treatment() for c in weights.chances.values()]
                 never = np.all([model.impossible(place[rows], arm) for model in fitted], axis=0)
                 self._judge(
-                    rows[never], periods.arms.label(arm), fitted[0].design.words, "treatment"
+                    rows[never], periods.arms.said(arm), fitted[0].design.words, "treatment"
                 )
         onward = periods.free[weights.rows] & (weights.layers.period < self.horizon - 1)
         for kind, exposed in (("seen", periods.asked[weights.rows]), ("stays", onward)):

@@ -16,6 +16,7 @@ from ...inference.intervals import DIFFERENCE
 from ...inference.run import Found, Options
 from ...ledger import Ledger
 from ...present.report import Report
+from ...sample.wording import said
 from ..base import Model
 from .blocks import Blocks
 from .borrowed import Borrowed
@@ -167,12 +168,12 @@ class DiD(Model[DiDResults]):
             source = plural(int(np.count_nonzero(np.bincount(panel.unit))), "unit")
         controls = "" if self.plan is None else f", against those {CONTROLS[self.control]}"
         return (
-            f"The average effect of treatment on {self.formula.left} among the treated{controls}, "
+            f"The average effect of treatment on {said(self.formula.response[0])} among the treated{controls}, "
             f"from {source} over {plural(len(panel.timeline.labels), 'period')}."
         )
 
     def _assumptions(self) -> tuple[str, ...]:
-        given = "" if self.panel.terms is None else f", given {self.formula.right}"
+        given = "" if self.panel.terms is None else f", given {self.formula.said()}"
         sentences = [
             "Without treatment, the mean outcomes of the treated and of their controls would "
             f"have followed parallel trends{given}.",

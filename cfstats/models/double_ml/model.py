@@ -16,15 +16,16 @@ from typing import ClassVar
 
 import numpy as np
 
+from ... import marks
 from ...design import Formula
-from ...errors import CfstatsError, listing, plural, refuse_first, strict
+from ...errors import CfstatsError, listing, refuse_first, strict
 from ...estimators.assumptions import exchangeable
 from ...estimators.cells import Estimand
 from ...estimators.few_clusters import for_both_arms
 from ...estimators.measures import MEASURES
 from ...fits.crossfit import CrossFit
 from ...fits.record import record_of
-from ...fits.terms import Terms, describe
+from ...fits.terms import Terms, describe, levels_of
 from ...inference.dual import Quantity, column_of
 from ...inference.estimates import Estimates
 from ...inference.intervals import DIFFERENCE
@@ -36,7 +37,7 @@ from ...ledger import Ledger, Note
 from ...nuisance.passes import REPEATS_ROWS
 from ...nuisance.propensity import Nuisances
 from ...present.labels import Versus
-from ...present.report import Report
+from ...present.report import POINTS, Report
 from ...results import Results
 from ...sample.features import COMMON
 from ...sample.prepared import Prepared
@@ -139,11 +140,12 @@ class DoubleML(StudyModel[Results]):
     def describe(self, estimates: Estimates) -> Report:
         prepared = self.prepared
         s, sample, outcome = prepared.settings, prepared.sample, prepared.outcomes[0]
-        name, levels = sample.arms.name, sample.arms.levels
-        mean = f"{'risk of' if outcome.binary else 'mean'} {outcome.name}"
+        name, of = self.scope.treatment, self.scope.outcome
+        mean = f"{'risk of' if outcome.binary else 'mean'} {of}"
         if sample.dose is None:
+            first, second = (marks.strategy(level) for level in sample.arms.levels[::-1])
             estimand = (
-                f"The difference in {mean} between {name} = {levels[1]} and {levels[0]} in the "
+                f"The difference in {mean} between {first} and {second} in the "
                 "overlap population: those who could have had either treatment"
             )
             varying = (
@@ -160,7 +162,7 @@ class DoubleML(StudyModel[Results]):
                 "average slope."
             )
         assumptions = [
-            f"There is {exchangeable(sample)}, and the treatment varies among like rows.",
+            f"There is {exchangeable(sample)}, and the treatment varies among like {marks.PEOPLE}.",
             "The models of the outcome and of the treatment are both close to the truth.",
         ]
         if sample.sizes.all():
@@ -173,12 +175,14 @@ class DoubleML(StudyModel[Results]):
             + (f", with the median of {s.repeats} repeats." if s.repeats > 1 else ".")
         )
         return Report(
-            f"Effect of {name} on {outcome.name}, by double machine learning",
+            f"Effect of {name} on {of}, by double machine learning",
             estimand + self.scope.among,
             sample.count,
             Ledger([Note(f"{WEIGHTED} {varying}")]),
             assumptions=tuple(assumptions),
-            names=(str(name),),
+            names=(str(sample.arms.name),),
+            shares={None: POINTS} if outcome.binary else {},
+            quantity="Risk difference" if outcome.binary else "Difference in means",
             words={"estimator": {"dml": "Double machine learning"}},
             design=(
                 "We fitted a partially linear model by double machine learning (Chernozhukov et "
@@ -195,7 +199,7 @@ class DoubleML(StudyModel[Results]):
         prepared, fitted, models = nuisances.prepared, {}, dict[Hashable, CrossFit]()
         for role, (y, link) in responses.items():
             terms, rows = prepared.terms(self.formulas[role]), np.ones(len(y), dtype=bool)
-            name = prepared.outcomes[0].name if role == "outcome" else prepared.sample.arms.name
+            name = self.scope.outcome if role == "outcome" else self.scope.treatment
             of = "dose" if role == "treatment" and link is IDENTITY else role
             learner = prepared.settings.learners.get(role)
             nuisances.record(record_of(of, link, str(name), terms.formula, learner))
@@ -231,16 +235,17 @@ def _choose_formulas(prepared: Prepared) -> tuple[dict[str, Formula], Ledger]:
                 f"The outcome formula has {listing(sorted(lost, key=str))} only inside a function "
                 "of the treatment, which DoubleML leaves out. Add it as a term of its own."
             )
-        notes.note(f"The outcome model leaves out the treatment: {own['outcome'].right}.")
+        notes.note(f"The outcome model leaves out the treatment: {own['outcome'].said()}.")
     if s.trial is not None and prepared.sample.sizes.all():  # the source decides the treatment
         own["treatment"] = s.treatment.plus(s.trial)
         if len(own["treatment"].terms) > len(s.treatment.terms):
-            notes.note(f"The treatment model gained the terms of trial=: {s.trial.right}.")
+            of = marks.instead("trial=", "the model for being in the trial")
+            notes.note(f"The treatment model gained the terms of {of}: {s.trial.said()}.")
     if s.augment:
         both = {role: f.plus(own["outcome"]).plus(own["treatment"]) for role, f in own.items()}
         for role in own:
             if len(both[role].terms) > len(own[role].terms):
-                notes.note(f"The {role} model gained the other's terms: {both[role].right}.")
+                notes.note(f"The {role} model gained the other's terms: {both[role].said()}.")
                 own[role] = both[role]
     return own, notes
 
@@ -252,9 +257,9 @@ def _one_armed(prepared: Prepared, terms: Terms) -> Ledger:
         for arm in (0, 1):
             if (lacking := ~values.isin(values[sample.arm == arm].unique())).any():
                 notes.warn(
-                    f"None of the {plural(int(lacking.sum()), 'row')} with {name} = "
-                    f"{listing(sorted(values[lacking].unique(), key=str))} has "
-                    f"{sample.arms.label(arm)}, so the estimate says nothing of the effect there."
+                    f"None of the {marks.people(int(lacking.sum()))} with "
+                    f"{levels_of(name, values[lacking].unique())} has "
+                    f"{sample.arms.said(arm)}, so the estimate says nothing of the effect there."
                 )
     return notes
 
@@ -279,7 +284,7 @@ def _cross_regress(
             unlike |= unsupported[0] & held
     if unlike.any():
         nuisances.stack.ledger.warn(
-            f"The {role} model predicts {plural(int(unlike.sum()), 'row')} "
+            f"The {role} model predicts {marks.people(int(unlike.sum()))} "
             f"{describe([terms], unlike, ~unlike)} from folds that have none like them, so it "
             "cannot adjust for that. Merge rare levels, or use fewer terms."
         )
@@ -295,7 +300,8 @@ def _check_variation(stack: Stack, residual: np.ndarray, name: Hashable, suspect
     )
     if share < LITTLE_VARIATION:
         stack.ledger.warn(
-            f"The covariates explain over {1 - LITTLE_VARIATION:.0%} of the variance of {name!r}, "
+            f"The covariates explain over {1 - LITTLE_VARIATION:.0%} of the variance of "
+            f"{marks.variable(name, repr(name))}, "
             "so the estimate rests on little overlap and on the models' small errors. The "
             f"strongest: {suspects}."
         )

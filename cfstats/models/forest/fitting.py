@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...errors import CfstatsError, plural, series
+from ...errors import CfstatsError, plural
 from ...fits.terms import Terms
 from ...inference.dual import column_of
 from ...inference.run import Options
-from ...nuisance.augment import OutcomeDesign, gains_of
+from ...nuisance.augment import OutcomeDesign, gains_of, in_words
 from ...nuisance.outcome import OutcomeModels
 from ...nuisance.propensity import Nuisances
 from ...parallel import seed_sequence
@@ -93,7 +93,7 @@ class Fitting:
         gains = [gain for terms in others for gain in gains_of(terms)]
         design = OutcomeDesign(prepared, formulas["outcome"], False, gains)
         if design.added:
-            self.ledger.note(f"The outcome model gained {series(design.added)}.")
+            self.ledger.note(f"The outcome model gained {in_words(design.added)}.")
         models = OutcomeModels(self.nuisances, self.model.analysis, prepared.outcomes[0], design)
         return [column_of(models.mean(arm)) for arm in (0, 1)]
 

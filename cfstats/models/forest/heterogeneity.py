@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ...data.removed import Removed
 from ...errors import CfstatsError
 from ...fits.terms import Terms
 from ...inference.dual import Quantity
@@ -16,9 +15,9 @@ from ...inference.matrix import Matrix
 from ...inference.regression import Block, regress
 from ...nuisance.propensity import Nuisances
 from ...plotting import GUIDE, axes, finish, point_style
+from ...present.labels import Wording
 from ...results import Results
 from ...sample.targets import Target
-from ...tables import Names
 from ...tables.names import LabelMap
 from .scores import Scores
 
@@ -130,8 +129,7 @@ class QuantileResults(Results):
 
     def _outlive_rows(self) -> dict[str, object]:
         del self._groups
-        outcome = self.model.prepared.outcomes[0]
-        return {"prepared": Removed(outcomes=[Removed(name=outcome.name, binary=outcome.binary)])}
+        return {}
 
     def plot_calibration(
         self, ax: Axes | None = None, *, alpha: float = 0.05, labels: LabelMap | None = None
@@ -146,11 +144,11 @@ class QuantileResults(Results):
         ax.axhline(0, **GUIDE)
         ax.set_xticks(at)
         xlabel = "Quantile of predicted effect (1 = lowest)"
-        return finish(ax, xlabel, effect_label(self.model, labels), handletextpad=0.1, **ABOVE)
+        return finish(ax, xlabel, effect_label(self, labels), handletextpad=0.1, **ABOVE)
 
 
-def effect_label(model: CausalForest, labels: LabelMap | None) -> str:
+def effect_label(results: Results, labels: LabelMap | None) -> str:
     """The label of a plot's axis of effects."""
-    outcome = model.prepared.outcomes[0]
-    name = Names(labels).variable(outcome.name)
-    return f"Difference in {'risk of' if outcome.binary else 'mean'} {name}"
+    setting = results.report.setting
+    what = "risk of" if setting.vocabulary.shares else "mean"
+    return Wording(results.report, labels).tell(f"Difference in {what} {setting.outcome_words}")

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from ... import marks
 from ...data.frames import check_column
 from ...data.records import Reason
 from ...design import Formula
@@ -34,7 +35,7 @@ from ...estimators.measures import MEASURES
 from ...inference.estimates import Estimates
 from ...inference.run import Found, Options
 from ...ledger import Ledger, Note
-from ...present.report import Report
+from ...present.report import POINTS, Report
 from ...sample.effective import rarer_events
 from ...sample.features import COMMON
 from ...sample.prepared import Prepared
@@ -218,10 +219,10 @@ class CausalForest(StudyModel[CausalForestResults]):
     def effect(self) -> str:
         """What the forest predicts, in words."""
         outcome, arms = self.prepared.outcomes[0], self.prepared.sample.arms
-        when = "" if outcome.horizon is None else f" by time {outcome.horizon:g}"
+        when = "" if outcome.horizon is None else f" by {marks.time(outcome.horizon)}"
         return (
-            f"difference in {'the risk of' if outcome.binary else 'mean'} {outcome.name}{when}, "
-            f"{arms.label(1)} versus {arms.label(0)}"
+            f"difference in {'the risk of' if outcome.binary else 'mean'} {self.scope.outcome}{when}, "
+            f"{arms.said(1)} versus {arms.said(0)}"
         )
 
     def describe(self, estimates: Estimates) -> Report:
@@ -229,30 +230,34 @@ class CausalForest(StudyModel[CausalForestResults]):
 
     def report(self, estimand: str) -> Report:
         """The words for anything that is estimated from the forest."""
-        prepared, variables = self.prepared, ", ".join(dict.fromkeys(self.modifiers.variables))
+        prepared, names = self.prepared, list(dict.fromkeys(self.modifiers.variables))
+        variables, read = marks.columns(names, ", ".join(names)), self.covariates.columns
+        adjusted = marks.terms(([name] for name in read), ", ".join(map(str, read)), adjusted=True)
         trim = prepared.settings.trim
         return Report(
-            f"Causal forest: effect of {prepared.sample.arms.name} on {prepared.outcomes[0].name}",
+            f"Causal forest: effect of {self.scope.treatment} on {self.scope.outcome}",
             estimand + self.scope.among,
             prepared.sample.count,
             self.grown | self._cautions(),
             assumptions=(
                 "There is no confounding, as randomization would ensure."
                 if self.analysis == "trial"
-                else f"There is {exchangeable(self.whole.sample)}, and every row has a chance of "
-                "each arm.",
+                else f"There is {exchangeable(self.whole.sample)}, and every {marks.PERSON} has "
+                "a chance of each arm.",
             ),
             design=(
                 f"We grew a causal forest (Athey, Tibshirani and Wager 2019) of "
                 f"{2 * len(self.forest.bags):,} honest trees on the centred outcome and treatment "
-                f"(min_leaf={self.min_leaf}, seed={self.options.seed}), splitting on {variables}.",
-                f"We adjusted for {', '.join(map(str, self.covariates.columns))}.",
+                f"(least leaf size {self.min_leaf}, seed {self.options.seed}), splitting on "
+                f"{variables}.",
+                f"We adjusted for {adjusted}.",
                 "Each person's predicted effect was corrected for the trees' smoothing, by a "
                 "shrunken regression of the centred outcome on the centred treatment times the "
                 "modifiers and the trees' prediction.",
             ),
             method=() if trim is None else (TRIMMED.format(*trim),),
             question=estimand,
+            shares={None: POINTS} if prepared.outcomes[0].binary else {},
         )
 
     def _cautions(self) -> Ledger:
@@ -270,7 +275,7 @@ class CausalForest(StudyModel[CausalForestResults]):
         if set(self.covariates.columns) - set(self.modifiers.columns):
             notes.note(
                 "Each prediction averages over the covariates that are not modifiers, and gives "
-                "most weight to rows whose treatment was least predictable."
+                "most weight to those whose treatment was least predictable."
             )
         return notes
 

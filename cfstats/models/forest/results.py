@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from ... import marks
 from ...data.frames import freeze, missing_rows
 from ...data.records import complete_rows
 from ...data.removed import Removed, changed
@@ -25,10 +26,11 @@ from ...ledger import Ledger, Note
 from ...nuisance.propensity import Nuisances
 from ...plotting import GUIDE, axes, colour, finish, line_style, literal
 from ...predictions.benefit import Grown
+from ...present.coefficients import coefficients_of
+from ...present.labels import Wording
 from ...present.report import Labels
 from ...results import Results
 from ...results.handover.predicting import Predictions
-from ...tables import Names
 from ...tables.names import LabelMap
 from ..base import rough
 from . import heterogeneity
@@ -278,15 +280,18 @@ class CausalForestResults(Results):
                 "taken not to depend on that, given the covariates."
             )
         statistic = partial(heterogeneity.projection, self.model.scores, target=target, terms=terms)
-        return self._derived(
+        results = self._derived(
             Results,
             self._estimate(statistic, len(terms.names)),
             [{"term": name} for name in terms.names],
             DIFFERENCE,
-            f"The best linear projection on {parsed.right} of the {self.model.effect}, in "
+            f"The best linear projection on {parsed.said(False)} of the {self.model.effect}, in "
             f"{target.words}",
             *notes,
         )
+        known = coefficients_of(terms.design, terms.frame)
+        results.report = replace(results.report, coefficients=known)
+        return results
 
     def test_calibration(self) -> CalibrationResults:
         """Whether the trees' out-of-bag predictions have the right mean and the right spread.
@@ -313,7 +318,7 @@ class CausalForestResults(Results):
             "Both coefficients are 1 for calibrated predictions. A positive differential is "
             "evidence that the effect varies.",
         )
-        results.report = replace(results.report, one_sided=True)
+        results.report = replace(results.report, one_sided=True, shares={})
         return results
 
     def effect_by_quantile(self, groups: int = 5) -> QuantileResults:
@@ -349,7 +354,7 @@ class CausalForestResults(Results):
             f"The doubly robust {self.model.effect}, in {target.words}, by quantile of predicted "
             "effect",
             "Each random quarter of the data is ranked by a forest grown on the quarters before "
-            f"it, so {plural(int(np.sum(group == 0)), 'row')} served only to rank the others.",
+            f"it, so {marks.people(int(np.sum(group == 0)))} served only to rank the others.",
         )
         results._groups = self.model.prepared.sample.to_series(group, "group")
         results.predicted = pd.Series(predicted, names, name="predicted")
@@ -377,7 +382,7 @@ class CausalForestResults(Results):
         ax.vlines(at[shown], *limits, color=colour(0), alpha=0.25, linewidth=0.7, label=label)
         ax.axhline(self.params.iloc[0], label="Average", **line_style(1))
         ax.axhline(0, **GUIDE)
-        xlabel, ylabel = "Percentile of out-of-bag effect", effect_label(self.model, labels)
+        xlabel, ylabel = "Percentile of out-of-bag effect", effect_label(self, labels)
         return finish(ax, xlabel, ylabel, handlelength=1.4, handletextpad=0.4, **ABOVE)
 
     def plot_importance(
@@ -396,5 +401,6 @@ class CausalForestResults(Results):
         shares = self.importance().head(check_count("most", most))
         ax, at = axes(ax, height=0.8 + 0.2 * len(shares)), -np.arange(len(shares))
         ax.barh(at, shares.to_numpy(), color=colour(0), height=0.65)
-        ax.set_yticks(at, [literal(Names(labels).term(name)) for name in shares.index])
+        names = Wording(self.report, labels).names
+        ax.set_yticks(at, [literal(names.term(name)) for name in shares.index])
         return finish(ax, "Share of splits, weighted by depth")

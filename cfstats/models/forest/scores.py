@@ -123,7 +123,7 @@ class Scores:
             if not lacking.any():
                 continue
             problem = (
-                f"No outcome under {self.prepared.sample.arms.label(weight.arm)} stands for the "
+                f"No outcome under {self.prepared.sample.arms.said(weight.arm)} stands for the "
                 f"{plural(int(lacking.sum()), 'row')} with {name} = "
                 f"{listing(levels[code] for code in np.unique(codes[lacking]))}."
             )

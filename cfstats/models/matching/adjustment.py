@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ... import marks
 from ...errors import CfstatsError, plural
 from ...fits.terms import Terms, describe
 from ...inference.dual import column_of
@@ -107,7 +108,7 @@ def adjust(
         if (arm & ~matched).any():
             notes.step(
                 f"The partners with {label} were too few for the adjustment's terms, so its slopes "
-                f"came from all {plural(int(arm.sum()), 'row')} of that arm."
+                f"came from all {marks.people(int(arm.sum()))} of that arm."
             )
     if absorbed and (lacking.any() or arm.sum() - absorbed <= len(inside) > 1):
         raise CfstatsError(
@@ -123,7 +124,7 @@ def adjust(
         )
     if arm.sum() <= len(inside):
         raise CfstatsError(
-            f"The adjustment has {plural(int(arm.sum()), 'row')} with {label} for "
+            f"The adjustment has {marks.people(int(arm.sum()))} with {label} for "
             f"{plural(len(inside), 'term')}, so it fits them exactly. Name fewer terms in the "
             "outcome formula, or use adjust=False."
         )

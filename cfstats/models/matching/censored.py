@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ... import marks
 from ...errors import CfstatsError
 from ...estimators.cells import Cell, Estimand
 from ...estimators.following import follow, staying
@@ -93,7 +94,7 @@ class MatchedCohort:
     def check(self, cell: Cell) -> None:
         """Refuse a horizon beyond the follow-up of a matched arm, and warn if few remain."""
         sample, (arm,) = self.model.prepared.sample, cell.policy.chances
-        whom = f"{sample.arms.label(arm)} among the matched rows"
+        whom = f"{sample.arms.said(arm)} among the matched {marks.PEOPLE}"
         for source, rows in (sources := self.sources(arm)).items():
             where = f" {in_sources(sample, (source,))}" if len(sources) > 1 else ""
             check_followed(self.nuisances, rows, cell.outcome, whom + where)
@@ -102,7 +103,7 @@ class MatchedCohort:
 
     def check_staying(self, outcome: Outcome, arm: int, cure: str) -> None:
         assert outcome.follow_up is not None
-        whom = self.model.prepared.sample.arms.label(arm)
+        whom = self.model.prepared.sample.arms.said(arm)
         for source, rows in self.sources(arm).items():
             hazard = loss_hazard(self.nuisances, source, arm, outcome.follow_up)
             if (
@@ -215,7 +216,7 @@ def estimable(model: Matching) -> tuple[list[Estimand[str]], Ledger]:
     if len(refused) == len(model.prepared.outcomes):
         raise next(iter(refused.values()))
     for horizon, reason in refused.items():
-        ledger.warn(f"Estimates at time {horizon:g} are left out. {reason}")
+        ledger.warn(f"Estimates at {marks.time(horizon or 0)} are left out. {reason}")
     lost = {id(row) for row in timed if row.cells[0].outcome.horizon in refused}
     return [row for row in rows if id(row) not in lost], ledger
 
@@ -229,8 +230,8 @@ def _when_well_followed(
     groups = (own for arm in (0, 1) for own in cohort.sources(arm).values())
     time = min(outcome.follow_up.well_followed(groups)[1], outcome.follow_up.end)
     text = (
-        f"No horizon= was given, so risks are by time {time:g}, the last at which both matched "
-        "arms are well followed."
+        f"{marks.NO_HORIZON} was given, so risks are by {marks.time(time)}, the last time at which "
+        "both matched arms are well followed."
     )
     ledger.add(Note(text, topic=("horizon",)))
     (then,) = outcome.at([time])

@@ -353,7 +353,7 @@ class Matching(StudyModel[MatchingResults]):
         """For each arm that supplies partners, the regression that corrects their outcomes."""
         design, stratum, found = self._design, self.space.stratum, {}
         for arm, uses, served in self._partners():
-            rows, label = self.members[arm], self.prepared.sample.arms.label(arm)
+            rows, label = self.members[arm], self.prepared.sample.arms.said(arm)
             found[arm] = (
                 adjust(outcome, design.terms, design.under[arm], rows, uses, served, stratum, label)
                 if design

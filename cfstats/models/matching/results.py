@@ -101,7 +101,7 @@ class MatchingResults(WithEValues, OverTime):
     @wraps(OverTime.risk_curve)
     def risk_curve(self, times: object = None, *, measure: str = "mean") -> RiskCurve:
         curve = super().risk_curve(times, measure=measure)
-        words = estimand(self.model, f"risk of {self.model.prepared.outcomes[0].name} over time")
+        words = estimand(self.model, f"risk of {self.model.scope.outcome} over time")
         curve.report = replace(curve.report, estimand=words)
         return curve
 

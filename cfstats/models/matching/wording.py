@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ... import marks
 from ...errors import listing, plural
 from ...estimators.assumptions import exchangeable
 from ...estimators.measures import MEASURES
@@ -33,7 +34,8 @@ def design(model: Matching) -> str:
     words += " with replacement" if model.replace else " without replacement"
     if model.caliper is not None:
         words += f", within {model.caliper:g} standard deviations of the propensity's logit"
-    return words + (f", exactly on {listing(model.exact)}" if model.exact else "")
+    exact = marks.terms(([name] for name in model.exact), listing(model.exact))
+    return words + (f", exactly on {exact}" if model.exact else "")
 
 
 def notes(model: Matching) -> Ledger:
@@ -41,13 +43,15 @@ def notes(model: Matching) -> Ledger:
     sample, matches, members = model.prepared.sample, model.matches, model.members
     weights, logit = matches.weights, model.space.logit
     counts = [
-        f"{np.count_nonzero(weights[members[arm]]):,} of {members[arm].sum():,} rows with "
-        f"{sample.arms.label(arm)}"
+        f"{np.count_nonzero(weights[members[arm]]):,} of {marks.people(members[arm].sum())} with "
+        f"{sample.arms.said(arm)}"
         for arm in (1, 0)
     ]
     found = Ledger([Note(f"Matched {counts[0]} and {counts[1]}.")])
     if unused := sample.count - int(members[0].sum() + members[1].sum()):
-        found.note(f"Only the observational study is matched, not the trial's {unused:,} rows.")
+        found.note(
+            f"Only the observational study is matched, not the trial's {marks.people(unused)}."
+        )
     if model.unmatched:
         why = "; ".join(f"{len(rows):,} with {why}" for why, rows in model.unmatched.items())
         found.warn(
@@ -55,21 +59,21 @@ def notes(model: Matching) -> Ledger:
             "who were matched. See unmatched()."
         )
     if short := int(np.sum(matches.partners[matches.focal] < model.ratio)):
-        found.note(f"{plural(short, 'row')} had fewer than {model.ratio} partners.")
+        found.note(f"{marks.people(short)} had fewer than {model.ratio} partners.")
     if model.replace and model.order not in ("largest", "optimal"):
         found.note(f"order={model.order!r} matters only with replace=False.")
     if model.certain.any():
         found.warn(
-            f"{plural(int(model.certain.sum()), 'row')} {model.set_apart(model.certain)} had no "
+            f"{marks.people(int(model.certain.sum()))} {model.set_apart(model.certain)} had no "
             "chance of the other arm, so no partner is like them."
             + (" Leave them out, or use adjust=True." if not model.adjust else "")
         )
     if (follow_up := model.prepared.outcomes[0].follow_up) is not None:
         lost = follow_up.censored
         found.note(
-            "People, events, person-time and numbers at risk count each matched row once."
-            + f" The matched rows hold {np.sum(lost & (weights > 0)):,} of the study's "
-            f"{lost.sum():,} censored." * bool(lost.any())
+            f"Events, person-time and numbers at risk count each matched {marks.PERSON} once."
+            + f" The matched {marks.PEOPLE} hold {np.sum(lost & (weights > 0)):,} of the "
+            f"study's {lost.sum():,} censored." * bool(lost.any())
         )
     if model.to_adjust_for and not model.adjusted_for:
         found.step(
@@ -79,7 +83,7 @@ def notes(model: Matching) -> Ledger:
     for made in model.adjustments.values():
         found |= made.notes
     for arm in model.adjustments:
-        _check_overlap(matches.uses[members[arm]], sample.arms.label(arm), found)
+        _check_overlap(matches.uses[members[arm]], sample.arms.said(arm), found)
     own = np.where(sample.arm == 1, logit, -logit)
     spread = np.sqrt(np.mean([logit[members[arm] & ~model.barred].var() for arm in model.arms]))
     gap = abs((weights * own).sum()) / len(matches.focal)
@@ -112,8 +116,8 @@ def _adjustment(model: Matching) -> tuple[str, ...]:
     if model.adjusted_for is None:
         return ()
     outcome, extra = model.prepared.outcomes[0], model.analysis == "observational"
-    terms = model.prepared.terms(model.adjusted_for, extra).formula.right
-    kind, of = REGRESSIONS[outcome.link.name], outcome.name
+    terms = model.prepared.terms(model.adjusted_for, extra).formula.said()
+    kind, of = REGRESSIONS[outcome.link.name], model.scope.outcome
     if model.censored:
         kind, of = "linear", "each estimate's pseudo-values"
     return (
@@ -132,14 +136,14 @@ def estimand(model: Matching, what: str) -> str:
     """`what` was estimated, for whom and how."""
     whom = model.target.words + (", as far as matched" if model.unmatched else "")
     return (
-        f"The {what} under each level of {model.prepared.sample.arms.name} among {whom}, from "
+        f"The {what} under each level of {model.scope.treatment} among {whom}, from "
         f"{design(model)}{_corrected(model)}{model.scope.among}"
     )
 
 
 def _over_time(model: Matching) -> tuple[str, tuple[str, ...]]:
     """What was estimated of a time to event, and sentences on how."""
-    name, kinds = model.prepared.outcomes[0].name, [MEASURES[m].of for m in model.measures]
+    name, kinds = model.scope.outcome, [MEASURES[m].of for m in model.measures]
     specific = "" if model.prepared.settings.cause is None else "cause-specific "
     words = {
         "outcome": f"risk of {name} by the horizon",
@@ -147,8 +151,8 @@ def _over_time(model: Matching) -> tuple[str, tuple[str, ...]]:
         "hazard": f"{specific}hazard of {name}",
     }
     how = (
-        "Risks came from the matched rows' weighted Aalen-Johansen curves, which are Kaplan-Meier "
-        "curves where no event competes (Aalen and Johansen 1978).",
+        "Risks came from the matched sample's weighted Aalen-Johansen curves, which are "
+        "Kaplan-Meier curves where no event competes (Aalen and Johansen 1978).",
     )
     return " and the ".join(words[kind] for kind in dict.fromkeys(kinds)), how
 
@@ -174,27 +178,30 @@ def _censoring(model: Matching) -> tuple[str, ...]:
 def report(model: Matching, method: Method) -> Report:
     """The words of the summary and of the methods paragraph."""
     prepared = model.prepared
-    outcome, treatment = prepared.outcomes[0], prepared.sample.arms.name
+    outcome, treatment = prepared.outcomes[0], model.scope.treatment
     errors = "by matched set (Abadie and Spiess 2022)"
     if method.cov_type == "bootstrap":
         errors = f"bootstrap of matched sets with {method.n_boot:,} replicates (seed {method.seed})"
     elif method.clusters:
-        errors = "sandwich for matched rows"
+        errors = f"sandwich for matched {marks.PEOPLE}"
     elif model.replace:
         errors = "for matching with replacement (Abadie and Imbens 2006)"
-    what, how = f"{'risk' if outcome.binary else 'mean'} of {outcome.name}", tuple[str, ...]()
+    what, how = (
+        f"{'risk' if outcome.binary else 'mean'} of {model.scope.outcome}",
+        tuple[str, ...](),
+    )
     if model.censored:
         what, how = _over_time(model)
     corrected = ", corrected for bias by regression" if model.to_adjust_for else ""
     so = ", so that the trial and its external controls are exchangeable" if model.external else ""
     return Report(
-        f"Effect of {treatment} on {outcome.name}, by matching",
+        f"Effect of {treatment} on {model.scope.outcome}, by matching",
         estimand(model, what),
         int(np.count_nonzero(model.matches.weights)),
         notes(model),
         assumptions=(
             f"There is {exchangeable(prepared.sample)} given the matching variables{so}, and each "
-            "matched row has partners like it.",
+            f"matched {marks.PERSON} has partners like it.",
             *_censoring(model),
         ),
         design=(f"We used {design(model)}.", *_product(model)),

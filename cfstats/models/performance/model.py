@@ -42,7 +42,7 @@ from ...ledger import Ledger
 from ...nuisance.augment import Gain
 from ...predictions.benefit import other_contrast, predicts_benefit
 from ...predictions.values import Key, Prediction, by_name, on_a_grid
-from ...present.report import Report
+from ...present.report import PERCENT, Report
 from ...present.sentences import capital
 from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
@@ -291,25 +291,26 @@ class Performance(GridModel[PerformanceResults]):
 
     def describe(self, estimates: Estimates) -> Report:
         prepared = self.grid.prepared
-        name = prepared.outcomes[0].name
+        scope = self.scope
+        name = scope.outcome
         metrics = {str(row.labels["metric"]): row.what.metric.words for row in self.rows}
         which = "each model's predictions" if self.is_comparison else "the predictions"
         if self.contrast:
-            return describe_benefit(prepared, metrics, which, self.lower_is_better, self.notes)
+            return describe_benefit(scope, metrics, which, self.lower_is_better, self.notes)
         strategy = "the strategy" if len(self.grid.policies) == 1 else "each strategy"
         codes = {code: capital(own) for code, own in metrics.items() if code in METRICS}
         pairs = (UNO,) if prepared.settings.cause is None else (UNO, WOLBERS)
         timed = any(row.what.metric.timed for row in self.rows)
-        scope = self.scope
         kind = "Performance" if scope.is_factual else "Counterfactual performance"
         return Report(
             f"{kind} in predicting {name}",
             f"The {series(metrics.values())} of {which} of {name}, "
-            + scope.under(f"{strategy} for {prepared.sample.arms.name}"),
+            + scope.under(f"{strategy} for {scope.treatment}"),
             prepared.sample.nobs,
             self.notes,
             method=pairs if timed else (),
             words={"metric": codes},
+            shares=dict.fromkeys(("sensitivity", "specificity", "ppv", "npv"), PERCENT),
         )
 
 

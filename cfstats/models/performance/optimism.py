@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ... import marks
 from ...errors import CfstatsError, plural, strict
 from ...inference.estimates import Estimates
 from ...inference.inversions import OnScale
@@ -261,7 +262,7 @@ def _report(
     report, ledger, failed = apparent.report, Ledger(), found.failures.total()
     drawn = plural(len(found.optimism) + failed, "bootstrap resample")
     settings = resampler.study.prepared.settings
-    units = "whole people" if settings.is_long else "rows"
+    units = "whole people" if settings.is_long else marks.PEOPLE
     units = units if settings.cluster is None else "whole clusters"
     within = " within each source" if len(resampler.strata) > 1 else ""
     ledger.step(
@@ -271,7 +272,8 @@ def _report(
         "Tibshirani 1993)."
     )
     ledger.note(
-        "An apparent estimate scores the model on the rows that trained it, so it has no interval."
+        f"An apparent estimate scores the model on the {marks.PEOPLE} that trained it, so it has "
+        "no interval."
     )
     if failed:
         cause, times = found.failures.most_common(1)[0]

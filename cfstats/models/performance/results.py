@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from ... import marks
 from ...errors import CfstatsError, check_keywords, check_option, listing
 from ...inference.intervals import DIFFERENCE
 from ...present.labels import distinct
@@ -109,7 +110,7 @@ class PerformanceResults(GridResults):
             "model",
             [(name, base) for name in names if name != base],
             f"{self.report.title}: differences between models",
-            f"{self.report.estimand}, for each model minus {base}",
+            f"{self.report.estimand}, for each model minus {marks.variable(base)}",
         )
 
     def _compare_strategies(self, strategies: Sequence[Hashable], reference: object) -> GridResults:
@@ -125,7 +126,7 @@ class PerformanceResults(GridResults):
             "strategy",
             [(each, base) for each in strategies if each != base],
             f"{self.report.title}: differences between strategies",
-            f"{self.report.estimand}, for each strategy minus {base}",
+            f"{self.report.estimand}, for each strategy minus {marks.strategy(base, str(base))}",
         )
 
     def compare_policies(self) -> GridResults:
@@ -162,7 +163,7 @@ class PerformanceResults(GridResults):
         report = replace(
             self.report,
             title=f"{self.report.title}: differences between policies",
-            estimand=f"The mean of {self.report.setting.outcome} under the rule that follows the "
+            estimand=f"The mean of {self.report.setting.outcome_words} under the rule that follows the "
             "predictions, minus that under treating all and under treating none",
         )
         return GridResults(blend.estimates(), named, [DIFFERENCE] * len(pairs), report, blend)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ... import marks
 from ...design import Formula
 from ...errors import plural, series
 from ...fits.categorical import ClassModel, bounded, fit_classes
@@ -171,16 +172,16 @@ class PeriodChances:
         known = {}
         if self.sources == (TRIAL,) and (chances := prepared.known_chances):
             strata[rows.rows == rows.zero], known = AT_RANDOM, {AT_RANDOM: chances}
-            each = series(f"{p:.3g} for {arms.label(a)}" for a, p in chances.items())
+            each = series(f"{p:.3g} for {arms.said(a)}" for a, p in chances.items())
             self.nuisances.record(FitRecord("randomization", "known", "", f"{each}, at time zero"))
         design = self.design(formula, [])
-        self.record("treatment", design, str(arms.name), how)
+        self.record("treatment", design, marks.variable(arms.name), how)
         model = self.pooled("treatment", design, rows.arm, self.inside, strata, known)
         if (trim := settings.trim) is not None and self.name == DENOMINATORS:
             model.trim = trim
             if model.stack.exact:
                 model.stack.ledger.note(
-                    f"trim={trim} bounded the probability of treatment in "
+                    f"{marks.instead(f'trim={trim}', 'trimming')} bounded the probability of treatment in "
                     f"{plural(model.trimmed(), 'period')}{self.where and ' '}{self.where}."
                 )
         return model

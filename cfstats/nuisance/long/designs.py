@@ -9,15 +9,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from ... import marks
 from ...design import Formula
-from ...errors import series
 from ...fits.terms import Terms
 from ...inference.matrix import Matrix
 from ...memo import Memo
 from ...sample.long.periods import PeriodRows
 from ...sample.long.prepared import LongPrepared
 from ...sample.long.regime import Regime
-from ..augment import ByArm, Gain, OutcomeDesign, T, extend, gains_of
+from ..augment import ByArm, Gain, OutcomeDesign, T, extend, gains_of, in_words
 
 
 def time_gains(
@@ -43,7 +43,12 @@ def time_gains(
         since = "first being eligible" if settings.layout.sequential else "time zero"
         scales[f"the periods since {since}"] = rows.rows - periods.entry[rows.start]
     return [
-        Gain(f"{name} with its square", [(values - values.mean()) ** power], whole=True)
+        Gain(
+            f"{name} with its square",
+            [(values - values.mean()) ** power],
+            whole=True,
+            said=f"{marks.variable(name)} with its square",
+        )
         for name, values in scales.items()
         for power in (1, 2)
     ]
@@ -70,9 +75,9 @@ class PooledDesign:
     def of(cls, terms: Terms, gains: Sequence[Gain]) -> PooledDesign:
         columns = [gain.values for gain in gains]
         (matrix,), added = extend(terms, [terms.matrix], columns, range(len(gains)))
-        own = [terms.formula.right] if terms.formula.columns else []
-        names = own + list(dict.fromkeys(gains[j].name for j in added))
-        return cls(terms, matrix, series(names) or "an intercept alone")
+        own = [terms.formula.said()] if terms.formula.columns else []
+        own += [in_words([gains[j].said or gains[j].name for j in added])] if added else []
+        return cls(terms, matrix, " plus ".join(own) or "an intercept alone")
 
 
 def loss_formula(prepared: LongPrepared) -> tuple[Formula, list[Gain]]:

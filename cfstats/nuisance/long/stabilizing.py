@@ -10,6 +10,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from ... import marks
 from ...design import Formula
 from ...ledger import FitRecord
 from ...sample.long.calls import call_of, reads
@@ -72,7 +73,7 @@ class Numerators(PeriodChances):
     def first(self) -> PooledChances:
         """The model of the treatment at time zero."""
         design = self.design(keeping(super().treatment_formula, self._at_time_zero), [])
-        self.record("treatment", design, str(self.rows.arms.name), "", "at time zero")
+        self.record("treatment", design, marks.variable(self.rows.arms.name), "", "at time zero")
         fitted = self.inside & self.periods.anywhere(self.periods.layers.period == 0)
         strata = np.zeros(len(fitted), dtype=np.intp)
         return self.pooled("treatment", design, self.rows.arm, fitted, strata, {}, "first")

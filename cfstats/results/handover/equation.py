@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ... import marks
 from ...design.factors import Factor
 from ...design.written import Written, expand
 from ...errors import series
-from ...tables import Names
 from .rule import LinearRule
 
 MEANS = {"identity": "lp", "logit": "1 / (1 + exp(-lp))", "log": "exp(lp)"}
@@ -31,7 +31,7 @@ def write_equation(rule: LinearRule, horizons: Sequence[float | None], digits: i
     products, notes = expand(recipe.design, np.array([rule.fits[h][0] for h in horizons]))
     exposure = [] if recipe.offset is None else [f"+ {Written(Factor(recipe.offset)).pieces[0]}"]
     name = "difference" if recipe.is_effect else recipe.quantity
-    opening = f"{rule.about.subject(recipe, Names(None))}. {rule.about.source}"
+    opening = marks.unmarked(f"{rule.about.subject(recipe)}. {rule.about.source}")
     blocks = [textwrap.fill(opening, WIDTH), f"{name} = {MEANS[recipe.link.name]}"]
     for position, horizon in enumerate(horizons):
         lines = [
@@ -41,10 +41,11 @@ def write_equation(rule: LinearRule, horizons: Sequence[float | None], digits: i
         ]
         first, *rest = [*lines, *exposure] or ["0"]
         first = f"-{first[2:]}" if first[0] == "-" else first.removeprefix("+ ")
-        heading = [] if horizon is None else [f"{recipe.when(horizon)}:"]
+        heading = [] if horizon is None else [marks.unmarked(f"{recipe.when(horizon)}:")]
         blocks.append("\n".join([*heading, f"lp = {first}", *(f"   {line}" for line in rest)]))
     ranges = [f"{c} from {low:g} to {high:g}" for c, (low, high) in recipe.ranges.items()]
     notes += [f"The fitted rows had {series(ranges)}, roughly."] if ranges else []
     notes += [SORTED] if len(rule.fits) > 1 and recipe.rises else []
-    blocks.append("\n".join(textwrap.fill(n, WIDTH) for n in [KEY, *notes, *rule.about.notes]))
+    notes += map(marks.unmarked, rule.about.notes)
+    blocks.append("\n".join(textwrap.fill(n, WIDTH) for n in [KEY, *notes]))
     return Printed("\n\n".join(blocks))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ... import marks
 from ...design.stored import (
     MALFORMED,
     Json,
@@ -57,12 +58,12 @@ def write_model(rule: LinearRule, path: str | os.PathLike[str]) -> None:
         "binary": bool(recipe.binary),
         "is_effect": recipe.is_effect,
         "cumulative": recipe.cumulative,
-        "under": about.under,
+        "under": marks.unmarked(about.under),
         "strategies": to_plain(list(about.levels)),
         "population": about.population,
         "nobs": int(about.nobs),
         "counts_people": about.counts_people,
-        "notes": list(about.notes),
+        "notes": list(map(marks.unmarked, about.notes)),
         "link": recipe.link.name,
         "horizons": to_plain(list(recipe.horizons)),
         "ranges": [[to_plain(name), *ends] for name, ends in recipe.ranges.items()],

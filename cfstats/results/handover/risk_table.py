@@ -11,6 +11,8 @@ import pandas as pd
 
 from ...errors import CfstatsError, KeywordError, check_count, listing, suggest
 from ...predictions.own import Recipe
+from ...present.prose import Prose
+from ...present.report import PERCENT, POINTS
 from ...tables import Names, Row, Spanner, Table, numbers
 from .rule import About
 
@@ -60,6 +62,8 @@ class RiskTable:
         title: str | None,
     ) -> Table:
         """The table, given each horizon's summary frame."""
+        prose = Prose(about.setting.vocabulary, names)
+        names = prose.names
         if percent and not self.recipe.binary:
             raise CfstatsError("percent=True is for a risk, and this model's is a mean.")
         parts = np.array([f[["estimate", "lower", "upper", "se"]] for f in found.values()])
@@ -72,7 +76,8 @@ class RiskTable:
             [[numbers.interval(x, a, b, digits, null) for x, a, b, _ in p] for p in parts]
         ).T
         has_limits = bool(np.isfinite(parts[..., 1]).any())
-        heading = self.recipe.quantity.capitalize() + ", %" * percent
+        heading = self.recipe.quantity.capitalize()
+        heading += f", {POINTS if self.recipe.is_effect else PERCENT}" * percent
         heading += f" ({100 * (1 - alpha):g}% CI)" * has_limits
 
         def shown(name: Hashable, value: object) -> str:
@@ -87,9 +92,9 @@ class RiskTable:
         facts = [f"With {', '.join(facts)}."] if facts else []
         across, horizon = [heading], next(iter(found))
         if len(found) > 1:
-            across = [self.recipe.when(each) for each in found if each is not None]
+            across = [prose.tell(self.recipe.when(each)) for each in found if each is not None]
         else:
-            facts += [] if horizon is None else [f"Horizon: {horizon:g}."]
+            facts += [] if horizon is None else [f"Horizon: {prose.duration(horizon)}."]
             if len(down) > 1 and len(self.values[down[-1]]) <= MOST_ACROSS:
                 last = down.pop()
                 across = [equals(last, value) for value in self.values[last]]
@@ -104,12 +109,12 @@ class RiskTable:
         return Table(
             columns,
             rows,
-            title=about.subject(self.recipe, names) if title is None else title,
+            title=prose.tell(about.subject(self.recipe)) if title is None else title,
             spanners=[Spanner(heading, len(down), len(columns))] if len(across) > 1 else (),
-            preamble=[" ".join([about.source, *facts])],
+            preamble=[" ".join([prose.tell(about.source), *facts])],
             notes=[
                 *["Each interval is for one cell, and not for all at once."] * has_limits,
-                *about.notes,
+                *map(prose.tell, about.notes),
             ],
             stubs=len(down),
         )

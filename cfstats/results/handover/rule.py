@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from ... import marks
 from ...errors import CfstatsError, plural
 from ...predictions.own import Recipe
-from ...tables import Names
+from ...present.report import Setting
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,17 @@ class About:
     notes: Sequence[str]
     levels: Sequence[Hashable]  # of the treatment, if the strategies are no more than those
     counts_people: bool  # as `nobs` does in long data
+    setting: Setting = field(default_factory=Setting)  # which a file does not keep
 
     @property
     def size(self) -> str:
-        return plural(self.nobs, *(("person", "people") if self.counts_people else ("row",)))
+        return (
+            plural(self.nobs, "person", "people") if self.counts_people else marks.people(self.nobs)
+        )
 
-    def subject(self, recipe: Recipe, names: Names) -> str:
-        what = f"{recipe.quantity.capitalize()} of {names.variable(recipe.outcome)}"
+    def subject(self, recipe: Recipe) -> str:
+        outcome = self.setting.outcome_words or marks.variable(recipe.outcome)
+        what = f"{recipe.quantity.capitalize()} of {outcome}"
         return f"{what} {self.under}".rstrip()
 
     @property

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from ... import marks
 from ...data.frames import missing_rows
 from ...data.records import Reason
 from ...design import Formula
@@ -101,7 +102,7 @@ class LongPrepared(Prepared):
             self.ledger.note(sample.exclusions)
             return
         self.ledger.warn(
-            f"{sample.exclusions} The data end in {layout.time} {self.last_period:g}, so the "
+            f"{sample.exclusions} The data end in {marks.variable(layout.time)} {self.last_period:g}, so the "
             f"estimates describe those who start by {self._latest:g}. To keep the others until "
             "they are lost, count time= from each person's own time zero."
         )

@@ -88,6 +88,7 @@ def parse_long(data: pd.DataFrame, given: Mapping[str, Any]) -> LongSettings:
     _check_left_sides(settings)
     check_together(settings)
     _check_long(settings)
+    settings.check_labels(data, time)
     return settings
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from ....errors import series
+from ....estimators.scope import Scope
 from ....ledger import Ledger
-from ....present.report import Report
+from ....present.report import PERCENT, POINTS, Report
 from ....present.sentences import capital
-from ....sample.prepared import Prepared
 from .metrics import REFERENCES
 
+SHARES: dict[Hashable, str] = dict.fromkeys(("policy_value", *REFERENCES), PERCENT)
+SHARES |= dict.fromkeys(("calibration_intercept", "autoc"), POINTS)
 DEFINITIONS = {
     "calibration_intercept": "The calibration intercept was the mean benefit less the mean "
     "predicted benefit.",
@@ -24,10 +26,10 @@ DEFINITIONS = {
 
 
 def describe_benefit(
-    prepared: Prepared, metrics: Mapping[str, str], which: str, lower_is_better: bool, notes: Ledger
+    scope: Scope, metrics: Mapping[str, str], which: str, lower_is_better: bool, notes: Ledger
 ) -> Report:
     """The report, given the words for each metric and for the predictions."""
-    outcome, ledger = prepared.outcomes[0], Ledger()
+    outcome, ledger = scope.prepared.outcomes[0], Ledger()
     what, better = "risk" if outcome.binary else "mean", "lower" if lower_is_better else "higher"
     ledger.step(
         f"A benefit was the {what} under the first strategy minus that under the second, and a "
@@ -37,11 +39,12 @@ def describe_benefit(
         ledger.step(DEFINITIONS[name])
     named = [words for name, words in metrics.items() if name not in REFERENCES]
     return Report(
-        f"Performance in predicting the effect of {prepared.sample.arms.name} on {outcome.name}",
+        f"Performance in predicting the effect of {scope.treatment} on {scope.outcome}",
         f"The {series(named or metrics.values())} of {which} of the difference in the {what} of "
-        f"{outcome.name} between two strategies for {prepared.sample.arms.name}",
-        prepared.sample.count,
+        f"{scope.outcome} between two strategies for {scope.treatment}",
+        scope.prepared.sample.count,
         ledger | notes,
         words={"metric": {name: capital(words) for name, words in metrics.items()}},
         question=f"{better} is better",
+        shares=SHARES if outcome.binary else {},
     )

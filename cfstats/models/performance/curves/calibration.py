@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from .... import marks
 from ....design.splines import rcs
 from ....errors import check_count, check_product
 from ....estimators.cells import Estimand
@@ -99,8 +100,9 @@ def _bend_outcome_model(tracer: Tracer, knots: int) -> None:
         spline = Spline(met, knots)
         first = 1 if spline.is_discrete else 2  # the model has seen to the straight line
         columns = zip(*(spline(x)[first:] for x in values), strict=True)
+        said = f"a spline of {marks.variable(prediction.name)}"
         return [
-            Gain(f"a spline of {prediction.name}", column, bool(model.contrast))
+            Gain(f"a spline of {prediction.name}", column, bool(model.contrast), said=said)
             for column in columns
         ]
 
