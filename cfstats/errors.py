@@ -143,7 +143,9 @@ def is_typo(typed: str, meant: str) -> bool:
     edits = difflib.SequenceMatcher(None, a, b).get_opcodes()
     count = sum(max(j - i, m - k) for kind, i, j, k, m in edits if kind != "equal")
     length = max(len(a), len(b))
-    return count <= (2 if length >= 9 else 1 if length > 3 or len(a) != len(b) else 0)
+    return count <= (
+        2 if length >= 9 and a[:1] == b[:1] else 1 if length > 3 or len(a) != len(b) else 0
+    )
 
 
 def suggest_option(typed: object, known: Iterable[str]) -> str:

@@ -80,6 +80,11 @@ def terms(listed: Iterable[Sequence[Hashable]], text: str, adjusted: bool = Fals
     return mark("covariates" if adjusted else "terms", text, [list(term) for term in listed])
 
 
+def variables(names: Iterable[Hashable], text: str) -> str:
+    """Covariates, whatever terms they are in. They too are listed only once."""
+    return mark("variables", text, [[name] for name in names])
+
+
 def columns(names: Iterable[Hashable], text: str) -> str:
     """Columns of a design, by their names."""
     return mark("columns", text, list(names))
@@ -92,7 +97,7 @@ def time(value: float) -> str:
 
 def people(count: int, kind: str = "") -> str:
     """A count of a study's rows, of some `kind` such as "incomplete "."""
-    return mark("people", f"{count:,} {kind}row{'s' * (count != 1)}", int(count), kind)
+    return mark("people", f"{count:,} {kind}{'row' if count == 1 else 'rows'}", count, kind)
 
 
 def share(value: float, text: str, unit: str = "%") -> str:

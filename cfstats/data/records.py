@@ -101,7 +101,7 @@ def complete_rows(frame: pd.DataFrame, columns: Iterable[Hashable]) -> np.ndarra
 
 
 def _about(what: str, column: Hashable) -> Reason:
-    return Reason(f"{what} {column}", said=f"{what} {marks.variable(column)}")
+    return Reason(f"{what} {column}", said=f"{what} {marks.terms([[column]], str(column))}")
 
 
 def unusable_rows(

@@ -157,11 +157,16 @@ class Scope:
         if sample.settings.weights is not None:
             words += f", weighted by {marks.variable(sample.settings.weights)}"
         if sample.completeness is not None and nobs == sample.count:
-            words += f", standing for {len(sample.completeness.rows):,} with those whose data were incomplete"
+            whole = len(sample.completeness.rows)
+            words += f", standing for {whole:,} including those with incomplete data"
         return words
 
+    @property
+    def _horizons(self) -> list[float]:
+        return list(self.horizons or [o.horizon for o in self.prepared.outcomes if o.horizon])
+
     def _times(self, lead: str = "", after: str = "") -> str:
-        times = self.horizons or [o.horizon for o in self.prepared.outcomes if o.horizon]
+        times = self._horizons
         plain = lead + series(f"{time:.7g}" for time in times) + after
         return marks.mark("times", plain, times, lead, after) if times else ""
 
@@ -170,19 +175,23 @@ class Scope:
         """Those whose outcomes are used."""
         return tuple(sorted({s for a in self.targets for s in ANALYSES[a]})) or BOTH
 
-    def _events(self) -> str:
+    @property
+    def horizon(self) -> str:
+        """A mark for "the horizon", which is the times themselves if they have a unit."""
+        return marks.mark("horizon", "the horizon", self._horizons)
+
+    def _events(self) -> tuple[str, ...]:
         sample, outcome = self.prepared.sample, self.prepared.outcomes[0]
-        if not outcome.binary or sample.dose is not None:
-            return ""
-        rows, by = sample.among(self._sources) & self.kept, ""
-        events = outcome.values
+        if not outcome.binary:
+            return ()
+        events, by = outcome.values, ""
         if (follow_up := outcome.follow_up) is not None:
-            events, by = (
-                next(iter(follow_up.whole.totals.values())),
-                f" by {marks.time(follow_up.end)}",
-            )
+            events = next(iter(follow_up.whole.totals.values()))
+            by = f" by {marks.time(follow_up.end)}"
+        count = int((events * (sample.among(self._sources) & self.kept)).sum())
         where = in_sources(sample, self._sources) if len(self._sources) == 1 else ""
-        return f", with {plural(int((events * rows).sum()), 'event')}{by}{where and f' {where}'}"
+        was = "was" if count == 1 else "were"
+        return (f"There {was} {plural(count, 'event')}{by} {where}".rstrip(),)
 
     def _followed(self) -> Iterator[Tally]:
         sample, outcome = self.prepared.sample, self.prepared.outcomes[0]

@@ -225,13 +225,13 @@ class TreatmentEffect(GridModel[EffectResults]):
         by = (
             ""
             if outcome.horizon is None
-            else " by the horizon"
+            else f" by {scope.horizon}"
             if outcome.follow_up
-            else " at the horizon"
+            else f" at {scope.horizon}"
         )
         means = {
             "outcome": f"risk of {name}{by}" if outcome.binary else f"mean of {name}{by}",
-            "time": f"mean time free of {name} up to the horizon",
+            "time": f"mean time free of {name} up to {scope.horizon}",
             "rate": f"rate of {name}",
             "hazard": f"{specific}hazard of {name}",
         }

@@ -56,7 +56,6 @@ FOLLOWUP = "followup()"
 AT_ONCE = 100_000  # rows of a design
 OF_HAZARDS = Ratios(
     "Hazard odds ratio",
-    "baseline odds",
     "A ratio of the odds of the event in one period is close to a hazard ratio, if the event is "
     "rare in each period.",
 )
@@ -289,7 +288,7 @@ class HazardModel(GridModel[HazardResults]):
             self.records.nobs,
             quantity="Coefficient, logit scale",
             coefficients=coefficients_of(self.terms.design, self.terms.frame),
-            ratios=OF_HAZARDS if self.terms.design.has_intercept else None,
+            ratios=OF_HAZARDS,
         )
 
 

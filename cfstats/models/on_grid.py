@@ -104,10 +104,11 @@ class GridModel(StudyModel[R]):
             )
             estimates.deviations[~valid] = np.nan
             if not valid.all():
+                which = marks.instead("om and ipw", "the outcome-model and weighting estimators")
                 ledger.note(
-                    "With learners, om and ipw have no intervals: they inherit the learners' bias, "
-                    "which no standard error or bootstrap allows for. The dr and tmle estimators "
-                    "do have them."
+                    f"With learners, {which} have no intervals: they inherit the learners' bias, "
+                    "which no standard error or bootstrap allows for."
+                    + marks.advice(" The dr and tmle estimators do have them.")
                 )
         return estimates, ledger
 

@@ -43,10 +43,10 @@ from .on_grid import GridModel
 
 Coefficients = TypeVar("Coefficients", bound=RegressionResults)
 RATIOS = {
-    ("logit", "risk"): Ratios("Odds ratio", "baseline odds"),
-    ("log", "risk"): Ratios("Risk ratio", "baseline risk"),
-    ("log", "rate"): Ratios("Rate ratio", "baseline rate"),
-    ("log", "mean"): Ratios("Ratio of means", "baseline mean"),
+    ("logit", "risk"): Ratios("Odds ratio"),
+    ("log", "risk"): Ratios("Risk ratio"),
+    ("log", "rate"): Ratios("Rate ratio"),
+    ("log", "mean"): Ratios("Ratio of means"),
 }
 
 
@@ -148,8 +148,6 @@ class Projection(GridModel[Coefficients]):
             f"{name} {given} {terms}{ending}"
         )
         scale = "" if self.link is IDENTITY else f", {self.link.name} scale"
-        # On the logit link, a mean that is no risk has no odds.
-        ratios = RATIOS.get((self.link.name, what)) if self.terms.design.has_intercept else None
         return Report(
             f"{title} of {name}",
             estimand,
@@ -157,7 +155,7 @@ class Projection(GridModel[Coefficients]):
             quantity=f"Coefficient{scale}",
             shares={None: POINTS} if outcome.binary and self.link is IDENTITY else {},
             coefficients=coefficients_of(self.terms.design, self.terms.frame),
-            ratios=ratios,
+            ratios=RATIOS.get((self.link.name, what)),
         )
 
     def estimate_row(self, columns: Columns, row: Estimand[int]) -> Quantity:

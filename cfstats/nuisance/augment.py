@@ -11,7 +11,7 @@ import hashlib
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -82,7 +82,7 @@ def in_words(names: Sequence[str]) -> str:
     return marks.columns(names, series(names))
 
 
-def gains_of(terms: Terms, **kind: bool) -> list[Gain]:
+def gains_of(terms: Terms, **kind: Any) -> list[Gain]:
     """Each column of a design but its intercept."""
     names = terms.design.names[int(terms.design.has_intercept) :]
     return [Gain(n, [x], **kind) for n, x in zip(names, terms.raw(), strict=True)]

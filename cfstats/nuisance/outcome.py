@@ -377,8 +377,9 @@ class OutcomeModels:
         stack, y = self.nuisances.stack, self.outcome.values[rows]
         if y.min() == y.max():
             stack.ledger.warn(
-                f"The {name} has the outcome {y[0]:g} in all its {marks.people(len(y))}. Its estimate "
-                f"is that value, and its limits come from the effective number of {marks.PEOPLE}."
+                f"The {name} has the outcome {y[0]:g} in all its {marks.people(len(y))}. Its "
+                "estimate is that value, and its limits come from the effective number of "
+                f"{marks.PEOPLE}."
             )
         else:
             which = describe(self._suspects(self.design), certain, rows & ~certain, limit)

@@ -53,7 +53,7 @@ def _part(
         codings = list(dict.fromkeys(map(tuple, rows)))
         return Part(key, column=codings.index(tuple(np.asarray(pick))) + 1, is_contrast=True)
     level = factor.levels[int(np.argmax(np.asarray(pick)))]
-    left = [own for own, used in zip(factor.levels, rows.any(axis=0), strict=True) if not used]
+    left = [own for own, used in zip(factor.levels, rows.sum(axis=0), strict=True) if not used]
     is_flag = str(level) == "True" and len(left) == 1
     return Part(key, (level,), tuple(left) if len(left) == 1 else (), is_flag)
 
@@ -102,7 +102,11 @@ class Layout:
             return Line("", exact or TIMES.join(variables) or name, name)
         exact = None if name in (part.factor for part in parts) else exact
         stub = exact or TIMES.join(filter(None, details))
-        return Line(TIMES.join(variables), stub, name)
+        return Line(TIMES.join(variables), stub, tuple(map(self._key, parts)))
+
+    def _key(self, part: Part) -> Hashable:
+        """The same for a level, whichever is the reference."""
+        return part if part.column else (self.words.factor(part.factor).key, part.level)
 
     def _curve(self, name: str) -> Line | None:
         """The row that a coefficient shares, if it is of a spline or a polynomial."""
@@ -126,7 +130,8 @@ class Layout:
             if line.heading and first.reference and not others:
                 (level,) = first.reference
                 stub = self._level(first, level) or str(level)
-                if (reference := Line(line.heading, stub, (first.factor, level))) not in seen:
+                key = (self._key(first._replace(level=(level,))),)
+                if (reference := Line(line.heading, stub, key)) not in seen:
                     seen.add(reference)
                     yield reference, []
             yield line, [name]

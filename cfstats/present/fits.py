@@ -26,8 +26,8 @@ SENTENCES = {
     "trial": "The probability of being in the trial came from " + MODEL,
     "balancing": "The trial's {people} were weighted to the published means of {terms} by "
     "{method} (Hainmueller 2012)",
-    "observed": "{people}{rows} were weighted by the inverse of the probability of {response}, from a "
-    "{method} on {terms}{how}",
+    "observed": "{people}{rows} were weighted by the inverse of the probability of {response}, "
+    "from a {method} on {terms}{how}",
     "censoring": "",
     "numerator": "The weights were stabilized by the probability of {response}, given {terms}",
 }

@@ -158,7 +158,13 @@ class Wording:
         return self.names.name(value) if isinstance(value, str) else None
 
     def header(self, column: str) -> str:
-        return self.names.name(column) or capital(column.replace("_", " "))
+        return self.names.name(column) or capital(self._column(column))
+
+    def _column(self, column: str) -> str:
+        """A label's name. One for each arm, as in delta[1], takes the arm's label if it has one."""
+        name, _, arm = column.removesuffix("]").partition("[")
+        own = self._renamed("strategy", self.arms[arm]) if arm in self.arms else None
+        return column.replace("_", " ") if own is None else f"{name} for {self.names.inline(own)}"
 
     def value(self, column: str, value: Hashable) -> str:
         """A label, under its column's header."""
@@ -194,7 +200,7 @@ class Wording:
         return uncapital(text) if ours and text[1:2].islower() else text
 
     def _strategy(self, value: Hashable) -> str:
-        words, named = [], False
+        words, named = list[str](), False
         for part in map(str, value.parts if isinstance(value, Versus) else [value]):
             text = self._renamed("strategy", self.arms.get(part, part))
             if text is None and part in self.arms and not named:
@@ -211,7 +217,7 @@ class Wording:
         for column, value in labels:
             text = (self.value if units else self._value)(column, value)
             if text == label_text(value) and not isinstance(value, str):
-                text = f"{self.names.name(column) or column.replace('_', ' ')} {text}"
+                text = f"{self.names.name(column) or self._column(column)} {text}"
             elif column == "analysis" and len(labels) > 1 and text == capital(str(value)):
                 text = f"{value if words else text} analysis"
             words.append(self.within(column, value, text) if words else text)

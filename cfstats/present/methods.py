@@ -14,7 +14,7 @@ from ..inference.estimates import Estimates, Method
 from ..inference.inversions import Imputed, OnScale, Recovered, Skewed
 from ..tables.names import LabelMap
 from .fits import describe_fits, learners
-from .labels import Wording, distinct
+from .labels import Versus, Wording, distinct
 from .references import with_references
 from .report import Labels, Report, Reported
 from .sentences import sentence, uncapital
@@ -54,7 +54,8 @@ def paragraph(
     """The paragraph, then a blank line and the `references` that it cites."""
     setting, wording = report.setting, Wording(report, labels)
     parts = [*_question(report, rows, wording), *setting.question]
-    parts += [f"We analysed {report.rows}{setting.events}", *setting.exclusions, *_fitting(report)]
+    parts += [f"We analysed {report.rows}", *setting.events, *setting.exclusions]
+    parts += _fitting(report)
     parts += [*report.rests_on, *inference, software()]
     told = (sentence(wording.tell(part, paper=True)) for part in wording.prose.list_once(parts))
     text = " ".join(told)
@@ -110,7 +111,11 @@ def _question(report: Report, labels: Sequence[Labels], wording: Wording) -> Ite
 
     if (measures := listed("measure", "the ")) and distinct(labels, "measure") != ["mean"]:
         yield f"Results are given as {series(measures)}"
-    if strategies := listed("strategy"):
+    each = distinct(labels, "strategy")
+    if pairs := [v.parts for v in each if isinstance(v, Versus) and not v.is_difference]:
+        said = (" with ".join(marks.strategy(part, str(part)) for part in pair) for pair in pairs)
+        yield f"We compared {series(said)}"
+    elif strategies := listed("strategy"):
         yield f"Estimates were for {series(map(wording.names.inline, strategies))}"
     if thresholds := listed("threshold"):
         of_rule = "policy_value" in report.words.get("metric", ())
@@ -131,8 +136,11 @@ def uncertainty(results: Reported, alpha: float) -> Iterator[str]:
     words = errors(report, method)
     if np.isnan(results.estimates.errors).all():
         yield "No standard errors are reported"
-    elif report.sides or report.errors is not None or not report.setting.approach:
+    elif report.sides or report.errors is not None:
         yield f"Standard errors: {words}"
+    elif not report.setting.approach:
+        article = "a" if method.cov_type == "bootstrap" else "the"
+        yield f"Standard errors came from {article} {words}"
     elif method.cov_type == "bootstrap":
         within = " within each source" if report.setting.by_source else ""
         yield (

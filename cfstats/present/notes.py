@@ -50,10 +50,9 @@ def subtitle(results: Reported, wording: Wording, shared: LabelPath) -> list[str
 def about(results: Reported, with_count: bool = True) -> list[list[str]]:
     """Paragraphs of marked sentences: what was estimated and for whom, and each arm's counts."""
     report = results.report
-    first = [sentence(report.estimand)]
-    first += [f"The estimates describe {whom}." for whom in [report.setting.population] if whom]
-    counts = [f"Analysed: {report.rows}."] if with_count else []
-    return [first, counts + [str(tally) for tally in report.setting.followed]]
+    whom, arms = report.setting.population, " ".join(map(str, report.setting.followed))
+    first = [sentence(report.estimand), *[f"The estimates describe {whom}."] * bool(whom)]
+    return [first, [f"Analysed: {report.rows}."] * with_count + [arms] * bool(arms)]
 
 
 def inference(results: Reported, with_pvalues: bool) -> list[str]:
@@ -96,7 +95,7 @@ def footnotes(
     keys: Iterable[str] = (),
     alone: bool = True,
 ) -> Iterator[list[str]]:
-    """Paragraphs of sentences. `keys` explain the cells, of a table that is these results' `alone`."""
+    """Paragraphs of sentences. `keys` explain the cells. Results may not be `alone` in a table."""
     if notes is True or notes == "journal":
         whole = alone or bool(results.report.setting.rows)
         parts = [*about(results, whole), list(keys)]

@@ -17,15 +17,19 @@ MOST_LISTED = 12  # times or levels
 FEW_COVARIATES = 3  # fewer are repeated, and not referred to
 SINGULAR = {"people": "person", "women": "woman", "men": "man", "children": "child"}
 # A sentence for the programmer shows code, or begins with one of the commands that cures use.
-CODE = re.compile(r"\w=|\w\(\)|\bcf\.")
+CODE = re.compile(r"\w=|\w\(\)|\bcf\.|, use ")
 COMMAND = re.compile(
     r"(?:To [^,]+, |(?:Add|Check|Choose|Correct|Fit|Give|Judge|Leave|Lower|Merge|Name|Remove"
-    r"|Report|See|Try|Update|Use) )"
+    r"|Report|See|Transform|Try|Update|Use) )"
 )
 
 
 def _terms(listed: Iterable[Sequence[Hashable]]) -> list[Term]:
     return [tuple(term) for term in listed]
+
+
+def _plainly(value: Hashable) -> str:
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
 class Prose:
@@ -72,20 +76,19 @@ class Prose:
         return own.kind == "noun" or (words != own.text and words.partition(" ")[0].islower())
 
     def list_once(self, sentences: list[str]) -> list[str]:
-        """The sentences, with one more that lists the covariates which several of them share."""
+        """The sentences, with one more that lists the covariates, to which the others refer."""
         found = [
-            (position, own.data[0])
+            (position, own.kind, _terms(own.data[0]))
             for position, text in enumerate(sentences)
             for own in map(Mark.read, MARK.finditer(text))
-            if own.kind == "covariates" and len(own.data[0]) >= FEW_COVARIATES
+            if own.kind in ("covariates", "variables") and len(own.data[0]) >= FEW_COVARIATES
         ]
-        if len(found) < 2:
+        lists = [own for _, kind, own in found if kind == "covariates"]
+        if not lists:
             return sentences
-        counts = Counter(frozenset(_terms(listed)) for _, listed in found)
-        lists = (_terms(listed) for _, listed in found)
-        shared = max(lists, key=lambda own: (counts[frozenset(own)], -len(own)))
-        first, self.shared = found[0][0], shared
-        listing = f"The covariates were {self.words.listed(shared)}."
+        counts = Counter(map(frozenset, lists))
+        first, self.shared = found[0][0], max(lists, key=lambda x: (counts[frozenset(x)], -len(x)))
+        listing = f"The covariates were {self.words.listed(self.shared)}."
         return [*sentences[:first], listing, *sentences[first:]]
 
     def _variable(self, key: Hashable) -> str | None:
@@ -115,9 +118,11 @@ class Prose:
             if alone or self.names.name(key) is None:
                 return self.names.inline(label)
             value = self.names.inline(label)
-        elif self.names.name(key) is None:
+        elif (name := self.names.name(key)) is None:
             return None
-        return f"{self.words.factor(key)} = {value}"
+        elif unit := split_unit(name)[1]:
+            return f"{self.words.factor(key)} = {_plainly(value)} {unit}"
+        return f"{self.words.factor(key)} = {_plainly(value)}"
 
     def _levels(self, key: Hashable, values: list[Hashable]) -> str | None:
         read = self.words.factor(key)
@@ -160,19 +165,33 @@ class Prose:
     def _terms(self, listed: list[list[Hashable]]) -> str:
         return self.words.listed(_terms(listed))
 
-    def _columns(self, names: list[Hashable]) -> str:
+    def _columns(self, names: Sequence[Hashable]) -> str:
         return self.tell(self.words.listed(terms_of_columns(names)), within=True)
 
     def _covariates(self, listed: list[list[Hashable]]) -> str:
-        own = _terms(listed)
-        more = [term for term in own if term not in self.shared]
-        fewer = [term for term in self.shared if term not in own]
-        if not self.shared or len(more) + len(fewer) >= len(own):
+        return self._beside(_terms(listed), self.shared)
+
+    def _variables(self, listed: list[list[Hashable]]) -> str:
+        own = {self.words.factor(name).name: (name,) for (name,) in listed}
+        read = (self.words.factor(factor) for term in self.shared for factor in term)
+        shared = dict.fromkeys(own.get(each.name, (each.name,)) for each in read)
+        return self._beside(list(own.values()), list(shared))
+
+    def _beside(self, own: list[Term], shared: list[Term]) -> str:
+        """Some terms, by how they differ from those that were listed if that is shorter."""
+        more = [term for term in own if term not in shared]
+        fewer = [term for term in shared if term not in own]
+        if not shared or len(more) + len(fewer) >= len(own):
             return self.words.listed(own)
         added, dropped = self.words.listed(more), self.words.listed(fewer)
+        if added in (self.words.factor(term[0]).name for term in shared):
+            added = f"a linear term in {added}"
         if more and fewer:
             return f"the covariates, with {added} in place of {dropped}"
         return "the covariates" + f" plus {added}" * bool(more) + f" except {dropped}" * bool(fewer)
+
+    def _horizon(self, times: list[float]) -> str | None:
+        return self._times(times) if self.unit else None
 
     def _times(self, times: list[float], lead: str = "", after: str = "") -> str:
         """Times with their unit, or else with what comes before and after bare numbers."""

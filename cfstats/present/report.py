@@ -54,10 +54,9 @@ class Coefficient(NamedTuple):
 
 
 class Ratios(NamedTuple):
-    """What coefficients are when exponentiated, what the intercept is, and any caution."""
+    """What coefficients are when exponentiated, and any caution."""
 
     name: str
-    baseline: str
     note: str = ""
 
 
@@ -80,7 +79,7 @@ class Setting:
     outcome_words: str = ""
     treatment_words: str = ""
     rows: str = ""  # what follows the count of those analysed
-    events: str = ""  # and what follows that in the methods
+    events: tuple[str, ...] = ()
     population: str = ""
     horizons: str = ""
     assessed: str = ""  # the same, as it follows "at"

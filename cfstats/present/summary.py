@@ -44,11 +44,13 @@ def wording_for(
     for name, value in (("percent", percent), ("exponentiate", exponentiate)):
         if not isinstance(value, bool | np.bool_):
             raise CfstatsError(f"{name}={value!r} must be True or False.")
-    if exponentiate and (results.report.ratios is None or results.report.between):
+    report, terms = results.report, distinct(results.labels, "term")
+    are_ratios = report.ratios and not report.between and "Intercept" in terms and len(terms) > 1
+    if exponentiate and not are_ratios:
         raise CfstatsError(
-            "exponentiate=True is for the coefficients of a model with an intercept and the logit "
-            "or log link, which are log ratios. These estimates are not, so leave it out. For an "
-            'effect as a ratio, fit link="log", or TreatmentEffect with measure="ratio".'
+            "exponentiate=True is for the coefficients of a model with an intercept, other terms "
+            "and the logit or log link, which are log ratios. These estimates are not, so leave it "
+            'out. For an effect as a ratio, fit link="log", or measure="ratio".'
         )
     return Wording(results.report, labels, percent, exponentiate)
 
@@ -78,7 +80,7 @@ def summarize(
     shown = slice(0 if varying else 1, 3 if any(tests) else 2)
     below = footnotes(results, wording, notes, keys(results, wording, found))
     parts = surroundings(
-        subtitle(results, wording, shared), map(" ".join, below), results.at_bound.any(), notes
+        subtitle(results, wording, shared), map(" ".join, below), any(results.at_bound), notes
     )
     parts["title"] = wording.tell(results.report.title) if title is None else title
 
@@ -136,8 +138,8 @@ def entries(
         at, labels = {str(results.labels[i]["term"]): i for i in model}, results.labels[model[0]]
         tested = bool((results.estimates.errors[model] > 0).all())
         for line, names in wording.layout.lines(list(at), tested):
-            if ratios and line.stub == "Intercept":
-                line = line._replace(stub=f"Intercept ({ratios.baseline})")
+            if ratios and names == ["Intercept"]:  # which is no ratio
+                continue
             row = {**labels, "term": line}
             if len(names) > 1:
                 df, pvalue = results._joint_test([at[name] for name in names])
@@ -200,10 +202,8 @@ def shown_decimals(
         with np.errstate(over="ignore", invalid="ignore"):
             ratios = np.exp(results.params.to_numpy())
             pairs = zip(ratios, ratios * _margins(results), strict=True)
-        return [
-            max(2, numbers.decimals([x], [se]) - 1, numbers.decimals([x], []) - 1)
-            for x, se in pairs
-        ]
+        own = (max(numbers.decimals([x], [se]), numbers.decimals([x], [])) for x, se in pairs)
+        return [max(2, count - 1) for count in own]
     rows = zip(results.labels, places, strict=True)
     return [max(count - 2, 1) if wording.unit(row) else count for row, count in rows]
 

@@ -160,6 +160,8 @@ class TermWords:
             return self.polynomial(inner, int(float(more[0])))
         if function == "lag" and arguments[1:] and arguments[1][-1] != "1":
             return inner.then(f"{arguments[1][-1]} periods earlier")
+        if function == "cumulative" and inner.forms == (FORMS["lag"],):
+            return Read(text, inner.name, ("total over earlier periods",))
         if function in FORMS and not (function == "log" and arguments[1:]):
             return inner.then(FORMS[function])
         inside = ", ".join(str(self._read(each)) for each in arguments if each)

@@ -135,12 +135,7 @@ def summary_col(
 
 
 def _cell(entry: Entry) -> str:
-    if not entry.df:
-        return entry.estimate
-    sign, size = (
-        (entry.pvalue[0], entry.pvalue[1:]) if entry.pvalue[0] in "<>" else ("=", entry.pvalue)
-    )
-    return f"P {sign} {size} ({entry.df} df)"
+    return f"{numbers.p_equals(entry.pvalue)} ({entry.df} df)" if entry.df else entry.estimate
 
 
 def _outcome_name(fit: Results, wording: Wording) -> str:

@@ -127,7 +127,7 @@ def by_row(labels: Sequence[Labels], texts: Sequence[str], rest: str) -> str:
 def p_text(pvalue: float) -> str:
     if np.isnan(pvalue):
         return "no test"
-    return "P < 0.001" if pvalue < 0.001 else f"P = {numbers.beside(pvalue, 3, 0.05)}"
+    return numbers.p_equals(numbers.pvalue(pvalue))
 
 
 def spread(outcome: Outcome, weights: np.ndarray) -> float:

@@ -293,7 +293,9 @@ def analyse(results: Results, delta: object, assumption: str | None) -> Sensitiv
     how = f"are shifted by delta, in the units of {scope.outcome}" if shifted else how
     words = f"Unseen outcomes {how}: {'; '.join(UNSEEN[name] for name in analyses)}."
     if path.lead is not None:
-        words += f" Each arm has its own delta; that of {path.arms.said(path.lead)} names the row."
+        words += (
+            f" Each arm has its own delta; that of {path.arms.said(path.lead)} is the one shown."
+        )
     elif any(len({c.policy for c in own}) > 1 for own in cells):
         words += " In a contrast, the reference is tilted by -delta, as equal tilts would cancel."
     report = replace(

@@ -167,7 +167,7 @@ class Completeness:
 
     def _ledger(self, sample: Sample) -> Ledger:
         read = dict.fromkeys(c for pattern in self.patterns for c in pattern.terms.formula.columns)
-        covariates = marks.terms(([c] for c in read), series(read)) if read else ""
+        covariates = marks.variables(read, series(read)) if read else ""
         ledger = Ledger()
         ledger.step(
             f"{marks.PEOPLE} with complete data were weighted by the inverse of their chance of "

@@ -250,6 +250,7 @@ class Prepared:
             plain = (observed := self.settings.observed) is not None and not observed.columns
             given = "within each arm" if plain else "given the covariates"
             self.ledger.note(
-                f"{marks.people(censored)} censored before {marks.time(follow_up.end)}. Censoring is "
-                f"taken to be independent of the event {given}."
+                f"{marks.people(censored)} {'was' if censored == 1 else 'were'} censored before "
+                f"{marks.time(follow_up.end)}. Censoring is taken to be independent of the event "
+                f"{given}."
             )

@@ -54,8 +54,8 @@ class LongScope(Scope):
         )
         return replace(report, setting=setting)
 
-    def _events(self) -> str:
-        return ""  # each strategy has its own
+    def _events(self) -> tuple[str, ...]:
+        return ()  # each strategy has its own
 
     def _conditions(self) -> Iterator[str]:
         settings = self.prepared.settings

@@ -168,8 +168,9 @@ class DiD(Model[DiDResults]):
             source = plural(int(np.count_nonzero(np.bincount(panel.unit))), "unit")
         controls = "" if self.plan is None else f", against those {CONTROLS[self.control]}"
         return (
-            f"The average effect of treatment on {said(self.formula.response[0])} among the treated{controls}, "
-            f"from {source} over {plural(len(panel.timeline.labels), 'period')}."
+            f"The average effect of treatment on {said(self.formula.response[0])} among the "
+            f"treated{controls}, from {source} over "
+            f"{plural(len(panel.timeline.labels), 'period')}."
         )
 
     def _assumptions(self) -> tuple[str, ...]:

@@ -182,7 +182,6 @@ class DoubleML(StudyModel[Results]):
             assumptions=tuple(assumptions),
             names=(str(sample.arms.name),),
             shares={None: POINTS} if outcome.binary else {},
-            quantity="Risk difference" if outcome.binary else "Difference in means",
             words={"estimator": {"dml": "Double machine learning"}},
             design=(
                 "We fitted a partially linear model by double machine learning (Chernozhukov et "

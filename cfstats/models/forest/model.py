@@ -221,8 +221,8 @@ class CausalForest(StudyModel[CausalForestResults]):
         outcome, arms = self.prepared.outcomes[0], self.prepared.sample.arms
         when = "" if outcome.horizon is None else f" by {marks.time(outcome.horizon)}"
         return (
-            f"difference in {'the risk of' if outcome.binary else 'mean'} {self.scope.outcome}{when}, "
-            f"{arms.said(1)} versus {arms.said(0)}"
+            f"difference in {'the risk of' if outcome.binary else 'mean'} {self.scope.outcome}"
+            f"{when}, {arms.said(1)} versus {arms.said(0)}"
         )
 
     def describe(self, estimates: Estimates) -> Report:
@@ -231,7 +231,7 @@ class CausalForest(StudyModel[CausalForestResults]):
     def report(self, estimand: str) -> Report:
         """The words for anything that is estimated from the forest."""
         prepared, names = self.prepared, list(dict.fromkeys(self.modifiers.variables))
-        variables, read = marks.columns(names, ", ".join(names)), self.covariates.columns
+        variables, read = marks.variables(names, ", ".join(names)), self.covariates.columns
         adjusted = marks.terms(([name] for name in read), ", ".join(map(str, read)), adjusted=True)
         trim = prepared.settings.trim
         return Report(

@@ -146,8 +146,8 @@ def _over_time(model: Matching) -> tuple[str, tuple[str, ...]]:
     name, kinds = model.scope.outcome, [MEASURES[m].of for m in model.measures]
     specific = "" if model.prepared.settings.cause is None else "cause-specific "
     words = {
-        "outcome": f"risk of {name} by the horizon",
-        "time": f"mean time free of {name} up to the horizon",
+        "outcome": f"risk of {name} by {model.scope.horizon}",
+        "time": f"mean time free of {name} up to {model.scope.horizon}",
         "hazard": f"{specific}hazard of {name}",
     }
     how = (

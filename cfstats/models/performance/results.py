@@ -163,8 +163,8 @@ class PerformanceResults(GridResults):
         report = replace(
             self.report,
             title=f"{self.report.title}: differences between policies",
-            estimand=f"The mean of {self.report.setting.outcome_words} under the rule that follows the "
-            "predictions, minus that under treating all and under treating none",
+            estimand=f"The mean of {self.report.setting.outcome_words} under the rule that "
+            "follows the predictions, minus that under treating all and under treating none",
         )
         return GridResults(blend.estimates(), named, [DIFFERENCE] * len(pairs), report, blend)
 

@@ -181,8 +181,9 @@ class PeriodChances:
             model.trim = trim
             if model.stack.exact:
                 model.stack.ledger.note(
-                    f"{marks.instead(f'trim={trim}', 'trimming')} bounded the probability of treatment in "
-                    f"{plural(model.trimmed(), 'period')}{self.where and ' '}{self.where}."
+                    f"{marks.instead(f'trim={trim}', 'trimming')} bounded the probability of "
+                    f"treatment in {plural(model.trimmed(), 'period')}"
+                    f"{self.where and ' '}{self.where}."
                 )
         return model
 

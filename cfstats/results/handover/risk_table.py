@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from ... import marks
 from ...errors import CfstatsError, KeywordError, check_count, listing, suggest
 from ...predictions.own import Recipe
 from ...present.prose import Prose
@@ -88,7 +89,8 @@ class RiskTable:
             return names.level(name, value) or names.equals(name, shown(name, value))
 
         down = [name for name, values in self.values.items() if len(values) > 1]
-        facts = [equals(name, v[0]) for name, v in self.values.items() if name not in down]
+        held = {name: v[0] for name, v in self.values.items() if name not in down}
+        facts = [marks.level(name, v, f"{name} = {shown(name, v)}") for name, v in held.items()]
         facts = [f"With {', '.join(facts)}."] if facts else []
         across, horizon = [heading], next(iter(found))
         if len(found) > 1:
@@ -111,7 +113,7 @@ class RiskTable:
             rows,
             title=prose.tell(about.subject(self.recipe)) if title is None else title,
             spanners=[Spanner(heading, len(down), len(columns))] if len(across) > 1 else (),
-            preamble=[" ".join([prose.tell(about.source), *facts])],
+            preamble=[prose.tell(" ".join([about.source, *facts]))],
             notes=[
                 *["Each interval is for one cell, and not for all at once."] * has_limits,
                 *map(prose.tell, about.notes),

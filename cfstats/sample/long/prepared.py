@@ -102,8 +102,9 @@ class LongPrepared(Prepared):
             self.ledger.note(sample.exclusions)
             return
         self.ledger.warn(
-            f"{sample.exclusions} The data end in {marks.variable(layout.time)} {self.last_period:g}, so the "
-            f"estimates describe those who start by {self._latest:g}. To keep the others until "
+            f"{sample.exclusions} The data end in {marks.variable(layout.time)} "
+            f"{self.last_period:g}, so the estimates describe those who start by "
+            f"{self._latest:g}. To keep the others until "
             "they are lost, count time= from each person's own time zero."
         )
 
