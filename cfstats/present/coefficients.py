@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..data.coding import as_text
 from ..design import Design
 from ..tables.names import Names
-from .report import Coefficient, Part
+from .report import Coefficient, Ingredient
 from .terms import TermWords
 
 TIMES = " \N{MULTIPLICATION SIGN} "
@@ -38,24 +39,25 @@ def _part(
     position: int,
     pick: int | np.ndarray | None,
     term: Sequence[Sequence[tuple[int, object]]],
-) -> Part:
+) -> Ingredient:
     factor = design.factors[position]
     expression = factor.expression
     key = expression.text if expression.column is None else expression.column
     if factor.levels is None:
         if (factor.width or 1) > 1:
-            return Part(key, column=int(pick or 0) + 1)
+            return Ingredient(key, column=int(pick or 0) + 1)
         values = None if expression.column is None else frame[expression.column]
         is_flag = values is not None and bool(((values == 0) | (values == 1)).all())
-        return Part(key, (1,), (0,), is_flag=True) if is_flag else Part(key)
+        return Ingredient(key, (1,), (0,), is_flag=True) if is_flag else Ingredient(key)
     rows = np.array([own for picks in term for i, own in picks if i == position])
     if not (np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all()):  # not indicators
         codings = list(dict.fromkeys(map(tuple, rows)))
-        return Part(key, column=codings.index(tuple(np.asarray(pick))) + 1, is_contrast=True)
-    level = factor.levels[int(np.argmax(np.asarray(pick)))]
-    left = [own for own, used in zip(factor.levels, rows.sum(axis=0), strict=True) if not used]
+        return Ingredient(key, column=codings.index(tuple(np.asarray(pick))) + 1, is_contrast=True)
+    levels = [as_text(level) for level in factor.levels]
+    level = levels[int(np.argmax(np.asarray(pick)))]
+    left = [own for own, used in zip(levels, rows.sum(axis=0), strict=True) if not used]
     is_flag = str(level) == "True" and len(left) == 1
-    return Part(key, (level,), tuple(left) if len(left) == 1 else (), is_flag)
+    return Ingredient(key, (level,), tuple(left) if len(left) == 1 else (), is_flag)
 
 
 class Line(NamedTuple):
@@ -69,7 +71,7 @@ class Line(NamedTuple):
         return f"{self.heading}: {self.stub}" if self.heading else self.stub
 
 
-class Layout:
+class TermLayout:
     """The rows for a model's coefficients, under some names."""
 
     def __init__(
@@ -80,12 +82,12 @@ class Layout:
         alone = (own.parts[0].factor for own in known.values() if len(own.parts) == 1)
         self.mains = self.words.main_effects(alone)
 
-    def _level(self, part: Part, value: Hashable) -> str | None:
+    def _level(self, part: Ingredient, value: Hashable) -> str | None:
         key = self.words.factor(part.factor).key
         bare = self.names.bare_arm(value) if key == self.treatment else None
         return self.names.level(key, value) or bare
 
-    def _detail(self, part: Part) -> str:
+    def _detail(self, part: Ingredient) -> str:
         """What tells a column from the others of its factor, if anything must."""
         if part.column:
             return f"{'Contrast' if part.is_contrast else 'Term'} {part.column}"
@@ -104,7 +106,7 @@ class Layout:
         stub = exact or TIMES.join(filter(None, details))
         return Line(TIMES.join(variables), stub, tuple(map(self._key, parts)))
 
-    def _key(self, part: Part) -> Hashable:
+    def _key(self, part: Ingredient) -> Hashable:
         """The same for a level, whichever is the reference."""
         return part if part.column else (self.words.factor(part.factor).key, part.level)
 
@@ -126,7 +128,7 @@ class Layout:
                 if name == members[0]:
                     yield curve, members
                 continue
-            line, (first, *others) = self.line(name), self.known[name].parts or [Part(None)]
+            line, (first, *others) = self.line(name), self.known[name].parts or [Ingredient(None)]
             if line.heading and first.reference and not others:
                 (level,) = first.reference
                 stub = self._level(first, level) or str(level)

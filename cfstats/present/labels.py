@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from .. import marks
 from ..tables.names import LabelMap, Names
-from .coefficients import Layout, Line
+from .coefficients import Line, TermLayout
 from .prose import Prose
 from .report import LabelPath, Labels, Report
 from .sentences import capital, uncapital
@@ -131,16 +131,16 @@ class Wording:
         return self.within(*each[0], words) if each else words
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> TermLayout:
         """The rows of a table of coefficients."""
         clock, treatment = self.prose.words.clock, self.sources.get("strategy")
-        return Layout(self.report.coefficients, self.names, treatment, clock)
+        return TermLayout(self.report.coefficients, self.names, treatment, clock)
 
     def _term(self, name: str) -> str:
         """A coefficient alone. It keeps its name in `params`, unless a label reaches it."""
         if name not in self.report.coefficients:
             return self.names.term(name)
-        bare = Layout(self.report.coefficients, Names(None), None, "").line(name)
+        bare = TermLayout(self.report.coefficients, Names(None), None, "").line(name)
         return name if (line := self.layout.line(name)) == bare else str(line)
 
     def unit(self, labels: Labels) -> str:
@@ -200,15 +200,14 @@ class Wording:
         return uncapital(text) if ours and text[1:2].islower() else text
 
     def _strategy(self, value: Hashable) -> str:
-        words, named = list[str](), False
+        words, named = [], False
         for part in map(str, value.parts if isinstance(value, Versus) else [value]):
             text = self._renamed("strategy", self.arms.get(part, part))
             if text is None and part in self.arms and not named:
                 text, named = f"{self.names.variable(self.sources['strategy'])} = {part}", True
             if text is None and (rule := self.prose.rule(part)) != part:
                 text = capital(rule)
-            said = part if text is None else text
-            words.append(self.names.inline(said) if words and text else said)
+            words.append(part if text is None else text)
         return " vs ".join(words)
 
     def phrase(self, labels: LabelPath, units: bool = True) -> str:

@@ -35,7 +35,7 @@ class Vocabulary:
     shares: Mapping[Hashable, str] = field(default_factory=dict)  # as `Report.shares`
 
 
-class Part(NamedTuple):
+class Ingredient(NamedTuple):
     """One factor of a coefficient. A `level` or a `reference` is alone in its tuple, if any."""
 
     factor: Hashable
@@ -49,7 +49,7 @@ class Part(NamedTuple):
 class Coefficient(NamedTuple):
     """A column of a design, and the `place` of its term in the formula."""
 
-    parts: tuple[Part, ...]
+    parts: tuple[Ingredient, ...]
     place: int
 
 

@@ -303,7 +303,7 @@ def test_a_hazard_ratio_comes_with_its_risks_counts_and_e_value(rotterdam):
     summary = fit.summary()
     assert "averages over time" in (notes := " ".join(summary.notes))
     assert f"{risks.iloc[1]:.3f} vs {risks.iloc[0]:.3f} by time 1826" in notes
-    assert "339 people; 117 events and 510,037 units" in " ".join(summary.preamble)
+    assert "339 people; 117 events and 510,037 units" in " ".join(summary.notes)
     account = fit.accounting().to_frame().set_index("Rows")["hormon = 0"]
     assert account.iloc[-2:].tolist() == ["636", "4,251,925"]
     ratio = fit.params.item()

@@ -168,7 +168,7 @@ def test_a_new_model_inherits_its_errors_tables_and_words(long):
     assert results.summary().to_frame()["Term"].tolist() == ["Intercept", "dose"]
     assert "no unmeasured confounding in any period" in " ".join(results.summary().notes)
     for words in (
-        "The probability of treatment came from a logistic regression of a on before + x.",
+        "The probability of treatment came from a logistic regression of a on before and x.",
         "The stabilizing model was a logistic regression of a on before.",
         "sandwich with a correction for leverage",
     ):

@@ -40,7 +40,7 @@ def test_an_outcome_model_estimate_claims_no_weights(make_study):
     study = make_study(outcome="y ~ age", trim=(0.1, 0.9))
     text = cf.Performance("risk", study, estimator="om").fit().methods()
     assert "logistic regression of y on age, fitted separately in each arm" in text
-    assert "gained the prediction 'risk'" in text
+    assert "also included the prediction 'risk'" in text
     assert not any(word in text for word in ("probability of", "bounded", "Bang", "bootstrap"))
 
 
@@ -62,7 +62,7 @@ def test_censoring_and_missing_outcomes(make_study, cohort):
         fit = cf.TreatmentEffect(study, analysis="joint").fit()
         assert model in fit.methods()
         assert ("Cox model for censoring" in fit.methods()) == (terms == "age")
-        assert "missing in 20 of the rows" in fit.methods()
+        assert "missing in 20 of the people" in fit.methods()
         assert "Horizon: 2." in " ".join(fit.summary().preamble)
     total = dict(fit.accounting().to_frame()[["Rows", "Total"]].to_numpy())
     assert total["Censored before time 2"] == f"{((cohort.y == 0) & (cohort.t < 2)).sum():,}"

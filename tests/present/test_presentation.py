@@ -47,7 +47,7 @@ def test_double_ml_lines_up_with_other_differences():
     assert double.params.index.tolist() == ["surgery"]
     assert len(cf.summary_col({"DML": double, "DR": robust}).rows) == 2
     many = cf.summary_col({f"Analysis {j}": (double, robust)[j % 2] for j in range(6)})
-    assert many.columns == ("Analysis", "Risk difference (95% CI)", "Rows analysed")
+    assert many.columns == ("Analysis", "Risk difference (95% CI)", "People analysed")
     for first, second in ((double, robust), (robust, double)):
         gap = cf.benchmark(first, second)
         assert gap.params.item() == pytest.approx(first.params.item() - second.params.item())
@@ -68,8 +68,8 @@ def test_a_benchmark_of_two_kinds_gives_each_its_own_models_and_errors(cohort):
     for order in (1, -1):
         text = cf.benchmark(*[robust, double][::order]).methods()
         own, other = text.split("The second results were found")[::order]
-        assert "of a on bmi." in own and "of a on bmi + age" not in own
-        assert "of a on bmi + age" in other and "no term for fitting" in other
+        assert "of a on bmi." in own and "of a on bmi and age" not in own
+        assert "of a on bmi and age" in other and "no term for fitting" in other
         assert "every nuisance model" not in text
         assert f"for the {'first' if order > 0 else 'second'} results, stacked" in text
         assert text.count("stacked") == 1

@@ -81,7 +81,7 @@ def test_errors_and_warnings_are_told(make_study, cohort):
     text = words(model.fit("bootstrap", n_boot=20, seed=7, n_jobs=1).summary())
     assert "bootstrap with 20 replicates (seed 7), over 40 clusters of site" in text
     assert "Warning: Left out 3 of" in text
-    assert f"Analysed: {len(cohort) - 3:,} rows" in text
+    assert f"Analysed: {len(cohort) - 3:,} observations" in text
 
 
 def test_bounds_and_missing_errors():

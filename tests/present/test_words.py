@@ -117,11 +117,11 @@ def test_refusals_show_plain_numbers(messy, call):
 def test_methods_say_what_the_models_for_dropout_were(messy):
     study = cf.Study(messy, "Surv(time, event) ~ x", "a ~ z", horizon=3)
     text = cf.TreatmentEffect(study, by="g").fit().methods()
-    assert "censoring on x + z, stratified by arm and with coefficients for each arm" in text
-    assert "The censoring model gained C(g)" in text and "Zou GY" in text
+    assert "censoring on x and z, stratified by arm and with coefficients for each arm" in text
+    assert "The censoring model gained g" in text and "Zou GY" in text
     study = cf.Study(messy, "lost ~ x", "a ~ x", observed="~ x + z")
     text = cf.TreatmentEffect(study, estimator="om").fit().methods()
-    assert "weighted for missing outcomes" in text and "logistic regression on x + z" in text
+    assert "weighted for missing outcomes" in text and "logistic regression on x and z" in text
 
 
 def test_dropped_rows_narrow_the_population(messy):
@@ -129,7 +129,7 @@ def test_dropped_rows_narrow_the_population(messy):
     study = cf.Study(data, "y ~ x + z", "a ~ x", missing="drop")
     for model in (cf.TreatmentEffect, cf.DoubleML, cf.Matching):
         results = model(study).fit()
-        assert "those with complete data" in " ".join(results.summary().preamble)
+        assert "those with complete data" in " ".join(results.summary().notes)
         assert "those with complete data" in results.methods()
     weighted = study.replace(missing=None)
     assert "those with complete data" not in cf.TreatmentEffect(weighted).fit().methods()

@@ -29,7 +29,7 @@ def test_interaction_equals_that_of_a_saturated_regression(cohort, measure, fami
     found = ours.test_interaction().iloc[0]
     assert found["statistic"] == pytest.approx(theirs.statistic, rel=1e-5)
     assert found["pvalue"] == pytest.approx(theirs.pvalue, rel=1e-5)
-    assert f"p = {theirs.pvalue:.3f}" in " ".join(ours.summary().as_text().split())
+    assert f"P = {theirs.pvalue:.2f}" in " ".join(ours.summary().as_text().split())
 
 
 def test_interaction_with_clusters_is_a_t_test(cohort, make_study):

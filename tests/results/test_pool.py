@@ -146,7 +146,7 @@ def test_the_summary_says_when_the_rows_analysed_vary(messy):
     studies = [cf.Study(messy.assign(x=messy.x + k * messy.z), "y ~ x", "a ~ x") for k in (0, 1)]
     fits = [cf.Matching(study, caliper=0.02).fit() for study in studies]
     low, high = sorted(fit.nobs for fit in fits)
-    assert f"From {low} to {high} rows" in " ".join(cf.pool(fits).summary().as_text().split())
+    assert f"From {low} to {high} people" in " ".join(cf.pool(fits).summary().as_text().split())
 
 
 def test_default_tilts_pool_though_the_outcomes_spread_varies(messy):

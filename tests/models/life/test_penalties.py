@@ -222,7 +222,7 @@ def test_the_outcome_model_gains_an_offset(messy):
     ours = fit(study_of(messy, "score"), "~ offset(years)")
     means = smf.ols("score ~ x + z + g + years", messy[messy.a == 1]).fit().predict(messy)
     assert ours.params.item() == pytest.approx((means - messy.years).mean())
-    assert "gained years" in ours.methods()
+    assert "also included years" in ours.methods()
 
 
 def test_offsets_elsewhere_are_refused(messy):

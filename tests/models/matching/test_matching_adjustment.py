@@ -73,7 +73,7 @@ def test_the_terms_are_the_outcomes_or_else_the_treatments():
     ):
         results = cf.Matching(study).fit()
         np.testing.assert_allclose(results.conf_int(), expected[["lower", "upper"]])
-        assert "linear regression of y on x + z among the partners" in results.methods()
+        assert "linear regression of y on x and z among the partners" in results.methods()
     assert "corrected for" not in model(d, adjust=False).fit().methods()
 
 
