@@ -137,7 +137,8 @@ def uncertainty(results: Reported, alpha: float) -> Iterator[str]:
     if np.isnan(results.estimates.errors).all():
         yield "No standard errors are reported"
     elif report.sides or report.errors is not None:
-        yield f"Standard errors: {words}"
+        is_phrase = not report.sides and words.startswith(("for ", "by "))
+        yield f"Standard errors{' were calculated' if is_phrase else ':'} {words}"
     elif not report.setting.approach:
         article = "a" if method.cov_type == "bootstrap" else "the"
         yield f"Standard errors came from {article} {words}"

@@ -32,7 +32,7 @@ class Vocabulary:
     labels: Mapping[Hashable, object] = field(default_factory=dict)  # the study's `labels=`
     clock: Hashable = None  # the column of time, whose label has the unit
     nouns: tuple[str, str] = ("row", "rows")  # for what is counted
-    shares: Mapping[Hashable, str] = field(default_factory=dict)  # as `Report.shares`
+    shares: Mapping[Hashable, str] = field(default_factory=dict)  # as `Report`'s, of measures
 
 
 class Ingredient(NamedTuple):
@@ -127,8 +127,8 @@ class Report:
     sides : tuple of Report
         For a difference between two kinds of model, each one's own, which tells of its fits.
     shares : dict
-        "%" for each metric or measure that is a proportion, and "percentage points" for each
-        that is a difference of two. The key of estimates that have neither is None.
+        "%" for each metric that is a proportion, and "percentage points" for each
+        that is a difference of two. The key of estimates with no metric or measure is None.
     coefficients : dict
         What each term is, if the estimates are the coefficients of a formula.
     ratios : Ratios, optional
@@ -160,7 +160,8 @@ class Report:
         """The unit of an estimate when it is multiplied by 100, or nothing if it is not to be."""
         key = labels.get("metric", labels.get("measure"))
         parts = getattr(key, "parts", None)  # of a difference between two metrics
-        unit = {**self.setting.vocabulary.shares, **self.shares}.get(parts[0] if parts else key, "")
+        known = self.setting.vocabulary.shares if "measure" in labels else self.shares
+        unit = known.get(parts[0] if parts else key, "")
         return unit and (POINTS if self.between else unit)
 
     def noting(self, *notes: str) -> Report:

@@ -279,3 +279,14 @@ def test_what_we_lack_is_told_from_a_typo(data, call, words):
     with pytest.raises(cf.CfstatsError, match=re.escape(words)) as refusal:
         call(cf.Study(data, "c_y ~ c_x", "c_a ~ c_x"))
     assert ("Did you mean" in str(refusal.value)) == ("Did you mean" in words)
+
+
+def test_a_matching_counts_only_the_matched(data):
+    results = cf.Matching(study(data), caliper=0.02).fit()
+    matched = results.matched_data()
+    assert (
+        len(matched) < len(data) and f"There were {matched.c_y.sum()} events" in results.methods()
+    )
+    controls = matched[matched.c_a == 0]
+    counts = f"Placebo: {len(controls)} people; {controls.c_y.sum()} events."
+    assert counts in " ".join(results.summary().notes)

@@ -392,9 +392,9 @@ class Matching(StudyModel[MatchingResults]):
 
     @property
     def scope(self) -> Scope:
-        if not self.censored:
-            return Scope(self.prepared)
         whole = Scope(self.prepared, kept=self.matches.weights > 0)
+        if not self.censored:
+            return whole
         return whole.of(cell for row in self.rows for cell in row.cells)
 
     def estimates(self, options: Options) -> Found:
