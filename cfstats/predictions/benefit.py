@@ -8,6 +8,7 @@ from typing import Protocol, runtime_checkable
 
 import pandas as pd
 
+from .. import marks
 from ..errors import CfstatsError
 from ..ledger import Note
 from ..present.labels import Versus
@@ -107,7 +108,7 @@ def other_contrast(given: object, name: str, policies: Sequence[Policy]) -> Iter
         )
     if fitted.parts != asked.parts:
         yield Note(
-            f"The prediction {name!r} is of {fitted}, but is scored as the benefit of {asked}. "
-            "Check that these are the same strategies.",
+            f"The prediction {marks.variable(name, repr(name))} is of {fitted}, but is scored as "
+            f"the benefit of {asked}. Check that these are the same strategies.",
             warning=True,
         )

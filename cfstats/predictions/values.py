@@ -175,7 +175,8 @@ def _other_horizon(given: object, name: str, horizons: Sequence[float | None]) -
     others = [h for h in horizons if h not in (None, first)]
     if others and not rest and first is not None:
         yield Note(
-            f"The prediction {name!r} is a risk by time {first:g}, but is scored at the horizon "
+            f"The prediction {marks.variable(name, repr(name))} is a risk by {marks.time(first)}, "
+            "but is scored at the horizon "
             f"{listing(others)}. Fit it with the same horizons, unless only its ranking matters.",
             warning=True,
         )

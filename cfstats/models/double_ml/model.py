@@ -115,7 +115,8 @@ class DoubleML(StudyModel[Results]):
         prepared, sample, outcome = self.prepared, self.prepared.sample, self.prepared.outcomes[0]
         a, link = (1.0 * sample.arm, LOGIT) if sample.dose is None else (sample.dose, IDENTITY)
         spread = np.sqrt(np.cov(a, aweights=sample.weights, ddof=0))
-        suspects = listing(prepared.terms(self.formulas["treatment"]).blame(a))
+        blamed = prepared.terms(self.formulas["treatment"]).blame(a)
+        suspects = marks.columns(blamed, listing(blamed))
         responses = {"outcome": (outcome.values, outcome.link), "treatment": (a, link)}
         left = np.empty(len(a))  # of the treatment, in the last repeat
 

@@ -275,8 +275,9 @@ class CausalForestResults(Results):
             )
         terms, notes = Terms(parsed, frame), []
         if unknown := [c for c in parsed.columns if c not in self.model.covariates.columns]:
+            which = marks.variables(unknown, ", ".join(map(str, unknown)))
             notes.append(
-                f"The forest did not adjust for {', '.join(map(str, unknown))}, so treatment is "
+                f"The forest did not adjust for {which}, so treatment is "
                 "taken not to depend on that, given the covariates."
             )
         statistic = partial(heterogeneity.projection, self.model.scores, target=target, terms=terms)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import marks
 from ...data.frames import check_column, missing_rows
 from ...errors import CfstatsError, as_list, check_count, check_product, listing, plural, strict
 from ...inference.run import Options
@@ -155,6 +156,7 @@ def verdict(results: PerformanceResults) -> str:
             "somewhere. See ranking() and compare()."
         )
     return (
-        f"The best by {metric} is {names[0]!r}; compare() tests its lead. Its score is a little "
+        f"The best by {metric} is {marks.variable(names[0], repr(names[0]))}"
+        f"{marks.advice('; compare() tests its lead')}. Its score is a little "
         "optimistic, because it was chosen for that score."
     )

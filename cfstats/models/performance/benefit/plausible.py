@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from .... import marks
 from ....inference.dual import Floats, Quantity, column_of, values_of
 from ....inference.influence import influence_of
 from ....inference.links import IDENTITY
@@ -53,14 +54,15 @@ def doubts(benefit: BenefitScore, only_ranks: bool) -> list[Note]:
     # A risk of a rare event is within the noise of its effect, but promises harm to everyone.
     harms_all = score.link is not IDENTITY and score.lower_is_better
     name = score.prediction.name
+    said = marks.variable(name, repr(name))
     if is_opposite and not only_ranks and turned < min(near, outcome):
         text = (
-            f"The prediction {name!r} fits the benefit better with its sign reversed. It must be "
+            f"The prediction {said} fits the benefit better with its sign reversed. It must be "
             "the outcome under strategy= minus that under versus=, so a fall in risk is negative."
         )
     elif (is_off or harms_all) and outcome < near:
         text = (
-            f"The prediction {name!r} is nearer to the outcome than to the benefit: its mean is "
+            f"The prediction {said} is nearer to the outcome than to the benefit: its mean is "
             f"{mean:.3g}, and the mean benefit is {effect[0]:.3g}. {AS_A_DIFFERENCE}"
         )
         if score.lower_is_better:
