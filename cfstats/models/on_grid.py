@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import marks
 from ..errors import CfstatsError
 from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
@@ -79,7 +80,8 @@ class GridModel(StudyModel[R]):
                     self.with_rows(rows).estimates(options)
                 except CfstatsError as error:
                     lost.update(map(id, rows))
-                    ledger.warn(f"Some estimates at time {outcome.horizon:g} are left out. {error}")
+                    when = marks.time(outcome.horizon or 0)
+                    ledger.warn(f"Some estimates at {when} are left out. {error}")
             if lost.issuperset(map(id, curve)):
                 return [], ledger
         return [row for row in self.rows if id(row) not in lost], ledger
@@ -102,10 +104,11 @@ class GridModel(StudyModel[R]):
             )
             estimates.deviations[~valid] = np.nan
             if not valid.all():
+                which = marks.instead("om and ipw", "the outcome-model and weighting estimators")
                 ledger.note(
-                    "With learners, om and ipw have no intervals: they inherit the learners' bias, "
-                    "which no standard error or bootstrap allows for. The dr and tmle estimators "
-                    "do have them."
+                    f"With learners, {which} have no intervals: they inherit the learners' bias, "
+                    "which no standard error or bootstrap allows for."
+                    + marks.advice(" The dr and tmle estimators do have them.")
                 )
         return estimates, ledger
 
