@@ -21,6 +21,8 @@ from ..inference.run import Found
 from ..ledger import Ledger
 from ..predictions.own import Specification
 from ..present.report import Labels, Report
+from ..study.balance import pool_diagnostics
+from ..tables import Summarized, Table
 from .base import Results
 from .benchmarking import BenchmarkResults
 from .comparisons import GridResults
@@ -204,13 +206,14 @@ KINDS: dict[type, type[PooledResults]] = {
 
 
 @strict
-def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
+def pool(results: Iterable[Results | Summarized | Table], *, dof: float | None = None) -> Any:
     """Pool one analysis over imputed data sets, by Rubin's rules.
 
     Parameters
     ----------
     results : list of Results
         One from each data set, with the same labels. Ratios are pooled on the log scale.
+        Each study's `balance()` or `table_one()` is pooled too, as a mean over the data sets.
     dof : float, optional
         The degrees of freedom had no data been missing, for Barnard and Rubin's formula. By
         default those of the results' own intervals.
@@ -233,6 +236,9 @@ def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
     >>> bool(pooled.fmi.between(0, 1).all())
     True
     """
+    results = list(results) if isinstance(results, Iterable) else []
+    if (diagnostic := pool_diagnostics(results)) is not None:
+        return diagnostic
     parts = _checked(results)
     if dof is not None and not (isinstance(dof, numbers.Real) and float(dof) > 0):
         raise CfstatsError(f"dof={dof!r} must be a positive number, or None.")

@@ -19,6 +19,13 @@ SOURCES = ("Observational", "Trial", "No source")
 SINGLE_ARM = ("External controls", "Single-arm trial", "No source")
 
 
+def counted(prepared: Prepared) -> tuple[str, str]:
+    """What one analysed row is called, and several. A cluster may be one person, seen often."""
+    if prepared.settings.is_long:
+        return prepared.sample.nouns
+    return ("observation", "observations") if prepared.sample.clustered else ("person", "people")
+
+
 def accounting(
     prepared: Prepared, title: str | None = None, used: int | None = None, labels: Any = None
 ) -> Table:

@@ -1,42 +1,52 @@
-"""Standardized differences, before and after weighting or matching:
-
-    (mean in one group - mean in another) / s
-
-s is fixed for each term, so that only a change in the means changes a difference. It is the
-unweighted standard deviation in the target if that is an arm, and else the root of the arms' mean
-variance. A 0/1 term has the variance p (1 - p).
-"""
+"""A table and a plot of standardized differences, within subgroups and over imputed data sets."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING
+import numbers as kinds
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .. import plotting
-from ..data.coding import as_numbers, as_text
-from ..data.describe import moments, standardized_difference
-from ..design import Formula
-from ..errors import CfstatsError, check_option
-from ..fits.terms import Terms
-from ..present.labels import Versus, Worded
+from ..baseline.groups import check_switches
+from ..baseline.layout import TableOne, pool_tables, said_by
+from ..data.coding import as_labels, as_text
+from ..data.removed import changed
+from ..design import Expression
+from ..errors import CfstatsError, as_list, check_count, check_option, plural
+from ..estimators.grid import MOST_GROUPS
+from ..sample.accounting import counted
 from ..tables import Names, Row, Spanner, Summarized, Table, numbers
 from ..tables.names import LabelMap
+from .covariates import TermList, covariates
+from .differences import TARGET, Differences, largest
+from .love_plot import love_plot
 from .weights import Weighting
+from .wording import arm_words, reworded, term_words
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Moments = dict[int | None, tuple[np.ndarray, np.ndarray]]  # of each arm, and of the target
-TARGET = Worded("target")
-MOST_LEVELS = 20  # of a column that is matched exactly, for its levels to be listed
+By = Hashable | Sequence[Hashable]
+
+
+class Subgroup(NamedTuple):
+    """One level of a column or an expression."""
+
+    variable: Hashable
+    level: Hashable
+
+    def words(self, names: Names) -> str:
+        plain = ("no", "yes")[self.level] if isinstance(self.level, bool) else self.level
+        level = names.level(self.variable, self.level) or plain
+        return f"{term_words(str(self.variable), names)}: {level}"
 
 
 class Balance(Summarized):
     """Standardized differences between the arms, and between each arm and the target.
+
+    `cf.pool` takes one from each imputed data set, and gives their mean and range.
 
     Examples
     --------
@@ -46,220 +56,269 @@ class Balance(Summarized):
     ['1 vs 0', '0 vs target', '1 vs target']
     """
 
-    def __init__(self, weighting: Weighting) -> None:
+    def __init__(self, weighting: Weighting, by: By = None, terms: TermList = None) -> None:
         self.analysis, self.target = weighting.analysis, weighting.target.name
         self._how, self._words = weighting.how, weighting.words
-        self._arms = weighting.prepared.sample.arms
-        self._frame, self._pairs, spread = _differences(weighting)
-        self._notes = [f"Differences in means are divided by {spread}.", *weighting.ledger.texts]
-        self._across_sources = weighting.target.is_published or weighting.analysis == "transport"
+        prepared, differences = weighting.prepared, Differences(weighting)
+        self._arms, self._labels = prepared.sample.arms, prepared.settings.names()
+        self._comparisons, self._main = differences.comparisons, differences.main
+        self._spread, self._nouns = differences.spread, counted(prepared)
+        self._notes = [note.text for note in weighting.cautions]
+        columns, published = covariates(weighting, terms)
+        self._variables = {name: column.variable for name, column in columns.items()}
+        x = [column.values for column in columns.values()]
+        # Published means are of everyone, and so say nothing of a subgroup.
+        means = [published.get(name, np.nan) if by is None else np.nan for name in columns]
+        subgroups = {} if by is None else dict(self._divide(weighting, by))
+        self._subgroups = list(subgroups)
+        masks = list(subgroups.values()) or [np.ones(prepared.sample.count, dtype=bool)]
+        in_arms = np.any(list(weighting.members.values()), axis=0)
+        self._sizes = np.array([[np.sum(rows & in_arms) for rows in masks]])
+        # (before, after and variance ratio; data sets; subgroups; comparisons; terms)
+        self._values = np.stack([differences.of(x, means, rows) for rows in masks], axis=1)[:, None]
+        self._shown = np.ones(self._values.shape[2:], dtype=bool)
+        if weighting.target.is_published:
+            against = [c.parts[1] is TARGET for c in self._comparisons]
+            self._shown[:, against] = ~np.isnan(means)
+        for shown, rows in zip(self._shown, subgroups.values(), strict=False):
+            own = rows & weighting.described
+            shown &= [np.fmax.reduce(c[own]) != np.fmin.reduce(c[own]) for c in x]
+        if not self._shown.any():
+            why = "no term varies within a subgroup. Name others with terms=."
+            if weighting.target.is_published and len(weighting.members) == 1:
+                why = (
+                    "the study has one arm, and the target's means are published only for "
+                    "everyone, and for the terms in target_means=."
+                )
+            raise CfstatsError(f"There is nothing to compare: {why}")
+
+    def _divide(self, weighting: Weighting, by: By) -> Iterator[tuple[Subgroup, np.ndarray]]:
+        prepared = weighting.prepared
+        for variable in as_list(by, "by="):
+            expression = Expression(variable, prepared.whole, "by")
+            prepared.settings.check_covariates(expression.columns, "by=")
+            codes, levels = as_labels(
+                expression.evaluate(prepared.sample.frame), f"by={variable!r}"
+            )
+            used = np.unique(codes[weighting.described & (codes >= 0)])
+            if not 0 < len(used) <= MOST_GROUPS:
+                raise CfstatsError(
+                    f"by={variable!r} has {len(used):,} values, and must have from 1 to "
+                    f'{MOST_GROUPS}. Cut a number into groups, as in by="age >= 65".'
+                )
+            if lacking := int(np.sum(weighting.described & (codes < 0))):
+                self._notes.append(
+                    f"The subgroups of {variable!r} leave out "
+                    f"{plural(lacking, *self._nouns)} with no value of it."
+                )
+            for code in used:
+                level = as_text(levels[code])
+                level = bool(level) if isinstance(level, bool | np.bool_) else level
+                yield Subgroup(variable, level), codes == code
+
+    @property
+    def _imputations(self) -> int:
+        return self._values.shape[1]
 
     def summary_frame(self) -> pd.DataFrame:
         """One row for each term and comparison.
 
         `before` and `after` are standardized differences. `variance_ratio` is the first group's
-        weighted variance over the second's, and is missing for a 0/1 term.
+        weighted variance over the second's, and is missing for a 0/1 term. With `by`, `variable`
+        and `group` name the subgroup. Once pooled, these are means over the data sets, and
+        `before_min`, `before_max`, `after_min` and `after_max` give the range.
         """
-        return self._frame.copy()
+        groups, pairs, terms = np.nonzero(self._shown)
+        values, found = self._values[:, :, groups, pairs, terms], dict[str, object]()
+        if self._subgroups:
+            variables, levels = zip(*(self._subgroups[g] for g in groups), strict=True)
+            found = {"variable": variables, "group": pd.Series(levels, dtype=object)}
+        found["term"] = np.array(list(self._variables))[terms].tolist()
+        found["comparison"] = [str(self._comparisons[k]) for k in pairs]
+        with np.errstate(invalid="ignore"):
+            found |= zip(("before", "after", "variance_ratio"), values.mean(axis=1), strict=True)
+        for when, own in zip(("before", "after") * (self._imputations > 1), values, strict=False):
+            found |= {f"{when}_min": own.min(axis=0), f"{when}_max": own.max(axis=0)}
+        return pd.DataFrame(found)
 
     def remove_data(self) -> None:
         """Do nothing, since a balance table holds no rows."""
 
-    def _comparison(self, code: str, names: Names) -> str:
-        """A comparison such as "1 vs 0", with the user's names for the arms."""
-        arms = self._arms
-        words = {str(a): names.level(arms.name, a) or names.bare_arm(a) for a in arms.levels}
-        return " vs ".join(words.get(part) or part for part in map(str, self._pairs[code].parts))
+    def _compared(self) -> dict[str, int]:
+        """The position of each comparison that has a difference."""
+        return {str(c): k for k, c in enumerate(self._comparisons) if self._shown[:, k].any()}
 
-    def _wide(self, column: str) -> pd.DataFrame:
-        frame = self._frame
-        wide = frame.pivot(index="term", columns="comparison", values=column)
-        return wide.loc[frame["term"].unique(), frame["comparison"].unique()]
+    def _versus(self, position: int, names: Names) -> str:
+        """A comparison, with the user's names for the arms."""
+        arms, parts = self._arms, self._comparisons[position].parts
+        if not any(names.level(arms.name, a) or names.bare_arm(a) for a in arms.levels):
+            return str(self._comparisons[position])
+        return " vs ".join(p if p is TARGET else arm_words(arms, p, names) for p in parts)
 
     def summary(
-        self, *, digits: int = 2, labels: LabelMap | None = None, title: str | None = None
+        self,
+        *,
+        comparison: str | Sequence[str] | None = None,
+        digits: int = 2,
+        labels: LabelMap | None = None,
+        title: str | None = None,
+        notes: bool = True,
     ) -> Table:
-        """A table with a row for each term. `labels` is as in `Results.summary`."""
-        before, after, names = self._wide("before"), self._wide("after"), Names(labels)
-        cells = np.stack([before, after], axis=2).reshape(len(before), -1)
-        rows = [
-            Row([names.term(term), *(numbers.number(x, digits) for x in values)])
-            for term, values in zip(before.index, cells, strict=True)
-        ]
+        """A table with a row for each term, and a section for each subgroup.
+
+        Parameters
+        ----------
+        comparison : str or list, optional
+            Comparisons of `summary_frame`. By default all of them, or once pooled those of `plot`.
+        digits : int, default 2
+        labels, title, notes : optional
+            As in `Results.summary`.
+        """
+        check_switches(notes=notes)
+        digits, known = check_count("digits", digits, 0), self._compared()
+        names, pooled = Names(labels).over(self._labels), self._imputations > 1
+        pairs = [k for k in known.values() if k in self._main or not pooled]
+        if comparison is not None:
+            pairs = [known[check_option("comparison", c, known)] for c in as_list(comparison)]
+
+        def cell(values: np.ndarray) -> str:
+            limits = (values.min(), values.max()) if pooled else (np.nan, np.nan)
+            return (
+                numbers.interval(float(np.mean(values)), *limits, digits)
+                if np.isfinite(values).all()
+                else numbers.number(float(largest(values, 0)), digits)
+            )
+
+        rows = []
+        for g, shown in enumerate(self._shown[:, pairs].any(axis=1)):
+            if self._subgroups:
+                size = numbers.number(self._sizes[:, g].mean(), 0)
+                rows.append(Row([f"{self._subgroups[g].words(names)} (N = {size})"], heading=True))
+            for j, term in enumerate(self._variables):
+                if shown[j]:
+                    cells = [cell(self._values[when, :, g, k, j]) for k in pairs for when in (0, 1)]
+                    rows.append(Row([term_words(term, names), *cells], bool(self._subgroups) * 1))
+        key = f"Differences in means are divided by {self._spread}"
+        key += ", within each subgroup." if self._subgroups else "."
+        key += f" Values are the mean (range) over {self._imputations} imputed data sets." * pooled
+        if any(numbers.DASH in row.cells for row in rows):
+            key += " A dash marks a group in which the term's mean is not known."
         return Table(
-            ["Term", *["Before", "After"] * before.shape[1]],
+            ["Characteristic", *["Before", "After"] * len(pairs)],
             rows,
             title=title or f"Standardized differences before and after {self._how}",
             spanners=[
-                Spanner(self._comparison(c, names), 2 * j + 1, 2 * j + 3)
-                for j, c in enumerate(before.columns)
+                Spanner(self._versus(k, names), 2 * j + 1, 2 * j + 3) for j, k in enumerate(pairs)
             ],
-            preamble=[self._words],
-            notes=self._notes,
+            preamble=reworded([self._words], self._arms, names),
+            notes=reworded([key, *self._notes], self._arms, names) if notes else (),
         )
+
+    def _rows(self, terms: str | Sequence[str] | None) -> dict[str, list[int]]:
+        """What each row of a plot is called, and the positions of its terms."""
+        each = {term: [j] for j, term in enumerate(self._variables)}
+        together: dict[str, list[int]] = {}
+        for j, variable in enumerate(self._variables.values()):
+            together.setdefault(variable, []).append(j)
+        if terms is None:
+            named = list(each)
+            return {
+                named[own[0]] if len(own) == 1 and "(" in named[own[0]] else variable: own
+                for variable, own in together.items()
+            }
+        known = each | together
+        if isinstance(terms, str) and terms == "all":
+            return each
+        if isinstance(terms, str) and terms not in known:
+            terms = [part.strip() for part in terms.split("+")]
+        return {t: known[check_option("terms", t, known)] for t in as_list(terms, "terms=")}
 
     def plot(
         self,
         ax: Axes | None = None,
         *,
+        terms: str | Sequence[str] | None = None,
         comparison: str | None = None,
         threshold: float | None = 0.1,
-        absolute: bool = False,
+        absolute: bool | None = None,
         labels: LabelMap | None = None,
     ) -> Axes:
-        """A Love plot, with the terms in order of their imbalance beforehand.
+        """A Love plot, with the rows in order of their imbalance beforehand.
+
+        A variable's row has the largest difference among its levels, or among the variable itself
+        and its spline columns and other transforms. An interaction has a row of its own. Subgroups
+        differ in colour. Once pooled, a point is the mean over the data sets and a bar the range.
 
         Parameters
         ----------
         ax : matplotlib Axes, optional
+        terms : "all" or list, optional
+            ``"all"`` gives a row to each term of `summary_frame`. A list of variables and terms
+            gives those rows, in that order. By default each variable has one row.
         comparison : str, optional
-            A comparison of `summary_frame`, or ``"largest"`` for each term's largest absolute
-            difference. By default it is that between two arms, and the largest for more arms
-            or for a trial that is weighted to another population.
+            A comparison of `summary_frame`, or ``"largest"`` for the largest absolute difference
+            in any. By default it is that between two arms, or the largest between more. The
+            target is compared too if the arms are weighted to another source's population.
         threshold : float or None, default 0.1
             Where to draw dashed lines.
-        absolute : bool, default False
-            Whether to drop the signs.
+        absolute : bool, optional
+            Whether to drop the signs. By default they are kept if each row is one term.
         labels : dict, optional
             As in `Results.summary`.
         """
-        wide = [self._wide("before"), self._wide("after")]
-        known, words = list(wide[0].columns), Names(labels)
-        if comparison is None:
-            between = [c for c in known if self._pairs[c].parts[1] is not TARGET]
-            comparison = "largest" if self._across_sources or len(between) != 1 else between[0]
-        if check_option("comparison", comparison, [*known, "largest"]) == "largest":
-            series, absolute = [w.abs().max(axis=1) for w in wide], True
-            xlabel = "Largest absolute standardized difference"
+        names, known, rows = Names(labels).over(self._labels), self._compared(), self._rows(terms)
+        if threshold is not None and not (isinstance(threshold, kinds.Real) and threshold >= 0):
+            raise CfstatsError(f"threshold={threshold!r} must be a positive number, or None.")
+        pairs = [k for k in known.values() if k in self._main]
+        if comparison is not None:
+            chosen = check_option("comparison", comparison, [*known, "largest"])
+            pairs = list(known.values()) if chosen == "largest" else [known[chosen]]
+        if absolute is None:
+            absolute = any(len(own) > 1 for own in rows.values())
+        check_switches(absolute=absolute)
+        values = largest(np.where(self._shown, self._values[:2], np.nan)[:, :, :, pairs], axis=3)
+        values = np.stack([largest(values[..., own], axis=3) for own in rows.values()], axis=3)
+        if len(pairs) > 1:
+            absolute, xlabel = True, "Largest absolute standardized difference"
         else:
-            series = [w[comparison].abs() if absolute else w[comparison] for w in wide]
             xlabel = "Absolute standardized difference" if absolute else "Standardized difference"
-            groups = self._comparison(comparison, words)
-            xlabel += (", " if len(xlabel + groups) < 44 else ",\n") + groups
-        terms = series[0].dropna().abs().sort_values(kind="stable").index
-        values, y = np.array([s[terms] for s in series]), np.arange(len(terms))
-        names = [plotting.literal(words.term(term)) for term in terms]
-        width = max(plotting.COLUMN_WIDTH, 2.9 + 0.065 * max(map(len, names)))
-        ax = plotting.axes(ax, height=1.25 + 0.19 * len(terms), width=width)
-        edge = 1.15 * np.abs(values[np.isfinite(values)]).max(initial=threshold or 0.1)
-        for x, when, look in zip(values, ("Before", "After"), (1, 0), strict=True):
-            style = plotting.point_style(look)
-            style["markerfacecolor"] = "white" if look else style["color"]
-            finite = np.isfinite(x)
-            ax.plot(x[finite], y[finite], linestyle="", label=f"{when} {self._how}", **style)
-            for row in np.flatnonzero(np.isinf(x)):  # an arrow at the edge
-                style.update(marker=">" if x[row] > 0 else "<", markersize=4 + 3 * look)
-                ax.plot(np.sign(x[row]) * edge, row, **style)
-        ax.axvline(0, **plotting.GUIDE)
-        for side in () if threshold is None else (1,) if absolute else (-1, 1):
-            ax.axvline(side * (threshold or 0), linestyle="--", **plotting.GUIDE)
-        ax.set_yticks(y, names)
-        ax.set_ylim(-0.6, len(terms) - 0.4)
-        ax.grid(axis="y", color="0.92", linewidth=0.6)
-        ax.set_axisbelow(True)
-        place = plotting.below(ax, lines=xlabel.count("\n") + 1)
-        return plotting.finish(ax, xlabel, ncols=2, handletextpad=0, columnspacing=0.8, **place)
+            xlabel += f", {self._versus(pairs[0], names)}"
+        values = np.abs(values) if absolute else values
+        worst = np.fmax.reduce(np.abs(values[0]).mean(axis=0), axis=0)
+        order = np.flatnonzero(~np.isnan(worst))
+        if not len(order):
+            raise CfstatsError("None of these terms has a difference in this comparison.")
+        if terms is None or (isinstance(terms, str) and terms == "all"):
+            order = order[np.argsort(-worst[order], kind="stable")]
+        words = [term_words(row, names) for row in rows]
+        groups = [group.words(names) for group in self._subgroups]
+        shown = values[..., order], [words[j] for j in order]
+        return love_plot(ax, *shown, groups, self._how, xlabel, threshold, absolute)
 
 
-def shown_columns(terms: Terms, treatment: set[Hashable]) -> Iterator[tuple[str, np.ndarray]]:
-    """Every level of each category, each number as recorded, and each other column of a design."""
-    formula, design = terms.formula, terms.design
-    rows = slice(None) if terms.rows is None else terms.rows
-
-    def padded(values: np.ndarray) -> np.ndarray:
-        column = np.zeros(terms.count)
-        column[rows] = values
-        return column
-
-    untreated = [f for f in formula.factors if treatment.isdisjoint(f.columns)]
-    allowed = {name for f in untreated for name in (f.text, *f.columns)}
-    labelled = {factor.expression.text for factor in design.factors if factor.levels is not None}
-    categories = {}
-    for name, values in terms.categories.items():
-        if name in formula.columns and terms.frame[name].nunique() > len(values.cat.categories):
-            # Levels that are cut from a column are not that column's own.
-            name = next(f.text for f in formula.factors if f.text in labelled and name in f.columns)
-        categories[name] = values
-    for name in formula.columns:
-        values = terms.frame[name]
-        if name in allowed - set(categories) and pd.api.types.is_numeric_dtype(values):
-            yield str(name), padded(as_numbers(values, repr(name)))
-    for name, values in categories.items():
-        for code, level in enumerate(values.cat.categories if name in allowed else ()):
-            if code or list(map(str, values.cat.categories)) != ["False", "True"]:  # else a mirror
-                yield f"{name}[{as_text(level)}]", padded(values.cat.codes.to_numpy() == code)
-    wanted = set()
-    for factors in ([formula.factors[i] for i in term] for term in formula.terms if term):
-        shown = len(factors) == 1 and (factors[0].column or factors[0].text in labelled)
-        if not shown and all(factor in untreated for factor in factors):
-            wanted.add(":".join(factor.text for factor in factors))
-    first = int(design.has_intercept)
-    for name, text, x in zip(design.names[first:], design.terms[first:], terms.raw(), strict=True):
-        if text in wanted:
-            yield name, x
-
-
-def _covariates(weighting: Weighting) -> tuple[dict[str, np.ndarray], dict[str, float]]:
-    """The columns of every nuisance formula, and the published means of any of them."""
-    prepared, columns = weighting.prepared, dict[str, np.ndarray]()
-    settings, extra = prepared.settings, weighting.analysis == "observational"
-    formulas = {"treatment": settings.treatment} | settings.formulas
-    for role, formula in formulas.items():
-        if role != "extra_confounders":
-            terms = prepared.terms(formula, extra and role == "treatment")
-            columns |= shown_columns(terms, settings.treatment_columns)
-    for column in weighting.exact:
-        if prepared.sample.frame[column].nunique() <= MOST_LEVELS and column not in columns:
-            formula = Formula.of_columns([column], categorical=True)
-            columns |= shown_columns(Terms(formula, prepared.sample.frame), set())
-    published = {}
-    if settings.target_means is not None:
-        means, values = settings.target_means.means, settings.target_means.values
-        for (term, mean), x in zip(means.items(), values(prepared.sample.frame), strict=True):
-            name = next((k for k, known in columns.items() if np.array_equal(known, x)), term)
-            columns[name], published[name] = x, mean
-    if not columns:
-        raise CfstatsError("The study's formulas have no covariates, so none can be balanced.")
-    return columns, published
-
-
-def _differences(weighting: Weighting) -> tuple[pd.DataFrame, dict[str, Versus], str]:
-    sample, members, target = weighting.prepared.sample, weighting.members, weighting.target
-    columns, published = _covariates(weighting)
-    x, base = np.array(list(columns.values())).T, sample.weights
-    binary = ((x == 0) | (x == 1)).all(axis=0)
-
-    def describe(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean, variance = moments(x[rows], weights)
-        return mean, np.where(binary, mean * (1 - mean), variance)
-
-    before: Moments = {arm: describe(rows, base[rows]) for arm, rows in members.items()}
-    after: Moments = {arm: describe(rows, weighting.shares(rows)) for arm, rows in members.items()}
-    inside = weighting.mass > 0
-    whole = describe(inside, weighting.mass[inside])
-    pooled = pd.DataFrame([variance for _, variance in before.values()]).mean().to_numpy()
-    same = [arm for arm, rows in members.items() if np.array_equal(weighting.mass, base * rows)]
-    variance, words = pooled, "the standard deviation pooled over the arms"
-    if same or target.arms:
-        variance, words = whole[1], f"the standard deviation in {target.words}"
-    for fallback in (pooled, whole[1]):
-        variance = np.where(variance > 0, variance, np.nan_to_num(fallback))
-    if target.is_published:
-        whole = np.array([published.get(name, np.nan) for name in columns]), whole[1] * np.nan
-    before[None] = after[None] = whole
-    pairs: list[tuple[int, int | None]] = [(b, a) for a, b in itertools.combinations(members, 2)]
-    # An arm that is the target, and keeps its weights, would only repeat the arms' differences.
-    if not same or not np.allclose(weighting.weights[inside], base[inside]) or not pairs:
-        pairs += [(arm, None) for arm in members]
-    parts, levels, named = [], sample.arms.levels, {}
-    for first, second in pairs:
-        label = Versus((levels[first], TARGET if second is None else levels[second]))
-        named[str(label)] = label
-        part: dict[str, object] = {"term": list(columns), "comparison": str(label)}
-        for when, found in (("before", before), ("after", after)):
-            gap = found[first][0] - found[second][0]
-            part[when] = standardized_difference(gap, variance, variance)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ratio = np.where(binary, np.nan, after[first][1] / after[second][1])
-        parts.append(pd.DataFrame(part | {"variance_ratio": ratio}).dropna(subset=["before"]))
-    return pd.concat(parts, ignore_index=True), named, f"{words}, before {weighting.how}"
+def pool_diagnostics(parts: Sequence[object]) -> Balance | TableOne | None:
+    """The pooled balance or Table 1, if that is what each imputed data set gave."""
+    if len(parts) < 2:
+        return None
+    if len(tables := [part for part in parts if isinstance(part, TableOne)]) == len(parts):
+        return pool_tables(tables)
+    if len(each := [part for part in parts if isinstance(part, Balance)]) < len(parts):
+        return None
+    if any(part._imputations > 1 for part in each):
+        raise CfstatsError("Some of these are pooled already. Pool the originals at once.")
+    same = {"_words": "weights", "_comparisons": "arms", "_variables": "terms"}
+    for place, part in enumerate(each[1:], 2):
+        for name, what in (same | {"_subgroups": "subgroups"}).items():
+            own, first = vars(part)[name], vars(each[0])[name]
+            if list(own) != list(first):
+                raise CfstatsError(
+                    f"Balance {place} and 1 differ in their {what}, so they cannot be pooled. Ask "
+                    "the same of each data set, and merge any category that some lack."
+                )
+    return changed(
+        each[0],
+        _values=np.concatenate([part._values for part in each], axis=1),
+        _sizes=np.concatenate([part._sizes for part in each]),
+        _shown=np.any([part._shown for part in each], axis=0),
+        _notes=said_by([part._notes for part in each]),
+    )

@@ -17,12 +17,14 @@ from ..estimators.grid import Grid
 from ..estimators.sustained.columns import SustainedColumns
 from ..estimators.sustained.support import ENOUGH, Support, effective_followers
 from ..estimators.sustained.weights import PathWeights
+from ..estimators.weight import target_mass
 from ..inference.dual import column_of
 from ..nuisance.propensity import Nuisances
 from ..sample.long.prepared import LongPrepared
 from ..tables import Names, Row, Spanner, Summarized, Table, numbers
 from ..tables.names import LabelMap
-from .balance import shown_columns
+from .covariates import NO_COVARIATES, shown_columns
+from .weights import Weighting, weights_words
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,9 +44,14 @@ class Tracks:
     """The weights of some strategies. They are found even where an estimate would be refused."""
 
     def __init__(
-        self, prepared: LongPrepared, strategy: object, analysis: str | None, target: str | None
+        self,
+        prepared: LongPrepared,
+        strategy: object,
+        analysis: str | None,
+        target: str | None,
+        late_starts: bool = True,
     ) -> None:
-        sequential = prepared.settings.layout.sequential
+        sequential = prepared.settings.layout.sequential and late_starts
         self.prepared = prepared = prepared.every_start if sequential else prepared
         grid = Grid.asked(
             prepared, strategy=strategy, analysis=analysis, estimator="ipw", target=target
@@ -67,8 +74,7 @@ class Tracks:
             grid.target_of(self.analysis),
             prepared.ledger | columns.stack.ledger,
         )
-        whose = f" of the {self.analysis} analysis," if prepared.sample.sizes.all() else ""
-        self.words = f"Weights{whose} for {self.target.words}, in each period from time zero."
+        self.words = weights_words(prepared, self.analysis, self.target)
 
     def weighted(self, paths: PathWeights, arriving: bool = False) -> np.ndarray:
         """Each row's weight, with its sampling weight."""
@@ -108,6 +114,25 @@ class Tracks:
             weights = pd.Series(np.bincount(positions, total, len(index)), index, name="weight")
         weights.attrs = {"analysis": self.analysis, "target": self.target.name}
         return weights
+
+
+def at_time_zero(prepared: LongPrepared, analysis: str | None, target: str | None) -> Weighting:
+    """The first period's weights of each arm, stabilized as in `Study.weights`."""
+    tracks, sample = Tracks(prepared, None, analysis, target, late_starts=False), prepared.sample
+    weights, members = np.zeros(sample.count), {}
+    for label, paths in tracks.paths.items():
+        arm, first = sample.arms.find(label, "strategy"), paths.layers.span(0)
+        mass = column_of(target_mass(paths.nuisances, tracks.target, tracks.analysis))
+        starts, own = paths.layers.start[first], tracks.weighted(paths)[first]
+        weights[starts] += own * sample.weights[starts[own > 0]].sum() / (mass @ sample.weights)
+        members[arm] = sample.among(paths.sources, (arm,))
+    words = f"Arms and values are those at time zero. {tracks.words} They are the first period's"
+    lost = any((rows & (weights == 0)).any() for rows in members.values())
+    words += ", and allow for loss to follow-up in it." if lost else "."
+    if prepared.settings.layout.sequential:
+        words += " A person counts once for each start."
+    parts = weights, mass * sample.weights, members, "weighting", words, prepared.ledger
+    return Weighting(prepared, tracks.analysis, tracks.target, *parts)
 
 
 class PeriodOverlap(Summarized):
@@ -260,9 +285,10 @@ class PeriodBalance(Summarized):
                     or settings.names_followup([c])
                     or settings.is_previous_treatment(c)
                 }
-                columns |= shown_columns(terms, own | settings.treated_columns(formula))
+                shown = shown_columns(terms, own | settings.treated_columns(formula))
+                columns |= {name: column.values for name, column in shown}
         if not columns:
-            raise CfstatsError("The study's formulas have no covariates, so none can be balanced.")
+            raise CfstatsError(NO_COVARIATES)
         parts = (part for label in tracks.paths for part in self._of(label, columns))
         self._frame = pd.concat(parts, ignore_index=True)
 

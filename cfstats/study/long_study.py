@@ -7,13 +7,16 @@ from typing import NoReturn
 
 import pandas as pd
 
+from ..baseline.layout import TableOne
 from ..data.frames import FrameLike, admit
 from ..errors import strict
 from ..sample.long.prepared import LongPrepared
 from ..sample.long.settings import parse_long
 from ..tables.names import LabelMap
 from .base import AnyStudy
-from .by_period import PeriodBalance, PeriodOverlap, Tracks
+from .by_period import PeriodBalance, PeriodOverlap, Tracks, at_time_zero
+from .characteristics import Median, table_one
+from .covariates import TermList
 
 INSTEAD = {
     "models": "A result's methods() describes the models, and study.balance() checks them.",
@@ -205,3 +208,42 @@ class LongStudy(AnyStudy):
         ['strategy', 'period', 'term', 'before', 'after']
         """
         return PeriodBalance(Tracks(self.prepared, strategy, analysis, target))
+
+    @strict
+    def table_one(
+        self,
+        terms: TermList = None,
+        *,
+        target: str | None = None,
+        analysis: str | None = None,
+        labels: LabelMap | None = None,
+        units: LabelMap | None = None,
+        median: Median = None,
+        digits: int | LabelMap | None = None,
+        title: str | None = None,
+        overall: bool = False,
+        counts: bool = False,
+        notes: bool = True,
+    ) -> TableOne:
+        """Characteristics at time zero, by the treatment then, before and after weighting.
+
+        The weights are those of the first period. `balance` checks the later ones. The arguments
+        are as in `Study.table_one`.
+
+        Returns
+        -------
+        TableOne
+            `pool` takes one from each imputed data set.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.LongStudy(cf.datasets.sustained(), "Event(event) ~ age", "treated ~ marker",
+        ...                      unit="id", time="period", cause=1, horizon=8)
+        >>> study.table_one().to_frame()["Characteristic"].tolist()
+        ['marker', 'age']
+        """
+        weighting = at_time_zero(self.prepared, analysis, target)
+        return table_one(
+            weighting, terms, labels, units, median, digits, title, overall, counts, notes
+        )

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..baseline.layout import TableOne
 from ..data.frames import FrameLike, admit
 from ..errors import strict
 from ..estimators.expectations import LossFunction
@@ -14,8 +15,10 @@ from ..sample.prepared import Prepared
 from ..sample.settings import parse_settings
 from ..tables.names import LabelMap
 from .agreement import Agreement, agreement
-from .balance import Balance
+from .balance import Balance, By
 from .base import AnyStudy
+from .characteristics import Median, table_one
+from .covariates import TermList
 from .models import Models
 from .overlap import Overlap
 from .weights import propensities, weigh
@@ -221,8 +224,21 @@ class Study(AnyStudy):
         horizon: float | None = None,
         *,
         observed: bool = False,
+        by: By = None,
+        terms: TermList = None,
     ) -> Balance:
-        """Standardized differences before and after weighting. The arguments are as in `weights`.
+        """Standardized differences before and after weighting.
+
+        Parameters
+        ----------
+        analysis, target, horizon, observed : optional
+            As in `weights`.
+        by : str or list, optional
+            A column, an expression such as ``"age >= 65"``, or a list of those. Balance is then
+            found within each subgroup.
+        terms : str or list, optional
+            What to compare, such as ``"income + age:sex"``, in place of the terms of the study's
+            formulas. ``". + income"`` adds to those. The weights stay the same.
 
         Returns
         -------
@@ -236,7 +252,58 @@ class Study(AnyStudy):
         >>> bool(study.balance().summary_frame()["after"].abs().max() < 0.1)
         True
         """
-        return Balance(weigh(self.prepared, analysis, target, horizon, observed))
+        return Balance(weigh(self.prepared, analysis, target, horizon, observed), by, terms)
+
+    @strict
+    def table_one(
+        self,
+        terms: TermList = None,
+        *,
+        target: str | None = None,
+        analysis: str | None = None,
+        observed: bool = False,
+        horizon: float | None = None,
+        labels: LabelMap | None = None,
+        units: LabelMap | None = None,
+        median: Median = None,
+        digits: int | LabelMap | None = None,
+        title: str | None = None,
+        overall: bool = False,
+        counts: bool = False,
+        notes: bool = True,
+    ) -> TableOne:
+        """Each arm's characteristics before and after weighting, with standardized differences.
+
+        Parameters
+        ----------
+        terms : str or list, optional
+            The variables, as in `table_one`. By default, each column that the study's formulas
+            read, once. ``". + income"`` adds to those.
+        target, analysis, observed, horizon : optional
+            As in `weights`.
+        labels, units, median, digits, title, overall : optional
+            As in `table_one`. Labels are added to the study's, and any may go unused.
+        counts : bool, default False
+            Whether weighted percentages have a count, which is a sum of stabilized weights.
+        notes : bool, default True
+            Whether the table has footnotes.
+
+        Returns
+        -------
+        TableOne
+            `pool` takes one from each imputed data set.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ female", "surgery ~ rcs(age, 3)")
+        >>> study.table_one(labels={"age": "Age"}).to_frame()["Characteristic"].tolist()
+        ['Age', 'female']
+        """
+        weighting = weigh(self.prepared, analysis, target, horizon, observed, stabilize=True)
+        return table_one(
+            weighting, terms, labels, units, median, digits, title, overall, counts, notes
+        )
 
     @strict
     def overlap(

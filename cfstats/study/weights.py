@@ -13,7 +13,7 @@ from ..estimators.grid import Grid
 from ..estimators.positivity import check_positivity, check_weights
 from ..estimators.weight import Weight, target_mass
 from ..inference.dual import Quantity, column_of
-from ..ledger import Ledger
+from ..ledger import Ledger, Note
 from ..nuisance.propensity import BOTH, Nuisances
 from ..sample.outcome import Outcome, find_horizon
 from ..sample.prepared import Prepared
@@ -45,6 +45,16 @@ class Weighting:
     words: str
     ledger: Ledger
     exact: tuple[str, ...] = ()  # further columns whose balance is shown
+
+    @property
+    def described(self) -> np.ndarray:
+        """A mask of the rows that are in an arm or in the target."""
+        return np.any([self.mass > 0, *self.members.values()], axis=0)
+
+    @property
+    def cautions(self) -> list[Note]:
+        """The notes that a reader of the covariates needs: warnings, and choices that were made."""
+        return [note for note in self.ledger if note.warning or note.kind == "step"]
 
     def shares(self, rows: np.ndarray) -> np.ndarray:
         """The weights of a mask of rows, summing to one."""
@@ -113,25 +123,22 @@ def weigh(
     notes = prepared.ledger | nuisances.stack.ledger
     if prepared.settings.learners and prepared.settings.repeats > 1:
         notes.note("Cross-fitted probabilities are those of the first repeat.")
-    others = [a for a in grid.analyses if a != name and a in allowed]
-    words = f"Weights for {chosen.words}"
-    if name == "joint" and is_single_arm(prepared):
-        words = f"Weights of the single-arm trial and its external controls, for {chosen.words}"
-    elif sample.sizes.all():
-        words = f"Weights of the {name} analysis, for {chosen.words}"
-    words += "."
+    words = weights_words(prepared, name, chosen)
     if any((rows & ~outcome.seen).any() for rows in members.values()):
         lost = "missing outcomes"
         if outcome.horizon is not None:
             lost = f"outcomes that are unknown at time {outcome.horizon:g}"
-        if observed:
-            words += f" They include the weights for {lost}."
-        else:
-            words += f" To include the weights for {lost}, give observed=True."
-    if others:
-        words += f" For another analysis, give analysis={' or '.join(map(repr, others))}."
+        words += f" They {'include' if observed else 'do not include'} the weights for {lost}."
     weights, mass = weights * sample.weights, mass * sample.weights
     return Weighting(prepared, name, chosen, weights, mass, members, "weighting", words, notes)
+
+
+def weights_words(prepared: Prepared, analysis: str, target: Target) -> str:
+    """A sentence that says which weights these are."""
+    whose = f" of the {analysis} analysis" if prepared.sample.sizes.all() else ""
+    if analysis == "joint" and is_single_arm(prepared):
+        whose = " of the single-arm trial and its external controls"
+    return f"The weights{whose} have {target.words} as their target."
 
 
 def find_outcome(prepared: Prepared, horizon: float | None) -> Outcome:

@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from ...baseline.layout import TableOne
 from ...data.frames import freeze
 from ...errors import CfstatsError, listing, strict
 from ...inference.links import LOGIT
 from ...results.curves import RiskCurve
 from ...results.effects import WithEValues
 from ...results.over_time import OverTime
-from ...study.balance import Balance
+from ...study.balance import Balance, By
+from ...study.characteristics import Median, table_one
+from ...study.covariates import TermList
 from ...study.overlap import Overlap
 from ...study.weights import Propensity, Weighting
+from ...tables.names import LabelMap
 from .wording import design, estimand
 
 if TYPE_CHECKING:
@@ -105,9 +109,41 @@ class MatchingResults(WithEValues, OverTime):
         curve.report = replace(curve.report, estimand=words)
         return curve
 
-    def balance(self) -> Balance:
-        """Standardized differences before and after matching. Its ``plot()`` is a Love plot."""
-        return Balance(self._weighting())
+    def balance(self, *, by: By = None, terms: TermList = None) -> Balance:
+        """Standardized differences before and after matching, as in `Study.balance`."""
+        return Balance(self._weighting(), by, terms)
+
+    def table_one(
+        self,
+        terms: TermList = None,
+        *,
+        labels: LabelMap | None = None,
+        units: LabelMap | None = None,
+        median: Median = None,
+        digits: int | LabelMap | None = None,
+        title: str | None = None,
+        overall: bool = False,
+        counts: bool = False,
+        notes: bool = True,
+    ) -> TableOne:
+        """Each arm's characteristics before and after matching, as in `Study.table_one`.
+
+        Returns
+        -------
+        TableOne
+            `pool` takes one from each imputed data set.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ 1", "surgery ~ age")
+        >>> cf.Matching(study).fit().table_one().title
+        'Characteristics before and after matching'
+        """
+        weighting = self._weighting()
+        return table_one(
+            weighting, terms, labels, units, median, digits, title, overall, counts, notes
+        )
 
     def overlap(self) -> Overlap:
         """Propensity ranges, effective sample sizes and largest weights, with a ``plot()``."""
@@ -125,7 +161,7 @@ class MatchingResults(WithEValues, OverTime):
 
     def _weighting(self) -> Weighting:
         model = self.model
-        words = f"From {design(model)}, for {model.target.words}."
+        words = f"The design was {design(model)}, and its target {model.target.words}."
         return Weighting(
             model.prepared,
             model.analysis,

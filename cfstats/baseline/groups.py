@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..data.coding import as_binary, as_labels, as_text
+from ..data.coding import as_binary, as_labels, as_text, yes_or_no
 from ..data.frames import check_column
 from ..data.records import as_weights
 from ..errors import CfstatsError, listing, plural, suggest
@@ -31,6 +31,12 @@ def check_names(
     return dict(given or {})
 
 
+def check_switches(**options: object) -> None:
+    for option, value in options.items():
+        if not isinstance(value, bool | np.bool_):
+            raise CfstatsError(f"{option}={value!r} must be True or False.")
+
+
 class ColumnNames(Names):
     """Names with units, in which an entry that fits no variable is refused."""
 
@@ -48,13 +54,27 @@ class ColumnNames(Names):
                 )
         super().__init__(labels)
 
+    @classmethod
+    def of(cls, names: Names, units: LabelMap | None, known: Collection[Hashable]) -> ColumnNames:
+        """From a study's names, of which any may go unused."""
+        made = cls(None, units, known)
+        vars(made).update(vars(names))
+        return made
+
     def variable(self, key: Hashable) -> str:
         """What a variable is called, with its unit."""
         return super().variable(key) + (f", {self.units[key]}" if key in self.units else "")
 
+    def _of_levels(self, name: Hashable, levels: list[Hashable]) -> Mapping[Hashable, object]:
+        """The new names by level. The words yes and no answer to 1 and 0, as in every table."""
+        renamed = self.renamed.get(name, {})
+        if not all(isinstance(level, str) and yes_or_no(level) is not None for level in levels):
+            return renamed
+        return {**renamed, **{k: text for k in levels if (text := self.level(name, k))}}
+
     def levels(self, name: Hashable, levels: list[Hashable]) -> list[str]:
         """What each level is called."""
-        renamed = self.renamed.get(name, {})
+        renamed = self._of_levels(name, levels)
         if renamed and not any(level in renamed for level in levels):
             raise CfstatsError(
                 f"labels= renames {listing(renamed)}, but the levels of {name!r} are "
@@ -67,7 +87,7 @@ class ColumnNames(Names):
         yes_no = as_binary(pd.Series(levels, dtype=object)) is not None
         return [
             text
-            if level in self.renamed.get(name, {}) or (isinstance(level, str) and not yes_no)
+            if level in self._of_levels(name, levels) or (isinstance(level, str) and not yes_no)
             else f"{self.variable(name)} = {text}"
             for level, text in zip(levels, self.levels(name, levels), strict=True)
         ]

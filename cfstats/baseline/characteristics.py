@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,9 @@ from ..data.describe import categorical_difference, moments, quantiles, standard
 from ..data.records import complete_rows
 from ..design import Expression, Formula
 from ..design.factors import Factor
-from ..errors import CfstatsError
+from ..errors import CfstatsError, as_list, check_count
+from ..tables.names import LabelMap
+from .groups import ColumnNames, check_names
 
 MAX_LEVELS = 500
 DECLARED = r"(?:C|factor|as[._]factor|relevel)\("
@@ -34,6 +36,18 @@ class Described(NamedTuple):
     q1: float = np.nan
     median: float = np.nan
     q3: float = np.nan
+
+
+@dataclass(frozen=True)
+class Variable:
+    """How a `Characteristic` is printed."""
+
+    name: Hashable
+    kind: str
+    levels: list[Hashable]
+    label: str
+    level_labels: list[str]
+    digits: int | None
 
 
 @dataclass(frozen=True)
@@ -87,19 +101,50 @@ def named_terms(text: str, frame: pd.DataFrame) -> dict[Hashable, Expression]:
             f"In table_one, {text!r}: Give variables joined by +, with no interactions. "
             "To cross two columns, give both in by=."
         )
-    names = [_name(term) for term in formula.factors]
+    names = [name_of(term) for term in formula.factors]
     return {
         name if names.count(name) == 1 else term.text: term
         for name, term in zip(names, formula.factors, strict=True)
     }
 
 
-def _name(term: Expression) -> Hashable:
+def name_of(term: Expression) -> Hashable:
+    """The column of a term that only declares it a category, and else its bare text."""
     column = term.columns[0]
     declared = rf"{DECLARED}(`?){re.escape(str(column))}\1\s*[,)]"
     if term.column is not None or re.match(declared, term.text):
         return column
     return re.sub(r"^[IC]\(([^()]*)\)$", r"\1", term.text)
+
+
+class Reader:
+    """The options that say how some variables are described, checked."""
+
+    def __init__(
+        self,
+        terms: Mapping[Hashable, Expression],
+        names: ColumnNames,
+        median: bool | str | Sequence[str] | None,
+        digits: int | LabelMap | None,
+    ) -> None:
+        self.terms, self.names, self.every_median = terms, names, median is True
+        if not isinstance(digits, Mapping):
+            digits = {} if digits is None else dict.fromkeys(terms, digits)
+        self.digits = {
+            k: check_count("digits", v, 0) for k, v in check_names("digits", digits, terms).items()
+        }
+        is_named = median is not None and not isinstance(median, bool) and np.size(median)
+        self.skewed = as_list(median) if is_named else []
+        check_names("median", dict.fromkeys(self.skewed), terms)
+
+    def read(self, name: Hashable, frame: pd.DataFrame) -> tuple[Characteristic, Variable]:
+        names = self.names
+        item = read(name, self.terms[name], frame, name in self.skewed, name in names.renamed)
+        if self.every_median and item.kind == "mean":
+            item = replace(item, kind="median")
+        levels = names.levels(name, item.levels) if item.kind == "levels" else []
+        label, digits = names.variable(name), self.digits.get(name)
+        return item, Variable(name, item.kind, item.levels, label, levels, digits)
 
 
 def read(

@@ -1,0 +1,1 @@
+"""Baseline tables: variables, their statistics in groups of rows, and the layout."""
