@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, TypeVar
@@ -116,3 +117,15 @@ class Ledger:
         for note in self:
             if note.warning and note.text not in had:
                 warn(note.text, note.see)
+
+
+def over_data_sets(ledgers: Sequence[Ledger]) -> Ledger:
+    """The notes of every imputed data set, with a count where only some have one."""
+    counts = Counter(note for own in ledgers for note in own)
+    ledger = Ledger(fits=ledgers[0].fits)
+    for note, count in counts.items():
+        some = f"In {count} of {len(ledgers)} data sets: " if count < len(ledgers) else ""
+        ledger.add(
+            replace(note, text=some + note.text, topic=note.topic and (*note.topic, note.text))
+        )
+    return ledger

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError, series
+from ..ledger import Ledger, Note, over_data_sets
 from ..tables import Row, Spanner, Table
 from ..tables.numbers import DASH, decimals, number
 from .characteristics import Described, Variable
@@ -255,18 +256,9 @@ def pool_tables(tables: Sequence[TableOne]) -> TableOne:
     lines = [_mean_line(own) for own in zip(*(part.lines for part in parts), strict=True)]
     pooled = f"Each number is the mean over {len(parts)} imputed data sets."
     notes = [*parts[0].notes, pooled] if parts[0].notes else []
-    cautions = said_by([part.cautions for part in parts])
-    changes = {"blocks": blocks, "lines": lines, "notes": notes, "cautions": cautions}
-    return lay_out(Figures(**vars(parts[0]) | changes | {"imputations": len(parts)}))
-
-
-def said_by(notes: Sequence[Sequence[str]]) -> list[str]:
-    """The notes of every imputed data set, with a count where only some have one."""
-    counts = {text: sum(text in own for own in notes) for text in itertools.chain(*notes)}
-    return [
-        f"In {count} of {len(notes)} data sets: " * (count < len(notes)) + text
-        for text, count in counts.items()
-    ]
+    cautions = over_data_sets([Ledger(map(Note, part.cautions)) for part in parts]).texts
+    digits, title = parts[0].count_digits, parts[0].title
+    return lay_out(Figures(blocks, lines, digits, title, notes, cautions, len(parts)))
 
 
 def _outline(figures: Figures) -> dict[str, object]:

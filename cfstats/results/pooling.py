@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +18,7 @@ from ..estimators.cells import Cell
 from ..estimators.scope import Scope
 from ..inference.rubin import Pooled, barnard_rubin, rubin
 from ..inference.run import Found
-from ..ledger import Ledger
+from ..ledger import Ledger, over_data_sets
 from ..predictions.own import Specification
 from ..present.report import Labels, Report
 from ..study.balance import pool_diagnostics
@@ -309,13 +308,7 @@ def _labels(results: Results) -> list[Labels]:
 
 def pooled_ledger(parts: Sequence[Report]) -> Ledger:
     """The notes of every data set, with a count where only some have one."""
-    counts = Counter(note for part in parts for note in part.ledger)
-    ledger = Ledger(fits=parts[0].ledger.fits)
-    for note, count in counts.items():
-        some = f"In {count} of {len(parts)} data sets: " if count < len(parts) else ""
-        ledger.add(
-            replace(note, text=some + note.text, topic=note.topic and (*note.topic, note.text))
-        )
+    ledger = over_data_sets([part.ledger for part in parts])
     if len(sizes := {part.nobs for part in parts}) > 1:
         ledger.note(
             f"From {min(sizes):,} to {max(sizes):,} {marks.PEOPLE} were analysed in each data set. "

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
-from ..errors import plural
+from .. import marks
+from ..present.prose import Prose
+from ..present.report import Vocabulary
 from ..present.sentences import capital
-from ..tables import Names, Spanner, Table
-from ..tables.accounting import account
+from ..tables import Names, Spanner
+from ..tables.accounting import Account, account
+from ..tables.names import LabelMap
+from .long.settings import LongSettings
 from .outcome import Outcome
 from .prepared import Prepared
 from .targets import is_single_arm
@@ -19,42 +23,57 @@ SOURCES = ("Observational", "Trial", "No source")
 SINGLE_ARM = ("External controls", "Single-arm trial", "No source")
 
 
-def counted(prepared: Prepared) -> tuple[str, str]:
-    """What one analysed row is called, and several. A cluster may be one person, seen often."""
-    if prepared.settings.is_long:
-        return prepared.sample.nouns
-    return ("observation", "observations") if prepared.sample.clustered else ("person", "people")
+def vocabulary_of(prepared: Prepared) -> Vocabulary:
+    """A study's labels, its arms, its column of time, and what it calls a row."""
+    settings, sample = prepared.settings, prepared.sample
+    *times, _ = settings.outcome.response
+    own = Vocabulary(
+        sources={"strategy": sample.arms.name},
+        arms=sample.arms.levels,
+        labels=settings.labels,
+        clock=(times[-1].column or times[-1].text) if times else None,
+        # A cluster may be one person, measured several times.
+        nouns=("observation", "observations") if sample.clustered else ("person", "people"),
+    )
+    if isinstance(settings, LongSettings):
+        time, nouns = "Periods from time zero", ("person", "people")
+        return replace(own, time=time, clock=settings.layout.time, nouns=nouns)
+    return own
 
 
 def accounting(
-    prepared: Prepared, title: str | None = None, used: int | None = None, labels: Any = None
-) -> Table:
+    prepared: Prepared,
+    title: str | None = None,
+    used: int | None = None,
+    labels: LabelMap | None = None,
+) -> Account:
     """The account of a study's rows, with the outcomes of those that are analysed.
 
     `used` is the count of rows in some estimates, for a note if it is not all of those analysed.
     """
     sample, notes = prepared.sample, list(prepared.history)
     if prepared.settings.is_long:
-        notes.append("Arms are those at time zero. For who keeps to a strategy, see overlap().")
+        notes.append("Arms are those at time zero.")
     if sample.nobs < sample.count:
         notes.append("A person's event and periods count once for each start that they follow.")
     if len(prepared.outcomes) > 1:
-        notes.append("At each time, the lines on outcomes add up to the rows analysed.")
+        notes.append("At each time, the lines on outcomes add up to the number analysed.")
     if prepared.settings.weights is not None:
-        notes.append("Counts are of rows, without their sampling weights.")
+        notes.append(f"Counts are of {marks.PEOPLE}, without their sampling weights.")
     if sample.completeness is not None:
         notes.append(
-            f"The rows analysed are weighted to stand for {len(sample.completeness.rows):,}, which "
-            "includes those that were excluded only for a missing value."
+            f"Those analysed are weighted to stand for {len(sample.completeness.rows):,}, which "
+            "includes those who were excluded only for a missing value."
         )
     if used is not None and used != sample.nobs:
-        notes.append(f"These estimates use {plural(used, 'row')}.")
+        notes.append(f"These estimates use {marks.people(used)}.")
 
     width = len(sample.arms) + 1  # an unknown source or arm, coded -1, comes last
     cell = sample.supplied_source.astype(np.intp) % 3 * width + sample.supplied_arm % width
     present = np.flatnonzero(np.bincount(cell))
     sources, arms = np.divmod(present, width)
-    names, treatment = Names(labels), sample.arms.name
+    prose = Prose(vocabulary_of(prepared), Names(labels))
+    names, treatment = prose.names, sample.arms.name
     levels = [names.arm(treatment, level) for level in sample.arms.levels]
     levels = levels if sample.dose is None else [names.variable(treatment)]
     levels.append("No treatment\nrecorded")
@@ -66,16 +85,18 @@ def accounting(
     states = (state for outcome in prepared.outcomes for state in _outcomes(outcome).items())
     totals = []
     if (follow_up := prepared.outcomes[0].follow_up) is not None:
-        until = f" up to time {follow_up.end:g}"
-        totals = [(capital(name) + until, own) for name, own in follow_up.whole.totals.items()]
-    return account(sample, title, notes, groups, states, totals)
+        for name, own in follow_up.whole.totals.items():
+            name = f"person-{prose.unit}s" if name == "person-time" and prose.unit else name
+            totals.append((f"{capital(name)} up to {marks.time(follow_up.end)}", own))
+    nouns = sample.nouns if sample.nouns[0] == "start" else prose.nouns
+    return account(sample, title, notes, groups, states, totals, nouns, prose.tell)
 
 
 def _outcomes(outcome: Outcome) -> dict[str, np.ndarray]:
     """The states of an analysed row's outcome, which do not overlap."""
     if outcome.horizon is None:
         return {"Outcome seen": outcome.seen, "Outcome missing": ~outcome.seen}
-    time = f"time {outcome.horizon:g}"
+    time = marks.time(outcome.horizon)
     states = {
         f"Outcome seen at {time}": outcome.seen,
         f"Censored before {time}": outcome.censored,

@@ -9,21 +9,25 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..baseline.groups import check_switches
-from ..baseline.layout import TableOne, pool_tables, said_by
+from ..baseline.layout import TableOne, pool_tables
 from ..data.coding import as_labels, as_text
 from ..data.removed import changed
 from ..design import Expression
-from ..errors import CfstatsError, as_list, check_count, check_option, plural
+from ..errors import CfstatsError, as_list, check_count, check_option
 from ..estimators.grid import MOST_GROUPS
-from ..sample.accounting import counted
-from ..tables import Names, Row, Spanner, Summarized, Table, numbers
+from ..ledger import Ledger, over_data_sets
+from ..present.notes import Notes
+from ..sample.accounting import vocabulary_of
+from ..sample.wording import said
+from ..tables import Row, Spanner, Summarized, Table, numbers
 from ..tables.names import LabelMap
 from .covariates import TermList, covariates
 from .differences import TARGET, Differences, largest
 from .love_plot import love_plot
 from .weights import Weighting
-from .wording import arm_words, reworded, term_words
+from .wording import Speech
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,10 +41,10 @@ class Subgroup(NamedTuple):
     variable: Hashable
     level: Hashable
 
-    def words(self, names: Names) -> str:
+    def words(self, speech: Speech) -> str:
         plain = ("no", "yes")[self.level] if isinstance(self.level, bool) else self.level
-        level = names.level(self.variable, self.level) or plain
-        return f"{term_words(str(self.variable), names)}: {level}"
+        level = speech.names.level(self.variable, self.level) or plain
+        return f"{speech.expression(self.variable)}: {level}"
 
 
 class Balance(Summarized):
@@ -60,10 +64,9 @@ class Balance(Summarized):
         self.analysis, self.target = weighting.analysis, weighting.target.name
         self._how, self._words = weighting.how, weighting.words
         prepared, differences = weighting.prepared, Differences(weighting)
-        self._arms, self._labels = prepared.sample.arms, prepared.settings.names()
+        self._own, self._ledger = vocabulary_of(prepared), Ledger(weighting.ledger)
         self._comparisons, self._main = differences.comparisons, differences.main
-        self._spread, self._nouns = differences.spread, counted(prepared)
-        self._notes = [note.text for note in weighting.cautions]
+        self._spread = differences.spread
         columns, published = covariates(weighting, terms)
         self._variables = {name: column.variable for name, column in columns.items()}
         x = [column.values for column in columns.values()]
@@ -107,9 +110,9 @@ class Balance(Summarized):
                     f'{MOST_GROUPS}. Cut a number into groups, as in by="age >= 65".'
                 )
             if lacking := int(np.sum(weighting.described & (codes < 0))):
-                self._notes.append(
-                    f"The subgroups of {variable!r} leave out "
-                    f"{plural(lacking, *self._nouns)} with no value of it."
+                self._ledger.note(
+                    f"The subgroups of {said(expression)} leave out {marks.people(lacking)} with "
+                    "no value of it."
                 )
             for code in used:
                 level = as_text(levels[code])
@@ -148,12 +151,10 @@ class Balance(Summarized):
         """The position of each comparison that has a difference."""
         return {str(c): k for k, c in enumerate(self._comparisons) if self._shown[:, k].any()}
 
-    def _versus(self, position: int, names: Names) -> str:
+    def _versus(self, position: int, speech: Speech) -> str:
         """A comparison, with the user's names for the arms."""
-        arms, parts = self._arms, self._comparisons[position].parts
-        if not any(names.level(arms.name, a) or names.bare_arm(a) for a in arms.levels):
-            return str(self._comparisons[position])
-        return " vs ".join(p if p is TARGET else arm_words(arms, p, names) for p in parts)
+        parts = self._comparisons[position].parts
+        return " vs ".join(p if p is TARGET else speech.arm_label(p) or str(p) for p in parts)
 
     def summary(
         self,
@@ -162,7 +163,7 @@ class Balance(Summarized):
         digits: int = 2,
         labels: LabelMap | None = None,
         title: str | None = None,
-        notes: bool = True,
+        notes: Notes = True,
     ) -> Table:
         """A table with a row for each term, and a section for each subgroup.
 
@@ -174,30 +175,26 @@ class Balance(Summarized):
         labels, title, notes : optional
             As in `Results.summary`.
         """
-        check_switches(notes=notes)
         digits, known = check_count("digits", digits, 0), self._compared()
-        names, pooled = Names(labels).over(self._labels), self._imputations > 1
+        speech, pooled = Speech(self._own, labels), self._imputations > 1
         pairs = [k for k in known.values() if k in self._main or not pooled]
         if comparison is not None:
             pairs = [known[check_option("comparison", c, known)] for c in as_list(comparison)]
 
         def cell(values: np.ndarray) -> str:
-            limits = (values.min(), values.max()) if pooled else (np.nan, np.nan)
-            return (
-                numbers.interval(float(np.mean(values)), *limits, digits)
-                if np.isfinite(values).all()
-                else numbers.number(float(largest(values, 0)), digits)
-            )
+            if not (pooled and np.isfinite(values).all()):
+                return numbers.number(float(largest(values, 0)), digits)
+            return numbers.interval(values.mean(), values.min(), values.max(), digits)
 
         rows = []
-        for g, shown in enumerate(self._shown[:, pairs].any(axis=1)):
+        for g, shown in enumerate(self._shown[:, pairs].sum(axis=1)):
             if self._subgroups:
                 size = numbers.number(self._sizes[:, g].mean(), 0)
-                rows.append(Row([f"{self._subgroups[g].words(names)} (N = {size})"], heading=True))
+                rows.append(Row([f"{self._subgroups[g].words(speech)} (N = {size})"], heading=True))
             for j, term in enumerate(self._variables):
                 if shown[j]:
                     cells = [cell(self._values[when, :, g, k, j]) for k in pairs for when in (0, 1)]
-                    rows.append(Row([term_words(term, names), *cells], bool(self._subgroups) * 1))
+                    rows.append(Row([speech.term(term), *cells], bool(self._subgroups) * 1))
         key = f"Differences in means are divided by {self._spread}"
         key += ", within each subgroup." if self._subgroups else "."
         key += f" Values are the mean (range) over {self._imputations} imputed data sets." * pooled
@@ -208,10 +205,10 @@ class Balance(Summarized):
             rows,
             title=title or f"Standardized differences before and after {self._how}",
             spanners=[
-                Spanner(self._versus(k, names), 2 * j + 1, 2 * j + 3) for j, k in enumerate(pairs)
+                Spanner(self._versus(k, speech), 2 * j + 1, 2 * j + 3) for j, k in enumerate(pairs)
             ],
-            preamble=reworded([self._words], self._arms, names),
-            notes=reworded([key, *self._notes], self._arms, names) if notes else (),
+            preamble=[speech.tell(self._words)],
+            notes=speech.footnotes(notes, [key], self._ledger),
         )
 
     def _rows(self, terms: str | Sequence[str] | None) -> dict[str, list[int]]:
@@ -266,7 +263,7 @@ class Balance(Summarized):
         labels : dict, optional
             As in `Results.summary`.
         """
-        names, known, rows = Names(labels).over(self._labels), self._compared(), self._rows(terms)
+        speech, known, rows = Speech(self._own, labels), self._compared(), self._rows(terms)
         if threshold is not None and not (isinstance(threshold, kinds.Real) and threshold >= 0):
             raise CfstatsError(f"threshold={threshold!r} must be a positive number, or None.")
         pairs = [k for k in known.values() if k in self._main]
@@ -282,7 +279,7 @@ class Balance(Summarized):
             absolute, xlabel = True, "Largest absolute standardized difference"
         else:
             xlabel = "Absolute standardized difference" if absolute else "Standardized difference"
-            xlabel += f", {self._versus(pairs[0], names)}"
+            xlabel += f", {self._versus(pairs[0], speech)}"
         values = np.abs(values) if absolute else values
         worst = np.fmax.reduce(np.abs(values[0]).mean(axis=0), axis=0)
         order = np.flatnonzero(~np.isnan(worst))
@@ -290,8 +287,8 @@ class Balance(Summarized):
             raise CfstatsError("None of these terms has a difference in this comparison.")
         if terms is None or (isinstance(terms, str) and terms == "all"):
             order = order[np.argsort(-worst[order], kind="stable")]
-        words = [term_words(row, names) for row in rows]
-        groups = [group.words(names) for group in self._subgroups]
+        words = [speech.term(row) for row in rows]
+        groups = [group.words(speech) for group in self._subgroups]
         shown = values[..., order], [words[j] for j in order]
         return love_plot(ax, *shown, groups, self._how, xlabel, threshold, absolute)
 
@@ -320,5 +317,5 @@ def pool_diagnostics(parts: Sequence[object]) -> Balance | TableOne | None:
         _values=np.concatenate([part._values for part in each], axis=1),
         _sizes=np.concatenate([part._sizes for part in each]),
         _shown=np.any([part._shown for part in each], axis=0),
-        _notes=said_by([part._notes for part in each]),
+        _ledger=over_data_sets([part._ledger for part in each]),
     )

@@ -15,7 +15,7 @@ from ..sample.accounting import accounting
 from ..sample.folds import choose_fraction
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, TRIAL
-from ..tables import Table
+from ..tables.accounting import Account
 from ..tables.names import LabelMap
 
 S = TypeVar("S", bound="AnyStudy")
@@ -69,14 +69,15 @@ class AnyStudy:
         return self.prepared.sample.nobs
 
     @strict
-    def accounting(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
-        """A table of the rows supplied, excluded and analysed, by source and arm.
+    def accounting(self, *, labels: LabelMap | None = None, title: str | None = None) -> Account:
+        """A table of the people supplied, excluded and analysed, by source and arm.
 
         The arguments are as in `Results.summary`.
 
         Returns
         -------
-        Table
+        Account
+            A `Table` whose ``total`` and ``groups`` have the counts, as for a flow diagram.
 
         Examples
         --------

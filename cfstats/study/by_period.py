@@ -20,16 +20,19 @@ from ..estimators.sustained.weights import PathWeights
 from ..estimators.weight import target_mass
 from ..inference.dual import column_of
 from ..nuisance.propensity import Nuisances
+from ..present.notes import Notes
+from ..present.sentences import capital
+from ..sample.accounting import vocabulary_of
 from ..sample.long.prepared import LongPrepared
-from ..tables import Names, Row, Spanner, Summarized, Table, numbers
+from ..tables import Row, Spanner, Summarized, Table, numbers
 from ..tables.names import LabelMap
 from .covariates import NO_COVARIATES, shown_columns
 from .weights import Weighting, weights_words
+from .wording import Speech
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-PERIOD = "Period from time zero"
 COUNTS = {
     "at_risk": "At risk",
     "following": "Following",
@@ -74,6 +77,7 @@ class Tracks:
             grid.target_of(self.analysis),
             prepared.ledger | columns.stack.ledger,
         )
+        self.own = vocabulary_of(prepared)
         self.words = weights_words(prepared, self.analysis, self.target)
 
     def weighted(self, paths: PathWeights, arriving: bool = False) -> np.ndarray:
@@ -81,11 +85,8 @@ class Tracks:
         own = column_of(paths.arriving if arriving else paths.value)
         return own * self.prepared.sample.weights[paths.layers.start]
 
-    def name(self, label: Hashable, names: Names) -> str:
-        arms = self.prepared.sample.arms
-        return (
-            names.arm(arms.name, label) if label in arms.levels else names.name(label) or str(label)
-        )
+    def name(self, label: Hashable, speech: Speech) -> str:
+        return speech.arm(label) if label in self.own.arms else speech.value("strategy", label)
 
     def without_rows(self) -> Tracks:
         """What a table or a plot needs of it, once its own figures are found."""
@@ -202,25 +203,33 @@ class PeriodOverlap(Summarized):
         """
         return self._frame.copy()
 
-    def summary(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
-        """A table with a section for each strategy. `labels` is as in `Results.summary`."""
+    def summary(
+        self, *, labels: LabelMap | None = None, title: str | None = None, notes: Notes = True
+    ) -> Table:
+        """A table with a section for each strategy. Arguments are as in `Results.summary`."""
+        speech = Speech(self._tracks.own, labels)
         rows, tracks, counts = [], self._tracks, [c for c in COUNTS if c in self._frame]
         for label, part in self._frame.groupby("strategy", sort=False):
-            rows.append(Row([tracks.name(label, Names(labels))], heading=True))
+            rows.append(Row([tracks.name(label, speech)], heading=True))
             for _, *figures, largest in part.itertuples(index=False):
                 cells = [*(numbers.number(x, 0) for x in figures), numbers.number(largest, 1)]
                 rows.append(Row(cells, indent=1))
         key = (
             "At risk: have followed the strategy until then. Following: keep to it, and are seen. "
-            "Lost: during or after the period. Effective followers: the square of the weights' "
-            "sum, over the sum of their squares."
+            "Lost: during or after the period. Effective followers: the square of the sum of the "
+            "weights, divided by the sum of their squares. Time zero begins period 0."
         )
         return Table(
-            ["Period", *map(COUNTS.__getitem__, counts), "Effective\nfollowers", "Largest\nweight"],
+            [
+                capital(speech.prose.unit or "period"),
+                *map(COUNTS.__getitem__, counts),
+                "Effective\nfollowers",
+                "Largest\nweight",
+            ],
             rows,
             title=title or "Followers of each strategy",
-            preamble=[tracks.words],
-            notes=[key, *(note.text for note in tracks.ledger)],
+            preamble=[speech.tell(tracks.words)],
+            notes=speech.footnotes(notes, [key], tracks.ledger),
         )
 
     def plot(
@@ -240,9 +249,10 @@ class PeriodOverlap(Summarized):
             self._tracks,
             plotting.axes(ax),
         )
+        speech = Speech(tracks.own, labels)
         for series, label in enumerate(tracks.paths):
             part = self._followed(label)
-            x, name = part["period"].to_numpy(), tracks.name(label, Names(labels))
+            x, name = part["period"].to_numpy(), tracks.name(label, speech)
             if of == "followers":
                 plotting.curve(ax, series, x, part["effective_size"], None, name)
                 ax.plot(x, part["following"], linestyle="", **plotting.point_style(series))
@@ -257,7 +267,7 @@ class PeriodOverlap(Summarized):
             "followers": "Followers (points), and their\neffective number (lines)",
             "weights": "Weight: median, 5th to 95th\npercentile, and largest",
         }
-        return _finish(ax, words[of])
+        return _finish(ax, speech, words[of])
 
 
 class PeriodBalance(Summarized):
@@ -321,14 +331,19 @@ class PeriodBalance(Summarized):
         return self._frame.copy()
 
     def summary(
-        self, *, digits: int = 2, labels: LabelMap | None = None, title: str | None = None
+        self,
+        *,
+        digits: int = 2,
+        labels: LabelMap | None = None,
+        title: str | None = None,
+        notes: Notes = True,
     ) -> Table:
-        """Each term's largest difference over the periods. `labels` is as in `Results.summary`."""
-        rows, tracks, names = [], self._tracks, Names(labels)
+        """Each term's largest difference in any period. Arguments are as in `Results.summary`."""
+        rows, tracks, speech = [], self._tracks, Speech(self._tracks.own, labels)
         for label, part in self._frame.groupby("strategy", sort=False):
-            rows.append(Row([tracks.name(label, names)], heading=True))
+            rows.append(Row([tracks.name(label, speech)], heading=True))
             for term, own in part.groupby("term", sort=False):
-                cells = [names.term(str(term))]
+                cells = [speech.term(str(term))]
                 for when in ("before", "after"):
                     worst = own.iloc[int(np.nan_to_num(own[when].abs()).argmax())]
                     cells += [numbers.number(worst[when], digits), str(worst["period"])]
@@ -336,15 +351,15 @@ class PeriodBalance(Summarized):
         key = (
             "Each period compares those who keep to the strategy with all who had until then, "
             "over the standard deviation of the latter. Before: with the weights of the earlier "
-            "periods alone. For every period, see summary_frame() or plot()."
+            "periods alone."
         )
         return Table(
-            ["Term", *["Largest", "In period"] * 2],
+            ["Characteristic", *["Largest", f"In {speech.prose.unit or 'period'}"] * 2],
             rows,
             title=title or "Standardized differences before and after weighting",
             spanners=[Spanner("Before", 1, 3), Spanner("After", 3, 5)],
-            preamble=[tracks.words],
-            notes=[key, *(note.text for note in tracks.ledger)],
+            preamble=[speech.tell(tracks.words)],
+            notes=speech.footnotes(notes, [key], tracks.ledger),
         )
 
     def plot(
@@ -367,7 +382,7 @@ class PeriodBalance(Summarized):
         labels : dict, optional
             As in `Results.summary`.
         """
-        frame, names, ax = self._frame, Names(labels), plotting.axes(ax)
+        frame, speech, ax = self._frame, Speech(self._tracks.own, labels), plotting.axes(ax)
         if term is None:
             frame = frame.assign(before=frame["before"].abs(), after=frame["after"].abs())
         else:
@@ -375,7 +390,7 @@ class PeriodBalance(Summarized):
         for series, (label, part) in enumerate(frame.groupby("strategy", sort=False)):
             worst, name = (
                 part.groupby("period")[["before", "after"]].max(),
-                self._tracks.name(label, names),
+                self._tracks.name(label, speech),
             )
             look = plotting.point_style(series)
             ax.plot(worst["after"], label=plotting.literal(f"{name}, after"), linewidth=1.3, **look)
@@ -386,13 +401,13 @@ class PeriodBalance(Summarized):
             ax.axhline(side * (threshold or 0), linestyle="--", **plotting.GUIDE)
         what = "Largest absolute\nstandardized difference"
         return _finish(
-            ax, what if term is None else f"Standardized difference\nin {names.term(term)}"
+            ax, speech, what if term is None else f"Standardized difference:\n{speech.term(term)}"
         )
 
 
-def _finish(ax: Axes, ylabel: str) -> Axes:
+def _finish(ax: Axes, speech: Speech, ylabel: str) -> Axes:
     from matplotlib.ticker import MaxNLocator
 
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     longest = max(map(len, ax.get_legend_handles_labels()[1]), default=0)
-    return plotting.finish(ax, PERIOD, ylabel, ncols=1 + (longest < 22), **plotting.below(ax))
+    return plotting.finish(ax, speech.time, ylabel, ncols=1 + (longest < 22), **plotting.below(ax))

@@ -6,7 +6,7 @@ since a sum of weights reads as a sample size and is none.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,12 +15,14 @@ import pandas as pd
 from ..baseline.characteristics import Characteristic, Described, Reader, name_of, named_terms, read
 from ..baseline.groups import ColumnNames, check_switches
 from ..baseline.layout import Block, Figures, Head, Line, TableOne, forms, lay_out, sum_digits
-from ..data.coding import as_binary
+from ..data.coding import as_binary, yes_or_no
 from ..design import Expression
 from ..design.syntax import quote
 from ..errors import CfstatsError, series
+from ..ledger import Ledger
+from ..present.notes import Notes
 from ..present.sentences import capital
-from ..sample.accounting import counted
+from ..sample.accounting import vocabulary_of
 from ..sample.effective import kish_size
 from ..sample.long.calls import call_of, reads
 from ..sample.long.prepared import LongPrepared
@@ -37,7 +39,7 @@ from .covariates import (
 )
 from .differences import TARGET, Differences, largest
 from .weights import Weighting
-from .wording import arm_words, reworded, term_words
+from .wording import Speech
 
 Median = bool | str | Sequence[str] | None
 
@@ -68,16 +70,16 @@ def table_one(
     title: str | None,
     overall: bool,
     counts: bool,
-    notes: bool,
+    notes: Notes,
 ) -> TableOne:
     """The table behind `Study.table_one`. The weights should average about one in each arm."""
-    check_switches(overall=overall, counts=counts, notes=notes)
+    check_switches(overall=overall, counts=counts)
     prepared, differences = weighting.prepared, Differences(weighting)
     sample, variables = prepared.sample, _variables(weighting, terms)
-    plain = prepared.settings.names(labels)
-    names = ColumnNames.of(plain, units, [*variables, *sample.frame.columns])
+    speech = Speech(vocabulary_of(prepared), labels)
+    names = ColumnNames.of(speech.names, units, [*variables, *sample.frame.columns])
     reader = Reader(variables, names, median, digits)
-    sides = [list(_arms(weighting, names, when, overall, counts)) for when in ("before", "after")]
+    sides = [list(_arms(weighting, speech, when, overall, counts)) for when in ("before", "after")]
     target = _target(weighting, differences)
     published = published_means(prepared) if weighting.target.is_published else []
 
@@ -85,9 +87,9 @@ def table_one(
     for name in variables:
         item, variable = reader.read(name, sample.frame)
         unit = f", {names.units[name]}" if name in names.units else ""
-        variable = replace(
-            variable, label=(plain.name(name) or term_words(str(name), plain)) + unit
-        )
+        is_column = variables[name].column is not None and name in prepared.data.columns
+        label = speech.names.variable(name) if is_column else speech.expression(name)
+        variable = replace(variable, label=label + unit)
         x = _columns(item)
         means = [next((m for _, m, own in published if np.array_equal(own, c)), np.nan) for c in x]
         if len(means) == 2:  # one share of two gives the other
@@ -104,13 +106,17 @@ def table_one(
     header = "SMD" if len(differences.main) == 1 else "Largest\nSMD"
     blocks = [Block([cohort.head for cohort in side], header) for side in sides]
     blocks = blocks if target is None else [Block([target.head]), *blocks]
-    said = reworded(_notes(weighting, differences, names, lines, sides), sample.arms, plain)
-    cautions = reworded(weighting.cautions, sample.arms, plain)
+    keys = _notes(weighting, differences, speech, lines, sides)
+    said = speech.footnotes(notes, keys, Ledger())
+    # Notes on the outcome have no place here.
+    cautions = speech.footnotes(
+        notes, (), Ledger(n for n in weighting.ledger if n.warning or n.kind == "step")
+    )
     count_digits = sum_digits(
         [weighting.weights[cohort.rows] for cohort in sides[1] if len(cohort.rows)]
     )
     title = title or f"Characteristics before and after {weighting.how}"
-    return lay_out(Figures(blocks, lines, count_digits, title, said * notes, cautions * notes))
+    return lay_out(Figures(blocks, lines, count_digits, title, said, cautions))
 
 
 def _variables(weighting: Weighting, terms: TermList) -> dict[Hashable, Expression]:
@@ -177,7 +183,7 @@ def _is_readable(term: Expression, frame: pd.DataFrame) -> bool:
 def _at_time_zero(prepared: LongPrepared, columns: Sequence[Hashable]) -> Iterator[Hashable]:
     """The covariates that vary at time zero, less those that only repeat another then."""
     layout, kept = prepared.settings.layout, list[pd.Series]()
-    wanted = []
+    wanted: list[Hashable] = []
     for column in columns:
         call = call_of(column, layout.names)
         at_baseline = call is not None and call.function == "baseline"
@@ -214,7 +220,7 @@ def _published(item: Characteristic, means: Sequence[float]) -> Described:
 
 
 def _cohort(
-    keys: dict[str, Hashable],
+    keys: Mapping[str, Hashable],
     headers: tuple[str, ...],
     members: np.ndarray,
     weights: np.ndarray,
@@ -228,13 +234,19 @@ def _cohort(
     return Cohort(Head(keys, headers, sizes), rows, weights, summed)
 
 
+def _header(level: Hashable, speech: Speech) -> str:
+    """An arm beside another. A level that is a word needs no more."""
+    is_word = isinstance(level, str) and yes_or_no(level) is None
+    return speech.arm_label(level) or (str(level) if is_word else speech.arm(level))
+
+
 def _arms(
-    weighting: Weighting, names: ColumnNames, when: str, overall: bool, counts: bool
+    weighting: Weighting, speech: Speech, when: str, overall: bool, counts: bool
 ) -> Iterator[Cohort]:
     sample, after = weighting.prepared.sample, when == "after"
     arms, weights = sample.arms, weighting.weights if after else sample.weights
     groups = [
-        (arms.levels[arm], arm_words(arms, arms.levels[arm], names), rows)
+        (arms.levels[arm], _header(arms.levels[arm], speech), rows)
         for arm, rows in weighting.members.items()
     ]
     if overall:
@@ -269,12 +281,12 @@ def _target(weighting: Weighting, differences: Differences) -> Cohort | None:
 def _notes(
     weighting: Weighting,
     differences: Differences,
-    names: ColumnNames,
+    speech: Speech,
     lines: Sequence[Line],
     sides: Sequence[Sequence[Cohort]],
 ) -> Iterator[str]:
     prepared, how, after = weighting.prepared, weighting.how, sides[1]
-    sample, people = prepared.sample, counted(prepared)[1]
+    sample, people = prepared.sample, speech.people
     values = f"Values are {forms(lines)}"
     if any(s.missing for line in lines for found in line.found for s in found):
         values += f", among the {people} with a value. Missing values are numbers of {people}"
@@ -296,9 +308,9 @@ def _notes(
         )
     if weighting.target.is_published:
         yield "The target's values are published means. A dash marks one that was not given."
-    arms, main = sample.arms, [differences.comparisons[k] for k in differences.main]
+    main = [differences.comparisons[k] for k in differences.main]
     if len(main) == 1:
-        words = ("the target" if p is TARGET else arm_words(arms, p, names) for p in main[0].parts)
+        words = ("the target" if p is TARGET else _header(p, speech) for p in main[0].parts)
         which = f"({' minus '.join(words)})"
     else:
         against = ", or between an arm and the target" * any(c.parts[1] is TARGET for c in main)

@@ -10,6 +10,7 @@ import pandas as pd
 from ..baseline.layout import TableOne
 from ..data.frames import FrameLike, admit
 from ..errors import strict
+from ..present.notes import Notes
 from ..sample.long.prepared import LongPrepared
 from ..sample.long.settings import parse_long
 from ..tables.names import LabelMap
@@ -223,7 +224,7 @@ class LongStudy(AnyStudy):
         title: str | None = None,
         overall: bool = False,
         counts: bool = False,
-        notes: bool = True,
+        notes: Notes = "journal",
     ) -> TableOne:
         """Characteristics at time zero, by the treatment then, before and after weighting.
 

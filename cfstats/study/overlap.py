@@ -12,11 +12,15 @@ import pandas as pd
 from .. import plotting
 from ..data.removed import Removed, changed
 from ..errors import check_count, check_option
+from ..present.notes import Notes
+from ..present.sentences import capital
+from ..sample.accounting import vocabulary_of
 from ..sample.effective import kish_size
 from ..sample.sample import COHORT
-from ..tables import Names, Row, Spanner, Summarized, Table, numbers
+from ..tables import Row, Spanner, Summarized, Table, numbers
 from ..tables.names import LabelMap
 from .weights import Propensity, Weighting
+from .wording import Speech
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,6 +44,7 @@ class Overlap(Summarized):
     def __init__(self, weighting: Weighting, propensities: Sequence[Propensity]) -> None:
         self.analysis, self.target = weighting.analysis, weighting.target.name
         self._weighting, self._propensities = weighting, {p.model: p for p in propensities}
+        self._own = vocabulary_of(weighting.prepared)
         self._drawn: dict[tuple[str, int], tuple[np.ndarray, list[Bars]]] = {}
 
     def remove_data(self) -> None:
@@ -88,10 +93,16 @@ class Overlap(Summarized):
         return weights.iloc[np.argsort(-weighting.weights)[: check_count("count", count)]]
 
     def summary(
-        self, *, digits: int = 3, labels: LabelMap | None = None, title: str | None = None
+        self,
+        *,
+        digits: int = 3,
+        labels: LabelMap | None = None,
+        title: str | None = None,
+        notes: Notes = True,
     ) -> Table:
-        """A table with a section for each probability. `labels` is as in `Results.summary`."""
-        rows, weighting, words = [], self._weighting, self._renamed(labels)
+        """A table with a section for each probability. Arguments are as in `Results.summary`."""
+        speech = Speech(self._own, labels)
+        rows, weighting, words = [], self._weighting, self._renamed(speech)
         for model, part in self.summary_frame().groupby("model", sort=False):
             heading = self._propensities[str(model)].words
             rows.append(Row([words.get(heading, heading)], heading=True))
@@ -100,28 +111,29 @@ class Overlap(Summarized):
                 cells = [numbers.number(x, d) for x, d in zip(figures, places, strict=True)]
                 cells.append(numbers.DASH if np.isnan(share) else f"{share:.1%}")
                 rows.append(Row([words.get(group, group), *cells], indent=1))
-        columns = ["Group", "Rows", "Lowest", "Median", "Highest", "Outside"]
+        columns = ["Group", capital(speech.people), "Lowest", "Median", "Highest", "Outside"]
         key = (
-            "Outside: rows beyond the range of the other groups. Effective rows: the square of the "
-            "weights' sum, over the sum of their squares. Share: of the group's total weight."
+            f"Outside: {speech.people} beyond the range of the other groups. Effective N: the "
+            "square of the sum of the weights, divided by the sum of their squares. Share: of the "
+            "group's total weight."
         )
         return Table(
-            [*columns, "Effective\nrows", "Value", "Share"],
+            [*columns, "Effective\nN", "Value", "Share"],
             rows,
             title=title or "Overlap",
             spanners=[Spanner("Probability", 2, 6), Spanner("Largest weight", 7, 9)],
-            preamble=[weighting.words],
-            notes=[key, *(note.text for note in weighting.ledger)],
+            preamble=[speech.tell(weighting.words)],
+            notes=speech.footnotes(notes, [key], weighting.ledger),
         )
 
-    def _renamed(self, labels: LabelMap | None) -> dict[str, str]:
+    def _renamed(self, speech: Speech) -> dict[str, str]:
         """The user's words for each arm, and for its probability."""
-        arms, names = self._weighting.prepared.sample.arms, Names(labels)
-        return {
-            lead + arms.label(arm): lead + names.arm(arms.name, level)
-            for arm, level in enumerate(arms.levels)
-            for lead in ("", "Probability of ")
-        }
+        arms, words = self._weighting.prepared.sample.arms, {}
+        for arm, level in enumerate(arms.levels):
+            words[arms.label(arm)], own = speech.arm(level), speech.arm_label(level)
+            of = f"being in the {speech.names.inline(own)} group" if own else speech.arm(level)
+            words[f"Probability of {arms.label(arm)}"] = f"Probability of {of}"
+        return words
 
     @cached_property
     def _default(self) -> str:
@@ -159,7 +171,7 @@ class Overlap(Summarized):
         scores = self._propensities
         of = check_option("of", self._default if of is None else of, [*scores, "weights"])
         edges, sides = self._bars(of, check_count("bins", bins))
-        ax, words = plotting.axes(ax), self._renamed(labels)
+        ax, words = plotting.axes(ax), self._renamed(Speech(self._own, labels))
         for series, (label, before, after) in enumerate(sides):
             sign, name = 100 * (1 - 2 * series), plotting.literal(words.get(label, label))
             look: dict[str, Any] = {"color": plotting.colour(series), "alpha": 0.45}

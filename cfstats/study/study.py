@@ -11,6 +11,7 @@ from ..baseline.layout import TableOne
 from ..data.frames import FrameLike, admit
 from ..errors import strict
 from ..estimators.expectations import LossFunction
+from ..present.notes import Notes
 from ..sample.prepared import Prepared
 from ..sample.settings import parse_settings
 from ..tables.names import LabelMap
@@ -270,7 +271,7 @@ class Study(AnyStudy):
         title: str | None = None,
         overall: bool = False,
         counts: bool = False,
-        notes: bool = True,
+        notes: Notes = "journal",
     ) -> TableOne:
         """Each arm's characteristics before and after weighting, with standardized differences.
 
@@ -285,8 +286,8 @@ class Study(AnyStudy):
             As in `table_one`. Labels are added to the study's, and any may go unused.
         counts : bool, default False
             Whether weighted percentages have a count, which is a sum of stabilized weights.
-        notes : bool, default True
-            Whether the table has footnotes.
+        notes : bool, "journal" or "warnings", default "journal"
+            As in `Results.summary`.
 
         Returns
         -------

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .. import marks
 from ..errors import CfstatsError, check_option
 from ..estimators.cells import Cell
 from ..estimators.expectations import MEAN
@@ -13,7 +14,7 @@ from ..estimators.grid import Grid
 from ..estimators.positivity import check_positivity, check_weights
 from ..estimators.weight import Weight, target_mass
 from ..inference.dual import Quantity, column_of
-from ..ledger import Ledger, Note
+from ..ledger import Ledger
 from ..nuisance.propensity import BOTH, Nuisances
 from ..sample.outcome import Outcome, find_horizon
 from ..sample.prepared import Prepared
@@ -50,11 +51,6 @@ class Weighting:
     def described(self) -> np.ndarray:
         """A mask of the rows that are in an arm or in the target."""
         return np.any([self.mass > 0, *self.members.values()], axis=0)
-
-    @property
-    def cautions(self) -> list[Note]:
-        """The notes that a reader of the covariates needs: warnings, and choices that were made."""
-        return [note for note in self.ledger if note.warning or note.kind == "step"]
 
     def shares(self, rows: np.ndarray) -> np.ndarray:
         """The weights of a mask of rows, summing to one."""
@@ -127,7 +123,7 @@ def weigh(
     if any((rows & ~outcome.seen).any() for rows in members.values()):
         lost = "missing outcomes"
         if outcome.horizon is not None:
-            lost = f"outcomes that are unknown at time {outcome.horizon:g}"
+            lost = f"outcomes that are unknown at {marks.time(outcome.horizon)}"
         words += f" They {'include' if observed else 'do not include'} the weights for {lost}."
     weights, mass = weights * sample.weights, mass * sample.weights
     return Weighting(prepared, name, chosen, weights, mass, members, "weighting", words, notes)

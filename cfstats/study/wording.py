@@ -3,97 +3,60 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
-from ..ledger import Note
-from ..sample.arms import Arms
-from ..tables import Names
-from ..tables.names import INTERACTION
+from ..ledger import Ledger
+from ..present.coefficients import TIMES
+from ..present.labels import Wording
+from ..present.notes import Notes, check_notes, ledger_notes
+from ..present.report import Report, Setting, Vocabulary
+from ..present.terms import TermWords
+from ..tables.names import INTERACTION, LabelMap, Names
 
-NAME = re.compile(r"'[^']*'|\"[^\"]*\"|`([^`]+)`|([^\W\d][\w.]*)(?![\w.(])")
-CALL = re.compile(
-    r"(?:np\.|pd\.)?(?P<function>[\w.]+)\((?P<first>(?:[^(),]|\([^()]*\))+)(?P<more>,.*)?\)"
-)
-POWER = re.compile(r"(?P<base>[\w.]+|`[^`]+`) ?(?:\*\*|\^) ?(?P<power>[23])")
 COLUMN = re.compile(r"(?P<factor>.*\))\[(?:T\.)?(?P<level>.*)\]")
-SPLINES = {"rcs", "ns", "bs", "cr", "cc"}
-FUNCTIONS = {
-    **dict.fromkeys(["I", "C", "factor", "as.factor", "as_factor", "relevel", "cut", "qcut"], "{}"),
-    **dict.fromkeys(["scale", "standardize"], "{}, standardized"),
-    **dict.fromkeys(["log", "log2", "log10", "log1p"], "{}, logarithm"),
-    **dict.fromkeys(SPLINES, "{}, spline"),
-    "poly": "{}, polynomial",
-    "center": "{}, centred",
-    "sqrt": "{}, square root",
-    "lag": "{}, previous period",
-    "cumulative": "{}, cumulative",
-    "baseline": "{}, at time zero",
-}
-SIGNS = {">=": "≥", "<=": "≤", "==": "=", "!=": "≠", "**": "^", " * ": " \N{MULTIPLICATION SIGN} "}
 
 
-def term_words(term: str, names: Names) -> str:
-    """A term or one of its columns. It stays as typed unless something in it has a label.
+class Speech(Wording):
+    """The words of one table or plot: a call's labels, over those of the study."""
 
-    Examples
-    --------
-    >>> names = Names({"age": "Age"})
-    >>> [term_words(term, names) for term in ("rcs(age, 3)[1]", "I(age**2)", "log(bmi)")]
-    ['Age, spline term 2', 'Age, squared', 'log(bmi)']
-    """
-    if label := names.name(term):
-        return label
-    parts = INTERACTION.split(term)
-    words = [_factor_words(part, names) for part in parts]
-    return term if words == parts else " \N{MULTIPLICATION SIGN} ".join(words)
+    def __init__(self, own: Vocabulary, labels: LabelMap | None) -> None:
+        super().__init__(Report("", "", 0, setting=Setting(vocabulary=own)), labels)
+        self.treatment, self.people = own.sources["strategy"], self.prose.nouns[1]
+        self.terms = TermWords(self.names, self.prose.words.clock, in_table=True)
 
+    def arm_label(self, level: Hashable) -> str | None:
+        return self.names.level(self.treatment, level) or self.names.bare_arm(level)
 
-def _factor_words(text: str, names: Names) -> str:
-    if (known := names.term(text)) != text:
-        return known
-    if column := COLUMN.fullmatch(text):
+    def arm(self, level: Hashable) -> str:
+        """An arm that stands alone."""
+        return self.arm_label(level) or f"{self.expression(self.treatment)} = {level}"
+
+    def expression(self, text: Hashable) -> str:
+        """A column or an expression. It stays as typed unless something in it has a label."""
+        words = self.terms.expression(str(text))
+        is_bare = words == TermWords(Names(None), self.terms.clock, True).expression(str(text))
+        return self.names.name(text) or (str(text) if is_bare else words)
+
+    def term(self, term: str) -> str:
+        """The same for a term, or one of its columns or levels."""
+        parts = INTERACTION.split(term)
+        words = [self._factor(part) for part in parts]
+        return self.names.name(term) or (term if words == parts else TIMES.join(words))
+
+    def _factor(self, text: str) -> str:
+        if (known := self.names.term(text)) != text:
+            return known
+        if not (column := COLUMN.fullmatch(text)):
+            return self.expression(text) if text.endswith(")") else text
         factor, level = column["factor"], column["level"]
-        if (words := _factor_words(factor, names)) == factor:
+        if (words := self.expression(factor)) == factor:
             return text
-        if factor.partition("(")[0] in {*SPLINES, "poly"}:
-            return f"{words} term {int(level) + 1}"
+        if self.terms.factor(factor).curve:
+            return f"{words}: term {int(level) + 1}"
         return words if level == "True" else f"{words}: {level}"
-    named = NAME.sub(lambda m: names.name(m[1] or m[2]) or m[0], text)
-    if named == text:
-        return text
-    if (call := CALL.fullmatch(text)) and (form := FUNCTIONS.get(call["function"])):
-        if call["function"] == "lag" and (
-            back := re.match(r", ?(?:k ?= ?)?(\d+)", call["more"] or "")
-        ):
-            form = form if back[1] == "1" else f"{{}}, {back[1]} periods earlier"
-        return form.format(_factor_words(call["first"], names))
-    if power := POWER.fullmatch(text):
-        return f"{names.variable(power['base'].strip('`'))}, {'squared' if power['power'] == '2' else 'cubed'}"
-    for code, sign in SIGNS.items():
-        text = text.replace(code, sign)
-    return NAME.sub(lambda m: names.name(m[1] or m[2]) or m[0], text)
 
-
-def arm_words(arms: Arms, level: object, names: Names) -> str:
-    """An arm beside another. A level that is a word needs no more."""
-    own = names.level(arms.name, level) or names.bare_arm(level)
-    return own or (
-        level if isinstance(level, str) and not arms.yes_no else names.arm(arms.name, level)
-    )
-
-
-def reworded(notes: Iterable[Note | str], arms: Arms, names: Names) -> list[str]:
-    """Notes with labels for the arms and the columns that they name, and no call to make."""
-    known = {arms.label(arm): names.arm(arms.name, level) for arm, level in enumerate(arms.levels)}
-    any_arm = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
-    pattern = re.compile(
-        rf"(?<!\w)({any_arm})(?!\w)|(?<!\w)'([^']+)'|(?<=\d missing )([^;]+?)(?=;|\.$)"
-    )
-
-    def words(found: re.Match[str]) -> str:
-        if found[1]:
-            return known[found[1]]
-        term = found[2] or found[3]
-        return found[0] if (label := term_words(term, names)) == term else label
-
-    return [pattern.sub(words, note if isinstance(note, str) else note.text) for note in notes]
+    def footnotes(self, notes: Notes, keys: Iterable[str], ledger: Ledger) -> list[str]:
+        """`keys` explain the table. `notes` is as in `Results.summary`."""
+        check_notes(notes)
+        shown = keys if notes and notes != "warnings" else ()
+        return [*map(self.tell, shown), *ledger_notes(ledger, self, notes)]

@@ -2,13 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..data.records import Records
+from ..errors import plain
 from .layout import Row, Spanner
 from .table import Table
+
+
+@dataclass(frozen=True)
+class Flow:
+    """The counts of everyone, or of one source and arm. The words are those of the table.
+
+    Attributes
+    ----------
+    source, arm : str
+        Empty for everyone. `source` is also empty if the study has one.
+    supplied, analysed : int
+    excluded : dict
+        The count under each reason, which adds up to the difference between those two.
+    outcomes : dict
+        The count of those analysed in each state, such as "Outcome missing".
+    totals : dict
+        Any events and person-time.
+    """
+
+    source: str
+    arm: str
+    supplied: int
+    excluded: dict[str, int]
+    analysed: int
+    outcomes: dict[str, int]
+    totals: dict[str, float]
+
+
+class Account(Table):
+    """The table that `accounting()` returns, which keeps its counts for a flow diagram.
+
+    Attributes
+    ----------
+    total : Flow
+    groups : tuple of Flow
+        One for each source and arm.
+    nouns : (str, str)
+        What is counted, such as ("person", "people").
+
+    Examples
+    --------
+    >>> import cfstats as cf
+    >>> account = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age").accounting()
+    >>> account.total.supplied, [(each.arm, each.analysed) for each in account.groups]
+    (1686, [('surgery = 0', 886), ('surgery = 1', 800)])
+    """
+
+    total: Flow
+    groups: tuple[Flow, ...]
+    nouns: tuple[str, str]
 
 
 def account(
@@ -18,37 +70,57 @@ def account(
     groups: tuple[np.ndarray, Sequence[str], Sequence[Spanner]] | None = None,
     states: Iterable[tuple[str, np.ndarray]] = (),
     totals: Iterable[tuple[str, np.ndarray]] = (),
-) -> Table:
+    nouns: tuple[str, str] | None = None,
+    tell: Callable[[str], str] = plain,
+) -> Account:
     """A table of the rows supplied, excluded and analysed.
 
     A row that is excluded for several reasons counts under the first, so that the table adds up.
     `groups` are each supplied row's column, and the columns' heads. Each of `states` is a line for
-    some of the analysed rows, and each of `totals` is a sum over them.
+    some of the analysed rows, and each of `totals` is a sum over them. `tell` words any marks.
     """
     group, heads, spanners = groups or (np.zeros(len(records.kept), dtype=np.intp), (), ())
+    nouns, analysed = nouns or records.nouns, group[records.kept]
 
-    def line(name: str, members: np.ndarray, indent: int = 0) -> Row:
-        counts = np.bincount(members, minlength=len(heads))[: len(heads)]
-        return Row([name, *(f"{count:,}" for count in (*counts, len(members)))], indent)
+    def sums(members: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
+        """In each column, and then in all."""
+        found = np.bincount(members, values, max(1, len(heads)))
+        return np.append(found[: len(heads)], found.sum())
 
-    rows = [line("Supplied", group), line("Excluded", group[~records.kept])]
-    reasons = np.zeros(len(group), dtype=int)
+    excluded, reasons = dict[str, np.ndarray](), np.zeros(len(group), dtype=int)
     for reason, mask in records.excluded.items():
-        name = reason.words[0].upper() + reason.words[1:]
-        rows.append(line(name, group[mask & (reasons == 0)], 1))
+        name = tell(reason.said or reason.words)
+        name = name[0].upper() + name[1:]  # two columns may have been given one label
+        excluded[name] = excluded.get(name, 0) + sums(group[mask & (reasons == 0)])
         reasons += mask
     if several := int(np.sum(reasons > 1)):
-        noun = records.nouns[0]
-        first = f"Each excluded {noun} counts under its first reason; {several:,} had several."
+        first = f"Each excluded {nouns[0]} counts under the first reason; {several:,} had several."
         notes = [first, *notes]
-    analysed = group[records.kept]
-    rows += [line("Analysed", analysed), *(line(name, analysed[mask], 1) for name, mask in states)]
-    for name, values in totals:
-        sums = np.bincount(analysed, values, len(heads))[: len(heads)]
-        rows.append(Row([name, *map(amount, (*sums, sums.sum()))]))
-    head = records.nouns[1].capitalize()
+    supplied, kept = sums(group), sums(analysed)
+    outcomes = {tell(name): sums(analysed[mask]) for name, mask in states}
+    amounts = {tell(name): sums(analysed, values) for name, values in totals}
+
+    def line(name: str, counts: np.ndarray, indent: int = 0) -> Row:
+        return Row([name, *(f"{count:,}" for count in counts)], indent)
+
+    def flow(j: int, arm: str) -> Flow:
+        source = next((s.text for s in spanners if s.start <= j + 1 < s.stop), "")
+        lost, seen, added = (
+            {k: v[j].item() for k, v in d.items()} for d in (excluded, outcomes, amounts)
+        )
+        return Flow(source, arm, int(supplied[j]), lost, int(kept[j]), seen, added)
+
+    rows = [line("Supplied", supplied), line("Excluded", supplied - kept)]
+    rows += [line(name, counts, 1) for name, counts in excluded.items()]
+    rows += [line("Analysed", kept), *(line(name, counts, 1) for name, counts in outcomes.items())]
+    rows += [Row([name, *map(amount, values)]) for name, values in amounts.items()]
+    head = nouns[1][0].upper() + nouns[1][1:]
     title = f"{head} supplied, excluded and analysed" if title is None else title
-    return Table([head, *heads, "Total"], rows, title=title, spanners=spanners, notes=notes)
+    notes = [tell(note) for note in notes]
+    table = Account([head, *heads, "Total"], rows, title=title, spanners=spanners, notes=notes)
+    each = tuple(flow(j, arm.replace("\n", " ")) for j, arm in enumerate(heads))
+    vars(table).update(total=flow(len(heads), ""), groups=each, nouns=nouns)
+    return table
 
 
 def amount(total: float) -> str:

@@ -304,7 +304,7 @@ def test_a_hazard_ratio_comes_with_its_risks_counts_and_e_value(rotterdam):
     assert "averages over time" in (notes := " ".join(summary.notes))
     assert f"{risks.iloc[1]:.3f} vs {risks.iloc[0]:.3f} by time 1826" in notes
     assert "339 people; 117 events and 510,037 units" in " ".join(summary.preamble)
-    account = fit.accounting().to_frame().set_index("Rows")["hormon = 0"]
+    account = fit.accounting().to_frame().set_index("People")["hormon = 0"]
     assert account.iloc[-2:].tolist() == ["636", "4,251,925"]
     ratio = fit.params.item()
     common = (1 - 0.5**ratio**0.5) / (1 - 0.5 ** (1 / ratio) ** 0.5)

@@ -64,7 +64,7 @@ def test_censoring_and_missing_outcomes(make_study, cohort):
         assert ("Cox model for censoring" in fit.methods()) == (terms == "age")
         assert "missing in 20 of the rows" in fit.methods()
         assert "Horizon: 2." in " ".join(fit.summary().preamble)
-    total = dict(fit.accounting().to_frame()[["Rows", "Total"]].to_numpy())
+    total = dict(fit.accounting().to_frame()[["People", "Total"]].to_numpy())
     assert total["Censored before time 2"] == f"{((cohort.y == 0) & (cohort.t < 2)).sum():,}"
     assert total["Outcome missing"] == "20"
 
@@ -92,7 +92,7 @@ def test_the_accounts_add_up(seed, share):
     for column in [*needed, "died"]:
         data[column] = data[column].mask(random.random(len(data)) < share)
     study = cf.Study(data, "died ~ age", "surgery ~ ejection_fraction", "randomized ~ age")
-    frame = accounting(study.prepared).to_frame().set_index("Rows")
+    frame = accounting(study.prepared).to_frame().set_index("People")
     counts = frame.map(lambda text: int(text.replace(",", "")))
     complete = data.dropna(subset=needed)
     assert counts.loc[["Supplied", "Analysed"], "Total"].tolist() == [len(data), len(complete)]

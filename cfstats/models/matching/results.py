@@ -13,6 +13,7 @@ from ...baseline.layout import TableOne
 from ...data.frames import freeze
 from ...errors import CfstatsError, listing, strict
 from ...inference.links import LOGIT
+from ...present.notes import Notes
 from ...results.curves import RiskCurve
 from ...results.effects import WithEValues
 from ...results.over_time import OverTime
@@ -124,7 +125,7 @@ class MatchingResults(WithEValues, OverTime):
         title: str | None = None,
         overall: bool = False,
         counts: bool = False,
-        notes: bool = True,
+        notes: Notes = "journal",
     ) -> TableOne:
         """Each arm's characteristics before and after matching, as in `Study.table_one`.
 

@@ -29,6 +29,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from ... import marks
 from ...errors import CfstatsError
 from ...estimators.expectations import Function
 from ...estimators.grid import Grid
@@ -71,6 +72,8 @@ class ArmComparison:
         self.left_out = int(np.sum(weight <= 1e-6, where=self._candidates()))
         self.when = f", horizon {outcome.horizon:g}" if len(grid.prepared.outcomes) > 1 else ""
         self.label = sample.arms.label(arm) + self.when
+        at = f" at {marks.time(outcome.horizon)}" if self.when and outcome.horizon else ""
+        self.said = sample.arms.said(arm) + at
         x = grid.design("joint").under[arm].take(self.rows)
         if self.sizes.min() <= len(x):
             raise CfstatsError(

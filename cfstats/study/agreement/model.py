@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
+from ... import marks
 from ...data.callables import CheckedLoss
 from ...errors import CfstatsError, check_option, listing
 from ...estimators.expectations import (
@@ -26,16 +27,20 @@ from ...estimators.grid import OFF_A_GRID, ON_A_GRID, Grid
 from ...inference.intervals import joint_test
 from ...inference.links import LOGIT
 from ...inference.run import Options
-from ...ledger import Ledger
+from ...ledger import Ledger, Note
 from ...nuisance.passes import estimate
 from ...nuisance.propensity import Nuisances
 from ...predictions.values import by_name, on_a_grid
-from ...sample.arms import Arms
+from ...present.notes import Notes
+from ...present.report import Vocabulary
+from ...sample.accounting import vocabulary_of
 from ...sample.features import refuse_features
 from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
-from ...tables import Names, Row, Summarized, Table, numbers
+from ...sample.wording import said
+from ...tables import Row, Spanner, Summarized, Table, numbers
 from ...tables.names import LabelMap
+from ..wording import Speech
 from .comparison import DRAWS, ArmComparison, Redrawing, corrected, randomization_test
 
 LOSSES: dict[str, LossFunction] = dict.fromkeys(["brier", "mse", "rmse"], squared_error)
@@ -71,9 +76,9 @@ class Agreement(Summarized):
     method: str
     _frame: pd.DataFrame
     _null: str
-    _notes: tuple[str, ...]
-    _arms: Arms
-    _lines: list[tuple[int, str]]  # each one's arm, and any words for its horizon
+    _ledger: Ledger
+    _own: Vocabulary
+    _lines: list[tuple[int, float | None]]  # each one's arm, and its horizon if there are several
 
     def summary_frame(self) -> pd.DataFrame:
         """The test in each arm, and then in all of them together."""
@@ -82,19 +87,24 @@ class Agreement(Summarized):
     def remove_data(self) -> None:
         """Do nothing, since a test holds no rows."""
 
-    def summary(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
+    def summary(
+        self, *, labels: LabelMap | None = None, title: str | None = None, notes: Notes = True
+    ) -> Table:
         """The same as a table, which says what was tested."""
-        arms, names, rows = self._arms, Names(labels), []
-        stubs = [names.arm(arms.name, arms.levels[arm]) + when for arm, when in self._lines]
+        speech, rows, stubs = Speech(self._own, labels), [], []
+        for arm, horizon in self._lines:
+            when = "" if horizon is None else f", at {marks.time(horizon)}"
+            stubs.append(speech.arm(self._own.arms[arm]) + speech.tell(when))
         for line, (name, n1, n0, x, df, p) in enumerate(self._frame.itertuples(index=False)):
             figures = f"{n1:,}", f"{n0:,}", numbers.number(x, 2), str(df), numbers.pvalue(p)
             rows.append(Row([stubs[line] if line < len(stubs) else name, *figures]))
         return Table(
-            ["Arm", "Trial rows", "Observational rows", "Chi-squared", "df", "P value"],
+            ["Arm", "Trial", "Observational study", "Chi-squared", "df", "P value"],
             rows,
             title=title or f"{METHODS[self.method]} test of agreement between the sources",
-            preamble=[self._null],
-            notes=self._notes,
+            spanners=[Spanner(f"Number of {speech.people}", 1, 3)],
+            preamble=[speech.tell(self._null)],
+            notes=speech.footnotes(notes, (), self._ledger),
         )
 
 
@@ -139,13 +149,14 @@ def agreement(
         "in the trial and the observational study."
     )
     caution = (
-        "A small p-value points to confounding in the observational study or to a trial that does "
-        "not transport. A large one does not show agreement: benchmark() bounds the difference."
+        "A small P value points to confounding in the observational study or to a trial that does "
+        "not transport. A large one does not show agreement. To bound the difference, use "
+        "benchmark()."
     )
     frame = pd.DataFrame(records, columns=columns)
-    said = (caution, *_uncounted(comparisons), *notes.texts)
-    lines = [(c.arm, c.when) for c in comparisons]
-    return Agreement(*overall, method, frame, null, said, prepared.sample.arms, lines)
+    ledger = Ledger(map(Note, (caution, *_uncounted(comparisons)))) | Ledger(notes)
+    lines = [(c.arm, c.outcome.horizon if c.when else None) for c in comparisons]
+    return Agreement(*overall, method, frame, null, ledger, vocabulary_of(prepared), lines)
 
 
 def _by_chi_squared(prepared: Prepared, comparisons: list[ArmComparison]) -> Tests:
@@ -170,10 +181,10 @@ def _by_redrawing(prepared: Prepared, comparisons: list[ArmComparison]) -> Tests
     notes = Ledger()
     notes.note(
         "Events are too few for the chi-squared distribution, so P values come from drawing each "
-        f"row's source again {DRAWS:,} times, by the trial and treatment models. The test has "
-        "little power."
+        f"{marks.PERSON}'s source again {DRAWS:,} times, by the trial and treatment models. The "
+        "test has little power."
     )
-    if constant := [c.label for c in comparisons if not c.varies]:
+    if constant := [c.said for c in comparisons if not c.varies]:
         notes.note(f"The outcome never varies with {'; '.join(constant)}, which gives no test.")
     # The outcome model only sharpens this test, so its troubles with few events do not matter.
     return tests, prepared.ledger | notes
@@ -181,13 +192,16 @@ def _by_redrawing(prepared: Prepared, comparisons: list[ArmComparison]) -> Tests
 
 def _uncounted(comparisons: list[ArmComparison]) -> Iterator[str]:
     """Why the table has fewer rows than the arms do."""
-    if lost := [f"{c.left_out:,} with {c.label}" for c in comparisons if c.left_out]:
+    if lost := [f"{c.left_out:,} with {c.said}" for c in comparisons if c.left_out]:
         yield (
-            "Rows whose covariates give them almost no chance of the other source have nothing to "
-            f"be compared with, and are not counted: {'; '.join(lost)}."
+            f"{marks.PEOPLE} whose covariates give them almost no chance of the other source have "
+            f"nothing to be compared with, and are not counted: {'; '.join(lost)}."
         )
     if not all(c.outcome.seen.all() for c in comparisons):
-        yield "Rows whose outcome is missing or censored are not counted; weights allow for them."
+        yield (
+            f"{marks.PEOPLE} whose outcome is missing or censored are not counted; weights allow "
+            "for them."
+        )
 
 
 def _check_study(prepared: Prepared) -> None:
@@ -209,7 +223,8 @@ def _question(
             raise CfstatsError(f"metric={metric!r} is the loss of a prediction. Give prediction=.")
         grid = Grid.asked(whole, strategy=strategy)
         outcomes = grid.prepared.outcomes
-        what = outcomes[0].name if outcomes[0].horizon is None else "the event by the horizon"
+        what = said(whole.settings.outcome.response[-1])
+        what = what if outcomes[0].horizon is None else "the event by the horizon"
         return grid, dict.fromkeys(outcomes, MEAN), what
     if isinstance(prediction, dict):
         raise CfstatsError("test_agreement takes one prediction. Call it once for each.")
@@ -233,4 +248,4 @@ def _question(
             each.check_inside(LOGIT, "log loss")
         functions[outcome] = Loss(loss, each)
     grid = grid.gaining(g.gain(outcome.link, grid.prepared.offset) for g in predictions.values())
-    return grid, functions, f"the loss ({name}) of {each.name!r}"
+    return grid, functions, f"the loss ({name}) of {marks.variable(each.name, repr(each.name))}"
