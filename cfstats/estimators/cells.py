@@ -10,6 +10,7 @@ import numpy as np
 
 from ..inference.intervals import Scale
 from ..sample.outcome import Outcome
+from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
 from ..sample.targets import Target
 from .equations import ESTIMATORS
@@ -19,11 +20,12 @@ W = TypeVar("W")
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """A subgroup: a level of the `by` column, and its indicator."""
+    """A subgroup: a level of a `by` variable, and its indicator."""
 
     label: Hashable
     words: str
     indicator: np.ndarray | float
+    prepared: Prepared | None = None  # the rows that have its variable
 
 
 EVERYONE = Group(None, "", 1.0)

@@ -11,7 +11,8 @@ import pandas as pd
 
 from ..data.coding import as_labels, as_text
 from ..data.frames import check_column
-from ..design import Formula
+from ..design import Expression, Formula
+from ..design.syntax import split, tokenize
 from ..errors import CfstatsError, as_list, check_option, listing
 from ..fits.terms import Terms
 from ..memo import Memo
@@ -19,6 +20,7 @@ from ..nuisance.augment import Gain, OutcomeDesign, gains_of
 from ..nuisance.long.designs import PeriodDesign
 from ..nuisance.propensity import Conditions, Nuisances
 from ..present.labels import Versus
+from ..present.levels import Level
 from ..sample.features import COMMON, refuse_features
 from ..sample.long.prepared import LongPrepared
 from ..sample.long.regime import Regime, find_regime
@@ -71,6 +73,9 @@ class Grid:
     groups: tuple[Group, ...] = (EVERYONE,)
     conditions: Conditions = field(default_factory=Conditions)
     gains: tuple[Gain, ...] = ()
+    listed: bool = (
+        False  # whether `by` is one of a list, and so labels its estimates
+    )
     _designs: Memo = field(default_factory=Memo, init=False)
 
     @classmethod
@@ -84,6 +89,7 @@ class Grid:
         estimator: object = None,
         target: object = None,
         by: Hashable = None,
+        listed: bool = False,
         normalize: bool = True,
         columns: Iterable[Hashable] = (),
     ) -> Grid:
@@ -96,14 +102,8 @@ class Grid:
         needs: list[Hashable] = [
             c for s in (*strategies, versus) for c in strategy_columns(s, prepared)
         ]
-        if by is not None:
-            needs.append(check_column(prepared.sample.frame, by, "by"))
-            prepared.settings.check_covariates([by], "by=")
-            if prepared.settings.trial and by in prepared.settings.trial.response[0].columns:
-                raise CfstatsError(
-                    f"by={by!r} tells the sources apart, and each source's population is a target. "
-                    'Fit once with target="observational" and once with target="trial".'
-                )
+        variable = None if by is None else _variable(by, prepared)
+        needs += variable.columns if variable else ()
         prepared = prepared.requiring([*columns, *needs])
         levels = strategies or prepared.sample.arms.levels
         policies = list(dict.fromkeys(_policy(s, prepared, "strategy") for s in levels))
@@ -133,24 +133,27 @@ class Grid:
             normalize,
             *defaults,
         )
-        grid = grid if by is None else grid._in_groups()
+        grid = grid if variable is None else grid._in_groups(variable, listed)
         for column in (c for policy in (*policies, reference) if policy for c in policy.columns):
             grid = grid._given(column)
         return grid
 
-    def _in_groups(self) -> Grid:
-        codes, levels = as_labels(self.prepared.sample.frame[self.by], f"by={self.by!r}")
+    def _in_groups(self, variable: Expression, listed: bool) -> Grid:
+        values = variable.evaluate(self.prepared.sample.frame)
+        codes, levels = as_labels(values, f"by={self.by!r}")
         if len(levels) > MOST_GROUPS:
             raise CfstatsError(
                 f"by={self.by!r} has {len(levels):,} values, and the limit is {MOST_GROUPS}. Cut "
                 "it into groups, or model the effect's dependence on it with TailoredModel."
             )
+        is_column = variable.column is not None
+        where = f" where {self.by} {'=' if is_column else 'is'} "
         groups = tuple(
-            Group(level, f" where {self.by} = {level!r}", 1.0 * (codes == code))
+            Group(level, f"{where}{level!r}", 1.0 * (codes == code), self.prepared)
             for code, level in enumerate(map(as_text, levels))
         )
-        grid = replace(self, groups=groups, conditions=Conditions(groups=codes))
-        return grid._given(self.by, subgroup=True)
+        grid = replace(self, groups=groups, conditions=Conditions(groups=codes), listed=listed)
+        return grid._given(variable.column if is_column else values, subgroup=True)
 
     def _given(self, column: Hashable | pd.Series, subgroup: bool = False) -> Grid:
         frame = self.prepared.sample.frame
@@ -223,12 +226,17 @@ class Grid:
                 for group in self.groups:
                     for outcome in outcomes:
                         labels = {"strategy": name, "analysis": analysis, "estimator": estimator}
-                        labels |= {} if self.by is None else {"group": group.label}
+                        labels |= self._labels_of(group)
                         labels |= {"horizon": outcome.horizon} if timed else {}
                         cells = (
                             Cell(outcome, analysis, target, estimator, p, group) for p in policies
                         )
                         yield labels, tuple(cells)
+
+    def _labels_of(self, group: Group) -> dict[str, Hashable]:
+        if self.listed:
+            return {"variable": self.by, "group": Level(self.by, group.label)}
+        return {} if self.by is None else {"group": group.label}
 
     def _check_group(self, group: Group, target: Target) -> None:
         if group is EVERYONE:
@@ -272,6 +280,45 @@ class Grid:
             )
         others = partial(answerable, self.prepared, self.conditions) if advise else None
         return Columns(nuisances, self.design, others, self.normalize)
+
+
+def listed_variables(by: object, prepared: Prepared) -> list[Hashable]:
+    """The variables of a `by=` that is a list of them, and else none."""
+    if not isinstance(by, list | tuple | pd.Index):
+        return []
+    if isinstance(by, tuple) and by in prepared.sample.frame.columns:
+        return []
+    for each in by:
+        if each is None or not pd.api.types.is_hashable(each):
+            raise CfstatsError(
+                f"by= lists a {type(each).__name__}. List the names of columns or expressions, as "
+                'in by=["sex", "age >= 65"].'
+            )
+    return as_list(by, "by=")
+
+
+def _variable(by: Hashable, prepared: Prepared) -> Expression:
+    """A column or an expression that can define subgroups."""
+    frame, settings = prepared.sample.frame, prepared.settings
+    if not isinstance(by, str) or by in frame.columns:
+        variable = Expression(check_column(frame, by, "by"), frame.columns, "by")
+    else:
+        variable, tokens = Expression(by, prepared.whole, "by"), tokenize(by)
+        parts = [
+            part for sign in "+*:" if len(split(tokens, sign)) > 1 for part in split(tokens, sign)
+        ]
+        if not variable.columns or (parts and all(len(part) == 1 for part in parts)):
+            raise CfstatsError(
+                f"by={by!r} is not one variable. Give a column, an expression such as "
+                '"age >= 65", or a list of those, as in by=["sex", "age >= 65"].'
+            )
+    settings.check_covariates(variable.columns, "by=")
+    if settings.trial and set(variable.columns) & set(settings.trial.response[0].columns):
+        raise CfstatsError(
+            f"by={by!r} tells the sources apart, and each source's population is a target. "
+            'Fit once with target="observational" and once with target="trial".'
+        )
+    return variable
 
 
 def _policy(strategy: object, prepared: Prepared, argument: str) -> Policy:

@@ -12,6 +12,7 @@ from ..inference.estimates import Method
 from ..ledger import Ledger
 from ..nuisance.passes import resampling_strata
 from ..nuisance.propensity import BOTH
+from ..present.levels import variable_words
 from ..present.report import Report, Setting, Tally, Vocabulary
 from ..present.sentences import capital, uncapital
 from ..sample.prepared import Prepared
@@ -45,6 +46,7 @@ class Scope:
     kept: np.ndarray | bool = field(default=True, compare=False)  # the rows that are followed
     as_given: frozenset[str] = frozenset()  # the analyses with an estimate under care as given
     intervened: frozenset[str] = frozenset()  # and those with one under another strategy
+    variables: tuple[Hashable, ...] = ()  # of the subgroups, if `by=` was a list
 
     def of(self, cells: Iterable[Cell]) -> Scope:
         """The scope of estimates that come from just these cells."""
@@ -181,6 +183,12 @@ class Scope:
             yield f"Any event other than {cause} was a competing event, and not censoring"
         if self.by is not None:
             yield f"Estimates were made within each level of {self.by}"
+        if self.variables:
+            words = (variable_words(self.prepared.settings.names(), v) for v in self.variables)
+            yield f"Estimates were made within each level of {series(words)}" + (
+                ", with models fitted for one of those variables at a time"
+                * (len(self.variables) > 1)
+            )
 
     def _approach(self) -> Iterator[str]:
         prepared, analyses = self.prepared, list(self.targets)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -28,6 +28,15 @@ MOST_FAILED = 0.5
 OfCounts = Callable[[np.ndarray], np.ndarray]
 
 
+@dataclass(frozen=True, eq=False)
+class Among:
+    """A fit's units among those of several fits, which are resampled together."""
+
+    units: np.ndarray
+    strata: np.ndarray  # of them all
+    rows: int
+
+
 @dataclass(frozen=True)
 class Options:
     """The arguments of `fit`."""
@@ -37,6 +46,7 @@ class Options:
     seed: int | None = None
     n_jobs: int | None = None
     progress: bool | None = None
+    among: Among | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_option("cov_type", self.cov_type, COV_TYPES)
@@ -167,12 +177,13 @@ def resample(
     seed = int((sampling.seed or 0) if options.seed is None else options.seed)
     units, n_boot = (sampling.reweighting or sampling).units, options.n_boot
     stratum = np.zeros(units.count) if sampling.strata is None else sampling.strata
-    strata = [np.flatnonzero(stratum == label) for label in np.unique(stratum)]
-    batches = -(-n_boot // max(int(BATCH_NUMBERS / sampling.breadth) // units.rows, 1))
+    among = options.among or Among(np.arange(units.count), stratum, units.rows)
+    strata = [np.flatnonzero(among.strata == label) for label in np.unique(among.strata)]
+    batches = -(-n_boot // max(int(BATCH_NUMBERS / sampling.breadth) // among.rows, 1))
     sizes = [len(part) for part in np.array_split(np.arange(n_boot), batches)]
     tasks = list(zip(sizes, seed_sequence(seed).spawn(batches), strict=True))
     reuse_memory()
-    batch, n_jobs = partial(_batch, statistic, units, strata), options.n_jobs
+    batch, n_jobs = partial(_batch, statistic, units, strata, options.among), options.n_jobs
     parts = run_tasks(batch, tasks, label="Bootstrap", n_jobs=n_jobs, progress=options.progress)
     values = np.vstack(parts)
     good = np.isfinite(values).all(axis=1)
@@ -210,12 +221,17 @@ def _replicates(
 
 
 def _batch(
-    statistic: OfCounts, units: Units, strata: list[np.ndarray], task: tuple[int, SeedSequence]
+    statistic: OfCounts,
+    units: Units,
+    strata: list[np.ndarray],
+    among: Among | None,
+    task: tuple[int, SeedSequence],
 ) -> np.ndarray:
     """The statistic in one batch, which draws whole units with replacement, within strata."""
-    size, generator, count = task[0], np.random.default_rng(task[1]), units.count
+    size, generator, count = task[0], np.random.default_rng(task[1]), sum(map(len, strata))
     drawn = np.hstack([s[generator.integers(len(s), size=(size, len(s)))] for s in strata])
     drawn += count * np.arange(size)[:, None]
     counts = np.bincount(drawn.ravel(), minlength=size * count).reshape(size, count)
+    counts = counts if among is None else counts.take(among.units, axis=1)
     with np.errstate(all="ignore"):  # a replicate that breaks down is counted, not announced
         return statistic(units.spread(counts.astype(float)))

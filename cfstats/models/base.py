@@ -41,6 +41,7 @@ class Model(Generic[R]):
     results_class: type[R]
     no_bootstrap = ""  # why it is not valid, if it is not
     options = Options()  # of the fit that these results came from, in `results.model`
+    overall: Model[R] | None = None  # the same model without its subgroups, where a plot shows that
 
     def statistic(self, stack: Stack) -> Iterable[tuple[int, Quantity]]:
         """Each row's estimate, with its position."""

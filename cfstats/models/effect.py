@@ -13,14 +13,17 @@ survival.py gives their columns for a time to event, and hazard_ratio.py the haz
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any, Self
 
 from ..errors import CfstatsError, as_list, listing, strict
 from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
 from ..estimators.equations import ESTIMATORS
-from ..estimators.grid import IN_TIME, ON_A_GRID, Grid
+from ..estimators.grid import IN_TIME, ON_A_GRID, Grid, listed_variables
 from ..estimators.hazard_ratio import hazards_of
 from ..estimators.measures import (
     MEASURES,
@@ -70,8 +73,9 @@ class TreatmentEffect(GridModel[EffectResults]):
         ``"observational"`` (the default), ``"all"``, ``"trial"``, ``"treated"``, ``"untreated"``
         or ``"overlap"``. A single-arm trial describes its own patients by default. A trial that
         borrows controls is ``analysis="joint", target="trial"``.
-    by : str, optional
-        A column: one estimate for each subgroup.
+    by : str or list of str, optional
+        A column, or an expression such as ``"age >= 65"``: one estimate for each subgroup. With a
+        list, each variable has the estimates that it has alone, under the label ``variable``.
     normalize : bool, default True
         Whether ``"ipw"`` divides by the sum of its weights, or by the size of the target.
 
@@ -100,22 +104,45 @@ class TreatmentEffect(GridModel[EffectResults]):
         analysis: str | Sequence[str] | None = None,
         estimator: str | Sequence[str] | None = None,
         target: str | None = None,
-        by: str | None = None,
+        by: str | Sequence[str] | None = None,
         normalize: bool = True,
     ) -> None:
         prepared = self.accept(study)
         names = measure_names(measure)
-        grid = Grid.asked(
+        asked = partial(
+            Grid.asked,
             prepared,
             strategy=strategy,
             versus=prepared.sample.arms.levels[0] if versus is None else versus,
             analysis=analysis,
             estimator=estimator,
             target=target,
-            by=by,
             normalize=normalize,
         )
-        self.ask(grid, names, estimator is None, versus is not None)
+
+        def within(variable: Any, listed: bool = False) -> Self:
+            model, grid = copy.copy(self), asked(by=variable, listed=listed)
+            model.ask(grid, names, estimator is None, versus is not None)
+            return model
+
+        parts = [within(variable, True) for variable in listed_variables(by, prepared)]
+        overall = None if by is None else within(None)
+        vars(self).update(vars(overall if parts else within(by)), overall=overall)
+        if parts:
+            self._check_horizons(parts)
+            self.divide(parts)
+
+    def _check_horizons(self, parts: Sequence[Self]) -> None:
+        """Refuse a default horizon that moves with the rows that lack a variable."""
+        if all(row.what == "hazard_ratio" for row in self.rows):
+            return
+        for part in parts:
+            if part.prepared.outcomes[0].horizon != self.prepared.outcomes[0].horizon:
+                raise CfstatsError(
+                    f"The rows that have {part.grid.by!r} are followed for a different time from "
+                    "the rest, so the subgroups would not share a horizon. Give the Study a "
+                    "horizon=."
+                )
 
     def ask(
         self,
@@ -182,6 +209,8 @@ class TreatmentEffect(GridModel[EffectResults]):
 
     def estimates(self, options: Options) -> Found:
         estimates, ledger = super().estimates(options)
+        if self.variables:
+            return estimates, ledger
         cells, differences = (
             [r.cells for r in self.rows],
             [r.what == "difference" for r in self.rows],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,8 +23,10 @@ from ..ledger import Ledger
 from ..nuisance.passes import estimate, repeats
 from ..nuisance.propensity import Nuisances
 from ..present.labels import grouped
+from ..results.derived import without
 from ..sample.strategy import Policy
 from .base import R, StudyModel
+from .variables import estimate_together
 
 ORDER = ("joint", "transport", "trial", "observational")
 MANY_ROWS = 2_000_000  # beyond this, recomputing a column is cheaper than keeping it
@@ -36,6 +38,7 @@ class GridModel(StudyModel[R]):
     honours, cures = ON_A_GRID, OFF_A_GRID
     grid: Grid
     fitted: Sequence[Estimand[Any]] = ()  # the rows of the results, which a refit does not change
+    variables: Sequence[Self] = ()  # a model for each of a list of subgroup variables
 
     def estimate_row(self, columns: Columns, row: Estimand[Any]) -> Quantity:
         """The estimate, from the columns of its cells."""
@@ -46,10 +49,33 @@ class GridModel(StudyModel[R]):
         self.grid, self.prepared, self.records = grid, grid.prepared, grid.prepared.sample
         return grid
 
+    def divide(self, variables: Sequence[Self]) -> None:
+        """Take the rows of a model for each subgroup variable, in place of its own."""
+        self.variables, rows = variables, [row for each in variables for row in each.rows]
+        inner = ("variable", "group", "horizon")
+        alike = grouped(rows, lambda row: tuple(without(row.labels, inner).items()))
+        self.rows = [row for own in alike.values() for row in own]
+
+    def apart(self) -> list[tuple[Self, list[int]]]:
+        """The model of each variable, or else this one, with its rows and their positions."""
+        if not self.variables:
+            return [(self, list(range(len(self.rows))))]
+        found = []
+        for each in self.variables:
+            groups = set(each.grid.groups)
+            at = [i for i, row in enumerate(self.rows) if row.cells[0].group in groups]
+            model = each.with_rows([self.rows[i] for i in at])
+            model.fitted = [row for row in self.fitted if row.cells[0].group in groups]
+            model.options = self.options
+            found.append((model, at))
+        return found
+
     @property
     def scope(self) -> Scope:
-        cells = (cell for row in self.rows for cell in row.cells)
-        return replace(super().scope, by=self.grid.by, normalize=self.grid.normalize).of(cells)
+        cells, grid = (cell for row in self.rows for cell in row.cells), self.grid
+        variables = tuple(each.grid.by for each in self.variables)
+        scope = replace(super().scope, by=grid.by, variables=variables, normalize=grid.normalize)
+        return scope.of(cells)
 
     def results(self, options: Options) -> R:
         """The results. A horizon that is refused is left out with a warning, if others are not."""
@@ -85,6 +111,8 @@ class GridModel(StudyModel[R]):
         return [row for row in self.rows if id(row) not in lost], ledger
 
     def estimates(self, options: Options) -> Found:
+        if self.variables:
+            return estimate_together(self, options)
         estimates, ledger = self.estimate_rows(options)
         estimates, said = with_few_clusters(self.prepared, estimates, [r.cells for r in self.rows])
         return estimates, ledger | said

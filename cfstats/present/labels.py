@@ -7,13 +7,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from ..tables.names import LabelMap, Names
+from .levels import Level, level_words, subgroup_words, variable_words
 from .report import LabelPath, Labels, Report
 from .sentences import capital, uncapital
 
 T = TypeVar("T")
 K = TypeVar("K")
 QUANTITIES = ("metric", "measure")
-OUTER = (*QUANTITIES, "threshold", "model", "strategy", "group", "horizon")
+OUTER = (*QUANTITIES, "threshold", "model", "strategy", "variable", "group", "horizon")
 INNER = ("analysis", "estimator", "term")
 OURS = (*QUANTITIES, "analysis", "estimator")  # labels whose words are never the user's
 
@@ -111,6 +112,11 @@ class Wording:
         """A label, under its column's header."""
         if isinstance(value, Worded):
             return value
+        if column == "variable":
+            return variable_words(self.names, value)
+        if isinstance(value, Level):
+            words = level_words(self.names, value.variable, value.value)
+            return words or self._renamed(column, value.value) or label_text(value.value)
         if (renamed := self._renamed(column, value)) is not None:
             return renamed
         codes = self.codes.get(column, {})
@@ -124,7 +130,7 @@ class Wording:
         if column == "strategy":
             return self._strategy(value)
         if column == "group" and column in self.sources:
-            return f"{self.names.variable(self.sources[column])} = {label_text(value)}"
+            return subgroup_words(self.names, self.sources[column], value, label_text(value))
         if isinstance(value, str) and value in codes:
             return codes[value]
         return self.names.term(label_text(value)) if column == "term" else label_text(value)
@@ -148,7 +154,10 @@ class Wording:
         words: list[str] = []
         for column, value in labels:
             text = self.value(column, value)
-            if text == label_text(value) and not isinstance(value, str):
+            if isinstance(value, Level):
+                words = words[:-1] if ("variable", value.variable) in labels else words
+                text = subgroup_words(self.names, value.variable, value.value, text)
+            elif text == label_text(value) and not isinstance(value, str):
                 text = f"{self.names.name(column) or column.replace('_', ' ')} {text}"
             elif column == "analysis" and len(labels) > 1 and text == capital(str(value)):
                 text = f"{value if words else text} analysis"
@@ -162,7 +171,8 @@ class Wording:
         if len(columns) != 1:
             return "", {line: self.phrase(line) or "Overall" for line in lines}
         words = {line: self.value(*line[0]) if line else "Overall" for line in lines}
-        return self.header(columns.pop()), words
+        is_level = any(isinstance(value, Level) for line in lines for _, value in line)
+        return self.header("subgroup" if is_level else columns.pop()), words
 
     def telling(self, labels: Iterable[tuple[str, Hashable]]) -> LabelPath:
         """Those of the labels shared by every row that say something, or that the user named."""

@@ -16,6 +16,7 @@ from ..inference.run import Found
 from ..present.labels import Versus
 from ..sample.follow_up import FollowUp
 from ..sample.outcome import Outcome
+from ..sample.prepared import Prepared
 from .base import Results
 from .origin import Change, Refit
 
@@ -85,11 +86,16 @@ def strategies_of(results: Results, position: int) -> Sequence[Hashable]:
     return label.parts if isinstance(label, Versus) else [label]
 
 
+def prepared_of(results: Results, position: int | None = None) -> Prepared:
+    """The study's rows, or those of them that have the subgroup variable of an estimate."""
+    scope, cells = results.origin.scope, () if position is None else results.origin.cells(position)
+    assert scope is not None
+    return (cells[0].group.prepared if cells else None) or scope.prepared
+
+
 def follow_up_of(results: Results, position: int | None = None, side: int = 0) -> FollowUp:
     """The study's follow-up, or that under the strategy on one side of an estimate."""
-    scope = results.origin.scope
-    assert scope is not None
-    follow_up = scope.prepared.outcomes[0].follow_up
+    follow_up = prepared_of(results, position).outcomes[0].follow_up
     assert follow_up is not None
     if position is None:
         return follow_up
@@ -100,6 +106,7 @@ def followed_rows(results: Results, position: int, side: int | None = None) -> l
     """The rows behind an estimate, or one `side` of it, in each of its arms and sources."""
     scope = results.origin.scope
     assert scope is not None
-    cells, sample = _cells(results, position, side), scope.prepared.sample
-    arms = (rows_behind(scope.prepared, c, a) & scope.kept for c in cells for a in c.chances)
+    cells, prepared = _cells(results, position, side), prepared_of(results, position)
+    sample = prepared.sample
+    arms = (rows_behind(prepared, c, a) & scope.kept for c in cells for a in c.chances)
     return [own for rows in arms for s in (0, 1) if (own := rows & (sample.source == s)).any()]

@@ -19,6 +19,7 @@ from ..inference.intervals import Scale, critical_value, two_sided
 from ..ledger import Ledger, Note
 from ..predictions.own import Specification, not_a_prediction
 from ..present.labels import Versus
+from ..present.levels import as_columns
 from ..present.methods import paragraph, uncertainty
 from ..present.plots import plot
 from ..present.report import Labels, Report
@@ -35,8 +36,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LABEL_ORDER = (
-    "model", "metric", "measure", "threshold", "term", "strategy", "analysis", "estimator", "group",
-    "horizon",
+    "model", "metric", "measure", "threshold", "term", "strategy", "analysis", "estimator",
+    "variable", "group", "horizon",
 )  # fmt: skip
 
 
@@ -285,8 +286,9 @@ class Results(Summarized):
         return self._with_limits(alpha).assign(pvalue=self.pvalues.to_numpy())
 
     def _with_limits(self, alpha: float) -> pd.DataFrame:
+        rows = list(map(as_columns, self.labels))
         columns: dict[str, object] = {
-            c: [str(v) if isinstance(v := row.get(c), Versus) else v for row in self.labels]
+            c: [str(v) if isinstance(v := row.get(c), Versus) else v for row in rows]
             for c in self._columns
         }
         lower, upper = self.conf_int(alpha).to_numpy().T

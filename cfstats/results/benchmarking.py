@@ -21,6 +21,7 @@ from ..errors import CfstatsError, as_list, check_fraction, listing, strict
 from ..inference.intervals import DIFFERENCE, two_sided
 from ..ledger import Ledger
 from ..present.labels import Versus, nesting
+from ..present.levels import as_columns
 from ..present.report import Labels
 from .base import Results
 from .derived import Blend, Tiltable, are_ratios, by_row, p_text, without
@@ -78,7 +79,7 @@ class BenchmarkResults(Tiltable):
         verdict = np.select(
             [pvalue < alpha, pvalue > 1 - alpha], ["equivalent", "different"], "inconclusive"
         )
-        return pd.DataFrame(self.labels).assign(
+        return pd.DataFrame(map(as_columns, self.labels)).assign(
             estimate=found.values, margin=self.margin, pvalue=pvalue, verdict=verdict
         )
 

@@ -25,6 +25,7 @@ from ..inference.inversions import Certain
 from ..ledger import Ledger
 from ..memo import Memo
 from ..parallel import seed_sequence
+from ..present.levels import as_columns
 from ..present.over_time import Drawn, draw_steps, time_ticks
 from ..sample.follow_up import FollowUp
 from ..sample.settings import as_horizons
@@ -250,7 +251,9 @@ class RiskCurve(Results):
         for curve in self._curves:
             found = [self._reaches_half(curve, columns[curve], j, alpha) for j in (0, 2, 1)]
             labels = without(self.labels[curve[0]], ("measure", "horizon"))
-            rows.append(labels | dict(zip(("estimate", "lower", "upper"), found, strict=True)))
+            rows.append(
+                as_columns(labels) | dict(zip(("estimate", "lower", "upper"), found, strict=True))
+            )
         return pd.DataFrame(rows)
 
     def _reaches_half(
@@ -289,7 +292,7 @@ class RiskCurve(Results):
         """
         chosen = np.array(as_horizons(times, "times", follow_up_of(self).origin))
         return pd.DataFrame(
-            without(self.labels[curve[0]], ("measure",))
+            as_columns(without(self.labels[curve[0]], ("measure",)))
             | {"strategy": strategy, "horizon": time, "at_risk": count}
             for curve in self._curves
             for strategy, counts in self._numbers(curve[0], chosen).items()

@@ -104,7 +104,7 @@ def short_names(labels: Sequence[Labels]) -> list[str]:
     """A name for each row, from the labels that tell the rows apart."""
     keys = dict.fromkeys(key for row in labels for key in row)
     varying = [key for key in keys if len({row.get(key) for row in labels}) > 1]
-    bare = ("model", "metric", "measure", "term", "analysis", "estimator", "assumption")
+    bare = ("model", "metric", "measure", "term", "analysis", "estimator", "assumption", "variable")
     return [
         ", ".join(str(row[k]) if k in bare else f"{k} {row[k]}" for k in varying if k in row)
         for row in labels

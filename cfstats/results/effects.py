@@ -23,7 +23,7 @@ from ..inference.estimates import Estimates
 from ..inference.intervals import RATIO, critical_value
 from ..inference.links import LOG
 from ..sample.targets import ANALYSES
-from .at_times import one_side
+from .at_times import one_side, prepared_of
 from .base import Results
 from .comparisons import GridResults
 from .derived import spread
@@ -144,8 +144,7 @@ class WithEValues(Results):
 
     def _of_standardized(self, position: int, row: Any) -> Converted:
         """By the SD among the rows of the subgroup that supply outcomes."""
-        assert self.origin.scope is not None
-        cells, sample = self.origin.cells(position), self.origin.scope.prepared.sample
+        cells, sample = self.origin.cells(position), prepared_of(self, position).sample
         sources = tuple({source for cell in cells for source in ANALYSES[cell.analysis]})
         weights = sample.weights * sample.among(sources) * cells[0].group.indicator
         sd, limit = spread(cells[0].outcome, weights), np.clip(0, row.lower, row.upper)

@@ -53,6 +53,10 @@ class Fittable(Origin, Protocol):
 
     options: Options
 
+    @property
+    def overall(self) -> Fittable | None:
+        """The same model without its subgroups, if it has one."""
+
     def results(self, options: Options) -> Results:
         """Its results under other options."""
 

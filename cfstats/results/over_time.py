@@ -14,7 +14,7 @@ from ..estimators.measures import MEASURE_ALIASES, TREND
 from ..inference.contrasts import has_few
 from ..inference.intervals import DIFFERENCE, PROPORTION
 from ..present.labels import Wording, path
-from .at_times import AtTimes, follow_up_of, followed_rows
+from .at_times import AtTimes, follow_up_of, followed_rows, prepared_of
 from .base import Results
 from .curves import RiskCurve, trace
 from .derived import MOST_LISTED, Annotated, by_row
@@ -148,7 +148,8 @@ def _trend_row(row: Estimand[str]) -> Estimand[str]:
 
 def risks_beside(results: Results, position: int) -> tuple[float, np.ndarray]:
     """The last time at which a hazard ratio's arms are well followed, and their risks by then."""
-    follow_up = follow_up_of(results)
+    follow_up = prepared_of(results, position).outcomes[0].follow_up
+    assert follow_up is not None
     time = min(follow_up.well_followed(followed_rows(results, position))[1], follow_up.end)
     at = AtTimes([time])
     requests = [Refit(position, partial(at, 0, side), PROPORTION) for side in (0, 1)]

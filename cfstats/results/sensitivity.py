@@ -24,6 +24,7 @@ from ..inference.links import IDENTITY, LOGIT
 from ..inference.run import Found
 from ..ledger import FitRecord, Ledger, Note
 from ..present.labels import QUANTITIES, Wording, nesting
+from ..present.levels import as_columns
 from ..present.summary import with_level
 from ..sample.targets import ANALYSES
 from ..tables.names import LabelMap
@@ -157,7 +158,7 @@ class SensitivityResults(Annotated):
             return gaps(which % count, deltas)[kinds[which], np.arange(len(which))]
 
         roots = nearest_roots(gap, np.r_[start[0], limit], self.path.steps)
-        frame = pd.DataFrame([labels for _, _, labels in self.curves])
+        frame = pd.DataFrame([as_columns(labels) for _, _, labels in self.curves])
         return frame.assign(null=nulls, delta=roots[:count], delta_limit=roots[count:])
 
     def _at(self, curves: np.ndarray, deltas: np.ndarray, alpha: float) -> np.ndarray:
@@ -267,7 +268,7 @@ def analyse(results: Results, delta: object, assumption: str | None) -> Sensitiv
     curves, notes = _curves(results, assumption)
     cells = [results.origin.cells(position) for position, _, _ in curves]
     assert scope is not None
-    outcome, prepared = cells[0][0].outcome, scope.prepared
+    outcome, prepared = cells[0][0].outcome, cells[0][0].group.prepared or scope.prepared
     shifted = outcome.link is IDENTITY
     unit = float(f"{spread(outcome, prepared.sample.weights):.2g}") if shifted else 1.0
     path = TiltPath(delta, prepared.sample.arms, unit)

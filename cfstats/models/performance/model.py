@@ -32,7 +32,7 @@ from ...errors import (
 )
 from ...estimators.cells import Estimand
 from ...estimators.columns import Columns
-from ...estimators.grid import Grid
+from ...estimators.grid import Grid, listed_variables
 from ...inference.dual import Quantity
 from ...inference.estimates import Estimates
 from ...inference.inversions import FEW, OnScale
@@ -141,7 +141,7 @@ class Performance(GridModel[PerformanceResults]):
         analysis: str | Sequence[str] | None = None,
         estimator: str | Sequence[str] | None = None,
         target: str | None = None,
-        by: str | None = None,
+        by: str | Sequence[str] | None = None,
         threshold: float | Sequence[float] | None = None,
         loss_model: str | None = None,
         normalize: bool = True,
@@ -162,15 +162,15 @@ class Performance(GridModel[PerformanceResults]):
             )
         self.loss_model = _find_loss_model(loss_model, metrics, whole)
         self.is_comparison = isinstance(prediction, Mapping)
-        given = by_name(prediction)
-        ask = partial(
+        given, variables = by_name(prediction), listed_variables(by, whole)
+        ask: Callable[..., Grid] = partial(
             Grid.asked,
             strategy=strategy,
             versus=versus,
             analysis=analysis,
             estimator=estimator,
             target=target,
-            by=by,
+            by=None if variables else by,
             normalize=normalize,
             columns=self.loss_model.columns if self.loss_model else (),
         )
@@ -196,6 +196,27 @@ class Performance(GridModel[PerformanceResults]):
                 if chosen.on_link:
                     each.check_inside(LOGIT if chosen.binary else outcome.link, chosen.words)
         self.hold(predictions)
+        self._list_rows([*given], metrics, thresholds)
+        if variables:
+            parts = [self._within(ask(grid.prepared, by=v, listed=True)) for v in variables]
+            for part in parts:
+                part._list_rows([*given], metrics, thresholds)
+            self.divide(parts)
+
+    def _within(self, grid: Grid) -> Self:
+        """The same predictions, on the rows of a grid with subgroups."""
+        model, kept = copy.copy(self), grid.prepared.sample.kept[self.prepared.sample.kept]
+        model.bare, model.contrast = grid, two_strategies(grid) if self.contrast else []
+        held = self.predictions
+        model.hold(
+            {key: Prediction(g.name, [v[kept] for v in g.values]) for key, g in held.items()}
+        )
+        return model
+
+    def _list_rows(
+        self, given: Sequence[str], metrics: Mapping[str, Metric], thresholds: Sequence[float]
+    ) -> None:
+        grid = self.bare
         cells = list(grid.cells([self.contrast] if self.contrast else [[p] for p in grid.policies]))
         asked = sum(len(thresholds) if each.threshold else 1 for each in metrics.values())
         check_product(estimates=len(given) * asked * len(cells))
@@ -211,7 +232,7 @@ class Performance(GridModel[PerformanceResults]):
             )
             for model in given
             for name, chosen in metrics.items()
-            if name not in REFERENCES or model == [*given][-1]
+            if name not in REFERENCES or model == given[-1]
             for cut in (thresholds if chosen.threshold else [None])
             for labels, cell in cells
         ]

@@ -110,7 +110,7 @@ def bootstrap_validate(
     analysis: str | Sequence[str] | None = None,
     estimator: str | Sequence[str] | None = None,
     target: str | None = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     threshold: float | Sequence[float] | None = None,
     loss_model: str | None = None,
     normalize: bool = True,

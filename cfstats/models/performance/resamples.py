@@ -139,8 +139,20 @@ class Resampler:
         train, copied = resampled(self.study, np.bincount(drawn, minlength=len(drawn)))
         values = self._complete(self.trainer.on(train))
         own = self.scorer.of(Scoring, {key: v[:, copied] for key, v in values.items()}, train)
-        held = {key: Prediction(key[0], list(v[:, self.kept])) for key, v in values.items()}
-        return own.values(self.model) - self.whole.holding(held).values(self.model)
+
+        def optimism(whole: Scoring, part: int, like: Performance) -> np.ndarray:
+            kept = like.prepared.sample.kept[self.study.prepared.sample.kept]
+            held = {key: Prediction(key[0], list(v[:, kept])) for key, v in values.items()}
+            return own.apart()[part][0].values(like) - whole.holding(held).values(like)
+
+        return self._by_variable(optimism)
+
+    def _by_variable(self, find: Callable[[Scoring, int, Performance], np.ndarray]) -> np.ndarray:
+        """A value for each estimate, from the models of each subgroup variable in turn."""
+        found, wholes = np.empty(len(self.model.rows)), self.whole.apart()
+        for part, (like, positions) in enumerate(self.model.apart()):
+            found[positions] = find(wholes[part][0], part, like)
+        return found
 
     def _complete(self, values: Values) -> Values:
         """Predictions for just the rows that had them at first."""
@@ -161,8 +173,10 @@ class Resampler:
     def _out_of_fold(self, seed: SeedSequence) -> np.ndarray:
         prepared = self.study.prepared
         folds = Folds.drawn(prepared, min(FOLDS, prepared.sample.units.count), seed)
-        held = self.trainer.held(self.whole, folds, self._complete(self.trainer.out_of_fold(folds)))
-        return self.whole.holding(held).values(self.model)
+        values, held = self._complete(self.trainer.out_of_fold(folds)), self.trainer.held
+        return self._by_variable(
+            lambda whole, _, like: whole.holding(held(whole, folds, values)).values(like)
+        )
 
 
 def _attempt(make: Callable[[SeedSequence], np.ndarray], seed: SeedSequence) -> np.ndarray | str:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from ...data.removed import changed
 from ...errors import CfstatsError, check_keywords, check_option, listing
 from ...inference.intervals import DIFFERENCE
 from ...present.labels import distinct
@@ -24,7 +26,7 @@ from .curves import CalibrationCurves, Curves
 from .curves.calibration import calibration_curves
 from .curves.decision import decision_curves
 from .curves.family import LABELS
-from .curves.pooled import C, pool_curves
+from .curves.pooled import C, pool_curves, together
 from .curves.roc import roc_curves
 from .curves.toc import toc_curves
 from .curves.tracing import Tracer
@@ -60,17 +62,35 @@ class PerformanceResults(GridResults):
         """The results of each data set."""
         return [self]
 
-    def _tracers(self, labels: Mapping[str, object], where: str, *options: str) -> list[Tracer]:
-        return [Tracer(fit, labels, where, *options) for fit in self._fits]
+    def _traced(
+        self,
+        trace: Callable[[list[Tracer]], Sequence[C]],
+        labels: Mapping[str, object],
+        where: str,
+        *options: str,
+    ) -> C:
+        """The curves that `trace` finds in every data set, for each subgroup variable in turn."""
+        check_keywords(where, labels, (*options, *LABELS))
+        subgroups = {key: labels[key] for key in ("variable", "group") if key in labels}
+        wanted, families = set(having(self.labels, subgroups)), []
+        for parts in zip(*(fit.model.apart() for fit in self._fits), strict=True):
+            if not (rows := [self.labels[i] for i in parts[0][1] if i in wanted]):
+                continue
+            own = {**labels, **{key: distinct(rows, key) for key in subgroups}}
+            fits = zip(self._fits, parts, strict=True)
+            tracers = [Tracer(changed(fit, model=m), own, where, *options) for fit, (m, _) in fits]
+            families.append(self._joined(trace(tracers)))
+        curves = together(families)
+        known = [
+            *self.report.ledger,
+            *(n for m, _ in self._fits[0].model.apart() for n in m.ledger),
+        ]
+        curves.report.ledger.announce(known)
+        return curves
 
     def _joined(self, families: Sequence[C]) -> C:
         """One family of curves, from that of each data set."""
         return families[0]
-
-    def _finished(self, families: Sequence[C]) -> C:
-        curves = self._joined(families)
-        curves.report.ledger.announce(self.report.ledger)
-        return curves
 
     def _models(self, method: str) -> list[str]:
         if len(names := [str(name) for name in distinct(self.labels, "model")]) < 2:
@@ -234,7 +254,7 @@ class PerformanceResults(GridResults):
         -------
         Curves
         """
-        return self._finished([roc_curves(each) for each in self._tracers(labels, "roc_curve")])
+        return self._traced(lambda each: list(map(roc_curves, each)), labels, "roc_curve")
 
     def calibration_curve(
         self, *, knots: int | None = None, groups: int | None = None, **labels: object
@@ -258,8 +278,8 @@ class PerformanceResults(GridResults):
         CalibrationCurves
             At 100 points between the 1st and 99th percentiles of the prediction in the target.
         """
-        tracers = self._tracers(labels, "calibration_curve", "knots", "groups")
-        return self._finished(calibration_curves(tracers, knots, groups))
+        trace = partial(calibration_curves, knots=knots, groups=groups)
+        return self._traced(trace, labels, "calibration_curve", "knots", "groups")
 
     def decision_curve(self, thresholds: Sequence[float] | None = None, **labels: object) -> Curves:
         """Net benefit by threshold, beside that of the models "treat all" and "treat none".
@@ -277,8 +297,8 @@ class PerformanceResults(GridResults):
         -------
         Curves
         """
-        tracers = self._tracers(labels, "decision_curve", "thresholds")
-        return self._finished(decision_curves(tracers, thresholds))
+        trace = partial(decision_curves, thresholds=thresholds)
+        return self._traced(trace, labels, "decision_curve", "thresholds")
 
     def toc_curve(self, shares: Sequence[float] | None = None, **labels: object) -> Curves:
         """How much more those with the most predicted benefit gain than everyone does.
@@ -305,8 +325,12 @@ class PerformanceResults(GridResults):
         >>> results.toc_curve([0.2, 0.5]).summary_frame()["share"].tolist()
         [0.2, 0.5]
         """
-        tracers = self._tracers(labels, "toc_curve", "shares")
-        return self._finished([toc_curves(tracer, shares) for tracer in tracers])
+        return self._traced(
+            lambda each: [toc_curves(tracer, shares) for tracer in each],
+            labels,
+            "toc_curve",
+            "shares",
+        )
 
 
 class PooledPerformance(PooledResults, PerformanceResults):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -38,7 +39,7 @@ def cross_validate(
     analysis: str | Sequence[str] | None = None,
     estimator: str | Sequence[str] | None = None,
     target: str | None = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     threshold: float | Sequence[float] | None = None,
     loss_model: str | None = None,
     normalize: bool = True,
@@ -107,7 +108,8 @@ def cross_validate(
     model = Validated(
         given if isinstance(procedure, Mapping) else next(iter(given.values())), study, **scoring
     )
-    trainer.equip(model, draws, pooled, root)
+    for each_variable in model.variables or [model]:
+        trainer.equip(each_variable, draws, pooled, copy.deepcopy(root))
     count = len(draws[0].sizes)
     source = f"seed {entropy}" if isinstance(folds, numbers.Number) else f"column {folds!r}"
     again = f", drawn {repeats} times" if repeats > 1 else ""

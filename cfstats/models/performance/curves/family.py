@@ -14,6 +14,7 @@ from .... import plotting
 from ....errors import as_list, check_fraction, check_keywords, check_option, plural, series, strict
 from ....inference.intervals import Scale, critical_value
 from ....present.labels import Wording, distinct, label_text, path
+from ....present.levels import as_columns
 from ....present.report import Labels, Report
 from ....results.selection import having
 from ....tables.names import LabelMap
@@ -21,7 +22,7 @@ from ....tables.names import LabelMap
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-LABELS = ("model", "strategy", "analysis", "estimator", "group", "horizon")
+LABELS = ("model", "strategy", "analysis", "estimator", "variable", "group", "horizon")
 TREAT_ALL, TREAT_NONE = "treat all", "treat none"
 MOST_DRAWN = 3  # curves in one plot, unless they are different models or were asked for
 MOST_POINTS = 2000  # of a curve in a plot, which cannot show more
@@ -47,7 +48,7 @@ class Curve:
     def frame(self, alpha: float) -> pd.DataFrame:
         lower, upper = self.limits(alpha)
         values = {"estimate": self.estimate, "se": self.se, "lower": lower, "upper": upper}
-        return pd.DataFrame({**self.labels, **self.points, **values})
+        return pd.DataFrame({**as_columns(self.labels), **self.points, **values})
 
     def limits(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
         critical = critical_value(check_fraction("alpha", alpha), self.dof)
@@ -155,7 +156,7 @@ class Curves:
         curves = [self.curves[i] for i in having([c.labels for c in self.curves], wanted)]
         # A treat-all line, or grouped points, come with each curve, so one cell fills the plot.
         most = 1 if self.kind in ("decision", "calibration") else MOST_DRAWN
-        for label in ("estimator", "horizon", "strategy", "analysis", "group"):
+        for label in ("estimator", "horizon", "strategy", "analysis", "variable", "group"):
             if label not in wanted and len(curves) > most:
                 held = as_list([c.labels.get(label) for c in curves])
                 kept = self._default(label, held)

@@ -12,6 +12,7 @@ import numpy as np
 from ....errors import CfstatsError
 from ....inference.dual import Floats, Numbers
 from ....inference.rubin import barnard_rubin
+from ....ledger import Ledger
 from ....present.labels import grouped
 from ....present.report import Report
 from ....results.pooling import pooled_ledger
@@ -113,3 +114,10 @@ def pool_curves(families: Sequence[C], complete: float | None, report: Report) -
         raise CfstatsError(" ".join(["No curve could be found in every data set.", *ledger.texts]))
     ledger.note(f"Pooled over {len(families)} imputed data sets by Rubin's rules, point by point.")
     return type(first)(first.kind, first.axes, curves, replace(report, ledger=ledger))
+
+
+def together(families: Sequence[C]) -> C:
+    """One family from that of each subgroup variable."""
+    first, ledger = families[0], reduce(Ledger.__or__, (each.report.ledger for each in families))
+    curves = [curve for family in families for curve in family.curves]
+    return type(first)(first.kind, first.axes, curves, replace(first.report, ledger=ledger))
