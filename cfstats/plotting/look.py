@@ -1,4 +1,4 @@
-"""One look for every plot. Nothing here changes matplotlib's global settings."""
+"""The colours, marks and frame of every plot."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .errors import CfstatsError
+from ..errors import CfstatsError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
     from numpy.typing import ArrayLike
 
 # From Okabe and Ito's palette. Markers and dashes repeat the distinction for greyscale.
@@ -18,16 +19,20 @@ COLOURS = ("#0072B2", "#D55E00", "#000000", "#009E73", "#CC79A7", "#E69F00", "#5
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "zorder": 0}  # a line of reference
-COLUMN_WIDTH = 3.5  # inches
+BELOW: dict[str, Any] = {"bbox_to_anchor": (0.5, 0)}  # a legend under everything else
+COLUMN_WIDTH, PAGE_WIDTH = 3.5, 7.0  # inches
 FONT_SIZE = 8
 
 
 def axes(ax: Axes | None, height: float = 2.8, width: float = COLUMN_WIDTH) -> Axes:
-    """The user's Axes, or a new one at a journal's column width."""
+    """The user's Axes, or a new one at a journal's column width, which grows as its text needs."""
     import matplotlib.pyplot as plt
 
+    from .fitting import Fit
+
     if ax is None:
-        return plt.subplots(figsize=(width, height), dpi=150, layout="constrained")[1]
+        ax = plt.subplots(figsize=(width, height), dpi=150, layout="constrained")[1]
+        Fit.of(ax).made = (width, height)
     if not isinstance(ax, plt.Axes):
         raise CfstatsError(f"ax= takes one matplotlib Axes, not {type(ax).__name__}.")
     return ax
@@ -58,11 +63,12 @@ def curve(
     y: ArrayLike,
     band: Sequence[ArrayLike] | None = None,
     label: object = None,
-) -> None:
+) -> Line2D:
     """A line, with its (lower, upper) band if it has one."""
-    ax.plot(x, y, label=None if label is None else literal(label), **line_style(series))
+    (line,) = ax.plot(x, y, label=None if label is None else literal(label), **line_style(series))
     if band is not None:
         ax.fill_between(x, band[0], band[1], color=colour(series), alpha=0.15, linewidth=0)
+    return line
 
 
 def points(
@@ -76,23 +82,23 @@ def points(
 
 
 def finish(ax: Axes, xlabel: str, ylabel: str = "", **legend: object) -> Axes:
-    """Label the axes, and add a legend if anything is labelled."""
+    """Label the axes, add a legend if anything is labelled, and make all the text fit.
+
+    A legend that is anchored, as with `BELOW`, or too large for the plot, goes under it.
+    """
+    from .fitting import Fit
+
     ax.set_xlabel(literal(xlabel), fontsize=FONT_SIZE)
     ax.set_ylabel(literal(ylabel), fontsize=FONT_SIZE)
     ax.tick_params(labelsize=FONT_SIZE)
     ax.spines[["top", "right"]].set_visible(False)
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(**{"frameon": False, "fontsize": FONT_SIZE, "title_fontsize": FONT_SIZE} | legend)
+    Fit.of(ax).finish({"frameon": False, "fontsize": FONT_SIZE, "title_fontsize": FONT_SIZE} | legend)
     return ax
 
 
 def below(ax: Axes, lines: int = 1) -> dict[str, Any]:
-    """Places a legend under a horizontal label of so many lines, which leaves room for a title."""
-    from matplotlib.transforms import ScaledTranslation
-
-    drop = ScaledTranslation(0, -(0.27 + 0.13 * lines), ax.figure.dpi_scale_trans)
-    anchor = {"bbox_to_anchor": (1, 0), "bbox_transform": ax.transAxes + drop}
-    return {"loc": "upper right", "borderaxespad": 0, **anchor}
+    """`BELOW`. The legend finds its own place under any count of lines."""
+    return dict(BELOW)
 
 
 def log_axis(ax: Axes, which: str = "x") -> None:
