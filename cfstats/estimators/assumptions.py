@@ -95,6 +95,14 @@ def model_needs(
         found.append(
             "Those who enter late must have the hazard of those like them who are already followed."
         )
+    if any("weights" in each.uses for each in estimators):
+        if prepared.settings.balances:
+            found.append(
+                "Entropy balancing serves if the outcome's mean, or the log of the true weight, "
+                "is linear in the balanced terms."
+            )
+        if prepared.settings.max_weight is not None:
+            found.append("Capping the weights leaves some imbalance: it trades bias for variance.")
     if needs and prepared.sample.completeness is not None:
         found.append("The model for being complete must be correct too.")
     trial = like_a_trial(prepared.sample)

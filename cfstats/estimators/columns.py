@@ -129,11 +129,7 @@ class Columns:
         return kind(self, cell, function, arm, share)
 
     def weight(self, cell: Cell, arm: int) -> Weight:
-        target = cell.policy.stood_for(cell.target, arm)
-        return self.memo(cell)(
-            ("weight", target, arm),
-            lambda: Weight(self.nuisances, cell.analysis, target, arm, cell.outcome),
-        )
+        return Weight.of(self.nuisances, self.memo(cell), cell, arm, cell.outcome)
 
     def models(self, cell: Cell) -> OutcomeModels:
         def make() -> OutcomeModels:

@@ -47,7 +47,7 @@ MOST_GROUPS = 100
 # The features of a study that a grid honours: all of them but a dose.
 ON_A_GRID = COMMON | {
     *("trial_treatment", "extra_confounders", "weights", "horizon", "cause", "offset"),
-    *("target_means", "target_n", "learners", "repeats", "trim"),
+    *("target_means", "target_n", "learners", "repeats", "trim", "weighting", "max_weight"),
     *("many arms", "many horizons", "missing outcomes", "incomplete rows", "layout"),
 }
 IN_TIME = {"no horizon", "delayed entry"}  # which effects and diagnostics honour too

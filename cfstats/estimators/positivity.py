@@ -129,10 +129,12 @@ def _never_observed(weight: Weight) -> str | None:
 def check_weights(weight: Weight) -> None:
     """Warn when a few rows carry much of the weight, or much of the target is barely covered."""
     nuisances, sample = weight.nuisances, weight.nuisances.prepared.sample
-    own = column_of(weight.value)[weight.rows]
-    w = own * sample.weights[weight.rows]
+    rows = weight.rows & (weight.part.share > 0)
+    own = column_of(weight.value)[rows]
+    w = own * sample.weights[rows]
     effective, share = kish_size(w), w.max() / max(w.sum(), 1e-300)
     mass = sample.weights * column_of(target_mass(nuisances, weight.target, weight.analysis))
+    mass = mass * weight.part.share
     remote = column_of(weight.belonging) > REMOTE * own.mean() * column_of(weight.chance)
     remote &= column_of(weight.chance) < NO_CHANCE
     uncovered = np.sum(mass * remote) / max(mass.sum(), 1e-300)
@@ -145,7 +147,8 @@ def check_weights(weight: Weight) -> None:
     if found := [text for text, is_so in findings.items() if is_so]:
         where = f" in the {weight.analysis} analysis" if sample.sizes.all() else ""
         text = (
-            f"Weak overlap for {sample.arms.label(weight.arm)}{where}: "
+            f"Weak overlap for {sample.arms.label(weight.arm)}{weight.part.words.rstrip(',')}"
+            f"{where}: "
             f"{', and '.join(found)}. Its intervals may be too narrow."
         )
         note = Note(text, warning=True, analysis=weight.analysis, see="study.overlap()")

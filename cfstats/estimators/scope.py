@@ -223,12 +223,13 @@ class Scope:
         )
         if "balancing" in roles and not settings.target_n:
             yield "The published means were taken as exact"
+        weighted = any("weights" in each.uses for each in self.estimators)
         if not roles.isdisjoint(("treatment", "trial")):
             if settings.trim is not None:
                 yield "Fitted probabilities were bounded to between {:g} and {:g}".format(
                     *settings.trim
                 )
-            elif any("weights" in each.uses for each in self.estimators):
+            elif weighted and settings.max_weight is None:
                 yield "Weights were not trimmed"
         lacking = ((prepared.sample.counts - prepared.recorded) * (prepared.recorded > 0)).sum(
             axis=1

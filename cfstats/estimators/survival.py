@@ -68,12 +68,8 @@ class SurvivalArm(ArmColumns):
 
     @cached_property
     def weight(self) -> Weight:
-        cell, arm = self.cell, self.arm
-        target = cell.policy.stood_for(cell.target, arm)
-        return self.lasting(
-            ("weight", target, arm),
-            lambda: Weight(self.nuisances, cell.analysis, target, arm, cell.outcome.at_start),
-        )
+        cell = self.cell
+        return Weight.of(self.nuisances, self.lasting, cell, self.arm, cell.outcome.at_start)
 
     @cached_property
     def rows(self) -> np.ndarray:

@@ -5,21 +5,34 @@
 R marks the rows that supply outcomes. Both t and q_a are sums over sources s of P(s | X) times a
 propensity. Common factors are cancelled first, so an analysis fits no model that it does not need.
 Under care as given, an arm's target is the rows that had it. In their own source, t is then q_a.
+
+With weighting="entropy", t / q_a is found by balancing instead. max_weight= caps t / q_a, before
+any weight for a missing or censored outcome.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from ..errors import plural
+from ..fits.capping import capped
 from ..fits.categorical import Chances
 from ..inference.dual import Quantity, plus, times
+from ..ledger import Note
 from ..memo import Memo
 from ..nuisance.censoring import uncensored
+from ..nuisance.entropy import Part, entropy_weight
 from ..nuisance.observation import unmissed
 from ..nuisance.propensity import BOTH, Nuisances
 from ..sample.outcome import Outcome
 from ..sample.sample import COHORT, TRIAL
-from ..sample.targets import ANALYSES, Target
+from ..sample.targets import ANALYSES, Target, analysis_name
+from .cells import Cell
+
+WHOLE = Part()
+MOST_CAPPED = 0.2  # of an arm's weights
 
 
 def target_mass(nuisances: Nuisances, target: Target, analysis: str) -> Quantity:
@@ -47,6 +60,27 @@ class Weight:
     target: Target
     arm: int
     outcome: Outcome
+    part: Part = WHOLE
+
+    @classmethod
+    def of(
+        cls, nuisances: Nuisances, store: Memo, cell: Cell, arm: int, outcome: Outcome
+    ) -> Weight:
+        """That of one arm of a cell. Balancing is done within its subgroup, and its rule."""
+        policy, group, part = cell.policy, cell.group, WHOLE
+        target = policy.stood_for(cell.target, arm)
+        if nuisances.prepared.settings.balances:
+            chance = policy.chances.get(arm, 1.0)
+            is_rule = bool(np.ndim(chance)) and not policy.as_given
+            if is_rule:
+                words = f"{group.words}, among those whom {policy.label!r} would give it,"
+                part = Part((group, policy), times(chance, group.indicator), words)
+            elif np.ndim(group.indicator):
+                part = Part(group, group.indicator, group.words)
+        return store(
+            ("weight", target, arm, part.key),
+            lambda: cls(nuisances, cell.analysis, target, arm, outcome, part),
+        )
 
     def __post_init__(self) -> None:
         prepared = self.nuisances.prepared
@@ -111,11 +145,46 @@ class Weight:
             return self.seen * target_mass(self.nuisances, self.target, self.analysis)
         if self.is_target:
             return self.seen
+        return self.seen * self._within_cap(self._uncapped())
+
+    def _uncapped(self) -> Quantity:
+        """t / q_a on the arm's rows."""
+        nuisances = self.nuisances
+        if nuisances.prepared.settings.balances:
+            mass = target_mass(nuisances, self.target, self.analysis)
+            return entropy_weight(
+                nuisances, self.sources, self.arm, self.target, mass, self.extra, self.part
+            )
         if self.target.is_overlap:
-            chances = self.nuisances.treatment(self.sources, self.extra)
-            return self.seen * chances.of[1 - self.arm]
+            return nuisances.treatment(self.sources, self.extra).of[1 - self.arm]
         # Other rows' q_a may be zero. Their weight is zero whatever is added to it.
-        return times(self.seen, self.belonging) / (self.chance + (1e-300 + ~self.rows))
+        return self.belonging / (self.chance + (1e-300 + ~self.members))
+
+    def _within_cap(self, weight: Quantity) -> Quantity:
+        prepared, stack = self.nuisances.prepared, self.nuisances.stack
+        if (cap := prepared.settings.max_weight) is None:
+            return weight
+        sample, rows = prepared.sample, self.members & (self.part.share > 0)
+        weight = weight * (1.0 * rows)
+        level = cap.level(stack, weight, rows)
+        if stack.exact:
+            count, at = cap.told(weight, level, rows)
+            arm = prepared.settings.names().arm(sample.arms.name, sample.arms.levels[self.arm])
+            where = f" in {analysis_name(sample, self.analysis)}" if sample.sizes.all() else ""
+            text = (
+                f"For {arm}{self.part.words.rstrip(',')}{where}, {count:,} of "
+                f"{plural(int(rows.sum()), 'weight')} {'was' if count == 1 else 'were'} capped at "
+                f"{at}."
+            )
+            stack.ledger.add(Note(text, "step", analysis=self.analysis))
+            if count > MOST_CAPPED * rows.sum() and not cap.is_percentile:
+                text = (
+                    f"max_weight={at} caps {count / rows.sum():.0%} of the weights for {arm}"
+                    f"{where}, which undoes much of the adjustment. These weights are not "
+                    'stabilized. Raise the cap, or give a percentile such as "99%".'
+                )
+                stack.ledger.add(Note(text, warning=True, analysis=self.analysis))
+        return capped(weight, level)
 
     @property
     def unseen(self) -> Quantity:

@@ -3,12 +3,12 @@
     sum of T (x - target) = 0
 
 This is entropy balancing, or matching-adjusted indirect comparison. The means of n people have
-the error of a sample of n from the weighted trial.
+the error of a sample of n from the weighted trial. `tilt` also balances arms (nuisance/entropy.py).
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -17,10 +17,45 @@ from ..inference.basis import Basis
 from ..inference.dual import Quantity, column_of, value_of
 from ..inference.links import LOG
 from ..inference.matrix import EVERY_ROW, Matrix
-from ..inference.regression import Block, regress
+from ..inference.regression import Block, NoSolution, regress
 from ..inference.stack import Stack
 
 STEP = 1e-6  # standard deviations
+
+
+def tilt(
+    stack: Stack, block: Block, key: Hashable, failure: Callable[[], str], shared: bool = True
+) -> Quantity:
+    """exp(gamma' x), by which a block's mass gets the totals of x that its value has."""
+    try:
+        fit = regress(stack, LOG, block, key=key, failure="", shared=shared)
+    except NoSolution:
+        raise CfstatsError(failure()) from None
+    factor = LOG.mean(fit.linear(block.design))
+    made = value_of(block.mass) * value_of(factor)
+    whole = stack.total(made)
+    gaps = block.design.cross(stack.weights * (made - value_of(block.value)))
+    left = np.abs(gaps).max(axis=1, keepdims=True)
+    stack.refuse(~(left < (1e-5 if stack.exact else 0.02) * whole) | (whole < 1e-3), failure)
+    return factor
+
+
+def out_of_reach(names: Sequence[str], x: np.ndarray, means: np.ndarray) -> str:
+    """Words on the terms whose `means` no weights on the rows of `x` can give."""
+    from scipy.optimize import nnls
+
+    low, high = x.min(axis=1), x.max(axis=1)
+    slack = 1e-9 * np.maximum(np.abs(low), np.abs(high))
+    for j in np.flatnonzero((means < low - slack) | (means > high + slack)):
+        held = f"is always {low[j]:g}"
+        held = held if low[j] == high[j] else f"runs from {low[j]:g} to {high[j]:g}"
+        return f"the mean of {names[j]!r} must be {means[j]:.4g}, and in those rows it {held}"
+    # The nearest means that weights can give fall short in the terms that are at fault.
+    gaps = (x - means[:, None]) / np.where(high > low, x.std(axis=1), np.inf)[:, None]
+    nearest = nnls(np.vstack([gaps, np.ones(x.shape[1])]), np.r_[0 * means, 1])[0]
+    short = np.abs(gaps @ nearest)
+    worst = [names[j] for j in np.argsort(-short) if short[j] >= short.max() / 3]
+    return f"no weights reach all the means together, least of all of {listing(worst, most=4)}"
 
 
 class Balancing:
@@ -48,13 +83,7 @@ class Balancing:
             f"No weights bring the trial to the target's means of {listing(self.names)} together: "
             "the target lies outside the trial. Calibrate on fewer terms."
         )
-        block, key = Block(design, 0.0), ("calibration", moved)
-        fit = regress(stack, LOG, block, key=key, failure=failure, shared=True)
-        mass = LOG.mean(fit.linear(design))
-        whole = stack.total(mass)
-        left = np.abs((stack.weights * value_of(mass)) @ self.gaps.T).max(axis=1, keepdims=True)
-        stack.refuse(~(left < (1e-5 if stack.exact else 0.02) * whole) | (whole < 1e-3), failure)
-        return mass
+        return tilt(stack, Block(design, 0.0), ("calibration", moved), lambda: failure)
 
     def sampling_error(self, weights: np.ndarray, changes: np.ndarray, people: int) -> np.ndarray:
         """More deviations for some estimates, given the change in them as each mean is moved."""

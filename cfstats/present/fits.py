@@ -25,6 +25,8 @@ SENTENCES = {
     "trial": "The probability of being in the trial came from " + MODEL,
     "balancing": "The trial's rows were weighted to the published means of {terms} by {method} "
     "(Hainmueller 2012)",
+    "entropy": "The weights came from {method} (Hainmueller 2012), which gave each arm the target "
+    "population's means of {terms}",
     "observed": "Rows{rows} were weighted by the inverse of the probability of {response}, from a "
     "{method} on {terms}{how}",
     "censoring": "",

@@ -34,7 +34,7 @@ IN_A_GROUP = 10, 0.1  # the count and the share that are too many in any one gro
 
 def weigh_for_gaps(sample: Sample, also: Sequence[Hashable]) -> Ledger:
     """Give the sample its weights for incomplete rows, if it needs them, and say what was done."""
-    if not sample.gaps or sample.settings.missing == "drop":
+    if not sample.gaps or sample.settings.missing in ("drop", "impute"):
         return Ledger()
     others = [rows for why, rows in sample.excluded.items() if why not in sample.gaps]
     incomplete = in_none([*others, sample.kept, sample.blank], len(sample.kept))
@@ -183,7 +183,8 @@ class Completeness:
             if lost.sum() > NEGLIGIBLE * len(self.rows):
                 raise CfstatsError(
                     f"{problem}, so no weights can stand for them. {sample.exclusions} Give "
-                    'missing="drop" to describe those with complete data, or impute and pool.'
+                    'missing="drop" to describe those with complete data, or missing="impute" '
+                    "and then cf.impute."
                 )
             ledger.warn(f"{problem}, so the estimates do not describe them.")
         return ledger

@@ -20,6 +20,7 @@ COMMON = frozenset(
 CURES = {
     "layout": "Use TreatmentEffect or MarginalStructuralModel, or for a treatment that is given "
     "once, make a Study with a row for each person.",
+    "not imputed": "Fit each study of cf.impute(study), and give the results to cf.pool.",
     "no horizon": "Give the Study horizon=, the time by which the risk is wanted.",
     "delayed entry": "Use TreatmentEffect, or count time from each person's entry.",
 }
@@ -30,16 +31,21 @@ WORDS = {
     "target_means": "a published target",
     "learners": "machine learning",
     "trim": "bounded propensities",
+    "weighting": "entropy balancing",
+    "max_weight": "capped weights",
 }
 
 
 def features(prepared: Prepared) -> Iterator[tuple[str, str]]:
     """The name and the words of each feature in use: the arguments, and then those of the data."""
     settings, sample, outcome = prepared.settings, prepared.sample, prepared.outcomes[0]
+    if prepared.awaits_imputation:
+        yield "not imputed", 'a study with missing="impute" whose gaps are not yet filled'
     if settings.is_long:
         yield "layout", "a LongStudy"
     given = vars(settings) | {"learners": settings.learners or None}
     given["repeats"] = settings.repeats > 1 and bool(settings.learners)
+    given["weighting"] = settings.balances
     for name, value in given.items():
         if value is not None and value is not False:
             yield name, f"{WORDS[name]} ({name}=)" if name in WORDS else f"{name}="

@@ -87,8 +87,14 @@ class Prepared:
     def _select(self, data: pd.DataFrame, excluded: Mapping[Reason, np.ndarray]) -> Sample:
         return Sample(data, self.settings, excluded)
 
+    @property
+    def awaits_imputation(self) -> bool:
+        return self.settings.missing == "impute" and bool(self.sample.gaps)
+
     def _note_exclusions(self) -> None:
         sample = self.sample
+        if self.awaits_imputation:
+            return
         if sample.exclusions:
             self.ledger.warn(sample.exclusions)
         for source, name in enumerate(SOURCE_NAMES):

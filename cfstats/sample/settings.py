@@ -23,12 +23,14 @@ from ..errors import (
     check_product,
     listing,
 )
+from ..fits.capping import Cap
 from ..fits.crossfit import check_learners
 from ..tables.names import LabelMap, Names
 from .published import TargetMeans
 
 FAMILIES = ("binomial", "gaussian", "poisson")
 FAMILY_ALIASES = {"logistic": "binomial", "logit": "binomial", "linear": "gaussian"}
+WEIGHTINGS = ("propensity", "entropy"), {"ebal": "entropy"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Settings:
     folds: Any
     repeats: int
     trim: tuple[float, float] | None
+    weighting: str
+    max_weight: Cap | None
     augment: bool
     joint_propensity: str
     seed: int | None
@@ -71,6 +75,11 @@ class Settings:
     def formulas(self) -> dict[str, Formula]:
         """The formulas that were given, by argument."""
         return {name: value for name, value in vars(self).items() if isinstance(value, Formula)}
+
+    @property
+    def balances(self) -> bool:
+        """Whether the weights come from entropy balancing."""
+        return self.weighting == "entropy"
 
     def names(self, labels: LabelMap | None = None) -> Names:
         """The words of one call's `labels=`, and the study's for the rest."""
@@ -161,7 +170,7 @@ def parse_each(data: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Any]:
         name = family if isinstance(family, str) else type(family).__name__
         parsed["family"] = check_option("family", name.lower(), FAMILIES, FAMILY_ALIASES)
     if given["missing"] is not None:
-        check_option("missing", given["missing"], ("drop", "weight"))
+        check_option("missing", given["missing"], ("drop", "weight", "impute"))
     if given["target_n"] is not None:
         parsed["target_n"] = check_count("target_n", given["target_n"], least=2)
     if given["seed"] is not None:
@@ -173,6 +182,8 @@ def parse_each(data: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Any]:
     Names(given["labels"])
     parsed["labels"] = dict(given["labels"] or {})
     parsed["trim"] = _trim(given["trim"])
+    parsed["weighting"] = check_option("weighting", given["weighting"], *WEIGHTINGS)
+    parsed["max_weight"] = Cap.parse(given["max_weight"])
     parsed["learners"] = check_learners(given["learners"])
     parsed["repeats"] = check_count("repeats", given["repeats"])
     if isinstance(parsed["folds"], int):
@@ -261,6 +272,14 @@ def check_together(s: Settings) -> None:
         "not apply. Remove them.": s.target_means and (s.trial or s.extra_confounders),
         'joint_propensity="pooled" needs both sources. Say which rows are the trial\'s with '
         "trial=.": s.joint_propensity == "pooled" and not s.trial,
+        'weighting="entropy" fits no probability for trim= to bound. Remove trim=, and to limit '
+        "the weights give max_weight=.": s.balances and s.trim,
+        'weighting="entropy" takes the place of the models for the treatment and the trial, so '
+        'they take no learner. Give learners={"outcome": ...}.': (
+            s.balances and {"treatment", "trial"} & set(s.learners)
+        ),
+        'weighting="entropy" balances both sources together, so it takes no joint_propensity=. '
+        "Remove that.": s.balances and s.joint_propensity == "pooled",
         "target_n= is the number of people behind target_means=. Give both, or neither.": (
             s.target_n and not s.target_means
         ),

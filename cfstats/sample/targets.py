@@ -141,6 +141,12 @@ def find_target(prepared: Prepared, name: object) -> Target:
     if name == "overlap":
         if len(sample.arms) != 2:
             raise CfstatsError('target="overlap" needs two arms. Choose another target.')
+        if prepared.settings.balances:
+            raise CfstatsError(
+                'target="overlap" is defined by the probability of treatment, which entropy '
+                "balancing does not fit. Its usual weights already balance the arms exactly, so "
+                'use weighting="propensity".'
+            )
         return Target(name, f"those{where} who could have had either treatment", (home,))
     if (active := sample.arms.active) is None:
         raise CfstatsError(

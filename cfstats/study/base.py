@@ -140,6 +140,11 @@ class AnyStudy:
         [843, 843]
         """
         sample = self.prepared.sample
+        if self.prepared.awaits_imputation:
+            raise CfstatsError(
+                'A split would lose the incomplete rows of a study with missing="impute". Split '
+                "each study of cf.impute(study), or split the data and make a study of each part."
+            )
         root = seed_sequence(self.prepared.settings.seed if seed is None else seed)
         train = choose_fraction(sample, check_fraction("fraction", fraction), root)
         if source is not None:

@@ -61,8 +61,9 @@ class LongStudy(AnyStudy):
         As in `Study`. A person has one weight and one cluster.
     trim : (float, float), optional
         Bounds on each period's fitted probability of treatment.
-    max_weight : float, optional
-        A cap on the cumulative weight.
+    max_weight : float or str, optional
+        A cap on the cumulative weight: a number, or a percentile such as ``"99%"`` of each
+        strategy's weights in all periods.
     augment : bool, default True
         Whether pooled models gain time and its square, and the outcome model what an estimate
         conditions on.
@@ -105,7 +106,7 @@ class LongStudy(AnyStudy):
         weights: str | None = None,
         cluster: str | None = None,
         trim: tuple[float, float] | None = None,
-        max_weight: float | None = None,
+        max_weight: float | str | None = None,
         augment: bool = True,
         labels: LabelMap | None = None,
     ) -> None:

@@ -54,11 +54,12 @@ class Study(AnyStudy):
     observed : str, optional
         ``"~ a + x"``: what predicts that the outcome was seen. By default, the terms of all the
         formulas, in each arm.
-    missing : {"drop", "weight"}, optional
+    missing : {"drop", "weight", "impute"}, optional
         What becomes of rows that lack a covariate. ``"weight"`` weights the complete rows by the
         inverse of their chance of being complete, and ``"drop"`` describes those with complete
         data. By default, ``"weight"`` when more than 5% of rows are incomplete, or more than
-        10% of an arm or of those with an event, and else ``"drop"``.
+        10% of an arm or of those with an event, and else ``"drop"``. ``"impute"`` keeps
+        the study for `impute`, with no warning, and no model takes it until then.
     horizon : float or list of float, optional
         The times by which a censored outcome's risk is wanted. Follow-up is cut at the last. A
         hazard ratio or a curve needs none.
@@ -80,6 +81,12 @@ class Study(AnyStudy):
         How often cross-fitting is repeated with new folds. The median is reported.
     trim : (float, float), optional
         Bounds on the fitted probabilities of treatment and of being in the trial.
+    weighting : {"propensity", "entropy"}
+        Whether weights are inverse probabilities, or come from entropy balancing, which gives each
+        arm exactly the target's means of the terms in `treatment` (and in `trial`).
+    max_weight : float or str, optional
+        A cap on the weights that `weights` shows, apart from any sampling weights: a number, or a
+        percentile of each arm's weights, such as ``"99%"``.
     augment : bool, default True
         Whether the outcome model gains what an estimate conditions on.
     joint_propensity : {"mixture", "pooled"}
@@ -129,6 +136,8 @@ class Study(AnyStudy):
         folds: int | str = 5,
         repeats: int = 1,
         trim: tuple[float, float] | None = None,
+        weighting: str = "propensity",
+        max_weight: float | str | None = None,
         augment: bool = True,
         joint_propensity: str = "mixture",
         seed: int | None = None,

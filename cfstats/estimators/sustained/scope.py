@@ -9,7 +9,6 @@ import numpy as np
 
 from ...errors import plural, series
 from ...inference.estimates import Method
-from ...ledger import Ledger
 from ...present.report import Report, Tally
 from ...sample.long.prepared import LongPrepared
 from ...sample.long.regime import Regime
@@ -118,10 +117,6 @@ class LongScope(Scope):
             yield "Weighted risks came from Aalen-Johansen curves (Aalen and Johansen 1978)"
         if any(each.subject == "TMLE" for each in self.estimators):
             yield "TMLE targeted each period's models in turn (van der Laan and Gruber 2012)"
-
-    def _weighting(self, ledger: Ledger) -> Iterator[str]:
-        if self.prepared.settings.layout.max_weight is None or self.prepared.settings.trim:
-            yield from super()._weighting(ledger)
 
 
 def scope_of(prepared: Prepared) -> Scope:

@@ -17,7 +17,8 @@ import numpy as np
 
 from ...design import Formula
 from ...errors import plural
-from ...inference.dual import Numbers, Quantity, clip, column_of, plus, times
+from ...fits.capping import capped
+from ...inference.dual import Numbers, Quantity, plus, times
 from ...inference.matrix import pick
 from ...inference.stack import Stack
 from ...inference.through import Placed, assemble, gather, running
@@ -135,8 +136,21 @@ class PathWeights:
         return times(chance, belonging) / (behind + (1e-150 + (chance == 0)))
 
     def _capped(self, weight: Quantity) -> Quantity:
-        cap = self.prepared.settings.layout.max_weight
-        return weight if cap is None else clip(weight, 0, cap)
+        if self.prepared.settings.max_weight is None:
+            return weight
+        return capped(weight, self.memo("cap", lambda: self._cap(self._uncapped())))
+
+    def _cap(self, weight: Quantity) -> Quantity:
+        cap = self.prepared.settings.max_weight
+        assert cap is not None
+        level = cap.level(self.stack, weight, self.counts)
+        if self.stack.exact:
+            count, at = cap.told(weight, level, self.counts)
+            self.stack.ledger.step(
+                f"Under the strategy {self.regime.label}, we capped the weight in {count:,} of "
+                f"{plural(int(self.counts.sum()), 'period')}, at {at}."
+            )
+        return level
 
     @property
     def value(self) -> Quantity:
@@ -144,23 +158,21 @@ class PathWeights:
         return self.memo("value", self._value)
 
     def _value(self) -> Quantity:
-        chance, cap = self.followers.kept * self.counts, self.prepared.settings.layout.max_weight
         if not self.adjusted:
-            return chance
+            return self.followers.kept * self.counts
+        weight = self._uncapped()
+        if self.prepared.settings.max_weight is not None:
+            self.memo("cap", lambda: self._cap(weight))
+        return self._capped(weight)
+
+    def _uncapped(self) -> Quantity:
         logs = {s: self._logs(s).whole for s in self.sources}
         if len(logs) > 1:
             first, source = 1.0 * (self.layers.period == 0), self.periods.source[self.rows]
             seen = {s: first * assemble(len(first), self._logs(s).seen) for s in logs}
             own = plus(seen[s] * (1.0 * (source == s)) for s in logs)
             logs = {s: log - seen[s] + own for s, log in logs.items()}
-        weight = self._over(chance, logs)
-        if cap is not None and self.stack.exact:
-            self.stack.ledger.step(
-                f"Under the strategy {self.regime.label}, max_weight={cap:g} capped the weight in "
-                f"{np.sum(column_of(weight) > cap):,} of "
-                f"{plural(int(self.counts.sum()), 'period')}."
-            )
-        return self._capped(weight)
+        return self._over(self.followers.kept * self.counts, logs)
 
     @property
     def arriving(self) -> Quantity:

@@ -11,12 +11,13 @@ import pandas as pd
 from ...data.frames import check_column
 from ...design import Expression
 from ...design.expression import name_set
-from ...errors import CfstatsError, check_number, check_option, listing
+from ...errors import CfstatsError, check_option, listing
 from ..settings import Settings, check_together, parse_each
 from .calls import call_of, current, mentions, reads, with_calls
 
 # The arguments of `Study` that a long study lacks, at their defaults.
 ABSENT: dict[str, Any] = {"folds": 5, "repeats": 1, "joint_propensity": "mixture"}
+ABSENT |= {"weighting": "propensity"}
 ABSENT |= dict.fromkeys(("extra_confounders", "offset", "target_means", "target_n"))
 ABSENT |= dict.fromkeys(("learners", "seed", "missing"))
 FORMULAS = ("outcome", "treatment", "trial", "trial_treatment", "observed")
@@ -30,7 +31,6 @@ class LongLayout:
     time: Hashable
     eligible: Expression | None
     sequential: bool  # every eligible row starts a trial
-    max_weight: float | None
     names: frozenset[Hashable]
 
 
@@ -45,7 +45,7 @@ class LongSettings(Settings):
     @property
     def arguments(self) -> dict[str, Any]:
         layout = self.layout
-        own = {name: getattr(layout, name) for name in ("unit", "time", "eligible", "max_weight")}
+        own = {name: getattr(layout, name) for name in ("unit", "time", "eligible")}
         shared = {
             name: value for name, value in vars(self).items() if name not in (*ABSENT, "layout")
         }
@@ -72,7 +72,7 @@ def parse_long(data: pd.DataFrame, given: Mapping[str, Any]) -> LongSettings:
     """Check each argument alone, and then against the others."""
     given, names = dict(given), name_set(data)
     unit, time = (check_column(data, given.pop(role), role) for role in ("unit", "time"))
-    eligible, cap = given.pop("eligible"), given.pop("max_weight")
+    eligible = given.pop("eligible")
     sequential = check_option("starts", given.pop("starts"), ("first", "every")) == "every"
     texts = [getattr(text, "text", text) for text in (eligible, *(given[f] for f in FORMULAS))]
     data = with_calls(data, *texts)
@@ -81,9 +81,7 @@ def parse_long(data: pd.DataFrame, given: Mapping[str, Any]) -> LongSettings:
             check_column(data, column, "eligible")
     elif eligible is not None:
         eligible = Expression(eligible, data, "eligible")
-    if cap is not None and check_number("max_weight", cap) <= 1:
-        raise CfstatsError(f"max_weight={cap!r} must be above 1, as in max_weight=20.")
-    layout = LongLayout(unit, time, eligible, sequential, cap and float(cap), names)
+    layout = LongLayout(unit, time, eligible, sequential, names)
     settings = LongSettings(**parse_each(data, ABSENT | given), layout=layout)
     _check_left_sides(settings)
     check_together(settings)

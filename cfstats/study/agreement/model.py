@@ -197,7 +197,9 @@ def _check_study(prepared: Prepared) -> None:
             "source. Stack both, and say which rows are the trial's with trial=."
         )
     cures = {n: f"It would not keep its size. Run it on study.replace({n}=None)." for n in UNSIZED}
-    refuse_features(prepared, "test_agreement", ON_A_GRID - UNSIZED, cures | OFF_A_GRID)
+    for name, plain in (("weighting", '"propensity"'), ("max_weight", None)):
+        cures[name] = f"It has weights of its own. Run it on study.replace({name}={plain})."
+    refuse_features(prepared, "test_agreement", ON_A_GRID - set(cures), cures | OFF_A_GRID)
 
 
 def _question(
