@@ -17,6 +17,7 @@ from .reporting import summary_col, table_one
 from .results import Results, benchmark, pool
 from .sample.strategy import Strategy
 from .study import LongStudy, Study
+from .study.imputation import impute
 from .tables import Table
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "bootstrap_validate",
     "cross_validate",
     "datasets",
+    "impute",
     "load",
     "person_periods",
     "pool",

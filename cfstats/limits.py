@@ -13,6 +13,8 @@ COUNTS = {
     "n_trees": 100_000,
     "folds": 10_000,
     "repeats": 1_000,
+    "m": 1_000,
+    "cycles": 1_000,
     "replicates": 1_000_000,
     "n": 100_000_000,
     "n_cohort": 100_000_000,

@@ -83,6 +83,8 @@ BEYOND = {
     "n_trees": lambda s, k: cf.CausalForest(s, n_trees=k),
     "folds": lambda s, k: cf.cross_validate("~ x", s, folds=k),
     "repeats": lambda s, k: s.replace(learners=Ridge(), repeats=k),
+    "m": lambda s, k: cf.impute(s, k),
+    "cycles": lambda s, k: cf.impute(s, cycles=k),
     "replicates": lambda s, k: sim.four_cases(replicates=k),
     "scenarios": lambda s, k: sim.monte_carlo(float, float, scenarios=[{"n": n} for n in range(k)]),
     "n": lambda s, k: cf.datasets.coronary(k),

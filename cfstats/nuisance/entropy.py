@@ -78,11 +78,11 @@ def entropy_weight(
         goal = column_of(block.value) * stack.weights[0]
         x, where = terms.raw(), in_sources(sample, sources)
         problem = out_of_reach(names, x[:, members], x @ goal / goal.sum())
+        whom = f"{sample.arms.label(arm)}{where and ' ' + where}{part.words}"
         return (
-            f"Entropy balancing cannot make the rows with {sample.arms.label(arm)}"
-            f"{where and ' ' + where}{part.words} like {'those in ' * bool(part.words)}{target.words}: "
-            f"{problem}. Merge or drop "
-            'the term, choose a narrower target, or use weighting="propensity".'
+            f"Entropy balancing cannot make the rows with {whom} like "
+            f"{'those in ' * bool(part.words)}{target.words}: {problem}. Merge or drop the term, "
+            'choose a narrower target, or use weighting="propensity".'
         )
 
     def make() -> Quantity:

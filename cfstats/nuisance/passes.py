@@ -13,6 +13,7 @@ from ..inference.dual import Quantity
 from ..inference.run import Found, Options, observe, run
 from ..inference.stack import Stack
 from ..sample.completeness import Completeness
+from ..sample.imputed import check_imputed_with
 from ..sample.long.prepared import LongPrepared
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, TRIAL, Sample
@@ -80,6 +81,10 @@ def _of_stack(
 ) -> Iterable[tuple[int, Quantity]]:
     nuisances = Nuisances(prepared, stack, options, moved=moved)
     yield from statistic(nuisances)
+    if stack.exact and prepared.history:
+        read = [c for terms in nuisances.conditions.terms for c in terms.formula.columns]
+        columns = (c for c in (*prepared.settings.covariates, *read) if c in prepared.data.columns)
+        check_imputed_with(prepared.history, list(columns), stack.ledger)
     nuisances.forget()
 
 

@@ -62,6 +62,8 @@ REFERENCES = {
     "Uno et al. 2011": "Uno H, Cai T, Pencina MJ, D'Agostino RB, Wei LJ. On the C-statistics for "
     "evaluating overall adequacy of risk prediction procedures with censored survival data. Stat "
     "Med. 2011;30:1105-1117.",
+    "van Buuren and Groothuis-Oudshoorn 2011": "van Buuren S, Groothuis-Oudshoorn K. mice: "
+    "multivariate imputation by chained equations in R. J Stat Softw. 2011;45(3):1-67.",
     "van der Laan and Gruber 2012": "van der Laan MJ, Gruber S. Targeted minimum loss based "
     "estimation of causal effects of multiple time point interventions. Int J Biostat. 2012;8(1).",
     "van der Laan and Rubin 2006": "van der Laan MJ, Rubin D. Targeted maximum likelihood "
@@ -69,6 +71,8 @@ REFERENCES = {
     "Voter et al. 2025": "Voter SC, Dahabreh IJ, Boyer CB, Rahbar H, Kontos D, Steingrimsson JA. "
     "Counterfactual prediction from machine learning models: transportability and joint analysis "
     "for model development and evaluation using multi-source data. Diagn Progn Res. 2025.",
+    "White and Royston 2009": "White IR, Royston P. Imputing missing covariate values for the Cox "
+    "model. Stat Med. 2009;28:1982-1998.",
     "Wolbers et al. 2014": "Wolbers M, Blanche P, Koller MT, Witteman JCM, Gerds TA. Concordance "
     "for prognostic models with competing risks. Biostatistics. 2014;15:526-539.",
     "Yadlowsky et al. 2025": "Yadlowsky S, Fleming S, Shah N, Brunskill E, Wager S. Evaluating "

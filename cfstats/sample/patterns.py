@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,11 +97,16 @@ def _known_formula(sample: Sample, source: int, unknown: set[object]) -> Formula
     found, barred = Formula("1", ()), unknown | sample.settings.treatment_columns
     for role, formula in sample.settings.formulas.items():
         if role != "extra_confounders" or source == COHORT:
-            kept = [part for part in formula.factors if barred.isdisjoint(part.columns)]
-            terms = [[formula.factors[i] for i in term] for term in formula.terms]
-            places = [tuple(map(kept.index, t)) for t in terms if all(p in kept for p in t)]
-            found = found.plus(formula.with_terms(kept, places))
+            found = found.plus(terms_without(formula, barred))
     return found
+
+
+def terms_without(formula: Formula, barred: Set[object]) -> Formula:
+    """The terms that read none of some columns."""
+    kept = [part for part in formula.factors if barred.isdisjoint(part.columns)]
+    terms = [[formula.factors[i] for i in term] for term in formula.terms]
+    places = [tuple(map(kept.index, t)) for t in terms if all(p in kept for p in t)]
+    return formula.with_terms(kept, places)
 
 
 def _treatments(sample: Sample, frame: pd.DataFrame, arm: np.ndarray) -> list[np.ndarray]:

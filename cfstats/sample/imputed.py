@@ -1,0 +1,31 @@
+"""What an imputed study remembers of its imputation."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from ..errors import listing
+from ..ledger import Ledger
+
+
+class Imputation(str):
+    """A sentence of a study's history, which knows the columns that the imputation used."""
+
+    columns: frozenset[Hashable] = frozenset()
+
+    @classmethod
+    def of(cls, text: str, columns: Iterable[Hashable]) -> Imputation:
+        made = cls(text)
+        made.columns = frozenset(columns)
+        return made
+
+
+def check_imputed_with(history: Iterable[str], columns: Iterable[Hashable], ledger: Ledger) -> None:
+    """Warn of those of some columns that an imputation did not use."""
+    for step in history:
+        if isinstance(step, Imputation) and (new := sorted({*columns} - step.columns, key=str)):
+            ledger.warn(
+                f"The imputation did not use {listing(new)}, which weakens its links with the "
+                "imputed values and can bias these estimates. Unless it is made from columns that "
+                "were used, impute again with it in auxiliary=."
+            )
