@@ -101,7 +101,7 @@ class Grid:
         needs: list[Hashable] = [
             c for s in (*strategies, versus) for c in strategy_columns(s, prepared)
         ]
-        variable = None if by is None else _variable(by, prepared)
+        variable = None if by is None else subgroup_variable(by, prepared)
         needs += variable.columns if variable else ()
         prepared = prepared.requiring([*columns, *needs])
         levels = strategies or prepared.sample.arms.levels
@@ -301,7 +301,7 @@ def listed_variables(by: object, prepared: Prepared) -> list[Hashable]:
     return as_list(by, "by=")
 
 
-def _variable(by: Hashable, prepared: Prepared) -> Expression:
+def subgroup_variable(by: Hashable, prepared: Prepared) -> Expression:
     """A column or an expression that can define subgroups."""
     frame, settings = prepared.sample.frame, prepared.settings
     if not isinstance(by, str) or by in frame.columns:

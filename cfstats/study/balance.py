@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers as kinds
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -14,10 +14,12 @@ from ..baseline.groups import check_switches
 from ..baseline.layout import TableOne, pool_tables
 from ..data.coding import as_labels, as_text
 from ..data.removed import changed
-from ..design import Expression
 from ..errors import CfstatsError, as_list, check_count, check_option
-from ..estimators.grid import MOST_GROUPS
+from ..estimators.cells import Group
+from ..estimators.grid import MOST_GROUPS, listed_variables, subgroup_variable
 from ..ledger import Ledger, over_data_sets
+from ..present.labels import label_text
+from ..present.levels import subgroup_words
 from ..present.notes import Notes
 from ..sample.accounting import vocabulary_of
 from ..sample.wording import said
@@ -42,9 +44,7 @@ class Subgroup(NamedTuple):
     level: Hashable
 
     def words(self, speech: Speech) -> str:
-        plain = ("no", "yes")[self.level] if isinstance(self.level, bool) else self.level
-        level = speech.names.level(self.variable, self.level) or plain
-        return f"{speech.expression(self.variable)}: {level}"
+        return subgroup_words(speech.names, self.variable, self.level, label_text(self.level))
 
 
 class Balance(Summarized):
@@ -60,7 +60,14 @@ class Balance(Summarized):
     ['1 vs 0', '0 vs target', '1 vs target']
     """
 
-    def __init__(self, weighting: Weighting, by: By = None, terms: TermList = None) -> None:
+    def __init__(
+        self,
+        weighting: Weighting,
+        by: By = None,
+        terms: TermList = None,
+        within: Callable[[Group], Weighting] | None = None,
+    ) -> None:
+        """`within` gives a subgroup's weights, if it has its own."""
         self.analysis, self.target = weighting.analysis, weighting.target.name
         self._how, self._words = weighting.how, weighting.words
         prepared, differences = weighting.prepared, Differences(weighting)
@@ -77,8 +84,19 @@ class Balance(Summarized):
         masks = list(subgroups.values()) or [np.ones(prepared.sample.count, dtype=bool)]
         in_arms = np.any(list(weighting.members.values()), axis=0)
         self._sizes = np.array([[np.sum(rows & in_arms) for rows in masks]])
+        each = [differences] * len(masks)
+        if within is not None and subgroups:
+            groups = (
+                Group(s, f" where {marks.level(*s)}", 1.0 * rows) for s, rows in subgroups.items()
+            )
+            each = [changed(differences, weighting=within(group)) for group in groups]
+            self._ledger = (
+                Ledger(note for own in each for note in own.weighting.ledger) | self._ledger
+            )
+            self._ledger.note("The weights were found within each subgroup.")
+        found = [own.of(x, means, rows) for own, rows in zip(each, masks, strict=True)]
         # (before, after and variance ratio; data sets; subgroups; comparisons; terms)
-        self._values = np.stack([differences.of(x, means, rows) for rows in masks], axis=1)[:, None]
+        self._values = np.stack(found, axis=1)[:, None]
         self._shown = np.ones(self._values.shape[2:], dtype=bool)
         if weighting.target.is_published:
             against = [c.parts[1] is TARGET for c in self._comparisons]
@@ -97,9 +115,8 @@ class Balance(Summarized):
 
     def _divide(self, weighting: Weighting, by: By) -> Iterator[tuple[Subgroup, np.ndarray]]:
         prepared = weighting.prepared
-        for variable in as_list(by, "by="):
-            expression = Expression(variable, prepared.whole, "by")
-            prepared.settings.check_covariates(expression.columns, "by=")
+        for variable in listed_variables(by, prepared) or [by]:
+            expression = subgroup_variable(variable, prepared)
             codes, levels = as_labels(
                 expression.evaluate(prepared.sample.frame), f"by={variable!r}"
             )

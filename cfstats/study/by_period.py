@@ -409,5 +409,4 @@ def _finish(ax: Axes, speech: Speech, ylabel: str) -> Axes:
     from matplotlib.ticker import MaxNLocator
 
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    longest = max(map(len, ax.get_legend_handles_labels()[1]), default=0)
-    return plotting.finish(ax, speech.time, ylabel, ncols=1 + (longest < 22), **plotting.below(ax))
+    return plotting.finish(ax, speech.time, ylabel, **plotting.BELOW)

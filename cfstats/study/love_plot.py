@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LINE, GAP, DODGE = 0.125, 0.06, 0.075  # inches: of text, between rows, and between subgroups
-LETTER = 0.066  # inches
+LETTERS = 27  # in a line of a row's label, roughly
 
 
 def love_plot(
@@ -28,55 +27,39 @@ def love_plot(
     absolute: bool,
 ) -> Axes:
     """`values` are (before and after, data sets, subgroups, rows), with the top row first."""
-    from matplotlib.lines import Line2D
-
     count = values.shape[2]
-    ax = None if ax is None else plotting.axes(ax)
-    width = plotting.COLUMN_WIDTH if ax is None else ax.get_position().width * _inches(ax) / 0.78
-    names = [textwrap.fill(name, max(12, int(0.45 * width / LETTER))) for name in rows]
-    beside = LETTER * max(len(line) for name in names for line in name.split("\n"))
-    xlabel = textwrap.fill(xlabel, max(16, int((width - beside - 0.25) / LETTER)))
-    groups = [textwrap.fill(group, int((width - 0.8) / LETTER)) for group in groups]
-    heights = np.array([max(LINE * (1 + n.count("\n")), DODGE * count) + GAP for n in names])
+    lines = np.array([1 + len(name) // LETTERS for name in rows])
+    heights = np.maximum(LINE * lines, DODGE * count) + GAP
     y = heights / 2 - np.cumsum(heights)
-    lines = xlabel.count("\n") + 1
-    key = 1 + sum(1 + group.count("\n") for group in groups) + bool(groups)
-    if ax is None:
-        ax = plotting.axes(None, height=0.55 + 0.16 * (lines + key) + heights.sum(), width=width)
-
+    ax = plotting.axes(ax, height=0.95 + 0.15 * len(groups) + heights.sum())
     with np.errstate(invalid="ignore"):
         means, lowest, highest = values.mean(axis=1), values.min(axis=1), values.max(axis=1)
     edge = 1.15 * np.abs(values[np.isfinite(values)]).max(initial=threshold or 0.1)
-    for when, word in enumerate(("Before", "After")):
-        for group in range(count):
-            style = plotting.point_style(group if groups else 1 - when)
-            style["markerfacecolor"] = style["color"] if when else "white"
-            x, at = means[when, group], y - DODGE * (group - (count - 1) / 2)
-            finite = np.isfinite(x)
-            if values.shape[1] > 1:
-                ends = lowest[when, group, finite], highest[when, group, finite]
-                ax.hlines(at[finite], *ends, color=style["color"], linewidth=0.8)
-            label = (
-                f"{word} {how}" if not groups else plotting.literal(groups[group]) if when else None
-            )
-            ax.plot(x[finite], at[finite], linestyle="", label=label, **style)
-            for row in np.flatnonzero(np.isinf(x)):  # an arrow at the edge
-                style.update(marker=">" if x[row] > 0 else "<", markersize=7 - 3 * when)
-                ax.plot(np.sign(x[row]) * edge, at[row], **style)
+    words = [f"{when} {how}" for when in ("Before", "After")]
+    for when, group in np.ndindex(2, count):
+        style = _style(plotting.point_style(group if groups else 1 - when), when)
+        x, at = means[when, group], y - DODGE * (group - (count - 1) / 2)
+        finite, label = np.isfinite(x), None if groups else words[when]
+        if values.shape[1] > 1:
+            ends = lowest[when, group, finite], highest[when, group, finite]
+            ax.hlines(at[finite], *ends, color=style["color"], linewidth=0.8, zorder=1)
+        label = plotting.literal(groups[group]) if groups and when else label
+        ax.plot(x[finite], at[finite], label=label, **style)
+        for row in np.flatnonzero(np.isinf(x)):  # an arrow at the edge
+            style.update(marker=">" if x[row] > 0 else "<", markersize=7 - 3 * when)
+            ax.plot(np.sign(x[row]) * edge, at[row], **style)
+    for when, label in enumerate(words if groups else ()):
+        ax.plot([], [], label=label, **_style(plotting.point_style(0) | {"color": "0.45"}, when))
     ax.axvline(0, **plotting.GUIDE)
     for side in () if threshold is None else (1,) if absolute else (-1, 1):
         ax.axvline(side * (threshold or 0), linestyle="--", **plotting.GUIDE)
-    ax.set_yticks(y, [plotting.literal(name) for name in names])
+    ax.set_yticks(y, [plotting.literal(name) for name in rows])
     ax.set_ylim(-heights.sum() - GAP / 2, GAP / 2)
     ax.grid(axis="y", color="0.92", linewidth=0.6)
     ax.set_axisbelow(True)
-    handles = ax.get_legend_handles_labels()[0]
-    for word, face in (("Before", "white"), ("After", "0.35")) if groups else ():
-        look = {"color": "0.35", "markerfacecolor": face, "markersize": 4, "marker": "o"}
-        handles.append(Line2D([], [], linestyle="", label=f"{word} {how}", **look))
-    layout = {"ncols": 1 if groups else 2, "handletextpad": 0, "columnspacing": 0.8}
-    return plotting.finish(ax, xlabel, handles=handles, **layout, **plotting.below(ax, lines))
+    return plotting.finish(ax, xlabel, handletextpad=0, **plotting.BELOW)
 
 
-def _inches(ax: Axes) -> float:
-    return float(ax.figure.bbox.width / ax.figure.dpi)
+def _style(style: dict[str, Any], after: int) -> dict[str, Any]:
+    """Open before, and filled after."""
+    return style | {"linestyle": "", "markerfacecolor": style["color"] if after else "white"}

@@ -184,7 +184,7 @@ class Overlap(Summarized):
         ax.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{abs(y):g}"))
         xlabel = scores[of].words if of in scores else "Weight"
         xlabel = words.get(xlabel, xlabel)
-        return plotting.finish(ax, xlabel, "Share of the group (%)", ncols=2, **plotting.below(ax))
+        return plotting.finish(ax, xlabel, "Share of the group (%)", **plotting.BELOW)
 
     def _bars(self, of: str, bins: int) -> tuple[np.ndarray, list[Bars]]:
         """The edges of the bins, and the bars above and below the axis."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -262,7 +263,8 @@ class Study(AnyStudy):
         >>> bool(study.balance().summary_frame()["after"].abs().max() < 0.1)
         True
         """
-        return Balance(weigh(self.prepared, analysis, target, horizon, observed), by, terms)
+        within = partial(weigh, self.prepared, analysis, target, horizon, observed, False)
+        return Balance(within(), by, terms, within if self.prepared.settings.balances else None)
 
     @strict
     def table_one(

@@ -8,13 +8,14 @@ import numpy as np
 
 from .. import marks
 from ..errors import CfstatsError, check_option
-from ..estimators.cells import Cell
+from ..estimators.cells import EVERYONE, Cell, Group
 from ..estimators.expectations import MEAN
 from ..estimators.grid import Grid
 from ..estimators.positivity import check_positivity, check_weights
 from ..estimators.weight import Weight, target_mass
 from ..inference.dual import Quantity, column_of
 from ..ledger import Ledger
+from ..memo import Memo
 from ..nuisance.propensity import BOTH, Nuisances
 from ..sample.outcome import Outcome, find_horizon
 from ..sample.prepared import Prepared
@@ -87,8 +88,12 @@ def weigh(
     horizon: float | None,
     observed: bool,
     stabilize: bool = False,
+    group: Group = EVERYONE,
 ) -> Weighting:
-    """The weights of one analysis. They are found even where an estimate would be refused."""
+    """The weights of one analysis. They are found even where an estimate would be refused.
+
+    Entropy balancing is done within a `group`. Other weights are the same in every group.
+    """
     for option, value in (("observed", observed), ("stabilize", stabilize)):
         if not isinstance(value, bool | np.bool_):
             raise CfstatsError(f"{option}={value!r} must be True or False.")
@@ -106,11 +111,14 @@ def weigh(
     for arm, policy in enumerate(grid.policies):
         if grid.obstacle(name, [policy]):
             continue
-        weight = (Weight if observed else BaselineWeight)(nuisances, name, chosen, arm, outcome)
+        cell, kind = (
+            Cell(outcome, name, chosen, "ipw", policy, group),
+            Weight if observed else BaselineWeight,
+        )
+        weight = kind.of(nuisances, Memo(nuisances.stack.ledger), cell, arm, outcome)
         share = sample.weights @ weight.rows / np.sum(sample.weights * mass) if stabilize else 1
         own = weight.value
         if observed and outcome.follow_up is not None:  # as in the Aalen-Johansen curve of ipw
-            cell = Cell(outcome, name, chosen, "ipw", policy)
             own = grid.columns(nuisances).arm(cell, MEAN, arm, 1.0).w
         weights += np.where(weight.rows, share * column_of(own), 0)
         members[arm] = weight.members

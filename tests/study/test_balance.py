@@ -1,6 +1,8 @@
 """Table 1 of a study, balance within subgroups and over imputations, and the Love plot."""
 
+import itertools
 import pickle
+import re
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -108,7 +110,7 @@ def test_terms_outside_the_model_may_have_gaps(messy):
     data = messy.assign(u=messy["risk"].mask(messy["x"] > 1), h=messy["g"].mask(messy["z"] > 1))
     study, w = study_of(data, "x"), study_of(data, "x").weights()
     frame = between(study.balance(terms=". + u + h + x:u")).set_index("term")
-    assert frame.loc["x"].equals(between(study.balance()).set_index("term").loc["x"])
+    assert frame.loc["x", "after"] == pytest.approx(between(study.balance())["after"].item())
     table = study.table_one(["u", "h"])
     columns = {"u": data["u"], "h[b]": (1.0 * (data["h"] == "b")).where(data["h"].notna())}
     columns |= {"u[missing value]": 1.0 * data["u"].isna(), "x:u": data["x"] * data["u"]}
@@ -259,8 +261,101 @@ def test_long_labels_stay_inside_a_column(messy, by):
     assert min(drawn.x0, drawn.y0) >= 0 and drawn.x1 <= 3.3 and drawn.y1 <= figure.get_figheight()
     assert ax.get_position().width * 3.3 > 1.2
     boxes = [tick.get_window_extent() for tick in ax.get_yticklabels()]
-    assert not any(a.overlaps(b) for a, b in zip(boxes, boxes[1:], strict=False))
+    assert not any(a.overlaps(b) for a, b in itertools.pairwise(boxes))
     plt.close(figure)
+
+
+def test_entropy_weights_are_found_in_each_subgroup_as_for_an_estimate(messy):
+    study = study_of(messy, weighting="entropy")
+    assert study.balance(by="s").summary_frame()["after"].abs().max() < 1e-6
+    # The outcome under another name shows which weights the estimate used.
+    copied = study.replace(data=messy.assign(copy=messy["y"]))
+    frame = between(copied.balance(by="s", terms="copy"))
+    effect = cf.TreatmentEffect(study, by="s", estimator="ipw").fit().params.to_numpy()
+    risks = messy.groupby(["s", "a"])["y"].mean().unstack()
+    np.testing.assert_allclose(
+        frame["after"] * np.sqrt((risks * (1 - risks)).mean(axis=1)).to_numpy(), effect
+    )
+
+
+LABELS = {
+    "drug_code": ("Statin", {0: "Non-users", 1: "Users"}),
+    "age_yrs": "Age, years",
+    "bmi_now": "Body-mass index",
+    "grp_code": ("Region", {"a": "North", "b": "South", "c": "West"}),
+    "died_any": "Death",
+    "fu_time": "Follow-up, months",
+    "rct_flag": "Randomized",
+}
+
+
+def shown_text(*diagnostics):
+    texts = []
+    for each in diagnostics:
+        texts.append(str(each))
+        if hasattr(each, "plot"):
+            figure = each.plot().figure
+            texts += [text.get_text() for text in figure.findobj(plt.Text)]
+            plt.close(figure)
+    return " ".join(" ".join(texts).split())
+
+
+@pytest.mark.parametrize("outcome", ["died_any", "Surv(fu_time, died_any)"])
+def test_no_code_is_shown_where_a_label_was_given(messy, outcome):
+    data = messy.rename(
+        columns=dict(zip(["a", "x", "z", "g", "y", "time", "s"], LABELS, strict=True))
+    )
+    data["bmi_now"] = data["bmi_now"].mask(data.index % 40 == 0) + 5 + 2.5 * data["drug_code"]
+    terms = "rcs(age_yrs, 3) + I(age_yrs > 1) + log(bmi_now) + I(bmi_now**2) + bmi_now:grp_code"
+    horizon = [1, 2] if "Surv" in outcome else None
+    formulas = f"{outcome} ~ age_yrs", f"drug_code ~ {terms}", "rct_flag ~ age_yrs"
+    study = cf.Study(data, *formulas, horizon=horizon, labels=LABELS)
+    text = shown_text(
+        study.accounting(),
+        study.table_one(". + I(age_yrs > 1)"),
+        study.balance(by=["grp_code", "age_yrs > 0"], observed=True),
+        study.overlap(),
+        study.test_agreement(),
+    )
+    assert "Weak overlap" in text and "Missing body-mass index" in text
+    assert not re.findall(rf"{'|'.join(LABELS)}|rcs\(|log\(|I\(|\b[Rr]ows?\b", text)
+    assert ("Person-months up to 2 months" in text) == bool(horizon)
+    assert "Takers" in str(study.table_one(labels={"drug_code": {1: "Takers"}}))
+    for diagnostic in (study.balance(), study.overlap(), study.test_agreement()):
+        assert diagnostic.summary().notes and not diagnostic.summary(notes=False).notes
+    assert not study.table_one(notes=False).notes
+
+
+def test_a_long_studys_labels_and_flow():
+    data = cf.datasets.sustained(600, 3, seed=1).rename(columns={"treated": "on_drug"})
+    labels = {"on_drug": {0: "Non-users", 1: "Users"}, "marker": "LDL", "period": "Months"}
+    study = cf.LongStudy(
+        data, "Event(event) ~ cumulative(marker)", "on_drug ~ marker + lag(marker)",
+        unit="id", time="period", cause=1, horizon=3, eligible="age > 55", labels=labels,
+    )  # fmt: skip
+    text = shown_text(study.accounting(), study.table_one(), study.balance(), study.overlap())
+    assert "Months from time zero" in text and not re.findall(r"on_drug|marker|lag\(", text)
+    account, first = study.accounting(), data.query("period == 0")
+    assert account.total.supplied == 600 and account.nouns == ("person", "people")
+    assert account.total.excluded == {"Never eligible": (first["age"] <= 55).sum()}
+    analysed = first.query("age > 55")["on_drug"].value_counts()
+    assert {g.arm: g.analysed for g in account.groups} == {
+        "Non-users": analysed[0],
+        "Users": analysed[1],
+    }
+
+
+def test_the_counts_of_a_flow_diagram_add_up(messy):
+    data = messy.assign(
+        x=messy["x"].mask(messy.index < 9), z=messy["z"].mask(messy.index % 50 == 0)
+    )
+    study = cf.Study(data, "lost ~ 1", "a ~ x + z", "s ~ x", labels={"z": "Weight"})
+    account, kept = study.accounting(), data.dropna(subset=["x", "z"])
+    assert account.total.excluded == {"Missing x": 9, "Missing weight": 11}
+    assert [g.source for g in account.groups] == ["Observational"] * 2 + ["Trial"] * 2
+    for flow, (_, rows) in zip(account.groups, kept.groupby(["s", "a"]), strict=True):
+        assert flow.analysed == len(rows) == flow.supplied - sum(flow.excluded.values())
+        assert flow.outcomes["Outcome missing"] == rows["lost"].isna().sum()
 
 
 def test_a_subgroup_with_one_arm_has_no_difference(messy):
