@@ -199,7 +199,7 @@ class Balance(Summarized):
             pairs = [known[check_option("comparison", c, known)] for c in as_list(comparison)]
 
         def cell(values: np.ndarray) -> str:
-            if not (pooled and np.isfinite(values).all()):
+            if not np.isfinite(values).all() or np.ptp(values) < 1e-12:
                 return numbers.number(float(largest(values, 0)), digits)
             return numbers.interval(values.mean(), values.min(), values.max(), digits)
 
@@ -214,7 +214,10 @@ class Balance(Summarized):
                     rows.append(Row([speech.term(term), *cells], bool(self._subgroups) * 1))
         key = f"Differences in means are divided by {self._spread}"
         key += ", within each subgroup." if self._subgroups else "."
-        key += f" Values are the mean (range) over {self._imputations} imputed data sets." * pooled
+        key += (
+            f" Values are the mean (and any range) over {self._imputations} imputed data sets."
+            * pooled
+        )
         if any(numbers.DASH in row.cells for row in rows):
             key += " A dash marks a group in which the term's mean is not known."
         return Table(
@@ -296,7 +299,8 @@ class Balance(Summarized):
             absolute, xlabel = True, "Largest absolute standardized difference"
         else:
             xlabel = "Absolute standardized difference" if absolute else "Standardized difference"
-            xlabel += f", {self._versus(pairs[0], speech)}"
+            groups = self._versus(pairs[0], speech)
+            xlabel += (", " if len(xlabel + groups) < 44 else ",\n") + groups
         values = np.abs(values) if absolute else values
         worst = np.fmax.reduce(np.abs(values[0]).mean(axis=0), axis=0)
         order = np.flatnonzero(~np.isnan(worst))
@@ -305,9 +309,9 @@ class Balance(Summarized):
         if terms is None or (isinstance(terms, str) and terms == "all"):
             order = order[np.argsort(-worst[order], kind="stable")]
         words = [speech.term(row) for row in rows]
-        groups = [group.words(speech) for group in self._subgroups]
+        subgroups = [group.words(speech) for group in self._subgroups]
         shown = values[..., order], [words[j] for j in order]
-        return love_plot(ax, *shown, groups, self._how, xlabel, threshold, absolute)
+        return love_plot(ax, *shown, subgroups, self._how, xlabel, threshold, absolute)
 
 
 def pool_diagnostics(parts: Sequence[object]) -> Balance | TableOne | None:

@@ -39,7 +39,7 @@ from .covariates import (
 )
 from .differences import TARGET, Differences, largest
 from .weights import Weighting
-from .wording import Speech
+from .wording import ESS, Speech
 
 Median = bool | str | Sequence[str] | None
 
@@ -230,7 +230,7 @@ def _cohort(
     own, sizes = weights[rows], {"N": float(len(rows))}
     if not len(rows) or np.allclose(own, own[0], 1e-9, 0):
         return Cohort(Head(keys, headers, sizes), rows, None, False)
-    sizes["Effective N"] = kish_size(own)
+    sizes["ESS"] = kish_size(own)
     return Cohort(Head(keys, headers, sizes), rows, weights, summed)
 
 
@@ -257,8 +257,10 @@ def _arms(
         sizes, is_weighted = dict(cohort.head.sizes), cohort.weights is not None
         if not after:
             sizes = {"N": sizes["N"]}
-        elif is_weighted and counts:
-            sizes["Weighted N"] = weights[rows].sum()
+        elif is_weighted:
+            if weighting.how == "weighting" and sizes["N"] == rows.sum():  # as before
+                del sizes["N"]
+            sizes |= {"Weighted N": weights[rows].sum()} if counts else {}
         shown = counts or not (after and is_weighted)
         yield replace(cohort, head=replace(cohort.head, sizes=sizes, counts=shown))
 
@@ -295,7 +297,7 @@ def _notes(
         if all(cohort.head.counts for cohort in after):
             values += f" After {how}, n is a sum of weights that average about one in each arm."
         else:
-            values += f" After {how}, a weighted percentage has no count."
+            values += f" After {how}, weighted percentages are shown without counts."
     yield f"{values} {weighting.words}"
     if sample.weighted:
         kinds = {
@@ -316,6 +318,5 @@ def _notes(
         against = ", or between an arm and the target" * any(c.parts[1] is TARGET for c in main)
         which = f"(the largest in size between two arms{against})"
     yield f"SMD: standardized mean difference {which}, in units of {differences.spread}." + (
-        " Effective N: the square of the sum of the weights, divided by the sum of their squares."
-        * any("Effective N" in cohort.head.sizes for cohort in after)
+        f" {ESS}" * any("ESS" in cohort.head.sizes for cohort in after)
     )

@@ -135,7 +135,9 @@ def covariates(
             published[name] = mean
     if not columns:
         raise CfstatsError(f"{NO_COVARIATES} Name some with terms=.")
-    order = list(dict.fromkeys(c.variable for c in columns.values()))
+    formulas = [*(study_formulas(weighting) if own else ()), *([others] if others else ())]
+    order = [str(column) for formula in formulas for column in formula.columns]
+    order += [c.variable for c in columns.values()]  # and then any interactions
     return dict(sorted(columns.items(), key=lambda item: order.index(item[1].variable))), published
 
 

@@ -20,7 +20,7 @@ from ..sample.sample import COHORT
 from ..tables import Row, Spanner, Summarized, Table, numbers
 from ..tables.names import LabelMap
 from .weights import Propensity, Weighting
-from .wording import Speech
+from .wording import ESS, Speech
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -113,12 +113,11 @@ class Overlap(Summarized):
                 rows.append(Row([words.get(group, group), *cells], indent=1))
         columns = ["Group", capital(speech.people), "Lowest", "Median", "Highest", "Outside"]
         key = (
-            f"Outside: {speech.people} beyond the range of the other groups. Effective N: the "
-            "square of the sum of the weights, divided by the sum of their squares. Share: of the "
-            "group's total weight."
+            f"Outside: {speech.people} beyond the range of the other groups. {ESS} Share: of "
+            "the group's total weight."
         )
         return Table(
-            [*columns, "Effective\nN", "Value", "Share"],
+            [*columns, "ESS", "Value", "Share"],
             rows,
             title=title or "Overlap",
             spanners=[Spanner("Probability", 2, 6), Spanner("Largest weight", 7, 9)],

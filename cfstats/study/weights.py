@@ -142,7 +142,10 @@ def weights_words(prepared: Prepared, analysis: str, target: Target) -> str:
     whose = f" of the {analysis} analysis" if prepared.sample.sizes.all() else ""
     if analysis == "joint" and is_single_arm(prepared):
         whose = " of the single-arm trial and its external controls"
-    return f"The weights{whose} have {target.words} as their target."
+    settings = prepared.settings
+    kind = "entropy-balancing " * settings.balances
+    capped = ", and the largest were capped" * (settings.max_weight is not None)
+    return f"The {kind}weights{whose} have {target.words} as their target{capped}."
 
 
 def find_outcome(prepared: Prepared, horizon: float | None) -> Outcome:

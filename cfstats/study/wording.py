@@ -14,6 +14,10 @@ from ..present.terms import TermWords
 from ..tables.names import INTERACTION, LabelMap, Names
 
 COLUMN = re.compile(r"(?P<factor>.*\))\[(?:T\.)?(?P<level>.*)\]")
+ESS = (
+    "ESS: effective sample size, the square of the sum of the weights divided by the sum of their "
+    "squares."
+)
 
 
 class Speech(Wording):

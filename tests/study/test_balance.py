@@ -89,7 +89,7 @@ def test_counts_are_of_people_unless_sums_are_asked_for(messy):
     assert table.rows[1].cells[2] == f"{level.sum()} ({level.sum() / n:.1%})"
     assert table.rows[1].cells[5] == f"{share:.1%}"
     effective = w[treated].sum() ** 2 / (w[treated] ** 2).sum()
-    assert table.columns[5] == f"a = 1\nN = {n}\nEffective N = {effective:.0f}"
+    assert table.columns[5] == f"a = 1\nESS = {effective:.0f}"
     summed = study.table_one("g", counts=True)
     assert summed.rows[1].cells[5] == f"{w[level].sum():.0f} ({share:.1%})"
     assert summed.columns[5].endswith(f"Weighted N = {w[treated].sum():.0f}")
@@ -212,7 +212,7 @@ def test_balance_over_imputations(messy, by):
         each = np.array([part.summary_frame()[when] for part in parts])
         found = frame[[when, f"{when}_min", f"{when}_max"]].T
         np.testing.assert_allclose(found, [each.mean(axis=0), each.min(axis=0), each.max(axis=0)])
-    assert " to " in pooled.summary().rows[1].cells[1] and "3 imputed" in str(pooled)
+    assert " to " in pooled.summary().rows[2].cells[2] and "3 imputed" in str(pooled)
     if by is None:  # the mean of the sizes, which is not the size of the mean
         sizes = [abs(between(part).set_index("term").loc["z", "after"]) for part in parts]
         assert points(pooled.plot())["z"][1] == pytest.approx(np.mean(sizes))

@@ -145,8 +145,8 @@ def agreement(
     notes.announce(whole.ledger)
     columns = ["strategy", "trial_rows", "observational_rows", "statistic", "df", "pvalue"]
     null = (
-        f"Null hypothesis: given the covariates and the treatment, the mean of {what} is the same "
-        "in the trial and the observational study."
+        f"Null hypothesis: given the covariates and the treatment, {what} is the same in "
+        "the trial and the observational study."
     )
     caution = (
         "A small P value points to confounding in the observational study or to a trial that does "
@@ -226,7 +226,9 @@ def _question(
         grid = Grid.asked(whole, strategy=strategy)
         outcomes = grid.prepared.outcomes
         what = said(whole.settings.outcome.response[-1])
-        what = what if outcomes[0].horizon is None else "the event by the horizon"
+        if outcomes[0].horizon is not None:
+            what = f"{what if whole.settings.cause is None else 'the event'} by the horizon"
+        what = f"the {'risk' if outcomes[0].binary else 'mean'} of {what}"
         return grid, dict.fromkeys(outcomes, MEAN), what
     if isinstance(prediction, dict):
         raise CfstatsError("test_agreement takes one prediction. Call it once for each.")
@@ -250,4 +252,8 @@ def _question(
             each.check_inside(LOGIT, "log loss")
         functions[outcome] = Loss(loss, each)
     grid = grid.gaining(g.gain(outcome.link, grid.prepared.offset) for g in predictions.values())
-    return grid, functions, f"the loss ({name}) of {marks.variable(each.name, repr(each.name))}"
+    return (
+        grid,
+        functions,
+        f"the mean loss ({name}) of {marks.variable(each.name, repr(each.name))}",
+    )
