@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable
 
+from ..data.coding import yes_or_no
 from ..ledger import Ledger
 from ..present.coefficients import TIMES
 from ..present.labels import Wording
@@ -48,6 +49,9 @@ class Speech(Wording):
         return self.names.name(term) or (term if words == parts else TIMES.join(words))
 
     def _factor(self, text: str) -> str:
+        variable, _, level = text.removesuffix("]").partition("[")
+        if yes_or_no(level) is not None and (own := self.names.level(variable, level)):
+            return f"{self.names.variable(variable)}: {own}"
         if (known := self.names.term(text)) != text:
             return known
         if not (column := COLUMN.fullmatch(text)):

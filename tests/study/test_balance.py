@@ -326,6 +326,13 @@ def test_no_code_is_shown_where_a_label_was_given(messy, outcome):
     assert not study.table_one(notes=False).notes
 
 
+def test_yes_and_no_answer_to_the_labels_of_1_and_0(messy):
+    data = messy.assign(s=messy["s"].map({0: "no", 1: "yes"}))
+    study = study_of(data, "s", labels={"s": ("Smoking", {0: "Never", 1: "Ever"})})
+    assert [row.cells[0] for row in study.table_one().rows] == ["Smoking", "Never", "Ever"]
+    assert study.balance().summary().rows[1].cells[0] == "Smoking: Ever"
+
+
 def test_a_long_studys_labels_and_flow():
     data = cf.datasets.sustained(600, 3, seed=1).rename(columns={"treated": "on_drug"})
     labels = {"on_drug": {0: "Non-users", 1: "Users"}, "marker": "LDL", "period": "Months"}
