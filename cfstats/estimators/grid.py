@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..data.coding import as_labels, as_text
 from ..data.frames import check_column
 from ..design import Expression, Formula
@@ -147,9 +148,14 @@ class Grid:
                 "it into groups, or model the effect's dependence on it with TailoredModel."
             )
         is_column = variable.column is not None
-        where = f" where {self.by} {'=' if is_column else 'is'} "
+
+        def words(level: Hashable) -> str:
+            if is_column or not isinstance(level, bool):
+                return f" where {marks.level(self.by, level)}"
+            return f" where {'it is false that ' * (not level)}{marks.expression(variable.text)}"
+
         groups = tuple(
-            Group(level, f"{where}{level!r}", 1.0 * (codes == code), self.prepared)
+            Group(level, words(level), 1.0 * (codes == code), self.prepared)
             for code, level in enumerate(map(as_text, levels))
         )
         grid = replace(self, groups=groups, conditions=Conditions(groups=codes), listed=listed)

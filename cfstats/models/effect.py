@@ -19,6 +19,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
+from .. import marks
 from ..errors import CfstatsError, as_list, listing, strict
 from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
@@ -247,18 +248,19 @@ class TreatmentEffect(GridModel[EffectResults]):
 
     def describe(self, estimates: Estimates) -> Report:
         prepared, measures = self.grid.prepared, [MEASURES[row.what] for row in self.rows]
-        outcome, treatment = prepared.outcomes[0], prepared.sample.arms.name
-        name, specific = outcome.name, "" if prepared.settings.cause is None else "cause-specific "
+        outcome, scope = prepared.outcomes[0], self.scope
+        name, treatment = scope.outcome, scope.treatment
+        specific = "" if prepared.settings.cause is None else "cause-specific "
         by = (
             ""
             if outcome.horizon is None
-            else " by the horizon"
+            else f" by {scope.horizon}"
             if outcome.follow_up
-            else " at the horizon"
+            else f" at {scope.horizon}"
         )
         means = {
             "outcome": f"risk of {name}{by}" if outcome.binary else f"mean of {name}{by}",
-            "time": f"mean time free of {name} up to the horizon",
+            "time": f"mean time free of {name} up to {scope.horizon}",
             "rate": f"rate of {name}",
             "hazard": f"{specific}hazard of {name}",
         }
@@ -268,7 +270,7 @@ class TreatmentEffect(GridModel[EffectResults]):
         compared = any(measure.contrast for measure in measures)
         return Report(
             f"Effect of {treatment} on {name}",
-            f"The {what} {self.scope.under(f'each strategy for {treatment}')}"
+            f"The {what} {scope.under(f'each strategy for {treatment}')}"
             + " throughout follow-up" * prepared.settings.is_long
             + ", compared between strategies" * compared,
             prepared.sample.nobs,
@@ -289,7 +291,7 @@ def _on_time(prepared: Prepared, kinds: set[str]) -> Iterator[Note]:
         )
     if kinds != {"hazard"} and prepared.settings.horizon is None:
         yield Note(
-            f"No horizon= was given, so risks are by time {follow_up.horizons[0]:g}, about the "
-            "last at which every arm is well followed.",
+            f"{marks.NO_HORIZON} was given, so risks are by {marks.time(follow_up.horizons[0])}, "
+            "about the last time at which every arm is well followed.",
             topic=("horizon",),
         )
