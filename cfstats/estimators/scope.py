@@ -13,7 +13,6 @@ from ..inference.estimates import Method
 from ..ledger import Ledger
 from ..nuisance.passes import resampling_strata
 from ..nuisance.propensity import BOTH
-from ..present.levels import variable_words
 from ..present.report import PERCENT, POINTS, Report, Setting, Tally, Vocabulary
 from ..present.sentences import capital, uncapital
 from ..sample.prepared import Prepared
@@ -232,13 +231,16 @@ class Scope:
         if self.prepared.settings.cause is not None:
             yield f"Any event other than {self.outcome} was a competing event, and not censoring"
         if self.by is not None:
-            yield f"Estimates were made within each level of {marks.variable(self.by)}"
+            yield f"Estimates were made within each level of {self.variable(self.by)}"
         if self.variables:
-            words = (variable_words(self.prepared.settings.names(), v) for v in self.variables)
-            yield f"Estimates were made within each level of {series(words)}" + (
-                ", with models fitted for one of those variables at a time"
-                * (len(self.variables) > 1)
-            )
+            words = series(map(self.variable, self.variables))
+            apart = ", with the models fitted for one of those variables at a time"
+            yield f"Estimates were made within each level of {words}" + apart * (len(self.variables) > 1)
+
+    def variable(self, by: Hashable) -> str:
+        """A subgroup variable as a mark."""
+        is_column = by in self.prepared.sample.frame.columns
+        return marks.variable(by) if is_column else marks.expression(str(by))
 
     def _approach(self) -> Iterator[str]:
         prepared, analyses = self.prepared, list(self.targets)

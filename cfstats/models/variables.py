@@ -14,7 +14,6 @@ from ..inference.run import Among, Found, Options
 from ..ledger import FitRecord, Ledger, Note
 from ..nuisance.passes import resampling_strata
 from ..present.labels import grouped
-from ..present.levels import variable_words
 from ..present.sentences import uncapital
 from ..sample.sample import Sample
 
@@ -48,7 +47,7 @@ def estimate_together(model: GridModel[Any], options: Options) -> Found:
 def _told_apart(part: GridModel[Any], ledger: Ledger, whole: GridModel[Any]) -> Iterator[Note]:
     """A variable's notes. If it has rows of its own, they say which variable they are about."""
     sample, known = part.prepared.sample, set(whole.ledger.texts)
-    words = variable_words(part.prepared.settings.names(), part.grid.by)
+    words = whole.scope.variable(part.grid.by)
     for note in ledger:
         if sample.count < whole.prepared.sample.count and str(note) not in known:
             kind = "step" if note.text == sample.exclusions else note.kind

@@ -51,7 +51,8 @@ def label_text(value: Hashable) -> str:
 
 def marked(labels: LabelPath, text: str) -> str:
     """Some labels as a mark in a sentence."""
-    return marks.mark("labels", text, [[c, vars(v) if type(v) is Versus else v] for c, v in labels])
+    each = [[c, vars(v) if type(v) in (Versus, Level) else v] for c, v in labels]
+    return marks.mark("labels", text, each)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -127,7 +128,10 @@ class Wording:
         return self.prose.tell(text)
 
     def _of_mark(self, labels: list[list[Any]]) -> str:
-        each = [(c, Versus(**v) if isinstance(v, dict) else v) for c, v in labels]
+        each = [
+            (c, (Versus if "parts" in v else Level)(**v) if isinstance(v, dict) else v)
+            for c, v in labels
+        ]
         words = self.phrase(tuple(each), units=False)
         return self.within(*each[0], words) if each else words
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..tables.names import Names
+from ..tables.names import Names, split_unit
+from .terms import TermWords
 
 NAME = r"`[^`]+`|[^\W\d][\w.]*"
 CONSTANT = r"""-?[\d.]+(?:e-?\d+)?|'[^']*'|"[^"]*\""""
 COMPARISON = re.compile(rf"(?:I\()?\s*({NAME})\s*([<>]=?|[=!]=)\s*({CONSTANT})\s*\)?")
 RECODING = re.compile(rf"(?:C|factor|(?:pd\.)?q?cut)\(\s*({NAME})\s*(?:,.*)?\)")
 SIGNS = {">=": "<≥", ">": "≤>", "<": "≥<", "<=": ">≤"}  # where it is false, and where it is true
-JOINS = {"&": "and", "|": "or", "==": "=", "!=": "≠", ">=": "≥", "<=": "≤"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +51,11 @@ def variable_words(names: Names, variable: Hashable) -> str:
     """
     if names.name(variable) is not None or not isinstance(variable, str):
         return names.variable(variable)
+    words = TermWords(names, in_table=True)
     if found := COMPARISON.fullmatch(variable) or RECODING.fullmatch(variable):
         return names.variable(found[1].strip("`"))
-    parts = rf"{CONSTANT}|{NAME}|[=!<>]=|[&|]"
-    return re.sub(parts, lambda m: JOINS.get(m[0]) or names.variable(m[0].strip("`")), variable)
+    is_condition = re.search("[<>=]|%in%", variable)
+    return words.expression(variable) if is_condition else str(words.factor(variable))
 
 
 def level_words(names: Names, variable: Hashable, value: Hashable) -> str | None:
@@ -87,7 +88,8 @@ def subgroup_words(names: Names, variable: Hashable, value: Hashable, text: str)
     """A level with no heading over it, given its value as `text`."""
     words = level_words(names, variable, value)
     if words is not None and words[0] in "<>≤≥":
-        return f"{variable_words(names, variable)} {words}"
+        name, unit = split_unit(variable_words(names, variable))
+        return f"{name} {words} {unit}".rstrip()
     if words is not None:
         return f"{variable_words(names, variable)}: {words}"
     return f"{variable_words(names, variable)} = {text}"
