@@ -131,8 +131,8 @@ def coverage(name, replicates, m):
     )
     spread = found[..., 0].std(axis=0)
     print(
-        f"{name}: incomplete {np.mean(shares):.0%}; coverage (ipw, dr) {np.round(100 * covers, 1)}; "
-        f"bias in SDs {np.round((found[..., 0].mean(axis=0) - truth) / spread, 2)}; SE over SD "
+        f"{name}: incomplete {np.mean(shares):.0%}; coverage (ipw, dr) {np.round(100 * covers, 1)}"
+        f"; bias in SDs {np.round((found[..., 0].mean(axis=0) - truth) / spread, 2)}; SE over SD "
         f"{np.round(np.sqrt(np.mean(found[..., 1] ** 2, axis=0)) / spread, 2)}; complete cases "
         f"{np.round(100 * dropped, 1)}; {time.process_time() - start:.0f} s",
         flush=True,
@@ -140,7 +140,7 @@ def coverage(name, replicates, m):
 
 
 def r_seconds(data, before, call):
-    """The processor time of an R call on the frame `d`. Set RSCRIPT if Rscript is not on the path."""
+    """The processor time of an R call on the frame `d`. RSCRIPT may give the program."""
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(f"{folder}/d.csv", index=False)
         code = (

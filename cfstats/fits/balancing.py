@@ -46,7 +46,7 @@ def out_of_reach(names: Sequence[str], x: np.ndarray, means: np.ndarray) -> str:
 
     low, high = x.min(axis=1), x.max(axis=1)
     slack = 1e-9 * np.maximum(np.abs(low), np.abs(high))
-    for j in np.flatnonzero((means < low - slack) | (means > high + slack)):
+    for j in np.flatnonzero((means < low - slack) | (means > high + slack)).tolist():
         held = f"is always {low[j]:g}"
         held = held if low[j] == high[j] else f"runs from {low[j]:g} to {high[j]:g}"
         return f"the mean of {names[j]!r} must be {means[j]:.4g}, and in those rows it {held}"

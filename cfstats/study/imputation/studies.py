@@ -118,6 +118,8 @@ def _auxiliary(prepared: Prepared, given: str | Sequence[Hashable] | None) -> Fo
             f"auxiliary= has {listing(again)}. The outcome, the treatment and the source are "
             "always used, and never imputed. Remove it."
         )
+    if empty := [c for c in formula.columns if is_missing(prepared.data[c]).all()]:
+        raise CfstatsError(f"In auxiliary=, {listing(empty)} is missing in every row. Remove it.")
     if formula.response:
         raise CfstatsError(f"auxiliary={given!r} takes no left side. List its terms with +.")
     return formula
