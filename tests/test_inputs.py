@@ -78,7 +78,7 @@ ON_A_STUDY = {
     ).abs(),
     "weights": lambda s: s.weights(),
     "balance": lambda s: s.balance(),
-    "table_one": lambda s: s.table_one(),
+    "baseline": lambda s: s.table_one(),
     "overlap": lambda s: s.overlap(),
     "agreement": lambda s: s.test_agreement(),
     "performance": scored,

@@ -45,7 +45,7 @@ class Head:
 
 
 @dataclass(frozen=True)
-class Block:
+class Compared:
     """The columns that one standardized difference compares, and its header if it is shown."""
 
     heads: Sequence[Head]
@@ -53,7 +53,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Line:
+class TableLine:
     """A variable, in each column of each block.
 
     Each of `differences` is a number for the whole variable, or an array with one for each level.
@@ -68,8 +68,8 @@ class Line:
 class Figures:
     """Everything that a baseline table prints. `count_digits` is for sums of weights."""
 
-    blocks: Sequence[Block]
-    lines: Sequence[Line]
+    blocks: Sequence[Compared]
+    lines: Sequence[TableLine]
     count_digits: int
     title: str | None
     notes: Sequence[str]
@@ -116,7 +116,7 @@ def lay_out(figures: Figures) -> TableOne:
     return table
 
 
-def forms(lines: Iterable[Line], shares: str = "n (%)") -> str:
+def forms(lines: Iterable[TableLine], shares: str = "n (%)") -> str:
     """The kinds of cell in a table, as a phrase."""
     kinds = {line.variable.kind for line in lines}
     return series((f.replace("n (%)", shares) for kind, f in FORMS.items() if kind in kinds), "or")
@@ -158,7 +158,7 @@ def _header(figures: Figures) -> tuple[list[str], list[Spanner]]:
     return columns, spanners
 
 
-def _rows(line: Line, figures: Figures) -> list[Row]:
+def _rows(line: TableLine, figures: Figures) -> list[Row]:
     """The variable's own row, then one for each level and one for missing values."""
     item, every = line.variable, list(itertools.chain(*line.found))
     heads = [head for block in figures.blocks for head in block.heads]
@@ -224,7 +224,7 @@ def _measure_digits(kind: str, every: list[Described]) -> int:
     return max(three - 1, min(three, 1))
 
 
-def _records(line: Line, blocks: Sequence[Block]) -> Iterator[dict[str, object]]:
+def _records(line: TableLine, blocks: Sequence[Compared]) -> Iterator[dict[str, object]]:
     item = line.variable
     shown = {1: 1} if item.kind == "yes" else dict(enumerate(item.levels or [None]))
     for k, level in shown.items():
@@ -275,7 +275,7 @@ def _mean_head(heads: Sequence[Head]) -> Head:
     return replace(heads[0], sizes=sizes)
 
 
-def _mean_line(lines: Sequence[Line]) -> Line:
+def _mean_line(lines: Sequence[TableLine]) -> TableLine:
     def mean(cells: Sequence[Described]) -> Described:
         return Described(*(np.mean(values, axis=0) for values in zip(*cells, strict=True)))
 
@@ -284,4 +284,4 @@ def _mean_line(lines: Sequence[Line]) -> Line:
         for block in zip(*(line.found for line in lines), strict=True)
     ]
     differences = zip(*(line.differences for line in lines), strict=True)
-    return Line(lines[0].variable, found, [np.mean(own, axis=0) for own in differences])
+    return TableLine(lines[0].variable, found, [np.mean(own, axis=0) for own in differences])

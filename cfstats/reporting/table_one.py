@@ -9,7 +9,16 @@ import numpy as np
 
 from ..baseline.characteristics import Reader, named_terms
 from ..baseline.groups import Column, ColumnNames, check_switches, split, usable_rows
-from ..baseline.layout import Block, Figures, Head, Line, TableOne, forms, lay_out, sum_digits
+from ..baseline.layout import (
+    Compared,
+    Figures,
+    Head,
+    TableLine,
+    TableOne,
+    forms,
+    lay_out,
+    sum_digits,
+)
 from ..data.frames import FrameLike, admit
 from ..errors import as_list, strict
 from ..tables.names import LabelMap
@@ -92,11 +101,13 @@ def table_one(
     for name in terms:
         item, variable = reader.read(name, frame)
         found = [[item.describe(group.rows, w) for group in block] for block in compared]
-        lines.append(Line(variable, found, [item.difference(f) if smd else np.nan for f in found]))
+        lines.append(
+            TableLine(variable, found, [item.difference(f) if smd else np.nan for f in found])
+        )
 
     headers = {1: None, 2: "SMD"}
     blocks = [
-        Block(
+        Compared(
             [_head(g, w) for g in block], headers.get(len(block), "Largest\nSMD") if smd else None
         )
         for block in compared
@@ -113,7 +124,7 @@ def _head(group: Column, w: np.ndarray | None) -> Head:
     return Head({"group": key}, group.headers or ("Overall",), sizes)
 
 
-def _notes(lines: list[Line], compared: list[list[Column]], weights: Hashable) -> list[str]:
+def _notes(lines: list[TableLine], compared: list[list[Column]], weights: Hashable) -> list[str]:
     kinds = {line.variable.kind for line in lines}
     note = f"Values are {forms(lines)}, among the rows with a value of that variable."
     notes = [note + (" A yes/no variable on one line counts yes (1)." if "yes" in kinds else "")]

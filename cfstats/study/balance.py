@@ -227,7 +227,7 @@ class Balance(Summarized):
             spanners=[
                 Spanner(self._versus(k, speech), 2 * j + 1, 2 * j + 3) for j, k in enumerate(pairs)
             ],
-            preamble=[speech.tell(self._words)],
+            preamble=[speech.tell(self._words, paper=notes is not True)],
             notes=speech.footnotes(notes, [key], self._ledger),
         )
 

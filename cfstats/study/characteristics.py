@@ -14,7 +14,16 @@ import pandas as pd
 
 from ..baseline.characteristics import Characteristic, Described, Reader, name_of, named_terms, read
 from ..baseline.groups import ColumnNames, check_switches
-from ..baseline.layout import Block, Figures, Head, Line, TableOne, forms, lay_out, sum_digits
+from ..baseline.layout import (
+    Compared,
+    Figures,
+    Head,
+    TableLine,
+    TableOne,
+    forms,
+    lay_out,
+    sum_digits,
+)
 from ..data.coding import as_binary, yes_or_no
 from ..design import Expression
 from ..design.syntax import quote
@@ -45,7 +54,7 @@ Median = bool | str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
-class Cohort:
+class TableColumn:
     """The rows of one column, and any weights. Its counts are of rows unless they are `summed`."""
 
     head: Head
@@ -97,15 +106,15 @@ def table_one(
         found = largest(differences.of(x, means)[:2, differences.main], axis=1)
         found = np.abs(found) if len(differences.main) > 1 else found
         smd = [own if item.kind == "levels" else own[0] for own in found]
-        cells = [[cohort.describe(item) for cohort in side] for side in sides]
+        cells = [[column.describe(item) for column in side] for side in sides]
         if target is not None:
             own = _published(item, means) if published else target.describe(item)
             cells, smd = [[own], *cells], [np.nan, *smd]
-        lines.append(Line(variable, cells, smd))
+        lines.append(TableLine(variable, cells, smd))
 
     header = "SMD" if len(differences.main) == 1 else "Largest\nSMD"
-    blocks = [Block([cohort.head for cohort in side], header) for side in sides]
-    blocks = blocks if target is None else [Block([target.head]), *blocks]
+    blocks = [Compared([column.head for column in side], header) for side in sides]
+    blocks = blocks if target is None else [Compared([target.head]), *blocks]
     keys = _notes(weighting, differences, speech, lines, sides)
     said = speech.footnotes(notes, keys, Ledger())
     # Notes on the outcome have no place here.
@@ -113,7 +122,7 @@ def table_one(
         notes, (), Ledger(n for n in weighting.ledger if n.warning or n.kind == "step")
     )
     count_digits = sum_digits(
-        [weighting.weights[cohort.rows] for cohort in sides[1] if len(cohort.rows)]
+        [weighting.weights[column.rows] for column in sides[1] if len(column.rows)]
     )
     title = title or f"Characteristics before and after {weighting.how}"
     return lay_out(Figures(blocks, lines, count_digits, title, said, cautions))
@@ -219,19 +228,19 @@ def _published(item: Characteristic, means: Sequence[float]) -> Described:
     return Described(0, 0, counts=shares * np.nan, percents=100 * shares)
 
 
-def _cohort(
+def _column(
     keys: Mapping[str, Hashable],
     headers: tuple[str, ...],
     members: np.ndarray,
     weights: np.ndarray,
     summed: bool = False,
-) -> Cohort:
+) -> TableColumn:
     rows = np.flatnonzero(members & (weights > 0))
     own, sizes = weights[rows], {"N": float(len(rows))}
     if not len(rows) or np.allclose(own, own[0], 1e-9, 0):
-        return Cohort(Head(keys, headers, sizes), rows, None, False)
+        return TableColumn(Head(keys, headers, sizes), rows, None, False)
     sizes["ESS"] = kish_size(own)
-    return Cohort(Head(keys, headers, sizes), rows, weights, summed)
+    return TableColumn(Head(keys, headers, sizes), rows, weights, summed)
 
 
 def _header(level: Hashable, speech: Speech) -> str:
@@ -242,7 +251,7 @@ def _header(level: Hashable, speech: Speech) -> str:
 
 def _arms(
     weighting: Weighting, speech: Speech, when: str, overall: bool, counts: bool
-) -> Iterator[Cohort]:
+) -> Iterator[TableColumn]:
     sample, after = weighting.prepared.sample, when == "after"
     arms, weights = sample.arms, weighting.weights if after else sample.weights
     groups = [
@@ -253,8 +262,8 @@ def _arms(
         groups.insert(0, ("Overall", "Overall", np.any([rows for *_, rows in groups], axis=0)))
     for level, header, rows in groups:
         headers = f"{capital(when)} {weighting.how}", header
-        cohort = _cohort({"when": when, "group": level}, headers, rows, weights, after)
-        sizes, is_weighted = dict(cohort.head.sizes), cohort.weights is not None
+        column = _column({"when": when, "group": level}, headers, rows, weights, after)
+        sizes, is_weighted = dict(column.head.sizes), column.weights is not None
         if not after:
             sizes = {"N": sizes["N"]}
         elif is_weighted:
@@ -262,30 +271,30 @@ def _arms(
                 del sizes["N"]
             sizes |= {"Weighted N": weights[rows].sum()} if counts else {}
         shown = counts or not (after and is_weighted)
-        yield replace(cohort, head=replace(cohort.head, sizes=sizes, counts=shown))
+        yield replace(column, head=replace(column.head, sizes=sizes, counts=shown))
 
 
-def _target(weighting: Weighting, differences: Differences) -> Cohort | None:
+def _target(weighting: Weighting, differences: Differences) -> TableColumn | None:
     """The target, unless the other columns already describe it."""
     keys, inside = {"when": "target", "group": "Target"}, weighting.mass > 0
     headers = ("Target\npopulation",)
     if weighting.target.is_published:
         size = weighting.prepared.settings.target_n
         head = Head(keys, headers, {"N": size} if size else {}, counts=False, published=True)
-        return Cohort(head, np.arange(0), None, False)
+        return TableColumn(head, np.arange(0), None, False)
     in_arms = np.any(list(weighting.members.values()), axis=0)
     if differences.target_is_arm or weighting.target.is_overlap or np.array_equal(inside, in_arms):
         return None
-    cohort = _cohort(keys, headers, inside, weighting.mass)
-    return replace(cohort, head=replace(cohort.head, sizes={"N": len(cohort.rows)}))
+    column = _column(keys, headers, inside, weighting.mass)
+    return replace(column, head=replace(column.head, sizes={"N": len(column.rows)}))
 
 
 def _notes(
     weighting: Weighting,
     differences: Differences,
     speech: Speech,
-    lines: Sequence[Line],
-    sides: Sequence[Sequence[Cohort]],
+    lines: Sequence[TableLine],
+    sides: Sequence[Sequence[TableColumn]],
 ) -> Iterator[str]:
     prepared, how, after = weighting.prepared, weighting.how, sides[1]
     sample, people = prepared.sample, speech.people
@@ -294,7 +303,7 @@ def _notes(
         values += f", among the {people} with a value. Missing values are numbers of {people}"
     values += "."
     if any(line.variable.levels for line in lines) and any(c.weights is not None for c in after):
-        if all(cohort.head.counts for cohort in after):
+        if all(column.head.counts for column in after):
             values += f" After {how}, n is a sum of weights that average about one in each arm."
         else:
             values += f" After {how}, weighted percentages are shown without counts."
@@ -318,5 +327,5 @@ def _notes(
         against = ", or between an arm and the target" * any(c.parts[1] is TARGET for c in main)
         which = f"(the largest in size between two arms{against})"
     yield f"SMD: standardized mean difference {which}, in units of {differences.spread}." + (
-        f" {ESS}" * any("ESS" in cohort.head.sizes for cohort in after)
+        f" {ESS}" * any("ESS" in column.head.sizes for column in after)
     )

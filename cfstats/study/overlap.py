@@ -121,7 +121,7 @@ class Overlap(Summarized):
             rows,
             title=title or "Overlap",
             spanners=[Spanner("Probability", 2, 6), Spanner("Largest weight", 7, 9)],
-            preamble=[speech.tell(weighting.words)],
+            preamble=[speech.tell(weighting.words, paper=notes is not True)],
             notes=speech.footnotes(notes, [key], weighting.ledger),
         )
 

@@ -133,6 +133,9 @@ def weigh(
         if outcome.horizon is not None:
             lost = f"outcomes that are unknown at {marks.time(outcome.horizon)}"
         words += f" They {'include' if observed else 'do not include'} the weights for {lost}."
+        words += "" if observed else marks.advice(" For those, give observed=True.")
+    if others := [repr(a) for a in grid.analyses if a != name and a in allowed]:
+        words += marks.advice(f" For another analysis, give analysis={' or '.join(others)}.")
     weights, mass = weights * sample.weights, mass * sample.weights
     return Weighting(prepared, name, chosen, weights, mass, members, "weighting", words, notes)
 

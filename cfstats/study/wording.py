@@ -67,4 +67,5 @@ class Speech(Wording):
         """`keys` explain the table. `notes` is as in `Results.summary`."""
         check_notes(notes)
         shown = keys if notes and notes != "warnings" else ()
-        return [*map(self.tell, shown), *ledger_notes(ledger, self, notes)]
+        told = [self.tell(text, paper=notes is not True) for text in shown]
+        return [*told, *ledger_notes(ledger, self, notes)]

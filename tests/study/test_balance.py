@@ -212,7 +212,7 @@ def test_balance_over_imputations(messy, by):
         each = np.array([part.summary_frame()[when] for part in parts])
         found = frame[[when, f"{when}_min", f"{when}_max"]].T
         np.testing.assert_allclose(found, [each.mean(axis=0), each.min(axis=0), each.max(axis=0)])
-    assert " to " in pooled.summary().rows[2].cells[2] and "3 imputed" in str(pooled)
+    assert " to " in pooled.summary().rows[2].cells[2] and "3 imputed" in pooled.summary().notes[0]
     if by is None:  # the mean of the sizes, which is not the size of the mean
         sizes = [abs(between(part).set_index("term").loc["z", "after"]) for part in parts]
         assert points(pooled.plot())["z"][1] == pytest.approx(np.mean(sizes))
@@ -324,6 +324,10 @@ def test_no_code_is_shown_where_a_label_was_given(messy, outcome):
     for diagnostic in (study.balance(), study.overlap(), study.test_agreement()):
         assert diagnostic.summary().notes and not diagnostic.summary(notes=False).notes
     assert not study.table_one(notes=False).notes
+    assert "analysis=" in str(study.balance())
+    assert not re.search(
+        r"\w=|\(\)", f"{study.balance().summary(notes='journal')}{study.table_one()}"
+    )
 
 
 def test_yes_and_no_answer_to_the_labels_of_1_and_0(messy):
