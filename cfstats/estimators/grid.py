@@ -74,9 +74,7 @@ class Grid:
     groups: tuple[Group, ...] = (EVERYONE,)
     conditions: Conditions = field(default_factory=Conditions)
     gains: tuple[Gain, ...] = ()
-    listed: bool = (
-        False  # whether `by` is one of a list, and so labels its estimates
-    )
+    listed: bool = False  # whether `by` is one of a list, and so labels its estimates
     _designs: Memo = field(default_factory=Memo, init=False)
 
     @classmethod

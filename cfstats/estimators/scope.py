@@ -235,7 +235,9 @@ class Scope:
         if self.variables:
             words = series(map(self.variable, self.variables))
             apart = ", with the models fitted for one of those variables at a time"
-            yield f"Estimates were made within each level of {words}" + apart * (len(self.variables) > 1)
+            yield f"Estimates were made within each level of {words}" + apart * (
+                len(self.variables) > 1
+            )
 
     def variable(self, by: Hashable) -> str:
         """A subgroup variable as a mark."""

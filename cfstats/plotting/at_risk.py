@@ -25,7 +25,9 @@ class AtRisk(Panel):
     def _put(self, words: str, time: float | None, **look: Any) -> Annotation:
         ax = self.ax
         across = ax.transAxes if time is None else ax.get_xaxis_transform()
-        made = ax.annotate(words, (time or 0, 0), (0, 0), across, "offset points", annotation_clip=False)
+        made = ax.annotate(
+            words, (time or 0, 0), (0, 0), across, "offset points", annotation_clip=False
+        )
         made.set(fontsize=FONT_SIZE, va="top", in_layout=time is not None, **look)
         return made
 
@@ -33,7 +35,9 @@ class AtRisk(Panel):
         """Print one line, and give the text of its name."""
         self._names.append(self._put("", None, color=colour(series)))
         each = zip(times, counts, strict=True)
-        self._lines.append([self._put(f"{n:,}", t, ha="center", color=colour(series)) for t, n in each])
+        self._lines.append(
+            [self._put(f"{n:,}", t, ha="center", color=colour(series)) for t, n in each]
+        )
         return self._names[-1]
 
     def arrange(self, fit: Fit, room: Bbox, drop: float) -> Needs:

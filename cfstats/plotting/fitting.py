@@ -67,7 +67,7 @@ class Fit(Artist):
 
     def __init__(self, ax: Axes) -> None:
         super().__init__()
-        self.ax, self.setter = ax, Setter()
+        self.ax, self.setter = ax, Setter(ax.figure)
         self.layers: list[Layer] = []
         self.panels: list[Panel] = []
         self.made: tuple[float, ...] = ()  # the figure's size, while it is as we made it
@@ -77,6 +77,7 @@ class Fit(Artist):
         self._columns = 0  # of a legend that is under the plot
         self._shift = transforms.Affine2D()
         self._hidden: list[Text] = []
+        self._placed_by_engine, self._handle, self._inside = False, 0.0, Bbox.unit()
         self.set_clip_on(False)
 
     @classmethod
@@ -94,12 +95,16 @@ class Fit(Artist):
     def _root(self) -> Any:
         return self.ax.figure.canvas.figure
 
+    @property
+    def inches(self) -> transforms.Transform:
+        return self._root.dpi_scale_trans
+
     def points(self, box: transforms.BboxBase) -> Bbox:
         return Bbox(box.get_points() * 72 / self._root.dpi)
 
     def finish(self, legend: dict[str, Any]) -> None:
         """Make the legend, and fit everything for the first time."""
-        self.setter.renderer, self.setter.scale = RendererAgg(1, 1, self._root.dpi), 1.0
+        self.setter.use(RendererAgg(1, 1, self._root.dpi))
         self.cell = self._share()
         self._make_legend(legend)
         self._fit(self.setter.renderer, first=True)
@@ -123,15 +128,18 @@ class Fit(Artist):
         texts = [*self._titles, ax.xaxis.label, ax.yaxis.label, *self._legend_texts]
         texts += [*ax.get_xticklabels(), *ax.get_yticklabels()]
         words = {(text.get_text(), text.get_fontsize()) for text in texts}
-        place = None if root.get_layout_engine() and self._placed_by_engine else ax.get_position(True).bounds
+        place = (
+            None
+            if root.get_layout_engine() and self._placed_by_engine
+            else ax.get_position(True).bounds
+        )
         return *root.get_size_inches(), root.dpi, type(renderer), len(root.axes), words, place
-
-    _placed_by_engine = False
 
     def _fit(self, renderer: Any, first: bool = False) -> None:
         ax, engine, setter = self.ax, self._root.get_layout_engine(), self.setter
         managed = isinstance(engine, ENGINES) and bool(ax.get_subplotspec()) and ax.get_in_layout()
-        self._placed_by_engine, setter.renderer, self._state = managed, renderer, ()
+        self._placed_by_engine, self._state = managed, ()
+        setter.use(renderer)
         self._reveal()
         before = ax.get_position(True).bounds
         home = setter.given("position", before)
@@ -150,7 +158,7 @@ class Fit(Artist):
         if managed and first and not grows:
             self._move(Bbox.from_bounds(*before))
         setter.gave("position", home, ax.get_position(True).bounds)
-        setter.renderer = None
+        setter.use(None)
 
     def _is_wide_enough(self) -> bool:
         return self.points(self.ax.bbox).width >= LEAST_WIDTH * self.cell.width
@@ -180,7 +188,9 @@ class Fit(Artist):
             low = np.maximum(cell.p0 + box.p0 - tight.p0, most.p0)
             high = np.minimum(cell.p1 + box.p1 - tight.p1, most.p1)
             self._inside = Bbox([low, high])
-            least = np.minimum(0.15 * cell.size, most.size)  # so that text still has a width to wrap to
+            least = np.minimum(
+                0.15 * cell.size, most.size
+            )  # so that text still has a width to wrap to
             low = np.minimum(low, most.p1 - least)
             wanted = Bbox([low, np.maximum(high, low + least)])
             if np.abs(wanted.extents - box.extents).max() < 0.3:
@@ -217,7 +227,9 @@ class Fit(Artist):
         own, cell = place(self.ax), self.points(figure.bbox).get_points() + [[PAD], [-PAD]]
         for other in (place(ax) for ax in figure.axes if ax.figure is figure and ax.get_visible()):
             for way, kept in ((0, 8.0), (1, 18.0)):  # by the one on the left, or by a title below
-                if min(own.p1[1 - way], other.p1[1 - way]) <= max(own.p0[1 - way], other.p0[1 - way]):
+                if min(own.p1[1 - way], other.p1[1 - way]) <= max(
+                    own.p0[1 - way], other.p0[1 - way]
+                ):
                     continue
                 if (gap := own.p0[way] - other.p1[way]) > -1e-6:
                     cell[0, way] = max(cell[0, way], other.p1[way] + min(gap / 2, kept + GAP))
@@ -271,7 +283,9 @@ class Fit(Artist):
         setter, like = self.setter, axis.get_major_ticks(1)[0].label1
         now = axis.get_major_formatter().format_ticks(list(axis.get_majorticklocs()))
         words = setter.given(axis, now)
-        if (wrapped := setter.gave(axis, words, [setter.wrap(w, like, room) for w in words])) != now:
+        if (
+            wrapped := setter.gave(axis, words, [setter.wrap(w, like, room, True) for w in words])
+        ) != now:
             axis.set_ticklabels(wrapped)
         return np.array([setter.size(text, like) for text in wrapped])
 
@@ -279,7 +293,10 @@ class Fit(Artist):
         """The heights at which the labels of rows clear each other."""
         if not len(places := self.ax.get_yticks()) or not self.ax.get_yticklabels():
             return Needs()
-        heights, at = self.name_ticks(self.ax.yaxis, STUBS * self.cell.width)[:, 1], self._along(places, 1)
+        heights, at = (
+            self.name_ticks(self.ax.yaxis, STUBS * self.cell.width)[:, 1],
+            self._along(places, 1),
+        )
         order = np.argsort(at)
         gaps = np.maximum(np.diff(at[order]), 1e-3) / box.height
         spans = (heights[order][1:] + heights[order][:-1]) / 2
@@ -288,18 +305,21 @@ class Fit(Artist):
 
     def _make_legend(self, options: dict[str, Any]) -> None:
         ax = self.ax
-        found = {name: handle for handle, name in zip(*ax.get_legend_handles_labels(), strict=True)}
+        handles = options.pop("handles", None) or ax.get_legend_handles_labels()[0]
+        found = {str(handle.get_label()): handle for handle in handles}
         if not found:
             return
         size, room = options["fontsize"], self.cell.width
-        self._handle = size * (options.get("handlelength", 2.0) + options.get("handletextpad", 0.8) + 1)
+        self._handle = size * (
+            options.get("handlelength", 2.0) + options.get("handletextpad", 0.8) + 1
+        )
         widths = [self.setter.size(name, Text(fontsize=size))[0] + self._handle for name in found]
         is_large = max(widths) > 0.6 * room or len(found) * 1.7 * size > 0.4 * self.cell.height
         self._columns = 0
         if is_large or "bbox_to_anchor" in options:
             each = int(np.clip(room // max(widths), 1, len(found)))
             self._columns = len(found) if sum(widths) <= room else each
-            shift = self._shift + transforms.Affine2D().scale(1 / 72) + self._root.dpi_scale_trans
+            shift = self._shift + transforms.Affine2D().scale(1 / 72) + self.inches
             corner = transforms.ScaledTranslation(0, 0, ax.transAxes)
             options = options | {"loc": "upper left", "ncols": self._columns, "columnspacing": 1}
             options |= {"bbox_to_anchor": (0, 0), "bbox_transform": shift + corner}

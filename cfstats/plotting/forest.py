@@ -16,13 +16,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.scale import LinearScale
 from matplotlib.text import Annotation
-from matplotlib.transforms import Bbox, Transform
+from matplotlib.transforms import Bbox, ScaledTranslation, Transform
 
 from .fitting import GAP, LEAST_WIDTH, STUBS, Fit, Needs, Panel
 from .look import FONT_SIZE, colour, literal, point_style
-from .text import LEADING
 
-INDENT = 7.0  # points
+INDENT, MARKER = 7.0, 6.0  # points: of a row under a heading, and the height of a mark
 AIR = 0.55  # between rows, in font sizes
 NARROWEST = 0.2  # the share of the width that is kept for the labels of rows, if they need it
 
@@ -61,7 +60,7 @@ class Stretch(Transform):
     """A broken line through some knots, which goes on straight beyond them."""
 
     input_dims = output_dims = 1
-    is_separable = has_inverse = True
+    is_separable = has_inverse = pass_through = True
 
     def __init__(self, knots: list[np.ndarray], forward: bool = True) -> None:
         super().__init__()
@@ -100,12 +99,20 @@ class Forest(Panel):
         self._headers: dict[Column, Annotation] = {}
         self._cells: list[tuple[int, Column, str, Annotation]] = []
         self._rule, self._edges = Line2D([], [], color="0.8", linewidth=0.5), (0.0, 0.0)
+        self._test_width = 0.0
         if ax.get_yscale() != RowScale.name:  # which it is if the axis is shared with a forest
             ax.set_yscale(RowScale())
 
-    def row(self, section: Hashable, key: Hashable, row: ForestRow) -> ForestRow:
-        """The row with these keys, which is this one unless an earlier result has it."""
-        return self.sections.setdefault(section, {}).setdefault(key, row)
+    def heading(self, section: Hashable, text: str) -> ForestRow:
+        """The heading of a section, which an earlier result may have made."""
+        return self.sections.setdefault((section, text), {}).setdefault(None, ForestRow(text, True))
+
+    def row(self, section: Hashable, heading: str, key: Hashable, text: str) -> ForestRow:
+        """The same for a row, in a section that has a `heading` or none."""
+        if heading:
+            self.heading(section, heading)
+        rows = self.sections.setdefault((section, heading), {})
+        return rows.setdefault((key, text), ForestRow(text, indented=bool(heading)))
 
     def draw(self) -> None:
         """Draw every row afresh. Each series keeps its one line of `markers`, for the legend."""
@@ -114,15 +121,26 @@ class Forest(Panel):
             self._artists.pop().remove()
         self.rows = rows = [row for own in self.sections.values() for row in own.values()]
         for series in sorted({series for row in rows for series in row.marks}):
-            own = [(_place(i, r, series), r.marks[series]) for i, r in enumerate(rows) if series in r.marks]
+            own = [
+                (_place(i, r, series), r.marks[series])
+                for i, r in enumerate(rows)
+                if series in r.marks
+            ]
             self._draw_series(series, *zip(*own, strict=True))
         self._headings = {
-            i: self._text(row.text, i, fontweight="bold", bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5})
+            i: self._text(
+                row.text,
+                i,
+                fontweight="bold",
+                bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5},
+            )
             for i, row in enumerate(rows)
             if row.is_heading
         }
         columns = dict.fromkeys(c for row in rows for cells in row.cells.values() for c in cells)
-        order = sorted(columns, key=lambda column: ("counts", "estimate", "test").index(column.kind))
+        order = sorted(
+            columns, key=lambda column: ("counts", "estimate", "test").index(column.kind)
+        )
         self._headers = {c: self._text(c.header, -1, fontweight="bold") for c in order}
         self._cells = [cell for i in range(len(rows)) for c in order for cell in self._print(i, c)]
         named = [i for i, row in enumerate(rows) if not row.is_heading]
@@ -138,7 +156,9 @@ class Forest(Panel):
         self._artists.append(ax.hlines(y, lower, upper, color=colour(series), linewidth=1.1))
         for ends, far, arrow in zip((lower, upper), beyond[:, 1:].T, "<>", strict=True):
             if far.any():
-                self._artists += ax.plot(ends[far], y[far], arrow, color=colour(series), markersize=5)
+                self._artists += ax.plot(
+                    ends[far], y[far], arrow, color=colour(series), markersize=5
+                )
         estimate = np.where(beyond[:, 0], np.nan, estimate)  # its arrow stands for it
         style = point_style(series) | {"linestyle": "none"}
         if series not in self.markers:
@@ -149,7 +169,9 @@ class Forest(Panel):
 
     def _text(self, words: str, y: float, **look: Any) -> Annotation:
         across = self.ax.get_yaxis_transform()
-        text = self.ax.annotate(literal(words), (0, y), (0, 0), across, "offset points", annotation_clip=False)
+        text = self.ax.annotate(
+            literal(words), (0, y), (0, 0), across, "offset points", annotation_clip=False
+        )
         text.set(fontsize=FONT_SIZE, va="center", in_layout=False, **look)
         self._artists.append(text)
         return text
@@ -162,7 +184,14 @@ class Forest(Panel):
             words = own[row.series[0]]
             return [(i, column, words, self._text(words, i))]
         return [
-            (i, column, words, self._text(words, _place(i, row, s), color=colour(s) if len(self.markers) > 1 else "black"))
+            (
+                i,
+                column,
+                words,
+                self._text(
+                    words, _place(i, row, s), color=colour(s) if len(self.markers) > 1 else "black"
+                ),
+            )
             for s, words in own.items()
         ]
 
@@ -175,24 +204,30 @@ class Forest(Panel):
         for folded in (False, True):
             widths, heights = self._set_columns(fit, folded)
             spare = whole - plot - sum(width + size for width in widths.values()) - GAP
-            if spare >= min(natural, 1.3 * NARROWEST * whole):
+            if spare >= min(natural, NARROWEST * whole):
                 break
-        stubs = 0.0
+        stubs, named = 0.0, [i for i, row in enumerate(self.rows) if not row.is_heading]
         if shown:
-            sizes = fit.name_ticks(self.ax.yaxis, min(max(spare, NARROWEST * whole), STUBS * whole) - indent)
-            named = [i for i, row in enumerate(self.rows) if not row.is_heading]
-            heights[named], stubs = np.maximum(heights[named], sizes[:, 1]), sizes[:, 0].max() + indent + GAP
+            sizes = fit.name_ticks(
+                self.ax.yaxis, min(max(spare, NARROWEST * whole), STUBS * whole) - indent
+            )
+            heights[named], stubs = (
+                np.maximum(heights[named], sizes[:, 1]),
+                sizes[:, 0].max() + indent + GAP,
+            )
         left, right = self._place_columns(widths, stubs, size)
-        for tick, i in zip(self.ax.yaxis.get_major_ticks(), self.ax.get_yticks(), strict=False):
-            tick.set_pad(left - indent * (0 <= i < len(self.rows) and self.rows[int(i)].indented))
-            tick._apply_tickdir(None)
-            tick.label1.set_transform(tick._get_text1_transform()[0])
-        tests = max((a.xyann[0] for i, c, _, a in self._cells if c.kind == "test"), default=0)
-        across = left + fit.points(self.ax.bbox).width + (right - self._test_width - size if tests else right)
+        self.ax.tick_params(axis="y", pad=left)
+        for text, i in zip(self.ax.get_yticklabels(), named if shown else (), strict=False):
+            shift = ScaledTranslation(indent * self.rows[i].indented / 72, 0, fit.inches)
+            text.set_transform(self.ax.get_yaxis_text1_transform(left)[0] + shift)
+        across = left + fit.points(self.ax.bbox).width + right - self._test_width - size
         for i, text in self._headings.items():
             heights[i] = max(heights[i], fit.setter.set(text, min(across, room.width))[1])
             text.xyann = (-left, 0)
-        self._edges, heights = (left, right), np.r_[heights[-1:] if self._headers else [], heights[:-1]]
+        self._edges, heights = (
+            (left, right),
+            np.r_[heights[-1:] if self._headers else [], heights[:-1]],
+        )
         roomy = heights + AIR * size
         stretch: Any = self.ax.yaxis.get_transform()
         if shown and isinstance(stretch, Stretch):
@@ -209,7 +244,7 @@ class Forest(Panel):
         """
         size, widths = FONT_SIZE * fit.setter.scale, dict.fromkeys(self._headers, 0.0)
         lines = np.array([len(row.series) for row in self.rows] + [1])
-        heights, self._test_width = lines * LEADING * size, 0.0
+        heights, self._test_width = lines * MARKER, 0.0
         for i, column, words, text in self._cells:
             if folded and column.kind == "estimate":
                 words = words.replace(" (", "\n(")
@@ -219,7 +254,10 @@ class Forest(Panel):
             text.set_text(words)
             fit.setter.resize(text)
             width, height = fit.setter.size(words, text)
-            widths[column], heights[i] = max(widths[column], width), max(heights[i], height * lines[i])
+            widths[column], heights[i] = (
+                max(widths[column], width),
+                max(heights[i], height * lines[i]),
+            )
         for column, text in self._headers.items():
             text.set_visible(not (folded and column.kind == "test"))
             if text.get_visible():
@@ -233,17 +271,28 @@ class Forest(Panel):
                 self._test_width = widths[column] if text.get_visible() else widths.pop(column)
         return widths, heights
 
-    def _place_columns(self, widths: Mapping[Column, float], stubs: float, gap: float) -> tuple[float, float]:
+    def _place_columns(
+        self, widths: Mapping[Column, float], stubs: float, gap: float
+    ) -> tuple[float, float]:
         """Give each cell its place, and find how far the text reaches on the left and the right."""
         before = [c for c in widths if c.kind == "counts"]
         after = [c for c in widths if c.kind != "counts"]
         left = stubs + sum(widths[c] + gap for c in before)
-        ends = dict(zip(before, stubs - left + np.cumsum([widths[c] + gap for c in before]) - gap, strict=True))
+        ends = dict(
+            zip(
+                before,
+                stubs - left + np.cumsum([widths[c] + gap for c in before]) - gap,
+                strict=True,
+            )
+        )
         ends |= dict(zip(after, itertools.accumulate(widths[c] + gap for c in after), strict=True))
         right = ends[after[-1]] if after else 0.0
         every = [*((c, text) for _, c, _, text in self._cells), *self._headers.items()]
         for column, text in every:
-            text.xy, text.xyann = (int(column.kind != "counts"), text.xy[1]), (ends.get(column, right), 0)
+            text.xy, text.xyann = (
+                (int(column.kind != "counts"), text.xy[1]),
+                (ends.get(column, right), 0),
+            )
             text.set_horizontalalignment("right")
         return left, right
 

@@ -12,6 +12,8 @@ from .look import FONT_SIZE, literal
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.container import Container
+    from matplotlib.text import Text
 
 UNTITLED = ("result", "quantity")
 
@@ -25,7 +27,8 @@ class Layer:
     label: str | None
     units: Hashable
     earlier: Sequence[Layer]
-    series: list[tuple[Artist, str]] = field(default_factory=list)
+    series: list[tuple[Artist | Container, str]] = field(default_factory=list)
+    captions: list[tuple[Text, str]] = field(default_factory=list)  # named as the series are
     title: str = ""
 
     @property
@@ -33,19 +36,25 @@ class Layer:
         """The first style that no earlier layer has."""
         return sum(len(each.series) for each in self.earlier)
 
-    def add(self, artist: Artist, name: str) -> None:
+    def add(self, artist: Artist | Container, name: str) -> None:
         """Enter a series, with the words that tell it from this layer's others."""
         self.series.append((artist, name))
 
     def quantity(self, name: str) -> str:
         """The name of the axis, unless the layers differ in it."""
         self.about = {**self.about, "quantity": name}
-        return name if all(each.about.get("quantity", name) == name for each in self.earlier) else "Estimate"
+        return (
+            name
+            if all(each.about.get("quantity", name) == name for each in self.earlier)
+            else "Estimate"
+        )
 
     def close(self, title: str, side: Literal["center", "right"] = "right") -> None:
         """Name every layer's series by what tells them apart, and title what they share."""
         layers, ax = [*self.earlier, self], self.ax
-        shared = [k for k, text in self.about.items() if all(o.about.get(k) == text for o in layers)]
+        shared = [
+            k for k, text in self.about.items() if all(o.about.get(k) == text for o in layers)
+        ]
         heads = [
             each.label or ", ".join(text for k, text in each.about.items() if k not in shared)
             for each in layers
@@ -60,6 +69,8 @@ class Layer:
         for each, head in zip(layers, heads, strict=True):
             for (artist, _), name in zip(each.series, _named(each, head), strict=True):
                 artist.set_label(literal(name) or "_")
+            for text, name in each.captions:
+                text.set_text(literal(": ".join(filter(None, [head, name]))))
         if any(key not in (*shared, *UNTITLED) for key in self.about):
             title = ", ".join(self.about[key] for key in shared if key not in UNTITLED)
         ours = {"", *("".join(each.title.split()) for each in self.earlier)}
@@ -72,7 +83,9 @@ def _named(layer: Layer, head: str) -> list[str]:
     return [": ".join(filter(None, [head, name])) for _, name in layer.series]
 
 
-def layer(ax: Axes, about: Mapping[str, str], label: object = None, units: Hashable = None) -> Layer:
+def layer(
+    ax: Axes, about: Mapping[str, str], label: object = None, units: Hashable = None
+) -> Layer:
     """Begin to draw one result. Those that share an Axes must have the same `units`."""
     from .fitting import Fit
 

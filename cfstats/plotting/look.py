@@ -92,7 +92,9 @@ def finish(ax: Axes, xlabel: str, ylabel: str = "", **legend: object) -> Axes:
     ax.set_ylabel(literal(ylabel), fontsize=FONT_SIZE)
     ax.tick_params(labelsize=FONT_SIZE)
     ax.spines[["top", "right"]].set_visible(False)
-    Fit.of(ax).finish({"frameon": False, "fontsize": FONT_SIZE, "title_fontsize": FONT_SIZE} | legend)
+    Fit.of(ax).finish(
+        {"frameon": False, "fontsize": FONT_SIZE, "title_fontsize": FONT_SIZE} | legend
+    )
     return ax
 
 

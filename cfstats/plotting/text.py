@@ -20,8 +20,14 @@ class Setter:
     renderer: Any = None  # while it is at work
     scale = 1.0
 
-    def __init__(self) -> None:
+    def __init__(self, figure: Any) -> None:
+        self.figure = figure
         self._given: dict[Hashable, tuple[Any, Any]] = {}
+        self._known: dict[Hashable, float] = {}
+
+    def use(self, renderer: Any) -> None:
+        """Begin to measure with a renderer, or with None stop."""
+        self.renderer, self._known = renderer, {}
 
     def given(self, key: Hashable, now: Any) -> Any:
         """What was there before `gave`, unless it has been changed since."""
@@ -46,21 +52,29 @@ class Setter:
 
     def size(self, words: str, like: Text) -> tuple[float, float]:
         """The width and height of some lines, in the font of another text."""
-        lines, font = words.split("\n"), like.get_fontproperties()
-        measure = self.renderer.get_text_width_height_descent
-        widest = max(measure(line, font, False)[0] if line else 0 for line in lines)
-        height = len(lines) * LEADING * font.get_size_in_points()
-        return widest / self.renderer.points_to_pixels(1), height if words else 0.0
+        lines = words.split("\n")
+        if (key := (len(lines), like.get_fontsize())) not in self._known:
+            probe = Text(text="\n".join(["lp"] * len(lines)), fontproperties=like.get_fontproperties())
+            probe.set_figure(self.figure)
+            self._known[key] = probe.get_window_extent(self.renderer).height * 72 / self.figure.dpi
+        return max(self._width(line, like) for line in lines), self._known[key] * bool(words)
 
-    def wrap(self, words: str, like: Text, room: float) -> str:
-        """Break lines between words, and within a word that is too long alone."""
+    def _width(self, line: str, like: Text) -> float:
+        if (key := (line, like.get_fontsize(), like.get_fontweight())) not in self._known:
+            measure, font = self.renderer.get_text_width_height_descent, like.get_fontproperties()
+            pixels = measure(line, font, False)[0] if line else 0.0
+            self._known[key] = pixels / self.renderer.points_to_pixels(1)
+        return self._known[key]
+
+    def wrap(self, words: str, like: Text, room: float, afresh: bool = False) -> str:
+        """Break lines between words, and within one that is too long, keeping any unless `afresh`."""
         if cbook.is_math_text(words) or self.size(words, like)[0] <= room:
             return words
         lines = []
-        for paragraph in words.split("\n"):
+        for paragraph in [words] if afresh else words.split("\n"):
             line = ""
             for word in WORDS.findall(paragraph):
-                if line and self.size(f"{line} {word}", like)[0] <= room:
+                if line and self._width(f"{line} {word}", like) <= room:
                     line = f"{line} {word}"
                 else:
                     *whole, last = self._broken(word, like, room)
@@ -70,12 +84,12 @@ class Setter:
         return "\n".join(lines)
 
     def _broken(self, word: str, like: Text, room: float) -> list[str]:
-        if self.size(word, like)[0] <= room:
+        if self._width(word, like) <= room:
             return [word]
         pieces = re.findall(r"[^-_/: ]+[-_/: ]*|[-_/: ]+", word)
         lines = [""]
         for piece in pieces if len(pieces) > 1 else re.findall(r"\\\$|.", word):
-            if lines[-1] and self.size((lines[-1] + piece).strip(), like)[0] > room:
+            if lines[-1] and self._width((lines[-1] + piece).strip(), like) > room:
                 lines.append("")
             if len(pieces) > 1 and not lines[-1]:
                 lines[-1:] = self._broken(piece, like, room)

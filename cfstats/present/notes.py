@@ -94,6 +94,7 @@ def footnotes(
     notes: Notes,
     keys: Iterable[str] = (),
     alone: bool = True,
+    with_pvalues: bool = True,
 ) -> Iterator[list[str]]:
     """Paragraphs of sentences. `keys` explain the cells. Results may not be `alone` in a table."""
     if notes is True or notes == "journal":
@@ -102,7 +103,7 @@ def footnotes(
         if notes is True:
             rests_on = results.report.rests_on
             parts.append(["Assumptions: " + " ".join(rests_on)] * bool(rests_on))
-            parts.append(inference(results, alone and not wording.exponentiate))
+            parts.append(inference(results, with_pvalues and alone and not wording.exponentiate))
         yield from ([wording.tell(text) for text in part] for part in parts if part)
     yield from ([text] for text in ledger_notes(results.report.ledger, wording, notes))
 

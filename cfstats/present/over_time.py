@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .. import plotting
-from ..plotting import FONT_SIZE, GUIDE, literal
-from ..tables.names import LabelMap
+from ..plotting import GUIDE, Layer
 from .labels import Wording, grouped, nesting, path
-from .plots import few_curves, time_label, titled
-from .report import Reported
+from .plots import begin, few_curves, time_label
+from .report import LabelPath, Reported
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 TICKS, ROUND = 6, (1, 2, 5, 10)
-LINE = 1.35 * FONT_SIZE  # points
+MOST = 30  # ticks, when a curve takes the steps of a shorter one
 
 
 class Drawn(NamedTuple):
@@ -43,65 +42,61 @@ def draw_steps(
     drawn: Drawn,
     name: str,
     ax: Axes | None,
-    labels: LabelMap | None,
+    wording: Wording,
+    label: str | None,
     chosen: list[int],
     selection: Container[str],
 ) -> Axes:
     """Draw the `chosen` estimates. The user made a `selection` of labels."""
-    wording, chosen = Wording(results.report, labels), few_curves(results, chosen, selection, 1)
+    chosen = few_curves(results, chosen, selection, 1)
     rows = [results.labels[i] for i in chosen]
     others = [c for c in nesting(rows)[0] if c != "horizon"]
     curves = grouped(chosen, lambda i: path(results.labels[i], others))
-    last = max(np.array([row["horizon"] for row in rows]))
-    is_contrast = results.scales[0].null is not None
-    ax = plotting.axes(
-        ax, height=2.8 + (2 * len(curves) * (1 + is_contrast) + 1) * LINE / 72 * bool(drawn.at_risk)
-    )
-    for series, (own, members) in enumerate(curves.items()):
+    last, ax = max(np.array([row["horizon"] for row in rows])), plotting.axes(ax)
+    end = max(last, ax.dataLim.x1) if ax.lines else last
+    layer, title = begin(ax, wording, rows, label, (True, False, wording.percent))
+    for series, (own, members) in enumerate(curves.items(), layer.first):
         times = np.array([drawn.start[0], *(results.labels[i]["horizon"] for i in members)])
         figures = np.vstack([np.full(3, drawn.start[1]), drawn.figures[members]])
         if drawn.stepped:
             times, figures = np.repeat(times, 2)[1:], np.repeat(figures, 2, axis=0)[:-1]
         estimate, *band = figures.T
-        plotting.curve(ax, series, times, estimate, band, wording.phrase(own) or None)
+        layer.add(line := plotting.curve(ax, series, times, estimate, band), wording.phrase(own))
         if not drawn.stepped:
-            ax.lines[-1].set(markevery=slice(1, None), **plotting.point_style(series))
-    if is_contrast:
+            line.set(markevery=slice(1, None), **plotting.point_style(series))
+    if results.scales[0].null is not None:
         ax.axhline(0, **GUIDE)
-    else:
+    elif not layer.earlier or layer.quantity(name) == name:
         ax.set_ylim(None if drawn.start[1] else 0, drawn.start[1] or None)
-    ax.set_xlim(drawn.start[0], last)
-    ax.locator_params(axis="x", nbins=TICKS, steps=ROUND)
+    ax.set_xlim(drawn.start[0], end)
+    name = layer.quantity(name)
     if drawn.at_risk is not None:
-        ax.set_xticks(ticks := time_ticks(drawn.start[0], last))
-        lines = []
-        for series, (own, members) in enumerate(curves.items()):
-            sides = drawn.at_risk(members[0], ticks)
-            for strategy, counts in sides.items():
-                named = (
-                    tuple((dict(own) | {"strategy": strategy}).items()) if len(sides) > 1 else own
-                )
-                lines.append((series, wording.phrase(named), counts))
-        _print_numbers(ax, ticks, lines)
-    plotting.finish(ax, time_label(wording), name)
-    return titled(ax, wording, rows)
+        _print_numbers(layer, drawn, curves, wording, last)
+    elif not layer.earlier:
+        ax.locator_params(axis="x", nbins=TICKS, steps=ROUND)
+    layer.close(title)
+    return plotting.finish(ax, time_label(wording), name)
 
 
 def _print_numbers(
-    ax: Axes, ticks: np.ndarray, lines: Sequence[tuple[int, str, np.ndarray]]
+    layer: Layer, drawn: Drawn, curves: Mapping[LabelPath, list[int]], wording: Wording, last: float
 ) -> None:
-    """A line for each curve, with its name above it, so that a long name takes no width."""
+    """The numbers at risk, at the steps of any that the Axes has already."""
+    from ..plotting.at_risk import AtRisk
+    from ..plotting.fitting import Fit
 
-    def put(text: str, x: float, line: float, **look: str) -> None:
-        below, across = (0, -34 - LINE * line), ax.get_xaxis_transform()
-        made = ax.annotate(text, (x, 0), below, across, "offset points", annotation_clip=False)
-        made.set(fontsize=FONT_SIZE, va="top", **look)
-
-    left, line = ax.get_xlim()[0], 0.0
-    put("Number at risk", left, line, fontweight="bold")
-    for series, name, own in lines:
-        if name:
-            put(literal(name), left, line := line + 1, color=plotting.colour(series))
-        line += 1
-        for tick, count in zip(ticks, own, strict=True):
-            put(f"{count:,}", tick, line, ha="center", color=plotting.colour(series))
+    assert drawn.at_risk is not None
+    table, times = Fit.of(layer.ax).panel(AtRisk), time_ticks(drawn.start[0], last)
+    if (
+        len(known := table.ticks) > 1
+        and 1 < (last - known[0]) / (step := known[1] - known[0]) < MOST
+    ):
+        times = known[0] + step * np.arange(1 + int((last - known[0]) / step + 1e-9))
+        times = times[times >= drawn.start[0]]
+    table.ticks = times if not len(known) or times[-1] > known[-1] else known
+    layer.ax.set_xticks(table.ticks)
+    for series, (own, members) in enumerate(curves.items(), layer.first):
+        sides = drawn.at_risk(members[0], times)
+        for strategy, counts in sides.items():
+            named = tuple((dict(own) | {"strategy": strategy}).items()) if len(sides) > 1 else own
+            layer.captions.append((table.add(series, times, counts), wording.phrase(named)))

@@ -2,78 +2,90 @@
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Container, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Container, Hashable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import plotting
-from ..plotting import FONT_SIZE, GUIDE, literal
-from ..tables.names import LabelMap
+from ..plotting import GUIDE, Layer
 from .labels import QUANTITIES, Wording, distinct, grouped, nesting, path, sections
 from .report import Labels, Reported
+from .subgroups import INTERACTION, SUBGROUP, Beside, counts_header, subgroup_lines
 from .summary import with_level
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from ..plotting.forest import Forest, Mark
+
 MOST_CURVES = 4
-TALLEST = 40  # inches
-ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
-
-
-@dataclass(frozen=True)
-class Shown:
-    """The estimates that are drawn: a row of `numbers` is an estimate and its two limits."""
-
-    rows: list[Labels]
-    numbers: np.ndarray
-    held: np.ndarray
-    beyond: np.ndarray  # which numbers stand at the axis's edge for one that it cannot show
-    wording: Wording
 
 
 def plot(
     results: Reported,
+    beside: Beside | None,
     ax: Axes | None,
     alpha: float,
-    labels: LabelMap | None,
+    wording: Wording,
+    label: str | None,
     chosen: list[int],
     selection: Container[str],
 ) -> Axes:
     """Draw the `chosen` estimates of one quantity. The user made a `selection` of labels."""
-    wording = Wording(results.report, labels)
-    varying = nesting([results.labels[i] for i in chosen])[0]
-    over_time = "horizon" in varying and "term" not in varying
-    if over_time:
-        chosen = few_curves(results, chosen, selection)
-    numbers = np.column_stack([results.params, results.conf_int(alpha)])
+    if over_time := is_over_time([results.labels[i] for i in chosen]):
+        chosen, beside = few_curves(results, chosen, selection), None
+    elif beside:
+        chosen = few_curves(results, chosen, selection, 0, ("estimator", "analysis"))
+        if "horizon" not in selection:
+            last = results.labels[chosen[-1]].get("horizon")
+            chosen = [i for i in chosen if results.labels[i].get("horizon") == last]
     rows, scale = [results.labels[i] for i in chosen], results.scales[chosen[0]]
     is_ratio = scale.null is not None and scale.link.name == "log"
-    numbers, beyond = _within_axis(numbers[chosen], is_ratio)
-    shown = Shown(rows, numbers, results.at_bound[chosen] | beyond[:, 0], beyond, wording)
-    name = wording.quantity(rows) or results.report.quantity
-    name = with_level(name, alpha, results) if np.isfinite(shown.numbers[:, 1]).any() else name
-    ax = (_curves if over_time else _forest)(shown, ax, name)
+    size = (1.0, plotting.PAGE_WIDTH) if beside else () if over_time else (1.0,)
+    ax, is_percent = plotting.axes(ax, *size), bool(wording.unit(rows[0]))
+    said = [{c: v for c, v in row.items() if not beside or c not in SUBGROUP} for row in rows]
+    layer, title = begin(ax, wording, said, label, (over_time, is_ratio, is_percent))
+    name = wording.heading(rows)
+    if results.conf_int(alpha).iloc[chosen, 0].notna().any():
+        name = with_level(name, alpha, results)
+    name = layer.quantity(name)
+
+    def marks(sources: Sequence[tuple[Reported, int]]) -> list[Mark]:
+        return _marks(sources, alpha, is_ratio, 100 if is_percent else 1)
+
+    if over_time:
+        _curves(layer, rows, marks([(results, i) for i in chosen]), wording)
+    elif beside:
+        _subgroups(layer, results, beside, chosen, wording, alpha, marks)
+    else:
+        _estimates(layer, rows, marks([(results, i) for i in chosen]), wording)
     if scale.null is not None:
-        (ax.axhline if over_time else ax.axvline)(scale.null, **GUIDE)
+        (ax.axhline if over_time else ax.axvline)(scale.null * (100 if is_percent else 1), **GUIDE)
     if is_ratio:
         plotting.log_axis(ax, "y" if over_time else "x")
-    legend = ax.get_legend()
-    return titled(
-        ax, wording, rows, 0 if legend is None or over_time else -(-len(legend.get_texts()) // 3)
-    )
+    elif not over_time:
+        ax.locator_params(axis="x", nbins=5)
+    layer.close(title)
+    if over_time:
+        return plotting.finish(ax, time_label(wording), name)
+    return plotting.finish(ax, name, handlelength=0.8, handletextpad=0.3, **plotting.BELOW)
 
 
-def titled(ax: Axes, wording: Wording, rows: Sequence[Labels], above: int = 0) -> Axes:
-    """Give the labels that all rows share as a title, `above` so many lines of a legend."""
+def is_over_time(rows: Sequence[Labels]) -> bool:
+    """Whether these are drawn as curves. Several subgroup variables would give too many."""
+    varying = nesting(rows)[0]
+    return "horizon" in varying and "term" not in varying and "variable" not in varying
+
+
+def begin(
+    ax: Axes, wording: Wording, rows: Sequence[Labels], label: str | None, units: Hashable = None
+) -> tuple[Layer, str]:
+    """A layer for some rows, and its title: the labels that they all share."""
     shared = wording.telling(pair for pair in nesting(rows)[1] if pair[0] not in QUANTITIES)
-    if shared and not any(ax.get_title(side) for side in ("left", "center", "right")):
-        title = _wrapped(wording.phrase(shared), 52)
-        ax.set_title(title, loc="right", fontsize=FONT_SIZE, pad=6 + 13 * above)
-    return ax
+    about = {"result": wording.tell(wording.report.title)}
+    about |= {column: wording.phrase(((column, value),)) for column, value in shared}
+    return plotting.layer(ax, about, label, units), wording.phrase(shared)
 
 
 def time_label(wording: Wording) -> str:
@@ -91,10 +103,14 @@ def _within_axis(numbers: np.ndarray, is_ratio: bool) -> tuple[np.ndarray, np.nd
 
 
 def few_curves(
-    results: Reported, chosen: list[int], selection: Container[str], most: int = MOST_CURVES
+    results: Reported,
+    chosen: list[int],
+    selection: Container[str],
+    most: int = MOST_CURVES,
+    columns: Sequence[str] = ("estimator", "analysis", "variable"),
 ) -> list[int]:
-    """Keep one estimator, and then one analysis, while there are too many curves to read."""
-    for column in ("estimator", "analysis"):
+    """Keep one value of each of some labels in turn, while there are too many curves to read."""
+    for column in columns:
         rows = [results.labels[i] for i in chosen]
         others = [c for c in nesting(rows)[0] if c != "horizon"]
         crowded = len({path(row, others) for row in rows}) > most
@@ -105,83 +121,94 @@ def few_curves(
     return chosen
 
 
-def _wrapped(text: str, width: int) -> str:
-    return literal(textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False))
+def _marks(
+    sources: Sequence[tuple[Reported, int]], alpha: float, is_ratio: bool, times: float
+) -> list[Mark]:
+    """The estimates at some positions of some results, as they are drawn."""
+    from ..plotting.forest import Mark
+
+    each = {id(own): own for own, _ in sources}
+    found = {key: np.column_stack([own.params, own.conf_int(alpha)]) for key, own in each.items()}
+    drawn = _within_axis(times * np.array([found[id(own)][i] for own, i in sources]), is_ratio)
+    return [
+        Mark(numbers, bool(own.at_bound[i] or beyond[0]), beyond)
+        for (own, i), numbers, beyond in zip(sources, *drawn, strict=True)
+    ]
 
 
-def _points(ax: Axes, x: Any, y: Any, held: np.ndarray, series: int, label: str | None) -> None:
-    """Markers, which are hollow where an estimate is held at a bound."""
-    style: dict[str, Any] = plotting.point_style(series) | {"linestyle": "none"}
-    ax.plot(x[~held], y[~held], label=None if label is None else literal(label), **style)
-    if held.any():
-        ax.plot(x[held], y[held], markerfacecolor="white", **style)
+def _forest(layer: Layer) -> Forest:
+    from ..plotting.fitting import Fit
+    from ..plotting.forest import Forest
+
+    return Fit.of(layer.ax).panel(Forest)
 
 
-def _forest(shown: Shown, ax: Axes | None, name: str) -> Axes:
-    rows, wording = shown.rows, shown.wording
-    varying = nesting(rows)[0]
+def _draw(layer: Layer, names: Sequence[str]) -> None:
+    (forest := _forest(layer)).draw()
+    for series, name in enumerate(names, layer.first):
+        layer.add(forest.markers[series], name)
+
+
+def _estimates(
+    layer: Layer, rows: Sequence[Labels], marks: Sequence[Mark], wording: Wording
+) -> None:
+    """A section for the outer labels, a row for the innermost, and a series for each estimator."""
+    varying, forest = nesting(rows)[0], _forest(layer)
     marked = "estimator" in varying and len(varying) > 1
-    kinds = list(dict.fromkeys(row.get("estimator") if marked else None for row in rows))
-    kind = np.array([kinds.index(row.get("estimator")) if marked else 0 for row in rows])
+    series = [path(row, ["estimator"] * marked) for row in rows]
+    kinds = list(dict.fromkeys(series))
     layout = sections(rows, [c for c in varying if not (marked and c == "estimator")])
     stubs = wording.stubs(line for lines in layout.values() for line in lines)[1]
-    y, ticks, headings, depth = np.empty(len(rows)), [], [], 0.0
     for section, lines in layout.items():
-        if section:
-            headings.append((depth, text := _wrapped(wording.phrase(section), 38)))
-            depth += 0.5 + 1.1 * (text.count("\n") + 1)
         for line, members in lines.items():
-            text = _wrapped(stubs[line], 20)
-            room = max(0.8 * len(kinds), 1.1 * text.count("\n") + 1) + 0.9
-            y[members] = depth + room / 2 + 0.8 * (kind[members] - (len(kinds) - 1) / 2)
-            ticks.append((depth + room / 2, text))
-            depth += room
-    ax = plotting.axes(ax, height=min(0.95 + 0.2 * marked + 0.115 * depth, TALLEST))
-    for series, estimator in enumerate(kinds):
-        own = kind == series
-        estimate, lower, upper = shown.numbers[own].T
-        ax.hlines(y[own], lower, upper, color=plotting.colour(series), linewidth=1.1)
-        for ends, beyond, arrow in zip((lower, upper), shown.beyond[own, 1:].T, "<>", strict=True):
-            if beyond.any():
-                look: dict[str, Any] = {"color": plotting.colour(series), "markersize": 5}
-                ax.plot(ends[beyond], y[own][beyond], arrow, **look)
-        label = None if estimator is None else wording.value("estimator", estimator)
-        estimate = np.where(shown.beyond[own, 0], np.nan, estimate)  # its arrow stands for it
-        _points(ax, estimate, y[own], shown.held[own], series, label)
-    for top, text in headings:
-        if top:
-            ax.axhline(top, color="0.85", linewidth=0.6, zorder=0)
-        ax.text(
-            0.02,
-            top + 0.45,
-            text,
-            transform=ax.get_yaxis_transform(),
-            va="top",
-            fontsize=FONT_SIZE,
-            fontweight="bold",
-            bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
-        )
-    ax.set_yticks(*zip(*ticks, strict=True))
-    ax.set_ylim(depth, 0)
-    ax.tick_params(axis="y", length=0)
-    ax.locator_params(axis="x", nbins=5)
-    tight: dict[str, Any] = {"columnspacing": 0.8, "handlelength": 0.8, "handletextpad": 0.3}
-    return plotting.finish(ax, textwrap.fill(name, 38), ncols=3, **tight, **ABOVE)
+            row = forest.row(section, wording.phrase(section), line, stubs[line])
+            row.marks |= {layer.first + kinds.index(series[i]): marks[i] for i in members}
+    _draw(layer, [wording.phrase(kind) for kind in kinds])
 
 
-def _curves(shown: Shown, ax: Axes | None, name: str) -> Axes:
-    others = [c for c in nesting(shown.rows)[0] if c != "horizon"]
-    horizons = np.array([row["horizon"] for row in shown.rows])
-    in_time = np.argsort(horizons, kind="stable")
-    curves = grouped(in_time, lambda i: path(shown.rows[i], others))
-    ax = plotting.axes(ax)
-    for series, (labels, members) in enumerate(curves.items()):
-        times = horizons[members]
-        estimate, *band = shown.numbers[members].T
-        plotting.curve(ax, series, times, estimate, band, shown.wording.phrase(labels) or None)
-        ax.lines[-1].set(**plotting.point_style(series))
-        if (held := shown.held[members]).any():
-            _points(ax, times[held], estimate[held], held[held], series, None)
+def _subgroups(
+    layer: Layer,
+    results: Reported,
+    beside: Beside,
+    chosen: list[int],
+    wording: Wording,
+    alpha: float,
+    marks: Callable[[Sequence[tuple[Reported, int]]], list[Mark]],
+) -> None:
+    """The figure of subgroups, with a series for each combination of the other labels."""
+    from ..plotting.forest import Column
+
+    forest, found = _forest(layer), subgroup_lines(results, beside, chosen, wording, alpha)
+    drawn = iter(marks([line.source for own in found.values() for line in own if line.source]))
+    estimate = Column(with_level("Estimate", alpha, results), "estimate")
+    for series, lines in enumerate(found.values(), layer.first):
+        heading = ""
+        for line in lines:
+            if line.source is None:
+                heading = line.text
+                cells = {Column(INTERACTION, "test"): line.test} if line.test else {}
+                forest.heading(line.variable, heading).cells[series] = cells
+                continue
+            row = forest.row(line.variable, heading, line.level, line.text)
+            row.marks[series] = next(drawn)
+            row.cells[series] = {estimate: line.estimate} | {
+                Column(f"{arm}\n{counts_header(beside)}", "counts"): text
+                for arm, text in line.counts.items()
+            }
+    _draw(layer, [wording.phrase(labels) for labels in found])
+
+
+def _curves(layer: Layer, rows: Sequence[Labels], marks: Sequence[Mark], wording: Wording) -> None:
+    ax, others = layer.ax, [c for c in nesting(rows)[0] if c != "horizon"]
+    horizons = np.array([row["horizon"] for row in rows])
+    curves = grouped(np.argsort(horizons, kind="stable"), lambda i: path(rows[i], others))
+    for series, (labels, members) in enumerate(curves.items(), layer.first):
+        times, style = horizons[members], plotting.point_style(series)
+        estimate, *band = np.array([marks[i].numbers for i in members]).T
+        line = plotting.curve(ax, series, times, estimate, band)
+        line.set(**style)
+        layer.add(line, wording.phrase(labels))
+        if (held := np.array([marks[i].held for i in members])).any():
+            ax.plot(times[held], estimate[held], linestyle="none", markerfacecolor="white", **style)
     if not np.any(horizons % 1):
         ax.locator_params("x", integer=True)
-    return plotting.finish(ax, time_label(shown.wording), textwrap.fill(name, 38))

@@ -12,7 +12,6 @@ import pandas as pd
 from .. import plotting
 from ..errors import CfstatsError, check_option
 from ..predictions.own import Specification
-from ..present.plots import ABOVE
 from ..tables import Names
 
 if TYPE_CHECKING:
@@ -106,16 +105,17 @@ class Profile:
 
     def plot(self, ax: Axes | None, band: pd.DataFrame, alpha: float, names: Names) -> Axes:
         ax, size, model = plotting.axes(ax), len(self.x), self.model
+        first = (layer := plotting.layer(ax, {})).first
         for i, arm in enumerate(self.series):
             label = "" if arm is None else names.arm(self.treatment, arm)
             y, lower, upper = band[["estimate", "lower", "upper"]].to_numpy()[i * size :][:size].T
             if self.is_curve:
-                plotting.curve(ax, i, self.x.to_numpy(float), y, (lower, upper), label or None)
+                x = self.x.to_numpy(float)
+                layer.add(plotting.curve(ax, first + i, x, y, (lower, upper)), label)
                 continue
-            x = np.arange(size) + 0.12 * (i - (len(self.series) - 1) / 2)
-            ax.vlines(x, lower, upper, color=plotting.colour(i), linewidth=1.3)
-            name = plotting.literal(label) or None
-            ax.plot(x, y, linestyle="", label=name, **plotting.point_style(i))
+            x = np.arange(size) + 0.12 * (first + i - (len(self.series) - 1) / 2)
+            ax.vlines(x, lower, upper, color=plotting.colour(first + i), linewidth=1.3)
+            layer.add(ax.plot(x, y, linestyle="", **plotting.point_style(first + i))[0], label)
             levels = [names.level(self.predictor, level) or level for level in self.x]
             ax.set_xticks(range(size), [plotting.literal(level) for level in levels])
             ax.set_xlim(-0.5, size - 0.5)
@@ -131,4 +131,6 @@ class Profile:
         what = f"{model.quantity.capitalize()} of {outcome}"
         level = f"\n({100 * (1 - alpha):g}% simultaneous band)"
         ylabel = what + level * bool(band["lower"].notna().any())
-        return plotting.finish(ax, xlabel, ylabel, ncols=2, **ABOVE)
+        ylabel = layer.quantity(ylabel)
+        layer.close("")
+        return plotting.finish(ax, xlabel, ylabel, **plotting.BELOW)

@@ -26,7 +26,8 @@ from ..present.notes import Notes
 from ..present.plots import plot
 from ..present.references import cited
 from ..present.report import Labels, Report
-from ..present.summary import summarize
+from ..present.subgroups import Beside, subgroup_table
+from ..present.summary import summarize, wording_for
 from ..sample.accounting import accounting
 from ..tables import Summarized, Table
 from ..tables.accounting import account
@@ -104,6 +105,16 @@ class Results(Summarized):
     def reported(self) -> Estimates:
         """The estimates as `params` has them, within their bounds."""
         return within_bounds(self.estimates, self.scales)
+
+    @property
+    def _beside(self) -> Beside | None:
+        """What is shown beside the estimates, if they are of subgroups."""
+        return None
+
+    @property
+    def _lists_subgroups(self) -> bool:
+        """Whether the summary has the columns of the subgroup figure."""
+        return False
 
     def as_prediction(self, role: str) -> Specification:
         """What these results predict from, for those that can be scored as a prediction."""
@@ -406,6 +417,9 @@ class Results(Summarized):
         >>> results.summary().to_frame()["Estimator"].tolist()
         ['Outcome model', 'Weighting (IPW)', 'Doubly robust']
         """
+        if self._lists_subgroups and (beside := self._beside):
+            wording = wording_for(self, labels, percent, exponentiate, notes)
+            return subgroup_table(self, beside, wording, alpha, digits, title, notes)
         return summarize(self, alpha, digits, labels, title, percent, exponentiate, notes)
 
     def plot(
@@ -414,6 +428,8 @@ class Results(Summarized):
         *,
         alpha: float = 0.05,
         labels: Mapping[Any, Any] | None = None,
+        percent: bool = False,
+        label: str | None = None,
         **selection: Any,
     ) -> Axes:
         """A forest plot, or curves over time when there are several horizons.
@@ -423,12 +439,19 @@ class Results(Summarized):
         doubly robust estimator are kept, and then those of the first analysis; the title says so.
         A hollow marker is an estimate held at the bound of its range.
 
+        Subgroups have their estimates printed, and a P value for each interaction. Those of an
+        effect have an overall row too, and the events and people in each arm. One estimator and
+        one analysis are drawn, unless you select more.
+
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional
-            By default a new one, 3.5 inches wide.
-        alpha, labels
+            By default a new one, 3.5 inches wide, or 7 for subgroups. On one that holds another
+            result's plot, these estimates are drawn beside those.
+        alpha, labels, percent
             As in `summary`.
+        label : str, optional
+            The name of these results in the legend, when several share an Axes.
         **selection
             A value or a list for any label of `summary_frame`, as in ``metric="auc"``.
 
@@ -444,7 +467,8 @@ class Results(Summarized):
         >>> results.plot(estimator=["ipw", "dr"]).get_xlabel()
         'Risk difference (95% CI)'
         """
-        return plot(self, ax, alpha, labels, select(self, selection), selection)
+        wording, chosen = wording_for(self, labels, percent, False, True), select(self, selection)
+        return plot(self, self._beside, ax, alpha, wording, label, chosen, selection)
 
     def accounting(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
         """A table of the rows supplied, excluded and analysed, by source and arm.

@@ -21,8 +21,9 @@ from .. import marks
 from ..errors import CfstatsError, as_list, check_fraction, listing, strict
 from ..inference.intervals import DIFFERENCE, two_sided
 from ..ledger import Ledger
-from ..present.labels import Versus, nesting
+from ..present.labels import Versus
 from ..present.levels import as_columns
+from ..present.plots import is_over_time
 from ..present.report import Labels
 from .base import Results
 from .derived import Blend, Tiltable, are_ratios, by_row, p_text, without
@@ -112,20 +113,23 @@ class BenchmarkResults(Tiltable):
         *,
         alpha: float = 0.05,
         labels: Mapping[Any, Any] | None = None,
+        percent: bool = False,
+        label: str | None = None,
         **selection: Any,
     ) -> Axes:
         """The differences against zero, with the margin shaded. See `Results.plot`."""
-        is_new, ax = ax is None, super().plot(ax, alpha=alpha, labels=labels, **selection)
+        is_new = ax is None
+        ax = super().plot(ax, alpha=alpha, labels=labels, percent=percent, label=label, **selection)
         if is_new:  # room for the longer label
             figure: Any = ax.figure
             figure.set_figheight(figure.get_figheight() + 0.4)
         shown = select(self, selection)
-        varying = nesting([self.labels[i] for i in shown])[0]
-        over_time = "horizon" in varying and "term" not in varying
+        over_time = is_over_time([self.labels[i] for i in shown])
         name = ax.yaxis.label if over_time else ax.xaxis.label
         # Terms with margins of their own share no margin that one band could show.
         if self.margin is not None and len(margins := set(self.margin[shown])) == 1:
             shade, margin = ax.axhspan if over_time else ax.axvspan, margins.pop()
+            margin *= 100 if percent and self.report.percent_unit(self.labels[shown[0]]) else 1
             ax.use_sticky_edges = False
             shade(-margin, margin, color="0.92", linewidth=0, zorder=-1)
             name.set_text(f"{name.get_text()}\nShaded: the margin, ±{margin:g}")

@@ -18,11 +18,18 @@ import pandas as pd
 from ..errors import CfstatsError, as_list, check_option, listing
 from ..inference.contrasts import has_few
 from ..inference.intervals import DIFFERENCE
+from ..present.labels import distinct
+from ..present.subgroups import Beside
 from .base import Results
 from .benchmarking import BenchmarkResults, benchmark_of, contrast_labels
 from .derived import Blend, Tiltable, by_row, p_text, sets_of, without
 from .hypotheses import equality_tests
 
+BESIDE = (
+    "Each P value tests that the subgroups of its variable have one value (ratios on the log "
+    "scale), with no allowance for testing several variables."
+)
+COUNTED = " Counts are not weighted."
 WEIGHTS = {
     "inverse_variance": "the value in [0, 1] that minimises the estimated variance",
     "equal": "one half",
@@ -176,6 +183,25 @@ class GridResults(Tiltable):
     def _interactions(self) -> pd.DataFrame:
         return equality_tests(self, self._subgroups())
 
+    @cached_property
+    def _beside(self) -> Beside | None:
+        if not any("group" in row for row in self.labels):
+            return None
+        sets = self._subgroups()
+        tests = zip(map(frozenset, sets), self._interactions["pvalue"], strict=True)
+        return self._with_context(Beside(dict(tests)))
+
+    def _with_context(self, beside: Beside) -> Beside:
+        return beside
+
+    @property
+    def _lists_subgroups(self) -> bool:
+        return "variable" in self._columns and len(distinct(self.labels, "estimator")) == 1
+
+    def _outlive_rows(self) -> dict[str, object]:
+        _ = self._beside
+        return super()._outlive_rows()
+
     def test_interaction(self) -> pd.DataFrame:
         """Wald's test that an estimate is the same in every subgroup of `by=`.
 
@@ -184,8 +210,8 @@ class GridResults(Tiltable):
         Returns
         -------
         DataFrame
-            A row for each quantity: its labels, then statistic, df and pvalue. The statistic is
-            chi-squared, or F where there is a finite `df_denom` too.
+            A row for each quantity and variable: its labels, then statistic, df and pvalue. The
+            statistic is chi-squared, or F where there is a finite `df_denom` too.
         """
         if not (sets := self._subgroups()):
             raise CfstatsError("test_interaction() needs two or more subgroups. Fit with by=.")
@@ -195,6 +221,8 @@ class GridResults(Tiltable):
     def findings(self, alpha: float) -> list[str]:
         if not (sets := self._subgroups()):
             return super().findings(alpha)
+        if self._lists_subgroups and (beside := self._beside):
+            return [BESIDE + COUNTED * bool(beside.counts), *super().findings(alpha)]
         labels = [without(self.labels[rows[0]], ["group"]) for rows in sets]
         texts = [p_text(p) for p in self._interactions["pvalue"]]
         return [

@@ -27,6 +27,7 @@ from ..memo import Memo
 from ..parallel import seed_sequence
 from ..present.levels import as_columns
 from ..present.over_time import Drawn, draw_steps, time_ticks
+from ..present.summary import wording_for
 from ..sample.follow_up import FollowUp
 from ..sample.settings import as_horizons
 from ..tables.names import LabelMap
@@ -332,6 +333,8 @@ class RiskCurve(Results):
         band: str | bool | None = "pointwise",
         alpha: float = 0.05,
         labels: LabelMap | None = None,
+        percent: bool = False,
+        label: str | None = None,
         **selection: Any,
     ) -> Axes:
         """The curves as steps from the origin. Times that you chose are joined by lines.
@@ -348,8 +351,8 @@ class RiskCurve(Results):
             Whether to draw one minus the risk.
         band : {"pointwise", "simultaneous", None}
             With None or False, the curves have no bands.
-        alpha, labels
-            As in `summary`. ``labels={"horizon": "Years"}`` names the time axis.
+        alpha, labels, percent, label
+            As in `Results.plot`. ``labels={"horizon": "Years"}`` names the time axis.
         **selection
             A value or a list for any label of `summary_frame`, as in ``estimator="ipw"``.
 
@@ -369,15 +372,17 @@ class RiskCurve(Results):
             figures = is_risk - figures
             name = "One minus the risk" if shape.competes else "Survival"
             name = name if is_risk else f"Difference in {name.lower()}"
+        wording = wording_for(self, labels, percent, False, True)
+        name, times = name + wording.unit(self.labels[0]), 100 if percent else 1
         if band is None or np.isnan(self.estimates.errors[chosen]).all():
             figures[:, 1:] = np.nan
         else:
             name += (
                 f" ({100 * (1 - alpha):g}% {'CI' if band == 'pointwise' else 'simultaneous band'})"
             )
-        start = shape.origin, float(survival and is_risk)
-        look = Drawn(figures, start, shape.stepped, self._printed if at_risk else None)
-        return draw_steps(self, look, name, ax, labels, chosen, selection)
+        start = shape.origin, times * float(survival and is_risk)
+        look = Drawn(times * figures, start, shape.stepped, self._printed if at_risk else None)
+        return draw_steps(self, look, name, ax, wording, label, chosen, selection)
 
 
 def _on_cube_root(share: np.ndarray, margin: np.ndarray) -> np.ndarray:

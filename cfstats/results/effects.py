@@ -22,6 +22,7 @@ from ..inference.contrasts import has_few
 from ..inference.estimates import Estimates
 from ..inference.intervals import RATIO, critical_value
 from ..inference.links import LOG
+from ..present.subgroups import Beside
 from ..sample.targets import ANALYSES
 from .at_times import one_side, prepared_of
 from .base import Results
@@ -29,6 +30,7 @@ from .comparisons import GridResults
 from .derived import spread
 from .origin import Refit
 from .over_time import OverTime, risks_beside
+from .subgroups import with_context
 
 LOG_RATIO_PER_SD = 0.91
 WITH_E_VALUES = ("ratio", "odds_ratio", "difference", "rate_difference", "hazard_ratio")
@@ -201,6 +203,9 @@ class EffectResults(GridResults, WithEValues, OverTime):
         """
         tests = [own for own in self.estimates.inversions or () if isinstance(own, Permutation)]
         return tests[-1].pvalue(0.0) if tests else None
+
+    def _with_context(self, beside: Beside) -> Beside:
+        return with_context(beside, self)
 
     def _class_without_model(self) -> type[GridResults]:
         return EffectResults

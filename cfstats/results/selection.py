@@ -11,6 +11,8 @@ from ..present.labels import QUANTITIES, Versus, distinct, path
 from ..present.report import Labels, Reported
 from ..sample.strategy import Strategy
 
+OPTIONS = ("ax", "alpha", "labels", "percent", "label")
+
 
 def _respelt(strategy: Hashable, held: Sequence[Hashable]) -> Hashable:
     """The label of a yes/no arm or contrast that the user typed as 1, 0 or "1 vs 0"."""
@@ -44,7 +46,7 @@ def having(rows: Sequence[Labels], wanted: Mapping[str, object]) -> list[int]:
 def select(results: Reported, selection: Mapping[str, object]) -> list[int]:
     """The positions with the selected labels, narrowed to the first quantity among them."""
     rows = results.labels
-    check_keywords("plot", selection, ["ax", "alpha", "labels", *(c for r in rows for c in r)])
+    check_keywords("plot", selection, [*OPTIONS, *(c for r in rows for c in r)])
     chosen = having(rows, selection)
     free = [column for column in QUANTITIES if column not in selection]
     first = path(rows[chosen[0]], free)

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,9 +22,10 @@ from ..inference.estimates import Estimates
 from ..inference.links import IDENTITY, LOGIT
 from ..inference.run import Found
 from ..ledger import FitRecord, Ledger, Note
-from ..present.labels import QUANTITIES, Wording, nesting
+from ..present.labels import nesting
 from ..present.levels import as_columns
-from ..present.summary import with_level
+from ..present.plots import begin
+from ..present.summary import with_level, wording_for
 from ..sample.targets import ANALYSES
 from ..tables.names import LabelMap
 from .base import Results
@@ -212,6 +212,8 @@ class SensitivityResults(Annotated):
         *,
         alpha: float = 0.05,
         labels: LabelMap | None = None,
+        percent: bool = False,
+        label: str | None = None,
         **selection: Any,
     ) -> Axes:
         """Each estimate against delta, with pointwise intervals and a mark at its tipping point.
@@ -222,27 +224,29 @@ class SensitivityResults(Annotated):
         """
         self._require_line("plot")
         size, frame = len(self.path.deltas), self.summary_frame(alpha)
-        shown, wording = self._shown(selection), Wording(self.report, labels)
+        shown, wording = self._shown(selection), wording_for(self, labels, percent, False, True)
         rows, tipping = [self.curves[i][2] for i in shown], self.tipping_point(alpha)
-        varying, shared = nesting(rows)
+        varying, times = nesting(rows)[0], 100 if wording.unit(rows[0]) else 1
         ax, x = plotting.axes(ax), self.path.deltas
-        for series, (i, row) in enumerate(zip(shown, rows, strict=True)):
+        layer, title = begin(ax, wording, rows, label, ("tilted", times))
+        for series, (i, row) in enumerate(zip(shown, rows, strict=True), layer.first):
             name = wording.phrase(tuple((c, row[c]) for c in varying if c in row))
-            y, *band = frame[["estimate", "lower", "upper"]].to_numpy()[i * size :][:size].T
-            plotting.curve(ax, series, x, y, band, name or None)
+            y, *band = times * frame[["estimate", "lower", "upper"]].to_numpy()[i * size :][:size].T
+            layer.add(plotting.curve(ax, series, x, y, band), name)
             if size == 1:
                 ax.vlines(x, *band, color=plotting.colour(series))
                 ax.plot(x, y, **plotting.point_style(series))
             if x[0] <= tipping["delta"][i] <= x[-1]:
-                ax.plot(tipping["delta"][i], tipping["null"][i], **plotting.point_style(series))
+                ax.plot(
+                    tipping["delta"][i], times * tipping["null"][i], **plotting.point_style(series)
+                )
         for null in tipping["null"][shown].dropna().unique():
-            ax.axhline(null, **plotting.GUIDE)
+            ax.axhline(times * null, **plotting.GUIDE)
         ax.axvline(0, **plotting.GUIDE)
-        title = wording.phrase(tuple(pair for pair in shared if pair[0] not in QUANTITIES))
-        ax.set_title(plotting.literal(fill(title, 52)), loc="right", fontsize=plotting.FONT_SIZE)
         arms, arm = self.path.arms, self.path.lead
         lead = "" if arm is None else f" for {wording.names.arm(arms.name, arms.levels[arm])}"
-        ylabel = fill(with_level(wording.quantity(rows) or "Coefficient", alpha, self), 36)
+        ylabel = layer.quantity(with_level(wording.quantity(rows) or "Coefficient", alpha, self))
+        layer.close(title)
         return plotting.finish(ax, f"Tilt of unseen outcomes, delta{lead}", ylabel)
 
     def _shown(self, selection: Mapping[str, Any]) -> list[int]:

@@ -221,7 +221,7 @@ class Simulation(Summarized):
         places = {line: position for position, line in enumerate(dict.fromkeys(lines))}
         groups = list(_groups(frame, [series] if series else []))
         height = 0.9 + len(places) * (0.15 + 0.07 * len(groups))
-        ax = plotting.axes(ax, height, plotting.COLUMN_WIDTH + 2 * bool(series))
+        ax = plotting.axes(ax, height)
         unit = 100 if measure in PERCENT else 1
         for position, (labels, rows) in enumerate(groups):
             shift = 0.7 * ((position + 0.5) / len(groups) - 0.5)
@@ -239,7 +239,7 @@ class Simulation(Summarized):
         ax.set_yticks(range(len(places)), [plotting.literal(line) for line in places])
         ax.set_ylim(len(places) - 0.5, -0.5)
         ax.locator_params(axis="x", nbins=5)
-        return plotting.finish(ax, MEASURES[measure], loc="upper left", bbox_to_anchor=(1, 1))
+        return plotting.finish(ax, MEASURES[measure], handlelength=1, **plotting.BELOW)
 
 
 def problem_notes(problems: pd.DataFrame) -> list[str]:

@@ -235,6 +235,7 @@ class DiDResults(Annotated):
         *,
         alpha: float = 0.05,
         labels: Mapping[Any, Any] | None = None,
+        label: str | None = None,
         seed: int | None = 0,
         **selection: Any,
     ) -> Axes:
@@ -247,6 +248,8 @@ class DiDResults(Annotated):
             As in `confidence_band`.
         labels : dict, optional
             Words to show for the outcome and for the time column.
+        label : str, optional
+            As in `Results.plot`.
         **selection
             Asks for a forest plot of some rows, as in ``term=["0", "1"]``.
 
@@ -254,27 +257,32 @@ class DiDResults(Annotated):
         -------
         matplotlib Axes
         """
-        check_keywords("plot", selection, ["ax", "alpha", "labels", "seed", *self._columns])
+        check_keywords(
+            "plot", selection, ["ax", "alpha", "labels", "label", "seed", *self._columns]
+        )
         study = self if self._kind == "dynamic" else self._event_study
         if selection or study is None:
-            return super().plot(ax, alpha=alpha, labels=labels, **selection)
+            return super().plot(ax, alpha=alpha, labels=labels, label=label, **selection)
         from matplotlib.ticker import MaxNLocator
 
         band = study.confidence_band(alpha, seed)
         elapsed, timeline = band["term"].astype(float), self.model.panel.timeline
         ax = plotting.axes(ax)
         ax.axhline(0, **plotting.GUIDE)
+        layer = plotting.layer(ax, {}, label)
+        aside = 0.15 * len(layer.earlier) * np.diff(np.unique(elapsed)).min(initial=1)
         reach = (band["upper"] - band["lower"]) / 2
         for series, (when, rows) in enumerate([("Before", elapsed < 0), ("After", elapsed >= 0)]):
             if rows.any():
-                points = elapsed[rows], band["estimate"][rows], reach[rows]
-                label, style = f"{when} treatment", plotting.point_style(series)
-                ax.errorbar(*points, linestyle="none", linewidth=1, capsize=2, label=label, **style)
+                points = elapsed[rows] + aside, band["estimate"][rows], reach[rows]
+                style = plotting.point_style(2 * len(layer.earlier) + series)
+                bars = ax.errorbar(*points, linestyle="none", linewidth=1, capsize=2, **style)
+                layer.add(bars, f"{when} treatment")
         ax.xaxis.set_major_locator(MaxNLocator(integer=bool((elapsed % 1 == 0).all())))
         words, left = Names(labels), self.model.formula.left
         unit = words.variable(timeline.time) if timeline.numeric else "periods"
         since = f"Time since first treatment ({unit})"
         effect = f"Effect on {words.variable(left)}\n({100 * (1 - alpha):g}% simultaneous band)"
-        return plotting.finish(
-            ax, since, effect, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2
-        )
+        effect = layer.quantity(effect)
+        layer.close("")
+        return plotting.finish(ax, since, effect, **plotting.BELOW)

@@ -14,7 +14,7 @@ from ...inference.links import IDENTITY
 from ...inference.matrix import Matrix
 from ...inference.regression import Block, regress
 from ...nuisance.propensity import Nuisances
-from ...plotting import GUIDE, axes, finish, point_style
+from ...plotting import BELOW, GUIDE, axes, finish, point_style
 from ...present.labels import Wording
 from ...results import Results
 from ...sample.targets import Target
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from .model import CausalForest
-
-ABOVE = {"loc": "lower center", "bbox_to_anchor": (0.45, 1), "ncols": 3, "columnspacing": 0.8}
 
 
 def projection(
@@ -144,7 +142,7 @@ class QuantileResults(Results):
         ax.axhline(0, **GUIDE)
         ax.set_xticks(at)
         xlabel = "Quantile of predicted effect (1 = lowest)"
-        return finish(ax, xlabel, effect_label(self, labels), handletextpad=0.1, **ABOVE)
+        return finish(ax, xlabel, effect_label(self, labels), handletextpad=0.1, **BELOW)
 
 
 def effect_label(results: Results, labels: LabelMap | None) -> str:

@@ -24,7 +24,7 @@ from ...inference.links import IDENTITY
 from ...inference.run import Found
 from ...ledger import Ledger, Note
 from ...nuisance.propensity import Nuisances
-from ...plotting import GUIDE, axes, colour, finish, line_style, literal
+from ...plotting import BELOW, GUIDE, axes, colour, finish, line_style, literal
 from ...predictions.benefit import Grown
 from ...present.coefficients import coefficients_of
 from ...present.labels import Wording
@@ -35,7 +35,7 @@ from ...tables.names import LabelMap
 from ..base import rough
 from . import heterogeneity
 from .fitting import Fitting
-from .heterogeneity import ABOVE, CalibrationResults, QuantileResults, effect_label
+from .heterogeneity import CalibrationResults, QuantileResults, effect_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -383,7 +383,7 @@ class CausalForestResults(Results):
         ax.axhline(self.params.iloc[0], label="Average", **line_style(1))
         ax.axhline(0, **GUIDE)
         xlabel, ylabel = "Percentile of out-of-bag effect", effect_label(self, labels)
-        return finish(ax, xlabel, ylabel, handlelength=1.4, handletextpad=0.4, **ABOVE)
+        return finish(ax, xlabel, ylabel, handlelength=1.4, handletextpad=0.4, **BELOW)
 
     def plot_importance(
         self, ax: Axes | None = None, *, most: int = 15, labels: LabelMap | None = None

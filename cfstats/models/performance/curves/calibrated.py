@@ -75,27 +75,35 @@ class CalibrationCurves(Curves):
             raise CfstatsError("These curves have no grouped points. Give groups= a count.")
         return pd.concat([curve.frame(alpha) for curve in points], ignore_index=True)
 
-    def _decorate(self, ax: Axes, curves: Sequence[Curve], alpha: float) -> None:
-        drawn = _calibrated(curves)
-        for series, curve in enumerate(drawn):
+    def _decorate(self, layer: plotting.Layer, curves: Sequence[Curve], alpha: float) -> None:
+        ax, drawn, first = layer.ax, _calibrated(curves), layer.first
+        for series, curve in enumerate(drawn, first):
             if points := curve.grouped:
                 plotting.points(ax, series, points.x, points.estimate, points.limits(alpha))
         self._frame(ax, drawn)
-        alone = len(drawn) == 1
-        lines = [line for line in ax.lines if not str(line.get_label()).startswith("_")]
-        for series, curve in enumerate(drawn):
+        alone = len(drawn) == 1 and not layer.earlier
+        for series, curve in enumerate(drawn, first):
             heights = curve.shares * (0.9 * STRIP / max(curve.shares.max(), 1e-300))
             strip = ax.stairs(heights, curve.edges, fill=alone, transform=ax.get_xaxis_transform())
             strip.set(
                 linewidth=0.7 * (not alone), color="0.6" if alone else plotting.colour(series)
             )
             mean, far = map(_figure, curve.gaps)
+            line, name = layer.series[series - first]
             if alone:
                 text = f"Mean gap {mean}\n90th percentile {far}"
-                ax.text(0.04, 0.98, text, transform=ax.transAxes, va="top", size=plotting.FONT_SIZE)
+                ax.text(
+                    0.04,
+                    0.98,
+                    text,
+                    transform=ax.transAxes,
+                    va="top",
+                    size=plotting.FONT_SIZE,
+                    color=plotting.colour(0),
+                )
             else:
-                line = lines[series - len(drawn)]
-                line.set_label(f"{line.get_label()}: mean gap {mean}, 90th percentile {far}")
+                gaps = f"mean gap {mean}, 90th percentile {far}"
+                layer.series[series - first] = line, f"{name}: {gaps}" if name else gaps
 
     def _frame(self, ax: Axes, drawn: Sequence[Calibrated]) -> None:
         """Draw the diagonal, and leave room under everything for the distribution."""

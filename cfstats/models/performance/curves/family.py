@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from ....errors import as_list, check_fraction, check_keywords, check_option, pl
 from ....inference.intervals import Scale, critical_value
 from ....present.labels import Wording, distinct, label_text, path
 from ....present.levels import as_columns
+from ....present.plots import begin
 from ....present.report import Labels, Report
 from ....results.selection import having
 from ....tables.names import LabelMap
@@ -101,6 +101,7 @@ class Curves:
         band: str | bool | None = "pointwise",
         alpha: float = 0.05,
         labels: LabelMap | None = None,
+        label: str | None = None,
         **selection: Any,
     ) -> Axes:
         """Draw a few of the curves with their intervals. The title and legend say which.
@@ -111,8 +112,8 @@ class Curves:
         band : {"pointwise", None}
             With None or False, the curves have no bands.
         alpha : float, default 0.05
-        labels : dict, optional
-            As in `Results.summary`.
+        labels, label
+            As in `Results.plot`.
         **selection
             Which curves to draw, as in ``analysis="transport", estimator=["om", "dr"]``. While
             there are too many, the labels that you leave out are narrowed in turn: to the ``dr``
@@ -120,7 +121,7 @@ class Curves:
             A calibration or decision plot keeps one curve for each model. A decision curve keeps
             the strategy of no treatment, which is the reference arm.
         """
-        check_keywords("plot", selection, ("ax", "band", "alpha", "labels", *LABELS))
+        check_keywords("plot", selection, ("ax", "band", "alpha", "labels", "label", *LABELS))
         if not isinstance(band, bool | None):
             check_option("band", band, ("pointwise",))
         curves, wording = self._chosen(selection), Wording(self.report, labels)
@@ -128,27 +129,27 @@ class Curves:
         models = [c for c in curves if c.labels.get("model") not in references]
         varied = [k for k in curves[0].labels if len({c.labels[k] for c in curves}) > 1]
         ax = plotting.axes(ax, height=3.4)
-        for number, curve in enumerate(models):
+        shared = path(curves[0].labels, [k for k in LABELS if k not in varied])
+        layer, title = begin(ax, wording, [dict(shared)], label, self.kind)
+        for number, curve in enumerate(models, layer.first):
             shown = np.unique(np.linspace(0, len(curve.x) - 1, MOST_POINTS).astype(int))
             limits = [limit[shown] for limit in curve.limits(alpha)] if band else None
-            name = wording.phrase(path(curve.labels, varied)) or None
-            plotting.curve(ax, number, curve.x[shown], curve.estimate[shown], limits, name)
+            line = plotting.curve(ax, number, curve.x[shown], curve.estimate[shown], limits)
+            layer.add(line, wording.phrase(path(curve.labels, varied)))
         if self.kind == "decision":
-            self._draw_references(ax, curves, varied, wording, alpha if band else None)
+            self._draw_references(layer, curves, varied, wording, alpha if band else None)
         else:
-            self._decorate(ax, curves, alpha)
-        shared = path(curves[0].labels, [k for k in LABELS if k not in varied])
-        fixed = wording.phrase(wording.telling(shared))
-        ax.set_title(plotting.literal(fill(fixed, 48)), fontsize=plotting.FONT_SIZE)
+            self._decorate(layer, curves, alpha)
+        layer.close(title, "center")
         if self.kind == "calibration":  # whose legend has the gaps, and is long
-            return plotting.finish(ax, *self.axes, **plotting.below(ax))
+            return plotting.finish(ax, *self.axes, **plotting.BELOW)
         return plotting.finish(
             ax, *self.axes, loc="lower right" if self.kind == "ROC" else "upper right"
         )
 
-    def _decorate(self, ax: Axes, curves: Sequence[Curve], alpha: float) -> None:
+    def _decorate(self, layer: plotting.Layer, curves: Sequence[Curve], alpha: float) -> None:
         """Draw what a ranking by chance would give."""
-        ax.plot([0, 1], [0, 1 if self.kind == "ROC" else 0], **plotting.GUIDE)
+        layer.ax.plot([0, 1], [0, 1 if self.kind == "ROC" else 0], **plotting.GUIDE)
 
     def _chosen(self, wanted: dict[str, object]) -> list[Curve]:
         if self.kind == "decision" and "model" in wanted:
@@ -174,21 +175,21 @@ class Curves:
 
     def _draw_references(
         self,
-        ax: Axes,
+        layer: plotting.Layer,
         curves: Sequence[Curve],
         varied: Sequence[str],
         wording: Wording,
         alpha: float | None,
     ) -> None:
-        everyone = [c for c in curves if c.labels["model"] == TREAT_ALL]
-        for number, curve in enumerate(everyone):
+        ax, everyone = layer.ax, [c for c in curves if c.labels["model"] == TREAT_ALL]
+        for number, curve in enumerate(everyone, len(layer.earlier)):
             style = plotting.line_style(number) | plotting.GUIDE
-            name = plotting.literal(wording.phrase(path(curve.labels, varied)))
-            ax.plot(curve.points["threshold"], curve.estimate, label=name, **style)
+            (line,) = ax.plot(curve.points["threshold"], curve.estimate, **style)
+            layer.add(line, wording.phrase(path(curve.labels, varied)))
         nobody = plotting.literal(wording.value("model", TREAT_NONE))
         ax.axhline(0, color="black", linewidth=0.8, zorder=0, label=nobody)
         highest = (np.fmax(c.estimate, c.limits(alpha)[1] if alpha else 0).max() for c in curves)
-        top = max(*highest, 1e-3)
+        top = max(*highest, 1e-3, ax.dataLim.y1 if layer.earlier else 0)
         ax.set_ylim(-0.2 * top, 1.05 * top)
 
     def __repr__(self) -> str:
