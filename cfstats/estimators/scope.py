@@ -46,6 +46,7 @@ class Scope:
     kept: np.ndarray | bool = field(default=True, compare=False)  # the rows that are followed
     as_given: frozenset[str] = frozenset()  # the analyses with an estimate under care as given
     intervened: frozenset[str] = frozenset()  # and those with one under another strategy
+    variables: tuple[Hashable, ...] = ()  # of the subgroups, if `by=` was a list
 
     def of(self, cells: Iterable[Cell]) -> Scope:
         """The scope of estimates that come from just these cells."""
@@ -230,7 +231,18 @@ class Scope:
         if self.prepared.settings.cause is not None:
             yield f"Any event other than {self.outcome} was a competing event, and not censoring"
         if self.by is not None:
-            yield f"Estimates were made within each level of {marks.variable(self.by)}"
+            yield f"Estimates were made within each level of {self.variable(self.by)}"
+        if self.variables:
+            words = series(map(self.variable, self.variables))
+            apart = ", with the models fitted for one of those variables at a time"
+            yield f"Estimates were made within each level of {words}" + apart * (
+                len(self.variables) > 1
+            )
+
+    def variable(self, by: Hashable) -> str:
+        """A subgroup variable as a mark."""
+        is_column = by in self.prepared.sample.frame.columns
+        return marks.variable(by) if is_column else marks.expression(str(by))
 
     def _approach(self) -> Iterator[str]:
         prepared, analyses = self.prepared, list(self.targets)
@@ -273,12 +285,13 @@ class Scope:
         )
         if "balancing" in roles and not settings.target_n:
             yield "The published means were taken as exact"
+        weighted = any("weights" in each.uses for each in self.estimators)
         if not roles.isdisjoint(("treatment", "trial")):
             if settings.trim is not None:
                 yield "Fitted probabilities were bounded to between {:g} and {:g}".format(
                     *settings.trim
                 )
-            elif any("weights" in each.uses for each in self.estimators):
+            elif weighted and settings.max_weight is None:
                 yield "Weights were not trimmed"
         lacking = ((prepared.sample.counts - prepared.recorded) * (prepared.recorded > 0)).sum(
             axis=1

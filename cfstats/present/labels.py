@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from .. import marks
 from ..tables.names import LabelMap, Names
 from .coefficients import Line, TermLayout
+from .levels import Level, level_words, subgroup_words, variable_words
 from .prose import Prose
 from .report import LabelPath, Labels, Report
 from .sentences import capital, uncapital
@@ -17,7 +18,7 @@ from .sentences import capital, uncapital
 T = TypeVar("T")
 K = TypeVar("K")
 QUANTITIES = ("metric", "measure")
-OUTER = (*QUANTITIES, "threshold", "model", "strategy", "group", "horizon")
+OUTER = (*QUANTITIES, "threshold", "model", "strategy", "variable", "group", "horizon")
 INNER = ("analysis", "estimator", "term")
 OURS = (*QUANTITIES, "analysis", "estimator")  # labels whose words are never the user's
 
@@ -50,7 +51,8 @@ def label_text(value: Hashable) -> str:
 
 def marked(labels: LabelPath, text: str) -> str:
     """Some labels as a mark in a sentence."""
-    return marks.mark("labels", text, [[c, vars(v) if type(v) is Versus else v] for c, v in labels])
+    each = [[c, vars(v) if type(v) in (Versus, Level) else v] for c, v in labels]
+    return marks.mark("labels", text, each)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -126,7 +128,10 @@ class Wording:
         return self.prose.tell(text)
 
     def _of_mark(self, labels: list[list[Any]]) -> str:
-        each = [(c, Versus(**v) if isinstance(v, dict) else v) for c, v in labels]
+        each = [
+            (c, (Versus if "parts" in v else Level)(**v) if isinstance(v, dict) else v)
+            for c, v in labels
+        ]
         words = self.phrase(tuple(each), units=False)
         return self.within(*each[0], words) if each else words
 
@@ -174,6 +179,11 @@ class Wording:
     def _value(self, column: str, value: Hashable) -> str:
         if isinstance(value, Worded | Line):
             return str(value)
+        if column == "variable":
+            return variable_words(self.names, value)
+        if isinstance(value, Level):
+            words = level_words(self.names, value.variable, value.value)
+            return words or self._renamed(column, value.value) or label_text(value.value)
         if (renamed := self._renamed(column, value)) is not None:
             return renamed
         codes = self.codes.get(column, {})
@@ -187,7 +197,7 @@ class Wording:
         if column == "strategy":
             return self._strategy(value)
         if column == "group" and column in self.sources:
-            return f"{self.names.variable(self.sources[column])} = {label_text(value)}"
+            return subgroup_words(self.names, self.sources[column], value, label_text(value))
         if isinstance(value, str) and value in codes:
             return codes[value]
         if column == "horizon" and self.prose.unit and isinstance(value, numbers.Real):
@@ -215,7 +225,10 @@ class Wording:
         words: list[str] = []
         for column, value in labels:
             text = (self.value if units else self._value)(column, value)
-            if text == label_text(value) and not isinstance(value, str):
+            if isinstance(value, Level):
+                words = words[:-1] if ("variable", value.variable) in labels else words
+                text = subgroup_words(self.names, value.variable, value.value, text)
+            elif text == label_text(value) and not isinstance(value, str):
                 text = f"{self.names.name(column) or self._column(column)} {text}"
             elif column == "analysis" and len(labels) > 1 and text == capital(str(value)):
                 text = f"{value if words else text} analysis"
@@ -229,7 +242,8 @@ class Wording:
         if len(columns) != 1:
             return "", {line: self.phrase(line) or "Overall" for line in lines}
         words = {line: self.value(*line[0]) if line else "Overall" for line in lines}
-        return self.header(columns.pop()), words
+        is_level = any(isinstance(value, Level) for line in lines for _, value in line)
+        return self.header("subgroup" if is_level else columns.pop()), words
 
     def telling(self, labels: Iterable[tuple[str, Hashable]]) -> LabelPath:
         """Those of the labels shared by every row that say something, or that the user named."""

@@ -139,8 +139,9 @@ class TermWords:
         text = spell(tokens).strip("`") if len(tokens) == 1 else spell(tokens)
         if named := self._named(text):
             return named
-        if len(tokens) == 1:
-            return Read(text, text)
+        if len(tokens) == 1:  # a subgroup's condition is held as a column of that name
+            is_condition = tokens[0][0] == "`" and set(_tokens(text)) & {*COMPARISONS, "cut"}
+            return self._read(_tokens(text)) if is_condition else Read(text, text)
         return self._called(*call, text) if (call := _call(tokens)) else self._arithmetic(tokens)
 
     def _called(self, function: str, arguments: list[list[str]], text: str) -> Read:

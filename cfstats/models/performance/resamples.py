@@ -105,8 +105,8 @@ class Resampler:
         self.trainer, self.study = replace(trainer, fit=_fit_without_errors), trainer.study
         self.scorer, self.whole = scorer, scorer.of(Scoring, first, trainer.study)
         self.model, sample = model, trainer.study.prepared.sample
-        self.apparent = self.whole.values(model)
-        self.slopes = [row.labels["metric"] == "calibration_slope" for row in model.rows]
+        self.apparent = self._by_variable(lambda whole, _, like: whole.values(like))
+        self.slopes = _slopes(model)
         self.kept = model.prepared.sample.kept[sample.kept]
         stratum = resampling_strata(sample.completeness or sample, model.grid.target.name == "all")
         self.strata = [np.flatnonzero(stratum == label) for label in np.unique(stratum)]
@@ -141,11 +141,23 @@ class Resampler:
         train, copied = resampled(self.study, np.bincount(drawn, minlength=len(drawn)))
         values = self._complete(self.trainer.on(train))
         own = self.scorer.of(Scoring, {key: v[:, copied] for key, v in values.items()}, train)
-        held = {key: Prediction(key[0], list(v[:, self.kept])) for key, v in values.items()}
-        inside, outside = own.values(self.model), self.whole.holding(held).values(self.model)
-        # A penalty that flattens the predictions multiplies both slopes, perhaps a hundredfold.
-        scale = np.fmax(self.apparent, 1) / np.fmax(inside, 1)
-        return (inside - outside) * np.where(self.slopes, scale, 1)
+
+        def optimism(whole: Scoring, part: int, like: Performance) -> np.ndarray:
+            kept = like.prepared.sample.kept[self.study.prepared.sample.kept]
+            held = {key: Prediction(key[0], list(v[:, kept])) for key, v in values.items()}
+            inside, outside = own.apart()[part][0].values(like), whole.holding(held).values(like)
+            # A penalty that flattens the predictions multiplies both slopes, perhaps a hundredfold.
+            scale = np.fmax(self.apparent[self.model.apart()[part][1]], 1) / np.fmax(inside, 1)
+            return (inside - outside) * np.where(_slopes(like), scale, 1)
+
+        return self._by_variable(optimism)
+
+    def _by_variable(self, find: Callable[[Scoring, int, Performance], np.ndarray]) -> np.ndarray:
+        """A value for each estimate, from the models of each subgroup variable in turn."""
+        found, wholes = np.empty(len(self.model.rows)), self.whole.apart()
+        for part, (like, positions) in enumerate(self.model.apart()):
+            found[positions] = find(wholes[part][0], part, like)
+        return found
 
     def _complete(self, values: Values) -> Values:
         """Predictions for just the rows that had them at first."""
@@ -166,8 +178,14 @@ class Resampler:
     def _out_of_fold(self, seed: SeedSequence) -> np.ndarray:
         prepared = self.study.prepared
         folds = Folds.drawn(prepared, min(FOLDS, prepared.sample.units.count), seed)
-        held = self.trainer.held(self.whole, folds, self._complete(self.trainer.out_of_fold(folds)))
-        return self.whole.holding(held).values(self.model)
+        values, held = self._complete(self.trainer.out_of_fold(folds)), self.trainer.held
+        return self._by_variable(
+            lambda whole, _, like: whole.holding(held(whole, folds, values)).values(like)
+        )
+
+
+def _slopes(model: Performance) -> list[bool]:
+    return [row.labels["metric"] == "calibration_slope" for row in model.rows]
 
 
 def _attempt(make: Callable[[SeedSequence], np.ndarray], seed: SeedSequence) -> np.ndarray | str:
