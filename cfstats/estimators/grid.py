@@ -146,6 +146,7 @@ class Grid:
                 "it into groups, or model the effect's dependence on it with TailoredModel."
             )
         is_column = variable.column is not None
+        levels = [bool(each) if isinstance(each, np.bool_) else each for each in levels]
 
         def words(level: Hashable) -> str:
             if is_column or not isinstance(level, bool):

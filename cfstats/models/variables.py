@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..errors import as_list, series
 from ..inference.joining import join
 from ..inference.run import Among, Found, Options
 from ..ledger import FitRecord, Ledger, Note
@@ -19,6 +20,8 @@ from ..sample.sample import Sample
 
 if TYPE_CHECKING:
     from .on_grid import GridModel
+
+GAINED = " model gained "
 
 
 def estimate_together(model: GridModel[Any], options: Options) -> Found:
@@ -41,7 +44,7 @@ def estimate_together(model: GridModel[Any], options: Options) -> Found:
         for note in _told_apart(part, ledger, model)
     ]
     order = np.argsort(np.concatenate([at for _, at, _ in parts]))
-    return estimates.take(order), Ledger(notes, _fits(ledgers))
+    return estimates.take(order), Ledger(_gains_together(notes), _fits(ledgers))
 
 
 def _told_apart(part: GridModel[Any], ledger: Ledger, whole: GridModel[Any]) -> Iterator[Note]:
@@ -49,12 +52,25 @@ def _told_apart(part: GridModel[Any], ledger: Ledger, whole: GridModel[Any]) -> 
     sample, known = part.prepared.sample, set(whole.ledger.texts)
     words = whole.scope.variable(part.grid.by)
     for note in ledger:
-        if sample.count < whole.prepared.sample.count and str(note) not in known:
+        if (
+            sample.count < whole.prepared.sample.count
+            and str(note) not in known
+            and GAINED not in note.text
+        ):
             kind = "step" if note.text == sample.exclusions else note.kind
             note = replace(
                 note, text=f"For the subgroups of {words}: {uncapital(note.text)}", kind=kind
             )
         yield replace(note, topic=note.topic and (*note.topic, note.text))
+
+
+def _gains_together(notes: Sequence[Note]) -> Iterator[Note]:
+    """The notes, with one for all that a model gained for one variable or another."""
+    for own in grouped(notes, lambda note: note.text.partition(GAINED)[0]).values():
+        gains = as_list([note.text.partition(GAINED)[2].removesuffix(".") for note in own])
+        model = own[0].text.partition(GAINED)[0]
+        text = f"{model}{GAINED}{series(gains)}, each for its own subgroups."
+        yield own[0] if len(gains) == 1 else replace(own[0], text=text)
 
 
 def _fits(ledgers: Sequence[Ledger]) -> Iterator[FitRecord]:

@@ -54,7 +54,9 @@ class Setter:
         """The width and height of some lines, in the font of another text."""
         lines = words.split("\n")
         if (key := (len(lines), like.get_fontsize())) not in self._known:
-            probe = Text(text="\n".join(["lp"] * len(lines)), fontproperties=like.get_fontproperties())
+            probe = Text(
+                text="\n".join(["lp"] * len(lines)), fontproperties=like.get_fontproperties()
+            )
             probe.set_figure(self.figure)
             self._known[key] = probe.get_window_extent(self.renderer).height * 72 / self.figure.dpi
         return max(self._width(line, like) for line in lines), self._known[key] * bool(words)

@@ -15,6 +15,7 @@ NAME = r"`[^`]+`|[^\W\d][\w.]*"
 CONSTANT = r"""-?[\d.]+(?:e-?\d+)?|'[^']*'|"[^"]*\""""
 COMPARISON = re.compile(rf"(?:I\()?\s*({NAME})\s*([<>]=?|[=!]=)\s*({CONSTANT})\s*\)?")
 RECODING = re.compile(rf"(?:C|factor|(?:pd\.)?q?cut)\(\s*({NAME})\s*(?:,.*)?\)")
+INTERVAL = re.compile(r"([(\[])([-+.\w]+), ?([-+.\w]+)([)\]])")
 SIGNS = {">=": "<≥", ">": "≤>", "<": "≥<", "<=": ">≤"}  # where it is false, and where it is true
 
 
@@ -54,6 +55,12 @@ def variable_words(names: Names, variable: Hashable) -> str:
     words = TermWords(names, in_table=True)
     if found := COMPARISON.fullmatch(variable) or RECODING.fullmatch(variable):
         return names.variable(found[1].strip("`"))
+    parts = re.split(r"\s*(&&?|\|\|?| and | or )\s*", variable)
+    if len({"&" in j or "and" in j for j in parts[1::2]}) == 1 and all(
+        map(COMPARISON.fullmatch, parts[::2])
+    ):
+        each = [subgroup_words(names, part, True, "") for part in parts[::2]]
+        return (" and " if parts[1].strip() in ("&", "&&", "and") else " or ").join(each)
     is_condition = re.search("[<>=]|%in%", variable)
     return words.expression(variable) if is_condition else str(words.factor(variable))
 
@@ -67,7 +74,7 @@ def level_words(names: Names, variable: Hashable, value: Hashable) -> str | None
     if (own := names.level(variable, value)) is not None:
         return own
     if found := RECODING.fullmatch(str(variable)):
-        return names.level(found[1].strip("`"), value)
+        return names.level(found[1].strip("`"), value) or _interval(str(value))
     if not isinstance(value, bool | np.bool_):
         return None
     if not (found := COMPARISON.fullmatch(str(variable))):
@@ -82,6 +89,17 @@ def level_words(names: Names, variable: Hashable, value: Hashable) -> str | None
     others = [text for key, text in names.renamed.get(column, {}).items() if key != level]
     is_pair = len(others) == 1 and len(names.renamed[column]) == 2 and level in (0, 1)
     return str(others[0]) if is_pair else f"Other than {words}"
+
+
+def _interval(level: str) -> str | None:
+    """A level of cut(), without its brackets."""
+    if not (found := INTERVAL.fullmatch(level)):
+        return None
+    low, high = (found[i].removesuffix(".0") for i in (2, 3))
+    above, below = ">" if found[1] == "(" else "≥", "<" if found[4] == ")" else "≤"
+    if "inf" in low.lower() or "inf" in high.lower():
+        return f"{below} {high}" if "inf" in low.lower() else f"{above} {low}"
+    return f"{'> ' * (above == '>')}{low} to {'< ' * (below == '<')}{high}"
 
 
 def subgroup_words(names: Names, variable: Hashable, value: Hashable, text: str) -> str:

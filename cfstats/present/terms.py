@@ -139,9 +139,8 @@ class TermWords:
         text = spell(tokens).strip("`") if len(tokens) == 1 else spell(tokens)
         if named := self._named(text):
             return named
-        if len(tokens) == 1:  # a subgroup's condition is held as a column of that name
-            is_condition = tokens[0][0] == "`" and set(_tokens(text)) & {*COMPARISONS, "cut"}
-            return self._read(_tokens(text)) if is_condition else Read(text, text)
+        if len(tokens) == 1:
+            return Read(text, text)
         return self._called(*call, text) if (call := _call(tokens)) else self._arithmetic(tokens)
 
     def _called(self, function: str, arguments: list[list[str]], text: str) -> Read:
@@ -151,7 +150,11 @@ class TermWords:
         if not (first := _argument(arguments, 0, "x", "data")):
             return Read(text, text)
         if function == "Q":
-            return self._named(key := _literal(first)) or Read(key, str(key))
+            key = _literal(first)  # a subgroup's expression is held as a column of that name
+            is_condition = set(_tokens(key)) & set(COMPARISONS)
+            return self._named(key) or (
+                self._read(_tokens(key)) if is_condition else self.factor(key)
+            )
         inner, more = self._read(first), _places(_argument(arguments, 1, "degree"))
         if function in UNSEEN:
             return inner

@@ -79,7 +79,9 @@ def forest():
 def learned():
     from sklearn.linear_model import LinearRegression
 
-    return cf.TailoredModel("~ age", study(), strategy=1, versus=0, learner=LinearRegression()).fit()
+    return cf.TailoredModel(
+        "~ age", study(), strategy=1, versus=0, learner=LinearRegression()
+    ).fit()
 
 
 @cache
