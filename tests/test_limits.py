@@ -17,8 +17,8 @@ from cfstats.design.syntax import MAX_DEPTH
 from cfstats.errors import as_list, check_count, check_product
 from cfstats.estimators.grid import MOST_GROUPS
 from cfstats.models.matching import neighbours, pairing, results
-from cfstats.reporting.characteristics import MAX_LEVELS
-from cfstats.reporting.groups import MAX_GROUPS
+from cfstats.baseline.characteristics import MAX_LEVELS
+from cfstats.baseline.groups import MAX_GROUPS
 from cfstats.results.handover.file import MOST_BYTES
 from cfstats.results.handover.risk_table import MOST_COMBINATIONS
 from cfstats.sample.arms import MOST_ARMS
@@ -83,6 +83,8 @@ BEYOND = {
     "n_trees": lambda s, k: cf.CausalForest(s, n_trees=k),
     "folds": lambda s, k: cf.cross_validate("~ x", s, folds=k),
     "repeats": lambda s, k: s.replace(learners=Ridge(), repeats=k),
+    "m": lambda s, k: cf.impute(s, k),
+    "cycles": lambda s, k: cf.impute(s, cycles=k),
     "replicates": lambda s, k: sim.four_cases(replicates=k),
     "scenarios": lambda s, k: sim.monte_carlo(float, float, scenarios=[{"n": n} for n in range(k)]),
     "n": lambda s, k: cf.datasets.coronary(k),

@@ -7,13 +7,17 @@ from typing import NoReturn
 
 import pandas as pd
 
+from ..baseline.layout import TableOne
 from ..data.frames import FrameLike, admit
 from ..errors import strict
+from ..present.notes import Notes
 from ..sample.long.prepared import LongPrepared
 from ..sample.long.settings import parse_long
 from ..tables.names import LabelMap
 from .base import AnyStudy
-from .by_period import PeriodBalance, PeriodOverlap, Tracks
+from .by_period import PeriodBalance, PeriodOverlap, Tracks, at_time_zero
+from .characteristics import Median, table_one
+from .covariates import TermList
 
 INSTEAD = {
     "models": "A result's methods() describes the models, and study.balance() checks them.",
@@ -61,8 +65,9 @@ class LongStudy(AnyStudy):
         As in `Study`. A person has one weight and one cluster.
     trim : (float, float), optional
         Bounds on each period's fitted probability of treatment.
-    max_weight : float, optional
-        A cap on the cumulative weight.
+    max_weight : float or str, optional
+        A cap on the cumulative weight: a number, or a percentile such as ``"99%"`` of each
+        strategy's weights in all periods.
     augment : bool, default True
         Whether pooled models gain time and its square, and the outcome model what an estimate
         conditions on.
@@ -105,7 +110,7 @@ class LongStudy(AnyStudy):
         weights: str | None = None,
         cluster: str | None = None,
         trim: tuple[float, float] | None = None,
-        max_weight: float | None = None,
+        max_weight: float | str | None = None,
         augment: bool = True,
         labels: LabelMap | None = None,
     ) -> None:
@@ -205,3 +210,42 @@ class LongStudy(AnyStudy):
         ['strategy', 'period', 'term', 'before', 'after']
         """
         return PeriodBalance(Tracks(self.prepared, strategy, analysis, target))
+
+    @strict
+    def table_one(
+        self,
+        terms: TermList = None,
+        *,
+        target: str | None = None,
+        analysis: str | None = None,
+        labels: LabelMap | None = None,
+        units: LabelMap | None = None,
+        median: Median = None,
+        digits: int | LabelMap | None = None,
+        title: str | None = None,
+        overall: bool = False,
+        counts: bool = False,
+        notes: Notes = "journal",
+    ) -> TableOne:
+        """Characteristics at time zero, by the treatment then, before and after weighting.
+
+        The weights are those of the first period. `balance` checks the later ones. The arguments
+        are as in `Study.table_one`.
+
+        Returns
+        -------
+        TableOne
+            `pool` takes one from each imputed data set.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.LongStudy(cf.datasets.sustained(), "Event(event) ~ age", "treated ~ marker",
+        ...                      unit="id", time="period", cause=1, horizon=8)
+        >>> study.table_one().to_frame()["Characteristic"].tolist()
+        ['marker', 'age']
+        """
+        weighting = at_time_zero(self.prepared, analysis, target)
+        return table_one(
+            weighting, terms, labels, units, median, digits, title, overall, counts, notes
+        )

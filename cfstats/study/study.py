@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from ..baseline.layout import TableOne
 from ..data.frames import FrameLike, admit
 from ..errors import strict
 from ..estimators.expectations import LossFunction
+from ..present.notes import Notes
 from ..sample.prepared import Prepared
 from ..sample.settings import parse_settings
 from ..tables.names import LabelMap
 from .agreement import Agreement, agreement
-from .balance import Balance
+from .balance import Balance, By
 from .base import AnyStudy
+from .characteristics import Median, table_one
+from .covariates import TermList
 from .models import Models
 from .overlap import Overlap
 from .weights import propensities, weigh
@@ -54,11 +59,12 @@ class Study(AnyStudy):
     observed : str, optional
         ``"~ a + x"``: what predicts that the outcome was seen. By default, the terms of all the
         formulas, in each arm.
-    missing : {"drop", "weight"}, optional
+    missing : {"drop", "weight", "impute"}, optional
         What becomes of rows that lack a covariate. ``"weight"`` weights the complete rows by the
         inverse of their chance of being complete, and ``"drop"`` describes those with complete
         data. By default, ``"weight"`` when more than 5% of rows are incomplete, or more than
-        10% of an arm or of those with an event, and else ``"drop"``.
+        10% of an arm or of those with an event, and else ``"drop"``. ``"impute"`` keeps
+        the study for `impute`, with no warning, and no model takes it until then.
     horizon : float or list of float, optional
         The times by which a censored outcome's risk is wanted. Follow-up is cut at the last. A
         hazard ratio or a curve needs none.
@@ -80,6 +86,12 @@ class Study(AnyStudy):
         How often cross-fitting is repeated with new folds. The median is reported.
     trim : (float, float), optional
         Bounds on the fitted probabilities of treatment and of being in the trial.
+    weighting : {"propensity", "entropy"}
+        Whether weights are inverse probabilities, or come from entropy balancing, which gives each
+        arm exactly the target's means of the terms in `treatment` (and in `trial`).
+    max_weight : float or str, optional
+        A cap on the weights that `weights` shows, apart from any sampling weights: a number, or a
+        percentile of each arm's weights, such as ``"99%"``.
     augment : bool, default True
         Whether the outcome model gains what an estimate conditions on.
     joint_propensity : {"mixture", "pooled"}
@@ -129,6 +141,8 @@ class Study(AnyStudy):
         folds: int | str = 5,
         repeats: int = 1,
         trim: tuple[float, float] | None = None,
+        weighting: str = "propensity",
+        max_weight: float | str | None = None,
         augment: bool = True,
         joint_propensity: str = "mixture",
         seed: int | None = None,
@@ -221,8 +235,21 @@ class Study(AnyStudy):
         horizon: float | None = None,
         *,
         observed: bool = False,
+        by: By = None,
+        terms: TermList = None,
     ) -> Balance:
-        """Standardized differences before and after weighting. The arguments are as in `weights`.
+        """Standardized differences before and after weighting.
+
+        Parameters
+        ----------
+        analysis, target, horizon, observed : optional
+            As in `weights`.
+        by : str or list, optional
+            A column, an expression such as ``"age >= 65"``, or a list of those. Balance is then
+            found within each subgroup.
+        terms : str or list, optional
+            What to compare, such as ``"income + age:sex"``, in place of the terms of the study's
+            formulas. ``". + income"`` adds to those. The weights stay the same.
 
         Returns
         -------
@@ -236,7 +263,59 @@ class Study(AnyStudy):
         >>> bool(study.balance().summary_frame()["after"].abs().max() < 0.1)
         True
         """
-        return Balance(weigh(self.prepared, analysis, target, horizon, observed))
+        within = partial(weigh, self.prepared, analysis, target, horizon, observed, False)
+        return Balance(within(), by, terms, within if self.prepared.settings.balances else None)
+
+    @strict
+    def table_one(
+        self,
+        terms: TermList = None,
+        *,
+        target: str | None = None,
+        analysis: str | None = None,
+        observed: bool = False,
+        horizon: float | None = None,
+        labels: LabelMap | None = None,
+        units: LabelMap | None = None,
+        median: Median = None,
+        digits: int | LabelMap | None = None,
+        title: str | None = None,
+        overall: bool = False,
+        counts: bool = False,
+        notes: Notes = "journal",
+    ) -> TableOne:
+        """Each arm's characteristics before and after weighting, with standardized differences.
+
+        Parameters
+        ----------
+        terms : str or list, optional
+            The variables, as in `table_one`. By default, each column that the study's formulas
+            read, once. ``". + income"`` adds to those.
+        target, analysis, observed, horizon : optional
+            As in `weights`.
+        labels, units, median, digits, title, overall : optional
+            As in `table_one`. Labels are added to the study's, and any may go unused.
+        counts : bool, default False
+            Whether weighted percentages have a count, which is a sum of stabilized weights.
+        notes : bool, "journal" or "warnings", default "journal"
+            As in `Results.summary`.
+
+        Returns
+        -------
+        TableOne
+            `pool` takes one from each imputed data set.
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ female", "surgery ~ rcs(age, 3)")
+        >>> study.table_one(labels={"age": "Age"}).to_frame()["Characteristic"].tolist()
+        ['Age', 'female']
+        """
+        weighting = weigh(self.prepared, analysis, target, horizon, observed, stabilize=True)
+        return table_one(
+            weighting, terms, labels, units, median, digits, title, overall, counts, notes
+        )
 
     @strict
     def overlap(

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .. import marks
 from ..errors import CfstatsError, check_option
-from ..estimators.cells import Cell
+from ..estimators.cells import EVERYONE, Cell, Group
 from ..estimators.expectations import MEAN
 from ..estimators.grid import Grid
 from ..estimators.positivity import check_positivity, check_weights
 from ..estimators.weight import Weight, target_mass
 from ..inference.dual import Quantity, column_of
 from ..ledger import Ledger
+from ..memo import Memo
 from ..nuisance.propensity import BOTH, Nuisances
 from ..sample.outcome import Outcome, find_horizon
 from ..sample.prepared import Prepared
@@ -45,6 +47,11 @@ class Weighting:
     words: str
     ledger: Ledger
     exact: tuple[str, ...] = ()  # further columns whose balance is shown
+
+    @property
+    def described(self) -> np.ndarray:
+        """A mask of the rows that are in an arm or in the target."""
+        return np.any([self.mass > 0, *self.members.values()], axis=0)
 
     def shares(self, rows: np.ndarray) -> np.ndarray:
         """The weights of a mask of rows, summing to one."""
@@ -81,8 +88,12 @@ def weigh(
     horizon: float | None,
     observed: bool,
     stabilize: bool = False,
+    group: Group = EVERYONE,
 ) -> Weighting:
-    """The weights of one analysis. They are found even where an estimate would be refused."""
+    """The weights of one analysis. They are found even where an estimate would be refused.
+
+    Entropy balancing is done within a `group`. Other weights are the same in every group.
+    """
     for option, value in (("observed", observed), ("stabilize", stabilize)):
         if not isinstance(value, bool | np.bool_):
             raise CfstatsError(f"{option}={value!r} must be True or False.")
@@ -100,11 +111,14 @@ def weigh(
     for arm, policy in enumerate(grid.policies):
         if grid.obstacle(name, [policy]):
             continue
-        weight = (Weight if observed else BaselineWeight)(nuisances, name, chosen, arm, outcome)
+        cell, kind = (
+            Cell(outcome, name, chosen, "ipw", policy, group),
+            Weight if observed else BaselineWeight,
+        )
+        weight = kind.of(nuisances, Memo(nuisances.stack.ledger), cell, arm, outcome)
         share = sample.weights @ weight.rows / np.sum(sample.weights * mass) if stabilize else 1
         own = weight.value
         if observed and outcome.follow_up is not None:  # as in the Aalen-Johansen curve of ipw
-            cell = Cell(outcome, name, chosen, "ipw", policy)
             own = grid.columns(nuisances).arm(cell, MEAN, arm, 1.0).w
         weights += np.where(weight.rows, share * column_of(own), 0)
         members[arm] = weight.members
@@ -113,25 +127,28 @@ def weigh(
     notes = prepared.ledger | nuisances.stack.ledger
     if prepared.settings.learners and prepared.settings.repeats > 1:
         notes.note("Cross-fitted probabilities are those of the first repeat.")
-    others = [a for a in grid.analyses if a != name and a in allowed]
-    words = f"Weights for {chosen.words}"
-    if name == "joint" and is_single_arm(prepared):
-        words = f"Weights of the single-arm trial and its external controls, for {chosen.words}"
-    elif sample.sizes.all():
-        words = f"Weights of the {name} analysis, for {chosen.words}"
-    words += "."
+    words = weights_words(prepared, name, chosen)
     if any((rows & ~outcome.seen).any() for rows in members.values()):
         lost = "missing outcomes"
         if outcome.horizon is not None:
-            lost = f"outcomes that are unknown at time {outcome.horizon:g}"
-        if observed:
-            words += f" They include the weights for {lost}."
-        else:
-            words += f" To include the weights for {lost}, give observed=True."
-    if others:
-        words += f" For another analysis, give analysis={' or '.join(map(repr, others))}."
+            lost = f"outcomes that are unknown at {marks.time(outcome.horizon)}"
+        words += f" They {'include' if observed else 'do not include'} the weights for {lost}."
+        words += "" if observed else marks.advice(" For those, give observed=True.")
+    if others := [repr(a) for a in grid.analyses if a != name and a in allowed]:
+        words += marks.advice(f" For another analysis, give analysis={' or '.join(others)}.")
     weights, mass = weights * sample.weights, mass * sample.weights
     return Weighting(prepared, name, chosen, weights, mass, members, "weighting", words, notes)
+
+
+def weights_words(prepared: Prepared, analysis: str, target: Target) -> str:
+    """A sentence that says which weights these are."""
+    whose = f" of the {analysis} analysis" if prepared.sample.sizes.all() else ""
+    if analysis == "joint" and is_single_arm(prepared):
+        whose = " of the single-arm trial and its external controls"
+    settings = prepared.settings
+    kind = "entropy-balancing " * settings.balances
+    capped = ", and the largest were capped" * (settings.max_weight is not None)
+    return f"The {kind}weights{whose} have {target.words} as their target{capped}."
 
 
 def find_outcome(prepared: Prepared, horizon: float | None) -> Outcome:

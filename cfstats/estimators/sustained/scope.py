@@ -10,7 +10,6 @@ import numpy as np
 from ... import marks
 from ...errors import plural, series
 from ...inference.estimates import Method
-from ...ledger import Ledger
 from ...present.report import Report, Tally
 from ...sample.long.prepared import LongPrepared
 from ...sample.long.regime import Regime
@@ -59,8 +58,9 @@ class LongScope(Scope):
 
     def _conditions(self) -> Iterator[str]:
         settings = self.prepared.settings
-        yield "That must hold in every period, for treatment and for loss, given the past."
-        if any(TRIAL in ANALYSES[analysis] for analysis in self.targets):
+        if not self.is_factual:
+            yield "That must hold in every period, for treatment and for loss, given the past."
+        if any(TRIAL in ANALYSES[analysis] for analysis in self.intervened):
             yield "Randomization covers only time zero, and not who keeps to a treatment."
         last = "the outcome"
         if settings.outcome.is_event:
@@ -131,10 +131,6 @@ class LongScope(Scope):
             yield "Weighted risks came from Aalen-Johansen curves (Aalen and Johansen 1978)"
         if any(each.subject == "TMLE" for each in self.estimators):
             yield "TMLE targeted each period's models in turn (van der Laan and Gruber 2012)"
-
-    def _weighting(self, ledger: Ledger) -> Iterator[str]:
-        if self.prepared.settings.layout.max_weight is None or self.prepared.settings.trim:
-            yield from super()._weighting(ledger)
 
 
 def scope_of(prepared: Prepared) -> Scope:
