@@ -12,13 +12,13 @@ from sklearn.linear_model import Ridge
 
 import cfstats as cf
 from cfstats import limits
+from cfstats.baseline.characteristics import MAX_LEVELS
+from cfstats.baseline.groups import MAX_GROUPS
 from cfstats.design.limits import MAX_CELLS, MAX_COLUMNS
 from cfstats.design.syntax import MAX_DEPTH
 from cfstats.errors import as_list, check_count, check_product
 from cfstats.estimators.grid import MOST_GROUPS
 from cfstats.models.matching import neighbours, pairing, results
-from cfstats.baseline.characteristics import MAX_LEVELS
-from cfstats.baseline.groups import MAX_GROUPS
 from cfstats.results.handover.file import MOST_BYTES
 from cfstats.results.handover.risk_table import MOST_COMBINATIONS
 from cfstats.sample.arms import MOST_ARMS

@@ -33,7 +33,7 @@ class Joined(Estimates):
     def take(self, positions: Sequence[int] | np.ndarray) -> Joined:
         taken = super().take(positions)
         own = {each.name: getattr(taken, each.name) for each in fields(taken)}
-        return Joined(**own, fits=[self.fits[i] for i in positions])
+        return Joined(**own, fits=[self.fits[int(i)] for i in positions])
 
     def linear(self, matrix: np.ndarray) -> Estimates:
         if len(used := {self.fits[i] for i in np.flatnonzero(np.any(matrix != 0, axis=0))}) != 1:

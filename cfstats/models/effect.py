@@ -121,7 +121,7 @@ class TreatmentEffect(GridModel[EffectResults]):
             normalize=normalize,
         )
 
-        def within(variable: Any, listed: bool = False) -> Self:
+        def within(variable: Any, listed: bool = False) -> Any:
             model, grid = copy.copy(self), asked(by=variable, listed=listed)
             model.ask(grid, names, estimator is None, versus is not None)
             return model

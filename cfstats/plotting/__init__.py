@@ -12,7 +12,6 @@ from .look import (
     GUIDE,
     PAGE_WIDTH,
     axes,
-    below,
     colour,
     curve,
     finish,
@@ -24,6 +23,6 @@ from .look import (
 )
 
 __all__ = [
-    "BELOW", "COLUMN_WIDTH", "FONT_SIZE", "GUIDE", "PAGE_WIDTH", "Layer", "axes", "below", "colour",
+    "BELOW", "COLUMN_WIDTH", "FONT_SIZE", "GUIDE", "PAGE_WIDTH", "Layer", "axes", "colour",
     "curve", "finish", "layer", "line_style", "literal", "log_axis", "point_style", "points",
 ]  # fmt: skip

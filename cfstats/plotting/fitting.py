@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from matplotlib import layout_engine, ticker, transforms
@@ -20,7 +20,7 @@ from matplotlib.legend import Legend
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
-from .text import LEADING, Setter
+from .text import Setter
 
 if TYPE_CHECKING:
     from .layers import Layer
@@ -96,7 +96,7 @@ class Fit(Artist):
         return self.ax.figure.canvas.figure
 
     @property
-    def inches(self) -> transforms.Transform:
+    def inches(self) -> transforms.Affine2D:
         return self._root.dpi_scale_trans
 
     def points(self, box: transforms.BboxBase) -> Bbox:
@@ -117,8 +117,12 @@ class Fit(Artist):
         """Nothing is left to do."""
 
     def _before_layout(self, _: Artist, renderer: Any) -> None:
-        # A figure that is being cropped to its contents has a locator on each Axes.
-        if self.ax.get_axes_locator() is None and self._state != self._now(renderer):
+        # savefig draws a second time with the engine off, and with a locator if it crops.
+        is_off = self._placed_by_engine and not isinstance(self._root.get_layout_engine(), ENGINES)
+        is_cropped = self.ax.get_axes_locator() is not None
+        if is_cropped or (is_off and self._state[:2] == self._now(renderer)[:2]):
+            return
+        if self._state != self._now(renderer):
             self._fit(renderer)
             self._state = self._now(renderer)
 
@@ -126,13 +130,11 @@ class Fit(Artist):
         """Whatever a fit depends on."""
         ax, root = self.ax, self._root
         texts = [*self._titles, ax.xaxis.label, ax.yaxis.label, *self._legend_texts]
-        texts += [*ax.get_xticklabels(), *ax.get_yticklabels()]
+        texts += [
+            t for axis in (ax.xaxis, ax.yaxis) if _is_named(axis) for t in axis.get_ticklabels()
+        ]
         words = {(text.get_text(), text.get_fontsize()) for text in texts}
-        place = (
-            None
-            if root.get_layout_engine() and self._placed_by_engine
-            else ax.get_position(True).bounds
-        )
+        place = None if self._placed_by_engine else ax.get_position(True).bounds
         return *root.get_size_inches(), root.dpi, type(renderer), len(root.axes), words, place
 
     def _fit(self, renderer: Any, first: bool = False) -> None:
@@ -157,7 +159,8 @@ class Fit(Artist):
                 self._follow(engine)
         if managed and first and not grows:
             self._move(Bbox.from_bounds(*before))
-        setter.gave("position", home, ax.get_position(True).bounds)
+        if not managed:
+            setter.gave("position", home, ax.get_position(True).bounds)
         setter.use(None)
 
     def _is_wide_enough(self) -> bool:
@@ -189,20 +192,20 @@ class Fit(Artist):
             high = np.minimum(cell.p1 + box.p1 - tight.p1, most.p1)
             self._inside = Bbox([low, high])
             least = np.minimum(
-                0.15 * cell.size, most.size
+                0.15 * np.array(cell.size), most.size
             )  # so that text still has a width to wrap to
             low = np.minimum(low, most.p1 - least)
             wanted = Bbox([low, np.maximum(high, low + least)])
-            if np.abs(wanted.extents - box.extents).max() < 0.3:
+            if np.abs(wanted.get_points() - box.get_points()).max() < 0.3:
                 break
             self._move(wanted.transformed(to_points.inverted()))
 
     def _follow(self, engine: Any) -> None:
         """Set the text again in the room that the layout engine gives, beside any other Axes."""
         for _ in range(3):
-            before = self.points(self.ax.bbox).extents
+            before = self.points(self.ax.bbox).get_points()
             engine.execute(self._root)
-            if np.abs(self.points(self.ax.bbox).extents - before).max() < 1:
+            if np.abs(self.points(self.ax.bbox).get_points() - before).max() < 1:
                 break
             self._arrange(self._extent())
 
@@ -224,7 +227,7 @@ class Fit(Artist):
             box = spec.get_position(self._root) if spec else ax.get_position(True)
             return self.points(box.transformed(figure.transSubfigure))
 
-        own, cell = place(self.ax), self.points(figure.bbox).get_points() + [[PAD], [-PAD]]
+        own, cell = place(self.ax), self.points(figure.bbox).padded(-PAD).get_points()
         for other in (place(ax) for ax in figure.axes if ax.figure is figure and ax.get_visible()):
             for way, kept in ((0, 8.0), (1, 18.0)):  # by the one on the left, or by a title below
                 if min(own.p1[1 - way], other.p1[1 - way]) <= max(
@@ -320,7 +323,7 @@ class Fit(Artist):
             each = int(np.clip(room // max(widths), 1, len(found)))
             self._columns = len(found) if sum(widths) <= room else each
             shift = self._shift + transforms.Affine2D().scale(1 / 72) + self.inches
-            corner = transforms.ScaledTranslation(0, 0, ax.transAxes)
+            corner = transforms.ScaledTranslation(0, 0, cast(Any, ax.transAxes))
             options = options | {"loc": "upper left", "ncols": self._columns, "columnspacing": 1}
             options |= {"bbox_to_anchor": (0, 0), "bbox_transform": shift + corner}
             options |= {"borderaxespad": 0, "borderpad": 0, "labelspacing": 0.3}
@@ -334,7 +337,7 @@ class Fit(Artist):
         most, renderer = room.width if self._columns else box.width - 4 * GAP, self.setter.renderer
         for width in (np.inf, most / max(self._columns, 1) - self._handle):
             for text in texts:
-                self.setter.set(text, max(width, 4 * LEADING * text.get_fontsize()))
+                self.setter.set(text, max(width, 4 * float(text.get_fontsize())))
             if (own := self.points(legend.get_window_extent(renderer))).width <= most:
                 break
         if not self._columns:

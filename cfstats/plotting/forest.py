@@ -33,7 +33,7 @@ class Column(NamedTuple):
     kind: str  # "counts", "estimate" or "test"
 
 
-class Mark(NamedTuple):
+class Plotted(NamedTuple):
     """One estimate, with its limits. Those that are `beyond` stand at the edge for an infinity."""
 
     numbers: np.ndarray
@@ -48,7 +48,7 @@ class ForestRow:
     text: str
     is_heading: bool = False
     indented: bool = False
-    marks: dict[int, Mark] = field(default_factory=dict)
+    marks: dict[int, Plotted] = field(default_factory=dict)
     cells: dict[int, Mapping[Column, str]] = field(default_factory=dict)
 
     @property
@@ -149,7 +149,7 @@ class Forest(Panel):
         ax.tick_params(axis="y", length=0)
         ax.spines["left"].set_visible(False)
 
-    def _draw_series(self, series: int, places: Iterable[float], marks: Iterable[Mark]) -> None:
+    def _draw_series(self, series: int, places: Iterable[float], marks: Iterable[Plotted]) -> None:
         ax, y = self.ax, np.array(places)
         numbers, held, beyond = map(np.array, zip(*marks, strict=True))
         estimate, lower, upper = numbers.T
@@ -160,7 +160,7 @@ class Forest(Panel):
                     ends[far], y[far], arrow, color=colour(series), markersize=5
                 )
         estimate = np.where(beyond[:, 0], np.nan, estimate)  # its arrow stands for it
-        style = point_style(series) | {"linestyle": "none"}
+        style: dict[str, Any] = point_style(series) | {"linestyle": "none"}
         if series not in self.markers:
             (self.markers[series],) = ax.plot(estimate[~held], y[~held], **style)
         self.markers[series].set_data(estimate[~held], y[~held])
@@ -261,9 +261,10 @@ class Forest(Panel):
         for column, text in self._headers.items():
             text.set_visible(not (folded and column.kind == "test"))
             if text.get_visible():
-                words = literal(column.header).split()
                 fit.setter.resize(text)
-                longest = max(fit.setter.size(word, text)[0] for word in words)
+                longest = max(
+                    fit.setter.size(word, text)[0] for word in literal(column.header).split()
+                )
                 most = max(widths[column], min(longest, 7 * size), 0.11 * fit.cell.width)
                 width, height = fit.setter.set(text, most)
                 widths[column], heights[-1] = max(widths[column], width), max(heights[-1], height)

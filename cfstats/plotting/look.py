@@ -98,11 +98,6 @@ def finish(ax: Axes, xlabel: str, ylabel: str = "", **legend: object) -> Axes:
     return ax
 
 
-def below(ax: Axes, lines: int = 1) -> dict[str, Any]:
-    """`BELOW`. The legend finds its own place under any count of lines."""
-    return dict(BELOW)
-
-
 def log_axis(ax: Axes, which: str = "x") -> None:
     """Put a ratio's axis on the log scale, once it is drawn, with plain numbers at its ticks."""
     from matplotlib import ticker

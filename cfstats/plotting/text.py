@@ -9,7 +9,6 @@ from typing import Any
 from matplotlib import cbook
 from matplotlib.text import Text
 
-LEADING = 1.2  # the height of a line, in font sizes
 # A level of confidence, and a sign with its number, stay on one line if they can.
 WORDS = re.compile(r"\(\d[\d.]*% CI\)|[<>≤≥=] \S+|\S+")
 
@@ -69,7 +68,7 @@ class Setter:
         return self._known[key]
 
     def wrap(self, words: str, like: Text, room: float, afresh: bool = False) -> str:
-        """Break lines between words, and within one that is too long, keeping any unless `afresh`."""
+        """Break lines between words, and in one that is too long. `afresh` ignores old breaks."""
         if cbook.is_math_text(words) or self.size(words, like)[0] <= room:
             return words
         lines = []

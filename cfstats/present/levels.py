@@ -108,7 +108,8 @@ def subgroup_words(names: Names, variable: Hashable, value: Hashable, text: str)
     if words is not None and words[0] in "<>≤≥":
         name, unit = split_unit(variable_words(names, variable))
         return f"{name} {words} {unit}".rstrip()
-    if words is not None:
+    is_bare = words in ("Yes", "No") and str(variable).isidentifier() and not names.name(variable)
+    if words is not None and not is_bare:
         return f"{variable_words(names, variable)}: {words}"
     return f"{variable_words(names, variable)} = {text}"
 

@@ -17,7 +17,7 @@ from .summary import with_level
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ..plotting.forest import Forest, Mark
+    from ..plotting.forest import Forest, Plotted
 
 MOST_CURVES = 4
 
@@ -51,7 +51,7 @@ def plot(
         name = with_level(name, alpha, results)
     name = layer.quantity(name)
 
-    def marks(sources: Sequence[tuple[Reported, int]]) -> list[Mark]:
+    def marks(sources: Sequence[tuple[Reported, int]]) -> list[Plotted]:
         return _marks(sources, alpha, is_ratio, 100 if is_percent else 1)
 
     if over_time:
@@ -123,15 +123,15 @@ def few_curves(
 
 def _marks(
     sources: Sequence[tuple[Reported, int]], alpha: float, is_ratio: bool, times: float
-) -> list[Mark]:
+) -> list[Plotted]:
     """The estimates at some positions of some results, as they are drawn."""
-    from ..plotting.forest import Mark
+    from ..plotting.forest import Plotted
 
     each = {id(own): own for own, _ in sources}
     found = {key: np.column_stack([own.params, own.conf_int(alpha)]) for key, own in each.items()}
     drawn = _within_axis(times * np.array([found[id(own)][i] for own, i in sources]), is_ratio)
     return [
-        Mark(numbers, bool(own.at_bound[i] or beyond[0]), beyond)
+        Plotted(numbers, bool(own.at_bound[i] or beyond[0]), beyond)
         for (own, i), numbers, beyond in zip(sources, *drawn, strict=True)
     ]
 
@@ -150,7 +150,7 @@ def _draw(layer: Layer, names: Sequence[str]) -> None:
 
 
 def _estimates(
-    layer: Layer, rows: Sequence[Labels], marks: Sequence[Mark], wording: Wording
+    layer: Layer, rows: Sequence[Labels], marks: Sequence[Plotted], wording: Wording
 ) -> None:
     """A section for the outer labels, a row for the innermost, and a series for each estimator."""
     varying, forest = nesting(rows)[0], _forest(layer)
@@ -173,7 +173,7 @@ def _subgroups(
     chosen: list[int],
     wording: Wording,
     alpha: float,
-    marks: Callable[[Sequence[tuple[Reported, int]]], list[Mark]],
+    marks: Callable[[Sequence[tuple[Reported, int]]], list[Plotted]],
 ) -> None:
     """The figure of subgroups, with a series for each combination of the other labels."""
     from ..plotting.forest import Column
@@ -198,7 +198,9 @@ def _subgroups(
     _draw(layer, [wording.phrase(labels) for labels in found])
 
 
-def _curves(layer: Layer, rows: Sequence[Labels], marks: Sequence[Mark], wording: Wording) -> None:
+def _curves(
+    layer: Layer, rows: Sequence[Labels], marks: Sequence[Plotted], wording: Wording
+) -> None:
     ax, others = layer.ax, [c for c in nesting(rows)[0] if c != "horizon"]
     horizons = np.array([row["horizon"] for row in rows])
     curves = grouped(np.argsort(horizons, kind="stable"), lambda i: path(rows[i], others))

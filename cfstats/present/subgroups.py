@@ -142,6 +142,6 @@ def subgroup_table(
         rows,
         title=wording.tell(results.report.title) if title is None else title,
         spanners=[Spanner(counts_header(beside), 1, 1 + len(arms))] if arms else [],
-        **surroundings(subtitle(results, wording, shared), below, results.at_bound.any(), notes),
+        **surroundings(subtitle(results, wording, shared), below, any(results.at_bound), notes),
     )
     return spelt_out(table, notes)

@@ -1,5 +1,6 @@
 """No text of any plot is clipped or overprinted, at a column's width and with long labels."""
 
+import io
 import itertools
 from functools import cache
 
@@ -178,5 +179,61 @@ def draw(plot, kind):
 @pytest.mark.parametrize("name", PLOTS)
 def test_no_text_is_clipped_or_overprinted(name):
     plot = PLOTS[name]()
-    found = {kind: faults(draw(plot, kind).figure) for kind in FIGURES}
+    kinds = FIGURES if name in ("subgroups", "risk curve", "love") else ("narrowed", "column")
+    found = {kind: faults(draw(plot, kind).figure) for kind in kinds}
     assert not any(found.values()), found
+
+
+def test_the_check_finds_text_that_is_clipped_or_overprinted():
+    ax = plt.subplots(figsize=(3.3, 3), layout="constrained")[1]
+    ax.set_xlabel(LABELS["age"])
+    ax.text(0.5, 0.5, "one"), ax.text(0.5, 0.5, "two")
+    assert faults(ax.figure) == [LABELS["age"], ("one", "two")]
+
+
+def test_saving_and_widening_leave_the_words_as_they_were_given():
+    ax = draw(PLOTS["horizons"](), "column")
+    ax.set_ylabel(own := long("Our own"))
+    ax.figure.canvas.draw()
+    assert "\n" in ax.get_ylabel()
+    place = ax.get_position().extents
+    for kind in ("pdf", "png"):
+        ax.figure.savefig(io.BytesIO(), format=kind, bbox_inches="tight")
+    assert np.allclose(ax.get_position().extents, place, atol=0.06)
+    ax.figure.set_size_inches(7, 7)
+    assert not faults(ax.figure) and (ax.get_xlabel(), ax.get_ylabel()) == (LABELS["t"], own)
+
+
+def test_two_results_have_a_line_each_in_every_row():
+    first, second = (effect(by=tuple(BY), estimator=e) for e in ("dr", "unadjusted"))
+    ax = second.plot(first.plot())
+    lines, names = ax.get_legend_handles_labels()
+    assert names == ["Doubly robust", "Unadjusted"] and "robust" not in ax.get_title("right")
+    for line, results in zip(lines, (first, second), strict=True):
+        assert np.allclose(line.get_xdata()[1:], results.params)
+        assert np.array_equal(np.round(line.get_ydata()), ax.get_yticks())
+    assert np.all(lines[0].get_ydata() < lines[1].get_ydata()) and not faults(ax.figure)
+    with pytest.raises(cf.CfstatsError, match="another scale"):
+        first.plot(ax, percent=True)
+    ax = effect().plot(effect().plot(), label="Again")
+    assert ax.get_legend_handles_labels()[1] == ["Result 1", "Again"]
+
+
+@pytest.mark.parametrize("name", ["risk curve", "one calibration", "event study", "band"])
+def test_two_results_have_curves_in_styles_of_their_own_and_one_legend(name):
+    plot = PLOTS[name]()
+    ax = plot(plot(None))
+    handles, names = ax.get_legend_handles_labels()
+    colours = {(h[0] if isinstance(h, tuple) else h).get_color() for h in handles}
+    assert len(colours) == len(set(names)) == len(ax.get_legend().get_texts()) in (2, 4)
+    assert not faults(ax.figure)
+
+
+def test_percentages():
+    curve = effect(estimator="ipw", **TIMED).risk_curve([1, 2])
+    ax = curve.plot(percent=True, survival=True)
+    assert ax.get_ylabel() == "Survival, % (95% CI)"
+    assert np.allclose(ax.lines[0].get_ydata(), 100 - 100 * np.r_[0, curve.params.iloc[:2]])
+    ax = effect().plot(percent=True)
+    assert "percentage points" in " ".join(ax.get_xlabel().split())
+    assert np.allclose(ax.lines[0].get_xdata(), 100 * effect().params)

@@ -1,7 +1,9 @@
 """Several subgroup variables in one call, against a call for each."""
 
 import pickle
+import re
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -169,3 +171,66 @@ def test_labels_and_refusals():
     ]:
         with pytest.raises(cf.CfstatsError, match=cause):
             cf.TreatmentEffect(study, by=by)
+
+
+LABELS = {"age": "Age, years", "sex": ("Sex", {0: "Men", 1: "Women"}), "a": {0: "None", 1: "Drug"}}
+
+
+@pytest.mark.parametrize("outcome", ["y", "Surv(t, y)"])
+def test_the_table_and_the_figure_have_the_counts_the_overall_effect_and_the_tests(outcome):
+    d, timed = simulated(gaps=0.1), {} if outcome == "y" else {"horizon": 3}
+    study = cf.Study(d, f"{outcome} ~ age", "a ~ age", labels=LABELS, **timed)
+    effect = cf.TreatmentEffect(study, by=BY[:2], estimator="dr").fit()
+    effect.remove_data()
+    rows = [row.cells for row in effect.summary(percent=True).rows]
+    assert [row[0] for row in rows] == [
+        "Overall",
+        "Sex",
+        "Men",
+        "Women",
+        "Age, years",
+        "< 62",
+        "≥ 62",
+    ]
+    event = (d.y == 1) & (d.t <= timed.get("horizon", np.inf))
+    masks = [d.a >= 0, d.sex == 0, d.sex == 1, ~d.old, d.old]
+    for row, mask in zip((row for row in rows if row[1]), masks, strict=True):
+        arms = [mask & (d.a == arm) for arm in (1, 0)]
+        assert list(row[1:3]) == [f"{event[own].sum()}/{own.sum()}" for own in arms]
+    overall = cf.TreatmentEffect(study, estimator="dr").fit()
+    assert rows[0][3] == overall.summary(percent=True, digits=1).rows[0].cells[0]
+    tested = [float(row[4]) for row in rows if row[4]]
+    assert np.allclose(tested, effect.test_interaction()["pvalue"], atol=0.005)
+    ax = effect.plot(percent=True)
+    drawn = {text.get_text() for text in (*ax.texts, *ax.get_yticklabels())}
+    assert {cell for row in rows for cell in row if cell} <= drawn
+    assert np.allclose(ax.lines[0].get_xdata(), 100 * np.r_[overall.params, effect.params])
+    assert not re.search("True|False|>=", effect.summary().as_text() + effect.methods())
+    plt.close("all")
+
+
+def test_pooled_subgroups_have_the_pooled_overall_effect():
+    studies = [cf.Study(simulated(seed=s), "y ~ age", "a ~ age") for s in range(2)]
+    groups, overall = (
+        cf.pool(
+            [cf.TreatmentEffect(s, by=by, measure="ratio", estimator="dr").fit() for s in studies]
+        )
+        for by in (BY[:1], None)
+    )
+    assert groups.summary(digits=4).rows[0].cells[3] == overall.summary(digits=4).rows[0].cells[0]
+
+
+@pytest.mark.parametrize(
+    ("by", "words"),
+    [
+        ("age < 62", ["Age, years", "≥ 62", "< 62"]),
+        ("sex != 1", ["Sex", "Women", "Men"]),
+        ("stage == 'II'", ["stage", "Other than II", "II"]),
+        ("age > 60 & sex == 1", ["Age > 60 years and Sex: Women", "No", "Yes"]),
+        ("cut(age, c(-Inf, 55, 65, Inf))", ["Age, years", "≤ 55", "> 55 to 65", "> 65"]),
+    ],
+)
+def test_expressions_are_read_in_words(by, words):
+    study = cf.Study(simulated(), "y ~ age", "a ~ age", labels=LABELS)
+    table = cf.TreatmentEffect(study, by=[by], estimator="dr").fit().summary()
+    assert [row.cells[0] for row in table.rows[1:]] == words
