@@ -9,7 +9,6 @@ from typing import Any
 from matplotlib import cbook
 from matplotlib.text import Text
 
-LEADING = 1.2  # the height of a line, in font sizes
 # A level of confidence, and a sign with its number, stay on one line if they can.
 WORDS = re.compile(r"\(\d[\d.]*% CI\)|[<>≤≥=] \S+|\S+")
 
@@ -54,7 +53,9 @@ class Setter:
         """The width and height of some lines, in the font of another text."""
         lines = words.split("\n")
         if (key := (len(lines), like.get_fontsize())) not in self._known:
-            probe = Text(text="\n".join(["lp"] * len(lines)), fontproperties=like.get_fontproperties())
+            probe = Text(
+                text="\n".join(["lp"] * len(lines)), fontproperties=like.get_fontproperties()
+            )
             probe.set_figure(self.figure)
             self._known[key] = probe.get_window_extent(self.renderer).height * 72 / self.figure.dpi
         return max(self._width(line, like) for line in lines), self._known[key] * bool(words)
@@ -67,7 +68,7 @@ class Setter:
         return self._known[key]
 
     def wrap(self, words: str, like: Text, room: float, afresh: bool = False) -> str:
-        """Break lines between words, and within one that is too long, keeping any unless `afresh`."""
+        """Break lines between words, and in one that is too long. `afresh` ignores old breaks."""
         if cbook.is_math_text(words) or self.size(words, like)[0] <= room:
             return words
         lines = []
