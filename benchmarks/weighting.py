@@ -29,7 +29,7 @@ CASES = {
         {"analysis": "transport"},
     ),
     "entropy, clusters": (Design("number", (), 800, clusters=40), ENTROPY, {}),
-    "entropy, curve left out": (Design("number", (), curve=0.4), ENTROPY, {}),
+    "entropy, a curve": (Design("number", (), curve=0.4, share=0.25), ENTROPY, {}),
     "cap 99%": (Design("number", (), 1000), {"max_weight": "99%"}, {}),
     "cap 90%": (Design("number", ()), {"max_weight": "90%"}, {}),
     "cap 10": (Design("binary", (), share=0.3), {"max_weight": 10}, {}),

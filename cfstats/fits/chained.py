@@ -9,7 +9,7 @@ logistic or multinomial model, since its levels have no mean.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,7 +19,8 @@ from statsmodels.imputation.mice import MICEData
 
 from ..inference.dual import column_of
 from ..inference.influence import Units
-from ..inference.matrix import EVERY_ROW, Matrix
+from ..inference.matrix import EVERY_ROW, Matrix, Rows
+from ..inference.newton import Solution
 from ..inference.stack import Stack
 from .categorical import fit_classes
 
@@ -57,6 +58,7 @@ class _Step(NamedTuple):
     known: np.ndarray
     gaps: np.ndarray
     fixed: np.ndarray  # its terms that no imputation changes, on the known rows and then the gaps
+    starts: dict[Hashable, Solution]  # its first fit, from which the others start
 
 
 class _Linear:
@@ -82,6 +84,7 @@ class Chain(MICEData):
         self.donors = {key: rows.astype(np.intp) for key in self.columns}
         for key, own in self.donors.items():
             own[self.ix_miss[key]] = generator.choice(self.ix_obs[key], len(self.ix_miss[key]))
+        self.terms = {key: _standardized(c.terms, c.known) for key, c in self.columns.items()}
         self.steps = {key: list(self._steps(each)) for key, each in self.columns.items()}
 
     def draws(self, count: int, cycles: int) -> Iterator[list[np.ndarray]]:
@@ -143,13 +146,13 @@ class Chain(MICEData):
                 self.donors[vname] = self.donors[vname][first[cluster]]
 
     def _design(self, vname: str, step: _Step) -> np.ndarray:
-        rows, parts = np.r_[step.known, step.gaps], []
-        for key, other in self.columns.items():
+        rows, parts = np.r_[step.known, step.gaps], [step.fixed]
+        for key, terms in self.terms.items():
             if key != vname and self.columns[vname].of_cluster:
-                parts.append(self._means(other.terms[:, self.donors[key]])[:, rows])
+                parts.append(self._means(terms[:, self.donors[key]])[:, rows])
             elif key != vname:
-                parts.append(other.terms.take(self.donors[key][rows], axis=1))
-        return np.vstack([step.fixed, *(_standardized(x, len(step.known)) for x in parts)])
+                parts.append(terms.take(self.donors[key][rows], axis=1))
+        return np.vstack(parts)
 
     def _resample(self, rows: np.ndarray) -> np.ndarray:
         """How often each row is drawn, with its cluster."""
@@ -189,15 +192,13 @@ class Chain(MICEData):
             made[0], used = 1, counts > 0
             weights = np.r_[counts[used], np.repeat(sizes / sizes.sum() / 2, 2 * size)]
             codes = np.r_[codes[used], np.repeat(np.arange(levels), 2 * size)]
-            model = fit_classes(
-                Stack(weights[None]),
-                Matrix(np.hstack([x[:, used], made])),
-                codes,
-                list(range(levels)),
-                EVERY_ROW,
-                key=vname,
-                name=f"{self.columns[vname].name} imputation",
-            )
+            design = Matrix(np.hstack([x[:, used], made]))
+            name, classes = f"{self.columns[vname].name} imputation", list(range(levels))
+            for starts in (step.starts or None, None):  # afresh, if a warm start fails
+                stack = Stack(weights[None], starts=starts, solutions=step.starts)
+                model = fit_classes(stack, design, codes, classes, EVERY_ROW, key=name, name=name)
+                if not stack.failed.any():
+                    break
             chances = [column_of(p) for p in model.chances(Matrix(new)).values()]
             drawn = np.sum(np.cumsum(chances[:-1], axis=0) < self.rng.random(len(drawn)), axis=0)
         self._store_changes(vname, step.known[first[drawn]])
@@ -205,12 +206,12 @@ class Chain(MICEData):
 
 def _step(known: np.ndarray, gaps: np.ndarray, fixed: np.ndarray) -> _Step:
     known, gaps = np.flatnonzero(known), np.flatnonzero(gaps)
-    x = _standardized(fixed[:, np.r_[known, gaps]], len(known))
-    return _Step(known, gaps, np.vstack([np.ones(x.shape[1]), x]))
+    x = _standardized(fixed[:, np.r_[known, gaps]], slice(len(known)))
+    return _Step(known, gaps, np.vstack([np.ones(x.shape[1]), x]), {})
 
 
-def _standardized(x: np.ndarray, count: int) -> np.ndarray:
-    """The terms that vary in the first `count` rows, on the scale of those."""
-    centre, spread = x[:, :count].mean(axis=1), x[:, :count].std(axis=1)
+def _standardized(x: np.ndarray, rows: Rows) -> np.ndarray:
+    """The terms that vary in some rows, on the scale of those."""
+    centre, spread = x[:, rows].mean(axis=1), x[:, rows].std(axis=1)
     varies = spread > 1e-12 * np.abs(centre)
     return (x[varies] - centre[varies, None]) / spread[varies, None]
