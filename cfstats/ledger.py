@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, TypeVar
 
 from .errors import warn
+from .marks import unmarked
 
 T = TypeVar("T")
 # A step, and a failure of resampling, are repeated by the methods paragraph.
@@ -16,7 +18,7 @@ Kind = Literal["finding", "step", "resampling", "no intervals"]
 
 @dataclass(frozen=True)
 class Note:
-    """A footnote. A `warning` is also raised, once."""
+    """A footnote, whose `text` may hold marks. A `warning` is also raised, once."""
 
     text: str
     kind: Kind = "finding"
@@ -26,12 +28,12 @@ class Note:
     topic: tuple[str, ...] = ()  # of the notes on one topic, only the first is kept
 
     def __str__(self) -> str:
-        return f"{self.text} See {self.see}." if self.see else self.text
+        return unmarked(f"{self.text} See {self.see}." if self.see else self.text)
 
 
 @dataclass(frozen=True)
 class FitRecord:
-    """A model that was fitted. Each field is in words, as "logistic regression" or "age + sex"."""
+    """A model that was fitted. Each field is in words, as "logistic regression", or a mark."""
 
     role: str
     method: str
@@ -115,3 +117,15 @@ class Ledger:
         for note in self:
             if note.warning and note.text not in had:
                 warn(note.text, note.see)
+
+
+def over_data_sets(ledgers: Sequence[Ledger]) -> Ledger:
+    """The notes of every imputed data set, with a count where only some have one."""
+    counts = Counter(note for own in ledgers for note in own)
+    ledger = Ledger(fits=ledgers[0].fits)
+    for note, count in counts.items():
+        some = f"In {count} of {len(ledgers)} data sets: " if count < len(ledgers) else ""
+        ledger.add(
+            replace(note, text=some + note.text, topic=note.topic and (*note.topic, note.text))
+        )
+    return ledger

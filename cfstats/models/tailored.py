@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..design import Formula
 from ..errors import CfstatsError, check_number, check_option, strict
 from ..estimators.cells import Estimand
@@ -30,7 +31,7 @@ from ..nuisance.augment import gains_of
 from ..present.report import Report
 from ..results.regression import RegressionResults
 from ..sample.strategy import Policy
-from ..study import Study
+from ..study.base import AnyStudy
 from .penalties import PENALTIES, SHRINKING, Shrunken, Strength, check_penalty
 from .projection import Projection
 from .second_step import check_second_step, fit_second_step
@@ -77,7 +78,7 @@ class TailoredModel(Projection[TailoredResults]):
     formula : str
         The predictors, as ``"y ~ x"`` or ``"~ x"``. They need not be all the confounders. A term
         such as ``offset(z)`` has its coefficient fixed at one.
-    study : Study
+    study : Study or LongStudy
     strategy : level, "natural" or Strategy
         ``"natural"`` is care as given.
     versus : level, "natural" or Strategy, optional
@@ -117,7 +118,7 @@ class TailoredModel(Projection[TailoredResults]):
     def __init__(
         self,
         formula: str | Formula,
-        study: Study,
+        study: AnyStudy,
         *,
         strategy: object,
         versus: object = None,
@@ -178,7 +179,9 @@ class TailoredModel(Projection[TailoredResults]):
         arms, label = self.prepared.sample.arms, policy.label
         if policy.as_given:
             return "care as given"
-        return f"{arms.name} = {label}" if label in arms.levels else f'the strategy "{label}"'
+        if label in arms.levels:
+            return marks.level(arms.name, label, f"{arms.name} = {label}")
+        return "the strategy " + marks.strategy(label, f'"{label}"')
 
     def _check_offsets(self) -> None:
         exposure = self.prepared.settings.offset
@@ -189,7 +192,7 @@ class TailoredModel(Projection[TailoredResults]):
                     "the exposure twice. Take offset() out of the formula."
                 )
 
-    def on(self, study: Study) -> TailoredModel:
+    def on(self, study: AnyStudy) -> TailoredModel:
         """The same model, unfitted and untuned, on another study of the same columns."""
         return TailoredModel(
             self.formula,

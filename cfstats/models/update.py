@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..design import Formula
 from ..errors import CfstatsError, check_option, listing, refuse_first
 from ..estimators.cells import Estimand
@@ -31,8 +32,7 @@ from ..results.handover.rule import LinearRule
 from ..results.regression import travelling
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
-from ..study import Study
-from ..study.base import check_study
+from ..study.base import AnyStudy, check_study
 from .projection import Projection
 from .tailored import TailoredModel
 
@@ -46,7 +46,7 @@ class Update(TailoredModel):
     def __init__(
         self,
         old: LinearRule,
-        study: Study,
+        study: AnyStudy,
         method: str,
         inherited: Mapping[str, object],
         given: Mapping[str, object],
@@ -63,7 +63,7 @@ class Update(TailoredModel):
         arguments["link"] = old.recipe.link.name
         super().__init__(formula, study, **arguments)
 
-    def on(self, study: Study) -> Update:
+    def on(self, study: AnyStudy) -> Update:
         return Update(self.old, study, self.method, self.arguments, {})
 
     @property
@@ -158,9 +158,10 @@ class Update(TailoredModel):
                 check_unseen(trained, self.prepared, self.prepared.sample.frame, "it")
         except CfstatsError:
             ledger.warn(
-                "Some of this study's rows trained the model, so the update cannot undo its "
-                "overfitting, and the errors may be too small. Update it in new rows."
+                f"Some of this study's {marks.PEOPLE} trained the model, so the update cannot undo "
+                "its overfitting, and the errors may be too small. Update it in new rows."
             )
         estimand = report.estimand.replace("The coefficients", f"The update of the {what}", 1)
-        title = f"Updated model of {self.specification.outcome}"
-        return replace(report, title=title, estimand=estimand, ledger=ledger)
+        plain: dict[str, Any] = {"shares": {}, "coefficients": {}, "ratios": None}
+        title = f"Updated model of {self.scope.outcome}"
+        return replace(report, title=title, estimand=estimand, ledger=ledger, **plain)

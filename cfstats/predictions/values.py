@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..data.callables import as_column, call
 from ..data.coding import as_values
 from ..data.frames import check_column
@@ -96,7 +97,8 @@ class Prediction(ByArm):
     def gain(self, link: Link, offset: np.ndarray | None) -> Gain:
         """The prediction as a term of the outcome model."""
         name = "the prediction" if self.name == "prediction" else f"the prediction {self.name!r}"
-        return Gain(name, self.per_exposure(link, offset))
+        said = marks.mark("prediction", name, self.name)
+        return Gain(name, self.per_exposure(link, offset), said=said)
 
 
 @dataclass(frozen=True)
@@ -173,8 +175,23 @@ def _other_horizon(given: object, name: str, horizons: Sequence[float | None]) -
     others = [h for h in horizons if h not in (None, first)]
     if others and not rest and first is not None:
         yield Note(
-            f"The prediction {name!r} is a risk by time {first:g}, but is scored at the horizon "
+            f"The prediction {marks.variable(name, repr(name))} is a risk by {marks.time(first)}, "
+            "but is scored at the horizon "
             f"{listing(others)}. Fit it with the same horizons, unless only its ranking matters.",
+            warning=True,
+        )
+
+
+def _other_cause(given: object, name: str, prepared: Prepared) -> Iterator[Note]:
+    """A warning if a model of one cause is scored against another cause of the same column."""
+    model, now = _described(given, name) if isinstance(given, Ours) else None, prepared.settings
+    if (trained := getattr(model, "prepared", None)) is None:
+        return
+    before = trained.settings
+    if before.outcome.left == now.outcome.left and before.cause != now.cause:
+        yield Note(
+            f"The prediction {name!r} was fitted with cause={before.cause!r}, but is scored with "
+            f"cause={now.cause!r}. Give both studies the same one.",
             warning=True,
         )
 
@@ -198,7 +215,8 @@ def on_a_grid(
         key: Prediction(key[0], v if kept.all() else [g[kept] for g in v])
         for key, v in values.items()
     }
-    notes = (note for name, g in given.items() for note in _other_horizon(g, name, horizons))
+    notes = [note for name, g in given.items() for note in _other_horizon(g, name, horizons)]
+    notes += [note for name, g in given.items() for note in _other_cause(g, name, whole)]
     return grid, predictions, Ledger(notes)
 
 

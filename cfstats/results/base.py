@@ -12,17 +12,22 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..data.removed import Removed, refuse_removed
-from ..errors import CfstatsError, check_fraction, listing
+from ..errors import CfstatsError, check_fraction
 from ..inference.estimates import Estimates, Inversion
 from ..inference.intervals import Scale, critical_value, two_sided
 from ..ledger import Ledger, Note
 from ..predictions.own import Specification, not_a_prediction
-from ..present.labels import Versus
+from ..present.labels import Versus, marked, nesting, path
+from ..present.levels import as_columns
 from ..present.methods import paragraph, uncertainty
+from ..present.notes import Notes
 from ..present.plots import plot
+from ..present.references import cited
 from ..present.report import Labels, Report
-from ..present.summary import summarize
+from ..present.subgroups import Beside, subgroup_table
+from ..present.summary import summarize, wording_for
 from ..sample.accounting import accounting
 from ..tables import Summarized, Table
 from ..tables.accounting import account
@@ -35,8 +40,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LABEL_ORDER = (
-    "model", "metric", "measure", "threshold", "term", "strategy", "analysis", "estimator", "group",
-    "horizon",
+    "model", "metric", "measure", "threshold", "term", "strategy", "analysis", "estimator",
+    "variable", "group", "horizon",
 )  # fmt: skip
 
 
@@ -78,10 +83,15 @@ class Results(Summarized):
         self.report = origin.scope.tell(report, estimates.method) if origin.scope else report
         self._values, self.at_bound = beyond_bounds(estimates, scales)
         if self.at_bound.any():
-            names = listing(np.array(self._names)[self.at_bound], most=4)
+            held = np.flatnonzero(self.at_bound)
+            varying = nesting(self.labels)[0] or self._columns
+            each = [marked(path(self.labels[i], varying), repr(self._names[i])) for i in held[:4]]
+            names = "; ".join(each) + f" and {len(held) - 4:,} more" * (len(held) > 4)
             text = (
                 f"Reported at the bound of its range: {names}. With a small sample or extreme "
-                'weights an estimate can fall outside it; estimator="ipw", normalized, cannot.'
+                "weights an estimate can fall outside it"
+                + marks.advice('; estimator="ipw", normalized, cannot')
+                + "."
             )
             ledger = self.report.ledger | Ledger([Note(text, warning=True)])
             self.report = replace(self.report, ledger=ledger)
@@ -95,6 +105,16 @@ class Results(Summarized):
     def reported(self) -> Estimates:
         """The estimates as `params` has them, within their bounds."""
         return within_bounds(self.estimates, self.scales)
+
+    @property
+    def _beside(self) -> Beside | None:
+        """What is shown beside the estimates, if they are of subgroups."""
+        return None
+
+    @property
+    def _lists_subgroups(self) -> bool:
+        """Whether the summary has the columns of the subgroup figure."""
+        return False
 
     def as_prediction(self, role: str) -> Specification:
         """What these results predict from, for those that can be scored as a prediction."""
@@ -285,8 +305,9 @@ class Results(Summarized):
         return self._with_limits(alpha).assign(pvalue=self.pvalues.to_numpy())
 
     def _with_limits(self, alpha: float) -> pd.DataFrame:
+        rows = list(map(as_columns, self.labels))
         columns: dict[str, object] = {
-            c: [str(v) if isinstance(v := row.get(c), Versus) else v for row in self.labels]
+            c: [str(v) if isinstance(v := row.get(c), Versus) else v for row in rows]
             for c in self._columns
         }
         lower, upper = self.conf_int(alpha).to_numpy().T
@@ -338,6 +359,14 @@ class Results(Summarized):
 
         return wald_test(self.estimates, self._names, r_matrix)
 
+    def _joint_test(self, positions: Sequence[int]) -> tuple[int, float]:
+        """The degrees of freedom and the p-value of `wald_test`, that these are all zero."""
+        from .hypotheses import JointTest, wald_statistic
+
+        contrast = self.estimates.linear(np.eye(len(self.labels))[list(positions)])
+        test = JointTest(wald_statistic(contrast), "", "", ())
+        return test.df, test.pvalue
+
     def summary(
         self,
         alpha: float = 0.05,
@@ -345,8 +374,14 @@ class Results(Summarized):
         digits: int | None = None,
         labels: LabelMap | None = None,
         title: str | None = None,
+        percent: bool = False,
+        exponentiate: bool = False,
+        notes: Notes = True,
     ) -> Table:
-        """A table that says what was estimated, for whom, and under which assumptions.
+        """A table of the estimates, with notes on what they are, for whom, and what they assume.
+
+        A model's categories stand under their variable, with a row for the reference. A spline
+        or a polynomial has one row, with the joint Wald test of its coefficients.
 
         Parameters
         ----------
@@ -358,7 +393,16 @@ class Results(Summarized):
             Text in place of a code, a term or an arm, as in ``{"dr": "AIPW", 1: "Surgery"}``.
             The name of a label or of a column takes a new name, a dict of its levels, or a pair
             of both. Entries that match nothing are ignored, so one dict can serve a whole paper.
+            They lie over the study's labels, and reach the title and the notes too.
         title : str, optional
+        percent : bool, default False
+            Show risks and other proportions as percentages, and their differences in percentage
+            points. Other quantities, such as ratios and the AUC, stay as they are.
+        exponentiate : bool, default False
+            Show coefficients on the logit or log link as ratios. Any other estimate is refused.
+        notes : bool, "journal" or "warnings", default True
+            Every note, none, those that a paper prints, or the warnings alone. The last two
+            leave out advice on code.
 
         Returns
         -------
@@ -373,7 +417,10 @@ class Results(Summarized):
         >>> results.summary().to_frame()["Estimator"].tolist()
         ['Outcome model', 'Weighting (IPW)', 'Doubly robust']
         """
-        return summarize(self, alpha, digits, labels, title)
+        if self._lists_subgroups and (beside := self._beside):
+            wording = wording_for(self, labels, percent, exponentiate, notes)
+            return subgroup_table(self, beside, wording, alpha, digits, title, notes)
+        return summarize(self, alpha, digits, labels, title, percent, exponentiate, notes)
 
     def plot(
         self,
@@ -381,6 +428,8 @@ class Results(Summarized):
         *,
         alpha: float = 0.05,
         labels: Mapping[Any, Any] | None = None,
+        percent: bool = False,
+        label: str | None = None,
         **selection: Any,
     ) -> Axes:
         """A forest plot, or curves over time when there are several horizons.
@@ -390,12 +439,19 @@ class Results(Summarized):
         doubly robust estimator are kept, and then those of the first analysis; the title says so.
         A hollow marker is an estimate held at the bound of its range.
 
+        Subgroups have their estimates printed, and a P value for each interaction. Those of an
+        effect have an overall row too, and the events and people in each arm. One estimator and
+        one analysis are drawn, unless you select more.
+
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional
-            By default a new one, 3.5 inches wide.
-        alpha, labels
+            By default a new one, 3.5 inches wide, or 7 for subgroups. On one that holds another
+            result's plot, these estimates are drawn beside those.
+        alpha, labels, percent
             As in `summary`.
+        label : str, optional
+            The name of these results in the legend, when several share an Axes.
         **selection
             A value or a list for any label of `summary_frame`, as in ``metric="auc"``.
 
@@ -411,7 +467,8 @@ class Results(Summarized):
         >>> results.plot(estimator=["ipw", "dr"]).get_xlabel()
         'Risk difference (95% CI)'
         """
-        return plot(self, ax, alpha, labels, select(self, selection), selection)
+        wording, chosen = wording_for(self, labels, percent, False, True), select(self, selection)
+        return plot(self, self._beside, ax, alpha, wording, label, chosen, selection)
 
     def accounting(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
         """A table of the rows supplied, excluded and analysed, by source and arm.
@@ -437,10 +494,17 @@ class Results(Summarized):
             return accounting(scope.prepared, title, self.nobs, labels)
         return account(self.origin.records, title)
 
-    def methods(self, alpha: float = 0.05) -> str:
+    def methods(
+        self, alpha: float = 0.05, *, labels: LabelMap | None = None, references: bool = True
+    ) -> str:
         """A paragraph for a paper's methods section, from what was run, and its references.
 
-        `alpha` is as in `conf_int`.
+        Parameters
+        ----------
+        alpha, labels
+            As in `summary`.
+        references : bool, default True
+            Whether the list of `references` follows the paragraph.
 
         Returns
         -------
@@ -455,7 +519,23 @@ class Results(Summarized):
         True
         """
         alpha = check_fraction("alpha", alpha)
-        return paragraph(self.report, self.labels, uncertainty(self, alpha))
+        return paragraph(self.report, self.labels, uncertainty(self, alpha), labels, references)
+
+    def references(self) -> list[str]:
+        """The works that `methods` cites, in alphabetical order.
+
+        Returns
+        -------
+        list of str
+
+        Examples
+        --------
+        >>> import cfstats as cf
+        >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age")
+        >>> cf.TreatmentEffect(study).fit().references()[0][:18]
+        'Bang H, Robins JM.'
+        """
+        return cited(self.methods(references=False))
 
     def remove_data(self) -> None:
         """Remove the study's rows and every value for a row, so that a pickle holds no patient.

@@ -17,10 +17,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..errors import CfstatsError, as_list, check_fraction, listing, strict
 from ..inference.intervals import DIFFERENCE, two_sided
 from ..ledger import Ledger
-from ..present.labels import Versus, nesting
+from ..present.labels import Versus
+from ..present.levels import as_columns
+from ..present.plots import is_over_time
 from ..present.report import Labels
 from .base import Results
 from .derived import Blend, Tiltable, are_ratios, by_row, p_text, without
@@ -78,7 +81,7 @@ class BenchmarkResults(Tiltable):
         verdict = np.select(
             [pvalue < alpha, pvalue > 1 - alpha], ["equivalent", "different"], "inconclusive"
         )
-        return pd.DataFrame(self.labels).assign(
+        return pd.DataFrame(map(as_columns, self.labels)).assign(
             estimate=found.values, margin=self.margin, pvalue=pvalue, verdict=verdict
         )
 
@@ -87,11 +90,17 @@ class BenchmarkResults(Tiltable):
         if self.margin is None:
             return [caution]
         tests, one = self.test_equivalence(alpha), len(set(self.margin)) == 1
-        texts = [
-            f"{row.verdict}{'' if one else f' at ±{row.margin:g}'}, {p_text(row.pvalue)}"
-            for row in tests.itertuples()
+        units = [self.report.percent_unit(row) for row in self.labels]
+        margins = [
+            "±" + (marks.share(x, f"{x:g}", f" {unit}") if unit else f"{x:g}")
+            for x, unit in zip(self.margin, units, strict=True)
         ]
-        within = f"±{self.margin[0]:g}" if one else "each margin"
+        one &= len(set(units)) == 1
+        texts = [
+            f"{row.verdict}{'' if one else f' at {margin}'}, {p_text(row.pvalue)}"
+            for row, margin in zip(tests.itertuples(), margins, strict=True)
+        ]
+        within = margins[0] if one else "each margin"
         return [
             f"Equivalence within {within}, by two one-sided tests at the {100 * alpha:g}% level: "
             f"{by_row(self.labels, texts, 'test_equivalence()')}.",
@@ -104,20 +113,23 @@ class BenchmarkResults(Tiltable):
         *,
         alpha: float = 0.05,
         labels: Mapping[Any, Any] | None = None,
+        percent: bool = False,
+        label: str | None = None,
         **selection: Any,
     ) -> Axes:
         """The differences against zero, with the margin shaded. See `Results.plot`."""
-        is_new, ax = ax is None, super().plot(ax, alpha=alpha, labels=labels, **selection)
+        is_new = ax is None
+        ax = super().plot(ax, alpha=alpha, labels=labels, percent=percent, label=label, **selection)
         if is_new:  # room for the longer label
             figure: Any = ax.figure
             figure.set_figheight(figure.get_figheight() + 0.4)
         shown = select(self, selection)
-        varying = nesting([self.labels[i] for i in shown])[0]
-        over_time = "horizon" in varying and "term" not in varying
+        over_time = is_over_time([self.labels[i] for i in shown])
         name = ax.yaxis.label if over_time else ax.xaxis.label
         # Terms with margins of their own share no margin that one band could show.
         if self.margin is not None and len(margins := set(self.margin[shown])) == 1:
             shade, margin = ax.axhspan if over_time else ax.axvspan, margins.pop()
+            margin *= 100 if percent and self.report.percent_unit(self.labels[shown[0]]) else 1
             ax.use_sticky_edges = False
             shade(-margin, margin, color="0.92", linewidth=0, zorder=-1)
             name.set_text(f"{name.get_text()}\nShaded: the margin, ±{margin:g}")

@@ -8,13 +8,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from .. import marks
 from ..errors import CfstatsError, check_keywords, check_option, strict
 from ..estimators.cells import Estimand
 from ..estimators.measures import MEASURE_ALIASES, TREND
 from ..inference.contrasts import has_few
 from ..inference.intervals import DIFFERENCE, PROPORTION
 from ..present.labels import Wording, path
-from .at_times import AtTimes, follow_up_of, followed_rows
+from .at_times import AtTimes, follow_up_of, followed_rows, prepared_of
 from .base import Results
 from .curves import RiskCurve, trace
 from .derived import MOST_LISTED, Annotated, by_row
@@ -103,6 +104,7 @@ class OverTime(Annotated):
         ]
         changes = by_row([self.labels[i] for i in positions], each, "separate fits")
         wording = Wording(self.report)
+        changes = wording.tell(changes)
         which = (
             f" ({wording.phrase(wording.telling(one))})"
             if len(positions) < len(self._hazard_ratios)
@@ -128,7 +130,7 @@ class OverTime(Annotated):
             return []
         labels = [self.labels[i] for i in positions]
         risks = [self._risks(i) if k < MOST_LISTED else str(i) for k, i in enumerate(positions)]
-        start = f" from time {origin:g}" if (origin := follow_up_of(self).origin) else ""
+        start = f" from {marks.time(origin)}" if (origin := follow_up_of(self).origin) else ""
         return [
             "A hazard ratio averages over time, among those who are still free of events, so read "
             f"it beside the risks{start}: {by_row(labels, risks, 'risk_curve()')}."
@@ -138,8 +140,9 @@ class OverTime(Annotated):
         try:
             time, (first, second) = risks_beside(self, position)
         except CfstatsError:
-            return "not known, as risk_curve() explains"
-        return f"{first:.3f} vs {second:.3f} by time {time:g}"
+            return "not known" + marks.advice(", as risk_curve() explains")
+        first, second = (marks.share(risk, f"{risk:.3f}") for risk in (first, second))
+        return f"{first} vs {second} by {marks.time(time)}"
 
 
 def _trend_row(row: Estimand[str]) -> Estimand[str]:
@@ -148,7 +151,8 @@ def _trend_row(row: Estimand[str]) -> Estimand[str]:
 
 def risks_beside(results: Results, position: int) -> tuple[float, np.ndarray]:
     """The last time at which a hazard ratio's arms are well followed, and their risks by then."""
-    follow_up = follow_up_of(results)
+    follow_up = prepared_of(results, position).outcomes[0].follow_up
+    assert follow_up is not None
     time = min(follow_up.well_followed(followed_rows(results, position))[1], follow_up.end)
     at = AtTimes([time])
     requests = [Refit(position, partial(at, 0, side), PROPORTION) for side in (0, 1)]

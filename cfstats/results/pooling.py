@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,15 +11,18 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..data.records import Records
 from ..errors import CfstatsError, strict
 from ..estimators.cells import Cell
 from ..estimators.scope import Scope
 from ..inference.rubin import Pooled, barnard_rubin, rubin
 from ..inference.run import Found
-from ..ledger import Ledger
+from ..ledger import Ledger, over_data_sets
 from ..predictions.own import Specification
 from ..present.report import Labels, Report
+from ..study.balance import pool_diagnostics
+from ..tables import Summarized, Table
 from .base import Results
 from .benchmarking import BenchmarkResults
 from .comparisons import GridResults
@@ -204,13 +206,14 @@ KINDS: dict[type, type[PooledResults]] = {
 
 
 @strict
-def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
+def pool(results: Iterable[Results | Summarized | Table], *, dof: float | None = None) -> Any:
     """Pool one analysis over imputed data sets, by Rubin's rules.
 
     Parameters
     ----------
     results : list of Results
         One from each data set, with the same labels. Ratios are pooled on the log scale.
+        Each study's `balance()` or `table_one()` is pooled too, as a mean over the data sets.
     dof : float, optional
         The degrees of freedom had no data been missing, for Barnard and Rubin's formula. By
         default those of the results' own intervals.
@@ -233,6 +236,9 @@ def pool(results: Iterable[Results], *, dof: float | None = None) -> Any:
     >>> bool(pooled.fmi.between(0, 1).all())
     True
     """
+    results = list(results) if isinstance(results, Iterable) else []
+    if (diagnostic := pool_diagnostics(results)) is not None:
+        return diagnostic
     parts = _checked(results)
     if dof is not None and not (isinstance(dof, numbers.Real) and float(dof) > 0):
         raise CfstatsError(f"dof={dof!r} must be a positive number, or None.")
@@ -302,18 +308,14 @@ def _labels(results: Results) -> list[Labels]:
 
 def pooled_ledger(parts: Sequence[Report]) -> Ledger:
     """The notes of every data set, with a count where only some have one."""
-    counts = Counter(note for part in parts for note in part.ledger)
-    ledger = Ledger(fits=parts[0].ledger.fits)
-    for note, count in counts.items():
-        some = f"In {count} of {len(parts)} data sets: " if count < len(parts) else ""
-        ledger.add(
-            replace(note, text=some + note.text, topic=note.topic and (*note.topic, note.text))
-        )
+    ledger = over_data_sets([part.ledger for part in parts])
     if len(sizes := {part.nobs for part in parts}) > 1:
         ledger.note(
-            f"From {min(sizes):,} to {max(sizes):,} rows were analysed in each data set. The count "
-            "shown is that of the first."
+            f"From {min(sizes):,} to {max(sizes):,} {marks.PEOPLE} were analysed in each data set. "
+            "The count shown is that of the first."
         )
+    elif len({part.setting.followed for part in parts}) > 1:
+        ledger.note("The counts in each arm are those of the first data set.")
     return ledger
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ... import marks
 from ...errors import plural, series
 from ...inference.estimates import Method
 from ...present.report import Report, Tally
@@ -35,20 +36,31 @@ class LongScope(Scope):
         report = super().tell(report, method)
         setting = report.setting
         conditions = (*setting.conditions, *self._conditions()) if setting.conditions else ()
-        unit = f" ({self.prepared.settings.layout.time}, counted from time zero)"
+        time = self.prepared.settings.layout.time
+        unit = f" ({marks.variable(time)}, counted from time zero)"
+        own = replace(
+            setting.vocabulary,
+            time="Periods from time zero",
+            clock=time,
+            nouns=("person", "people"),
+        )
         setting = replace(
             setting,
-            nouns=("person", "people"),
             conditions=conditions,
-            horizons=setting.horizons + unit,
-            vocabulary=replace(setting.vocabulary, time="Periods from time zero"),
+            horizons=self._times(after=unit),
+            assessed=self._times("time ", unit),
+            vocabulary=own,
         )
         return replace(report, setting=setting)
 
+    def _events(self) -> tuple[str, ...]:
+        return ()  # each strategy has its own
+
     def _conditions(self) -> Iterator[str]:
         settings = self.prepared.settings
-        yield "That must hold in every period, for treatment and for loss, given the past."
-        if any(TRIAL in ANALYSES[analysis] for analysis in self.targets):
+        if not self.is_factual:
+            yield "That must hold in every period, for treatment and for loss, given the past."
+        if any(TRIAL in ANALYSES[analysis] for analysis in self.intervened):
             yield "Randomization covers only time zero, and not who keeps to a treatment."
         last = "the outcome"
         if settings.outcome.is_event:
@@ -94,7 +106,9 @@ class LongScope(Scope):
 
     def _question(self) -> Iterator[str]:
         layout = self.prepared.settings.layout
-        met = "" if layout.eligible is None else f" in which {layout.eligible.text}"
+        met = (
+            "" if layout.eligible is None else f" in which {marks.expression(layout.eligible.text)}"
+        )
         if layout.sequential:
             yield (
                 f"We emulated a sequence of trials, with a time zero in each of a person's periods"

@@ -353,7 +353,7 @@ class Matching(StudyModel[MatchingResults]):
         """For each arm that supplies partners, the regression that corrects their outcomes."""
         design, stratum, found = self._design, self.space.stratum, {}
         for arm, uses, served in self._partners():
-            rows, label = self.members[arm], self.prepared.sample.arms.label(arm)
+            rows, label = self.members[arm], self.prepared.sample.arms.said(arm)
             found[arm] = (
                 adjust(outcome, design.terms, design.under[arm], rows, uses, served, stratum, label)
                 if design
@@ -392,9 +392,9 @@ class Matching(StudyModel[MatchingResults]):
 
     @property
     def scope(self) -> Scope:
-        if not self.censored:
-            return Scope(self.prepared)
         whole = Scope(self.prepared, kept=self.matches.weights > 0)
+        if not self.censored:
+            return whole
         return whole.of(cell for row in self.rows for cell in row.cells)
 
     def estimates(self, options: Options) -> Found:

@@ -32,7 +32,7 @@ from ...errors import (
 )
 from ...estimators.cells import Estimand
 from ...estimators.columns import Columns
-from ...estimators.grid import Grid
+from ...estimators.grid import Grid, listed_variables
 from ...inference.dual import Quantity
 from ...inference.estimates import Estimates
 from ...inference.inversions import FEW, OnScale
@@ -42,11 +42,11 @@ from ...ledger import Ledger
 from ...nuisance.augment import Gain
 from ...predictions.benefit import other_contrast, predicts_benefit
 from ...predictions.values import Key, Prediction, by_name, on_a_grid
-from ...present.report import Report
+from ...present.report import PERCENT, Report
 from ...present.sentences import capital
 from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
-from ...study import Study
+from ...study.base import AnyStudy
 from ..on_grid import GridModel
 from .benefit.asking import (
     as_difference,
@@ -79,7 +79,7 @@ class Performance(GridModel[PerformanceResults]):
         A column name; an array or Series with a value for each row of ``study.data``; a fitted
         cfstats, statsmodels or scikit-learn model; a function of the frame; or a dict of these,
         to compare. One that uses the treatment is evaluated with it set to each arm.
-    study : Study
+    study : Study or LongStudy
         The test data. A cfstats model is refused on rows that it was trained on.
     metric : str, callable or list, optional
         ``"brier"``, ``"mse"``, ``"rmse"``, ``"mae"``, ``"log_loss"``, ``"scaled_brier"``,
@@ -132,7 +132,7 @@ class Performance(GridModel[PerformanceResults]):
     def __init__(
         self,
         prediction: object,
-        study: Study,
+        study: AnyStudy,
         *,
         metric: object = None,
         strategy: object = None,
@@ -141,7 +141,7 @@ class Performance(GridModel[PerformanceResults]):
         analysis: str | Sequence[str] | None = None,
         estimator: str | Sequence[str] | None = None,
         target: str | None = None,
-        by: str | None = None,
+        by: str | Sequence[str] | None = None,
         threshold: float | Sequence[float] | None = None,
         loss_model: str | None = None,
         normalize: bool = True,
@@ -162,15 +162,15 @@ class Performance(GridModel[PerformanceResults]):
             )
         self.loss_model = _find_loss_model(loss_model, metrics, whole)
         self.is_comparison = isinstance(prediction, Mapping)
-        given = by_name(prediction)
-        ask = partial(
+        given, variables = by_name(prediction), listed_variables(by, whole)
+        ask: Callable[..., Grid] = partial(
             Grid.asked,
             strategy=strategy,
             versus=versus,
             analysis=analysis,
             estimator=estimator,
             target=target,
-            by=by,
+            by=None if variables else by,
             normalize=normalize,
             columns=self.loss_model.columns if self.loss_model else (),
         )
@@ -196,6 +196,27 @@ class Performance(GridModel[PerformanceResults]):
                 if chosen.on_link:
                     each.check_inside(LOGIT if chosen.binary else outcome.link, chosen.words)
         self.hold(predictions)
+        self._list_rows([*given], metrics, thresholds)
+        if variables:
+            parts = [self._within(ask(grid.prepared, by=v, listed=True)) for v in variables]
+            for part in parts:
+                part._list_rows([*given], metrics, thresholds)
+            self.divide(parts)
+
+    def _within(self, grid: Grid) -> Self:
+        """The same predictions, on the rows of a grid with subgroups."""
+        model, kept = copy.copy(self), grid.prepared.sample.kept[self.prepared.sample.kept]
+        model.bare, model.contrast = grid, two_strategies(grid) if self.contrast else []
+        held = self.predictions
+        model.hold(
+            {key: Prediction(g.name, [v[kept] for v in g.values]) for key, g in held.items()}
+        )
+        return model
+
+    def _list_rows(
+        self, given: Sequence[str], metrics: Mapping[str, Metric], thresholds: Sequence[float]
+    ) -> None:
+        grid = self.bare
         cells = list(grid.cells([self.contrast] if self.contrast else [[p] for p in grid.policies]))
         asked = sum(len(thresholds) if each.threshold else 1 for each in metrics.values())
         check_product(estimates=len(given) * asked * len(cells))
@@ -211,7 +232,7 @@ class Performance(GridModel[PerformanceResults]):
             )
             for model in given
             for name, chosen in metrics.items()
-            if name not in REFERENCES or model == [*given][-1]
+            if name not in REFERENCES or model == given[-1]
             for cut in (thresholds if chosen.threshold else [None])
             for labels, cell in cells
         ]
@@ -291,25 +312,26 @@ class Performance(GridModel[PerformanceResults]):
 
     def describe(self, estimates: Estimates) -> Report:
         prepared = self.grid.prepared
-        name = prepared.outcomes[0].name
+        scope = self.scope
+        name = scope.outcome
         metrics = {str(row.labels["metric"]): row.what.metric.words for row in self.rows}
         which = "each model's predictions" if self.is_comparison else "the predictions"
         if self.contrast:
-            return describe_benefit(prepared, metrics, which, self.lower_is_better, self.notes)
+            return describe_benefit(scope, metrics, which, self.lower_is_better, self.notes)
         strategy = "the strategy" if len(self.grid.policies) == 1 else "each strategy"
         codes = {code: capital(own) for code, own in metrics.items() if code in METRICS}
         pairs = (UNO,) if prepared.settings.cause is None else (UNO, WOLBERS)
         timed = any(row.what.metric.timed for row in self.rows)
-        scope = self.scope
         kind = "Performance" if scope.is_factual else "Counterfactual performance"
         return Report(
             f"{kind} in predicting {name}",
             f"The {series(metrics.values())} of {which} of {name}, "
-            + scope.under(f"{strategy} for {prepared.sample.arms.name}"),
+            + scope.under(f"{strategy} for {scope.treatment}"),
             prepared.sample.nobs,
             self.notes,
             method=pairs if timed else (),
             words={"metric": codes},
+            shares=dict.fromkeys(("sensitivity", "specificity", "ppv", "npv"), PERCENT),
         )
 
 

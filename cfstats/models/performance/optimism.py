@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ... import marks
 from ...errors import CfstatsError, plural, strict
 from ...inference.estimates import Estimates
 from ...inference.inversions import OnScale
@@ -30,8 +31,7 @@ from ...present.report import Report
 from ...results import GridResults
 from ...results.origin import Fixed
 from ...results.sensitivity import SensitivityResults
-from ...study import Study
-from ...study.base import check_study
+from ...study.base import AnyStudy, check_study
 from .metrics import Metric, Question
 from .model import Performance
 from .resamples import Replicates, Resampler, Scorer
@@ -101,7 +101,7 @@ class OptimismResults(GridResults):
 @strict
 def bootstrap_validate(
     procedure: object,
-    study: Study,
+    study: AnyStudy,
     *,
     n_boot: int = 200,
     seed: int | None = None,
@@ -110,7 +110,7 @@ def bootstrap_validate(
     analysis: str | Sequence[str] | None = None,
     estimator: str | Sequence[str] | None = None,
     target: str | None = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     threshold: float | Sequence[float] | None = None,
     loss_model: str | None = None,
     normalize: bool = True,
@@ -261,7 +261,7 @@ def _report(
     report, ledger, failed = apparent.report, Ledger(), found.failures.total()
     drawn = plural(len(found.optimism) + failed, "bootstrap resample")
     settings = resampler.study.prepared.settings
-    units = "whole people" if settings.is_long else "rows"
+    units = "whole people" if settings.is_long else marks.PEOPLE
     units = units if settings.cluster is None else "whole clusters"
     within = " within each source" if len(resampler.strata) > 1 else ""
     ledger.step(
@@ -271,7 +271,8 @@ def _report(
         "Tibshirani 1993)."
     )
     ledger.note(
-        "An apparent estimate scores the model on the rows that trained it, so it has no interval."
+        f"An apparent estimate scores the model on the {marks.PEOPLE} that trained it, so it has "
+        "no interval."
     )
     if failed:
         cause, times = found.failures.most_common(1)[0]

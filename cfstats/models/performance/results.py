@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from ... import marks
+from ...data.removed import changed
 from ...errors import CfstatsError, check_keywords, check_option, listing
 from ...inference.intervals import DIFFERENCE
 from ...present.labels import distinct
@@ -24,7 +27,7 @@ from .curves import CalibrationCurves, Curves
 from .curves.calibration import calibration_curves
 from .curves.decision import decision_curves
 from .curves.family import LABELS
-from .curves.pooled import C, pool_curves
+from .curves.pooled import C, pool_curves, together
 from .curves.roc import roc_curves
 from .curves.toc import toc_curves
 from .curves.tracing import Tracer
@@ -60,17 +63,35 @@ class PerformanceResults(GridResults):
         """The results of each data set."""
         return [self]
 
-    def _tracers(self, labels: Mapping[str, object], where: str, *options: str) -> list[Tracer]:
-        return [Tracer(fit, labels, where, *options) for fit in self._fits]
+    def _traced(
+        self,
+        trace: Callable[[list[Tracer]], Sequence[C]],
+        labels: Mapping[str, object],
+        where: str,
+        *options: str,
+    ) -> C:
+        """The curves that `trace` finds in every data set, for each subgroup variable in turn."""
+        check_keywords(where, labels, (*options, *LABELS))
+        subgroups = {key: labels[key] for key in ("variable", "group") if key in labels}
+        wanted, families = set(having(self.labels, subgroups)), []
+        for parts in zip(*(fit.model.apart() for fit in self._fits), strict=True):
+            if not (rows := [self.labels[i] for i in parts[0][1] if i in wanted]):
+                continue
+            own = {**labels, **{key: distinct(rows, key) for key in subgroups}}
+            fits = zip(self._fits, parts, strict=True)
+            tracers = [Tracer(changed(fit, model=m), own, where, *options) for fit, (m, _) in fits]
+            families.append(self._joined(trace(tracers)))
+        curves = together(families)
+        known = [
+            *self.report.ledger,
+            *(n for m, _ in self._fits[0].model.apart() for n in m.ledger),
+        ]
+        curves.report.ledger.announce(known)
+        return curves
 
     def _joined(self, families: Sequence[C]) -> C:
         """One family of curves, from that of each data set."""
         return families[0]
-
-    def _finished(self, families: Sequence[C]) -> C:
-        curves = self._joined(families)
-        curves.report.ledger.announce(self.report.ledger)
-        return curves
 
     def _models(self, method: str) -> list[str]:
         if len(names := [str(name) for name in distinct(self.labels, "model")]) < 2:
@@ -109,7 +130,7 @@ class PerformanceResults(GridResults):
             "model",
             [(name, base) for name in names if name != base],
             f"{self.report.title}: differences between models",
-            f"{self.report.estimand}, for each model minus {base}",
+            f"{self.report.estimand}, for each model minus {marks.variable(base)}",
         )
 
     def _compare_strategies(self, strategies: Sequence[Hashable], reference: object) -> GridResults:
@@ -125,7 +146,7 @@ class PerformanceResults(GridResults):
             "strategy",
             [(each, base) for each in strategies if each != base],
             f"{self.report.title}: differences between strategies",
-            f"{self.report.estimand}, for each strategy minus {base}",
+            f"{self.report.estimand}, for each strategy minus {marks.strategy(base, str(base))}",
         )
 
     def compare_policies(self) -> GridResults:
@@ -162,8 +183,8 @@ class PerformanceResults(GridResults):
         report = replace(
             self.report,
             title=f"{self.report.title}: differences between policies",
-            estimand=f"The mean of {self.report.setting.outcome} under the rule that follows the "
-            "predictions, minus that under treating all and under treating none",
+            estimand=f"The mean of {self.report.setting.outcome_words} under the rule that "
+            "follows the predictions, minus that under treating all and under treating none",
         )
         return GridResults(blend.estimates(), named, [DIFFERENCE] * len(pairs), report, blend)
 
@@ -234,7 +255,7 @@ class PerformanceResults(GridResults):
         -------
         Curves
         """
-        return self._finished([roc_curves(each) for each in self._tracers(labels, "roc_curve")])
+        return self._traced(lambda each: list(map(roc_curves, each)), labels, "roc_curve")
 
     def calibration_curve(
         self, *, knots: int | None = None, groups: int | None = None, **labels: object
@@ -258,8 +279,8 @@ class PerformanceResults(GridResults):
         CalibrationCurves
             At 100 points between the 1st and 99th percentiles of the prediction in the target.
         """
-        tracers = self._tracers(labels, "calibration_curve", "knots", "groups")
-        return self._finished(calibration_curves(tracers, knots, groups))
+        trace = partial(calibration_curves, knots=knots, groups=groups)
+        return self._traced(trace, labels, "calibration_curve", "knots", "groups")
 
     def decision_curve(self, thresholds: Sequence[float] | None = None, **labels: object) -> Curves:
         """Net benefit by threshold, beside that of the models "treat all" and "treat none".
@@ -277,8 +298,8 @@ class PerformanceResults(GridResults):
         -------
         Curves
         """
-        tracers = self._tracers(labels, "decision_curve", "thresholds")
-        return self._finished(decision_curves(tracers, thresholds))
+        trace = partial(decision_curves, thresholds=thresholds)
+        return self._traced(trace, labels, "decision_curve", "thresholds")
 
     def toc_curve(self, shares: Sequence[float] | None = None, **labels: object) -> Curves:
         """How much more those with the most predicted benefit gain than everyone does.
@@ -305,8 +326,12 @@ class PerformanceResults(GridResults):
         >>> results.toc_curve([0.2, 0.5]).summary_frame()["share"].tolist()
         [0.2, 0.5]
         """
-        tracers = self._tracers(labels, "toc_curve", "shares")
-        return self._finished([toc_curves(tracer, shares) for tracer in tracers])
+        return self._traced(
+            lambda each: [toc_curves(tracer, shares) for tracer in each],
+            labels,
+            "toc_curve",
+            "shares",
+        )
 
 
 class PooledPerformance(PooledResults, PerformanceResults):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from ... import marks
 from ...data.frames import check_column, missing_rows
 from ...errors import CfstatsError, as_list, check_count, check_product, listing, plural, strict
 from ...inference.run import Options
 from ...parallel import seed_sequence
 from ...sample.folds import assign_folds
 from ...sample.prepared import Prepared
-from ...study import Study
-from ...study.base import check_study
+from ...study.base import AnyStudy, check_study
 from .folds import Folds
 from .metrics import METRICS
 from .model import Performance
@@ -28,7 +29,7 @@ from .validated import Validated
 @strict
 def cross_validate(
     procedure: object,
-    study: Study,
+    study: AnyStudy,
     *,
     folds: int | str = 5,
     repeats: int = 1,
@@ -38,7 +39,7 @@ def cross_validate(
     analysis: str | Sequence[str] | None = None,
     estimator: str | Sequence[str] | None = None,
     target: str | None = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     threshold: float | Sequence[float] | None = None,
     loss_model: str | None = None,
     normalize: bool = True,
@@ -61,7 +62,7 @@ def cross_validate(
         for a `TailoredModel` with this call's strategy, analysis and target; an unfitted
         `TailoredModel`; or a dict of these, to choose among. A column's name is a fixed
         prediction to compare them with.
-    study : Study
+    study : Study or LongStudy
     folds : int or str, default 5
         A count, or a column of fold labels. Folds keep clusters whole, and spread the sources,
         arms and outcomes. The variance from training costs 10 more fits with five folds, and 15
@@ -107,7 +108,8 @@ def cross_validate(
     model = Validated(
         given if isinstance(procedure, Mapping) else next(iter(given.values())), study, **scoring
     )
-    trainer.equip(model, draws, pooled, root)
+    for each_variable in model.variables or [model]:
+        trainer.equip(each_variable, draws, pooled, copy.deepcopy(root))
     count = len(draws[0].sizes)
     source = f"seed {entropy}" if isinstance(folds, numbers.Number) else f"column {folds!r}"
     again = f", drawn {repeats} times" if repeats > 1 else ""
@@ -155,6 +157,7 @@ def verdict(results: PerformanceResults) -> str:
             "somewhere. See ranking() and compare()."
         )
     return (
-        f"The best by {metric} is {names[0]!r}; compare() tests its lead. Its score is a little "
+        f"The best by {metric} is {marks.variable(names[0], repr(names[0]))}"
+        f"{marks.advice('; compare() tests its lead')}. Its score is a little "
         "optimistic, because it was chosen for that score."
     )
