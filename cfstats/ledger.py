@@ -26,6 +26,7 @@ class Note:
     analysis: str | None = None  # if it concerns only one
     see: str = ""  # a call that shows more
     topic: tuple[str, ...] = ()  # of the notes on one topic, only the first is kept
+    is_tally: bool = False  # its figures differ between imputed data sets, and one set's will do
 
     def __str__(self) -> str:
         return unmarked(f"{self.text} See {self.see}." if self.see else self.text)
@@ -125,6 +126,10 @@ def over_data_sets(ledgers: Sequence[Ledger]) -> Ledger:
     ledger = Ledger(fits=ledgers[0].fits)
     for note, count in counts.items():
         some = f"In {count} of {len(ledgers)} data sets: " if count < len(ledgers) else ""
+        if some and note.is_tally:
+            if note not in ledgers[0]:
+                continue
+            some = "In the first data set: "
         ledger.add(
             replace(note, text=some + note.text, topic=note.topic and (*note.topic, note.text))
         )

@@ -131,7 +131,8 @@ def check_weights(weight: Weight) -> None:
     """Warn when a few rows carry much of the weight, or much of the target is barely covered."""
     nuisances, sample = weight.nuisances, weight.nuisances.prepared.sample
     rows = weight.rows & (weight.part.share > 0)
-    own = column_of(weight.value)[rows]
+    if not len(own := column_of(weight.value)[rows]):
+        return
     w = own * sample.weights[rows]
     effective, share = kish_size(w), w.max() / max(w.sum(), 1e-300)
     mass = sample.weights * column_of(target_mass(nuisances, weight.target, weight.analysis))

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .. import marks
 from ..errors import plural
 from ..fits.capping import capped
 from ..fits.categorical import Chances
@@ -73,7 +74,9 @@ class Weight:
             chance = policy.chances.get(arm, 1.0)
             is_rule = bool(np.ndim(chance)) and not policy.as_given
             if is_rule:
-                words = f"{group.words}, among those whom {policy.label!r} would give it,"
+                words = (
+                    f"{group.words}, among those whom {marks.strategy(policy.label)} would give it,"
+                )
                 part = Part((group, policy), times(chance, group.indicator), words)
             elif np.ndim(group.indicator):
                 part = Part(group, group.indicator, group.words)
@@ -169,20 +172,20 @@ class Weight:
         level = cap.level(stack, weight, rows)
         if stack.exact:
             count, at = cap.told(weight, level, rows)
-            arm = prepared.settings.names().arm(sample.arms.name, sample.arms.levels[self.arm])
+            arm = sample.arms.said(self.arm)
             where = f" in {analysis_name(sample, self.analysis)}" if sample.sizes.all() else ""
             text = (
                 f"For {arm}{self.part.words.rstrip(',')}{where}, {count:,} of "
                 f"{plural(int(rows.sum()), 'weight')} {'was' if count == 1 else 'were'} capped at "
                 f"{at}."
             )
-            stack.ledger.add(Note(text, "step", analysis=self.analysis))
+            stack.ledger.add(Note(text, "step", analysis=self.analysis, is_tally=True))
             if count > MOST_CAPPED * rows.sum() and not cap.is_percentile:
                 text = (
-                    f"max_weight={at} caps {count / rows.sum():.0%} of the weights for {arm}"
-                    f"{where}, which undoes much of the adjustment. These weights are not "
-                    'stabilized. Raise the cap, or give a percentile such as "99%".'
+                    f"A cap of {at} holds over {MOST_CAPPED:.0%} of the weights for {arm}{where}, "
+                    "which undoes much of the adjustment."
                 )
+                text += marks.advice(' They are not stabilized. Raise max_weight=, or give "99%".')
                 stack.ledger.add(Note(text, warning=True, analysis=self.analysis))
         return capped(weight, level)
 

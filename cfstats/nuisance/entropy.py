@@ -87,7 +87,7 @@ def entropy_weight(
 
     def make() -> Quantity:
         if terms.formula.columns:
-            nuisances.record(FitRecord("entropy", "entropy balancing", "", terms.formula.right))
+            nuisances.record(FitRecord("entropy", "entropy balancing", "", terms.formula.said()))
         return start * tilt(stack, block, key, failure, shared=part.key is None)
 
     key = ("entropy", terms, sources, arm, target, part.key, nuisances.moved)

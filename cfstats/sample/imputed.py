@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-from ..errors import listing
+from .. import marks
+from ..errors import series
 from ..ledger import Ledger
 
 
@@ -24,8 +25,11 @@ def check_imputed_with(history: Iterable[str], columns: Iterable[Hashable], ledg
     """Warn of those of some columns that an imputation did not use."""
     for step in history:
         if isinstance(step, Imputation) and (new := sorted({*columns} - step.columns, key=str)):
+            named = series(marks.variable(name, repr(name)) for name in new)
             ledger.warn(
-                f"The imputation did not use {listing(new)}, which weakens its links with the "
-                "imputed values and can bias these estimates. Unless it is made from columns that "
-                "were used, impute again with it in auxiliary=."
+                f"The imputation did not use {named}, which can bias these estimates."
+                + marks.advice(
+                    " Unless it is made from columns that were used, impute again with it in "
+                    "auxiliary=."
+                )
             )

@@ -342,6 +342,8 @@ class Study(AnyStudy):
         1686
         """
         weighting = weigh(self.prepared, analysis, target, horizon, observed)
+        if self.prepared.settings.balances:
+            weighting.ledger.note("The probabilities show overlap, and are no part of the weights.")
         return Overlap(weighting, propensities(weighting))
 
     @strict

@@ -150,6 +150,11 @@ def test_methods_say_how_and_how_much(messy):
         assert words in text
 
 
+def test_a_cap_is_counted_once_over_the_data_sets(messy):
+    text = effect(cf.impute(study_of(lose(messy, "x"), max_weight="95%"), 4)).methods()
+    assert text.count("were capped at") == 2
+
+
 def test_a_study_that_was_weighted_for_its_gaps_imputes_alike(messy):
     data = lose(messy, "x")
     with pytest.warns(CfstatsWarning):

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ... import marks
 from ...design import Formula
 from ...errors import plural
 from ...fits.capping import capped
@@ -146,8 +147,9 @@ class PathWeights:
         level = cap.level(self.stack, weight, self.counts)
         if self.stack.exact:
             count, at = cap.told(weight, level, self.counts)
+            name = marks.strategy(self.regime.label, str(self.regime.label))
             self.stack.ledger.step(
-                f"Under the strategy {self.regime.label}, we capped the weight in {count:,} of "
+                f"Under the strategy {name}, we capped the weight in {count:,} of "
                 f"{plural(int(self.counts.sum()), 'period')}, at {at}."
             )
         return level

@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
+from ... import marks
 from ...data.coding import is_missing
 from ...data.frames import check_column, missing_rows
 from ...data.records import in_none
@@ -225,13 +226,12 @@ class Plan:
 
     def record(self) -> Imputation:
         """What the methods paragraph says."""
-        s, names = self.sample.settings, self.sample.settings.names()
-        shares = []
+        s, shares = self.sample.settings, []
         for name, parts in self.donors.items():
             count = sum(len(gaps) for gaps, _ in parts)
             share = count / self.eligible[name]
             shown = "<0.1%" if share < 0.0005 else f"{share:.1%}"
-            shares.append(f"{names.variable(name)} ({count:,}, {shown})")
+            shares.append(f"{marks.variable(name)} ({count:,}, {shown})")
         kinds = {
             "predictive mean matching for numbers": not all(self.is_category.values()),
             "logistic or multinomial regression for categories": any(self.is_category.values()),
@@ -240,7 +240,7 @@ class Plan:
         if len(s.outcome.response) > 1:
             each = "each cause's" if s.cause is not None else "the"
             uses = [f"{each} event indicator and Nelson-Aalen hazard (White and Royston 2009)"]
-        uses += ["the covariates", *map(names.variable, self.auxiliary.columns)]
+        uses += ["the covariates", *map(marks.variable, self.auxiliary.columns)]
         uses += ["the sampling weight"] * (s.weights is not None)
         uses += ["means within clusters"] * (s.cluster is not None)
         sources = " and source" * (s.trial is not None)
