@@ -13,7 +13,7 @@ from .models.matching import Matching
 from .models.performance import Performance, bootstrap_validate, cross_validate
 from .models.structural import MarginalStructuralModel
 from .models.tailored import TailoredModel
-from .reporting import summary_col, table_one
+from .reporting import report, summary_col, table_one
 from .results import Results, benchmark, pool
 from .sample.strategy import Strategy
 from .study import LongStudy, Study
@@ -45,6 +45,7 @@ __all__ = [
     "load",
     "person_periods",
     "pool",
+    "report",
     "simulation",
     "summary_col",
     "table_one",

@@ -30,7 +30,7 @@ from ..present.subgroups import Beside, subgroup_table
 from ..present.summary import summarize, wording_for
 from ..sample.accounting import accounting
 from ..tables import Summarized, Table
-from ..tables.accounting import account
+from ..tables.accounting import Account, account
 from ..tables.names import LabelMap
 from .origin import Fittable, Origin, beyond_bounds, within_bounds
 from .removal import bare, compact
@@ -68,7 +68,7 @@ class Results(Summarized):
     """
 
     model: Fittable | None = None  # unless they were derived from other results
-    _accounting: Table | None = None  # kept by remove_data()
+    _accounting: Account | None = None  # kept by remove_data()
 
     def __init__(
         self,
@@ -470,7 +470,7 @@ class Results(Summarized):
         wording, chosen = wording_for(self, labels, percent, False, True), select(self, selection)
         return plot(self, self._beside, ax, alpha, wording, label, chosen, selection)
 
-    def accounting(self, *, labels: LabelMap | None = None, title: str | None = None) -> Table:
+    def accounting(self, *, labels: LabelMap | None = None, title: str | None = None) -> Account:
         """A table of the rows supplied, excluded and analysed, by source and arm.
 
         A row with several reasons for exclusion counts under the first, so the table adds up.

@@ -13,11 +13,13 @@ from ..errors import strict
 from ..present.notes import Notes
 from ..sample.long.prepared import LongPrepared
 from ..sample.long.settings import parse_long
+from ..sample.prepared import Prepared
 from ..tables.names import LabelMap
 from .base import AnyStudy
 from .by_period import PeriodBalance, PeriodOverlap, Tracks, at_time_zero
 from .characteristics import Median, table_one
 from .covariates import TermList
+from .study import Study
 
 INSTEAD = {
     "models": "A result's methods() describes the models, and study.balance() checks them.",
@@ -249,3 +251,10 @@ class LongStudy(AnyStudy):
         return table_one(
             weighting, terms, labels, units, median, digits, title, overall, counts, notes
         )
+
+
+def study_of(prepared: Prepared) -> Study | LongStudy:
+    """The study of the very rows that some results are of."""
+    study = object.__new__(LongStudy) if prepared.settings.is_long else object.__new__(Study)
+    vars(study)["prepared"] = prepared
+    return study
