@@ -36,7 +36,7 @@ class Joined(Estimates):
         return Joined(**own, fits=[self.fits[int(i)] for i in positions])
 
     def linear(self, matrix: np.ndarray) -> Estimates:
-        if len(used := {self.fits[i] for i in np.flatnonzero(np.any(matrix != 0, axis=0))}) != 1:
+        if len(used := {self.fits[int(i)] for i in np.flatnonzero(matrix.any(axis=0))}) != 1:
             return super().linear(matrix)
         fit = used.pop()
         dof = self.given_dof if fit.gave_dof else None

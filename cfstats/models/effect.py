@@ -272,7 +272,7 @@ class TreatmentEffect(GridModel[EffectResults]):
             f"Effect of {treatment} on {name}",
             f"The {what} {scope.under(f'each strategy for {treatment}')}"
             + " throughout follow-up" * prepared.settings.is_long
-            + ", compared between strategies" * compared,
+            + marks.advice(", compared between strategies") * compared,
             prepared.sample.nobs,
             Ledger(_on_time(prepared, set(kinds))),
         )

@@ -104,9 +104,10 @@ def note_model(
         nuisances.stack.ledger.step(f"The {name} gained {gained}.")
     sharing = [sample.arms.said(arm) for arm in sets[0] if cases[arm]]
     if len(sharing) > 1 and used.slopes and not (given and prepared.mentions_treatment(given)):
+        of = f" of {source_name(sample, source)}" if sample.sizes.all() else ""
         nuisances.stack.ledger.step(
-            f"In the {name} of {source_name(sample, source)}, {series(sharing)} share their "
-            "coefficients, since an arm has too few cases for its own."
+            f"In the {name}{of}, {series(sharing)} share their "
+            "coefficients where an arm has too few cases for its own."
         )
 
 

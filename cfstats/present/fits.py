@@ -82,13 +82,24 @@ def _outcome(fits: list[FitRecord]) -> Iterator[str]:
         if added:
             only = analyses(own) if len(gains) > 1 else ""
             gained = marks.columns(added, series(added))
-            which = "That model" if len(models) == 1 else "The outcome model" if only else "Each"
+            which = "The outcome model" if only or len(models) == 1 else "Each outcome model"
             yield f"{which} also included {gained}{only}, on which the estimates condition"
 
 
 def _censoring(fits: list[FitRecord]) -> Iterator[str]:
     phrases = []
-    for (method, terms, how), own in grouped(fits, lambda f: (f.method, f.terms, f.how)).items():
+
+    def fullest(fit: FitRecord) -> str:
+        """Subgroup variables each have a fit, of which some may have too few cases for a part."""
+        alike = (f.how for f in fits if (f.terms, f.rows) == (fit.terms, fit.rows))
+        *shorter, how = sorted(set(alike), key=len)
+        if not shorter or not all(map(how.startswith, shorter)):
+            return fit.how
+        return f"{how} where there were enough cases"
+
+    for (method, terms, how), own in grouped(
+        fits, lambda f: (f.method, f.terms, fullest(f))
+    ).items():
         rows = {fit.rows for fit in own}
         where = " within each source" if len(rows) > 1 else _led(" ", rows.pop())
         phrases.append(f"{method}{_led(' on ', terms)}{_led(', ', how)}{where}")

@@ -104,7 +104,7 @@ def footnotes(
             rests_on = results.report.rests_on
             parts.append(["Assumptions: " + " ".join(rests_on)] * bool(rests_on))
             parts.append(inference(results, with_pvalues and alone and not wording.exponentiate))
-        yield from ([wording.tell(text) for text in part] for part in parts if part)
+        yield from ([wording.tell(text, notes is not True) for text in p] for p in parts if p)
     yield from ([text] for text in ledger_notes(results.report.ledger, wording, notes))
 
 

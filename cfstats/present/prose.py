@@ -196,7 +196,9 @@ class Prose:
     def _times(self, times: list[float], lead: str = "", after: str = "") -> str:
         """Times with their unit, or else with what comes before and after bare numbers."""
         words = [f"{time:.7g}" for time in times]
-        listed = series(words) if len(words) <= MOST_LISTED else f"{words[0]} to {words[-1]}"
+        listed = series(words)
+        if len(words) > MOST_LISTED:
+            lead, listed = "", f"{len(words):,} times up to {times[-1]:.4g}"
         if not self.unit:
             return f"{lead}{listed}{self.tell(after, within=True)}"
         return f"{listed} {self.unit}{'s' * (words != ['1'])}"

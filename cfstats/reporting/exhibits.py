@@ -83,6 +83,8 @@ class Exhibitor:
             with contextlib.suppress(CfstatsError):  # they are not log ratios
                 table = results.summary(**shared, title=title, notes="journal", exponentiate=True)
         is_curve = isinstance(results, RiskCurve)
+        if title is None and (is_curve or distinct(results.labels, "group")):
+            table = retitled(table, f"{table.title}, {'over time' if is_curve else 'by subgroup'}")
         if not is_curve:
             yield table
         kinds = ("group", "horizon", "analysis", "model", "event_time")
@@ -161,9 +163,7 @@ class Comparison:
                 warn(f"The report has no {method} for one analysis. {error}")
                 continue
             table = found.summary(labels=labels, notes="journal")
-            first = "It is of the first imputed data set." * (
-                method == "overlap" and len(self.parts) > 1
-            )
+            first = FIRST * (method == "overlap" and len(self.parts) > 1)
             title, notes = self._titled(table.title), (first, UNUSED * (not self.weighted))
             legend = " ".join(filter(None, [legend.format(how=how), *notes]))
             figure = drawn(lambda found=found: found.plot(labels=labels), title, legend)  # type: ignore[misc]

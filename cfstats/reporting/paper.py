@@ -151,12 +151,13 @@ def _methods(fitted: Sequence[Results], exhibitor: Exhibitor) -> Iterator[str]:
     def settings(results: Results) -> object:
         return results.origin.scope and results.origin.scope.prepared.settings
 
-    yield " ".join(first := sentences(fitted[0]))
+    yield (first := " ".join(sentences(fitted[0])))
+    said = first.casefold() + f" we report {100 * (1 - exhibitor.alpha):g}% confidence intervals."
     for results in fitted[1:]:
         lead, *rest = sentences(results)
         if (own := settings(results)) is None or own is not settings(fitted[0]):
             yield " ".join([lead, *rest])
-        elif (new := [text for text in rest if text not in first]) or lead not in first:
+        elif (new := [text for text in rest if text.casefold() not in said]) or lead not in first:
             yield " ".join([lead, *new, "Other methods were those of the first analysis."])
 
 

@@ -26,8 +26,8 @@ from .derived import Blend, Tiltable, by_row, p_text, sets_of, without
 from .hypotheses import equality_tests
 
 BESIDE = (
-    "Each P value tests that the subgroups of its variable have one value (ratios on the log "
-    "scale), with no allowance for testing several variables."
+    "Each P value tests that the subgroups of its variable have one value, on the scale shown "
+    "or for a ratio its logarithm, with no allowance for testing several variables."
 )
 COUNTED = " Counts are not weighted."
 WEIGHTS = {

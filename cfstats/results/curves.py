@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..errors import CfstatsError, check_count, check_option, listing
 from ..estimators.survival import THIN
 from ..inference.estimates import Estimates
@@ -103,7 +104,7 @@ def _curve(
         old,
         estimand=f"The risk of {scope.outcome} over time "
         + scope.under(f"each strategy for {scope.treatment}")
-        + ", compared between strategies" * (not is_risk),
+        + marks.advice(", compared between strategies") * (not is_risk),
         ledger=Ledger(kept) | said,
         names=(),
     )

@@ -119,7 +119,7 @@ class Overlap(Summarized):
         return Table(
             [*columns, "ESS", "Value", "Share"],
             rows,
-            title=title or "Overlap",
+            title=title or "Overlap of the groups",
             spanners=[Spanner("Probability", 2, 6), Spanner("Largest weight", 7, 9)],
             preamble=[speech.tell(weighting.words, paper=notes is not True)],
             notes=speech.footnotes(notes, [key], weighting.ledger),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+from dataclasses import fields
 from typing import TYPE_CHECKING, BinaryIO
 
 from .layout import Contents, column_widths, tiers
@@ -17,7 +19,7 @@ FONT = "Times New Roman"
 HEAVY, LIGHT = 10, 4  # eighths of a point
 SHORT, LONG = 612, 792  # points: the sides of the page
 MARGIN, PADDING = 54, 12  # points: around the page, and beside the text of a cell
-LONGEST = 40  # characters in a column before its cells wrap
+LONGEST, HEAD = 40, 14  # characters in a column before its cells wrap, and before its head may
 
 
 def write_word(table: Contents, file: BinaryIO) -> None:
@@ -55,7 +57,14 @@ def turn_page(document: Document, landscape: bool) -> None:
 
 def _needs(table: Contents, size: float) -> list[float]:
     # A short cell may be one bold word; a long one has narrow spaces and brackets.
-    characters = (min(w, LONGEST) for w in column_widths(table))
+    heads = [
+        "\n".join(textwrap.fill(s, HEAD, break_long_words=False) for s in c.split("\n"))
+        for c in table.columns
+    ]
+    wrapped = Contents(
+        **{**{f.name: getattr(table, f.name) for f in fields(Contents)}, "columns": heads}
+    )
+    characters = (min(w, LONGEST) for w in column_widths(wrapped))
     return [size * (0.36 * n + 0.32 * min(n, 12)) + PADDING for n in characters]
 
 
