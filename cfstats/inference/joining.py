@@ -6,6 +6,7 @@ own units, with zeros elsewhere, and their cross-product is the covariance betwe
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -33,10 +34,10 @@ class Joined(Estimates):
     def take(self, positions: Sequence[int] | np.ndarray) -> Joined:
         taken = super().take(positions)
         own = {each.name: getattr(taken, each.name) for each in fields(taken)}
-        return Joined(**own, fits=[self.fits[int(i)] for i in positions])
+        return Joined(**own, fits=[self.fits[i] for i in np.asarray(positions).tolist()])
 
     def linear(self, matrix: np.ndarray) -> Estimates:
-        if len(used := {self.fits[i] for i in np.flatnonzero(np.any(matrix != 0, axis=0))}) != 1:
+        if len(used := {*itertools.compress(self.fits, np.any(matrix != 0, axis=0))}) != 1:
             return super().linear(matrix)
         fit = used.pop()
         dof = self.given_dof if fit.gave_dof else None

@@ -44,7 +44,8 @@ def estimate_together(model: GridModel[Any], options: Options) -> Found:
         for note in _told_apart(part, ledger, model)
     ]
     order = np.argsort(np.concatenate([at for _, at, _ in parts]))
-    return estimates.take(order), Ledger(_gains_together(notes), _fits(ledgers))
+    estimates = estimates.take(order) if np.any(np.diff(order) < 0) else estimates
+    return estimates, Ledger(_gains_together(notes), _fits(ledgers))
 
 
 def _told_apart(part: GridModel[Any], ledger: Ledger, whole: GridModel[Any]) -> Iterator[Note]:

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.text import Annotation
 from matplotlib.transforms import Bbox
 
-from .fitting import GAP, Fit, Needs, Panel
+from .fitting import GAP, Fitter, Needs, Pane
 from .look import FONT_SIZE, colour
 
 
-class AtRisk(Panel):
+class AtRisk(Pane):
     """A line for each curve, with its name above it, so that a long name takes no width."""
 
     def __init__(self, ax: Axes) -> None:
@@ -40,7 +40,7 @@ class AtRisk(Panel):
         )
         return self._names[-1]
 
-    def arrange(self, fit: Fit, room: Bbox, drop: float) -> Needs:
+    def arrange(self, fit: Fitter, room: Bbox, drop: float) -> Needs:
         drop, width = drop + GAP, room.x1 - fit.points(self.ax.bbox).x0
         for name, numbers in zip(self._names, self._lines, strict=True):
             for line, most in (([name], width), (numbers, np.inf)):
@@ -50,6 +50,6 @@ class AtRisk(Panel):
                 drop += max(heights, default=0) + any(heights)
         return Needs(under=drop)
 
-    def settle(self, fit: Fit, renderer: Any) -> None:
+    def settle(self, fit: Fitter, renderer: Any) -> None:
         for numbers in self._lines:
             fit.thin(numbers, renderer)

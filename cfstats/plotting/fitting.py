@@ -25,7 +25,7 @@ from .text import Setter
 if TYPE_CHECKING:
     from .layers import Layer
 
-P = TypeVar("P", bound="Panel")
+P = TypeVar("P", bound="Pane")
 SCALES = (1.0, 0.875, 0.8, 0.72, 0.65, 0.58, 0.5, 0.44)  # of the type, in the order of trying
 PAD, GAP = 3.5, 4.0  # at the figure's edge, and between two texts
 STUBS = 0.5  # the most of the width that the labels of rows take
@@ -44,7 +44,7 @@ class Needs(NamedTuple):
     best: float = 0.0
 
 
-class Panel:
+class Pane:
     """Text that a plot lays out for itself, such as a table."""
 
     has_rows = False  # whether it sets the labels of the vertical axis
@@ -52,15 +52,15 @@ class Panel:
     def __init__(self, ax: Axes) -> None:
         self.ax = ax
 
-    def arrange(self, fit: Fit, room: Bbox, drop: float) -> Needs:
+    def arrange(self, fit: Fitter, room: Bbox, drop: float) -> Needs:
         """Set the text. The axis and its label reach `drop` under the Axes."""
         raise NotImplementedError
 
-    def settle(self, fit: Fit, renderer: Any) -> None:
+    def settle(self, fit: Fitter, renderer: Any) -> None:
         """The last word, once the Axes has its place."""
 
 
-class Fit(Artist):
+class Fitter(Artist):
     """The one artist of an Axes that fits its text, and that keeps room for panels and legend."""
 
     zorder = -np.inf
@@ -69,7 +69,7 @@ class Fit(Artist):
         super().__init__()
         self.ax, self.setter = ax, Setter(ax.figure)
         self.layers: list[Layer] = []
-        self.panels: list[Panel] = []
+        self.panels: list[Pane] = []
         self.made: tuple[float, ...] = ()  # the figure's size, while it is as we made it
         self.cell = Bbox.unit()  # the Axes's share of the figure
         self._needs, self._under, self._state = Needs(), 0.0, tuple[object, ...]()
@@ -81,8 +81,8 @@ class Fit(Artist):
         self.set_clip_on(False)
 
     @classmethod
-    def of(cls, ax: Axes) -> Fit:
-        if (found := next((each for each in ax.artists if isinstance(each, Fit)), None)) is None:
+    def of(cls, ax: Axes) -> Fitter:
+        if (found := next((each for each in ax.artists if isinstance(each, Fitter)), None)) is None:
             ax.add_artist(found := cls(ax))
         return found
 

@@ -18,7 +18,7 @@ from matplotlib.scale import LinearScale
 from matplotlib.text import Annotation
 from matplotlib.transforms import Bbox, ScaledTranslation, Transform
 
-from .fitting import GAP, LEAST_WIDTH, STUBS, Fit, Needs, Panel
+from .fitting import GAP, LEAST_WIDTH, STUBS, Fitter, Needs, Pane
 from .look import FONT_SIZE, colour, literal, point_style
 
 INDENT, MARKER = 7.0, 6.0  # points: of a row under a heading, and the height of a mark
@@ -26,7 +26,7 @@ AIR = 0.55  # between rows, in font sizes
 NARROWEST = 0.2  # the share of the width that is kept for the labels of rows, if they need it
 
 
-class Column(NamedTuple):
+class Printed(NamedTuple):
     """A printed column. Counts are on the left of the plot, and the others on the right."""
 
     header: str
@@ -49,7 +49,7 @@ class ForestRow:
     is_heading: bool = False
     indented: bool = False
     marks: dict[int, Plotted] = field(default_factory=dict)
-    cells: dict[int, Mapping[Column, str]] = field(default_factory=dict)
+    cells: dict[int, Mapping[Printed, str]] = field(default_factory=dict)
 
     @property
     def series(self) -> list[int]:
@@ -84,7 +84,7 @@ class RowScale(LinearScale):
         return self.stretch
 
 
-class Forest(Panel):
+class ForestPlot(Pane):
     """All the results that are drawn on one Axes."""
 
     has_rows = True
@@ -96,8 +96,8 @@ class Forest(Panel):
         self.markers: dict[int, Line2D] = {}
         self._artists: list[Artist] = []
         self._headings: dict[int, Annotation] = {}
-        self._headers: dict[Column, Annotation] = {}
-        self._cells: list[tuple[int, Column, str, Annotation]] = []
+        self._headers: dict[Printed, Annotation] = {}
+        self._cells: list[tuple[int, Printed, str, Annotation]] = []
         self._rule, self._edges = Line2D([], [], color="0.8", linewidth=0.5), (0.0, 0.0)
         self._test_width = 0.0
         if ax.get_yscale() != RowScale.name:  # which it is if the axis is shared with a forest
@@ -176,7 +176,7 @@ class Forest(Panel):
         self._artists.append(text)
         return text
 
-    def _print(self, i: int, column: Column) -> Iterable[tuple[int, Column, str, Annotation]]:
+    def _print(self, i: int, column: Printed) -> Iterable[tuple[int, Printed, str, Annotation]]:
         """A row's cells in one column. Counts that all its series share are printed once."""
         row = self.rows[i]
         own = {s: cells[column] for s, cells in row.cells.items() if column in cells}
@@ -195,7 +195,7 @@ class Forest(Panel):
             for s, words in own.items()
         ]
 
-    def arrange(self, fit: Fit, room: Bbox, drop: float) -> Needs:
+    def arrange(self, fit: Fitter, room: Bbox, drop: float) -> Needs:
         whole, size = fit.cell.width, FONT_SIZE * fit.setter.scale
         shown = bool(self.ax.get_yticklabels())
         indent = INDENT * fit.setter.scale * any(row.indented for row in self.rows)
@@ -237,7 +237,7 @@ class Forest(Panel):
         least = roomy.sum() * ((heights + 0.1 * size) / roomy).max()
         return Needs(left, right, 0, least, roomy.sum())
 
-    def _set_columns(self, fit: Fit, folded: bool) -> tuple[dict[Column, float], np.ndarray]:
+    def _set_columns(self, fit: Fitter, folded: bool) -> tuple[dict[Printed, float], np.ndarray]:
         """The width of each column, and the height of each row and then of the headers.
 
         A `folded` table has an interval under its estimate, and the tests in the same column.
@@ -273,7 +273,7 @@ class Forest(Panel):
         return widths, heights
 
     def _place_columns(
-        self, widths: Mapping[Column, float], stubs: float, gap: float
+        self, widths: Mapping[Printed, float], stubs: float, gap: float
     ) -> tuple[float, float]:
         """Give each cell its place, and find how far the text reaches on the left and the right."""
         before = [c for c in widths if c.kind == "counts"]
@@ -297,7 +297,7 @@ class Forest(Panel):
             text.set_horizontalalignment("right")
         return left, right
 
-    def settle(self, fit: Fit, renderer: Any) -> None:
+    def settle(self, fit: Fitter, renderer: Any) -> None:
         """A rule under the headers, and over each heading."""
         width = fit.points(self.ax.bbox).width
         ends = [-self._edges[0] / width, 1 + self._edges[1] / width, np.nan]

@@ -87,9 +87,9 @@ def layer(
     ax: Axes, about: Mapping[str, str], label: object = None, units: Hashable = None
 ) -> Layer:
     """Begin to draw one result. Those that share an Axes must have the same `units`."""
-    from .fitting import Fit
+    from .fitting import Fitter
 
-    layers = Fit.of(ax).layers
+    layers = Fitter.of(ax).layers
     if any(each.units != units for each in layers):
         raise CfstatsError(
             "This Axes already has a plot of another kind or on another scale, such as a ratio "

@@ -28,11 +28,11 @@ def axes(ax: Axes | None, height: float = 2.8, width: float = COLUMN_WIDTH) -> A
     """The user's Axes, or a new one at a journal's column width, which grows as its text needs."""
     import matplotlib.pyplot as plt
 
-    from .fitting import Fit
+    from .fitting import Fitter
 
     if ax is None:
         ax = plt.subplots(figsize=(width, height), dpi=150, layout="constrained")[1]
-        Fit.of(ax).made = (width, height)
+        Fitter.of(ax).made = (width, height)
     if not isinstance(ax, plt.Axes):
         raise CfstatsError(f"ax= takes one matplotlib Axes, not {type(ax).__name__}.")
     return ax
@@ -86,13 +86,13 @@ def finish(ax: Axes, xlabel: str, ylabel: str = "", **legend: object) -> Axes:
 
     A legend that is anchored, as with `BELOW`, or too large for the plot, goes under it.
     """
-    from .fitting import Fit
+    from .fitting import Fitter
 
     ax.set_xlabel(literal(xlabel), fontsize=FONT_SIZE)
     ax.set_ylabel(literal(ylabel), fontsize=FONT_SIZE)
     ax.tick_params(labelsize=FONT_SIZE)
     ax.spines[["top", "right"]].set_visible(False)
-    Fit.of(ax).finish(
+    Fitter.of(ax).finish(
         {"frameon": False, "fontsize": FONT_SIZE, "title_fontsize": FONT_SIZE} | legend
     )
     return ax

@@ -83,10 +83,10 @@ def _print_numbers(
 ) -> None:
     """The numbers at risk, at the steps of any that the Axes has already."""
     from ..plotting.at_risk import AtRisk
-    from ..plotting.fitting import Fit
+    from ..plotting.fitting import Fitter
 
     assert drawn.at_risk is not None
-    table, times = Fit.of(layer.ax).panel(AtRisk), time_ticks(drawn.start[0], last)
+    table, times = Fitter.of(layer.ax).panel(AtRisk), time_ticks(drawn.start[0], last)
     if (
         len(known := table.ticks) > 1
         and 1 < (last - known[0]) / (step := known[1] - known[0]) < MOST

@@ -17,7 +17,7 @@ from .summary import with_level
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ..plotting.forest import Forest, Plotted
+    from ..plotting.forest import ForestPlot, Plotted
 
 MOST_CURVES = 4
 
@@ -136,11 +136,11 @@ def _marks(
     ]
 
 
-def _forest(layer: Layer) -> Forest:
-    from ..plotting.fitting import Fit
-    from ..plotting.forest import Forest
+def _forest(layer: Layer) -> ForestPlot:
+    from ..plotting.fitting import Fitter
+    from ..plotting.forest import ForestPlot
 
-    return Fit.of(layer.ax).panel(Forest)
+    return Fitter.of(layer.ax).panel(ForestPlot)
 
 
 def _draw(layer: Layer, names: Sequence[str]) -> None:
@@ -176,23 +176,23 @@ def _subgroups(
     marks: Callable[[Sequence[tuple[Reported, int]]], list[Plotted]],
 ) -> None:
     """The figure of subgroups, with a series for each combination of the other labels."""
-    from ..plotting.forest import Column
+    from ..plotting.forest import Printed
 
     forest, found = _forest(layer), subgroup_lines(results, beside, chosen, wording, alpha)
     drawn = iter(marks([line.source for own in found.values() for line in own if line.source]))
-    estimate = Column(with_level("Estimate", alpha, results), "estimate")
+    estimate = Printed(with_level("Estimate", alpha, results), "estimate")
     for series, lines in enumerate(found.values(), layer.first):
         heading = ""
         for line in lines:
             if line.source is None:
                 heading = line.text
-                cells = {Column(INTERACTION, "test"): line.test} if line.test else {}
+                cells = {Printed(INTERACTION, "test"): line.test} if line.test else {}
                 forest.heading(line.variable, heading).cells[series] = cells
                 continue
             row = forest.row(line.variable, heading, line.level, line.text)
             row.marks[series] = next(drawn)
             row.cells[series] = {estimate: line.estimate} | {
-                Column(f"{arm}\n{counts_header(beside)}", "counts"): text
+                Printed(f"{arm}\n{counts_header(beside)}", "counts"): text
                 for arm, text in line.counts.items()
             }
     _draw(layer, [wording.phrase(labels) for labels in found])

@@ -188,7 +188,7 @@ class GridResults(Tiltable):
         if not any("group" in row for row in self.labels):
             return None
         sets = self._subgroups()
-        tests = zip(map(frozenset, sets), self._interactions["pvalue"], strict=True)
+        tests = zip(map(frozenset, sets), self._interactions["pvalue"] if sets else (), strict=True)
         return self._with_context(Beside(dict(tests)))
 
     def _with_context(self, beside: Beside) -> Beside:
