@@ -26,7 +26,7 @@ AIR = 0.55  # between rows, in font sizes
 NARROWEST = 0.2  # the share of the width that is kept for the labels of rows, if they need it
 
 
-class Printed(NamedTuple):
+class TextColumn(NamedTuple):
     """A printed column. Counts are on the left of the plot, and the others on the right."""
 
     header: str
@@ -49,7 +49,7 @@ class ForestRow:
     is_heading: bool = False
     indented: bool = False
     marks: dict[int, Plotted] = field(default_factory=dict)
-    cells: dict[int, Mapping[Printed, str]] = field(default_factory=dict)
+    cells: dict[int, Mapping[TextColumn, str]] = field(default_factory=dict)
 
     @property
     def series(self) -> list[int]:
@@ -96,8 +96,8 @@ class ForestPlot(Pane):
         self.markers: dict[int, Line2D] = {}
         self._artists: list[Artist] = []
         self._headings: dict[int, Annotation] = {}
-        self._headers: dict[Printed, Annotation] = {}
-        self._cells: list[tuple[int, Printed, str, Annotation]] = []
+        self._headers: dict[TextColumn, Annotation] = {}
+        self._cells: list[tuple[int, TextColumn, str, Annotation]] = []
         self._rule, self._edges = Line2D([], [], color="0.8", linewidth=0.5), (0.0, 0.0)
         self._test_width = 0.0
         if ax.get_yscale() != RowScale.name:  # which it is if the axis is shared with a forest
@@ -176,7 +176,9 @@ class ForestPlot(Pane):
         self._artists.append(text)
         return text
 
-    def _print(self, i: int, column: Printed) -> Iterable[tuple[int, Printed, str, Annotation]]:
+    def _print(
+        self, i: int, column: TextColumn
+    ) -> Iterable[tuple[int, TextColumn, str, Annotation]]:
         """A row's cells in one column. Counts that all its series share are printed once."""
         row = self.rows[i]
         own = {s: cells[column] for s, cells in row.cells.items() if column in cells}
@@ -237,7 +239,7 @@ class ForestPlot(Pane):
         least = roomy.sum() * ((heights + 0.1 * size) / roomy).max()
         return Needs(left, right, 0, least, roomy.sum())
 
-    def _set_columns(self, fit: Fitter, folded: bool) -> tuple[dict[Printed, float], np.ndarray]:
+    def _set_columns(self, fit: Fitter, folded: bool) -> tuple[dict[TextColumn, float], np.ndarray]:
         """The width of each column, and the height of each row and then of the headers.
 
         A `folded` table has an interval under its estimate, and the tests in the same column.
@@ -273,7 +275,7 @@ class ForestPlot(Pane):
         return widths, heights
 
     def _place_columns(
-        self, widths: Mapping[Printed, float], stubs: float, gap: float
+        self, widths: Mapping[TextColumn, float], stubs: float, gap: float
     ) -> tuple[float, float]:
         """Give each cell its place, and find how far the text reaches on the left and the right."""
         before = [c for c in widths if c.kind == "counts"]

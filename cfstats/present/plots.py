@@ -176,23 +176,23 @@ def _subgroups(
     marks: Callable[[Sequence[tuple[Reported, int]]], list[Plotted]],
 ) -> None:
     """The figure of subgroups, with a series for each combination of the other labels."""
-    from ..plotting.forest import Printed
+    from ..plotting.forest import TextColumn
 
     forest, found = _forest(layer), subgroup_lines(results, beside, chosen, wording, alpha)
     drawn = iter(marks([line.source for own in found.values() for line in own if line.source]))
-    estimate = Printed(with_level("Estimate", alpha, results), "estimate")
+    estimate = TextColumn(with_level("Estimate", alpha, results), "estimate")
     for series, lines in enumerate(found.values(), layer.first):
         heading = ""
         for line in lines:
             if line.source is None:
                 heading = line.text
-                cells = {Printed(INTERACTION, "test"): line.test} if line.test else {}
+                cells = {TextColumn(INTERACTION, "test"): line.test} if line.test else {}
                 forest.heading(line.variable, heading).cells[series] = cells
                 continue
             row = forest.row(line.variable, heading, line.level, line.text)
             row.marks[series] = next(drawn)
             row.cells[series] = {estimate: line.estimate} | {
-                Printed(f"{arm}\n{counts_header(beside)}", "counts"): text
+                TextColumn(f"{arm}\n{counts_header(beside)}", "counts"): text
                 for arm, text in line.counts.items()
             }
     _draw(layer, [wording.phrase(labels) for labels in found])
