@@ -121,12 +121,8 @@ def _people(exhibitor: Exhibitor, fitted: Sequence[Results]) -> tuple[list[Exhib
 
     for results in fitted:
         account = results.accounting(labels=exhibitor.labels)
-        if is_new(
-            tuple(
-                (each.arm, each.supplied, each.analysed)
-                for each in (account.total, *account.groups)
-            )
-        ):
+        boxes = account.total, *account.groups
+        if is_new(tuple((each.arm, each.supplied, each.analysed) for each in boxes)):
             title = f"Flow of {account.nouns[1]} through the analysis"
             flows.append(drawn(partial(flow_diagram, account), title))
             supplement.append(account)
