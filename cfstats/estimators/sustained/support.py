@@ -185,7 +185,8 @@ class Support:
     def least_variance(self) -> float:
         """Of the log survival, if the heaviest rows expect too few events to show their own.
 
-        It is Greenwood's, with the effective followers, and the followers' unweighted hazards.
+        It is half of Greenwood's, with the effective followers and their unweighted hazards. The
+        whole would be too much where the heavy rows are at less risk than the others.
         """
         weights, rows = self.weights, np.flatnonzero(self.asked & self.weights.counts)
         period, y = weights.layers.period[rows], weights.periods.y[weights.rows[rows]]
@@ -198,7 +199,7 @@ class Support:
         heavy = squares >= falling[np.searchsorted(falling.cumsum(), falling.sum() / 2)]
         if hazard[period[heavy]].sum() >= HEAVY_EVENTS:
             return 0.0
-        return float(np.sum(hazard / (1 - hazard) / np.maximum(followers_of(self.cell), 1)))
+        return float(np.sum(hazard / (1 - hazard) / np.maximum(followers_of(self.cell), 1))) / 2
 
     def check_sizes(self) -> None:
         """Warn of few effective followers, and keep their numbers for `has_interval`."""
