@@ -24,7 +24,7 @@ from ..inference.dual import Quantity, plus, times
 from ..ledger import Note
 from ..memo import Memo
 from ..nuisance.censoring import uncensored
-from ..nuisance.entropy import Part, entropy_weight
+from ..nuisance.entropy import Stratum, entropy_weight
 from ..nuisance.observation import unmissed
 from ..nuisance.propensity import BOTH, Nuisances
 from ..sample.outcome import Outcome
@@ -32,7 +32,7 @@ from ..sample.sample import COHORT, TRIAL
 from ..sample.targets import ANALYSES, Target, analysis_name
 from .cells import Cell
 
-WHOLE = Part()
+WHOLE = Stratum()
 MOST_CAPPED = 0.2  # of an arm's weights
 
 
@@ -61,7 +61,7 @@ class Weight:
     target: Target
     arm: int
     outcome: Outcome
-    part: Part = WHOLE
+    part: Stratum = WHOLE
 
     @classmethod
     def of(
@@ -77,9 +77,9 @@ class Weight:
                 words = (
                     f"{group.words}, among those whom {marks.strategy(policy.label)} would give it,"
                 )
-                part = Part((group, policy), times(chance, group.indicator), words)
+                part = Stratum((group, policy), times(chance, group.indicator), words)
             elif np.ndim(group.indicator):
-                part = Part(group, group.indicator, group.words)
+                part = Stratum(group, group.indicator, group.words)
         return store(
             ("weight", target, arm, part.key),
             lambda: cls(nuisances, cell.analysis, target, arm, outcome, part),
@@ -182,7 +182,7 @@ class Weight:
             stack.ledger.add(Note(text, "step", analysis=self.analysis, is_tally=True))
             if count > MOST_CAPPED * rows.sum() and not cap.is_percentile:
                 text = (
-                    f"A cap of {at} holds over {MOST_CAPPED:.0%} of the weights for {arm}{where}, "
+                    f"Over {MOST_CAPPED:.0%} of the weights for {arm}{where} were capped, "
                     "which undoes much of the adjustment."
                 )
                 text += marks.advice(' They are not stabilized. Raise max_weight=, or give "99%".')

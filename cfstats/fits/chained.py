@@ -43,7 +43,7 @@ class Gappy:
 
 
 @dataclass(frozen=True, eq=False)
-class Predictors:
+class Conditioning:
     """What is known in every row. Designs are (terms, rows)."""
 
     terms: np.ndarray
@@ -75,7 +75,7 @@ class Chain(MICEData):
     """The chain of some rows."""
 
     def __init__(
-        self, columns: Sequence[Gappy], given: Predictors, generator: np.random.Generator
+        self, columns: Sequence[Gappy], given: Conditioning, generator: np.random.Generator
     ) -> None:
         self.columns, self.given = {f"x{j}": each for j, each in enumerate(columns)}, given
         rows = np.arange(len(given.cell), dtype=float)

@@ -24,7 +24,7 @@ from ..sample.targets import Target, in_sources
 from .propensity import Nuisances, as_rows
 
 
-class Part(NamedTuple):
+class Stratum(NamedTuple):
     """The rows within which an arm is balanced: a key for them, s, and words such as " where"."""
 
     key: Hashable = None
@@ -56,7 +56,7 @@ def entropy_weight(
     target: Target,
     mass: Quantity,
     extra: bool,
-    part: Part,
+    part: Stratum,
 ) -> Quantity:
     """w on the arm's rows, given the target's `mass` T. A published target's T is a factor of w."""
     stack, sample = nuisances.stack, nuisances.prepared.sample

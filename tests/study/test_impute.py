@@ -11,7 +11,7 @@ from statsmodels.duration.survfunc import SurvfuncRight
 
 import cfstats as cf
 from cfstats import CfstatsError, CfstatsWarning
-from cfstats.study.imputation.predictors import Source
+from cfstats.study.imputation.predictors import SourceColumns
 
 pytestmark = pytest.mark.filterwarnings("error::cfstats.CfstatsWarning")
 
@@ -83,7 +83,9 @@ def test_tied_predictions_draw_on_every_donor():
 def test_each_cause_gives_its_indicator_and_nelson_aalen_hazard(messy):
     sample = study_of(messy, y="Surv(time, cause)", horizon=3, cause=1).prepared.sample
     rows = np.arange(len(messy))
-    found = Source(sample, rows, rows, sample.settings.treatment, ["x"]).predictors([]).outcome
+    found = (
+        SourceColumns(sample, rows, rows, sample.settings.treatment, ["x"]).predictors([]).outcome
+    )
     for cause in (1, 2):
         assert_allclose(found[cause - 1], messy.cause == cause)
         for _, arm in messy.groupby("a"):
@@ -145,7 +147,7 @@ def test_methods_say_how_and_how_much(messy):
     options = {"horizon": 3, "cause": 1, "labels": {"x": "Albumin"}}
     text = effect(cf.impute(study_of(data, y="Surv(time, cause)", **options), 3)).methods()
     gaps = data.x.isna()
-    assert f"Albumin ({gaps.sum()}, {gaps.mean():.1%})" in text
+    assert f"albumin ({gaps.sum()}, {gaps.mean():.1%})" in text
     for words in ("imputed 3 times", "each cause's event indicator", "Rubin's rules", "White IR"):
         assert words in text
 

@@ -11,7 +11,7 @@ import pandas as pd
 from ...data.coding import as_labels, as_numbers, factorize, is_missing, kind_of
 from ...design import Expression, Formula, build_design
 from ...errors import CfstatsError, plural
-from ...fits.chained import Gappy, Predictors
+from ...fits.chained import Conditioning, Gappy
 from ...inference.influence import scatter
 from ...inference.links import LOG
 from ...sample.follow_up import FollowUp
@@ -22,7 +22,7 @@ LEAST_KNOWN = 10
 MOST_LEVELS = 30
 
 
-class Source:
+class SourceColumns:
     """One source's `rows`, of all that are `usable`. A `formula` reads some of the `columns`."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Source:
             codes = factorize(self.frame[sample.settings.cluster])[0]
             self.cluster = codes if codes.max() + 1 < len(rows) else None
 
-    def predictors(self, incomplete: Sequence[Hashable]) -> Predictors:
+    def predictors(self, incomplete: Sequence[Hashable]) -> Conditioning:
         """Every term and column that has no gaps, and the outcome. Cells are the arms."""
         sample, settings, frame = self.sample, self.sample.settings, self.frame
         barred = {*incomplete, *(c for c in self.formula.columns if c not in self.columns)}
@@ -59,7 +59,7 @@ class Source:
             dose = as_numbers(settings.treatment.response[0].evaluate(frame), "the dose")
             dose = np.nan_to_num(dose - np.nanmean(dose)) if (arm >= 0).any() else 0.0 * arm
             terms += [dose, *(dose * y for y in outcome)]
-        return Predictors(np.array(terms), outcome, 2 * arm + recorded, self.cluster)
+        return Conditioning(np.array(terms), outcome, 2 * arm + recorded, self.cluster)
 
     def _outcome(self, arm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Its terms, which are zero in the rows that lack it, and a mask of the others."""

@@ -82,7 +82,7 @@ def impute(
         raise CfstatsError("This study is already imputed. Give impute the one that it came from.")
     m, cycles = check_count("m", m, least=2), check_count("cycles", cycles)
     seed = settings.seed if seed is None else check_count("seed", seed, least=0)
-    plan = Plan(prepared.sample, _auxiliary(prepared, auxiliary), m)
+    plan = Filling(prepared.sample, _auxiliary(prepared, auxiliary), m)
     for source, own in enumerate(seed_sequence(seed).spawn(len(SOURCE_NAMES))):
         plan.fill(source, cycles, np.random.default_rng(own))
     if not plan.donors:
@@ -131,7 +131,7 @@ def _source_columns(settings: Settings) -> tuple[Hashable, ...]:
 
 
 @dataclass
-class Plan:
+class Filling:
     """The imputations of one study. For each column, `donors` has the gaps and each set's rows."""
 
     sample: Sample
@@ -156,7 +156,7 @@ class Plan:
     def fill(self, source: int, cycles: int, generator: np.random.Generator) -> None:
         """Run the chain of one source."""
         from ...fits.chained import Chain
-        from .predictors import Source
+        from .predictors import SourceColumns
 
         sample, s = self.sample, self.sample.settings
         rows = np.flatnonzero(self.usable & (sample.supplied_source == source))
@@ -182,7 +182,7 @@ class Plan:
         for name in gaps:
             if name in needed:
                 self._check_recorded(name, is_missing(frame[name]), rows, where)
-        own = Source(sample, np.flatnonzero(self.usable), rows, formula, columns)
+        own = SourceColumns(sample, np.flatnonzero(self.usable), rows, formula, columns)
         gappy, same = zip(*(own.gappy(name, where) for name in gaps), strict=True)
         chain = Chain(gappy, own.predictors(list(gaps)), generator)
         gap_rows = [np.flatnonzero(mask) for mask in gaps.values()]
