@@ -94,14 +94,14 @@ class Exhibitor:
 
     def of_curves(self, curves: Curves, title: str | None) -> Picture:
         wording = Wording(curves.report, self.labels)
-        outcome = wording.prose.tell(curves.report.setting.outcome, within=True)
+        outcome = wording.prose.tell(curves.report.setting.outcome_words, within=True)
         title = title or f"{curves.kind[0].upper()}{curves.kind[1:]} curve for {outcome}"
         legend = f"Bands are pointwise {100 * (1 - self.alpha):g}% confidence intervals."
         return drawn(lambda: curves.plot(alpha=self.alpha, labels=self.labels), title, legend)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Compared:
     """The groups behind one analysis of some results, and how they were made alike."""
 
     parts: tuple[Results, ...]  # one for each imputed data set
@@ -111,7 +111,7 @@ class Comparison:
     weighted: bool
 
     @classmethod
-    def of(cls, results: Results) -> Iterator[Comparison]:
+    def of(cls, results: Results) -> Iterator[Compared]:
         origin = results.origin
         if (scope := origin.scope) is None:
             return

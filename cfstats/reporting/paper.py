@@ -20,7 +20,7 @@ from ..tables import Table
 from ..tables.document import WRITERS, Heading, Picture, Piece
 from ..tables.names import LabelMap, Names
 from ..tables.table import Summarized, write_whole
-from .exhibits import Comparison, Exhibit, Exhibitor, drawn, picture, retitled
+from .exhibits import Compared, Exhibit, Exhibitor, drawn, picture, retitled
 from .flow import flow_diagram
 
 SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
@@ -126,7 +126,7 @@ def _people(exhibitor: Exhibitor, fitted: Sequence[Results]) -> tuple[list[Exhib
             title = f"Flow of {account.nouns[1]} through the analysis"
             flows.append(drawn(partial(flow_diagram, account), title))
             supplement.append(account)
-    comparisons = [each for results in fitted for each in Comparison.of(results)]
+    comparisons = [each for results in fitted for each in Compared.of(results)]
     for comparison in sorted(comparisons, key=lambda each: not each.weighted):
         table = comparison.table_one(exhibitor.labels)
         if table is not None and is_new(table.rows):
