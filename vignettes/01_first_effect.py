@@ -102,6 +102,7 @@ print(cf.TreatmentEffect(study, estimator="unadjusted").fit().summary())
 # arms alike. A common rule asks for standardized differences under 0.1.
 
 # %%
+print(study.table_one())
 ax = study.balance().plot()
 
 # %%
@@ -155,6 +156,12 @@ print(final.accounting())
 by_sex = cf.TreatmentEffect(full, estimator="dr", by="sex").fit()
 print(by_sex.summary())
 print(by_sex.test_interaction()[["statistic", "df", "pvalue"]].round(2).to_string(index=False))
+
+# %% [markdown]
+# A list of variables gives the usual figure, with a P value for each interaction.
+
+# %%
+ax = cf.TreatmentEffect(full, estimator="dr", by=["sex", "age >= 50"]).fit().plot()
 
 # %% [markdown]
 # A marginal structural model asks the same with a regression for the counterfactual mean. Here

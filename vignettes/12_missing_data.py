@@ -24,8 +24,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer
 
 import cfstats as cf
 from diagram import draw
@@ -112,17 +110,12 @@ complete_cases, reweighted = risks(incomplete, missing="drop"), risks(incomplete
 
 # %% [markdown]
 # Multiple imputation fills the gaps several times, and we analyse each data set. The imputation
-# model must include the outcome and the treatment, and must draw at random (`sample_posterior`).
+# model must include the outcome and the treatment, and must draw at random, as `impute` does.
 # `pool` applies Rubin's rules, which add the variation between the data sets to the error.
 
-
 # %%
-def impute(data, seed):
-    imputer = IterativeImputer(sample_posterior=True, skip_complete=True, random_state=seed)
-    return imputer.set_output(transform="pandas").fit_transform(data)
-
-
-filled = [impute(incomplete, seed) for seed in range(20)]
+waiting = cf.Study(incomplete, f"died ~ {x}", f"surgery ~ {x}", missing="impute")
+filled = [study.data for study in cf.impute(waiting, m=20, seed=1)]
 pooled = cf.pool([risks(data) for data in filled])
 print(pooled.summary())
 others = {"complete cases": complete_cases, "weighted": reweighted, "imputed": pooled}
@@ -139,7 +132,7 @@ show({"nothing missing": risks(full), **others})
 # %% [markdown]
 # ## Exercises
 #
-# 1. Leave the outcome out of the imputation model. What happens to the coefficient of ejection
-#    fraction in a model tailored to surgery?
+# 1. Fill the gaps with random draws of the recorded values, which ignore the outcome. What happens
+#    to the coefficient of ejection fraction in a model tailored to surgery?
 # 2. Make the outcome itself the reason that it is missing: lose 40% of the deaths and 10% of the
 #    survivors. Does weighting help?

@@ -6,8 +6,8 @@ lesson.run(globals())
 # %% [markdown]
 # ## Solution 1
 #
-# It shrinks towards zero. The imputed values are unrelated to death, given the other columns, and
-# they dilute the recorded ones.
+# It shrinks towards zero. The imputed values are unrelated to death, and they dilute the recorded
+# ones.
 
 
 # %%
@@ -16,7 +16,9 @@ def coefficients(data):
     return cf.TailoredModel("~ age + ejection_fraction", study, strategy=1).fit()
 
 
-blind = [impute(incomplete.drop(columns="died"), seed).join(full["died"]) for seed in range(20)]
+recorded = incomplete["ejection_fraction"].dropna()
+draws = (pd.Series(rng.choice(recorded, len(full)), full.index) for _ in range(20))
+blind = [incomplete.fillna({"ejection_fraction": each}) for each in draws]
 fits = {
     "nothing missing": coefficients(full),
     "imputed with the outcome": cf.pool([coefficients(data) for data in filled]),
