@@ -114,6 +114,8 @@ def numbers(result):
     if not hasattr(result, "summary_frame"):
         return np.array(re.findall(r"\d+\.\d+", result.as_csv()), dtype=float)
     frame = result.summary_frame()
+    if "when" in frame:  # the target's column of a Table 1 has no difference of its own
+        frame = frame[frame["when"] != "target"]
     for columns in (["estimate", "se"], ["before", "after"], ["smd"]):
         if set(columns) <= set(frame):
             return frame[columns].to_numpy().ravel()

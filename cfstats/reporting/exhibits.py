@@ -101,7 +101,7 @@ class Exhibitor:
 
 
 @dataclass(frozen=True)
-class Compared:
+class Likeness:
     """The groups behind one analysis of some results, and how they were made alike."""
 
     parts: tuple[Results, ...]  # one for each imputed data set
@@ -111,7 +111,7 @@ class Compared:
     weighted: bool
 
     @classmethod
-    def of(cls, results: Results) -> Iterator[Compared]:
+    def of(cls, results: Results) -> Iterator[Likeness]:
         origin = results.origin
         if (scope := origin.scope) is None:
             return

@@ -20,7 +20,7 @@ from ..tables import Table
 from ..tables.document import WRITERS, Heading, Picture, Piece
 from ..tables.names import LabelMap, Names
 from ..tables.table import Summarized, write_whole
-from .exhibits import Compared, Exhibit, Exhibitor, drawn, picture, retitled
+from .exhibits import Exhibit, Exhibitor, Likeness, drawn, picture, retitled
 from .flow import flow_diagram
 
 SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
@@ -56,10 +56,11 @@ def report(
 
     Examples
     --------
-    >>> import cfstats as cf
+    >>> import tempfile, cfstats as cf
     >>> words = {"died": "Death", "age": "Age, years", "surgery": {0: "Medical", 1: "Surgery"}}
     >>> study = cf.Study(cf.datasets.coronary(), "died ~ age", "surgery ~ age", labels=words)
-    >>> cf.report(cf.TreatmentEffect(study, estimator="dr").fit(), "analysis.docx")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     cf.report(cf.TreatmentEffect(study, estimator="dr").fit(), f"{folder}/analysis.docx")
     """
     path, items = Path(path).expanduser(), _items(results)
     if (write := WRITERS.get(path.suffix.lower())) is None:
@@ -126,7 +127,7 @@ def _people(exhibitor: Exhibitor, fitted: Sequence[Results]) -> tuple[list[Exhib
             title = f"Flow of {account.nouns[1]} through the analysis"
             flows.append(drawn(partial(flow_diagram, account), title))
             supplement.append(account)
-    comparisons = [each for results in fitted for each in Compared.of(results)]
+    comparisons = [each for results in fitted for each in Likeness.of(results)]
     for comparison in sorted(comparisons, key=lambda each: not each.weighted):
         table = comparison.table_one(exhibitor.labels)
         if table is not None and is_new(table.rows):

@@ -91,7 +91,7 @@ def test_a_learner_honours_offsets_and_horizons(cohort, make_study):
     timed = make_study(d, y="Surv(score, event)", horizon=[48, 52])
     for study, when in ((counts, {}), (timed, {"horizon": 48}), (timed, {"horizon": 52})):
         linear, tree = (
-            cf.TailoredModel("~ C(stage)", study, learner=learner, **JOINT).fit()
+            cf.TailoredModel("~ C(stage)", study, estimator="om", learner=learner, **JOINT).fit()
             for learner in (None, DecisionTreeRegressor())
         )
         np.testing.assert_allclose(tree.predict(d, **when), linear.predict(d, **when), rtol=1e-6)

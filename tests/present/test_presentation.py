@@ -124,6 +124,6 @@ def test_every_citation_in_a_paragraph_has_a_reference():
         skipped |= {id(part) for n in nodes if isinstance(n, ast.Raise) for part in ast.walk(n)}
         for node in nodes:
             if isinstance(node, ast.Constant) and id(node) not in skipped:
-                cited |= set(re.findall(r"[\w,.' ]+ \(?(?:19|20)\d\d\)", str(node.value)))
+                cited |= set(re.findall(r"[-\w,.' ]+ \(?(?:19|20)\d\d\)", str(node.value)))
     assert len(cited) >= len(REFERENCES)
     assert [text for text in cited if with_references(text) == text] == []

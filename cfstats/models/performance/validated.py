@@ -64,10 +64,11 @@ class Validated(Performance):
 
     def hold(self, predictions: Held) -> None:
         super().hold(predictions)
+        by_person = not self.bare.prepared.settings.is_long
         self.remainders = {
             key: self.grid.gaining(each.gains(self.link))
             for key, each in predictions.items()
-            if isinstance(each, OutOfFold) and self.link is LOGIT
+            if isinstance(each, OutOfFold) and self.link is LOGIT and by_person
         }
 
     def gains(self, predictions: Iterable[Prediction]) -> list[Gain]:

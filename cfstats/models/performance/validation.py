@@ -96,6 +96,13 @@ def cross_validate(
     options = Options(cov_type, n_boot, entropy, n_jobs, progress)
     asked: dict[str, Any] = {"strategy": strategy, "analysis": analysis, "target": target}
     trainer = Trainer.of(procedure, study, asked, progress, "cross_validate")
+    if prepared.settings.is_long and prepared.outcomes[0].binary:
+        estimator = estimator or ["ipw", "dr"]
+        if "om" in as_list(estimator):
+            raise CfstatsError(
+                "In a LongStudy the models of om have seen every fold, and would share the errors "
+                'of the risks that they score. Cross-validate with estimator="dr" or "ipw".'
+            )
     scoring: dict[str, Any] = {**asked, "metric": metric, "estimator": estimator, "by": by}
     scoring |= {"threshold": threshold, "loss_model": loss_model, "normalize": normalize}
     rows = Performance(0.5, study, **scoring).rows  # refuses a bad argument before any training

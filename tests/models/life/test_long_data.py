@@ -155,3 +155,15 @@ def test_results_lose_their_rows(make):
 def test_a_model_of_the_hazard_is_not_handed_over():
     with pytest.raises(cf.CfstatsError, match="of the hazard, so it has no save"):
         hazard(long()).save("model.json")
+
+
+def test_cross_validation_of_a_risk_leaves_out_the_estimator_that_has_seen_the_folds():
+    formulas = "Event(event) ~ marker", "treated ~ marker"
+    data = cf.datasets.sustained(600, 3, 1)
+    study = cf.LongStudy(data, *formulas, unit="id", time="period", cause=1, horizon=3)
+    found = cf.cross_validate("~ marker", study, strategy=0)
+    assert found.summary_frame()["estimator"].tolist() == ["ipw", "dr"]
+    with pytest.raises(cf.CfstatsError, match="seen every fold"):
+        cf.cross_validate("~ marker", study, strategy=0, estimator="om")
+    corrected = cf.bootstrap_validate("~ marker", study, strategy=0, n_boot=5)
+    assert "could not check" not in str(corrected)

@@ -92,7 +92,7 @@ def test_refusals(cohort, make_study):
     for words, procedure, options in [
         ("trained", lambda train: fitted, JOINT),
         ("before .fit", fitted, JOINT),
-        ("wrap it in a function", DecisionTreeRegressor(), JOINT),
+        ("write a function that fits it", DecisionTreeRegressor(), JOINT),
         ("fold 1 held out.*is None", lambda train: None, JOINT),
         ("480 values", lambda train: train.data.risk, JOINT),
         ("name one with analysis=", "~ age", {"strategy": 1}),
