@@ -137,6 +137,8 @@ class Scope:
 
     def under(self, strategies: str) -> str:
         """The words that follow an estimand, given those for the strategies that were set."""
+        if self.estimators and not (self.is_factual or any(e.uses for e in self.estimators)):
+            return f"among those who followed {strategies}"
         return "under care as given" if self.is_factual else f"had everyone followed {strategies}"
 
     def _identifying(self) -> Iterator[str]:
@@ -202,6 +204,8 @@ class Scope:
             if source not in self._sources or not rows.any() or sample.dose is not None:
                 continue
             words = marks.people(int(np.count_nonzero(rows)))
+            if self.prepared.recorded[source, arm] < sample.counts[source, arm]:
+                words += " with a recorded outcome"
             if follow_up is not None:
                 totals = follow_up.whole.totals
                 *events, time = ((own * rows).sum() for own in totals.values())
@@ -298,7 +302,8 @@ class Scope:
         )
         if count := sum(lacking[s] for s in {s for a in self.targets for s in ANALYSES[a]}):
             yield (
-                f"The outcome was missing in {count:,} of the {marks.PEOPLE} with a treatment; "
+                f"The outcome was missing in {count:,} of the {marks.PEOPLE} whose treatment was "
+                "known; "
                 + (
                     "they stayed in the analysis, with outcomes taken to be missing at random"
                     if any(each.uses for each in self.estimators)

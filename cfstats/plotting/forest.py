@@ -267,7 +267,7 @@ class ForestPlot(Pane):
                 longest = max(
                     fit.setter.size(word, text)[0] for word in literal(column.header).split()
                 )
-                most = max(widths[column], min(longest, 7 * size), 0.11 * fit.cell.width)
+                most = max(widths[column], min(longest, 10 * size), 0.11 * fit.cell.width)
                 width, height = fit.setter.set(text, most)
                 widths[column], heights[-1] = max(widths[column], width), max(heights[-1], height)
             if column.kind == "test":

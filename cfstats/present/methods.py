@@ -169,10 +169,11 @@ def _intervals(results: Reported, alpha: float) -> Iterator[str]:
             links.add(results.scales[position].link.name)
         else:
             kinds[INTERVALS.get(type(own), INVERTED)] = None
+    own_scale = "the scale of the link" if results.report.ratios else "the estimate's own scale"
     names = {
         "logit": "the logit scale for proportions",
         "log": "the log scale for ratios and other positive quantities",
-        "identity": "the estimate's own scale" + (" otherwise" if len(links) > 1 else ""),
+        "identity": own_scale + (" otherwise" if len(links) > 1 else ""),
     }
     level = f"{100 * (1 - alpha):g}%"
     if links:

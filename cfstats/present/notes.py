@@ -80,7 +80,7 @@ def ledger_notes(ledger: Ledger, wording: Wording, notes: Notes) -> list[str]:
     for note in sorted(ledger, key=lambda note: note.warning) if notes else ():
         if notes is True:
             text = wording.tell(f"{note.text} See {note.see}." if note.see else note.text)
-        elif note.warning or (notes == "journal" and note.kind != "step"):
+        elif note.warning or (notes == "journal" and (note.kind != "step" or note.is_tally)):
             text = wording.tell(for_paper(note.text, note.warning), paper=True)
         else:
             continue

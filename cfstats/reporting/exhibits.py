@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from ..results import Results, pool
 from ..results.curves import RiskCurve
 from ..results.pooling import Imputations
 from ..study import LongStudy, Study, study_of
+from ..study.characteristics import if_unchanged
 from ..tables import Table
 from ..tables.document import Picture
 from ..tables.names import LabelMap
@@ -60,9 +61,9 @@ def drawn(plot: Callable[[], Axes], title: str, legend: str = "") -> Picture:
             plt.close(figure)
 
 
-def retitled(table: Table, title: str | None = None, *notes: str) -> Table:
+def retitled(table: Table, title: str | None, notes: Iterable[str] | None = None) -> Table:
     parts = {name: getattr(table, name) for name in ("spanners", "preamble", "stubs")}
-    title, notes = title or table.title, (*table.notes, *filter(None, notes))
+    title, notes = title or table.title, [*filter(None, table.notes if notes is None else notes)]
     return Table(table.columns, table.rows, title=title, notes=notes, **parts)
 
 
@@ -142,14 +143,21 @@ class Likeness:
     def _titled(self, title: object) -> str:
         return f"{title}, in the {self.analysis} analysis" if self.named else str(title)
 
-    def table_one(self, labels: LabelMap | None) -> Table | None:
-        """Table 1, or nothing with a warning if the study has no groups to compare."""
+    def table_one(self, labels: LabelMap | None) -> tuple[Table | None, bool]:
+        """Table 1, if the study has groups to compare, and whether any weights changed them."""
         try:
             table = self._made("table_one", labels=labels)
         except CfstatsError as error:
             warn(f"The report has no Table 1, balance or overlap for one analysis. {error}")
-            return None
-        return retitled(table, self._titled(table.title), UNUSED * (not self.weighted))
+            return None, False
+        scope = self.parts[0].origin.scope
+        if (half := if_unchanged(table)) is not None:
+            return retitled(half, self._titled(half.title)), bool(
+                scope and scope.prepared.settings.is_long
+            )
+        return retitled(
+            table, self._titled(table.title), [*table.notes, UNUSED * (not self.weighted)]
+        ), True
 
     def diagnostics(self, labels: LabelMap | None) -> Iterator[tuple[Picture, Table]]:
         """Balance and overlap, each as a figure and a table."""
@@ -167,4 +175,4 @@ class Likeness:
             title, notes = self._titled(table.title), (first, UNUSED * (not self.weighted))
             legend = " ".join(filter(None, [legend.format(how=how), *notes]))
             figure = drawn(lambda found=found: found.plot(labels=labels), title, legend)  # type: ignore[misc]
-            yield figure, retitled(table, title, *notes)
+            yield figure, retitled(table, title, [*table.notes, *notes])

@@ -9,9 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import CfstatsError, check_fraction, strict
 from ..models.performance.curves.family import Curves
+from ..present.labels import distinct
 from ..present.methods import software
 from ..present.references import cited
 from ..present.sentences import sentence
@@ -25,6 +27,15 @@ from .flow import flow_diagram
 
 SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 Item = tuple[str | None, object]  # after its title
+LONG_NOTE = 200  # characters, from which a table does not repeat what the methods say
+
+
+class Owned(NamedTuple):
+    """A table or figure, the results that it is for, and its name, such as "Table 2"."""
+
+    owner: object
+    exhibit: Exhibit
+    name: str = ""
 
 
 @strict
@@ -70,16 +81,19 @@ def report(
     if not fitted:
         raise CfstatsError("A report needs at least one model's results, as from model.fit().")
     exhibitor = Exhibitor(labels, percent, check_fraction("alpha", alpha))
-    shown = [exhibit for item in items for exhibit in _exhibits(exhibitor, *item)]
+    shown = [Owned(item[1], each) for item in items for each in _exhibits(exhibitor, *item)]
     people, supplement = _people(exhibitor, fitted)
-    methods = [*_methods(fitted, exhibitor), software()]
+    main, extra = _numbered([*people, *shown], ""), _numbered(supplement, "S")
+    names = {id(each.owner): each.name for each in reversed(main[len(people) :])}
+    methods = [*_methods(fitted, names, exhibitor), software()]
+    said = " ".join(methods)
     title = fitted[0].summary(labels=labels).title if title is None else title
-    pieces: list[Piece] = [Heading(str(title), 0), Heading("Methods"), *methods]
-    pieces += [Heading("Results"), *_numbered([*people, *shown], "")]
-    if works := cited(" ".join(methods)):
+    pieces: list[Piece] = [Heading(str(title), 0), Heading("Methods"), *methods, Heading("Results")]
+    pieces += _titled(main[: len(people)], names, said) + _titled(main[len(people) :], {}, said)
+    if works := cited(said):
         pieces += [Heading("References"), *works]
-    if supplement:
-        pieces += [Heading("Supplement"), *_numbered(supplement, "S")]
+    if extra:
+        pieces += [Heading("Supplement"), *_titled(extra, names, said)]
     write_whole(path, write(pieces))
 
 
@@ -107,12 +121,12 @@ def _exhibits(exhibitor: Exhibitor, title: str | None, item: object) -> Iterable
     )
 
 
-def _people(exhibitor: Exhibitor, fitted: Sequence[Results]) -> tuple[list[Exhibit], list[Exhibit]]:
+def _people(exhibitor: Exhibitor, fitted: Sequence[Results]) -> tuple[list[Owned], list[Owned]]:
     """Who was analysed and how alike they were: for the results, and for the supplement.
 
     Whatever would be the same for several results is shown once.
     """
-    flows, tables, figures, supplement = (list[Exhibit]() for _ in range(4))
+    flows, tables, figures, supplement = (list[Owned]() for _ in range(4))
     seen = set[object]()
 
     def is_new(key: object) -> bool:
@@ -122,48 +136,66 @@ def _people(exhibitor: Exhibitor, fitted: Sequence[Results]) -> tuple[list[Exhib
 
     for results in fitted:
         account = results.accounting(labels=exhibitor.labels)
-        boxes = account.total, *account.groups
-        if is_new(tuple((each.arm, each.supplied, each.analysed) for each in boxes)):
+        counts = tuple(
+            (box.arm, box.supplied, box.analysed) for box in (account.total, *account.groups)
+        )
+        if is_new((counts, account.notes[:1])):
             title = f"Flow of {account.nouns[1]} through the analysis"
-            flows.append(drawn(partial(flow_diagram, account), title))
-            supplement.append(account)
-    comparisons = [each for results in fitted for each in Likeness.of(results)]
-    for comparison in sorted(comparisons, key=lambda each: not each.weighted):
-        table = comparison.table_one(exhibitor.labels)
+            legend = " ".join(note for note in account.notes if len(note) < LONG_NOTE)
+            flows.append(Owned(results, drawn(partial(flow_diagram, account), title, legend)))
+            supplement.append(Owned(results, account))
+    each = [(results, likeness) for results in fitted for likeness in Likeness.of(results)]
+    for results, likeness in sorted(each, key=lambda pair: not pair[1].weighted):
+        table, changed = likeness.table_one(exhibitor.labels)
         if table is not None and is_new(table.rows):
-            tables.append(table)
-            for figure, table in comparison.diagnostics(exhibitor.labels):
-                figures.append(figure)
-                supplement.append(table)
+            tables.append(Owned(results, table))
+            for figure, table in likeness.diagnostics(exhibitor.labels) if changed else ():
+                figures.append(Owned(results, figure))
+                supplement.append(Owned(results, table))
     return [*flows, *tables, *figures], supplement
 
 
-def _methods(fitted: Sequence[Results], exhibitor: Exhibitor) -> Iterator[str]:
-    """A paragraph for each. Those of the first results' study say only what differs."""
-
-    def sentences(results: Results) -> list[str]:
+def _methods(
+    fitted: Sequence[Results], names: Mapping[int, str], exhibitor: Exhibitor
+) -> Iterator[str]:
+    """A paragraph for each. It says only what differs from an earlier one of the same methods."""
+    earlier: dict[object, tuple[str, str]] = {}
+    usual = f"we report {100 * (1 - exhibitor.alpha):g}% confidence intervals."
+    for results in fitted:
         text = results.methods(exhibitor.alpha, labels=exhibitor.labels, references=False)
-        return SENTENCE_END.split(text.removesuffix(software()).strip())
+        lead, *rest = SENTENCE_END.split(text.removesuffix(software()).strip())
+        scope, name, kind = results.origin.scope, names[id(results)], None
+        if scope is not None and scope.estimators:
+            used = tuple(each.words for each in scope.estimators), tuple(scope.targets.items())
+            how = results.cov_type, bool(results.report.method or results.report.design)
+            kind = id(scope.prepared.settings), used, how, results.report.title
+        if kind in earlier:
+            other, said = earlier[kind]
+            rest = [each for each in rest if each.casefold() not in said]
+            rest.append(f"Other methods were those of {other}.")
+        elif kind is not None and not distinct(results.labels, "group"):
+            earlier[kind] = name, f"{text.casefold()} {usual}"
+        yield " ".join([f"{lead.removesuffix('.')} ({name}).", *rest])
 
-    def settings(results: Results) -> object:
-        return results.origin.scope and results.origin.scope.prepared.settings
 
-    yield (first := " ".join(sentences(fitted[0])))
-    said = first.casefold() + f" we report {100 * (1 - exhibitor.alpha):g}% confidence intervals."
-    for results in fitted[1:]:
-        lead, *rest = sentences(results)
-        if (own := settings(results)) is None or own is not settings(fitted[0]):
-            yield " ".join([lead, *rest])
-        elif (new := [text for text in rest if text.casefold() not in said]) or lead not in first:
-            yield " ".join([lead, *new, "Other methods were those of the first analysis."])
-
-
-def _numbered(exhibits: Iterable[Exhibit], series: str) -> Iterator[Exhibit]:
-    counts = Counter[str]()
+def _numbered(exhibits: Iterable[Owned], series: str) -> list[Owned]:
+    counts, found = Counter[str](), []
     for each in exhibits:
-        counts[kind := "Figure" if isinstance(each, Picture) else "Table"] += 1
-        title = f"{kind} {series}{counts[kind]}. {each.title or ''}".strip()
-        if isinstance(each, Picture):
-            yield replace(each, title=sentence(title))
+        counts[kind := "Figure" if isinstance(each.exhibit, Picture) else "Table"] += 1
+        found.append(each._replace(name=f"{kind} {series}{counts[kind]}"))
+    return found
+
+
+def _titled(exhibits: Sequence[Owned], names: Mapping[int, str], methods: str) -> list[Piece]:
+    """Each under its number. Of those with one title, each says which of `names` it is for."""
+    counts, found = Counter(each.exhibit.title for each in exhibits), list[Piece]()
+    for owner, exhibit, name in exhibits:
+        title = f"{name}. {exhibit.title or ''}".strip()
+        if counts[exhibit.title] > 1 and id(owner) in names:
+            title += f", for the analysis in {names[id(owner)]}"
+        if isinstance(exhibit, Picture):
+            found.append(replace(exhibit, title=sentence(title)))
         else:
-            yield retitled(each, title)
+            notes = [n for n in exhibit.notes if len(n) < LONG_NOTE or n not in methods]
+            found.append(retitled(exhibit, title, notes))
+    return found

@@ -491,7 +491,7 @@ class Results(Summarized):
         if self._accounting is not None and labels is None and title is None:
             return self._accounting
         if (scope := self.origin.scope) is not None:
-            return accounting(scope.prepared, title, self.nobs, labels)
+            return accounting(scope.prepared, title, self.nobs, labels, scope.kept)
         return account(self.origin.records, title)
 
     def methods(

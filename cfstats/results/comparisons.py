@@ -29,7 +29,7 @@ BESIDE = (
     "Each P value tests that the subgroups of its variable have one value, on the scale shown "
     "or for a ratio its logarithm, with no allowance for testing several variables."
 )
-COUNTED = " Counts are not weighted."
+COUNTED = " Counts are not weighted, and leave out anyone whose outcome is missing."
 WEIGHTS = {
     "inverse_variance": "the value in [0, 1] that minimises the estimated variance",
     "equal": "one half",

@@ -15,8 +15,8 @@ from ..errors import CfstatsError, listing
 from ..inference.contrasts import has_few
 from ..inference.dual import Numbers
 from ..inference.estimates import Estimates
-from ..inference.intervals import joint_test
-from ..inference.inversions import FEW, Limits
+from ..inference.intervals import RATIO, REAL, joint_test
+from ..inference.inversions import FEW, Limits, OnScale
 from ..inference.links import IDENTITY, LOG, Link
 from ..inference.rubin import Pooled
 from ..tables import Row, Summarized, Table, numbers
@@ -185,10 +185,14 @@ def _of_limits(estimates: Estimates, link: Link) -> tuple[float, int, float, flo
     Each subgroup is as far from a common value as its own test of that value says. The statistic
     is the least sum of those squared distances, which takes the subgroups as independent.
     """
+    each = zip(
+        estimates.inversions or (), estimates.values, estimates.dof, estimates.errors, strict=True
+    )
     known = [
-        own
-        for own in estimates.inversions or ()
-        if isinstance(own, Limits) and not np.isnan(own.value)  # a ratio of no events to none
+        own if isinstance(own, Limits) else OnScale(value, dof, RATIO if link is LOG else REAL, se)
+        for own, value, dof, se in each
+        # Neither holds for a ratio of no events to none.
+        if not np.isnan(own.value if isinstance(own, Limits) else se)
     ]
     if len(known) < 2:
         return np.nan, 0, np.inf, np.nan

@@ -142,7 +142,8 @@ class OverTime(Annotated):
         except CfstatsError:
             return "not known" + marks.advice(", as risk_curve() explains")
         first, second = (marks.share(risk, f"{risk:.3f}") for risk in (first, second))
-        return f"{first} vs {second} by {marks.time(time)}"
+        early = ", the last time with enough follow-up" * (time < follow_up_of(self).end)
+        return f"{first} vs {second} by {marks.time(time)}{early}"
 
 
 def _trend_row(row: Estimand[str]) -> Estimand[str]:

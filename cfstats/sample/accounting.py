@@ -8,6 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from .. import marks
+from ..data.records import Reason, Records
 from ..present.prose import Prose
 from ..present.report import Vocabulary
 from ..present.sentences import capital
@@ -46,10 +47,12 @@ def accounting(
     title: str | None = None,
     used: int | None = None,
     labels: LabelMap | None = None,
+    matched: np.ndarray | bool = True,
 ) -> Account:
     """The account of a study's rows, with the outcomes of those that are analysed.
 
     `used` is the count of rows in some estimates, for a note if it is not all of those analysed.
+    Rows that are not `matched` count as excluded.
     """
     sample, notes = prepared.sample, list(prepared.history)
     if prepared.settings.is_long:
@@ -65,7 +68,7 @@ def accounting(
             f"Those analysed are weighted to stand for {len(sample.completeness.rows):,}, which "
             "includes those who were excluded only for a missing value."
         )
-    if used is not None and used != sample.nobs:
+    if used is not None and used != sample.nobs and np.all(matched):
         notes.append(f"These estimates use {marks.people(used)}.")
 
     width = len(sample.arms) + 1  # an unknown source or arm, coded -1, comes last
@@ -82,14 +85,20 @@ def accounting(
     for source, members in groupby(sources if prepared.settings.trial else ()):
         spanners.append(Spanner(heads[source], start, start := start + len(list(members))))
     groups = np.searchsorted(present, cell), [levels[arm] for arm in arms], spanners
-    states = (state for outcome in prepared.outcomes for state in _outcomes(outcome).items())
+    states = [state for outcome in prepared.outcomes for state in _outcomes(outcome).items()]
     totals = []
     if (follow_up := prepared.outcomes[0].follow_up) is not None:
         for name, own in follow_up.whole.totals.items():
             name = f"person-{prose.unit}s" if name == "person-time" and prose.unit else name
             totals.append((f"{capital(name)} up to {marks.time(follow_up.end)}", own))
     nouns = sample.nouns if sample.nouns[0] == "start" else prose.nouns
-    return account(sample, title, notes, groups, states, totals, nouns, prose.tell)
+    records: Records = sample
+    if isinstance(matched, np.ndarray) and not matched.all():
+        unmatched = np.zeros(len(sample.kept), dtype=bool)
+        unmatched[sample.kept] = ~matched
+        records = Records(len(unmatched), sample.excluded | {Reason("not matched"): unmatched})
+        states, totals = ([(name, x[matched]) for name, x in each] for each in (states, totals))
+    return account(records, title, notes, groups, states, totals, nouns, prose.tell)
 
 
 def _outcomes(outcome: Outcome) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 
+from .. import marks
 from ..data.frames import admit, freeze
 from ..errors import CfstatsError, check_fraction, check_keywords, check_option, plural, strict
 from ..parallel import seed_sequence
@@ -159,12 +160,16 @@ class AnyStudy:
                 "0.5"
                 + (f", or check that the {source} source has units of its own." if source else ".")
             )
-        return subset(self, train), subset(self, ~train)
+        whole = marks.people(self.nobs)
+        return (
+            subset(self, train, f"These were the training part of a random split of {whole}."),
+            subset(self, ~train, f"These were the test part of a random split of {whole}."),
+        )
 
 
-def subset(study: S, rows: np.ndarray) -> S:
-    """The study on a mask of its analysed rows."""
-    prepared, history = study.prepared, list(study.prepared.history)
+def subset(study: S, rows: np.ndarray, *said: str) -> S:
+    """The study on a mask of its analysed rows, of which something may be `said`."""
+    prepared, history = study.prepared, [*study.prepared.history, *said]
     sample, given = prepared.sample, prepared.settings.arguments
     if sample.completeness is not None:  # each part keeps its share of the incomplete rows
         given["missing"] = "weight"

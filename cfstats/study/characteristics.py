@@ -128,6 +128,20 @@ def table_one(
     return lay_out(Figures(blocks, lines, count_digits, title, said, cautions))
 
 
+def if_unchanged(table: TableOne) -> TableOne | None:
+    """The table's first half, if its weights change nothing, as in a simple trial."""
+    figures = table._figures
+    before, *after = ([head.sizes for head in block.heads] for block in figures.blocks)
+    if after != [before]:
+        return None
+    first = figures.blocks[0]
+    heads = [replace(head, headers=head.headers[1:]) for head in first.heads]
+    lines = [replace(x, found=x.found[:1], differences=x.differences[:1]) for x in figures.lines]
+    notes = [f"Values are {forms(lines)}. SMD: standardized mean difference."]
+    blocks, title = [replace(first, heads=heads)], "Characteristics at baseline"
+    return lay_out(replace(figures, blocks=blocks, lines=lines, notes=notes, title=title))
+
+
 def _variables(weighting: Weighting, terms: TermList) -> dict[Hashable, Expression]:
     prepared = weighting.prepared
     own, others = asked_terms(prepared, terms)

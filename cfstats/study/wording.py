@@ -52,6 +52,8 @@ class Speech(Wording):
         variable, _, level = text.removesuffix("]").partition("[")
         if yes_or_no(level) is not None and (own := self.names.level(variable, level)):
             return f"{self.names.variable(variable)}: {own}"
+        if set(self.names.renamed.get(text, ())) == {0, 1}:  # so that a sign can be read
+            return f"{self.names.variable(text)}: {self.names.level(text, 1)}"
         if (known := self.names.term(text)) != text:
             return known
         if not (column := COLUMN.fullmatch(text)):

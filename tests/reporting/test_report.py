@@ -80,7 +80,7 @@ def test_the_flow_diagram_has_the_counts_of_the_account(study):
 def test_another_target_or_matching_brings_its_own_diagnostics(study, written):
     modelled = cf.TreatmentEffect(study, estimator="om", target="treated").fit()
     text = written([modelled, cf.Matching(study).fit()], percent=False)
-    assert text.count("Flow of people") == 1 and "_code" not in text
+    assert text.count("Flow of people") == 2 and "_code" not in text
     assert "before and after matching" in text and "did not use these weights" in text
     assert f"{modelled.params.iloc[0]:.3f}" in text
 
@@ -119,3 +119,39 @@ def test_bad_requests_are_refused_and_leave_the_earlier_file(study, tmp_path):
         with pytest.raises(cf.CfstatsError, match=message):
             cf.report(given, where)
     assert path.read_text() == "earlier"
+
+
+def test_each_paragraph_names_its_table_and_inherits_only_from_the_same_estimator(study, written):
+    asked = [("ipw", "difference"), ("unadjusted", "difference"), ("ipw", "ratio")]
+    fits = [cf.TreatmentEffect(study, estimator=e, measure=m).fit() for e, m in asked]
+    capped = cf.TreatmentEffect(study.replace(max_weight=2.2), estimator="ipw").fit()
+    text = written([*fits, capped])
+    _, crude, ratio, last = re.findall(r"We estimated.*", text)
+    assert "among those who followed" in crude and "(Table 4)" in crude
+    assert "Other methods" not in crude + last and "those of Table 3" in ratio
+    assert "weighting, for the analysis in Table 6" in text
+
+
+def test_a_split_and_a_matching_account_for_everyone(study, written):
+    train, _ = study.split(0.5)
+    matched = cf.Matching(train).fit()
+    total = matched.accounting().total
+    assert total.excluded == {"Not matched": train.nobs - matched.nobs}
+    assert total.analysed == matched.nobs == sum(total.outcomes.values())
+    assert "the training part of a random split of 1,676 people" in written(matched)
+
+
+def test_a_simple_trial_has_a_plain_table_one(study, written):
+    trial = study.replace(treatment="a_code ~ 1", trial_treatment=0.5)
+    text = written(cf.TreatmentEffect(trial, estimator="dr").fit())
+    assert "Characteristics at baseline" in text and "fter weighting" not in text
+    assert titles(text) == ["Figure 1", "Table 1", "Table 2", "Table S1"]
+
+
+def test_a_pooled_interaction_keeps_a_subgroup_with_few_events_and_one_with_many(study):
+    data = study.data.assign(rare=np.arange(1686) % 40 == 0)
+    studies = cf.impute(study.replace(data=data), m=3, auxiliary=["rare"], seed=1)
+    fits = [cf.TreatmentEffect(each, estimator="dr", by="rare").fit() for each in studies]
+    pooled, each = cf.pool(fits).test_interaction(), [fit.test_interaction() for fit in fits]
+    assert pooled["df"].item() == 1
+    assert abs(pooled["pvalue"].item() - np.mean([e["pvalue"].item() for e in each])) < 0.05

@@ -97,7 +97,7 @@ class LongScope(Scope):
                         counts.append(plural(others, "competing event"))
                 last = np.count_nonzero(seen[periods.layers.span(horizon - 1)])
                 words = (
-                    f"{plural(int(np.count_nonzero(kept[: sample.count])), *sample.nouns)} "
+                    f"{plural(int(np.count_nonzero(seen[: sample.count])), *sample.nouns)} "
                     f"followed it in the first period and {last:,} in the last"
                 )
                 where = in_sources(sample, (source,))

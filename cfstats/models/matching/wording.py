@@ -201,7 +201,7 @@ def report(model: Matching, method: Method) -> Report:
         notes(model),
         assumptions=(
             f"There is {exchangeable(prepared.sample)} given the matching variables{so}, and each "
-            f"matched {marks.PERSON} has partners like it.",
+            f"matched {marks.PERSON} has partners who are alike.",
             *_censoring(model),
         ),
         design=(f"We used {design(model)}.", *_product(model)),
