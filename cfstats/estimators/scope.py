@@ -15,6 +15,7 @@ from ..nuisance.passes import resampling_strata
 from ..nuisance.propensity import BOTH
 from ..present.report import PERCENT, POINTS, Report, Setting, Tally, Vocabulary
 from ..present.sentences import capital, uncapital
+from ..sample.accounting import vocabulary_of
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, SOURCE_NAMES, TRIAL
 from ..sample.targets import ANALYSES, Target, has_no_design, in_sources, is_single_arm
@@ -323,18 +324,11 @@ class Scope:
             "estimator": {name: each.words for name, each in ESTIMATORS.items()},
             "measure": {name: each.named(prepared) for name, each in MEASURES.items()},
         }
-        sources = {"strategy": sample.arms.name} | ({} if self.by is None else {"group": self.by})
-        unsaid = (("analysis", "observational"),) if has_no_design(sample) else ()
-        settings, binary = prepared.settings, prepared.outcomes[0].binary
-        *times, _ = settings.outcome.response
-        return Vocabulary(
-            codes,
-            sources,
-            sample.arms.levels,
-            unsaid,
-            labels=settings.labels,
-            clock=(times[-1].column or times[-1].text) if times else None,
-            # A cluster may be one person, measured several times.
-            nouns=("observation", "observations") if sample.clustered else ("person", "people"),
+        own, binary = vocabulary_of(prepared), prepared.outcomes[0].binary
+        return replace(
+            own,
+            codes=codes,
+            sources={**own.sources, **({} if self.by is None else {"group": self.by})},
+            unsaid=(("analysis", "observational"),) if has_no_design(sample) else (),
             shares={"mean": PERCENT, "difference": POINTS} if binary else {},
         )

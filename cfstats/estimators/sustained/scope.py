@@ -38,18 +38,11 @@ class LongScope(Scope):
         conditions = (*setting.conditions, *self._conditions()) if setting.conditions else ()
         time = self.prepared.settings.layout.time
         unit = f" ({marks.variable(time)}, counted from time zero)"
-        own = replace(
-            setting.vocabulary,
-            time="Periods from time zero",
-            clock=time,
-            nouns=("person", "people"),
-        )
         setting = replace(
             setting,
             conditions=conditions,
             horizons=self._times(after=unit),
             assessed=self._times("time ", unit),
-            vocabulary=own,
         )
         return replace(report, setting=setting)
 
