@@ -149,7 +149,7 @@ def pyseqtarget(data, resamples=0):
 def measure(job, data):
     """The first run also pays for imports, which the least of the times leaves out."""
     seconds, answer = least_time(lambda: job(data), 1 + REPEATS, time.process_time)
-    if resamples := {pygformula: 2, pyseqtarget: 5}.get(job):
+    if resamples := {pygformula: 2, pyseqtarget: 40}.get(job):
         longer = least_time(lambda: job(data, resamples), REPEATS, time.process_time)[0]
         answer["resample"] = (longer - seconds) / resamples
     if job is delicatessen:
