@@ -116,6 +116,8 @@ def add_up(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
         return out
     if len(values) == 1:
         return np.bincount(rows, values[0], count)[None]
+    if np.all(rows[1:] > rows[:-1]):
+        return scatter(values, rows, count)
     out = np.empty((len(values), count))
     for line, own in zip(out, values, strict=True):
         line[:] = np.bincount(rows, own, count)

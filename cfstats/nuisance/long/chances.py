@@ -142,12 +142,10 @@ class PeriodChances:
     def design(self, formula: Formula, gains: list[Gain]) -> PooledDesign:
         """A formula's design, with time."""
         prepared, rows = self.prepared, self.rows
-        return prepared.remember(
-            ("pooled", formula.key, len(gains), self.scales),
-            lambda: PooledDesign.of(
-                prepared.terms_on(rows, formula, typed=False),
-                gains + time_gains(prepared, rows, formula, *self.scales),
-            ),
+        gains = gains + time_gains(prepared, rows, formula, *self.scales)
+        return prepared.remember(  # a numerator with the same design cancels, and is never fitted
+            ("pooled", formula.key, tuple(gain.name for gain in gains)),
+            lambda: PooledDesign.of(prepared.terms_on(rows, formula, typed=False), gains),
         )
 
     def record(self, role: str, design: PooledDesign, response: str, how: str = "") -> None:
