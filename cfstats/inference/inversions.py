@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from .dual import Quantity, value_of
+from .estimates import Inversion
 from .intervals import Pair, Scale, critical_value, touching, two_sided
 from .links import Link
 
@@ -152,3 +154,18 @@ class Imputed(Limits):
             gaps = [scale(np.array(p.at(critical))) - scale(p.value) for p in self.parts]
         below, above = np.sqrt(np.mean(np.square(gaps), axis=0) + critical**2 * self.between)
         return inverse(scale(self.value) - below), inverse(scale(self.value) + above)
+
+
+def pvalues_of(inversions: Sequence[Inversion], nulls: Sequence[float]) -> np.ndarray:
+    """Each one's `pvalue`. Those on one scale, such as a curve's points, are found together."""
+    found, alike = np.empty(len(nulls)), dict[tuple[Scale, float], dict[int, OnScale]]()
+    for i, (own, null) in enumerate(zip(inversions, nulls, strict=True)):
+        if type(own) is OnScale:
+            alike.setdefault((own.scale, null), {})[i] = own
+        else:
+            found[i] = own.pvalue(null)
+    for (scale, null), each in alike.items():
+        value, se, size, dof = np.array([(x.value, x.se, x.size, x.dof) for x in each.values()]).T
+        critical = touching(partial(scale.interval, value, se, size=size), null)
+        found[list(each)] = two_sided(critical, dof)
+    return found

@@ -115,7 +115,7 @@ def _question(report: Report, labels: Sequence[Labels], wording: Wording) -> Ite
     if pairs := [v.parts for v in each if isinstance(v, Versus) and not v.is_difference]:
         said = (" with ".join(marks.strategy(part, str(part)) for part in pair) for pair in pairs)
         yield f"We compared {series(said)}"
-    elif strategies := listed("strategy"):
+    elif (strategies := listed("strategy")) and strategies != ["natural"]:  # the estimand says it
         yield f"Estimates were for {series(map(wording.names.inline, strategies))}"
     if thresholds := listed("threshold"):
         of_rule = "policy_value" in report.words.get("metric", ())

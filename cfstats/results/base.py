@@ -17,6 +17,7 @@ from ..data.removed import Removed, refuse_removed
 from ..errors import CfstatsError, check_fraction
 from ..inference.estimates import Estimates, Inversion
 from ..inference.intervals import Scale, critical_value, two_sided
+from ..inference.inversions import pvalues_of
 from ..ledger import Ledger, Note
 from ..predictions.own import Specification, not_a_prediction
 from ..present.labels import Versus, marked, nesting, path
@@ -210,8 +211,8 @@ class Results(Summarized):
     @cached_property
     def _pvalues(self) -> np.ndarray:
         pvalues = two_sided(self._by_scale("critical", *self._sizes)[0], self.estimates.dof)
-        for position, own in self._inversions.items():
-            pvalues[position] = own.pvalue(self.scales[position].null or 0.0)
+        nulls = [self.scales[position].null or 0.0 for position in self._inversions]
+        pvalues[list(self._inversions)] = pvalues_of(list(self._inversions.values()), nulls)
         if self.report.one_sided:
             pvalues = np.where(self._by_scale("statistic")[0] > 0, pvalues / 2, 1 - pvalues / 2)
         wald = [i for i in range(len(pvalues)) if i not in self._inversions]
