@@ -16,6 +16,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from types import FrameType, ModuleType
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
 from . import limits
 from .lacking import lacks
 from .marks import unmarked
@@ -172,6 +174,13 @@ def check_option(
     elif near := suggest_option(value, options) or suggest_option(value, aliases or ()):
         problem = f"is not known.{near}"
     raise CfstatsError(f"{name}={value!r} {problem} Choose from {listing(options, most=20)}.")
+
+
+def check_switches(**options: object) -> None:
+    """Refuse any of these options that is not True or False."""
+    for option, value in options.items():
+        if not isinstance(value, bool | np.bool_):
+            raise CfstatsError(f"{option}={value!r} must be True or False.")
 
 
 def check_count(name: str, value: object, least: int = 1) -> int:

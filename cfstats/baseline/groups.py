@@ -31,12 +31,6 @@ def check_names(
     return dict(given or {})
 
 
-def check_switches(**options: object) -> None:
-    for option, value in options.items():
-        if not isinstance(value, bool | np.bool_):
-            raise CfstatsError(f"{option}={value!r} must be True or False.")
-
-
 class ColumnNames(Names):
     """Names with units, in which an entry that fits no variable is refused."""
 

@@ -141,6 +141,12 @@ class Formula:
         new.text, new.left, new.response = f"~ {new.right}", None, ()
         return new
 
+    def only(self, terms: list[tuple[int, ...]]) -> Formula:
+        """A right side of an intercept and these of its own terms."""
+        used = sorted({i for term in terms for i in term})
+        moved = [tuple(map(used.index, term)) for term in terms]
+        return self.with_terms([self.factors[i] for i in used], [(), *moved])
+
     def freed(self) -> Formula:
         """The right side with each offset as an ordinary term."""
         factors = [*self.factors, *self.offsets]

@@ -84,8 +84,7 @@ class TermLayout:
 
     def _level(self, part: Ingredient, value: Hashable) -> str | None:
         key = self.words.factor(part.factor).key
-        bare = self.names.bare_arm(value) if key == self.treatment else None
-        return self.names.level(key, value) or bare
+        return self.names.level(key, value, is_arm=key == self.treatment)
 
     def _detail(self, part: Ingredient) -> str:
         """What tells a column from the others of its factor, if anything must."""

@@ -105,8 +105,7 @@ class Prose:
         return self.words.expression(text)
 
     def _level_label(self, key: Hashable, value: Hashable) -> str | None:
-        bare = self.names.bare_arm(value) if key == self.treatment else None
-        return self.names.level(key, value) or bare
+        return self.names.level(key, value, is_arm=key == self.treatment) or None
 
     def _is_group(self, key: Hashable, value: Hashable) -> bool:
         return key == self.treatment and self._level_label(key, value) is not None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import CfstatsError, check_count
+from ..errors import CfstatsError, check_count, check_switches
 from ..tables import Row, Spanner, Table, numbers
 from ..tables.layout import column_widths
 from ..tables.names import LabelMap
@@ -41,9 +41,7 @@ def wording_for(
 ) -> Wording:
     """The words of a table with these options, which are checked."""
     check_notes(notes)
-    for name, value in (("percent", percent), ("exponentiate", exponentiate)):
-        if not isinstance(value, bool | np.bool_):
-            raise CfstatsError(f"{name}={value!r} must be True or False.")
+    check_switches(percent=percent, exponentiate=exponentiate)
     report, terms = results.report, distinct(results.labels, "term")
     are_ratios = report.ratios and not report.between and "Intercept" in terms and len(terms) > 1
     if exponentiate and not are_ratios:

@@ -12,6 +12,7 @@ from ..errors import CfstatsError, warn
 from ..models.matching.results import MatchingResults
 from ..models.performance.curves.family import Curves
 from ..present.labels import Wording, distinct
+from ..present.sentences import capital
 from ..results import Results, pool
 from ..results.curves import RiskCurve
 from ..results.pooling import Imputations
@@ -96,7 +97,7 @@ class Exhibitor:
     def of_curves(self, curves: Curves, title: str | None) -> Picture:
         wording = Wording(curves.report, self.labels)
         outcome = wording.prose.tell(curves.report.setting.outcome_words, within=True)
-        title = title or f"{curves.kind[0].upper()}{curves.kind[1:]} curve for {outcome}"
+        title = title or f"{capital(curves.kind)} curve for {outcome}"
         legend = f"Bands are pointwise {100 * (1 - self.alpha):g}% confidence intervals."
         return drawn(lambda: curves.plot(alpha=self.alpha, labels=self.labels), title, legend)
 

@@ -76,7 +76,7 @@ def report(
     path, items = Path(path).expanduser(), _items(results)
     if (write := WRITERS.get(path.suffix.lower())) is None:
         raise CfstatsError(f"End a report's name with .docx or .html, unlike {path.name!r}.")
-    Names(labels)
+    Names(labels)  # refuses bad labels before anything is drawn
     fitted = [each for _, each in items if isinstance(each, Results)]
     if not fitted:
         raise CfstatsError("A report needs at least one model's results, as from model.fit().")

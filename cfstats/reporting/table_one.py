@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from ..baseline.characteristics import Reader, named_terms
-from ..baseline.groups import Column, ColumnNames, check_switches, split, usable_rows
+from ..baseline.groups import Column, ColumnNames, split, usable_rows
 from ..baseline.layout import (
     Compared,
     Figures,
@@ -20,7 +20,7 @@ from ..baseline.layout import (
     sum_digits,
 )
 from ..data.frames import FrameLike, admit
-from ..errors import as_list, strict
+from ..errors import as_list, check_switches, strict
 from ..tables.names import LabelMap
 
 

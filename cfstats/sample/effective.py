@@ -20,6 +20,12 @@ def kish_size(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
 
 
+def heaviest_half(shares: np.ndarray) -> np.ndarray:
+    """A mask of the fewest rows that hold half of the total, with any that tie with them."""
+    falling = np.sort(shares)[::-1]
+    return shares >= falling[np.searchsorted(falling.cumsum(), falling.sum() / 2)]
+
+
 def effective_size(prepared: Prepared, outcome: Outcome, weights: np.ndarray) -> float:
     """The size of the rows with these weights, apart from their sampling weights."""
     w = weights * prepared.sample.weights

@@ -21,11 +21,12 @@ from ..errors import (
     check_fraction,
     check_option,
     check_product,
+    check_switches,
     listing,
 )
 from ..fits.capping import Cap
 from ..fits.crossfit import check_learners
-from ..tables.names import LabelMap, Names
+from ..tables.names import Names
 from .published import TargetMeans
 from .wording import check_labels
 
@@ -81,10 +82,6 @@ class Settings:
     def balances(self) -> bool:
         """Whether the weights come from entropy balancing."""
         return self.weighting == "entropy"
-
-    def names(self, labels: LabelMap | None = None) -> Names:
-        """The words of one call's `labels=`, and the study's for the rest."""
-        return Names(labels).over(Names(self.labels))
 
     def check_labels(self, data: pd.DataFrame, *more: Hashable) -> None:
         """Warn of a label that is a near miss of a column in use, or of one of `more`."""
@@ -184,8 +181,7 @@ def parse_each(data: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Any]:
         parsed["target_n"] = check_count("target_n", given["target_n"], least=2)
     if given["seed"] is not None:
         parsed["seed"] = check_count("seed", given["seed"], least=0)
-    if not isinstance(given["augment"], bool | np.bool_):
-        raise CfstatsError(f"augment={given['augment']!r} must be True or False.")
+    check_switches(augment=given["augment"])
     parsed["trial_treatment"] = _trial_treatment(given["trial_treatment"], data)
     parsed["horizon"] = None if given["horizon"] is None else as_horizons(given["horizon"])
     Names(given["labels"])

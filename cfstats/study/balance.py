@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from .. import marks
-from ..baseline.groups import check_switches
 from ..baseline.layout import TableOne, pool_tables
 from ..data.coding import as_labels, as_text
 from ..data.removed import changed
-from ..errors import CfstatsError, as_list, check_count, check_option
+from ..errors import CfstatsError, as_list, check_count, check_option, check_switches
 from ..estimators.cells import Group
 from ..estimators.grid import MOST_GROUPS, listed_variables, subgroup_variable
 from ..ledger import Ledger, over_data_sets

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..baseline.characteristics import Characteristic, Described, Reader, name_of, named_terms, read
-from ..baseline.groups import ColumnNames, check_switches
+from ..baseline.groups import ColumnNames
 from ..baseline.layout import (
     Compared,
     Figures,
@@ -27,7 +27,7 @@ from ..baseline.layout import (
 from ..data.coding import as_binary, yes_or_no
 from ..design import Expression
 from ..design.syntax import quote
-from ..errors import CfstatsError, series
+from ..errors import CfstatsError, check_switches, series
 from ..ledger import Ledger
 from ..present.notes import Notes
 from ..present.sentences import capital

@@ -159,10 +159,7 @@ def _with_gaps(formula: Formula, weighting: Weighting) -> dict[str, Covariate]:
         lacking = frozenset(c for i in term for c in formula.factors[i].columns if c in gaps)
         alike.setdefault(lacking, []).append(term)
     for lacking, terms in sorted(alike.items(), key=lambda item: len(item[0])):
-        used = sorted({i for term in terms for i in term})
-        own = [tuple(map(used.index, term)) for term in terms]
-        part = formula.with_terms([formula.factors[i] for i in used], [(), *own])
-        built = Terms(part, frame, complete_rows(frame, lacking))
+        built = Terms(formula.only(terms), frame, complete_rows(frame, lacking))
         found |= {k: v for k, v in shown_columns(built, set()) if k not in found}
     for column, rows in gaps.items():
         if (rows & weighting.described).any():

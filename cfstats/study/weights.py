@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import marks
-from ..errors import CfstatsError, check_option
+from ..errors import check_option, check_switches
 from ..estimators.cells import EVERYONE, Cell, Group
 from ..estimators.expectations import MEAN
 from ..estimators.grid import Grid
@@ -94,9 +94,7 @@ def weigh(
 
     Entropy balancing is done within a `group`. Other weights are the same in every group.
     """
-    for option, value in (("observed", observed), ("stabilize", stabilize)):
-        if not isinstance(value, bool | np.bool_):
-            raise CfstatsError(f"{option}={value!r} must be True or False.")
+    check_switches(observed=observed, stabilize=stabilize)
     if analysis is not None:
         check_option("analysis", analysis, ANALYSES)
     grid = Grid.asked(prepared, analysis=analysis, target=target)

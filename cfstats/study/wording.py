@@ -30,7 +30,7 @@ class Speech(Wording):
         self.terms = TermWords(self.names, self.prose.words.clock, in_table=True)
 
     def arm_label(self, level: Hashable) -> str | None:
-        return self.names.level(self.treatment, level) or self.names.bare_arm(level)
+        return self.names.level(self.treatment, level, is_arm=True)
 
     def arm(self, level: Hashable) -> str:
         """An arm that stands alone."""

@@ -142,9 +142,10 @@ class Names:
         """The new name of a variable or a code, if it has one."""
         return self._names.get(key)
 
-    def level(self, variable: Hashable, value: Hashable) -> str | None:
-        """The new name of a level, if it has one."""
-        return _entry(self.renamed.get(variable, {}), value)
+    def level(self, variable: Hashable, value: Hashable, is_arm: bool = False) -> str | None:
+        """The new name of a level, if it has one. A bare entry may name one that `is_arm`."""
+        named = _entry(self.renamed.get(variable, {}), value)
+        return (named or self.bare_arm(value)) if is_arm else named
 
     def bare_arm(self, value: Hashable) -> str | None:
         """The name that an entry such as ``1: "Surgery"`` gives an arm."""
@@ -162,7 +163,7 @@ class Names:
 
     def arm(self, treatment: Hashable, value: Hashable) -> str:
         """The same for an arm, which a bare entry such as ``1: "Surgery"`` also names."""
-        return self.level(treatment, value) or self.bare_arm(value) or self.equals(treatment, value)
+        return self.level(treatment, value, is_arm=True) or self.equals(treatment, value)
 
     def term(self, term: str) -> str:
         """A column of a design. It stays as it is unless some part of it has a new name."""

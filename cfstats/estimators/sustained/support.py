@@ -12,7 +12,7 @@ from ...errors import CfstatsError, plural, series
 from ...inference.dual import column_of
 from ...inference.matrix import pick
 from ...ledger import Note
-from ...sample.effective import kish_size
+from ...sample.effective import heaviest_half, kish_size
 from ...sample.long.regime import Regime
 from ...sample.sample import SOURCE_NAMES
 from ..cells import Cell
@@ -197,9 +197,7 @@ class Support:
         hazard = np.bincount(period, y, self.horizon) / (
             np.bincount(period, None, self.horizon) + 1
         )
-        falling = np.sort(squares)[::-1]
-        heavy = squares >= falling[np.searchsorted(falling.cumsum(), falling.sum() / 2)]
-        if hazard[period[heavy]].sum() >= HEAVY_EVENTS:
+        if hazard[period[heaviest_half(squares)]].sum() >= HEAVY_EVENTS:
             return 0.0
         return float(np.sum(hazard / (1 - hazard) / np.maximum(followers_of(self.cell), 1))) / 2
 

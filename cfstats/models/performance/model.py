@@ -27,6 +27,7 @@ from ...errors import (
     check_number,
     check_option,
     check_product,
+    check_switches,
     series,
     strict,
 )
@@ -336,8 +337,7 @@ class Performance(GridModel[PerformanceResults]):
 
 
 def _find_direction(lower_is_better: bool, versus: object) -> bool:
-    if not isinstance(lower_is_better, bool | np.bool_):
-        raise CfstatsError(f"lower_is_better={lower_is_better!r} must be True or False.")
+    check_switches(lower_is_better=lower_is_better)
     if versus is None and not lower_is_better:
         raise CfstatsError(
             "lower_is_better= is for a model of benefit. Give versus= too, or leave it out."

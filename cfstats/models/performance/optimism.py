@@ -175,10 +175,9 @@ def bootstrap_validate(
         apparent = scorer.of(Performance, first, study).results(options)
     except CfstatsError as error:
         varies = all(np.nanmax(own) > np.nanmin(own) for own in first.values())
+        cure = " If the procedure fits those rows almost perfectly, use cf.cross_validate."
         raise CfstatsError(
-            f"On the rows that trained it: {error}"
-            + varies
-            * (" If the procedure fits those rows almost perfectly, use cf.cross_validate.")
+            f"On the rows that trained it: {error}{cure if varies else ''}"
         ) from error
     resampler = Resampler(trainer, scorer, first, apparent.model)
     for_resamples, for_folds = seed_sequence(entropy).spawn(2)

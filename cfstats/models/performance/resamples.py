@@ -105,8 +105,8 @@ class Resampler:
         self.trainer, self.study = replace(trainer, fit=_fit_without_errors), trainer.study
         self.scorer, self.whole = scorer, scorer.of(Scoring, first, trainer.study)
         self.model, sample = model, trainer.study.prepared.sample
-        self.apparent = self._by_variable(lambda whole, _, like: whole.values(like))
-        self.slopes = _slopes(model)
+        self.apparent = self._by_variable(self.whole)
+        self.slopes = [row.labels["metric"] == "calibration_slope" for row in model.rows]
         self.kept = model.prepared.sample.kept[sample.kept]
         stratum = resampling_strata(sample.completeness or sample, model.grid.target.name == "all")
         self.strata = [np.flatnonzero(stratum == label) for label in np.unique(stratum)]
@@ -142,21 +142,23 @@ class Resampler:
         values = self._complete(self.trainer.on(train))
         own = self.scorer.of(Scoring, {key: v[:, copied] for key, v in values.items()}, train)
 
-        def optimism(whole: Scoring, part: int, like: Performance) -> np.ndarray:
+        def in_study(whole: Scoring, like: Performance) -> np.ndarray:
             kept = like.prepared.sample.kept[self.study.prepared.sample.kept]
             held = {key: Prediction(key[0], list(v[:, kept])) for key, v in values.items()}
-            inside, outside = own.apart()[part][0].values(like), whole.holding(held).values(like)
-            # A penalty that flattens the predictions multiplies both slopes, perhaps a hundredfold.
-            scale = np.fmax(self.apparent[self.model.apart()[part][1]], 1) / np.fmax(inside, 1)
-            return (inside - outside) * np.where(_slopes(like), scale, 1)
+            return whole.holding(held).values(like)
 
-        return self._by_variable(optimism)
+        inside, outside = self._by_variable(own), self._by_variable(self.whole, in_study)
+        # A penalty that flattens the predictions multiplies both slopes, perhaps a hundredfold.
+        scale = np.fmax(self.apparent, 1) / np.fmax(inside, 1)
+        return (inside - outside) * np.where(self.slopes, scale, 1)
 
-    def _by_variable(self, find: Callable[[Scoring, int, Performance], np.ndarray]) -> np.ndarray:
+    def _by_variable(
+        self, scoring: Scoring, find: Callable[[Scoring, Performance], np.ndarray] = Scoring.values
+    ) -> np.ndarray:
         """A value for each estimate, from the models of each subgroup variable in turn."""
-        found, wholes = np.empty(len(self.model.rows)), self.whole.apart()
-        for part, (like, positions) in enumerate(self.model.apart()):
-            found[positions] = find(wholes[part][0], part, like)
+        found = np.empty(len(self.model.rows))
+        for (own, _), (like, positions) in zip(scoring.apart(), self.model.apart(), strict=True):
+            found[positions] = find(own, like)
         return found
 
     def _complete(self, values: Values) -> Values:
@@ -180,12 +182,8 @@ class Resampler:
         folds = Folds.drawn(prepared, min(FOLDS, prepared.sample.units.count), seed)
         values, held = self._complete(self.trainer.out_of_fold(folds)), self.trainer.held
         return self._by_variable(
-            lambda whole, _, like: whole.holding(held(whole, folds, values)).values(like)
+            self.whole, lambda whole, like: whole.holding(held(whole, folds, values)).values(like)
         )
-
-
-def _slopes(model: Performance) -> list[bool]:
-    return [row.labels["metric"] == "calibration_slope" for row in model.rows]
 
 
 def _attempt(make: Callable[[SeedSequence], np.ndarray], seed: SeedSequence) -> np.ndarray | str:

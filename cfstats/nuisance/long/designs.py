@@ -57,10 +57,7 @@ def time_gains(
 def keeping(formula: Formula, allowed: Callable[[Hashable], bool]) -> Formula:
     """An intercept, and those terms of a formula that read only `allowed` columns."""
     fine = [all(map(allowed, factor.columns)) for factor in formula.factors]
-    terms = [term for term in formula.terms if term and all(fine[i] for i in term)]
-    used = sorted({i for term in terms for i in term})
-    moved = [tuple(map(used.index, term)) for term in terms]
-    return formula.with_terms([formula.factors[i] for i in used], [(), *moved])
+    return formula.only([term for term in formula.terms if term and all(fine[i] for i in term)])
 
 
 @dataclass(frozen=True, eq=False)

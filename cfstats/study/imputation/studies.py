@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from ...sample.prepared import Prepared
 from ...sample.sample import COHORT, SOURCE_NAMES, Sample
 from ...sample.settings import Settings
 from ..base import check_study
+from ..long_study import study_of
 from ..study import Study
 
 
@@ -99,8 +101,7 @@ def impute(
         made = Prepared(plan.completed(number), settings, history=history, whole=whole)
         made.ledger.announce(said)
         said |= made.ledger
-        studies.append(object.__new__(Study))
-        vars(studies[-1])["prepared"] = made
+        studies.append(cast(Study, study_of(made)))
     return studies
 
 

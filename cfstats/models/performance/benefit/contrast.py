@@ -16,7 +16,7 @@ from ....inference.links import IDENTITY
 from ....inference.matrix import Matrix, split_space
 from ....inference.penalty import at_least, model_covariance
 from ....inference.regression import Block, regress
-from ....sample.effective import kish_size, rarer_events
+from ....sample.effective import heaviest_half, kish_size, rarer_events
 from ..score import Score, ranks
 from .ranking import Queue, Slopes
 
@@ -70,8 +70,7 @@ class Side:
 def _farthest(terms: np.ndarray) -> Floats:
     """The fewest rows that hold half of a regression's leverage, and so most decide its slopes."""
     leverage = Matrix(terms).quadratic(split_space(terms @ terms.T)[0])
-    falling = np.sort(leverage)[::-1]
-    return 1.0 * (leverage >= falling[np.searchsorted(falling.cumsum(), falling.sum() / 2)])
+    return 1.0 * heaviest_half(leverage)
 
 
 class BenefitScore:
