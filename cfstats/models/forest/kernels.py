@@ -9,16 +9,11 @@ whose sums are all that a weighted regression of y on a needs.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, ParamSpec, TypeVar
-
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-P = ParamSpec("P")
-T = TypeVar("T")
+from ...compiled import inner, kernel
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.uint32]  # unsigned, which spares numba its check for negative indices
 Flags = NDArray[np.uint8]
@@ -30,18 +25,6 @@ State = NDArray[np.uint64]
 NODE = np.dtype([("cut", "f8"), ("covariate", "i2"), ("depth", "u2"), ("link", "u4")], align=True)
 LEAST_SHARE = 0.05  # of a node's rows, for each child
 MARGIN = 1 + 1e-9  # by which a later cut must win, so that rounding never settles a tie
-
-# Entry points that nothing uses are left out, which saves compiling them.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
-inner = njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)  # type: ignore[call-overload]
-
-
-def kernel(function: Callable[P, T]) -> Callable[P, T]:
-    """Compile on first use, and keep the machine code on disk if a folder will take it."""
-    compiled = njit(nogil=True, **OPTIONS)(function)
-    with suppress(RuntimeError):  # numba's word for having no writable cache folder
-        compiled.enable_caching()
-    return compiled
 
 
 @kernel
