@@ -1,11 +1,18 @@
 """Timing that every benchmark shares."""
 
+import os
+import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
+
+RELEASE = "207fed1"
 
 
 def timed(job, clock=time.perf_counter):
@@ -37,6 +44,23 @@ def peer_time(job, repeats=5, measure=best_time):
         with threadpool_limits(threads, user_api="blas"):
             runs.append(measure(job, repeats))
     return min(runs, key=lambda run: run[0])
+
+
+def in_process(*arguments, package=None):
+    """The numbers that a new process prints, with cfstats from the folder `package` if given."""
+    environment = os.environ | ({} if package is None else {"PYTHONPATH": str(package)})
+    command = [sys.executable, *map(str, arguments)]
+    printed = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
+    return np.array(printed.split(), dtype=float)
+
+
+def in_release(*arguments):
+    """`in_process` with the first release, from this checkout's history."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive, root = Path(folder, "release.tar"), Path(__file__).parents[1]
+        subprocess.run(["git", "archive", "-o", archive, RELEASE, "cfstats"], cwd=root, check=True)
+        subprocess.run(["tar", "-xf", archive], cwd=folder, check=True)
+        return in_process(*arguments, package=folder)
 
 
 def report(job, ours, peer, target):
