@@ -141,23 +141,34 @@ class SensitivityResults(Annotated):
         self._require_rows()
         scales = [self.untilted.scales[position] for position, _, _ in self.curves]
         nulls = np.array([scale.null if null is None else null for scale in scales], dtype=float)
-        count = len(scales)
+        count, grid = len(scales), self.path.deltas.tolist()
+        # The estimate, lower limit and upper limit, less the null: by curve, and then by delta.
+        shown = np.c_[self.estimates.values, self.conf_int(alpha)].reshape(count, len(grid), 3)
+        known = [dict(zip(grid, own, strict=True)) for own in shown - nulls[:, None, None]]
 
         def gaps(curves: np.ndarray, deltas: np.ndarray) -> np.ndarray:
-            """The estimate, lower limit and upper limit, less the null."""
-            return self._at(curves, deltas, alpha) - nulls[curves]
+            points = list(zip(curves.tolist(), deltas.tolist(), strict=True))
+            if new := [(c, delta) for c, delta in dict.fromkeys(points) if delta not in known[c]]:
+                found = self._at(*map(np.array, zip(*new, strict=True)), alpha).T
+                for (curve, delta), own in zip(new, found, strict=True):
+                    known[curve][delta] = own - nulls[curve]
+            return np.transpose([known[curve][delta] for curve, delta in points])
 
         start, tested = np.full((3, count), np.nan), np.flatnonzero(~np.isnan(nulls))
         if len(tested):
             start[:, tested] = gaps(tested, 0.0 * tested)
         nearer = np.where(start[0] > 0, 1, 2)
         limit = np.where(start[1] * start[2] <= 0, 0, start[nearer, np.arange(count)])
-        kinds = np.r_[0 * nearer, nearer]
+        kinds, first = np.r_[0 * nearer, nearer], np.r_[start[0], limit]
 
         def gap(which: np.ndarray, deltas: np.ndarray) -> np.ndarray:
             return gaps(which % count, deltas)[kinds[which], np.arange(len(which))]
 
-        roots = nearest_roots(gap, np.r_[start[0], limit], self.path.steps)
+        seen = [
+            {delta: own[kind] for delta, own in known[i % count].items()} | {0.0: first[i]}
+            for i, kind in enumerate(kinds)
+        ]
+        roots = nearest_roots(gap, seen, self.path.steps)
         frame = pd.DataFrame([as_columns(labels) for _, _, labels in self.curves])
         return frame.assign(null=nulls, delta=roots[:count], delta_limit=roots[count:])
 

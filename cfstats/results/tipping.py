@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import optimize
 
 from ..errors import CfstatsError, check_count
 from ..estimators.cells import Estimand, W
@@ -13,6 +14,8 @@ from ..sample.arms import Arms
 
 STEPS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # how far out the search looks, in units of delta
 MOST_ITERATIONS = 60
+NODES = 10  # of the polynomial
+NEAR = 1e-6  # a share of the gap at zero, from which one more step of it finds the root
 
 
 @dataclass(frozen=True)
@@ -120,34 +123,66 @@ def _numbers(given: object) -> np.ndarray:
 
 
 def nearest_roots(
-    function: Callable[[np.ndarray, np.ndarray], np.ndarray], start: np.ndarray, steps: list[float]
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    seen: Sequence[dict[float, float]],
+    steps: list[float],
 ) -> np.ndarray:
     """The root nearest zero of each of several functions, or NaN if the steps bracket none.
 
-    `function(which, x)` evaluates many at once, since one fit then serves them all, and `start`
-    is their values at zero. Each bracket is closed by the Illinois method.
+    `function(which, x)` evaluates many at once, since one fit then serves them all. `seen` has the
+    values of each that are known, at zero and anywhere else, and gains those that are found. A
+    bracket is closed by the polynomial through the nearest, so a grid leaves little to search for.
     """
+
+    def values(which: np.ndarray, x: np.ndarray) -> np.ndarray:
+        points = list(zip(which.tolist(), x.tolist(), strict=True))
+        if new := [i for i, (own, at) in enumerate(points) if at not in seen[own]]:
+            for i, value in zip(new, function(which[new], x[new]), strict=True):
+                seen[which[i]][float(x[i])] = value
+        return np.array([seen[own][at] for own, at in points])
+
+    start = np.array([own[0.0] for own in seen])
     roots, brackets = np.where(start == 0, 0.0, np.nan), []
     which = np.repeat(np.flatnonzero(np.abs(start) > 0), 2)
     sign, inner, before = np.resize([1.0, -1.0], len(which)), 0.0, start[which]
     for step in steps:
         if not len(which):
             break
-        after = function(which, sign * step)
+        after = values(which, sign * step)
         crossed = before * np.sign(after) <= 0
         brackets.append(np.array([which, sign * inner, sign * step, before, after])[:, crossed])
         going = ~np.isin(which, which[crossed]) & ~np.isnan(after)
         which, sign, inner, before = which[going], sign[going], step, after[going]
     owner, a, b, fa, fb = np.hstack([np.empty((5, 0)), *brackets])
-    owner = owner.astype(int)
+    owner, stalled = owner.astype(int), np.zeros(len(a), dtype=bool)
+    near = NEAR * np.minimum(np.abs(start[owner]), np.abs(fa - fb))
     for _ in range(MOST_ITERATIONS):
-        if not len(i := np.flatnonzero(np.abs(fb) > 1e-8 * np.abs(start[owner]))):
+        if not len(i := np.flatnonzero(np.abs(fb) > near)):
             break
-        x = b[i] - fb[i] * (b[i] - a[i]) / (fb[i] - fa[i])
-        fx = function(owner[i], x)
+        x = np.array([_crossing(seen[owner[j]], a[j], b[j]) for j in i])
+        x = np.where(stalled[i], (a[i] + b[i]) / 2, x)
+        fx = values(owner[i], x)
         flipped = fx * np.sign(fb[i]) < 0
-        a[i], fa[i] = np.where(flipped, b[i], a[i]), np.where(flipped, fb[i], fa[i] / 2)
+        stalled[i] = ~stalled[i] & (np.abs(fx) > np.minimum(np.abs(fa[i]), np.abs(fb[i])) / 2)
+        a[i], fa[i] = np.where(flipped, b[i], a[i]), np.where(flipped, fb[i], fa[i])
         b[i], fb[i] = np.where(np.isnan(fx), np.nan, x), fx
+    for j in np.flatnonzero((np.abs(fb) <= near) & np.isfinite(fa) & (fb != 0)):
+        b[j] = _crossing(seen[owner[j]], a[j], b[j])
     for j in np.argsort(-np.nan_to_num(np.abs(b), nan=np.inf)):
         roots[owner[j]] = b[j]
     return roots
+
+
+def _crossing(seen: Mapping[float, float], a: float, b: float) -> float:
+    """Where the polynomial through the known values nearest to a bracket crosses zero in it."""
+    if not np.isfinite([seen[a], seen[b]]).all():
+        return (a + b) / 2
+    others = (x for x, value in seen.items() if np.isfinite(value) and x not in (a, b))
+    nodes = np.array([a, b, *sorted(others, key=lambda x: abs(2 * x - a - b))][:NODES])
+    values, apart = np.array([seen[x] for x in nodes]), ~np.eye(len(nodes), dtype=bool)
+    gaps = np.where(apart, nodes[:, None] - nodes, 1)
+
+    def polynomial(x: float) -> float:
+        return values @ np.prod((x - nodes) / gaps, axis=1, where=apart)
+
+    return optimize.brentq(polynomial, a, b, xtol=1e-13 * abs(b - a) + 1e-300, disp=False)

@@ -129,7 +129,8 @@ def test_no_tipping_point_is_said(make_study):
 @given(st.lists(st.floats(-3.9, 3.9).map(lambda x: round(x, 3)), min_size=1, max_size=5))
 def test_roots_are_found(roots):
     roots = np.array([*roots, 9.0])
-    found = nearest_roots(lambda i, x: np.tanh(x - roots[i]), np.tanh(-roots), [0.5, 1, 2, 4])
+    seen = [{0.0: np.tanh(-root)} for root in roots]
+    found = nearest_roots(lambda i, x: np.tanh(x - roots[i]), seen, [0.5, 1, 2, 4])
     assert np.allclose(found[:-1], roots[:-1], atol=1e-6) and np.isnan(found[-1])
 
 
