@@ -162,7 +162,8 @@ def _multinomial(
         return score, information
 
     def solver(start: np.ndarray | None) -> Solution:
-        return newton(equations, np.zeros((1, size)) if start is None else start, exact=stack.exact)
+        start = np.zeros((1, size)) if start is None else start
+        return newton(equations, start, exact=stack.precise)
 
     solution = stack.solve(key, solver, shared=True)
     stack.refuse(~solution.converged, failure)

@@ -191,7 +191,7 @@ def _solve(
             start += level * split_space(x @ x.T)[0] @ x.sum(axis=1)
         elif guess and link is LOGIT:
             start += _guess(x, mass[0], value[0])
-    return newton(equations, start, exact=stack.exact, linear=link is IDENTITY)
+    return newton(equations, start, exact=stack.precise, linear=link is IDENTITY)
 
 
 def _guess(x: np.ndarray, mass: np.ndarray, value: np.ndarray) -> np.ndarray:

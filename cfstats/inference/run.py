@@ -213,7 +213,12 @@ def _replicates(
         counts = sampling.reweighting.resampled(counts)
     elif sampling.weights is not None:
         counts *= sampling.weights
-    stack, values = Stack(counts, starts=starts), np.empty((len(counts), count))
+    return replicate(statistic, count, Stack(counts, starts=starts))
+
+
+def replicate(statistic: Statistic, count: int, stack: Stack) -> np.ndarray:
+    """The estimates from one pass over a batch of resamples, with NaN where one failed."""
+    values = np.empty((len(stack.weights), count))
     for position, quantity in statistic(stack):
         values[:, position] = np.ravel(value_of(quantity))
     values[stack.failed] = np.nan

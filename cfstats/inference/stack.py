@@ -17,6 +17,12 @@ from .matrix import pick
 from .newton import Solution
 
 T = TypeVar("T")
+SETTLED = 1e-4  # the last step of a fit that has a finite solution is shorter
+
+
+def is_settled(found: Solution) -> np.ndarray:
+    """Whether each replicate has one finite solution."""
+    return found.converged & ~found.singular & (np.abs(found.last_step).max(axis=1) < SETTLED)
 
 
 @dataclass
@@ -39,6 +45,9 @@ class Stack:
         Which repeat of cross-fitting this is.
     holds_out : bool
         Whether the weights leave out folds that will score the fits.
+    stands_in : bool
+        Whether each resample stands in for a study of its rows. It is then solved in full, and
+        fails if a fit is undetermined or runs off, since that study would do something about it.
     """
 
     weights: np.ndarray
@@ -49,6 +58,7 @@ class Stack:
     ledger: Ledger = field(default_factory=Ledger)
     repeat: int = 0
     holds_out: bool = False
+    stands_in: bool = False
 
     def __post_init__(self) -> None:
         self.failed = np.zeros(len(self.weights), dtype=bool)
@@ -58,6 +68,11 @@ class Stack:
     def exact(self) -> bool:
         """Whether this is the data as observed, which is checked and solved in full."""
         return self.starts is None
+
+    @property
+    def precise(self) -> bool:
+        """Whether fits are solved to full precision."""
+        return self.exact or self.stands_in
 
     def refuse(self, where: np.ndarray | np.bool_ | bool, message: str | Callable[[], str]) -> None:
         """Refuse the data as observed, or count these replicates as failed."""
@@ -71,7 +86,10 @@ class Stack:
         """Run `solver` from the full-data solution, or reuse a shared one."""
         if self.starts is not None:
             known = self.starts.get(key)
-            return solver(None if known is None else known.coefficients)
+            found = solver(None if known is None else known.coefficients)
+            if self.stands_in:
+                self.failed |= ~is_settled(found)
+            return found
         solution = self.shared.get(key) if shared else None
         self.solutions[key] = solution = solution or solver(None)
         if shared:
@@ -80,7 +98,7 @@ class Stack:
 
     def keep(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something that the data as observed decide, and that every resample inherits."""
-        if self.starts is not None:
+        if self.starts is not None and (key in self.starts or not self.stands_in):
             return self.starts[key]
         self.solutions[key] = made = make()
         return made

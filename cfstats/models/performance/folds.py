@@ -81,6 +81,12 @@ class Folds:
     def sizes(self) -> np.ndarray:
         return np.bincount(self.fold)
 
+    @cached_property
+    def rows(self) -> list[np.ndarray]:
+        """The positions of each fold's rows."""
+        order = np.argsort(self.fold.astype(np.min_scalar_type(len(self.sizes))), kind="stable")
+        return np.split(order, np.cumsum(self.sizes)[:-1])
+
     def require_rows(self, what: str) -> None:
         """Refuse folds that are too small to compare rows within."""
         if self.sizes.mean() < FEWEST_ROWS:

@@ -170,7 +170,7 @@ def bootstrap_validate(
     scoring: dict[str, Any] = {**asked, "metric": metric, "estimator": estimator, "by": by}
     scoring |= {"threshold": threshold, "loss_model": loss_model, "normalize": normalize}
     Performance(0.5, study, **scoring)  # refuses a bad argument before any training
-    scorer, first = Scorer(scoring, isinstance(procedure, Mapping)), trainer.on(study)
+    scorer, first = Scorer(scoring, isinstance(procedure, Mapping)), trainer.on(lambda: study)
     try:
         apparent = scorer.of(Performance, first, study).results(options)
     except CfstatsError as error:

@@ -8,27 +8,24 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.random import SeedSequence
 
 from ...errors import CfstatsError
-from ...inference.estimates import Estimates, Method
-from ...inference.run import MOST_FAILED, Found, Options, observe
-from ...nuisance.passes import repeats, resampling_strata
-from ...nuisance.propensity import Nuisances
+from ...inference.run import BATCH_NUMBERS, MOST_FAILED, Options
+from ...nuisance.passes import resampling_strata
 from ...parallel import run_tasks
 from ...predictions.values import Evaluated, Prediction
 from ...study.base import AnyStudy
 from ...study.resampled import resampled
-from ..base import Model
-from ..on_grid import GridModel
-from ..tailored import TailoredModel
 from .folds import Folds
 from .model import Performance
-from .trainer import Trainer, Values
+from .reweighted import Reweighted
+from .trainer import NoErrors, Trainer, Values
 from .validated import Validated
 
 P = TypeVar("P", bound=Performance)
@@ -36,43 +33,19 @@ FOLDS, DRAWS = 10, 2  # of the cross-validation that checks the bootstrap
 BATCH = 10  # resamples that go to a worker together
 
 
-class NoErrors(GridModel[Any]):
-    """Placed just before `GridModel` among a model's bases, it leaves out the sandwich."""
-
-    def estimate_rows(self, options: Options) -> Found:
-        found = []
-        for repeat in range(repeats(self.prepared)):
-            nuisances = Nuisances.plain(self.prepared, options, repeat)
-            found.append(self._values(nuisances))
-        values, sizes = np.median(found, axis=0)
-        unknown = np.full((len(values), 1), np.nan)
-        return Estimates(values, unknown, Method("HC0"), sizes), nuisances.stack.ledger
-
-    def _values(self, nuisances: Nuisances) -> tuple[np.ndarray, ...]:
-        return observe(lambda _: self._statistic(nuisances), len(self.rows), nuisances.stack)[:2]
-
-
-class ResampledModel(TailoredModel, NoErrors):
-    """A tailored model that is fitted only for its predictions."""
-
-
 class Scoring(Validated, NoErrors):
     """Scores predictions, which may be out of fold."""
 
-    def values(self, like: Performance) -> np.ndarray:
+    def values(self, other: Performance) -> np.ndarray:
         """The estimates that have the labels of another model's."""
+        return NoErrors.estimate_rows(self.like(other), Options())[0].values
+
+    def like(self, other: Performance) -> Self:
+        """This model, with the rows that have the labels of another's."""
         rows = {frozenset(row.labels.items()): row for row in self.rows}
-        if lost := [r.labels for r in like.rows if frozenset(r.labels.items()) not in rows]:
+        if lost := [r.labels for r in other.rows if frozenset(r.labels.items()) not in rows]:
             raise CfstatsError(f"No row is left for the estimate {dict(lost[0])}.")
-        own = self.with_rows([rows[frozenset(row.labels.items())] for row in like.rows])
-        return NoErrors.estimate_rows(own, Options())[0].values
-
-
-def _fit_without_errors(model: Model[Any]) -> object:
-    if type(model) is TailoredModel:
-        given, model = model, object.__new__(ResampledModel)
-        vars(model).update(vars(given))
-    return model.fit()
+        return self.with_rows([rows[frozenset(row.labels.items())] for row in other.rows])
 
 
 @dataclass(frozen=True)
@@ -102,7 +75,7 @@ class Resampler:
     """Repeats some procedures, whose predictions were `first` and were scored by `model`."""
 
     def __init__(self, trainer: Trainer, scorer: Scorer, first: Values, model: Performance) -> None:
-        self.trainer, self.study = replace(trainer, fit=_fit_without_errors), trainer.study
+        self.trainer, self.study = trainer, trainer.study
         self.scorer, self.whole = scorer, scorer.of(Scoring, first, trainer.study)
         self.model, sample = model, trainer.study.prepared.sample
         self.apparent = self._by_variable(self.whole)
@@ -110,6 +83,10 @@ class Resampler:
         self.kept = model.prepared.sample.kept[sample.kept]
         stratum = resampling_strata(sample.completeness or sample, model.grid.target.name == "all")
         self.strata = [np.flatnonzero(stratum == label) for label in np.unique(stratum)]
+        self.reweighted = None
+        if model.loss_model is None and not model.variables:
+            terms = max(len(first), 2)  # each prediction may be gained, and has a line
+            self.reweighted = Reweighted.of(self.whole.like(model), self.study.prepared, terms)
 
     def run(self, seeds: Sequence[SeedSequence], n_jobs: int) -> Replicates:
         batches = [seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH)]
@@ -133,13 +110,42 @@ class Resampler:
         return Replicates(np.array(good), failures)
 
     def _batch(self, seeds: Sequence[SeedSequence]) -> list[np.ndarray | str]:
-        return [_attempt(self._optimism, seed) for seed in seeds]
+        found, step = [], max(BATCH_NUMBERS // len(self.kept), 1)
+        for first in range(0, len(seeds), step):
+            counts = np.array([self._draw(seed) for seed in seeds[first : first + step]])
+            by_row = self.study.prepared.sample.units.spread(counts)
+            for own, known in zip(counts, self.trainer.known(by_row), strict=True):
+                found.append(_attempt(partial(self._optimism, own, known)))
+        return found
 
-    def _optimism(self, seed: SeedSequence) -> np.ndarray:
+    def _draw(self, seed: SeedSequence) -> np.ndarray:
+        """How often each unit is in a resample."""
         generator = np.random.default_rng(seed)
         drawn = np.concatenate([generator.choice(units, len(units)) for units in self.strata])
-        train, copied = resampled(self.study, np.bincount(drawn, minlength=len(drawn)))
-        values = self._complete(self.trainer.on(train))
+        return np.bincount(drawn, minlength=len(drawn))
+
+    def _optimism(self, counts: np.ndarray, known: Values) -> np.ndarray:
+        drawn = cache(lambda: resampled(self.study, counts))
+        values = self._complete(self.trainer.on(lambda: drawn()[0], known))
+        scores = self._by_weights(counts, values)
+        inside, outside = self._by_study(*drawn(), values) if scores is None else scores
+        # A penalty that flattens the predictions multiplies both slopes, perhaps a hundredfold.
+        scale = np.fmax(self.apparent, 1) / np.fmax(inside, 1)
+        return (inside - outside) * np.where(self.slopes, scale, 1)
+
+    def _by_weights(self, counts: np.ndarray, values: Values) -> np.ndarray | None:
+        """The scores in the resample and in the study, from one pass, if weights can give them."""
+        low, high = self.model.link.bounds
+        if not self.reweighted or any(v.min() <= low or v.max() >= high for v in values.values()):
+            return None
+        model = cast(Scoring, self.reweighted.model)
+        both = model.prepared.sample.units.spread(np.array([counts, np.ones(len(counts))]))
+        held = {key: Prediction(key[0], list(v)) for key, v in values.items()}
+        found = self.reweighted(both, model.holding(held))
+        return found if np.isfinite(found).all() else None
+
+    def _by_study(self, train: AnyStudy, copied: np.ndarray, values: Values) -> np.ndarray:
+        """The same from a study of the resample, given the row that each of its own copies."""
         own = self.scorer.of(Scoring, {key: v[:, copied] for key, v in values.items()}, train)
 
         def in_study(whole: Scoring, like: Performance) -> np.ndarray:
@@ -147,10 +153,7 @@ class Resampler:
             held = {key: Prediction(key[0], list(v[:, kept])) for key, v in values.items()}
             return whole.holding(held).values(like)
 
-        inside, outside = self._by_variable(own), self._by_variable(self.whole, in_study)
-        # A penalty that flattens the predictions multiplies both slopes, perhaps a hundredfold.
-        scale = np.fmax(self.apparent, 1) / np.fmax(inside, 1)
-        return (inside - outside) * np.where(self.slopes, scale, 1)
+        return np.array([self._by_variable(own), self._by_variable(self.whole, in_study)])
 
     def _by_variable(
         self, scoring: Scoring, find: Callable[[Scoring, Performance], np.ndarray] = Scoring.values
@@ -173,7 +176,7 @@ class Resampler:
 
     def cross_validated(self, seed: SeedSequence) -> np.ndarray | str:
         """The same estimates by cross-validation, or the reason that there are none."""
-        tried = [_attempt(self._out_of_fold, each) for each in seed.spawn(DRAWS)]
+        tried = [_attempt(partial(self._out_of_fold, each)) for each in seed.spawn(DRAWS)]
         good = [each for each in tried if not isinstance(each, str)]
         return np.mean(good, axis=0) if good else tried[0]
 
@@ -186,11 +189,11 @@ class Resampler:
         )
 
 
-def _attempt(make: Callable[[SeedSequence], np.ndarray], seed: SeedSequence) -> np.ndarray | str:
+def _attempt(make: Callable[[], np.ndarray]) -> np.ndarray | str:
     """Some estimates, or why they failed. The user has had the warnings of the study's own fit."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         try:
-            return make(seed)
+            return make()
         except CfstatsError as error:
             return str(error)
         except MemoryError:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import itertools
-import operator
 import warnings
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
-from ...errors import CfstatsError
+from ...errors import CfstatsError, CfstatsWarning
+from ...inference.estimates import Estimates, Method
+from ...inference.matrix import EVERY_ROW, Rows, pick
+from ...inference.run import Found, Options, observe
+from ...nuisance.passes import repeats
+from ...nuisance.propensity import Nuisances
 from ...parallel import run_tasks
 from ...predictions.own import Predicts, not_a_prediction
 from ...predictions.values import Evaluated, Key, Prediction, by_name, evaluate
@@ -20,8 +24,10 @@ from ...results import Results
 from ...sample.prepared import Prepared
 from ...study.base import AnyStudy, subset
 from ..base import Model
+from ..on_grid import GridModel
 from ..tailored import TailoredModel
 from .folds import Folds, OutOfFold
+from .reweighted import Refitted
 from .validated import Held, Probe, Validated
 
 # From a training study to one prediction, or to one for each arm.
@@ -32,6 +38,45 @@ Evaluator = Callable[[object, str, Prepared, float | None], list[np.ndarray]]
 PROBED = 5  # the folds from which the variance of training is estimated
 
 
+class NoErrors(GridModel[Any]):
+    """Placed just before `GridModel` among a model's bases, it leaves out the sandwich."""
+
+    def estimate_rows(self, options: Options) -> Found:
+        found = []
+        for repeat in range(repeats(self.prepared)):
+            nuisances = Nuisances.plain(self.prepared, options, repeat)
+            found.append(self._values(nuisances))
+        values, sizes = np.median(found, axis=0)
+        unknown = np.full((len(values), 1), np.nan)
+        return Estimates(values, unknown, Method("HC0"), sizes), nuisances.stack.ledger
+
+    def _values(self, nuisances: Nuisances) -> tuple[np.ndarray, ...]:
+        found = observe(lambda _: self._statistic(nuisances), len(self.rows), nuisances.stack)
+        nuisances.forget()
+        return found[:2]
+
+
+class TrainedModel(TailoredModel, NoErrors):
+    """A tailored model that is fitted only for its predictions."""
+
+
+def _fit_without_errors(model: Model[Any]) -> object:
+    if type(model) is TailoredModel:
+        given, model = model, object.__new__(TrainedModel)
+        vars(model).update(vars(given))
+    return model.fit()
+
+
+@dataclass(frozen=True)
+class Tailoring:
+    """The procedure that fits some tailored models."""
+
+    models: Sequence[TailoredModel]
+
+    def __call__(self, train: AnyStudy) -> list[TailoredModel]:
+        return [m if m.study is train else m.on(train) for m in self.models]
+
+
 @dataclass(frozen=True)
 class Trainer:
     """Some procedures on a study. Those that are `fixed` learn nothing from it."""
@@ -40,7 +85,6 @@ class Trainer:
     procedures: Mapping[str, Procedure]
     fixed: Container[str]
     progress: bool | None
-    fit: Callable[[Model[Any]], object] = operator.methodcaller("fit")
 
     @classmethod
     def of(
@@ -59,31 +103,66 @@ class Trainer:
         fixed = {name for name, each in named.items() if isinstance(each, str) and "~" not in each}
         return cls(study, made, fixed, progress)
 
-    def without(self, held: np.ndarray) -> Values:
-        """The predictions for some rows, by models that are fitted to the others."""
-        found = self._predictions(subset(self.study, ~held), partial(evaluate, rows=held))
-        return {key: values[:, held] for key, values in found.items()}
+    @cached_property
+    def refitted(self) -> dict[str, Refitted]:
+        """The procedures that row weights can train."""
+        tailoring = {n: p for n, p in self.procedures.items() if isinstance(p, Tailoring)}
+        made = {n: Refitted.of(p(self.study), self.study.prepared) for n, p in tailoring.items()}
+        return {name: own for name, own in made.items() if own is not None}
 
-    def on(self, train: AnyStudy) -> Values:
+    def known(self, counts: np.ndarray) -> list[Values]:
+        """For each set of counts of the rows, the predictions that need no study of their own."""
+        found: list[Values] = [{} for _ in counts]
+        for name, refitted in self.refitted.items():
+            for values, own in zip(found, refitted(1.0 * counts), strict=True):
+                values.update({} if own is None else {(name, None): own})
+        return found
+
+    def without(self, held: np.ndarray, apart: bool = True) -> Values:
+        """The predictions for some rows, by models that are fitted to the others.
+
+        Unless those are known to be `apart`, a model is refused if it has seen copies of them.
+        """
+        train, rows = cache(lambda: subset(self.study, ~held)), np.flatnonzero(held)
+
+        def predict(
+            given: object, name: str, prepared: Prepared, horizon: float | None
+        ) -> list[np.ndarray]:
+            trained = given.as_prediction(name).trained if isinstance(given, Predicts) else ()
+            if apart and trained and all(t.settings is train().prepared.settings for t in trained):
+                with warnings.catch_warnings(action="ignore", category=CfstatsWarning):
+                    return _evaluate_seen(given, name, prepared, horizon, rows)
+            return [g[rows] for g in evaluate(given, name, prepared, horizon, held)]
+
+        (known,) = self.known(~held[None]) if apart else [{}]
+        return self._predictions(train, predict, {k: pick(v, rows) for k, v in known.items()})
+
+    def on(self, train: Callable[[], AnyStudy], known: Values | None = None) -> Values:
         """The predictions for every row, by models that may have been fitted to those very rows."""
 
         def predict(
             given: object, name: str, prepared: Prepared, horizon: float | None
         ) -> list[np.ndarray]:
             trained = given.as_prediction(name).trained if isinstance(given, Predicts) else ()
-            if train is not self.study and any(each.data is prepared.data for each in trained):
+            if any(each.data is prepared.data for each in trained) and train() is not self.study:
                 raise CfstatsError(
                     f"The procedure {name!r} fitted its model to the whole study. Fit it to the "
                     "study that the function is given."
                 )
             return _evaluate_seen(given, name, prepared, horizon)
 
-        return self._predictions(train, predict)
+        return self._predictions(train, predict, known or {})
 
-    def _predictions(self, train: AnyStudy, predict: Evaluator) -> Values:
+    def _predictions(
+        self, train: Callable[[], AnyStudy], predict: Evaluator, known: Values
+    ) -> Values:
         prepared, out = self.study.prepared, {}
         for name, procedure in self.procedures.items():
-            fits = [self.fit(m) if isinstance(m, Model) else m for m in procedure(train)]
+            if (name, None) in known:
+                out[name, None] = known[name, None]
+                continue
+            made = procedure(self.study if name in self.fixed else train())
+            fits = [_fit_without_errors(m) if isinstance(m, Model) else m for m in made]
             for horizon in (outcome.horizon for outcome in prepared.outcomes):
                 found = [g for fit in fits for g in predict(fit, name, prepared, horizon)]
                 out[name, horizon] = np.array(found)
@@ -94,7 +173,7 @@ class Trainer:
 
         def one(fold: int) -> Values:
             try:
-                return self.without(folds.fold == fold)
+                return self.without(folds.fold == fold, apart=folds.strata is not None)
             except CfstatsError as error:
                 raise CfstatsError(f"With fold {fold + 1} held out: {error}") from error
 
@@ -103,8 +182,8 @@ class Trainer:
         parts = run_tasks(one, every, label="Cross-validating", n_jobs=1, progress=self.progress)
         for key in parts[0]:
             out[key] = np.empty((max(len(part[key]) for part in parts), len(folds.fold)))
-            for fold, part in enumerate(parts):
-                out[key][:, folds.fold == fold] = part[key]
+            for rows, part in zip(folds.rows, parts, strict=True):
+                out[key][:, rows] = part[key]
         return out
 
     def evaluated(self, name: str, pooled: Sequence[Values]) -> Evaluated:
@@ -169,13 +248,14 @@ class Trainer:
         kept = self._kept(model)
 
         def both(pair: tuple[int, int]) -> list[tuple[np.ndarray, Values]]:
-            held = np.isin(folds.fold, pair)
+            held = (folds.fold == pair[0]) | (folds.fold == pair[1])
             try:
                 found = {k: v for k, v in self.without(held).items() if k[0] not in self.fixed}
             except CfstatsError:
                 return []
-            sides = [kept & (folds.fold == fold) for fold in pair]
-            return [(s[kept], {k: v[:, s[held]] for k, v in found.items()}) for s in sides]
+            sides, inside = [kept & (folds.fold == fold) for fold in pair], np.flatnonzero(held)
+            places = [(np.flatnonzero(s[kept]), np.flatnonzero(s[inside])) for s in sides]
+            return [(rows, {k: pick(v, own) for k, v in found.items()}) for rows, own in places]
 
         every = list(itertools.combinations(range(PROBED), 2))
         label = "Variance from training"
@@ -193,9 +273,9 @@ def _as_procedure(
         arms = study.prepared.sample.arms.levels
         strategies = arms if asked["strategy"] is None else [asked["strategy"]]
         models = [TailoredModel(given, study, **{**asked, "strategy": s}) for s in strategies]
-        return lambda train: [model.on(train) for model in models]
+        return Tailoring(models)
     if isinstance(given, TailoredModel):
-        return lambda train: [given.on(train)]
+        return Tailoring([given])
     if isinstance(given, str):
         return lambda train: [given]
     if callable(given) and not isinstance(given, type):
@@ -209,7 +289,7 @@ def _as_procedure(
 
 
 def _evaluate_seen(
-    given: object, name: str, prepared: Prepared, horizon: float | None
+    given: object, name: str, prepared: Prepared, horizon: float | None, rows: Rows = EVERY_ROW
 ) -> list[np.ndarray]:
     """`evaluate`, without its refusal to score a model of ours on the rows that trained it."""
     if not isinstance(given, Predicts):
@@ -221,4 +301,4 @@ def _evaluate_seen(
     prepared.making(model.columns)
     by_arm = not prepared.settings.treatment_columns.isdisjoint(model.columns)
     frames = map(sample.under, range(len(sample.arms))) if by_arm else [sample.frame]
-    return [given.predict(frame, horizon=horizon).to_numpy() for frame in frames]
+    return [given.predict(frame.iloc[rows], horizon=horizon).to_numpy() for frame in frames]

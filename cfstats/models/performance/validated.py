@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ...errors import CfstatsError
+from ...errors import CfstatsError, as_list
 from ...estimators.cells import Estimand
 from ...estimators.columns import Columns
+from ...estimators.equations import ESTIMATOR_ALIASES
 from ...inference.dual import value_of
 from ...inference.links import LOGIT
 from ...inference.matrix import EVERY_ROW
@@ -20,6 +22,7 @@ from ...memo import Memo
 from ...nuisance.augment import Gain
 from ...predictions.values import Key, Prediction
 from ...present.labels import grouped
+from ...sample.prepared import Prepared
 from ..on_grid import GridModel
 from .folds import FoldScore, OutOfFold
 from .metrics import Question
@@ -29,6 +32,18 @@ from .training import Trained
 
 Held = dict[Key, Prediction]
 MOST_KEPT = 50_000  # rows, beyond which one rescoring's columns are freed before the next
+
+
+def estimators_for(prepared: Prepared, asked: str | Sequence[str] | None) -> Any:
+    """Those that can score out-of-fold predictions. In long data, no `remainder` serves om."""
+    if not (prepared.settings.is_long and prepared.outcomes[0].binary):
+        return asked
+    if asked and "om" in [ESTIMATOR_ALIASES.get(name, name) for name in as_list(asked)]:
+        raise CfstatsError(
+            "In a LongStudy the models of om have seen every fold, and would share the errors "
+            'of the risks that they score. Cross-validate with estimator="dr" or "ipw".'
+        )
+    return asked or ["ipw", "dr"]
 
 
 @dataclass(frozen=True)

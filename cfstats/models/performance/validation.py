@@ -23,7 +23,7 @@ from .metrics import METRICS
 from .model import Performance
 from .results import PerformanceResults
 from .trainer import Trainer
-from .validated import Validated
+from .validated import Validated, estimators_for
 
 
 @strict
@@ -96,13 +96,7 @@ def cross_validate(
     options = Options(cov_type, n_boot, entropy, n_jobs, progress)
     asked: dict[str, Any] = {"strategy": strategy, "analysis": analysis, "target": target}
     trainer = Trainer.of(procedure, study, asked, progress, "cross_validate")
-    if prepared.settings.is_long and prepared.outcomes[0].binary:
-        estimator = estimator or ["ipw", "dr"]
-        if "om" in as_list(estimator):
-            raise CfstatsError(
-                "In a LongStudy the models of om have seen every fold, and would share the errors "
-                'of the risks that they score. Cross-validate with estimator="dr" or "ipw".'
-            )
+    estimator = estimators_for(prepared, estimator)
     scoring: dict[str, Any] = {**asked, "metric": metric, "estimator": estimator, "by": by}
     scoring |= {"threshold": threshold, "loss_model": loss_model, "normalize": normalize}
     rows = Performance(0.5, study, **scoring).rows  # refuses a bad argument before any training
@@ -111,6 +105,8 @@ def cross_validate(
     for each in {row.what.metric for row in rows} & within_folds:
         draws[0].require_rows(each.words)
     pooled = [trainer.out_of_fold(draw) for draw in draws]
+    for fit in (fit for own in trainer.refitted.values() for fit in own.fits):
+        fit.ledger.announce(prepared.ledger)  # in place of the folds' own warnings
     given = {name: trainer.evaluated(name, pooled) for name in trainer.procedures}
     model = Validated(
         given if isinstance(procedure, Mapping) else next(iter(given.values())), study, **scoring
