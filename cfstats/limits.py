@@ -6,6 +6,8 @@ ANY_COUNT = 1_000_000_000  # for a count that costs nothing, such as min_leaf
 LIST = 10_000  # distinct values in one argument, such as horizons or thresholds
 PERSON_PERIODS = 50_000_000  # rows that person_periods makes
 PERSON_PERIOD_CELLS = 500_000_000  # those rows times their columns
+DENSE_CELLS = 10**9  # rows times columns of a dense design, which is 8 GB
+JOINT_TERMS = 10_100  # coefficients in one information matrix, but for a category that is apart
 
 # By the name of the argument, as `errors.check_count` is given it.
 COUNTS = {

@@ -5,11 +5,43 @@ import pandas as pd
 import pytest
 
 import cfstats as cf
+from cfstats.inference import sparse
 
 matplotlib.use("Agg")
 DATA = Path(__file__).parent / "stored"
 TERMS = "age + bmi + smoker + C(stage)"
 collect_ignore_glob = ["stored/make_*.py"]  # the search for doctests would run them
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sparse", action="store_true", help="hold even small categories sparse")
+
+
+def hold_sparse(patch):
+    for name, value in {"FEWEST_LEVELS": 2, "LEAST_WORK": 0, "LEAST_PAIRED_WORK": 0}.items():
+        patch.setattr(sparse, name, value)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _everything_sparse(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--sparse"):
+            hold_sparse(patch)
+        yield
+
+
+@pytest.fixture
+def both_ways():
+    """Gives a job's answers with every design dense, and with every category and code sparse."""
+
+    def run(job):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(sparse, "FEWEST_LEVELS", float("inf"))
+            dense = job()
+            hold_sparse(patch)
+            return dense, job()
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ import cfstats as cf
 from cfstats import limits
 from cfstats.baseline.characteristics import MAX_LEVELS
 from cfstats.baseline.groups import MAX_GROUPS
-from cfstats.design.limits import MAX_CELLS, MAX_COLUMNS
+from cfstats.design.limits import DENSE_COLUMNS, MAX_COLUMNS
 from cfstats.design.syntax import MAX_DEPTH
 from cfstats.errors import as_list, check_count, check_product
 from cfstats.estimators.grid import MOST_GROUPS
@@ -44,7 +44,9 @@ def test_the_manual_states_every_limit_as_the_code_has_it():
         "arms": MOST_ARMS,
         "subgroups": MOST_GROUPS,
         "columns of a design": MAX_COLUMNS,
-        "rows x columns of a design": MAX_CELLS,
+        "dense columns of a design": DENSE_COLUMNS,
+        "coefficients solved together": limits.JOINT_TERMS,
+        "rows x dense columns": limits.DENSE_CELLS,
         "depth of a formula": MAX_DEPTH,
         "combinations in a risk table": MOST_COMBINATIONS,
         "bytes in a model's file": MOST_BYTES,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Collection
 from typing import Any
@@ -16,8 +17,9 @@ from formulaic.transforms.contrasts import Contrasts, CustomContrasts, Treatment
 from formulaic.utils.constraints import LinearConstraints
 
 from ..errors import CfstatsError
-from .limits import MAX_COLUMNS
+from .limits import DENSE_COLUMNS
 
+Codes = list[int] | np.ndarray  # the level that each column marks, or (columns, levels)
 FAULTS = (FormulaicError, KeyError, ValueError)  # what it raises for text that it cannot read
 
 
@@ -42,12 +44,17 @@ def terms_of(text: str) -> list[tuple[str, ...]]:
     return [tuple(f.expr for f in term.factors if f.expr != "1") for term in terms]
 
 
-def coding(contrast: object, labels: list[str], reduced: bool) -> tuple[list[str], np.ndarray]:
+def coding(contrast: object, labels: list[str], reduced: bool) -> tuple[list[str], Codes]:
     """Each column's suffix and codes, from a contrast, a matrix, or None for treatment coding."""
     given = TreatmentContrasts() if contrast is None else contrast
     chosen = given if isinstance(given, Contrasts) else CustomContrasts(given)
+    form, places = chosen.get_factor_format(labels, reduced), dict(zip(labels, itertools.count()))
+    if isinstance(chosen, TreatmentContrasts) and len(places) == len(labels):
+        fields = chosen.get_coding_column_names(labels, reduced)
+        return [form.format(name="", field=field) for field in fields], [places[f] for f in fields]
+    if len(labels) > DENSE_COLUMNS:
+        raise CfstatsError(f"A contrast can code at most {DENSE_COLUMNS:,} levels. Leave it out.")
     matrix = chosen.get_coding_matrix(labels, reduced)
-    form = chosen.get_factor_format(labels, reduced)
     suffixes = [form.format(name="", field=field) for field in matrix.columns]
     return suffixes, np.ascontiguousarray(matrix.to_numpy(float).T)
 
@@ -58,8 +65,8 @@ def _interact(left: Collection[Term], right: Collection[Term]) -> OrderedSet[Ter
     terms: dict[Term, None] = {}
     for a in left:
         terms.update(dict.fromkeys(a * b for b in right))
-        if len(terms) > MAX_COLUMNS:
-            raise CfstatsError(f"It has over {MAX_COLUMNS:,} terms. Use fewer interactions.")
+        if len(terms) > DENSE_COLUMNS:
+            raise CfstatsError(f"It has over {DENSE_COLUMNS:,} terms. Use fewer interactions.")
     return OrderedSet(terms)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from ..data.coding import factorize, plain_label
 from ..data.decimals import as_typed
 from ..errors import CfstatsError, check_count, listing, plural, suggest
-from .limits import MAX_COLUMNS
+from .limits import DENSE_COLUMNS
 
 
 class Categories(NamedTuple):
@@ -143,9 +143,9 @@ def cut(
             breaks = np.linspace(x.min() - reach, x.max() + reach, count + 1)
             breaks[[0, -1]] = x.min() - margin, x.max() + margin
         edges = np.sort(as_typed(breaks))
-        if not 1 < len(edges) <= MAX_COLUMNS + 1 or not (edges[1:] > edges[:-1]).all():
+        if not 1 < len(edges) <= DENSE_COLUMNS + 1 or not (edges[1:] > edges[:-1]).all():
             raise CfstatsError(
-                f"The breaks, {listing(edges)}, must be distinct, and at most {MAX_COLUMNS:,}. "
+                f"The breaks, {listing(edges)}, must be distinct, and at most {DENSE_COLUMNS:,}. "
                 "With quantiles of tied values, ask for fewer groups."
             )
         _state["breaks"] = edges
@@ -192,8 +192,8 @@ def pandas_cut(
     if (x := pd.Series(x)).dtype.kind == "f":
         x = pd.Series(as_typed(x.to_numpy()), name=x.name)
     groups = options.get(names[0])
-    if isinstance(groups, int | np.integer) and groups > MAX_COLUMNS:
-        raise CfstatsError(f"It asks for over {MAX_COLUMNS:,} groups. Ask for fewer.")
+    if isinstance(groups, int | np.integer) and groups > DENSE_COLUMNS:
+        raise CfstatsError(f"It asks for over {DENSE_COLUMNS:,} groups. Ask for fewer.")
     if not _state:
         if function is pd.cut and np.asarray(groups).dtype.kind == "f":
             options["bins"] = as_typed(np.asarray(groups))

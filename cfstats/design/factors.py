@@ -187,8 +187,12 @@ class Factor:
                 return False
         return True
 
-    def coding(self, reduced: bool) -> tuple[list[str], np.ndarray]:
-        """The suffix of each column's name, and the (columns, levels) matrix that codes them."""
+    def numbers(self, pick: int | np.ndarray | None) -> np.ndarray:
+        """A column's number for each level."""
+        return pick if isinstance(pick, np.ndarray) else np.eye(1, len(self.labels), pick or 0)[0]
+
+    def coding(self, reduced: bool) -> tuple[list[str], list[int] | np.ndarray]:
+        """Each column's suffix, and the level that it marks or else its number for each level."""
         from ._formulaic import coding
 
         levels, contrast = self.levels or [], self.contrast
@@ -203,6 +207,8 @@ class Factor:
             contrast = dataclasses.replace(contrast, base=self.labels[levels.index(base)])
         try:
             return coding(contrast, self.labels, reduced)
+        except CfstatsError as error:
+            raise self.expression.refusal(error) from None
         except (ValueError, IndexError, TypeError) as error:
             raise self.expression.refusal(
                 f"The contrast does not fit the levels {listing(levels)}. "

@@ -17,7 +17,7 @@ from ..data.frames import not_a_column
 from ..errors import CfstatsError, check_count, plural, suggest, user_frame
 from .base_r import FUNCTIONS
 from .categories import C, Categories, Step, Value, cut, factor, unwrap
-from .limits import MAX_COLUMNS, check_size
+from .limits import DENSE_COLUMNS, check_size
 from .splines import bs, ns, rcs
 from .syntax import ADVICE, Parsed
 
@@ -45,8 +45,8 @@ def _of_numbers(function: Step, columns: int = 0) -> Step:
         options = {name: plain_label(value) for name, value in options.items()}
         sizes = [*args[:1], *map(options.get, ("df", "degree", "parms", "breaks"))]
         for size in sizes if columns or function is cut else ():
-            if isinstance(size, int | float) and size > MAX_COLUMNS:
-                raise CfstatsError(f"It asks for over {MAX_COLUMNS:,} columns. Ask for fewer.")
+            if isinstance(size, int | float) and size > DENSE_COLUMNS:
+                raise CfstatsError(f"It asks for over {DENSE_COLUMNS:,} columns. Ask for fewer.")
             if isinstance(size, int):
                 check_size("It", len(numbers), columns * size)
         if count := int(np.isnan(numbers).sum()):

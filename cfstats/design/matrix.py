@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,10 +16,10 @@ from ..errors import CfstatsError, plural
 from .factors import Factor
 from .formula import Formula
 from .limits import MAX_COLUMNS, check_size, too_wide
+from .values import Part, Values
 
-# A column is a product of parts. Each names a factor and picks from its values: all of them
-# (None), one column of a basis (an int), or a number for each level (an array).
-Part = tuple[int, int | np.ndarray | None]
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
 
 
 class Undefined(CfstatsError):
@@ -54,19 +56,26 @@ class Design:
         if not len(frame):
             return np.empty((len(self.names), 0))
         check_size(f"In {self.formula.role}, {self.formula.right!r}", len(frame), len(self.names))
-        return self._fill([factor.values(frame) for factor in self.factors], len(frame))
+        return self.dense(self.values(frame))
 
-    def reading(self, columns: Set[Hashable]) -> tuple[list[int], Design]:
-        """The positions of the coefficients that depend on some columns, and their own design."""
+    def values(self, frame: pd.DataFrame) -> Values:
+        return Values(self.factors, (factor.values(frame) for factor in self.factors), len(frame))
+
+    def reading(self, columns: Set[Hashable]) -> list[int]:
+        """The positions of the coefficients that depend on some columns."""
         reads = [not columns.isdisjoint(factor.expression.columns) for factor in self.factors]
-        kept = [j for j, parts in enumerate(self.parts) if any(reads[f] for f, _ in parts)]
-        used = sorted({factor for j in kept for factor, _ in self.parts[j]})
-        return kept, dataclasses.replace(
+        return [j for j, parts in enumerate(self.parts) if any(reads[f] for f, _ in parts)]
+
+    def only(self, positions: Sequence[int]) -> Design:
+        """Some of the coefficients, with only the factors that they need."""
+        used = sorted({factor for j in positions for factor, _ in self.parts[j]})
+        place = dict(zip(used, itertools.count()))
+        return dataclasses.replace(
             self,
-            names=tuple(self.names[j] for j in kept),
-            terms=tuple(self.terms[j] for j in kept),
+            names=tuple(self.names[j] for j in positions),
+            terms=tuple(self.terms[j] for j in positions),
             factors=[self.factors[f] for f in used],
-            parts=[[(used.index(f), pick) for f, pick in self.parts[j]] for j in kept],
+            parts=[[(place[f], pick) for f, pick in self.parts[j]] for j in positions],
         )
 
     def keeping(self, positions: Iterable[int]) -> Design:
@@ -111,30 +120,40 @@ class Design:
                 found[name] = pd.Series(values, index=frame.index, name=name)
         return found
 
-    def _fill(self, values: list[np.ndarray], rows: int) -> np.ndarray:
-        matrix = np.empty((len(self.names), rows))
+    def dense(self, values: Values, positions: Sequence[int] | None = None) -> np.ndarray:
+        """All the columns or those at some positions, as a fresh array."""
+        positions = range(len(self.names)) if positions is None else positions
+        matrix = np.empty((len(positions), values.count))
         with np.errstate(all="ignore"):
-            for row, parts in zip(matrix, self.parts, strict=True):
-                row[:] = _pick(values, *parts[0]) if parts else 1.0
-                for part in parts[1:]:
-                    row *= _pick(values, *part)
+            for row, position in zip(matrix, positions, strict=True):
+                values.fill(row, self.parts[position])
             finite = math.isfinite(matrix.sum())
-        if not finite:
-            for row, term in zip(matrix, self.terms, strict=True):
-                if count := len(bad := np.flatnonzero(~np.isfinite(row))):
-                    raise Undefined(
-                        f"In {self.formula.role}, {term!r} is infinite or undefined in "
-                        f"{plural(count, 'row')}, as after the log of zero or less, or a division "
-                        "by zero. Correct or remove those rows, or use another transform.",
-                        bad,
-                    )
+        for row, position in zip(matrix, positions, strict=True) if not finite else ():
+            if count := len(bad := np.flatnonzero(~np.isfinite(row))):
+                raise Undefined(
+                    f"In {self.formula.role}, {self.terms[position]!r} is infinite or undefined in "
+                    f"{plural(count, 'row')}, as after the log of zero or less, or a division "
+                    "by zero. Correct or remove those rows, or use another transform.",
+                    bad,
+                )
         return matrix
 
+    def sparse(self, values: Values, positions: Sequence[int]) -> csc_array:
+        """The columns at some positions."""
+        with np.errstate(all="ignore"):
+            matrix = values.sparse([self.parts[j] for j in positions])
+            firsts = {self.terms[j]: j for j in reversed(positions)}.values()
+            doubtful = [j for j in firsts if not values.are_finite(self.parts[j])]
+        overflown = np.take(positions, matrix.indices[~np.isfinite(matrix.data)][:1])
+        for position in (*doubtful, *overflown):
+            self.dense(values, [position])  # which refuses it
+        return matrix
 
-def _pick(values: list[np.ndarray], factor: int, pick: int | np.ndarray | None) -> np.ndarray:
-    if pick is None:
-        return values[factor]
-    return values[factor][pick] if isinstance(pick, int) else pick.take(values[factor])
+    def check_dense(self, rows: int, positions: Sequence[int]) -> None:
+        """Refuse these columns if they are too many to hold dense."""
+        if len(positions):
+            widest = collections.Counter(self.terms[j] for j in positions).most_common(1)[0][0]
+            check_size(f"In {self.formula.role}, {widest!r}", rows, len(positions))
 
 
 def build_design(formula: Formula, frame: pd.DataFrame) -> tuple[Design, np.ndarray]:
@@ -155,14 +174,21 @@ def build_design(formula: Formula, frame: pd.DataFrame) -> tuple[Design, np.ndar
     >>> matrix.tolist()
     [[1.0, 1.0], [0.0, 1.0], [50.0, 70.0]]
     """
+    design, values = fit_design(formula, frame)
+    design.check_dense(len(frame), range(len(design.names)))
+    return design, design.dense(values)
+
+
+def fit_design(formula: Formula, frame: pd.DataFrame) -> tuple[Design, Values]:
+    """`build_design`, with the factors' values in place of the matrix."""
     if not len(frame):
         raise CfstatsError(f"No rows are left for {formula.role}. Check for missing values.")
     factors = [Factor(expression) for expression in formula.factors]
-    values = [factor.fit(frame) for factor in factors]
+    values = Values(factors, (factor.fit(frame) for factor in factors), len(frame))
     blocks = list(_blocks(formula, factors))
     widths = [math.prod(_width(factors[i], cut) for i, cut in block) for _, block in blocks]
-    if widths:
-        check_size(_subject(formula, blocks[int(np.argmax(widths))][0]), len(frame), sum(widths))
+    if sum(widths) > MAX_COLUMNS:
+        raise too_wide(_subject(formula, blocks[int(np.argmax(widths))][0]), sum(widths))
     names: dict[str, None] = {}
     terms, parts = [], []
     for term, block in blocks:
@@ -176,7 +202,7 @@ def build_design(formula: Formula, frame: pd.DataFrame) -> tuple[Design, np.ndar
             terms.append(text)
             parts.append([part for _, part in backwards])
     design = Design(formula, tuple(names), tuple(terms), () in formula.terms, factors, parts)
-    return design, design._fill(values, len(frame))
+    return design, values
 
 
 def _blocks(

@@ -17,8 +17,9 @@ from .allowed import CURE, check_allowed
 from .expression import Expression, Memory
 from .factors import Factor
 from .formula import Formula
-from .limits import MAX_COLUMNS
-from .matrix import Design, Part
+from .limits import DENSE_COLUMNS
+from .matrix import Design
+from .values import Part
 
 T = TypeVar("T")
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
@@ -168,13 +169,18 @@ def _read_factor(stored: Mapping[str, Json]) -> Factor:
     if stored["levels"] is not None:
         factor.levels = labels(stored["levels"])
     elif stored["width"] is not None:
-        factor.width = _position(stored["width"], MAX_COLUMNS + 1)
+        factor.width = _position(stored["width"], DENSE_COLUMNS + 1)
     return factor
 
 
 def write_design(design: Design) -> dict[str, Json]:
+    def picked(factor: Factor, pick: int | np.ndarray | None) -> Json:
+        if factor.levels is None and not isinstance(pick, np.ndarray):
+            return pick
+        return factor.numbers(pick).tolist()
+
     def product(parts: list[Part]) -> Json:
-        return [[i, pick.tolist() if isinstance(pick, np.ndarray) else pick] for i, pick in parts]
+        return [[i, picked(design.factors[i], pick)] for i, pick in parts]
 
     columns = zip(design.names, design.terms, design.parts, strict=True)
     return {
@@ -186,8 +192,8 @@ def write_design(design: Design) -> dict[str, Json]:
 
 def read_design(stored: Mapping[str, Json]) -> Design:
     columns, listed = [fields(column) for column in items(stored["columns"])], stored["factors"]
-    if not 0 < len(columns) <= MAX_COLUMNS or len(items(listed)) > MAX_COLUMNS:
-        raise ValueError(f"a model has from 1 to {MAX_COLUMNS:,} columns")
+    if not 0 < len(columns) <= DENSE_COLUMNS or len(items(listed)) > DENSE_COLUMNS:
+        raise ValueError(f"a model has from 1 to {DENSE_COLUMNS:,} columns")
     factors = [_read_factor(fields(factor)) for factor in items(listed)]
 
     def part(pair: Json) -> Part:

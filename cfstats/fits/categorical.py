@@ -5,16 +5,18 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ..inference.dual import Quantity, clip, column_of, plus, value_of
-from ..inference.influence import Equation
+from ..inference.information import LARGE, Information
 from ..inference.links import LOGIT
-from ..inference.matrix import EVERY_ROW, Gram, Matrix, Rows, pick, split_space
-from ..inference.newton import Solution, newton
+from ..inference.matrix import Gram, Matrix, Rows, check_joint, pick
+from ..inference.newton import Curvature, Solution, newton
 from ..inference.regression import DRIFT, Block, Fit, regress
 from ..inference.stack import Stack
+from ..inference.stages import Equation, stage_of
 
 
 @dataclass(frozen=True)
@@ -148,18 +150,23 @@ def _multinomial(
     key: Hashable,
     failure: str,
 ) -> Fit:
-    x, weights = design.take(rows), pick(stack.weights, rows)
+    x, weights = design.on(rows), pick(stack.weights, rows)
     chosen = [1.0 * (codes == c) for c in others]
-    moments, size = Gram(x, len(weights)), len(x) * len(others)
+    moments, size = Gram(x, len(weights)), x.size * len(others)
+    check_joint(size)
 
-    def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, np.ndarray]:
-        w, p = weights[which], [value_of(q) for q in _softmax([beta[:, b] @ x for b in blocks])[1:]]
-        score = np.hstack([(w * (y[rows] - q)) @ x.T for y, q in zip(chosen, p, strict=True)])
-        information = np.empty((len(w), size, size))
+    def information(w: np.ndarray, p: list[np.ndarray]) -> Information:
+        out = np.empty((len(w), size, size))
         for j, k in itertools.combinations_with_replacement(range(len(others)), 2):
             part = moments(w * p[j] * (1 - p[j])) if j == k else -moments(w * p[j] * p[k])
-            information[:, blocks[j], blocks[k]] = information[:, blocks[k], blocks[j]] = part
-        return score, information
+            out[:, blocks[j], blocks[k]] = out[:, blocks[k], blocks[j]] = part
+        return Information(out)
+
+    def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, Curvature]:
+        w, etas = weights[which], [x.predict(beta[:, block]) for block in blocks]
+        p = [value_of(q) for q in _softmax([*etas])[1:]]
+        score = np.hstack([x.cross(w * (y[rows] - q)) for y, q in zip(chosen, p, strict=True)])
+        return score, partial(information, w, p) if size >= LARGE else information(w, p)
 
     def solver(start: np.ndarray | None) -> Solution:
         return newton(equations, np.zeros((1, size)) if start is None else start, exact=stack.exact)
@@ -173,6 +180,6 @@ def _multinomial(
         for j, block in enumerate(blocks):
             curvature = {k: (p[j] * ((j == k) - p[k]))[rows] for k in range(len(others))}
             stage.append(Equation(design, x, rows, chosen[j] - p[j], curvature, block))
-        information = equations(solution.coefficients, EVERY_ROW)[1][0]
-        fit.influence = stack.sandwich.vector(stage, split_space(information)[0])
+        bread = information(weights, [pick(own, rows) for own in p]).inverse()
+        fit.influence = stage_of(stack.sandwich, stage, bread)
     return fit

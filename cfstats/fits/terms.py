@@ -2,38 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from .. import marks
-from ..design import Formula, build_design
+from ..design import Formula
+from ..design.matrix import fit_design
+from ..design.values import Values
 from ..errors import CfstatsError, listing
 from ..inference.basis import Basis
 from ..inference.influence import scatter
 from ..inference.matrix import Matrix
+from ..inference.sparse import Part, from_entries, rows_of
+from ..inference.sparse_basis import SparseBasis
 
 
 class Terms:
-    """A design in its orthonormal basis. With `rows`, it is built on those and zero elsewhere."""
+    """A design in its basis. With `rows`, it is built on those and zero elsewhere.
 
-    def __init__(self, formula: Formula, frame: pd.DataFrame, rows: np.ndarray | None = None):
+    Large categories and many rare 0/1 columns are held sparse, unless the design must be `dense`
+    and so orthonormal. One that is for learners need not be `ranked`.
+    """
+
+    basis: Basis | SparseBasis
+
+    def __init__(
+        self,
+        formula: Formula,
+        frame: pd.DataFrame,
+        rows: np.ndarray | None = None,
+        *,
+        dense: bool = False,
+        ranked: bool = True,
+    ) -> None:
         self.formula, self.count = formula, len(frame)
         self.rows = None if rows is None or rows.all() else np.flatnonzero(rows)
         self.frame = self._own(frame)
-        self.design, raw = build_design(formula, self.frame)
-        self.basis = Basis(raw, self.design.has_intercept)
+        self.design, values = fit_design(formula, self.frame)
+        sparse = None if dense else self._sparse_basis(values, ranked)
+        if sparse is None:
+            self.design.check_dense(values.count, range(len(self.design.names)))
+            self.basis = Basis(self.design.dense(values), self.design.has_intercept)
+            parts = [self.basis.matrix]
+        else:
+            self.basis, parts = sparse, list(sparse.matrix.parts)
         if not len(self.basis.kept):
             raise CfstatsError(f"The formula {formula.text!r} has no terms. Write ~ 1 for none.")
-        self.matrix = Matrix(self._pad(self.basis.matrix))
+        self.matrix = Matrix(*map(self._pad, parts))
+
+    def _sparse_basis(self, values: Values, ranked: bool) -> SparseBasis | None:
+        design = self.design
+        if not (sets := values.sparse_sets(design.parts)):
+            return None
+        others = sorted(set(range(len(design.names))).difference(*sets))
+        design.check_dense(values.count, others)
+        x, parts = design.dense(values, others), [design.sparse(values, own) for own in sets]
+        basis = SparseBasis(x, parts, [others, *sets], design.has_intercept, ranked)
+        return basis if basis.is_sound else None
 
     def _own(self, frame: pd.DataFrame) -> pd.DataFrame:
         return frame if self.rows is None else frame[list(self.formula.columns)].iloc[self.rows]
 
-    def _pad(self, x: np.ndarray) -> np.ndarray:
-        return x if self.rows is None else scatter(x, self.rows, self.count)
+    def _pad(self, x: Part) -> Part:
+        if self.rows is None:
+            return x
+        if isinstance(x, np.ndarray):
+            return scatter(x, self.rows, self.count)
+        return from_entries(x.data, x.indices, self.rows[rows_of(x)], (x.shape[0], self.count))
 
     @property
     def names(self) -> list[str]:
@@ -41,9 +79,18 @@ class Terms:
         return [self.design.names[j] for j in self.basis.kept]
 
     @property
+    def is_ranked(self) -> bool:
+        """Whether every collinear column was dropped."""
+        return not isinstance(self.basis, SparseBasis) or self.basis.inverse is not None
+
+    def solve(self, moments: np.ndarray, /) -> np.ndarray:
+        """Least squares coefficients, from a column's mean products with the terms."""
+        return self.basis.solve(moments) if isinstance(self.basis, SparseBasis) else moments
+
+    @property
     def collinear(self) -> str | None:
         """A sentence that names the dropped columns, if there are any."""
-        if len(self.basis.kept) == len(self.design.names):
+        if len(self.basis.kept) == len(self.design.names) or not self.is_ranked:
             return None
         dropped = np.delete(np.array(self.design.names, dtype=object), self.basis.kept)
         which = marks.mark("coefficients", listing(dropped), list(dropped))
@@ -52,16 +99,55 @@ class Terms:
 
     def on(self, frames: Iterable[pd.DataFrame], changed: Set[Hashable]) -> list[Matrix]:
         """The design on the same rows with some columns `changed`, such as the treatment."""
-        moved, design = self.design.reading(changed)
-        before, rotation = design.matrix(self.frame), self.basis.rotation[:, moved]
-        changes = (design.matrix(self._own(frame)) - before for frame in frames)
-        shifts = (rotation * x if len(moved) == 1 else rotation @ x for x in changes)
-        return [Matrix(self._pad(np.add(shift, self.basis.matrix, out=shift))) for shift in shifts]
+        frames, reading = list(map(self._own, frames)), self.design.reading(changed)
+        basis = self.basis
+        if isinstance(basis, Basis):
+            return [Matrix(x) for x in self._shifted(basis, reading, reading, frames)]
+        moved = np.flatnonzero(np.isin(basis.places[0], reading)).tolist()
+        parts = [self._shifted(basis.dense, moved, basis.places[0][moved].tolist(), frames)]
+        for number, places in enumerate(basis.places[1:]):
+            again = (self._pad(basis.scale(number, self._sparse(places, f))) for f in frames)
+            same = [self.matrix.parts[1 + number]] * len(frames)
+            parts.append(list(again) if np.isin(places, reading).any() else same)
+        return [Matrix(*own) for own in zip(*parts, strict=True)]
 
-    def raw(self, frame: pd.DataFrame | None = None) -> np.ndarray:
-        """The columns as the formula gives them, without the intercept: (terms, rows)."""
-        x = self.design.matrix(self.frame if frame is None else self._own(frame))
-        return self._pad(x[int(self.design.has_intercept) :])
+    def _shifted(
+        self, basis: Basis, moved: list[int], positions: list[int], frames: list[pd.DataFrame]
+    ) -> list[Part]:
+        """Dense columns, of which some have `moved`, and lie at these `positions` of the design."""
+        design = self.design.only(positions)
+        before, rotation = design.matrix(self.frame), basis.rotation[:, moved]
+        changes = (design.matrix(frame) - before for frame in frames)
+        shifts = (rotation * x if len(moved) == 1 else rotation @ x for x in changes)
+        return [self._pad(np.add(shift, basis.matrix, out=shift)) for shift in shifts]
+
+    def _sparse(self, positions: Iterable[int], frame: pd.DataFrame) -> Part:
+        design = self.design.only(list(positions))
+        return design.sparse(design.values(frame), range(len(design.names)))
+
+    def raw(
+        self, frame: pd.DataFrame | None = None, positions: Iterable[int] | None = None
+    ) -> np.ndarray:
+        """The columns as the formula gives them, dense: all but the intercept, or some."""
+        frame = self.frame if frame is None else self._own(frame)
+        if positions is not None:
+            return self._pad(self.design.only(list(positions)).matrix(frame))
+        return self._pad(self.design.matrix(frame)[int(self.design.has_intercept) :])
+
+    def features(self, frame: pd.DataFrame | None = None) -> Part:
+        """`raw` as a learner takes it, rows by terms. It is sparse if the design is."""
+        if not self.matrix.is_sparse:
+            return self.raw(frame).T
+        positions = range(self.design.has_intercept, len(self.design.names))
+        own = self.frame if frame is None else self._own(frame)
+        return self._pad(self._sparse(positions, own)).T
+
+    def columns(self, positions: Iterable[int] | None = None) -> Iterator[tuple[int, np.ndarray]]:
+        """The columns of `raw`, or those at some positions of the design, one at a time."""
+        design = self.design
+        values, every = design.values(self.frame), range(design.has_intercept, len(design.names))
+        for position in every if positions is None else positions:
+            yield position, self._pad(design.dense(values, [position]))[0]
 
     @cached_property
     def categories(self) -> dict[Hashable, pd.Series]:
@@ -69,15 +155,14 @@ class Terms:
         index = np.arange(self.count) if self.rows is None else self.rows
         return {k: v.set_axis(index) for k, v in self.design.categories(self.frame).items()}
 
-    @cached_property
-    def factors(self) -> list[pd.Series]:
+    def factors(self) -> Iterator[pd.Series]:
         """The `categories`, and each number with just two values, indexed in the same way."""
-        found = [values.rename(name) for name, values in self.categories.items()]
-        own = self.design.terms[int(self.design.has_intercept) :]
-        for name, x in zip(own, self.raw(), strict=True):
-            if name not in self.categories and not np.any((x > x.min()) & (x < x.max())):
-                found.append(pd.Series(x, name=name))
-        return found
+        yield from (values.rename(name) for name, values in self.categories.items())
+        names = self.design.terms
+        others = range(self.design.has_intercept, len(names))
+        for position, x in self.columns(j for j in others if names[j] not in self.categories):
+            if not np.any((x > x.min()) & (x < x.max())):
+                yield pd.Series(x, name=names[position])
 
     def blame(self, values: np.ndarray) -> list[str]:
         """The terms that best predict `values`."""

@@ -61,9 +61,12 @@ class Basis:
     def blame(self, values: np.ndarray) -> list[int]:
         """The original columns that best predict `values`, strongest first."""
         fit = self.matrix @ (values - values.mean()) / len(values)
-        strength = np.abs(fit @ self.rotation) * self.spread
-        order = np.argsort(-strength)[:3]
-        return [int(j) for j in order if strength[j] >= 0.5 * strength.max()]
+        return strongest(np.abs(fit @ self.rotation) * self.spread)
+
+
+def strongest(strength: np.ndarray) -> list[int]:
+    order = np.argsort(-strength)[:3]
+    return [int(j) for j in order if strength[j] >= 0.5 * strength.max()]
 
 
 def _independent(x: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

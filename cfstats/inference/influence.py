@@ -20,11 +20,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .dual import Dual, Numbers, Quantity, Source, column_of, plus, slopes_of, times, value_of
+from .dual import Dual, Numbers, Quantity, Source, plus, slopes_of, times, value_of
 from .matrix import EVERY_ROW, Matrix, Rows, pick
 
 LEVERAGE = {"HC0": 0.0, "corrected": 0.5, "HC3": 1.0}
-MANY_NUMBERS = 2**18
 LEAST_ROOM = 1e-8  # 1 - lambda h for a row that alone determines a coefficient
 
 
@@ -66,36 +65,13 @@ class Units:
             return np.add.reduceat(values, firsts, axis=1, dtype=float)
         return add_up(values, self.cluster[rows], self.count)
 
+    def of(self, rows: Rows) -> np.ndarray:
+        """The unit of each of `rows`."""
+        return (np.arange(self.rows) if self.cluster is None else self.cluster)[rows]
+
     def spread(self, values: np.ndarray, rows: Rows = EVERY_ROW) -> np.ndarray:
         """Give each of `rows` the value of its unit."""
         return pick(values, rows) if self.cluster is None else pick(values, self.cluster[rows])
-
-
-class WithinUnits:
-    """Products of a design on some rows with coefficients that are each unit's own."""
-
-    def __init__(self, units: Units, x: np.ndarray, rows: Rows) -> None:
-        self.units, self.x, self.rows, self.sparse = units, x, rows, None
-        if units.cluster is not None and MANY_NUMBERS < x.size < 2**31:  # one pass in place of two
-            from scipy.sparse import csr_array
-
-            size, count = x.shape
-            places = (size * units.cluster[rows]).astype(np.int32).repeat(size).reshape(count, size)
-            places += np.arange(size, dtype=np.int32)
-            parts = x.T.ravel(), places.ravel(), np.arange(0, x.size + 1, size, dtype=np.int32)
-            self.sparse = csr_array(parts, shape=(count, size * units.count))
-
-    def predict(self, coefficients: np.ndarray) -> np.ndarray:
-        """(terms, units) -> (rows,)."""
-        if self.sparse is None:
-            return _dot(self.x, self.units.spread(coefficients, self.rows))
-        return self.sparse @ coefficients.T.ravel()
-
-    def cross(self, column: np.ndarray) -> np.ndarray:
-        """(rows,) -> (terms, units)."""
-        if self.sparse is None:
-            return self.units.total(self.x * column, self.rows)
-        return (self.sparse.T @ column).reshape(self.units.count, -1).T
 
 
 def scatter(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
@@ -249,59 +225,6 @@ class Sandwich:
         deltas /= whole * room
         return [Scalar(self, delta, size) for delta in deltas]
 
-    def vector(self, equations: Sequence[Equation], bread: np.ndarray) -> Influence:
-        """The stage of several parameters, given the inverse of their information."""
-        first = equations[0]
-        simple = len(equations) == 1 and self.units.cluster is None
-        if simple and not slopes_of(first.residual):
-            return RankOne(self, first, bread)
-        side = np.zeros((len(bread), self.units.count))
-        for e in equations:
-            side[e.block] += self.drive(e.residual, e.x, e.rows)
-        term = delta = bread @ side
-        if self.leverage and len(equations) == 1 and self.units.are_distinct:
-            return Dense(self, self._with_own_row(first, bread, delta))
-        # delta = sum over k of (lambda B A_i)^k B side. The terms shrink by lambda times the
-        # largest leverage, so the last two foretell the next.
-        whole = size = _largest(delta)
-        within = [WithinUnits(self.units, e.x, e.rows) for e in equations if self.leverage]
-        for _ in range(200 if self.leverage else 0):
-            moves = [own.predict(term[e.block]) for e, own in zip(equations, within, strict=True)]
-            side[:] = 0
-            for e, own in zip(equations, within, strict=True):
-                pull = plus(v * moves[other] for other, v in e.curvature.items())
-                side[e.block] += own.cross(np.asarray(times(pull, pick(self.weights, e.rows))))
-            term = (self.leverage * bread) @ side
-            delta += term
-            previous, size = size, _largest(term)
-            if size**2 <= 1e-10 * whole * previous:
-                break
-        return Dense(self, delta)
-
-    def _with_own_row(self, e: Equation, bread: np.ndarray, delta: np.ndarray) -> np.ndarray:
-        """The sum of that series, by Sherman and Morrison, where no unit has two rows."""
-        assert self.units.cluster is not None
-        units, reach = self.units.cluster[e.rows], bread @ e.x
-        pull = self.leverage * e.curvature[0] * pick(self.weights, e.rows)
-        room = np.maximum(1 - pull * _dot(e.x, reach), LEAST_ROOM)
-        own = delta.take(units, axis=1)
-        reach *= pull * _dot(e.x, own) / room
-        for line, new in zip(delta, own + reach, strict=True):
-            line[units] = new
-        return delta
-
-
-@dataclass(frozen=True)
-class Equation:
-    """The equations sum of w x r = 0 over `rows`, for one block of a stage's coefficients."""
-
-    design: Matrix
-    x: np.ndarray  # the design on `rows`
-    rows: Rows
-    residual: Quantity  # r on every row, with its slopes in earlier stages
-    curvature: dict[int, np.ndarray]  # on `rows`, -dr / d(linear predictor of each equation)
-    block: slice
-
 
 @dataclass(frozen=True, eq=False)
 class Scalar:
@@ -339,34 +262,9 @@ class Dense:
         return gradients @ self.delta[block]
 
     def move(self, design: Matrix, block: slice, units: Units) -> tuple[Rows, np.ndarray]:
-        return EVERY_ROW, _dot(design.take(EVERY_ROW), units.spread(self.delta[block]))
-
-
-class RankOne:
-    """A first-stage GLM's influence, B x_i r_i / (1 - lambda h_i), which is never formed."""
-
-    def __init__(self, sandwich: Sandwich, equation: Equation, bread: np.ndarray) -> None:
-        self.sandwich, self.bread = sandwich, bread
-        self.design, self.rows = equation.design, equation.rows
-        weights = pick(sandwich.weights, self.rows)
-        residual = weights * pick(column_of(equation.residual), self.rows)
-        if sandwich.leverage:
-            reach = Matrix(equation.x).quadratic(bread)
-            hat = weights * equation.curvature[0] * reach
-            residual /= np.maximum(1 - sandwich.leverage * hat, LEAST_ROOM)
-            self.own = reach * residual
-        self.residual = scatter(residual[None], self.rows, sandwich.units.rows)[0]
-
-    def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
-        out = self.design.predict(gradients @ self.bread)
-        out *= self.residual
-        return out
-
-    def move(self, design: Matrix, block: slice, units: Units) -> tuple[Rows, np.ndarray]:
-        if design is self.design:
-            return self.rows, self.own
-        reach = design.quadratic(self.bread, self.rows, self.design)
-        return self.rows, reach * self.residual[self.rows]
+        if design.is_sparse:
+            return EVERY_ROW, design.dot(self.delta[block], units.of(EVERY_ROW))
+        return EVERY_ROW, dot(design.take(EVERY_ROW), units.spread(self.delta[block]))
 
 
 @dataclass(eq=False)
@@ -399,12 +297,14 @@ class Predictor:
 
 def collapsed(column: Quantity) -> Quantity:
     """The column with one source for each fit, so that a long product of them stays cheap."""
-    designs: dict[tuple[Influence, Units], np.ndarray] = {}
+    designs: dict[tuple[Influence, Units], Matrix] = {}
     for source, slope in slopes_of(column).items():
         assert isinstance(source, Predictor) and source.block == EVERY_ROW
-        key, own = (source.influence, source.units), times(source.design.take(EVERY_ROW), slope)
+        key, own = (source.influence, source.units), source.design
+        if not (isinstance(slope, float) and slope == 1):
+            own = own.times(np.broadcast_to(np.ravel(slope), own.count))
         designs[key] = designs[key] + own if key in designs else own
-    merged = (Predictor(fit, Matrix(x), EVERY_ROW, units) for (fit, units), x in designs.items())
+    merged = (Predictor(fit, x, EVERY_ROW, units) for (fit, units), x in designs.items())
     return Dual(value_of(column), dict.fromkeys(merged, 1.0)) if designs else column
 
 
@@ -428,9 +328,5 @@ def _scalars(estimate: Quantity) -> Iterator[tuple[Scalar, Numbers]]:
         yield source, slope
 
 
-def _largest(values: np.ndarray) -> float:
-    return max(values.max(initial=0), -values.min(initial=0))
-
-
-def _dot(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def dot(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.einsum("pn,pn->n", x, y)

@@ -22,10 +22,11 @@ import numpy as np
 
 from .dual import Numbers, Quantity, column_of, plus, values_of
 from .influence import influence_of, scatter
+from .information import Information
 from .links import IDENTITY, LOGIT, Link
 from .matrix import Matrix, Rows, pick, split_space
 from .newton import newton
-from .regression import Block, Fit, NoSolution, regress
+from .regression import Block, Fit, NoSolution, least_squares, regress
 from .stack import Stack
 
 EVENTS_PER_COEFFICIENT = 4
@@ -49,8 +50,8 @@ def firth_counts(
         parts = (pick(c * np.ones(count), b.used) for c, b in zip(columns, blocks, strict=True))
         return np.concatenate(list(parts))
 
-    xs = [block.design.take(block.used) for block in blocks]
-    design = Matrix(x := np.hstack(xs))
+    xs = [block.design.on(block.used) for block in blocks]
+    x = Matrix.joined(xs)
     mass = joined([weights * column_of(block.mass) for block in blocks])
     value = joined([weights * column_of(block.value) for block in blocks])
     offset = joined([column_of(0.0 if b.offset is None else b.offset) for b in blocks])
@@ -58,22 +59,22 @@ def firth_counts(
     mass, value = worth * mass, worth * value
 
     def fitted(beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean = link.inverse(beta @ x + offset)
+        mean = link.inverse(x.predict(beta) + offset)
         variance = np.abs(mass) * link.slope(mean)
-        bread = split_space(design.gram(variance)[0])[0]
-        return mean, variance * design.quadratic(bread)
+        return mean, variance * Information.of(x, variance).inverse().forms(x, x)
 
-    def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, Information]:
         mean, leverage = fitted(beta)
         more = mass + leverage * (link is LOGIT)
-        return (value + leverage / 2 - more * mean) @ x.T, design.gram(more * link.slope(mean))
+        score = x.cross(value + leverage / 2 - more * mean)
+        return score, Information.of(x, more * link.slope(mean))
 
     whole = mass @ np.exp(offset)
     most = whole if link is LOGIT else np.inf
     level = link.scale((np.clip(value.sum(), 0, most) + 0.5) / (whole + 1))
-    start = np.linalg.lstsq(x.T, np.full(x.shape[1], level), rcond=None)[0]
-    leverage = fitted(newton(equations, start[None], exact=True).coefficients)[1][0]
-    ends = np.cumsum([part.shape[1] for part in xs])
+    start = least_squares(x, np.full(x.count, level))
+    leverage = fitted(newton(equations, start, exact=True).coefficients)[1][0]
+    ends = np.cumsum([part.count for part in xs])
     return [
         scatter(part[None], block.used, count)[0] / (worth * weights)
         for part, block in zip(np.split(leverage, ends[:-1]), blocks, strict=True)

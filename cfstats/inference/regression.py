@@ -10,19 +10,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ..errors import CfstatsError
-from .dual import Dual, Quantity, column_of, plus, times, value_of
-from .influence import Equation, Influence, Predictor, Scalar
+from .dual import Dual, Quantity, column_of, times, value_of
+from .influence import Influence, Predictor, Scalar
+from .information import LARGE, Information, Inverse
 from .links import IDENTITY, LOG, LOGIT, Link
-from .matrix import EVERY_ROW, Gram, Matrix, Rows, gram, pick, split_space
-from .newton import Solution, newton
+from .matrix import EVERY_ROW, Gram, Matrix, Rows, pick
+from .newton import Curvature, Solution, newton
+from .sparse import is_exclusive
 from .stack import Stack
+from .stages import Equation, stage_of
 
 DRIFT = 0.05  # a linear predictor that still moves this far at convergence has no finite limit
+MANY_ROWS = 20_000
+THINNED = 20  # a fit of many rows starts from that of one row in so many
 
 
 class NoSolution(CfstatsError):
@@ -79,24 +84,28 @@ class Fit:
 
     @cached_property
     def _undetermined(self) -> dict[int, np.ndarray]:
-        """For each replicate that has any, the directions that its rows say nothing about."""
+        """For each replicate that has any, mixtures of the directions that its rows leave open."""
         which = np.flatnonzero(self.solution.singular)
         if not len(which):
             return {}
-        moments = []
-        for design, rows, mass in self._support:
-            present = pick(self.stack.weights * (np.abs(mass) > 1e-7), rows)[which] > 0
-            moments.append(Gram(design.take(rows), len(which))(1.0 * present))
-        spaces = {int(b): split_space(m)[1] for b, m in zip(which, plus(moments), strict=True)}
-        return {b: null for b, null in spaces.items() if null.size}
+        x = Matrix.joined([design.on(rows) for design, rows, _ in self._support])
+        present = _join(
+            [
+                1.0 * (pick(self.stack.weights * (np.abs(mass) > 1e-7), rows)[which] > 0)
+                for _, rows, mass in self._support
+            ]
+        )
+        moments = informer(x, len(which))(present)
+        inverses = ((int(b), moments.inverse(place)) for place, b in enumerate(which))
+        return {b: own.probes() for b, own in inverses if own.rank < own.size}
 
     def unsupported(self, design: Matrix) -> np.ndarray | None:
         """(replicates, rows): rows unlike any fitted row, whose prediction is arbitrary."""
         if not self._undetermined:
             return None
-        out = np.zeros((len(self.stack.weights), design.parts[0].shape[1]), dtype=bool)
-        for replicate, null in self._undetermined.items():
-            out[replicate] = np.abs(design.predict(null.T)).max(axis=0) > 1e-3
+        out = np.zeros((len(self.stack.weights), design.count), dtype=bool)
+        for replicate, probes in self._undetermined.items():
+            out[replicate] = np.abs(design.predict(probes)).max(axis=0) > 1e-3
         return out
 
     def require(
@@ -127,14 +136,15 @@ def regress(
     refusal when the equations have no solution. Designs should be close to orthonormal. To `guess`
     is to start near the answer, which saves steps where a chance is small.
     """
-    xs = [block.design.take(block.used) for block in blocks]
-    solution = stack.solve(key, lambda start: _solve(stack, link, blocks, xs, start, guess), shared)
+    xs = [block.design.on(block.used) for block in blocks]
+    whole = Matrix.joined(xs)
+    solution = stack.solve(key, partial(_solve, stack, link, blocks, whole, guess), shared)
     if stack.exact and not solution.converged[0]:
         raise NoSolution(failure)
     stack.failed |= ~solution.converged
     fit = Fit(stack, solution, blocks)
     if stack.sandwich is not None:
-        equations, information = [], np.zeros((len(xs[0]),) * 2)
+        equations, pulls = [], []
         for position, (block, x) in enumerate(zip(blocks, xs, strict=True)):
             eta = block.design.predict(solution.coefficients)
             mean = link.mean(eta if block.offset is None else eta + block.offset)
@@ -143,21 +153,43 @@ def regress(
             if link is not IDENTITY and (limit := fit.limit(block.design)) is not None:
                 residual, slope = residual * (limit == 0), slope * (limit == 0)
             curvature = pick(slope, block.used)
-            information += gram(x, pick(stack.weights, block.used) * curvature)[0]
+            pulls.append(pick(stack.weights, block.used) * curvature)
             equations.append(
                 Equation(block.design, x, block.used, residual, {position: curvature}, EVERY_ROW)
             )
-        fit.influence = stack.sandwich.vector(equations, split_space(information)[0])
+        bread = Information.of(whole, _join(pulls)).inverse()
+        fit.influence = stage_of(stack.sandwich, equations, bread)
     return fit
+
+
+def informer(x: Matrix, replicates: int) -> Callable[[np.ndarray], Information]:
+    """X diag(w) X' for any weights of up to so many replicates."""
+    if x.is_sparse:
+        return partial(Information.of, x)
+    moments = Gram(x, replicates)
+    return lambda weights: Information(moments(weights))
+
+
+def least_squares(x: Matrix, column: np.ndarray) -> np.ndarray:
+    """The coefficients of one column, as (1, terms)."""
+    return _moments(x).solve(x.cross(column[None]))
+
+
+def rank(x: Matrix) -> int:
+    return _moments(x).rank
+
+
+def _moments(x: Matrix) -> Inverse:
+    return Information.of(x, np.ones((1, x.count))).inverse()
 
 
 def _solve(
     stack: Stack,
     link: Link,
     blocks: Sequence[Block],
-    xs: Sequence[np.ndarray],
-    start: np.ndarray | None,
+    x: Matrix,
     guess: bool,
+    start: np.ndarray | None,
 ) -> Solution:
     masses, values, offsets = [], [], []
     for block in blocks:
@@ -166,41 +198,74 @@ def _solve(
         masses.append(times(weights, pick(own, block.used)))
         values.append(weights * pick(value_of(block.value), block.used))
         offset = pick(value_of(0.0 if block.offset is None else block.offset), block.used)
-        offsets.append(offset + np.zeros((1, weights.shape[1])))
-    x, mass, value, offset = (_join(parts) for parts in (xs, masses, values, offsets))
+        offsets.append(
+            np.broadcast_to(offset, np.broadcast_shapes(offset.shape, weights[:1].shape))
+        )
     has_offset = any(block.offset is not None for block in blocks)
-    target, moments = value @ x.T, Gram(x, len(mass))
+    sums = Sums(link, x, _join(masses), _join(values), _join(offsets) if has_offset else None)
+    return sums.solve(sums.start(guess) if start is None else start, stack.exact)
 
-    def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, np.ndarray]:
-        eta = beta @ x
-        if has_offset:
-            eta = eta + (offset[which] if len(offset) > 1 else offset)
-        mean, m = link.inverse(eta), mass[which]
-        fitted = m * mean
-        score = target[which] - fitted @ x.T
-        if link is IDENTITY or link is LOG:
-            return score, moments(m if link is IDENTITY else fitted)
-        mean -= 1
-        fitted *= mean  # in place, this is minus m times the variance
-        return score, -moments(fitted)
 
-    if start is None:
-        start = np.zeros((1, len(x)))
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """The equations on their own rows, with the weights in the mass and the value."""
+
+    link: Link
+    x: Matrix
+    mass: np.ndarray
+    value: np.ndarray
+    offset: np.ndarray | None
+
+    def solve(self, start: np.ndarray, exact: bool) -> Solution:
+        link, x, mass, offset = self.link, self.x, self.mass, self.offset
+        target, moments = x.cross(self.value), informer(x, len(mass))
+        others = x.size - max((p.shape[0] for p in x.parts if is_exclusive(p)), default=0)
+
+        def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, Curvature]:
+            eta = x.predict(beta)
+            if offset is not None:
+                eta = eta + (offset[which] if len(offset) > 1 else offset)
+            mean, m = link.inverse(eta), mass[which]
+            fitted = m * mean
+            score = target[which] - x.cross(fitted)
+            if link is LOGIT:
+                fitted *= np.subtract(1, mean, out=mean)
+            information = partial(moments, m if link is IDENTITY else fitted)
+            return score, information if others >= LARGE or link is IDENTITY else information()
+
+        leaps = exact and len(mass) == 1 and x.is_sparse
+        return newton(equations, start, exact=exact, linear=link is IDENTITY, leaps=leaps)
+
+    def start(self, guess: bool) -> np.ndarray:
+        link, x, mass, value = self.link, self.x, self.mass, self.value
+        if link is not IDENTITY and len(mass) == 1 and (found := self._thinned(guess)) is not None:
+            return found
         if link is LOG and value.sum() > 0:  # counts can be of any size, so start at their mean
-            level = np.log(value.sum() / np.sum(mass * link.inverse(offset)))
-            start += level * split_space(x @ x.T)[0] @ x.sum(axis=1)
-        elif guess and link is LOGIT:
-            start += _guess(x, mass[0], value[0])
-    return newton(equations, start, exact=stack.exact, linear=link is IDENTITY)
+            exposed = mass if self.offset is None else mass * link.inverse(self.offset)
+            return least_squares(x, np.full(x.count, np.log(value.sum() / exposed.sum())))
+        return _guess(x, mass[0], value[0]) if guess and link is LOGIT else np.zeros((1, x.size))
+
+    def _thinned(self, guess: bool) -> np.ndarray | None:
+        """The solution on some of very many rows, if it is finite and determined."""
+        if self.x.is_sparse or self.x.count < max(MANY_ROWS, 40 * THINNED * self.x.size):
+            return None
+        rows = np.arange(0, self.x.count, THINNED)
+        mass, value = pick(self.mass, rows), pick(self.value, rows)
+        offset = None if self.offset is None else pick(self.offset, rows)
+        some = Sums(self.link, self.x.on(rows), mass, value, offset)
+        with np.errstate(all="ignore"):
+            found = some.solve(some.start(guess), exact=True)
+        is_finite = np.abs(found.last_step).max() < 1e-5
+        return found.coefficients if is_finite and found.converged & ~found.singular else None
 
 
-def _guess(x: np.ndarray, mass: np.ndarray, value: np.ndarray) -> np.ndarray:
+def _guess(x: Matrix, mass: np.ndarray, value: np.ndarray) -> np.ndarray:
     """Least squares of the log odds, or where they are not finite of those of the mean."""
-    step = max(x.shape[1] // (100 * len(x)), 1)
-    x, shares = x[:, ::step], value[::step] / np.maximum(mass[::step], 1e-300)
+    step = 1 if x.is_sparse else max(x.count // (100 * x.size), 1)
+    shares = value[::step] / np.maximum(mass[::step], 1e-300)
     if not np.all((shares > 0) & (shares < 1)):
         shares = np.full(len(shares), np.clip(value.sum() / mass.sum(), 1e-4, 1 - 1e-4))
-    return split_space(x @ x.T)[0] @ (x @ LOGIT.scale(shares))
+    return least_squares(x.on(slice(None, None, step)), LOGIT.scale(shares))
 
 
 def _join(parts: Sequence[np.ndarray]) -> np.ndarray:

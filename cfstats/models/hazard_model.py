@@ -241,7 +241,7 @@ class HazardModel(GridModel[HazardResults]):
         """The design of some starts in each period. Only the terms in followup() are made again."""
         frame, basis = self._frame(starts, arm, 0), self.terms.basis
         first = basis.apply(self.terms.design.matrix(frame))
-        moved, design = self.terms.design.reading({FOLLOWUP})
+        design = self.terms.design.only(moved := self.terms.design.reading({FOLLOWUP}))
         read = [FOLLOWUP, *(c for f in design.factors for c in f.expression.columns)]
         kind = (
             frame.groupby(list(dict.fromkeys(read)), sort=False, observed=True).ngroup().to_numpy()

@@ -201,7 +201,7 @@ class Projection(GridModel[Coefficients]):
     def _events_by_level(self, columns: Columns, row: Estimand[int]) -> Iterator[list[float]]:
         """For all rows, and for each level of a category, the events under each strategy."""
         groups = [EVERYONE]
-        for values in self.terms.factors:
+        for values in self.terms.factors():
             if values.name not in self.prepared.settings.treatment_columns:
                 whole = values.reindex(range(self.terms.count))
                 groups += [

@@ -20,7 +20,10 @@ from .. import marks
 from ..design import Formula
 from ..errors import series
 from ..fits.terms import Terms
+from ..inference import sparse
+from ..inference.information import Information
 from ..inference.matrix import Matrix
+from ..inference.sparse_basis import dependent
 from ..memo import Memo
 from ..sample.arms import Arms
 from ..sample.settings import Settings
@@ -93,8 +96,7 @@ def aliased(terms: Terms, sample: Treated) -> list[Gain]:
     dropped = np.delete(np.arange(len(terms.design.names)), terms.basis.kept)
     if not len(dropped):
         return []
-    own = dropped - int(terms.design.has_intercept)
-    under = [terms.raw(sample.under(arm))[own] for arm in range(len(sample.arms))]
+    under = [terms.raw(sample.under(arm), dropped) for arm in range(len(sample.arms))]
     return [Gain(terms.design.names[j], v) for j, *v in zip(dropped, *under, strict=True)]
 
 
@@ -113,12 +115,27 @@ def extend(
     inside = (
         np.ones(terms.count) if terms.rows is None else np.bincount(terms.rows, None, terms.count)
     )
-    count, designs, added = inside.sum(), list(designs), []
-    for position, versions in enumerate(columns):
+    count, solve = inside.sum(), terms.solve
+    designs, added = list(designs), _rare(terms, columns, whole)
+    while added:
+        longer = [
+            Matrix(*design.parts, _scaled([columns[j][k] for j in added], inside))
+            for k, design in enumerate(designs)
+        ]
+        inverse = Information.of(longer[0], inside[None] / count).inverse()
+        if not len(inverse.null):
+            designs, solve = longer, inverse.solve
+            break
+        explained = dependent(inverse.null, np.arange(inverse.size) - designs[0].size)
+        added = np.delete(added, explained).tolist()
+    size = designs[0].size  # what is added from here is orthogonal to the rest
+    for position in sorted(set(range(len(columns))) - set(added)):
+        versions = columns[position]
         mean = versions[0] @ inside / count
         variance = max(np.square(v - mean) @ inside / count for v in versions)
         centred = [(v - mean * terms.design.has_intercept) * inside for v in versions]
         fit = designs[0].cross(centred[0][None]) / count
+        fit[:, :size] = solve(fit[:, :size])
         left = [v - design.predict(fit) for v, design in zip(centred, designs, strict=True)]
         unexplained = [np.sum(np.square(v)) / count for v in left]
         exact = position in whole or unexplained[0] <= ROUNDING * variance
@@ -129,7 +146,29 @@ def extend(
                 for design, new in zip(designs, left, strict=True)
             ]
             added.append(position)
-    return designs, added
+    return designs, sorted(added)
+
+
+def _rare(
+    terms: Terms, columns: Sequence[Sequence[np.ndarray]], whole: Container[int]
+) -> list[int]:
+    """The positions of indicators that are added as they are, and sparse, if there are many."""
+    found = [j for j in range(len(columns)) if j in whole]
+    if not (terms.is_ranked and sparse.repays(len(found), terms.count, exclusive=True)):
+        return []
+    most = sparse.LARGEST_SHARE * terms.count
+    rows = slice(None) if terms.rows is None else terms.rows
+    return [
+        j
+        for j in found
+        if all(np.sum(v == 1) == np.count_nonzero(v != 0) <= most for v in columns[j])
+        and columns[j][0][rows].any()
+    ]
+
+
+def _scaled(columns: Sequence[np.ndarray], inside: np.ndarray) -> sparse.Part:
+    """So that a typical one has a mean square of one."""
+    return sparse.scaled(sparse.from_columns(columns), inside * np.sqrt(len(columns)))
 
 
 def extend_pooled(
@@ -145,12 +184,13 @@ def _whole(gains: Sequence[Gain]) -> set[int]:
     return {position for position, gain in enumerate(gains) if gain.whole}
 
 
-def fingerprint(designs: Iterable[Matrix]) -> bytes:
+def fingerprint(terms: Terms, designs: Iterable[Matrix]) -> bytes:
     """Equal for designs that gained equal columns."""
     digest = hashlib.sha1(usedforsecurity=False)
     for design in designs:
-        for part in design.parts[1:]:
-            digest.update(part.data)
+        for part in design.parts[len(terms.matrix.parts) :]:
+            for numbers in [part] if isinstance(part, np.ndarray) else part.nonzero():
+                digest.update(numbers.data)
         digest.update(b"end")
     return digest.digest()
 
@@ -209,12 +249,13 @@ class OutcomeDesign:
     @cached_property
     def key(self) -> tuple[object, ...]:
         """Equal for equal designs, so that models which gain the same columns share a fit."""
-        return self.terms, fingerprint(dict.fromkeys(self.under))
+        return self.terms, fingerprint(self.terms, dict.fromkeys(self.under))
 
-    def features(self, arm: int | None) -> np.ndarray:
+    def features(self, arm: int | None) -> sparse.Part:
         """What a learner sees, rows by terms: under `arm`, or as treated."""
         frame = self.sample.under(arm) if self.pooled else None
         gained = [
             g.as_treated(self.sample) if arm is None else g.under(arm) for g in self.gains[arm or 0]
         ]
-        return np.vstack([self.terms.raw(frame), *gained]).T
+        own = self.terms.features(frame)
+        return sparse.stacked([own.T, np.array(gained)]).T if gained else own

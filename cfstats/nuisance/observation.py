@@ -14,7 +14,8 @@ from ..fits.record import Solved, record_of
 from ..fits.terms import Terms
 from ..inference.dual import Quantity
 from ..inference.links import LOGIT
-from ..inference.matrix import EVERY_ROW, Matrix
+from ..inference.matrix import Matrix
+from ..inference.sparse import Part, is_dense, scaled, stacked
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, arms_in
 from ..sample.targets import in_sources, source_name
@@ -54,11 +55,9 @@ def observed_terms(nuisances: Nuisances, source: int) -> Terms:
             i for i, f in enumerate(formula.factors) if set(f.columns) & set(response[0].columns)
         }
         if late:
-            kept = [i for i in range(len(formula.factors)) if i not in late]
-            terms = [
-                tuple(map(kept.index, term)) for term in formula.terms if late.isdisjoint(term)
-            ]
-            formula = formula.with_terms([formula.factors[i] for i in kept], terms)
+            formula = formula.only(
+                [term for term in formula.terms if term and late.isdisjoint(term)]
+            )
     return prepared.terms(formula, extra=source == COHORT, typed=False)
 
 
@@ -76,7 +75,7 @@ def predictors(nuisances: Nuisances, source: int) -> Predictors:
             if settings.offset is not None and prepared.offset is not None:
                 gains.append(Gain(settings.offset.text, [prepared.offset]))
         (design,), added = extend(terms, [terms.matrix], [gain.values for gain in gains])
-        return Predictors(terms, design, [gains[j] for j in added], fingerprint([design]))
+        return Predictors(terms, design, [gains[j] for j in added], fingerprint(terms, [design]))
 
     return nuisances.conditions.designs(("terms", source), make)
 
@@ -157,10 +156,16 @@ def recording_design(nuisances: Nuisances, source: int) -> Recording:
         terms, sets = prepared.terms(Formula("1", ())), []
         parts = [*terms.matrix.parts]
     marked = [] if given is not None and prepared.mentions_treatment(given) else list(arms[1:])
-    slopes = used.design.take(EVERY_ROW)[used.terms.design.has_intercept :] if sets[1:] else 0
-    parts += [1.0 * (sample.arm == arm)[None] for arm in marked]
-    parts += [slopes * (sample.arm == arm) for (arm,) in sets[1:]]
-    return Recording(terms, Matrix(*parts), marked, sets, cases)
+    own, more = [1.0 * (sample.arm == arm) for (arm,) in sets[1:]], list[Part]()
+    for place, part in enumerate(
+        used.design.after(terms.design.has_intercept).parts if own else ()
+    ):
+        if is_dense(part):
+            more += [part * rows for rows in own]
+        else:  # each arm's terms apart, which keeps a category to one term in a row
+            parts[place] = stacked([scaled(part, rows) for rows in (1 - np.sum(own, axis=0), *own)])
+    intercepts = (1.0 * (sample.arm == arm)[None] for arm in marked)
+    return Recording(terms, Matrix(*parts, *intercepts, *more), marked, sets, cases)
 
 
 def recording_model(nuisances: Nuisances, source: int) -> Chances | None:

@@ -18,7 +18,8 @@ from ..inference.inversions import FEW
 from ..inference.links import IDENTITY, LOG, Link
 from ..inference.matrix import Matrix
 from ..inference.penalty import are_few, firth_counts, inherited, penalized
-from ..inference.regression import Block, Fit, regress
+from ..inference.regression import Block, Fit, least_squares, rank, regress
+from ..inference.sparse import indicators
 from ..ledger import FitRecord
 from ..memo import Memo
 from ..sample.effective import rarer_events
@@ -245,7 +246,7 @@ class OutcomeModels:
             )
             bounds = outcome.link.scale(np.array([1e-15, outcome.link.bounds[1] - 1e-15]))
             linear = np.clip(column_of(own)[block.used], *bounds)
-            coefficients = np.linalg.lstsq(x.T, linear, rcond=None)[0]
+            coefficients = least_squares(Matrix(x), linear)[0]
         mass = column_of(block.mass)
         return Solved(
             outcome.name,
@@ -298,7 +299,7 @@ class OutcomeModels:
         """What undoes the penalty's pull on the arm's mean, in each subgroup."""
         groups, offset = self.nuisances.conditions.groups, self.nuisances.prepared.offset
         codes = np.zeros(len(self.outcome.seen), dtype=np.intp) if groups is None else groups
-        design, mass = Matrix(np.eye(codes.max() + 1)[:, codes]), self.mass((arm,))
+        design, mass = Matrix(indicators(codes)), self.mass((arm,))
         block = Block(
             design,
             times(mass, self.outcome.values),
@@ -364,9 +365,7 @@ class OutcomeModels:
         return regress(stack, link, block, key=(*key, arms), failure=failure, shared=shared)
 
     def _check_rows(self, block: Block, count: int, name: str) -> None:
-        if count <= block.design.size and count <= np.linalg.matrix_rank(
-            block.design.take(block.used)
-        ):
+        if count <= block.design.size and count <= rank(block.design.on(block.used)):
             raise CfstatsError(
                 f"The {name} has {plural(count, 'row')} for {plural(block.design.size, 'term')}, "
                 "so it fits them exactly and has no error to estimate. Use fewer terms."

@@ -151,7 +151,7 @@ class Nuisances:
             record = replace(record, method=many + record.method, rows=in_sources(sample, sources))
         key = (name, terms)
         if learner is not None:
-            fitted = self.cross_fit(role, key, terms.raw().T, codes, rows, classes=classes)[0]
+            fitted = self.cross_fit(role, key, terms.features(), codes, rows, classes=classes)[0]
             chances = self._recalibrated(name, terms, fitted, codes, classes, rows)
         else:
             chances = fit_chances(
@@ -192,10 +192,10 @@ class Nuisances:
         )
         chances = fit_chances(self.stack, design, codes, classes, as_rows(rows), key=key, name=name)
         # A learner's zero may be noise. It is not where the class has no row of that category.
-        never, factors = {}, terms.factors if learned.min() < CERTAIN else []
+        never = {}
         for code, own in zip(classes, learned, strict=True):
             never[code] = lacking = np.zeros(len(codes), dtype=bool)
-            for values in factors:
+            for values in terms.factors() if own.min() < CERTAIN else ():
                 members = (rows & (codes == code))[values.index]
                 lacking[values.index] |= ~values.isin(values[members].unique()).to_numpy()
             lacking &= own < CERTAIN

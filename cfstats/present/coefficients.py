@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ import pandas as pd
 
 from ..data.coding import as_text
 from ..design import Design
+from ..design.factors import Factor
+from ..design.values import Pick
 from ..tables.names import Names
 from .report import Coefficient, Ingredient
 from .terms import TermWords
@@ -19,13 +22,16 @@ TIMES = " \N{MULTIPLICATION SIGN} "
 
 def coefficients_of(design: Design, frame: pd.DataFrame) -> dict[str, Coefficient]:
     """What each column of a design is, in the formula's order. No row of `frame` is kept."""
-    found, formula = {}, design.formula
+    found, terms = {}, design.formula.terms
+    places = {frozenset(own): k for k, own in reversed(list(enumerate(terms)))}
+    alike = defaultdict[tuple[str, int], list[Pick]](list)
+    for term, picks in zip(design.terms, design.parts, strict=True):
+        for i, pick in picks:
+            alike[term, i].append(pick)
+    namers = {key: _namer(design.factors[key[1]], frame, picks) for key, picks in alike.items()}
     for name, term, picks in zip(design.names, design.terms, design.parts, strict=True):
-        alike = [own for t, own in zip(design.terms, design.parts, strict=True) if t == term]
-        parts = tuple(_part(design, frame, i, pick, alike) for i, pick in sorted(picks, key=_first))
-        factors = {i for i, _ in picks}
-        place = next((k for k, own in enumerate(formula.terms) if factors == {*own}), None)
-        found[name] = Coefficient(parts, len(formula.terms) if place is None else place)
+        parts = tuple(namers[term, i](pick) for i, pick in sorted(picks, key=_first))
+        found[name] = Coefficient(parts, places.get(frozenset(i for i, _ in picks), len(terms)))
     return found
 
 
@@ -33,31 +39,39 @@ def _first(pick: tuple[int, object]) -> int:
     return pick[0]
 
 
-def _part(
-    design: Design,
-    frame: pd.DataFrame,
-    position: int,
-    pick: int | np.ndarray | None,
-    term: Sequence[Sequence[tuple[int, object]]],
-) -> Ingredient:
-    factor = design.factors[position]
+def _namer(
+    factor: Factor, frame: pd.DataFrame, picks: Sequence[Pick]
+) -> Callable[[Pick], Ingredient]:
+    """What each pick is, among all the `picks` that one term makes of a factor."""
     expression = factor.expression
     key = expression.text if expression.column is None else expression.column
     if factor.levels is None:
         if (factor.width or 1) > 1:
-            return Ingredient(key, column=int(pick or 0) + 1)
+            return lambda pick: Ingredient(key, column=int(pick or 0) + 1)
         values = None if expression.column is None else frame[expression.column]
         is_flag = values is not None and bool(((values == 0) | (values == 1)).all())
-        return Ingredient(key, (1,), (0,), is_flag=True) if is_flag else Ingredient(key)
-    rows = np.array([own for picks in term for i, own in picks if i == position])
-    if not (np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all()):  # not indicators
-        codings = list(dict.fromkeys(map(tuple, rows)))
-        return Ingredient(key, column=codings.index(tuple(np.asarray(pick))) + 1, is_contrast=True)
-    levels = [as_text(level) for level in factor.levels]
-    level = levels[int(np.argmax(np.asarray(pick)))]
-    left = [own for own, used in zip(levels, rows.sum(axis=0), strict=True) if not used]
-    is_flag = str(level) == "True" and len(left) == 1
-    return Ingredient(key, (level,), tuple(left) if len(left) == 1 else (), is_flag)
+        return lambda _: Ingredient(key, (1,), (0,), is_flag=True) if is_flag else Ingredient(key)
+    if None in (marked := {_marked(pick) for pick in picks}):
+        codings = list(dict.fromkeys(tuple(factor.numbers(pick)) for pick in picks))
+        return lambda pick: Ingredient(
+            key, column=codings.index(tuple(factor.numbers(pick))) + 1, is_contrast=True
+        )
+    levels = dict[int | None, Hashable](enumerate(map(as_text, factor.levels)))
+    left = tuple(level for code, level in levels.items() if code not in marked)
+    left = left if len(left) == 1 else ()
+
+    def indicator(pick: Pick) -> Ingredient:
+        level = levels[_marked(pick)]
+        return Ingredient(key, (level,), left, str(level) == "True" and bool(left))
+
+    return indicator
+
+
+def _marked(pick: Pick) -> int | None:
+    """The level, if the pick is the indicator of one."""
+    if not isinstance(pick, np.ndarray):
+        return pick
+    return int(pick.argmax()) if np.isin(pick, (0, 1)).all() and pick.sum() == 1 else None
 
 
 class Line(NamedTuple):

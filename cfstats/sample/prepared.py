@@ -144,7 +144,9 @@ class Prepared:
 
         def build() -> Terms:
             uses_arm = self.mentions_treatment(formula) and self.sample.dose is None
-            terms = Terms(formula, self.sample.under() if uses_arm else self.sample.frame, rows)
+            frame = self.sample.under() if uses_arm else self.sample.frame
+            learned = self.settings.learners.keys() >= {"outcome", "treatment"}
+            terms = Terms(formula, frame, rows, ranked=not learned)
             if terms.collinear and typed:
                 self.ledger.warn(terms.collinear)
             return terms

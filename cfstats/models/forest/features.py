@@ -11,7 +11,7 @@ import pandas as pd
 
 from ...design import Formula
 from ...design.factors import Factor
-from ...design.limits import MAX_COLUMNS
+from ...design.limits import DENSE_COLUMNS
 from ...errors import CfstatsError, plural
 from ...sample.prepared import Prepared
 
@@ -64,9 +64,9 @@ class Features:
         blocks, variables = [np.empty((0, count))], []
         for factor, block in zip(self.factors, values, strict=True):
             if factor.levels is not None:
-                if (levels := len(factor.levels)) > MAX_COLUMNS:
+                if (levels := len(factor.levels)) > DENSE_COLUMNS:
                     raise factor.expression.refusal(
-                        f"It has {levels:,} levels, and the limit is {MAX_COLUMNS:,}. Is it an "
+                        f"It has {levels:,} levels, and the limit is {DENSE_COLUMNS:,}. Is it an "
                         "identifier? Remove it, or group its levels."
                     )
                 block = block == np.arange(1 if levels == 2 else 0, levels)[:, None]
