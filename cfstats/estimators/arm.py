@@ -12,10 +12,11 @@ import numpy as np
 from ..errors import CfstatsError
 from ..inference.dual import Quantity, column_of, times, value_of
 from ..inference.inversions import FEW
+from ..inference.totals import within
 from ..sample.targets import analysis_name
 from .cells import Cell
 from .equations import ESTIMATORS, Arm, Given
-from .expectations import MEAN, Function
+from .expectations import MEAN, Function, tilt
 from .positivity import check_positivity, check_weights, positivity_cure
 from .targeting import Fluctuation
 from .weight import Weight, target_mass
@@ -158,10 +159,27 @@ class ArmColumns:
 
     def _tilted(self, delta: float) -> Given:
         """The rows whose outcomes are not seen, with the change that a tilt makes to f and h."""
-        models, weight = self.columns.models(self.cell), self.weight
+        models, (mass, w) = self.columns.models(self.cell), self._standing()
         before, after = (self.function.tilted(models, self.arm, d, self.y) for d in (0.0, delta))
+        return Given(mass, w, after[0] - before[0], after[1] - before[1])
+
+    def _standing(self) -> tuple[Quantity, Quantity]:
+        """The mass of those rows, and the weight that stands for them."""
         w = self.for_unseen if "weights" in self.cell.uses else 0.0
-        return Given(times(self.T, weight.unseen), w, after[0] - before[0], after[1] - before[1])
+        return times(self.T, self.weight.unseen), w
+
+    def unseen(self) -> list[Quantity]:
+        """What `changes` needs."""
+        self._predict()
+        return [*self._standing(), self.columns.models(self.cell).mean(self.arm), self.y]
+
+    def changes(
+        self, unseen: list[Quantity], deltas: np.ndarray, lines: slice, place: slice
+    ) -> Quantity:
+        """What each of a column of deltas adds to c for f = Y, on a block of rows."""
+        mass, w, mu, y = (within(column, place) for column in unseen)
+        f, h = tilt(self.cell.outcome, mu, y, deltas[lines])
+        return ESTIMATORS[self.cell.estimator].equation(Given(mass, w, f - y, h - mu)).value
 
     def _needed(self) -> np.ndarray:
         return np.max(np.atleast_2d(value_of(self.T)), axis=0) > 1e-7

@@ -6,6 +6,7 @@ its indicator. A rate is sum(c) for the events over sum(c) for the person-time.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ import numpy as np
 
 from ..inference.dual import Numbers, Quantity, plus, times
 from ..inference.links import IDENTITY
+from ..inference.totals import goes_by_blocks
 from ..memo import Memo
 from ..nuisance.augment import OutcomeDesign, in_words
 from ..nuisance.outcome import OutcomeModels
@@ -43,6 +45,7 @@ class Columns:
         self._at: tuple[Outcome, str] | None = None
         self._memo = Memo()
         self.curves: Mapping[Hashable, Sequence[Outcome]] = {}  # the horizons that will be wanted
+        self.tilts: Mapping[Cell, Sequence[Cell]] = {}  # and the tilts of each cell
 
     def memo(self, cell: Cell) -> Memo:
         """A store that lasts while cells of the same analysis and outcome follow each other."""
@@ -69,12 +72,39 @@ class Columns:
             if routine and routine == arms:
                 make = partial(along_curve, routine, outcomes)
                 mean = self.nuisances.lasting(cell.analysis)(cell.curve, make)[cell.outcome]
+            elif cell in (tilted := self._tilted(cell) if cell.tilt and function is MEAN else {}):
+                mean = tilted[cell]
             else:
                 pieces = [arm.piece() for arm in arms]
                 mean = self.stack.ratio(plus(p.value for p in pieces), plus(p.mass for p in pieces))
             return self.stack.sized(mean, lambda: self.size(cell))
 
         return self.memo(cell)(("mean", cell, function), make)
+
+    def _tilted(self, cell: Cell) -> dict[Cell, Quantity]:
+        """The mean at each tilt that is wanted, if the sandwich can find them together."""
+        plain, stack = replace(cell, tilt=None), self.stack
+
+        def make() -> dict[Cell, Quantity]:
+            if stack.sandwich is None or not (cells := self.tilts.get(plain)):
+                return {}
+            arms = self.arms(plain)
+            pieces = [arm.piece() for arm in arms]
+            columns = [plus(p.value for p in pieces), plus(p.mass for p in pieces)]
+            unseen = [arm.unseen() for arm in arms]
+            if not goes_by_blocks(stack.sandwich, itertools.chain(columns, *unseen)):
+                return {}
+            value, mass = (stack.totals(column)[0] for column in columns)
+            deltas, changes = np.array([each.tilt for each in cells]), []
+            for arm, own in zip(arms, unseen, strict=True):
+                terms = partial(arm.changes, own, deltas[:, [arm.arm]])
+                changes.append(stack.totals(1.0, terms, len(cells)))
+            return {
+                each: stack.quotient(plus([value, *(own[k] for own in changes)]), mass)
+                for k, each in enumerate(cells)
+            }
+
+        return self.memo(cell)(("tilted", plain), make)
 
     def size(self, cell: Cell) -> float:
         """The effective number of rows, or person-time, that give the cell its outcomes."""
@@ -84,7 +114,7 @@ class Columns:
                 return np.inf
             return effective_size(self.nuisances.prepared, cell.outcome, self.counted(cell))
 
-        return self.memo(cell)(("size", cell), make)
+        return self.memo(cell)(("size", replace(cell, tilt=None)), make)
 
     def counted(self, cell: Cell) -> np.ndarray:
         """How much each row's outcome counts in the cell, apart from its sampling weight."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import CfstatsError
 from ..fits.record import record_of
-from ..inference.dual import Dual, Quantity, chain, times, value_of
+from ..inference.dual import Dual, Numbers, Quantity, chain, times, value_of
 from ..inference.links import IDENTITY, LOG, LOGIT
 from ..ledger import FitRecord
 from ..nuisance.augment import ByArm, OutcomeDesign
@@ -56,14 +56,19 @@ class Mean:
     def tilted(
         self, models: OutcomeModels, arm: int, delta: float, y: Quantity
     ) -> tuple[Quantity, Quantity]:
-        mu, factor = models.mean(arm), np.exp(delta)
-        if models.outcome.link is not LOGIT:
-            return _moved(y, models.outcome, delta), _moved(mu, models.outcome, delta)
-        # The odds are multiplied. The residual is scaled by the tilt's derivative, which keeps
-        # the doubly robust estimate insensitive to small errors in mu.
-        norm = 1 + (factor - 1) * mu
-        tilted = factor * mu / norm
-        return tilted + factor / np.square(norm) * (y - mu), tilted
+        return tilt(models.outcome, models.mean(arm), y, delta)
+
+
+def tilt(outcome: Outcome, mu: Quantity, y: Quantity, delta: Numbers) -> tuple[Quantity, Quantity]:
+    """An unseen outcome and its mean, once they are tilted."""
+    if outcome.link is not LOGIT:
+        return _moved(y, outcome, delta), _moved(mu, outcome, delta)
+    # The odds are multiplied. The residual is scaled by the tilt's derivative, which keeps the
+    # doubly robust estimate insensitive to small errors in mu.
+    factor = np.exp(delta)
+    norm = 1 + (factor - 1) * mu
+    tilted = factor * mu / norm
+    return tilted + factor / np.square(norm) * (y - mu), tilted
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +95,9 @@ class Exposure:
 MEAN = Mean()
 
 
-def _moved(y: Quantity, outcome: Outcome, delta: float) -> Quantity:
+def _moved(y: Quantity, outcome: Outcome, delta: Numbers) -> Quantity:
     """A count multiplied by exp(delta), or another number shifted by delta."""
-    if delta == 0:
+    if isinstance(delta, float) and delta == 0:
         return y
     return y * np.exp(delta) if outcome.link is LOG else y + delta
 

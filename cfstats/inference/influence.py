@@ -25,6 +25,7 @@ from .matrix import EVERY_ROW, Matrix, Rows, pick
 
 LEVERAGE = {"HC0": 0.0, "corrected": 0.5, "HC3": 1.0}
 LEAST_ROOM = 1e-8  # 1 - lambda h for a row that alone determines a coefficient
+Side = tuple[np.ndarray, Matrix, Numbers]
 
 
 class Units:
@@ -243,9 +244,13 @@ class Influence(Protocol):
     """Each unit's influence on a vector of coefficients."""
 
     sandwich: Sandwich
+    by_row: bool  # whether it has `sides_of`
 
     def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
         """The influence on combinations of the coefficients: (combinations, units)."""
+
+    def sides_of(self, gradients: np.ndarray, block: slice) -> list[Side]:
+        """`project` as a sum, over these, of coefficients times a design times a column."""
 
     def move(self, design: Matrix, block: slice, units: Units) -> tuple[Rows, np.ndarray]:
         """Where and how far each row's own unit moves that row's linear predictor."""
@@ -257,9 +262,13 @@ class Dense:
 
     sandwich: Sandwich
     delta: np.ndarray
+    by_row = True
 
     def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
         return gradients @ self.delta[block]
+
+    def sides_of(self, gradients: np.ndarray, block: slice) -> list[Side]:
+        return [(gradients, Matrix(self.delta[block]), 1.0)]
 
     def move(self, design: Matrix, block: slice, units: Units) -> tuple[Rows, np.ndarray]:
         if design.is_sparse:
@@ -308,11 +317,11 @@ def collapsed(column: Quantity) -> Quantity:
     return Dual(value_of(column), dict.fromkeys(merged, 1.0)) if designs else column
 
 
-def influence_of(estimate: Quantity, units: int) -> np.ndarray:
+def influence_of(estimate: Quantity, units: int, onto: np.ndarray | None = None) -> np.ndarray:
     """Each unit's influence on a function of estimated numbers, by the delta method."""
-    total = np.zeros(units)
+    total = np.zeros(units) if onto is None else onto
     for scalar, slope in _scalars(estimate):
-        total += np.ravel(slope) * scalar.delta
+        total += times(scalar.delta, slope if isinstance(slope, float) else np.ravel(slope))
     return total
 
 

@@ -16,8 +16,9 @@ from ..memo import Memo
 from ..parallel import check_jobs, run_tasks, seed_sequence
 from .dual import Quantity, value_of
 from .estimates import Estimates, Method
-from .influence import LEVERAGE, Sandwich, Units, influence_of, size_of
+from .influence import LEVERAGE, Sandwich, Units, size_of
 from .stack import Stack
+from .totals import Waiting
 
 COV_TYPES = ("corrected", "HC0", "HC3", "bootstrap")
 # Yields each estimate with its position, in whatever order is cheapest.
@@ -151,11 +152,13 @@ def observe(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The values, effective sizes and influence from one pass over the data as observed."""
     values, sizes = np.empty((2, count))
-    influence = np.empty((count, stack.sandwich.units.count if stack.sandwich and errors else 0))
+    influence = np.zeros((count, stack.sandwich.units.count if stack.sandwich and errors else 0))
+    waiting = Waiting(influence, stack.sandwich.leverage if stack.sandwich else 0.0)
     for position, quantity in statistic(stack):
         values[position], sizes[position] = np.ravel(value_of(quantity))[0], size_of(quantity)
         if influence.size:
-            influence[position] = influence_of(quantity, influence.shape[1])
+            waiting.add(position, quantity)
+    waiting.finish()
     if not np.isfinite(values).all():
         raise CfstatsError(
             "An estimate overflowed. Look for extreme values in the outcome, any prediction and "

@@ -11,10 +11,11 @@ import numpy as np
 
 from ..errors import CfstatsError
 from ..ledger import Ledger
-from .dual import Dual, Quantity, column_of, value_of
+from .dual import Dual, Quantity, column_of, slopes_of, value_of
 from .influence import LEAST_ROOM, Sandwich, Scalar, Units, influence_of
 from .matrix import pick
 from .newton import Solution
+from .totals import Family, Lines, Postponed, Quotient, as_column, lines_of
 
 T = TypeVar("T")
 SETTLED = 1e-4  # the last step of a fit that has a finite solution is shorter
@@ -121,10 +122,7 @@ class Stack:
 
     def ratios(self, value: Quantity, mass: Quantity, empty: str | None = None) -> list[Quantity]:
         """`ratio`. With a sandwich there are no replicates, so `value` may hold many columns."""
-        whole = self.total(mass)
-        nothing = ~(whole > 1e-9)
-        self.refuse(nothing, empty or "An estimate has no rows to average over.")
-        theta = self.total(value) / np.where(nothing, 1, whole)
+        theta = self.total(value) / self._positive(self.total(mass), empty)
         if self.sandwich is None:
             return [theta]
         stages = self.sandwich.scalars(
@@ -132,12 +130,43 @@ class Stack:
         )
         return [Dual(own[None], {stage: 1.0}) for own, stage in zip(theta, stages, strict=True)]
 
+    def _positive(self, whole: np.ndarray, empty: str | None) -> np.ndarray:
+        nothing = ~(whole > 1e-9)
+        self.refuse(nothing, empty or "An estimate has no rows to average over.")
+        return np.where(nothing, 1, whole)
+
+    def totals(self, column: Quantity, terms: Lines | None = None, count: int = 1) -> Family:
+        """The totals of a column times each of `count` terms, or by itself, for `quotient`."""
+        ones = np.broadcast_to(1.0, (1, self.weights.shape[1]))
+        terms = terms or (lambda _, place: ones[:, place].copy())
+        return Family(self.weights, self.sandwich, column, terms, count)
+
+    def quotient(self, value: Quantity, mass: Quantity, empty: str | None = None) -> Quantity:
+        """`ratio`, of two combinations of `totals`. It has no effective size until it is `sized`."""
+        whole = self._positive(value_of(mass), empty)
+        theta = value_of(value) / whole
+        if self.sandwich is None:
+            return theta
+
+        def alone() -> Quantity:
+            return self.ratio(as_column(value), as_column(mass), empty)
+
+        residual, share = lines_of((value - theta * mass) / whole), lines_of(mass / whole)
+        if not all(line.family.is_quick for line in residual | share):
+            return alone()
+        made = Quotient(residual, share, alone, self.sandwich.units.count)
+        return Dual(theta, {Postponed(self.sandwich, made): 1.0})
+
     def sized(self, estimate: Quantity, size: Callable[[], float]) -> Quantity:
         """The estimate, resting on this effective number of rows, or of person-time for a rate."""
         if self.sandwich is None:
             return estimate
+        slopes, rows = slopes_of(estimate), size()
+        later = {s.resized(rows): own for s, own in slopes.items() if isinstance(s, Postponed)}
+        if later and len(later) == len(slopes):
+            return Dual(value_of(estimate), dict(later.items()))
         delta = influence_of(estimate, self.sandwich.units.count)
-        return Dual(value_of(estimate), {Scalar(self.sandwich, delta, size()): 1.0})
+        return Dual(value_of(estimate), {Scalar(self.sandwich, delta, rows): 1.0})
 
     def means(
         self, column: Quantity, terms: np.ndarray, mass: np.ndarray | float = 1.0

@@ -18,7 +18,7 @@ from functools import cached_property
 import numpy as np
 
 from .dual import Dual, Quantity, column_of, plus, slopes_of, times
-from .influence import LEAST_ROOM, Dense, Influence, Sandwich, Units, dot, scatter
+from .influence import LEAST_ROOM, Dense, Influence, Sandwich, Side, Units, dot, scatter
 from .information import Inverse
 from .matrix import EVERY_ROW, Matrix, Rows, pick
 from .sparse import HELD_NUMBERS, Shared, batches
@@ -144,6 +144,7 @@ class Backward:
         self.sandwich, self.bread = sandwich, bread
         self.sides = [(e.design, e.rows, e.block) for e in equations]
         self.earlier = [slopes_of(e.residual) for e in equations]
+        self.by_row = not any(self.earlier)
         self.reach: dict[tuple[Matrix, int, int], np.ndarray] = {}
         own = [
             times(pick(column_of(e.residual), e.rows), pick(sandwich.weights, e.rows))
@@ -245,10 +246,19 @@ class Backward:
             out += dot(terms, units.spread(self._carried(steps)))
         return out
 
-    def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
+    def _in_full(self, gradients: np.ndarray, block: slice) -> np.ndarray:
         if gradients.shape[1] < self.bread.size:
             given, gradients = gradients, np.zeros((len(gradients), self.bread.size))
             gradients[:, block] = given
+        return gradients
+
+    def sides_of(self, gradients: np.ndarray, block: slice) -> list[Side]:
+        steps = self.bread.solve(self._in_full(gradients, block))
+        each = zip(self.sides, self.residuals, strict=True)
+        return [(steps[:, its], design, residual) for (design, _, its), residual in each]
+
+    def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
+        gradients = self._in_full(gradients, block)
         steps, parts = self.bread.solve(gradients), []
         for (design, _, its), residual in zip(self.sides, self.residuals, strict=True):
             parts.append(own := design.predict(steps[:, its]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -162,10 +163,13 @@ class GridModel(StudyModel[R]):
         columns.curves = {
             k: [c.outcome for c in own] for k, own in grouped(cells, lambda c: c.curve).items()
         }
+        tilted = dict.fromkeys(c for row in self.rows for c in row.cells if c.tilt)
+        columns.tilts = grouped(tilted, lambda cell: replace(cell, tilt=None))
         for key, policies in sorted(batches, key=lambda batch: batch[0]):
             if self.grid.prepared.sample.count > MANY_ROWS and nuisances.stack.exact:
                 columns.forget(propensities=key[0] != previous)
             previous = key[0]
-            for position in batches[key, policies]:
+            by_cell = grouped(batches[key, policies], lambda position: self.rows[position].cells)
+            for position in itertools.chain(*by_cell.values()):
                 make = partial(self.estimate_row, columns, self.rows[position])
                 yield position, nuisances.stack.ledger.within(ORDER[key[0]], make)

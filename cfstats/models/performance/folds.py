@@ -211,7 +211,8 @@ class FoldScore(Score):
     @property
     def ranked(self) -> Score:
         self.prediction.folds.require_rows("ROC curve")
-        return Score(self.columns, self.cell, self.prediction.percentiles, self.threshold)
+        percentiles, cuts = self.prediction.percentiles, self.thresholds
+        return Score(self.columns, self.cell, percentiles, self.threshold, thresholds=cuts)
 
     @property
     def pairs(self) -> list[tuple[np.ndarray, np.ndarray]]:

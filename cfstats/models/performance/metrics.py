@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...estimators.expectations import absolute_error, deviance, squared_error
-from ...inference.dual import Quantity, column_of, plus, value_of
-from ...inference.influence import size_of
+from ...inference.dual import Quantity, column_of, value_of
 from ...inference.intervals import COUNT, DIFFERENCE, POSITIVE, PROPORTION, REAL, Scale, touching
 from ...inference.inversions import FEW
 from ...inference.links import IDENTITY, LOG, LOGIT
@@ -94,27 +93,25 @@ def specificity(score: Score) -> Quantity:
 
 
 def ppv(score: Score) -> Quantity:
-    return score.risk_among(score.flagged, "rows at or above the threshold")
+    return score.risk_if(True, "rows at or above the threshold")
 
 
 def npv(score: Score) -> Quantity:
-    return 1 - score.risk_among([1 - flag for flag in score.flagged], "rows below the threshold")
+    return 1 - score.risk_if(False, "rows below the threshold")
 
 
 def net_benefit(score: Score) -> Quantity:
     """True positives less false positives weighted by the threshold's odds, for each person."""
     odds = score.threshold / (1 - score.threshold)
-    parts = zip(score.flagged, score.cases, score.non_cases, strict=True)
-    benefit = score.per_person(plus(flag * (case - odds * other) for flag, case, other in parts))
+    rows = score.classified
+    cases, others = (rows.with_outcome(outcome, score.threshold) for outcome in (1, 0))
+    benefit = score.columns.stack.quotient(cases - odds * others, rows.mass)
 
     def size() -> float:
         """The rows of which one more flagged would move the estimate as much."""
         if score.cell.estimator == "om" and score.events >= FEW:
-            return size_of(benefit) * (1 + odds)  # it would bring its risk, not a whole event
-        everyone = [1.0] * len(score.pieces)
-        return (
-            score.size_among(everyone) * score.heaviness(everyone) / score.heaviness(score.flagged)
-        )
+            return rows.size * (1 + odds)  # it would bring its risk, not a whole event
+        return score.size_seen() * score.heaviness_with(None) / score.heaviness(above=True)
 
     return score.columns.stack.sized(benefit, size)
 

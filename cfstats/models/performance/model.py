@@ -31,7 +31,7 @@ from ...errors import (
     series,
     strict,
 )
-from ...estimators.cells import Estimand
+from ...estimators.cells import Cell, Estimand
 from ...estimators.columns import Columns
 from ...estimators.grid import Grid, listed_variables
 from ...inference.dual import Quantity
@@ -128,6 +128,7 @@ class Performance(GridModel[PerformanceResults]):
     results_class = PerformanceResults
     rows: Sequence[Estimand[Question]]
     bend: Callable[[Prediction], list[Gain]] | None = None  # further terms, for a curve
+    _listed: tuple[object, dict[tuple[str, tuple[Cell, ...]], set[float]]] = (None, {})
 
     @strict
     def __init__(
@@ -299,7 +300,18 @@ class Performance(GridModel[PerformanceResults]):
             direct,
             other[0] if other else None,
             self.lower_is_better,
+            self._thresholds().get((question.model, row.cells), ()),
         )
+
+    def _thresholds(self) -> dict[tuple[str, tuple[Cell, ...]], set[float]]:
+        """Those of each prediction and cell, among the present rows."""
+        if self._listed[0] is not self.rows:
+            found: dict[tuple[str, tuple[Cell, ...]], set[float]] = {}
+            for row in self.rows:
+                if row.what.threshold is not None:
+                    found.setdefault((row.what.model, row.cells), set()).add(row.what.threshold)
+            self._listed = self.rows, found
+        return self._listed[1]
 
     def estimate_row(self, columns: Columns, row: Estimand[Question]) -> Quantity:
         score, metric = self.score(columns, row), row.what.metric

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -23,6 +23,7 @@ from ...predictions.values import Prediction
 from ...sample.effective import effective_size
 from ...sample.prepared import Prepared
 from ...sample.targets import analysis_name
+from .thresholds import Classified
 
 TOO_FEW = 'Merge small subgroups, or use a metric that needs none, such as "brier"'
 
@@ -38,6 +39,7 @@ class Score:
     loss_model: OutcomeDesign | None = None
     versus: Cell | None = None  # if the prediction is of a benefit
     lower_is_better: bool = True
+    thresholds: Collection[float] = ()  # all that will be asked about, which are found together
 
     @property
     def prepared(self) -> Prepared:
@@ -105,13 +107,32 @@ class Score:
 
     def size_with(self, outcome: int) -> float:
         """The effective number of cases, or with 0 of non-cases."""
-        return self.size_among([self.cell.outcome.values == outcome] * len(self.pieces))
+        return self._of_rows(self.size_among, outcome)
 
-    def heaviness(self, chosen: Sequence[np.ndarray | float]) -> float:
-        """The weight of a typical one of the chosen rows that have an outcome, or else of any."""
+    def heaviness_with(self, outcome: int | None) -> float:
+        """The weight of a typical case or non-case, or with None of any row with an outcome."""
+        return self._of_rows(self._heaviness, outcome)
+
+    def size_seen(self) -> float:
+        """The effective number of rows that have an outcome."""
+        return self._of_rows(self.size_among, None)
+
+    def _of_rows(self, measure: Callable[[list[Any]], float], outcome: int | None) -> float:
+        def make() -> float:
+            chosen = 1.0 if outcome is None else self.cell.outcome.values == outcome
+            return measure([chosen] * len(self.pieces))
+
+        return self.columns.memo(self.cell)((measure.__name__, self.cell, outcome), make)
+
+    def _heaviness(self, chosen: Sequence[np.ndarray | float]) -> float:
         w = plus(own * c for own, c in zip(self.counted, chosen, strict=True))
         w = (w if w.any() else plus(self.counted)) * self.prepared.sample.weights
         return float(w @ w / w.sum()) if w.any() else 1.0
+
+    def heaviness(self, above: bool) -> float:
+        """The weight of a typical row with an outcome on one side of the threshold."""
+        weights = (own * self.prepared.sample.weights for own in self.counted)
+        return self.classified.heaviness(weights, self.threshold, above)
 
     def by_piece(self, values: Sequence[np.ndarray]) -> list[np.ndarray]:
         """One column, or one for each arm, as one for each piece."""
@@ -138,11 +159,20 @@ class Score:
         return self
 
     @property
-    def flagged(self) -> list[np.ndarray]:
-        """Whether each prediction reaches the threshold, with both read as the decimals meant."""
+    def _typed(self) -> list[np.ndarray]:
+        """The predictions as the decimals that were meant, as a threshold is."""
         values = self.prediction.values
-        typed = self.prediction.memo("typed", lambda: [as_typed(g) for g in values])
-        return [1.0 * (g >= self.threshold) for g in self.by_piece(typed)]
+        return self.by_piece(self.prediction.memo("typed", lambda: [as_typed(g) for g in values]))
+
+    @property
+    def classified(self) -> Classified:
+        """The rows by threshold. Those of the latest prediction and cell are kept."""
+        memo, key = self.columns.memo(self.cell), (self.cell, self.prediction, type(self))
+        kept = memo.get("classified", (None,))
+        if kept[0] != key or self.threshold not in kept[1].lines:
+            cuts = self.thresholds if self.threshold in self.thresholds else [self.threshold]
+            memo["classified"] = key, Classified(self.columns.stack, self.pieces, self._typed, cuts)
+        return memo["classified"][1]
 
     @property
     def ranks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -185,8 +215,10 @@ class Score:
     def ratio(
         self, values: Iterable[Quantity], masses: Iterable[Quantity], whom: str, cure: str = TOO_FEW
     ) -> Quantity:
-        empty = f"{self.where} has no {whom}. {cure}."
-        return self.columns.stack.ratio(plus(values), plus(masses), empty)
+        return self.columns.stack.ratio(plus(values), plus(masses), self._lacks(whom, cure))
+
+    def _lacks(self, whom: str, cure: str = TOO_FEW) -> str:
+        return f"{self.where} has no {whom}. {cure}."
 
     def mean_among(
         self, weights: Sequence[Quantity], values: Sequence[np.ndarray | float], whom: str
@@ -198,34 +230,47 @@ class Score:
         """The mean outcome among the chosen rows."""
         values = (p.value * c for p, c in zip(self.pieces, chosen, strict=True))
         units = (p.unit * c for p, c in zip(self.pieces, chosen, strict=True))
-        cure = TOO_FEW if self.threshold is None else "Choose another threshold"
-        risk = self.ratio(values, units, whom, cure)
-        return self._share(risk, lambda: self.size_among(chosen), whom)
+        return self._share(self.ratio(values, units, whom), lambda: self.size_among(chosen), whom)
+
+    def risk_if(self, above: bool, whom: str) -> Quantity:
+        """The mean outcome among the rows on one side of the threshold."""
+        cases, rows = (self.classified.total(p, self.threshold, above) for p in ("value", "unit"))
+        risk = self.columns.stack.quotient(
+            cases, rows, self._lacks(whom, "Choose another threshold")
+        )
+
+        def size() -> float:
+            return self.size_among([(g >= self.threshold) == above for g in self._typed])
+
+        return self._share(risk, size, whom)
 
     def flagged_among(self, outcome: int) -> Quantity:
-        """The share of cases that are flagged, or with 0 of non-cases."""
-        weights, whom = (self.cases, "cases") if outcome else (self.non_cases, "non-cases")
-        share = self.mean_among(weights, self.flagged, whom)
+        """The share of cases at or above the threshold, or with 0 of non-cases."""
+        whom = "cases" if outcome else "non-cases"
+        flagged, every = (self.classified.with_outcome(outcome, t) for t in (self.threshold, None))
+        share = self.columns.stack.quotient(flagged, every, self._lacks(whom))
 
         def size() -> float:
             """What matters is the weight that a row would have on the threshold's rarer side."""
-            rarer = self.flagged if column_of(share)[0] < 0.5 else [1 - f for f in self.flagged]
-            own = [self.cell.outcome.values == outcome] * len(rarer)
-            return self.size_with(outcome) * self.heaviness(own) / self.heaviness(rarer)
+            rarer = self.heaviness(above=column_of(share)[0] < 0.5)
+            return self.size_with(outcome) * self.heaviness_with(outcome) / rarer
 
         return self._share(share, size, whom)
 
     def _share(self, share: Quantity, size: Callable[[], float], whom: str) -> Quantity:
         """A proportion of `size` rows, which with few events has at least a binomial's variance."""
-        stack, size = self.columns.stack, cache(size)
+        stack, size, p = self.columns.stack, cache(size), np.clip(column_of(share)[0], 0, 1)
+
+        def has_few() -> bool:
+            return (self.events if self.cell.estimator == "om" else size() * min(p, 1 - p)) < FEW
 
         def least() -> np.ndarray:
-            p = np.clip(column_of(share)[0], 0, 1)
-            events = self.events if self.cell.estimator == "om" else size() * min(p, 1 - p)
-            return np.eye(1) * ((events < FEW) * p * (1 - p) / max(size(), 1) + 1e-30)
+            return np.eye(1) * (p * (1 - p) / max(size(), 1) + 1e-30)
 
         key = (whom, self.cell, self.prediction.name, self.threshold)
-        return stack.sized(at_least(stack, [share], least, key)[0], size)
+        if stack.keep(("few", key), lambda: stack.sandwich is not None and has_few()):
+            (share,) = at_least(stack, [share], least, key)
+        return stack.sized(share, size)
 
     def positive(self, quantity: Quantity, what: str) -> Quantity:
         cure = (

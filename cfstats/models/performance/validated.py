@@ -129,7 +129,7 @@ class Validated(Performance):
         if (probe := self.probe) is None:
             return np.array([[[0 if r.what.model in self.fixed else np.nan]] * 2 for r in rows])
         model = self if probe.predictions is self.draws[0] else self.holding(probe.predictions)
-        model, columns = model.with_rows(()), next(model.passes())
+        model, columns = model.with_rows(rows), next(model.passes())
         sides = [side for pair in probe.pairs for side in pair]
         values, exact = np.full((1 + len(sides), len(rows)), np.nan), columns.stack
         for batch in _batches(rows):

@@ -35,11 +35,10 @@ from ...estimators.expectations import Function
 from ...estimators.grid import Grid
 from ...estimators.weight import Weight
 from ...inference.basis import Basis
-from ...inference.dual import Quantity, column_of, times
+from ...inference.dual import Quantity, column_of, times, value_of
 from ...inference.influence import scatter
 from ...inference.links import IDENTITY
-from ...inference.matrix import Matrix
-from ...inference.regression import Block, regress
+from ...inference.matrix import ZERO, Matrix
 from ...nuisance.outcome import OutcomeModels
 from ...nuisance.propensity import BOTH, Nuisances
 from ...sample.outcome import Outcome
@@ -50,6 +49,7 @@ MOST_ADDED = 30
 POOLING = 0.3  # by simulation: none rejects too often, and all too seldom for a skewed loss
 FADE = 1000  # rows for each degree of freedom at which the small-sample correction is halved
 LEAST_KEPT = 0.3
+ONE_SOURCE = 1e-9  # a share of a term below which a source has none of it, but for rounding
 FEW_EVENTS, EVENTS_PER_TERM = 20, 2  # expected in the smaller source, for chi-squared to serve
 DRAWS = 9999
 MOST_DRAWN = 200  # rows; the others are so light that their sum is normal
@@ -59,12 +59,18 @@ class ArmComparison:
     """The two sources in one arm, at one horizon."""
 
     def __init__(
-        self, grid: Grid, arm: int, outcome: Outcome, function: Function, method: str
+        self,
+        grid: Grid,
+        plain: Nuisances,
+        arm: int,
+        outcome: Outcome,
+        function: Function,
+        method: str,
     ) -> None:
         self.grid, self.arm, self.outcome, self.function = grid, arm, outcome, function
         sample = grid.prepared.sample
         self.share = sum(policy.chances.get(arm, 0.0) for policy in grid.policies)
-        weight = column_of(self.weight(Nuisances.plain(grid.prepared))) * self.share
+        weight = column_of(self.weight(plain)) * self.share
         # A row that only one source could hold has no weight, and nothing to be compared with.
         self.rows = np.flatnonzero(weight > 1e-6)
         in_trial = sample.source[self.rows]
@@ -74,19 +80,32 @@ class ArmComparison:
         self.label = sample.arms.label(arm) + self.when
         at = f" at {marks.time(outcome.horizon)}" if self.when and outcome.horizon else ""
         self.said = sample.arms.said(arm) + at
-        x = grid.design("joint").under[arm].take(self.rows)
-        if self.sizes.min() <= len(x):
+        design = grid.design("joint")
+        x = design.under[arm]
+        if self.sizes.min() <= x.size:
             raise CfstatsError(
                 f"With {self.label}, the trial has {self.sizes[TRIAL]:,} comparable rows and the "
-                f"observational study {self.sizes[COHORT]:,}: too few for {len(x)} terms. Use "
+                f"observational study {self.sizes[COHORT]:,}: too few for {x.size} terms. Use "
                 "fewer terms or another strategy, and see study.overlap('joint')."
             )
-        b = Basis(np.vstack([np.ones(len(self.rows)), x]), has_intercept=True).matrix
+        self.inside = weight > 1e-6
         if method == "sieve":
-            b = _sieve(b, _covariates(grid, arm)[:, self.rows], self.sizes.min() // ROWS_PER_TERM)
+            room = self.sizes.min() // ROWS_PER_TERM
+            b = _sieve(_orthonormal(x, self.rows), _covariates(grid, arm)[:, self.rows], room)
+            x = Matrix(scatter(b, self.rows, sample.count))
+        elif not design.terms.design.has_intercept:
+            x = Matrix(np.ones((1, sample.count)), *x.parts)
+        self.design, self.weights = x, sample.weights * weight * self.inside
+        self.axes, shares = _by_share(x, self.weights, sample.source)
         # Only the terms that vary in both sources can differ between them.
-        both = scatter(Basis(np.vstack([b, b * in_trial]), True).matrix, self.rows, sample.count)
-        self.common, self.differences = Matrix(both[: len(b)]), both[len(b) :]
+        both = np.minimum(shares, 1 - shares) > ONE_SOURCE
+        self.differing, self.shares, self.df = self.axes[both], shares[both, None], int(both.sum())
+
+    def differences(self, lines: slice, place: slice) -> np.ndarray:
+        """The terms S b(X), less their weighted regression on b(X)."""
+        terms = self.design.on(place).predict(self.differing[lines])
+        terms *= self.grid.prepared.sample.source[place] - self.shares[lines]
+        return terms
 
     @property
     def varies(self) -> bool:
@@ -100,7 +119,7 @@ class ArmComparison:
             return not self.varies
         share = np.mean(self.outcome.values[self.rows] > 0)
         share = min(share, 1 - share) if self.outcome.binary else share
-        least = max(FEW_EVENTS, EVENTS_PER_TERM * len(self.differences))
+        least = max(FEW_EVENTS, EVENTS_PER_TERM * self.df)
         return bool(share * self.sizes.min() < least)
 
     def _candidates(self) -> np.ndarray:
@@ -132,33 +151,54 @@ class ArmComparison:
 
     def scores(self, nuisances: Nuisances) -> Iterator[Quantity]:
         """One estimate for each element of gamma. All have a mean of zero under the null."""
-        stack, count = nuisances.stack, nuisances.prepared.sample.count
-        r = self.residual(nuisances)
-        w = times(self.weight(nuisances), self.share, 1.0 * np.bincount(self.rows, None, count))
-        failure = f"The agreement test could not be fitted for {self.label}. Use fewer terms."
-        block = Block(self.common, w * r, w, rows=self.rows)
-        fit = regress(stack, IDENTITY, block, key=("agreement", self), failure=failure)
-        left = w * (r - fit.linear(self.common))
-        self.correction = self._correction(nuisances, column_of(w), column_of(left))
-        yield from stack.means(left, self.differences)
+        stack, r = nuisances.stack, self.residual(nuisances)
+        # The differences are orthogonal to b(X), so the error of beta does not reach the scores.
+        beta = (
+            self.design.cross(self.weights * value_of(r).reshape(1, -1)) @ self.axes.T @ self.axes
+        )
+        left = times(self.weight(nuisances), self.share * self.inside) * (
+            r - self.design.predict(beta)
+        )
+        self.correction = self._correction(nuisances, column_of(left))
+        scores, everyone = stack.totals(left, self.differences, self.df), stack.totals(1.0)[0]
+        return (stack.quotient(scores[line], everyone) for line in range(self.df))
 
-    def _correction(self, nuisances: Nuisances, w: np.ndarray, left: np.ndarray) -> np.ndarray:
+    def _correction(self, nuisances: Nuisances, left: np.ndarray) -> np.ndarray:
         """What the scores' covariance gains when each row counts as it would in either source.
 
         Where one source is thin, the sandwich rests on a few heavy rows, and is too small just
         when they miss the rare large residuals. The other source's rows there know about those.
         """
         sample, rows = nuisances.prepared.sample, self.rows
-        base, p = sample.weights[rows], column_of(self.in_trial(nuisances))[rows]
-        b, terms, root = self.common.take(rows), self.differences[:, rows], np.sqrt(base * w[rows])
-        terms = terms - np.linalg.lstsq((b * root).T, (terms * root).T, rcond=None)[0].T @ b
-        source, own = sample.source[rows], base * left[rows] / sample.count
+        p, source = column_of(self.in_trial(nuisances))[rows], sample.source[rows].astype(np.intp)
+        squares = np.square(sample.weights[rows] * left[rows] / sample.count)
         other = np.abs(source - p)  # the chance of the other source, and this row's weight
-        spread = np.bincount(source, own**2 / other) / np.bincount(source, other) + 1e-300
+        spread = np.bincount(source, squares / other) / np.bincount(source, other) + 1e-300
         either = (1 - other) * (1 + (1 - other) / other * (spread[::-1] / spread)[source])
         # Under the null, a 0/1 outcome has the same variance in both sources, so it pools in full.
-        fading = (1 if self.outcome.binary else POOLING) / (1 + len(rows) / (FADE * len(terms)))
-        return fading * (terms * own**2 * (either - 1)) @ terms.T
+        fading = (1 if self.outcome.binary else POOLING) / (1 + len(rows) / (FADE * self.df))
+        gains, out = fading * squares * (either - 1), np.zeros((self.df, self.df))
+        for s in BOTH:
+            own, terms = np.flatnonzero(source == s), (s - self.shares) * self.differing
+            out += terms @ self.design.gram(gains[None, own], rows[own])[0] @ terms.T
+        return out
+
+
+def _orthonormal(design: Matrix, rows: np.ndarray) -> np.ndarray:
+    """A constant and the design, dense and orthonormal on some rows."""
+    return Basis(np.vstack([np.ones(len(rows)), design.take(rows)]), has_intercept=True).matrix
+
+
+def _by_share(x: Matrix, weights: np.ndarray, source: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Combinations of the terms that are orthonormal with these weights, and orthogonal in each
+    source. Also the trial's share of each one's sum of squares."""
+    rows = (np.flatnonzero((weights > 0) & (source == s)) for s in BOTH)
+    moments = [x.gram(weights[None, own], own)[0] for own in rows]
+    values, vectors = np.linalg.eigh(moments[COHORT] + moments[TRIAL])
+    known = values > ZERO * values.max()
+    white = (vectors[:, known] / np.sqrt(values[known])).T
+    shares, turn = np.linalg.eigh(white @ moments[TRIAL] @ white.T)
+    return turn.T @ white, shares
 
 
 def corrected(covariance: np.ndarray, correction: np.ndarray) -> np.ndarray:
@@ -215,7 +255,7 @@ class Redrawing:
         own /= typical[self.source]
         self.values = typical[:, None] * np.array([-p, 1 - p])
         self.chance = p * typical[0] / (p * typical[0] + (1 - p) * typical[1])
-        b, root = comparison.common.take(rows), np.sqrt(own * p * (1 - p))
+        b, root = _orthonormal(comparison.design, rows), np.sqrt(own * p * (1 - p))
         r = column_of(comparison.residual(nuisances))[rows]
         r = r - np.linalg.lstsq((b * root).T, r * root, rcond=None)[0] @ b
         self.terms = b * own * r * comparison.varies

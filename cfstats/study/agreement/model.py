@@ -127,10 +127,12 @@ def agreement(
             f"test_agreement needs outcomes from both sources in an arm, and one lacks {lacking}."
             + (" Choose another strategy." if prepared.recorded.all(axis=0).any() else "")
         )
+    plain = Nuisances.plain(prepared)
     comparisons = [
-        ArmComparison(grid, a, o, f, method) for a in shared for o, f in functions.items()
+        ArmComparison(grid, plain, a, o, f, method) for a in shared for o, f in functions.items()
     ]
-    df = sum(len(c.differences) for c in comparisons)
+    plain.forget()
+    df = sum(c.df for c in comparisons)
     if prepared.settings.cluster is not None and prepared.sample.units.count <= df + 1:
         raise CfstatsError(
             f"The test has {df} degrees of freedom, and cluster= gives only "
@@ -160,7 +162,7 @@ def agreement(
 
 
 def _by_chi_squared(prepared: Prepared, comparisons: list[ArmComparison]) -> Tests:
-    ends = np.cumsum([0, *(len(c.differences) for c in comparisons)])
+    ends = np.cumsum([0, *(c.df for c in comparisons)])
     estimates, notes = estimate(
         prepared,
         lambda nuisances: enumerate(s for c in comparisons for s in c.scores(nuisances)),
