@@ -85,13 +85,13 @@ class Family:
         totals, outer = np.zeros((count, len(self.weighted))), np.zeros(1)
         self.inner: dict[Predictor, np.ndarray] = {}  # the gradients through the terms
         for place in blocks(weights.shape[1], max(count, 16), BLOCK_NUMBERS):
-            made, weighted = terms(EVERY_ROW, place), self.weighted[:, place]
-            totals += value_of(made) @ weighted.T
+            made = terms(EVERY_ROW, place)
+            totals += value_of(made) @ self.weighted[:, place].T
             if designs:
                 outer = outer + _side_by_side(designs, place).cross(value_of(made))
             for each, slope in slopes_of(made).items() if self.is_quick else ():
                 source, slope = cast(Predictor, each), np.broadcast_to(slope, value_of(made).shape)
-                gradient = _side_by_side([(source.design, weighted[0])], place).cross(slope)
+                gradient = _side_by_side([(source.design, self.weighted[0])], place).cross(slope)
                 self.inner[source] = self.inner.get(source, 0) + gradient
         ends = np.cumsum([source.design.size for source in self.slopes], dtype=int)
         self.outer = list(zip(self.slopes, np.hsplit(outer, ends), strict=False))
