@@ -45,7 +45,7 @@ def compare(means: Estimates, scales: Sequence[Scale], wanted: Sequence[Wanted])
     inversions: list[Inversion | None] = []
     for row, (contrast, places) in enumerate(wanted):
         sizes[row] = 1 / max(np.sum(1 / means.sizes[list(places)]), 1e-300)
-        own = means.deviations[list(places)]
+        own = [means.deviations[i] for i in places]
         if contrast is None:
             (i,) = places
             values[row], deviations[row] = means.values[i], own[0]
@@ -53,7 +53,8 @@ def compare(means: Estimates, scales: Sequence[Scale], wanted: Sequence[Wanted])
             continue
         with np.errstate(divide="ignore", invalid="ignore"):
             values[row], (a, b) = _linearized(contrast, held[list(places)])
-            deviations[row] = a * own[0] + b * own[1]
+            np.multiply(a, own[0], out=deviations[row])
+            deviations[row] += b * own[1]
         if not np.isfinite(values[row]):
             deviations[row] = np.nan
         if not scales[places[0]].counts_events or np.isnan(errors[list(places)]).any():

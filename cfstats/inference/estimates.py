@@ -134,7 +134,9 @@ def satterthwaite(influence: np.ndarray, method: Method) -> float:
     if method.cov_type != "corrected" or not (variance := influence @ influence) > 0:
         return method.dof
     clustered = method.clusters is not None
-    unit = influence / np.sqrt(variance)
-    squares = np.square(unit)
-    excess = squares @ squares - (0 if clustered else 1 / len(unit) + (squares @ unit) ** 2)
+    if not 1e-100 < variance < 1e100:  # its square would be out of range
+        influence, variance = influence / np.sqrt(variance), 1.0
+    squares = np.square(influence)
+    skew = squares @ influence / variance**1.5
+    excess = squares @ squares / variance**2 - (0 if clustered else 1 / len(squares) + skew**2)
     return min(2 / excess if excess > 1e-9 else np.inf, method.dof)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -136,16 +136,16 @@ def regress(
     refusal when the equations have no solution. Designs should be close to orthonormal. To `guess`
     is to start near the answer, which saves steps where a chance is small.
     """
-    xs = [block.design.on(block.used) for block in blocks]
-    whole = Matrix.joined(xs)
-    solution = stack.solve(key, partial(_solve, stack, link, blocks, whole, guess), shared)
+    xs = cache(lambda: [block.design.on(block.used) for block in blocks])
+    whole = cache(lambda: Matrix.joined(xs()))  # which a known solution needs only for its errors
+    solution = stack.solve(key, lambda at: _solve(stack, link, blocks, whole(), guess, at), shared)
     if stack.exact and not solution.converged[0]:
         raise NoSolution(failure)
     stack.failed |= ~solution.converged
     fit = Fit(stack, solution, blocks)
     if stack.sandwich is not None:
         equations, pulls = [], []
-        for position, (block, x) in enumerate(zip(blocks, xs, strict=True)):
+        for position, (block, x) in enumerate(zip(blocks, xs(), strict=True)):
             eta = block.design.predict(solution.coefficients)
             mean = link.mean(eta if block.offset is None else eta + block.offset)
             residual = block.value - times(block.mass, mean)
@@ -157,7 +157,7 @@ def regress(
             equations.append(
                 Equation(block.design, x, block.used, residual, {position: curvature}, EVERY_ROW)
             )
-        bread = Information.of(whole, _join(pulls)).inverse()
+        bread = Information.of(whole(), _join(pulls)).inverse()
         fit.influence = stage_of(stack.sandwich, equations, bread)
     return fit
 

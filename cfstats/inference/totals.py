@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # (which terms, which rows) -> their values there, which may have slopes
 Lines = Callable[[slice, slice], Quantity]
-BLOCK_NUMBERS = 2**17
+BLOCK_NUMBERS = 2**18
 
 
 def within(column: Quantity, place: slice) -> Quantity:

@@ -157,28 +157,39 @@ def nearest_roots(
     owner, stalled = owner.astype(int), np.zeros(len(a), dtype=bool)
     near = NEAR * np.minimum(np.abs(start[owner]), np.abs(fa - fb))
     for _ in range(MOST_ITERATIONS):
-        if not len(i := np.flatnonzero(np.abs(fb) > near)):
-            break
+        i = np.flatnonzero(np.abs(fb) > 0)
         x = np.array([_crossing(seen[owner[j]], a[j], b[j]) for j in i])
-        x = np.where(stalled[i], (a[i] + b[i]) / 2, x)
+        found = np.array([_is_sure(seen[owner[j]], a[j], b[j]) for j in i], dtype=bool)
+        found |= (np.abs(fb[i]) <= near[i]) & np.isfinite(fa[i])
+        b[i[found]], fb[i[found]] = x[found], 0
+        if not len(i := i[~found]):
+            break
+        x = np.where(stalled[i], (a[i] + b[i]) / 2, x[~found])
         fx = values(owner[i], x)
         flipped = fx * np.sign(fb[i]) < 0
         stalled[i] = ~stalled[i] & (np.abs(fx) > np.minimum(np.abs(fa[i]), np.abs(fb[i])) / 2)
         a[i], fa[i] = np.where(flipped, b[i], a[i]), np.where(flipped, fb[i], fa[i])
         b[i], fb[i] = np.where(np.isnan(fx), np.nan, x), fx
-    for j in np.flatnonzero((np.abs(fb) <= near) & np.isfinite(fa) & (fb != 0)):
-        b[j] = _crossing(seen[owner[j]], a[j], b[j])
     for j in np.argsort(-np.nan_to_num(np.abs(b), nan=np.inf)):
         roots[owner[j]] = b[j]
     return roots
 
 
-def _crossing(seen: Mapping[float, float], a: float, b: float) -> float:
+def _is_sure(seen: Mapping[float, float], a: float, b: float) -> bool:
+    """Whether the values are so many and so smooth that the farthest hardly move the root."""
+    if (count := min(np.isfinite(list(seen.values())).sum(), NODES)) < NODES - 1:
+        return False
+    root, *others = (_crossing(seen, a, b, count - fewer) for fewer in range(3))
+    moves = np.abs(np.subtract(others, root)) / abs(b - a)
+    return bool(np.isfinite(seen[a] - seen[b]) and moves[0] < 10 * NEAR and moves[1] < 100 * NEAR)
+
+
+def _crossing(seen: Mapping[float, float], a: float, b: float, count: int = NODES) -> float:
     """Where the polynomial through the known values nearest to a bracket crosses zero in it."""
     if not np.isfinite([seen[a], seen[b]]).all():
         return (a + b) / 2
     others = (x for x, value in seen.items() if np.isfinite(value) and x not in (a, b))
-    nodes = np.array([a, b, *sorted(others, key=lambda x: abs(2 * x - a - b))][:NODES])
+    nodes = np.array([a, b, *sorted(others, key=lambda x: abs(2 * x - a - b))][:count])
     values, apart = np.array([seen[x] for x in nodes]), ~np.eye(len(nodes), dtype=bool)
     gaps = np.where(apart, nodes[:, None] - nodes, 1)
 

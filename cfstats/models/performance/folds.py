@@ -17,8 +17,9 @@ from ...errors import CfstatsError, plural
 from ...estimators.arm import ArmPiece
 from ...estimators.expectations import LossFunction
 from ...inference.dual import Quantity, plus, value_of
+from ...inference.information import Information
 from ...inference.links import Link
-from ...inference.matrix import EVERY_ROW, Rows
+from ...inference.matrix import EVERY_ROW, Matrix, Rows
 from ...nuisance.augment import Gain, OutcomeDesign
 from ...predictions.values import Prediction
 from ...sample.folds import assign_folds, unit_strata
@@ -66,13 +67,16 @@ class Folds:
             return Folds.drawn(prepared, count, seed)
         sample, terms = prepared.sample, prepared.terms(prepared.settings.outcome).matrix
         own = [sample.weights, prepared.outcomes[-1].values, sample.cell, self.fold, column]
-        keys = np.vstack([terms.take(EVERY_ROW), *own])
+        mixed = np.sin(np.arange(terms.size))[None]  # which tells a sparse design's rows apart
+        keys = np.vstack([terms.predict(mixed) if terms.is_sparse else terms.take(EVERY_ROW), *own])
         place = np.argsort(np.lexsort(units.total(np.nan_to_num(keys)).round(9)))
         dealt = np.random.default_rng(seed).permutation(units.count) % count
         return Folds(prepared, units.spread(dealt[place]), None)
 
     def on(self, prepared: Prepared) -> Folds:
         """The folds of the rows that remain in a smaller study."""
+        if prepared is self.prepared and self.strata is not None:
+            return self
         kept = prepared.sample.kept[self.prepared.sample.kept]
         strata = None if self.strata is None else ranks(self.strata[kept])[2]
         return Folds(prepared, ranks(self.fold[kept])[2], strata)
@@ -97,16 +101,17 @@ class Folds:
                 "default metric."
             )
 
-    def adds_to(self, design: np.ndarray, column: np.ndarray) -> bool:
+    def adds_to(self, design: Matrix, column: np.ndarray) -> bool:
         """Whether a column holds more than a design's terms with coefficients that vary by fold."""
 
         def left(rows: Rows) -> np.ndarray:
-            x, y = design[:, rows].T, column[rows]
-            fit, _, rank, _ = np.linalg.lstsq(x, y)
-            return np.array([np.sum(np.square(y - x @ fit)), len(y) - rank])
+            x, y = design.on(rows), column[rows]
+            inverse = Information.of(x, np.ones((1, len(y)))).inverse()
+            residuals = y - x.predict(inverse.solve(x.cross(y[None])))[0]
+            return np.array([residuals @ residuals, len(y) - inverse.rank])
 
-        apart, room = plus(left(self.fold == fold) for fold in range(len(self.sizes)))
-        together, whole = left(slice(None))
+        apart, room = plus(map(left, self.rows))
+        together, whole = left(EVERY_ROW)
         return bool(apart * whole >= (1 - MOST_BY_FOLD) * together * room)
 
     @cached_property

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ...errors import CfstatsError, as_list
-from ...estimators.cells import Estimand
+from ...estimators.cells import Cell, Estimand
 from ...estimators.columns import Columns
 from ...estimators.equations import ESTIMATOR_ALIASES
 from ...inference.dual import value_of
 from ...inference.links import LOGIT
-from ...inference.matrix import EVERY_ROW
+from ...inference.matrix import Matrix
 from ...inference.run import Found, Options
 from ...inference.stack import Stack
 from ...memo import Memo
@@ -89,7 +89,7 @@ class Validated(Performance):
     def gains(self, predictions: Iterable[Prediction]) -> list[Gain]:
         """On the logit, the folds' differences are left to each score's `remainder`."""
         prepared, gains = self.bare.prepared, []
-        design = prepared.terms(prepared.settings.outcome).matrix.take(EVERY_ROW)
+        design = prepared.terms(prepared.settings.outcome).matrix
         for each in predictions:
             (gain,) = super().gains([each])
             if not isinstance(each, OutOfFold):
@@ -100,7 +100,8 @@ class Validated(Performance):
                 gains.append(gain)
             else:
                 continue
-            design = np.vstack([design, gain.as_treated(prepared.sample)])
+            column = gain.as_treated(prepared.sample)
+            design = Matrix(*design.parts, column[None] / max(np.abs(column).max(), 1e-300))
         return gains
 
     def score(self, columns: Columns, row: Estimand[Question]) -> Score:
@@ -139,8 +140,8 @@ class Validated(Performance):
                     # A change is slight, so it is solved as a resample is, from the first answer.
                     columns.stack = Stack(exact.weights, starts=exact.solutions) if step else exact
                     values[step, position] = model.value(columns, rows[position])
-                if self.grid.prepared.sample.count > MOST_KEPT:
-                    columns.forget(propensities=False)
+                if model.prepared.sample.count > MOST_KEPT:
+                    _free(columns, rows[batch[0]].cells[0])
         # What all the changes share is the cost of training on fewer rows, which is no variance.
         changes = values[1:] - values[1:].mean(axis=0)
         return changes.T.reshape(len(rows), -1, 2).swapaxes(1, 2) * np.sqrt(probe.scale)
@@ -152,6 +153,15 @@ class Validated(Performance):
             if np.isfinite(found) and not columns.stack.failed.any():
                 return found
         return np.nan
+
+
+def _free(columns: Columns, cell: Cell) -> None:
+    """Drop the columns of one rescoring. For a 0/1 outcome, no model has any of them."""
+    if not cell.outcome.binary or columns.nuisances.prepared.settings.is_long:
+        return columns.forget(propensities=False)
+    memo = columns.memo(cell)
+    for key in [key for key in memo if isinstance(key, tuple) and key[0] in ("f", "h", "mean")]:
+        del memo[key]
 
 
 def _with_residuals(row: Estimand[Question]) -> Estimand[Question]:

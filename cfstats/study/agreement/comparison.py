@@ -35,7 +35,7 @@ from ...estimators.expectations import Function
 from ...estimators.grid import Grid
 from ...estimators.weight import Weight
 from ...inference.basis import Basis
-from ...inference.dual import Quantity, column_of, times, value_of
+from ...inference.dual import Quantity, column_of, value_of
 from ...inference.influence import scatter
 from ...inference.links import IDENTITY
 from ...inference.matrix import ZERO, Matrix
@@ -70,7 +70,8 @@ class ArmComparison:
         self.grid, self.arm, self.outcome, self.function = grid, arm, outcome, function
         sample = grid.prepared.sample
         self.share = sum(policy.chances.get(arm, 0.0) for policy in grid.policies)
-        weight = column_of(self.weight(plain)) * self.share
+        self.p = column_of(self.in_trial(plain))
+        weight = column_of(self.weight(plain, self.p)) * self.share
         # A row that only one source could hold has no weight, and nothing to be compared with.
         self.rows = np.flatnonzero(weight > 1e-6)
         in_trial = sample.source[self.rows]
@@ -132,16 +133,16 @@ class ArmComparison:
         q = [nuisances.trial().of[s] * nuisances.treatment((s,)).of[self.arm] for s in BOTH]
         return q[TRIAL] / (q[COHORT] + q[TRIAL] + 1e-100)
 
-    def weight(self, nuisances: Nuisances) -> Quantity:
+    def weight(self, nuisances: Nuisances, p: Quantity) -> Quantity:
         """1 - p in the trial and p in the cohort, times the weight for being observed."""
         sample, arm = nuisances.prepared.sample, self.arm
-        p, in_trial = self.in_trial(nuisances), 1.0 * sample.source
-        in_cohort = (1 - in_trial) * p
+        in_trial = 1.0 * sample.source
+        in_cohort: Quantity = 1 - in_trial
         if nuisances.prepared.settings.extra_confounders is not None:
             shared, full = (nuisances.treatment((COHORT,), x).of[arm] for x in (False, True))
             in_cohort = in_cohort * shared / (full + (1e-100 + ~sample.among((COHORT,), (arm,))))
         seen = Weight(nuisances, "joint", self.grid.target, arm, self.outcome).seen
-        return seen * (in_trial * (1 - p) + in_cohort)
+        return seen * (in_trial + (in_cohort - in_trial) * p)
 
     def residual(self, nuisances: Nuisances) -> Quantity:
         """r."""
@@ -153,12 +154,10 @@ class ArmComparison:
         """One estimate for each element of gamma. All have a mean of zero under the null."""
         stack, r = nuisances.stack, self.residual(nuisances)
         # The differences are orthogonal to b(X), so the error of beta does not reach the scores.
-        beta = (
-            self.design.cross(self.weights * value_of(r).reshape(1, -1)) @ self.axes.T @ self.axes
-        )
-        left = times(self.weight(nuisances), self.share * self.inside) * (
-            r - self.design.predict(beta)
-        )
+        moments = self.design.cross(self.weights * value_of(r).reshape(1, -1))
+        beta = moments @ self.axes.T @ self.axes
+        left = (r - self.design.predict(beta)) * (self.share * self.inside)
+        left = left * self.weight(nuisances, self.in_trial(nuisances))
         self.correction = self._correction(nuisances, column_of(left))
         scores, everyone = stack.totals(left, self.differences, self.df), stack.totals(1.0)[0]
         return (stack.quotient(scores[line], everyone) for line in range(self.df))
@@ -170,7 +169,7 @@ class ArmComparison:
         when they miss the rare large residuals. The other source's rows there know about those.
         """
         sample, rows = nuisances.prepared.sample, self.rows
-        p, source = column_of(self.in_trial(nuisances))[rows], sample.source[rows].astype(np.intp)
+        p, source = self.p[rows], sample.source[rows].astype(np.intp)
         squares = np.square(sample.weights[rows] * left[rows] / sample.count)
         other = np.abs(source - p)  # the chance of the other source, and this row's weight
         spread = np.bincount(source, squares / other) / np.bincount(source, other) + 1e-300
@@ -247,8 +246,8 @@ class Redrawing:
     def __init__(self, comparison: ArmComparison, nuisances: Nuisances) -> None:
         sample, rows = nuisances.prepared.sample, comparison.rows
         self.rows, self.source = rows, sample.source[rows]
-        p = column_of(comparison.in_trial(nuisances))[rows]
-        weight = (sample.weights * column_of(comparison.weight(nuisances)) * comparison.share)[rows]
+        p = comparison.p[rows]
+        weight = comparison.weights[rows]
         # Sampling and censoring weights belong to a source, so a row that moves takes that one's.
         own = weight / np.abs(self.source - p)
         typical = np.bincount(self.source, own) / comparison.sizes

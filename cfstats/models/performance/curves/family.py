@@ -45,6 +45,14 @@ class Curve:
     def x(self) -> np.ndarray:
         return [*self.points.values()][-1]
 
+    def thinned(self) -> Curve:
+        """No more points than a plot can show."""
+        if len(self.x) <= MOST_POINTS:
+            return self
+        at = np.linspace(0, len(self.x) - 1, MOST_POINTS).astype(int)
+        own = {name: v[at] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, points={name: v[at] for name, v in self.points.items()}, **own)
+
     def frame(self, alpha: float) -> pd.DataFrame:
         lower, upper = self.limits(alpha)
         values = {"estimate": self.estimate, "se": self.se, "lower": lower, "upper": upper}
@@ -132,9 +140,9 @@ class Curves:
         shared = path(curves[0].labels, [k for k in LABELS if k not in varied])
         layer, title = begin(ax, wording, [dict(shared)], label, self.kind)
         for number, curve in enumerate(models, layer.first):
-            shown = np.unique(np.linspace(0, len(curve.x) - 1, MOST_POINTS).astype(int))
-            limits = [limit[shown] for limit in curve.limits(alpha)] if band else None
-            line = plotting.curve(ax, number, curve.x[shown], curve.estimate[shown], limits)
+            shown = curve.thinned()
+            limits = shown.limits(alpha) if band else None
+            line = plotting.curve(ax, number, shown.x, shown.estimate, limits)
             layer.add(line, wording.phrase(path(curve.labels, varied)))
         if self.kind == "decision":
             self._draw_references(layer, curves, varied, wording, alpha if band else None)

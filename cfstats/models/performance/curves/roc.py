@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class Staircase:
     def area(self) -> float:
         return float(np.diff(self.x) @ (self.y[1:] + self.y[:-1]) / 2)
 
-    @property
+    @cached_property
     def progress(self) -> np.ndarray:
         """How far along each point is, from 0 to 1. A dr curve can step back; this does not."""
         return np.maximum.accumulate(np.clip((self.x + self.y) / 2, 0, 1))
@@ -83,14 +83,15 @@ class Staircase:
 
 
 def path(score: Score) -> Staircase:
-    for weight, whom in ((score.cases, "cases"), (score.non_cases, "non-cases")):
-        score.mean_among(weight, score.predicted, whom)  # refuses a cell that has none
-    cases, others = (score.weight_by_rank(w)[0, ::-1] for w in (score.cases, score.non_cases))
+    non_cases = score.non_cases
+    for weight, whom in ((score.cases, "cases"), (non_cases, "non-cases")):
+        score.ratio(weight, weight, whom)  # refuses a cell that has none
+    cases, others = (score.weight_by_rank(w)[0, ::-1] for w in (score.cases, non_cases))
     order, starts, _ = score.ranks
     thresholds = np.concatenate(score.predicted)[order[starts]][::-1]
     counted = (cases != 0) | (others != 0)
     x, y = (np.r_[0, np.cumsum(w[counted])] for w in (others, cases))
-    weights = column_of(score.columns.stack.weights * value_of(plus(score.non_cases)))
+    weights = column_of(score.columns.stack.weights * value_of(plus(non_cases)))
     size = max(kish_size(weights), 1)
     return Staircase(np.r_[np.inf, thresholds[counted]], x / x[-1], y / y[-1], size)
 
