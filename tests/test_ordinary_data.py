@@ -637,7 +637,7 @@ data = pd.DataFrame({"y": rows % 2, "a": rows // 2 % 2, "x": rows / 7})
 data = data.assign(many=rows % 4900, fewer=rows % 1000)
 cf.Study(data[:99], "y ~ C(a)", "a ~ 1")
 resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
-for term in ("C(many)", "C(fewer)", "bs(x, df=2000)", "C(many) * ns(x, 4)"):
+for term in ("C(many, Sum)", "C(fewer, Sum)", "bs(x, df=2000)", "C(many) * ns(x, 40)"):
     start = time.process_time()
     try:
         cf.Study(data, f"y ~ {term}", "a ~ 1")
@@ -645,7 +645,7 @@ for term in ("C(many)", "C(fewer)", "bs(x, df=2000)", "C(many) * ns(x, 4)"):
         print(time.process_time() - start < 1, error)
 """
     run = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True)
-    causes = ["1,000,000,000 cells", "more memory", "more memory", "limit is 5,000"]
+    causes = ["1,000,000,000 cells", "more memory", "more memory", "limit is 100,000"]
     for line, cause in zip(run.stdout.splitlines(), causes, strict=True):
         assert line.startswith("True") and cause in line
 

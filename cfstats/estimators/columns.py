@@ -58,23 +58,21 @@ class Columns:
 
     def mean(self, cell: Cell, function: Function = MEAN) -> Quantity:
         """The mean of f in the target under the cell's strategy."""
+        return self.memo(cell)(("mean", cell, function), partial(self.mean_once, cell, function))
 
-        def make() -> Quantity:
-            arms, outcomes = (
-                self.arms(cell, function),
-                self.curves.get(cell.curve, ()) if self.curves else (),
-            )
-            several = len(outcomes) > 1 and cell.outcome in outcomes
-            routine = [a for a in arms if several and isinstance(a, SurvivalArm) and a.is_routine]
-            if routine and routine == arms:
-                make = partial(along_curve, routine, outcomes)
-                mean = self.nuisances.lasting(cell.analysis)(cell.curve, make)[cell.outcome]
-            else:
-                pieces = [arm.piece() for arm in arms]
-                mean = self.stack.ratio(plus(p.value for p in pieces), plus(p.mass for p in pieces))
-            return self.stack.sized(mean, lambda: self.size(cell))
-
-        return self.memo(cell)(("mean", cell, function), make)
+    def mean_once(self, cell: Cell, function: Function = MEAN) -> Quantity:
+        """`mean`, which is not kept."""
+        arms = self.arms(cell, function)
+        outcomes = self.curves.get(cell.curve, ()) if self.curves else ()
+        several = len(outcomes) > 1 and cell.outcome in outcomes
+        routine = [a for a in arms if several and isinstance(a, SurvivalArm) and a.is_routine]
+        if routine and routine == arms:
+            make = partial(along_curve, routine, outcomes)
+            mean = self.nuisances.lasting(cell.analysis)(cell.curve, make)[cell.outcome]
+        else:
+            pieces = [arm.piece() for arm in arms]
+            mean = self.stack.ratio(plus(p.value for p in pieces), plus(p.mass for p in pieces))
+        return self.stack.sized(mean, lambda: self.size(cell))
 
     def size(self, cell: Cell) -> float:
         """The effective number of rows, or person-time, that give the cell its outcomes."""

@@ -14,7 +14,7 @@ from ..data.coding import as_labels, as_text
 from ..data.frames import check_column
 from ..design import Expression, Formula
 from ..design.syntax import split, tokenize
-from ..errors import CfstatsError, as_list, check_option, listing
+from ..errors import CfstatsError, as_list, check_option, check_switches, listing
 from ..fits.terms import Terms
 from ..memo import Memo
 from ..nuisance.augment import Gain, OutcomeDesign, gains_of
@@ -94,8 +94,7 @@ class Grid:
     ) -> Grid:
         """From the user's arguments. No `strategy` means every arm; `columns` are others needed."""
         refuse_features(prepared, "This analysis", ON_A_GRID | IN_TIME, OFF_A_GRID)
-        if not isinstance(normalize, bool):
-            raise CfstatsError(f"normalize={normalize!r} must be True or False.")
+        check_switches(normalize=normalize)
         prepared = as_asked(prepared, analysis, target)
         strategies = [] if strategy is None else as_list(strategy)
         needs: list[Hashable] = [
@@ -129,7 +128,7 @@ class Grid:
             analyses,
             as_list(estimators),
             by,
-            normalize,
+            bool(normalize),
             *defaults,
         )
         grid = grid if variable is None else grid._in_groups(variable, listed)

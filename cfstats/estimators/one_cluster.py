@@ -16,8 +16,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..fits.risk_sets import RiskSets
-from ..inference.basis import Basis
 from ..inference.estimates import Estimates, Inversion
+from ..inference.information import Information
+from ..inference.matrix import Matrix
 from ..inference.permutation import rank_pvalue, variance_by_size
 from ..inference.run import Found
 from ..ledger import Ledger, Note
@@ -143,10 +144,11 @@ def _placebos(prepared: Prepared, pair: Sequence[Cell]) -> Placebos | None:
     if prepared.offset is not None:
         exposure = np.exp(prepared.offset[rows])
         y, w = y / exposure, w * exposure
-    untreated = sample.under(0) if prepared.mentions_treatment(formula) else None
-    x = np.vstack([np.ones(len(y)), prepared.terms(formula).raw(untreated)[:, rows]])
-    x, root, both = Basis(x, has_intercept=True).matrix, np.sqrt(w), np.array([y, treated])
-    residuals = both - np.linalg.lstsq((x * root).T, (both * root).T, rcond=None)[0].T @ x
+    terms, changed = prepared.terms(formula), prepared.settings.treated_columns(formula)
+    x = terms.on([sample.under(0)], changed)[0] if changed else terms.matrix
+    x, both = Matrix(np.ones((1, sample.count)), *x.parts), np.array([y, treated])
+    x = x.on(np.flatnonzero(rows))
+    residuals = both - x.predict(Information.of(x, w[None]).inverse().solve(x.cross(both * w)))
     mass, squares = np.bincount(cluster, w), np.bincount(cluster, w**2)
     means = np.array([np.bincount(cluster, w * r) for r in residuals]) / mass
     inside, rest = (residuals - means[:, cluster]) * w, w.sum() - mass

@@ -21,6 +21,7 @@ LEAST_EFFECTIVE = 0.1  # of the arm's rows
 LARGEST_SHARE = 0.1  # of the total weight
 REMOTE = 50  # times the mean weight: such a row is barely represented in the arm
 NO_CHANCE = 0.02  # and it is unlikely to be seen there
+MANY_CODES = 20
 MOST_REMOTE = 0.02  # of the target
 
 
@@ -32,7 +33,10 @@ def positivity_cure(weight: Weight, answerable: Answerable | None) -> str:
     """A sentence of cures. Another target is proposed only once it has worked."""
     prepared, analysis = weight.nuisances.prepared, weight.analysis
     cures = ["Leave those rows out", "merge or drop the term in every formula"]
-    cures += ["smooth the learner"] if prepared.settings.learners else []
+    if prepared.settings.learners:
+        cures.append("smooth the learner")
+    elif any(len(f.factors) >= MANY_CODES for f in prepared.settings.formulas.values()):
+        cures.append('give learners="lasso" if the terms are many rare codes')
     if answerable and (found := answerable(analysis)):
         where = f'analysis="{analysis}" with ' if prepared.sample.sizes.all() else ""
         choices = series((f'target="{name}"' for name in found), "or")

@@ -14,9 +14,9 @@ from ..design.matrix import fit_design
 from ..design.values import Values
 from ..errors import CfstatsError, listing
 from ..inference.basis import Basis
-from ..inference.influence import scatter
+from ..inference.influence import padded
 from ..inference.matrix import Matrix
-from ..inference.sparse import Part, from_entries, rows_of
+from ..inference.sparse import Part
 from ..inference.sparse_basis import SparseBasis
 
 
@@ -67,11 +67,7 @@ class Terms:
         return frame if self.rows is None else frame[list(self.formula.columns)].iloc[self.rows]
 
     def _pad(self, x: Part) -> Part:
-        if self.rows is None:
-            return x
-        if isinstance(x, np.ndarray):
-            return scatter(x, self.rows, self.count)
-        return from_entries(x.data, x.indices, self.rows[rows_of(x)], (x.shape[0], self.count))
+        return x if self.rows is None else padded(x, self.rows, self.count)
 
     @property
     def names(self) -> list[str]:
@@ -133,6 +129,13 @@ class Terms:
         if positions is not None:
             return self._pad(self.design.only(list(positions)).matrix(frame))
         return self._pad(self.design.matrix(frame)[int(self.design.has_intercept) :])
+
+    def split(self) -> tuple[np.ndarray, Sequence[Part]]:
+        """The columns of `raw` that are held dense, and parts that span the others."""
+        if isinstance(self.basis, Basis):
+            return self.raw(), ()
+        dense = self.basis.places[0][int(self.design.has_intercept) :]
+        return self.raw(positions=dense.tolist()), self.matrix.parts[1:]
 
     def features(self, frame: pd.DataFrame | None = None) -> Part:
         """`raw` as a learner takes it, rows by terms. It is sparse if the design is."""

@@ -22,6 +22,7 @@ import numpy as np
 
 from .dual import Dual, Numbers, Quantity, Source, plus, slopes_of, times, value_of
 from .matrix import EVERY_ROW, Matrix, Rows, pick
+from .sparse import Part, from_entries, rows_of
 
 LEVERAGE = {"HC0": 0.0, "corrected": 0.5, "HC3": 1.0}
 LEAST_ROOM = 1e-8  # 1 - lambda h for a row that alone determines a coefficient
@@ -82,6 +83,15 @@ def scatter(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:
     for line, own in zip(out, values, strict=True):  # which is quicker than all at once
         line[rows] = own
     return out
+
+
+def padded(part: Part, rows: Rows, count: int) -> Part:
+    """`scatter` for a part of a design."""
+    if isinstance(part, np.ndarray):
+        return scatter(part, rows, count)
+    if isinstance(rows, slice):
+        return part
+    return from_entries(part.data, part.indices, rows[rows_of(part)], (part.shape[0], count))
 
 
 def add_up(values: np.ndarray, rows: Rows, count: int) -> np.ndarray:

@@ -121,12 +121,17 @@ class Inverse:
         """(directions, terms): those that the rows say nothing about, but for empty levels."""
         return _among(self._null.T, -self._null.T @ self.ratio.T, self.apart)
 
-    def probes(self) -> np.ndarray:
-        """A few mixtures of every undetermined direction, which a determined row is blind to."""
+    def leaves_open(self, design: Matrix) -> np.ndarray:
+        """The rows of a design that reach into any undetermined direction.
+
+        A few random mixtures of those directions stand for them all.
+        """
+        if self.rank == self.size:
+            return np.zeros(design.count, dtype=bool)
         mixtures = np.random.default_rng(0).standard_normal((PROBES, self.size))
-        found = mixtures[:, : self._null.shape[1]] @ self.null
-        found[:, self.apart] += mixtures[:, self.apart] * (self.reciprocal == 0)
-        return found
+        probes = mixtures[:, : self._null.shape[1]] @ self.null
+        probes[:, self.apart] += mixtures[:, self.apart] * (self.reciprocal == 0)
+        return np.abs(design.predict(probes)).max(axis=0) > 1e-3
 
     def solve(self, sides: np.ndarray, /) -> np.ndarray:
         """Each row of `sides` times the inverse."""

@@ -83,8 +83,8 @@ class Fit:
         return np.sign(drift) * running if running.any() else None
 
     @cached_property
-    def _undetermined(self) -> dict[int, np.ndarray]:
-        """For each replicate that has any, mixtures of the directions that its rows leave open."""
+    def _undetermined(self) -> dict[int, Inverse]:
+        """The inverse moments of each replicate whose rows leave some direction open."""
         which = np.flatnonzero(self.solution.singular)
         if not len(which):
             return {}
@@ -97,15 +97,15 @@ class Fit:
         )
         moments = informer(x, len(which))(present)
         inverses = ((int(b), moments.inverse(place)) for place, b in enumerate(which))
-        return {b: own.probes() for b, own in inverses if own.rank < own.size}
+        return {b: own for b, own in inverses if own.rank < own.size}
 
     def unsupported(self, design: Matrix) -> np.ndarray | None:
         """(replicates, rows): rows unlike any fitted row, whose prediction is arbitrary."""
         if not self._undetermined:
             return None
         out = np.zeros((len(self.stack.weights), design.count), dtype=bool)
-        for replicate, probes in self._undetermined.items():
-            out[replicate] = np.abs(design.predict(probes)).max(axis=0) > 1e-3
+        for replicate, inverse in self._undetermined.items():
+            out[replicate] = inverse.leaves_open(design)
         return out
 
     def require(

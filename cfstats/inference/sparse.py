@@ -91,6 +91,18 @@ def scaled(part: Part, column: np.ndarray) -> Part:
     return with_values(part, part.data * column.repeat(np.diff(part.indptr)))
 
 
+def interacted(part: Part, columns: Sequence[np.ndarray]) -> Part:
+    """What spans the part and its products with each column.
+
+    Indicators of groups split it instead, which keeps a category to one term in a row.
+    """
+    if not len(columns):
+        return part
+    rest = 1 - np.sum(columns, axis=0)
+    split = all(np.all((own == 0) | (own == 1)) for own in (rest, *columns))
+    return stacked([scaled(part, rest) if split else part, *(scaled(part, c) for c in columns)])
+
+
 def batches(count: int, rows: int) -> Iterator[slice]:
     """Cut `count` columns of so many rows into batches of bounded size."""
     step = max(HELD_NUMBERS // max(rows, 1), 1)
@@ -108,7 +120,7 @@ def products(a: Part, b: Part, weights: np.ndarray) -> np.ndarray:
         return products(b, a, weights).T
     if is_dense(b):
         weighted = scaled(a, weights)
-        return np.array([weighted @ term for term in b]).T
+        return np.reshape([weighted @ term for term in b], (len(b), a.shape[0])).T
     if a is b and is_exclusive(a):
         return np.diag(squares(a, weights))
     from .pairs import add_products
@@ -180,7 +192,7 @@ def diagonal_forms(
         return diagonal @ (with_values(x, np.square(x.data)) if x is y else x * y)
     if not x.nnz:
         return np.zeros(x.shape[1])
-    theirs = np.ravel(shared.totals(y)[x.indices, shared.of_x[rows_of(x)]])
+    theirs = np.ravel(shared.totals(y)[x.indices.astype(np.intp), shared.of_x[rows_of(x)]])
     return diagonal @ with_values(x, x.data * theirs)
 
 

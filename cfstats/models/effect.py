@@ -240,7 +240,7 @@ class TreatmentEffect(GridModel[EffectResults]):
             hazards = hazards_of(columns, cell, policies)
             return (hazards.rate if row.what == "hazard" else hazards.trend)(cell.policy)
         if self.grid.prepared.offset is None:
-            return columns.mean(cell)
+            return columns.mean_once(cell)
         events = plus(piece.value for piece in columns.pieces(cell))
         rate = stack.ratio(events, plus(columns.exposures(cell)))
         exposure = 1.0 if row.what == "rate" else columns.mean_exposure(cell)

@@ -200,15 +200,16 @@ class Projection(GridModel[Coefficients]):
 
     def _events_by_level(self, columns: Columns, row: Estimand[int]) -> Iterator[list[float]]:
         """For all rows, and for each level of a category, the events under each strategy."""
-        groups = [EVERYONE]
-        for values in self.terms.factors():
-            if values.name not in self.prepared.settings.treatment_columns:
-                whole = values.reindex(range(self.terms.count))
-                groups += [
-                    Group(x, "", 1.0 * (whole == x).to_numpy(bool, na_value=False))
-                    for x in values.unique()
-                ]
-        for group in groups:
+
+        def groups() -> Iterator[Group]:
+            yield EVERYONE
+            for values in self.terms.factors():
+                if values.name not in self.prepared.settings.treatment_columns:
+                    whole = values.reindex(range(self.terms.count))
+                    for x in values.unique():
+                        yield Group(x, "", 1.0 * (whole == x).to_numpy(bool, na_value=False))
+
+        for group in groups():
             yield [columns.events(replace(cell, group=group)) for cell in row.cells]
 
     def _is_sparse(self, columns: Columns, row: Estimand[int]) -> bool:

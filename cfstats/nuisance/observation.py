@@ -15,7 +15,7 @@ from ..fits.terms import Terms
 from ..inference.dual import Quantity
 from ..inference.links import LOGIT
 from ..inference.matrix import Matrix
-from ..inference.sparse import Part, is_dense, scaled, stacked
+from ..inference.sparse import Part, interacted, is_dense
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, arms_in
 from ..sample.targets import in_sources, source_name
@@ -162,8 +162,8 @@ def recording_design(nuisances: Nuisances, source: int) -> Recording:
     ):
         if is_dense(part):
             more += [part * rows for rows in own]
-        else:  # each arm's terms apart, which keeps a category to one term in a row
-            parts[place] = stacked([scaled(part, rows) for rows in (1 - np.sum(own, axis=0), *own)])
+        else:
+            parts[place] = interacted(part, own)
     intercepts = (1.0 * (sample.arm == arm)[None] for arm in marked)
     return Recording(terms, Matrix(*parts, *intercepts, *more), marked, sets, cases)
 

@@ -14,8 +14,9 @@ from ..data.frames import missing_rows
 from ..design import Formula
 from ..fits.terms import Terms
 from ..inference.basis import Basis
-from ..inference.influence import scatter
+from ..inference.influence import padded
 from ..inference.matrix import Matrix, Rows
+from ..inference.sparse import Part, interacted
 from ..ledger import Ledger
 from .outcome import Outcome, read_outcomes
 from .sample import COHORT, Sample
@@ -57,12 +58,14 @@ def find_patterns(sample: Sample, rows: np.ndarray, also: Sequence[Hashable]) ->
             frame, arm = data.iloc[own], sample.supplied_arm[rows[own]]
             terms = Terms(_known_formula(sample, source, unknown), frame)
             arms = [] if sample.arms.name in unknown else _treatments(sample, frame, arm)
-            plain = [*terms.raw(), *_exposure(sample, frame, unknown)]
+            dense, sparse = terms.split()
+            plain = [*dense, *_exposure(sample, frame, unknown)]
             states = [] if Outcome in unknown else [y[own] for y in _states(outcomes)]
             known = [name for name in also if name not in unknown]
             more = [*Terms(Formula.of_columns(known), frame).raw()] if known else []
-            x = _richest(len(own), len(members), arms, states, plain, more)
-            yield Pattern(Matrix(scatter(x, own, len(rows))), own, terms)
+            wide = len(terms.design.names) - terms.design.has_intercept - len(dense), sparse
+            parts = _richest(len(own), len(members), arms, states, plain, more, wide)
+            yield Pattern(Matrix(*(padded(x, own, len(rows)) for x in parts)), own, terms)
 
 
 def recorded_outcomes(sample: Sample, rows: Rows) -> list[Outcome]:
@@ -80,16 +83,21 @@ def _richest(
     states: list[np.ndarray],
     plain: list[np.ndarray],
     more: list[np.ndarray],
-) -> np.ndarray:
-    """The largest design that a pattern of `cases` rows can fit, down to the treatment alone."""
-    base = [np.ones(count), *arms]
+    wide: tuple[int, Sequence[Part]],
+) -> list[Part]:
+    """The largest design that a pattern of `cases` rows can fit, down to the treatment alone.
+
+    `wide` is the count of the `plain` terms that are sparse, and their parts.
+    """
+    base, sparse = [np.ones(count), *arms], []
     outcome = [*states, *(y * a for y in states for a in arms)]
     for terms, by_arm in ([*plain, *more], True), ([*plain, *more], False), (plain, False):
-        size = len(base) + len(outcome) + len(terms) * (1 + by_arm * len(arms))
+        size = len(base) + len(outcome) + (len(terms) + wide[0]) * (1 + by_arm * len(arms))
         if cases >= size * (ROWS_PER_INTERACTION if by_arm else 1):
             base += [*outcome, *terms, *(x * a for x in terms for a in arms if by_arm)]
+            sparse = [interacted(part, arms if by_arm else []) for part in wide[1]]
             break
-    return Basis(np.array(base), has_intercept=True).matrix
+    return [Basis(np.array(base), has_intercept=True).matrix, *sparse]
 
 
 def _known_formula(sample: Sample, source: int, unknown: set[object]) -> Formula:

@@ -43,6 +43,7 @@ def claims(n=2400, levels=12, seed=0):
     d["band"], d["other"] = rng.integers(9, size=n), rng.standard_normal(n)
     d["time"] = rng.exponential(np.exp(-0.5 * risk))
     d["sure"] = d.y.mask((clinic == 0) | (clinic == 5) | codes[3], 0)
+    d["gappy"], d["exposed"] = d.other.mask(rng.random(n) < 0.2), d.a * rng.integers(2, size=n)
     return d
 
 
@@ -78,6 +79,10 @@ MODELS = {
     "missing outcomes": lambda: effect("lost"),
     "weighted for them": lambda: effect("lost", observed=f"{RIGHT} + other"),
     "and in clusters": lambda: effect("lost", observed=f"{RIGHT} + other", cluster="family"),
+    "gaps in a covariate": lambda: effect("y", f"{RIGHT} + gappy"),
+    "entropy": lambda: effect(weighting="entropy"),
+    "matching": lambda: cf.Matching(study(a="exposed")),
+    "matching within strata": lambda: cf.Matching(study("z", a="exposed"), exact="s"),
     "subgroups": lambda: effect(by="band"),
     "subgroups that the terms explain": lambda: effect(by="region"),
     "subgroups in one model": lambda: effect("y", "a + x", treatment="x", by="band"),

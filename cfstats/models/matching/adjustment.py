@@ -23,8 +23,9 @@ from ... import marks
 from ...errors import CfstatsError, plural
 from ...fits.terms import Terms, describe
 from ...inference.dual import column_of
+from ...inference.information import Information, Inverse
 from ...inference.links import IDENTITY, Link
-from ...inference.matrix import EVERY_ROW, Matrix, gram, split_space
+from ...inference.matrix import EVERY_ROW, Matrix
 from ...inference.penalty import are_few, firth_counts, penalized
 from ...inference.regression import Block, Fit, regress
 from ...inference.stack import Stack
@@ -70,12 +71,12 @@ def unadjusted(y: np.ndarray, uses: np.ndarray) -> Adjustment:
 
 def among_partners(
     outcome: Outcome, design: Matrix, uses: np.ndarray, served: np.ndarray, stratum: np.ndarray
-) -> tuple[Matrix, int, np.ndarray, np.ndarray, bool]:
+) -> tuple[Matrix, int, int, np.ndarray, bool]:
     """The partners' `_within` and `_span`, and whether they can give the slopes by themselves."""
     design, absorbed = _within(outcome, design, stratum, uses)
-    inside, lacking = _span(design, uses > 0, served)
-    enough = not lacking.any() and _information(outcome, uses > 0, absorbed) >= FEW * len(inside)
-    return design, absorbed, inside, lacking, enough
+    rank, lacking = _span(design, uses > 0, served)
+    enough = not lacking.any() and _information(outcome, uses > 0, absorbed) >= FEW * rank
+    return design, absorbed, rank, lacking, enough
 
 
 def adjust(
@@ -98,19 +99,17 @@ def adjust(
         return unadjusted(y, uses)
     notes = Ledger()
     weights, whole = uses, design
-    design, absorbed, inside, lacking, enough = among_partners(
-        outcome, whole, uses, served, stratum
-    )
+    design, absorbed, rank, lacking, enough = among_partners(outcome, whole, uses, served, stratum)
     if not enough:
         weights = 1.0 * arm
         design, absorbed = _within(outcome, whole, stratum, weights)
-        inside, lacking = _span(design, arm, served)
+        rank, lacking = _span(design, arm, served)
         if (arm & ~matched).any():
             notes.step(
                 f"The partners with {label} were too few for the adjustment's terms, so its slopes "
                 f"came from all {marks.people(int(arm.sum()))} of that arm."
             )
-    if absorbed and (lacking.any() or arm.sum() - absorbed <= len(inside) > 1):
+    if absorbed and (lacking.any() or arm.sum() - absorbed <= rank > 1):
         raise CfstatsError(
             f"The rows with {label} differ too little within the exact strata to adjust for "
             f"{terms.formula.right} there. Name fewer or coarser columns in exact=, or fewer terms "
@@ -122,15 +121,15 @@ def adjust(
             f"{describe([terms], lacking, arm)}: no row with {label} is like them. Leave those "
             "rows out, merge or drop the term, or use adjust=False."
         )
-    if arm.sum() <= len(inside):
+    if arm.sum() <= rank:
         raise CfstatsError(
             f"The adjustment has {marks.people(int(arm.sum()))} with {label} for "
-            f"{plural(len(inside), 'term')}, so it fits them exactly. Name fewer terms in the "
+            f"{plural(rank, 'term')}, so it fits them exactly. Name fewer terms in the "
             "outcome formula, or use adjust=False."
         )
     rows, focal = np.flatnonzero(weights), np.flatnonzero(served)
-    design = Matrix(design.predict(inside)) if len(inside) < design.size else design
-    eta, firth = _slopes(outcome, Block(design, weights * y, weights, rows=rows), weights > 0)
+    block = Block(design, weights * y, weights, rows=rows)
+    eta, firth = _slopes(outcome, block, weights > 0, rank)
     if firth:
         notes.step(
             f"The adjustment for {label} had Firth's penalty (Firth 1993), since its events were "
@@ -140,14 +139,14 @@ def adjust(
     fitted = link.inverse(eta + column_of(_fit(link, level).linear(level.design)))
 
     slope, own = (link.slope(mean) * np.ones(len(y)) for mean in (fitted, link.inverse(eta)))
-    x, w, s = design.take(rows), weights[rows], own[rows]
-    reach = split_space(gram(x, (w * s)[None])[0])[0] @ x
+    x, w, s = design.on(rows), weights[rows], own[rows]
+    bread = Information.of(x, (w * s)[None]).inverse()
     scale = slope[focal].sum() / (uses @ slope)
-    gap = design.take(focal) @ slope[focal] - scale * (x @ (uses * slope)[rows])
+    gap = design.on(focal).cross(slope[None, focal]) - scale * x.cross((uses * slope)[None, rows])
     pull, room = scale * uses, np.ones(len(y))
-    pull[rows] += w * (gap @ reach)
-    spread = gram(x, (w * w * s)[None])[0] @ reach
-    room[rows] += s * np.einsum("pn,pn->n", reach, spread - 2 * w * x)
+    pull[rows] += w * x.predict(bread.solve(gap))[0]
+    spread = Inverse(bread.solve(bread.solve(x.gram((w * w * s)[None])[0]).T))
+    room[rows] += s * (spread.forms(x, x) - 2 * w * bread.forms(x, x))
     room = np.maximum(room, NO_ROOM)
     if not absorbed:
         return Adjustment(fitted, pull, room, notes=notes)
@@ -187,14 +186,10 @@ def _within(
     return Matrix(np.ones((1, len(rows))), centred[varies]), len(present) - 1
 
 
-def _span(design: Matrix, rows: np.ndarray, served: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The directions that `rows` determine, and the `served` rows that lie outside them."""
-    x = design.take(np.flatnonzero(rows))
-    null = split_space(x @ x.T)[1]
-    if not null.size:
-        return np.eye(design.size), np.zeros_like(served)
-    inside = np.linalg.svd(null)[0][:, null.shape[1] :].T
-    return inside, served & (np.abs(design.predict(null.T)).max(axis=0) > 1e-3)
+def _span(design: Matrix, rows: np.ndarray, served: np.ndarray) -> tuple[int, np.ndarray]:
+    """How many directions `rows` determine, and the `served` rows that lie outside them."""
+    inverse = Information.of(design, 1.0 * rows[None]).inverse()
+    return inverse.rank, served & inverse.leaves_open(design)
 
 
 def _information(outcome: Outcome, rows: np.ndarray, absorbed: int) -> int:
@@ -203,10 +198,10 @@ def _information(outcome: Outcome, rows: np.ndarray, absorbed: int) -> int:
     return free if outcome.link is IDENTITY else min(free, rarer_events(outcome, rows))
 
 
-def _slopes(outcome: Outcome, block: Block, rows: np.ndarray) -> tuple[np.ndarray, bool]:
+def _slopes(outcome: Outcome, block: Block, rows: np.ndarray, rank: int) -> tuple[np.ndarray, bool]:
     """The linear predictor, and whether events were so few, or so separated, as to need Firth."""
     link, design = outcome.link, block.design
-    if link is IDENTITY or not are_few(rarer_events(outcome, rows), design.size):
+    if link is IDENTITY or not are_few(rarer_events(outcome, rows), rank):
         fit = _fit(link, block)
         if link is IDENTITY or (limit := fit.limit(design)) is None or not limit[rows].all():
             return column_of(fit.linear(design)), False
