@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from .. import marks
 from ..errors import series
-from ..present.sentences import capital, sentence
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, TRIAL, Sample
 from ..sample.targets import ANALYSES, Target, has_no_design, is_single_arm
+from ..sentences import capital, sentence
 from .equations import Estimator
 
 RANDOMIZED = "exchangeability of the arms{} (as randomization would ensure)"

@@ -14,12 +14,12 @@ from ..ledger import Ledger
 from ..nuisance.passes import resampling_strata
 from ..nuisance.propensity import BOTH
 from ..present.report import PERCENT, POINTS, Report, Setting, Tally, Vocabulary
-from ..present.sentences import capital, uncapital
 from ..sample.accounting import vocabulary_of
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, SOURCE_NAMES, TRIAL
 from ..sample.targets import ANALYSES, Target, has_no_design, in_sources, is_single_arm
 from ..sample.wording import said
+from ..sentences import capital, uncapital
 from ..tables.accounting import amount
 from .assumptions import identifying, model_needs
 from .cells import Cell

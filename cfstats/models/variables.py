@@ -15,8 +15,8 @@ from ..inference.run import Among, Found, Options
 from ..ledger import FitRecord, Ledger, Note
 from ..nuisance.passes import resampling_strata
 from ..present.labels import grouped
-from ..present.sentences import uncapital
 from ..sample.sample import Sample
+from ..sentences import uncapital
 
 if TYPE_CHECKING:
     from .on_grid import GridModel

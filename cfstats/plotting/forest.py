@@ -18,6 +18,7 @@ from matplotlib.scale import LinearScale
 from matplotlib.text import Annotation
 from matplotlib.transforms import Bbox, ScaledTranslation, Transform
 
+from ..sentences import p_equals
 from .fitting import GAP, LEAST_WIDTH, STUBS, Fitter, Needs, Pane
 from .look import FONT_SIZE, colour, literal, point_style
 
@@ -251,8 +252,7 @@ class ForestPlot(Pane):
             if folded and column.kind == "estimate":
                 words = words.replace(" (", "\n(")
             elif folded and column.kind == "test":
-                words = f"P {words[0]} {words[1:]}" if words[0] in "<>" else f"P = {words}"
-                words = words.replace("P", "Interaction P")
+                words = f"Interaction {p_equals(words)}"
             text.set_text(words)
             fit.setter.resize(text)
             width, height = fit.setter.size(words, text)

@@ -13,9 +13,9 @@ from ..errors import CfstatsError
 from ..ledger import Note
 from ..present.labels import Versus
 from ..present.report import Labels
-from ..present.sentences import capital
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
+from ..sentences import capital
 from . import from_scikit_learn
 from .own import Ours
 from .request import comes_from

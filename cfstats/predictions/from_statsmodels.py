@@ -11,7 +11,7 @@ import pandas as pd
 from ..data.coding import as_numbers
 from ..data.frames import check_column, missing_rows
 from ..errors import CfstatsError
-from ..present.sentences import capital
+from ..sentences import capital
 from .from_survival import risk_time, step_at
 from .request import Adapted, Function, Request, comes_from
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CfstatsError
-from ..present.sentences import capital
 from ..sample.prepared import Prepared
+from ..sentences import capital
 from .from_scikit_learn import inner_model, last_step, on_columns
 from .request import Adapted, Function, Request
 

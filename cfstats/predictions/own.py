@@ -19,10 +19,10 @@ from ..design.expression import Expression
 from ..errors import CfstatsError, listing, plural, warn
 from ..fits.terms import Terms
 from ..inference.links import LOG, Link
-from ..present.sentences import capital
 from ..sample.outcome import find_horizon
 from ..sample.prepared import Prepared
 from ..sample.targets import Target
+from ..sentences import capital
 
 FAR = 0.25  # beyond the fitted range, as a share of its width
 OTHER_UNITS = 5  # times smaller than the least value, of a range that is well clear of zero

@@ -13,8 +13,8 @@ from ..data.callables import PROBE_ROWS, as_column, call, columns_read, tried
 from ..data.coding import as_values
 from ..data.frames import missing_rows
 from ..errors import CfstatsError
-from ..present.sentences import capital
 from ..sample.prepared import Prepared
+from ..sentences import capital
 
 Function = Callable[[pd.DataFrame], np.ndarray | pd.Series]
 MOST_PATTERNS = 20  # of missing values, on which a model is tried

@@ -21,9 +21,9 @@ from ..inference.links import IDENTITY, Link
 from ..ledger import Ledger, Note
 from ..memo import Memo
 from ..nuisance.augment import ByArm, Gain
-from ..present.sentences import capital
 from ..sample.handled_gaps import handled_gaps
 from ..sample.prepared import Prepared
+from ..sentences import capital
 from . import from_scikit_learn, from_statsmodels
 from .benefit import (
     Grown,

@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from .. import marks
+from ..sentences import capital, uncapital
 from ..tables.names import LabelMap, Names
 from .coefficients import Line, TermLayout
 from .levels import Level, level_words, subgroup_words, variable_words
 from .prose import Prose
 from .report import LabelPath, Labels, Report
-from .sentences import capital, uncapital
 
 T = TypeVar("T")
 K = TypeVar("K")

@@ -12,12 +12,12 @@ from .. import marks
 from ..errors import plural, series
 from ..inference.estimates import Estimates, Method
 from ..inference.inversions import Imputed, OnScale, Recovered, Skewed
+from ..sentences import sentence, uncapital
 from ..tables.names import LabelMap
 from .fits import describe_fits, learners
 from .labels import Versus, Wording, distinct
 from .references import with_references
 from .report import Labels, Report, Reported
-from .sentences import sentence, uncapital
 
 SANDWICHES = {
     "corrected": "sandwich with a correction for leverage",

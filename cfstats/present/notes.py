@@ -11,12 +11,12 @@ import numpy as np
 from ..errors import CfstatsError, check_option, series
 from ..inference.inversions import Recovered
 from ..ledger import Ledger
+from ..sentences import sentence
 from .fits import learners
 from .labels import QUANTITIES, Wording
 from .methods import errors
 from .prose import for_paper
 from .report import LabelPath, Reported
-from .sentences import sentence
 
 Notes = bool | Literal["journal", "warnings"]
 AT_BOUND = "* Held at the bound of its range."

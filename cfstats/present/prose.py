@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from ..errors import plain, plural, series
 from ..marks import MARK, Mark
+from ..sentences import capital
 from ..tables.names import Names, split_unit, time_unit
 from .report import Vocabulary
-from .sentences import capital
 from .terms import Term, TermWords, terms_of_columns
 
 MOST_LISTED = 12  # times or levels

@@ -13,7 +13,7 @@ from .. import marks
 from ..inference.estimates import Estimates
 from ..inference.intervals import Scale
 from ..ledger import Ledger, Note
-from .sentences import uncapital
+from ..sentences import uncapital
 
 Labels = Mapping[str, Hashable]
 LabelPath = tuple[tuple[str, Hashable], ...]  # label columns and their values, from the outermost

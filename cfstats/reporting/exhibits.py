@@ -12,10 +12,10 @@ from ..errors import CfstatsError, warn
 from ..models.matching.results import MatchingResults
 from ..models.performance.curves.family import Curves
 from ..present.labels import Wording, distinct
-from ..present.sentences import capital
 from ..results import Results, pool
 from ..results.curves import RiskCurve
 from ..results.pooling import Imputations
+from ..sentences import capital
 from ..study import LongStudy, Study, study_of
 from ..study.characteristics import if_unchanged
 from ..tables import Table

@@ -16,8 +16,8 @@ from ..models.performance.curves.family import Curves
 from ..present.labels import distinct
 from ..present.methods import software
 from ..present.references import cited
-from ..present.sentences import sentence
 from ..results import Results
+from ..sentences import sentence
 from ..tables import Table
 from ..tables.document import WRITERS, Heading, Picture, Piece
 from ..tables.names import LabelMap, Names

@@ -24,6 +24,7 @@ from ..present.summary import (
     wording_for,
 )
 from ..results import Results
+from ..sentences import p_equals
 from ..tables import Row, Spanner, Table, numbers
 
 
@@ -135,7 +136,7 @@ def summary_col(
 
 
 def _cell(entry: Entry) -> str:
-    return f"{numbers.p_equals(entry.pvalue)} ({entry.df} df)" if entry.df else entry.estimate
+    return f"{p_equals(entry.pvalue)} ({entry.df} df)" if entry.df else entry.estimate
 
 
 def _outcome_name(fit: Results, wording: Wording) -> str:

@@ -23,6 +23,7 @@ from ..inference.run import Found
 from ..present.labels import grouped, marked
 from ..present.report import Labels
 from ..sample.outcome import Outcome
+from ..sentences import p_equals
 from ..tables import Table, numbers
 from .base import Results
 from .origin import Refit
@@ -127,7 +128,7 @@ def by_row(labels: Sequence[Labels], texts: Sequence[str], rest: str) -> str:
 def p_text(pvalue: float) -> str:
     if np.isnan(pvalue):
         return "no test"
-    return numbers.p_equals(numbers.pvalue(pvalue))
+    return p_equals(numbers.pvalue(pvalue))
 
 
 def spread(outcome: Outcome, weights: np.ndarray) -> float:

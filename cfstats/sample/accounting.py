@@ -11,7 +11,7 @@ from .. import marks
 from ..data.records import Reason, Records
 from ..present.prose import Prose
 from ..present.report import Vocabulary
-from ..present.sentences import capital
+from ..sentences import capital
 from ..tables import Names, Spanner
 from ..tables.accounting import Account, account
 from ..tables.names import LabelMap

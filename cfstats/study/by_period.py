@@ -21,9 +21,9 @@ from ..estimators.weight import target_mass
 from ..inference.dual import column_of
 from ..nuisance.propensity import Nuisances
 from ..present.notes import Notes
-from ..present.sentences import capital
 from ..sample.accounting import vocabulary_of
 from ..sample.long.prepared import LongPrepared
+from ..sentences import capital
 from ..tables import Row, Spanner, Summarized, Table, numbers
 from ..tables.names import LabelMap
 from .covariates import NO_COVARIATES, shown_columns

@@ -30,13 +30,13 @@ from ..design.syntax import quote
 from ..errors import CfstatsError, check_switches, series
 from ..ledger import Ledger
 from ..present.notes import Notes
-from ..present.sentences import capital
 from ..sample.accounting import vocabulary_of
 from ..sample.effective import kish_size
 from ..sample.long.calls import call_of, reads
 from ..sample.long.prepared import LongPrepared
 from ..sample.prepared import Prepared
 from ..sample.published import LEVEL
+from ..sentences import capital
 from ..tables.names import LabelMap
 from .covariates import (
     NO_COVARIATES,

@@ -13,10 +13,10 @@ from .. import plotting
 from ..data.removed import Removed, changed
 from ..errors import check_count, check_option
 from ..present.notes import Notes
-from ..present.sentences import capital
 from ..sample.accounting import vocabulary_of
 from ..sample.effective import kish_size
 from ..sample.sample import COHORT
+from ..sentences import capital
 from ..tables import Row, Spanner, Summarized, Table, numbers
 from ..tables.names import LabelMap
 from .weights import Propensity, Weighting

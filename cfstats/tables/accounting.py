@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data.records import Records
 from ..errors import plain
+from ..sentences import capital
 from .layout import Row, Spanner
 from .table import Table
 
@@ -89,8 +90,7 @@ def account(
 
     excluded, reasons = dict[str, np.ndarray](), np.zeros(len(group), dtype=int)
     for reason, mask in records.excluded.items():
-        name = tell(reason.said or reason.words)
-        name = name[0].upper() + name[1:]  # two columns may have been given one label
+        name = capital(tell(reason.said or reason.words))  # two columns may have one label
         excluded[name] = excluded.get(name, 0) + sums(group[mask & (reasons == 0)])
         reasons += mask
     if several := int(np.sum(reasons > 1)):
@@ -114,7 +114,7 @@ def account(
     rows += [line(name, counts, 1) for name, counts in excluded.items()]
     rows += [line("Analysed", kept), *(line(name, counts, 1) for name, counts in outcomes.items())]
     rows += [Row([name, *map(amount, values)]) for name, values in amounts.items()]
-    head = nouns[1][0].upper() + nouns[1][1:]
+    head = capital(nouns[1])
     title = f"{head} supplied, excluded and analysed" if title is None else title
     notes = [tell(note) for note in notes]
     table = Account([head, *heads, "Total"], rows, title=title, spanners=spanners, notes=notes)

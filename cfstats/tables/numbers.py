@@ -107,17 +107,6 @@ def pvalue(p: float, alpha: float = 0.05) -> str:
     return beside(p, 3 if p < 0.1 else 2, alpha)
 
 
-def p_equals(text: str) -> str:
-    """A formatted p-value, as a sentence has it.
-
-    Examples
-    --------
-    >>> p_equals("0.31"), p_equals("<0.001")
-    ('P = 0.31', 'P < 0.001')
-    """
-    return f"P {text[0]} {text[1:]}" if text.startswith(("<", ">")) else f"P = {text}"
-
-
 def is_figures(text: str) -> bool:
     """Whether a cell holds only a number, perhaps with others in brackets after it."""
     return _FIGURES.fullmatch(text) is not None

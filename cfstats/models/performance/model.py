@@ -44,9 +44,9 @@ from ...nuisance.augment import Gain
 from ...predictions.benefit import other_contrast, predicts_benefit
 from ...predictions.values import Key, Prediction, by_name, on_a_grid
 from ...present.report import PERCENT, Report
-from ...present.sentences import capital
 from ...sample.outcome import Outcome
 from ...sample.prepared import Prepared
+from ...sentences import capital
 from ...study.base import AnyStudy
 from ..on_grid import GridModel
 from .benefit.asking import (

@@ -8,7 +8,7 @@ from ....errors import series
 from ....estimators.scope import Scope
 from ....ledger import Ledger
 from ....present.report import PERCENT, POINTS, Report
-from ....present.sentences import capital
+from ....sentences import capital
 from .metrics import REFERENCES
 
 SHARES: dict[Hashable, str] = dict.fromkeys(("policy_value", *REFERENCES), PERCENT)
