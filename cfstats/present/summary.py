@@ -11,6 +11,7 @@ from ..errors import CfstatsError, check_count, check_switches
 from ..tables import Row, Spanner, Table, numbers
 from ..tables.layout import column_widths
 from ..tables.names import LabelMap
+from ..tables.table import reworded
 from ..tables.text import GAP
 from .coefficients import Line
 from .labels import QUANTITIES, Wording, distinct, grouped, nesting, path, sections
@@ -36,15 +37,19 @@ class Entry(NamedTuple):
     df: int = 0  # of a joint test
 
 
+def are_log_ratios(results: Reported) -> bool:
+    """Whether these are coefficients that can be shown as ratios."""
+    report, terms = results.report, distinct(results.labels, "term")
+    return bool(report.ratios) and not report.between and "Intercept" in terms and len(terms) > 1
+
+
 def wording_for(
     results: Reported, labels: LabelMap | None, percent: bool, exponentiate: bool, notes: Notes
 ) -> Wording:
     """The words of a table with these options, which are checked."""
     check_notes(notes)
     check_switches(percent=percent, exponentiate=exponentiate)
-    report, terms = results.report, distinct(results.labels, "term")
-    are_ratios = report.ratios and not report.between and "Intercept" in terms and len(terms) > 1
-    if exponentiate and not are_ratios:
+    if exponentiate and not are_log_ratios(results):
         raise CfstatsError(
             "exponentiate=True is for the coefficients of a model with an intercept, other terms "
             "and the logit or log link, which are log ratios. These estimates are not, so leave it "
@@ -119,7 +124,7 @@ def spelt_out(table: Table, notes: Notes) -> Table:
         return table
     texts = [*table.preamble, *table.columns, *(spanner.text for spanner in table.spanners)]
     texts += [cell for row in table.rows for cell in row.cells]
-    return Table(**{**vars(table), "notes": [*table.notes, *abbreviations(texts)]})
+    return reworded(table, notes=[*table.notes, *abbreviations(texts)])
 
 
 def entries(

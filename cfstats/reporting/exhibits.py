@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from ..errors import CfstatsError, warn
 from ..models.matching.results import MatchingResults
 from ..models.performance.curves.family import Curves
 from ..present.labels import Wording, distinct
+from ..present.summary import are_log_ratios
 from ..results import Results, pool
 from ..results.curves import RiskCurve
 from ..results.pooling import Imputations
@@ -21,6 +21,7 @@ from ..study.characteristics import if_unchanged
 from ..tables import Table
 from ..tables.document import Picture
 from ..tables.names import LabelMap
+from ..tables.table import reworded
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,9 +64,9 @@ def drawn(plot: Callable[[], Axes], title: str, legend: str = "") -> Picture:
 
 
 def retitled(table: Table, title: str | None, notes: Iterable[str] | None = None) -> Table:
-    parts = {name: getattr(table, name) for name in ("spanners", "preamble", "stubs")}
-    title, notes = title or table.title, [*filter(None, table.notes if notes is None else notes)]
-    return Table(table.columns, table.rows, title=title, notes=notes, **parts)
+    """The table with any new title, and any new notes that are not empty."""
+    notes = [*filter(None, table.notes if notes is None else notes)]
+    return reworded(table, title=title or table.title, notes=notes)
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,8 @@ class Exhibitor:
         """A table, and a figure where that shows more. A curve has only its figure."""
         shared: dict[str, Any] = {"alpha": self.alpha, "labels": self.labels}
         shared["percent"] = self.percent
-        table = results.summary(**shared, title=title, notes="journal")
-        if distinct(results.labels, "term"):
-            with contextlib.suppress(CfstatsError):  # they are not log ratios
-                table = results.summary(**shared, title=title, notes="journal", exponentiate=True)
+        ratios = are_log_ratios(results)
+        table = results.summary(**shared, title=title, notes="journal", exponentiate=ratios)
         is_curve = isinstance(results, RiskCurve)
         if title is None and (is_curve or distinct(results.labels, "group")):
             table = retitled(table, f"{table.title}, {'over time' if is_curve else 'by subgroup'}")

@@ -13,15 +13,16 @@ from typing import NamedTuple
 
 from ..errors import CfstatsError, check_fraction, strict
 from ..models.performance.curves.family import Curves
-from ..present.labels import distinct
+from ..present.labels import Wording, distinct
 from ..present.methods import software
 from ..present.references import cited
 from ..results import Results
 from ..sentences import sentence
 from ..tables import Table
 from ..tables.document import WRITERS, Heading, Picture, Piece
+from ..tables.files import write_whole
 from ..tables.names import LabelMap, Names
-from ..tables.table import Summarized, write_whole
+from ..tables.table import Summarized
 from .exhibits import Exhibit, Exhibitor, Likeness, drawn, picture, retitled
 from .flow import flow_diagram
 
@@ -87,7 +88,8 @@ def report(
     names = {id(each.owner): each.name for each in reversed(main[len(people) :])}
     methods = [*_methods(fitted, names, exhibitor), software()]
     said = " ".join(methods)
-    title = fitted[0].summary(labels=labels).title if title is None else title
+    if title is None:
+        title = Wording(fitted[0].report, labels).tell(fitted[0].report.title)
     pieces: list[Piece] = [Heading(str(title), 0), Heading("Methods"), *methods, Heading("Results")]
     pieces += _titled(main[: len(people)], names, said) + _titled(main[len(people) :], {}, said)
     if works := cited(said):

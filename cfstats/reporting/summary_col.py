@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from typing import Any
 
 from ..errors import CfstatsError, check_fraction, series, strict
@@ -25,7 +24,8 @@ from ..present.summary import (
 )
 from ..results import Results
 from ..sentences import p_equals
-from ..tables import Row, Spanner, Table, numbers
+from ..tables import Row, Table, numbers
+from ..tables.layout import spanning
 
 
 @strict
@@ -119,9 +119,7 @@ def summary_col(
     above, below = _notes(fits, names, wordings, told, found, notes)
     parts = surroundings(above, below, any(fit.at_bound.any() for fit in fits), notes)
     parts["title"] = (titles.pop() if len(titles) == 1 else None) if title is None else title
-    spanners, start = [], 1
-    for heading, run in groupby(headings):
-        spanners.append(Spanner(heading, start, start := start + len(list(run))))
+    spanners = spanning(headings)
     table = Table([stubs[0][0], *names], rows, spanners=spanners, **parts)
     if down or fits_page(table):
         return spelt_out(table, notes)

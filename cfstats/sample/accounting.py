@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import groupby
 
 import numpy as np
 
@@ -12,8 +11,9 @@ from ..data.records import Reason, Records
 from ..present.prose import Prose
 from ..present.report import Vocabulary
 from ..sentences import capital
-from ..tables import Names, Spanner
+from ..tables import Names
 from ..tables.accounting import Account, account
+from ..tables.layout import spanning
 from ..tables.names import LabelMap
 from .long.settings import LongSettings
 from .outcome import Outcome
@@ -80,10 +80,8 @@ def accounting(
     levels = [names.arm(treatment, level) for level in sample.arms.levels]
     levels = levels if sample.dose is None else [names.variable(treatment)]
     levels.append("No treatment\nrecorded")
-    spanners, start = [], 1
     heads = SINGLE_ARM if is_single_arm(prepared) else SOURCES
-    for source, members in groupby(sources if prepared.settings.trial else ()):
-        spanners.append(Spanner(heads[source], start, start := start + len(list(members))))
+    spanners = spanning(heads[source] for source in sources) if prepared.settings.trial else []
     groups = np.searchsorted(present, cell), [levels[arm] for arm in arms], spanners
     states = [state for outcome in prepared.outcomes for state in _outcomes(outcome).items()]
     totals = []

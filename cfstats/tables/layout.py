@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from itertools import groupby
+from typing import Any
 
 from ..errors import check_count, plain
 
@@ -92,6 +94,19 @@ class Contents:
     preamble: tuple[str, ...]
     notes: tuple[str, ...]
     stubs: int
+
+
+def parts_of(table: Contents) -> dict[str, Any]:
+    """The arguments that make these contents, without whatever a subclass adds."""
+    return {field.name: getattr(table, field.name) for field in fields(Contents)}
+
+
+def spanning(heads: Iterable[str]) -> list[Spanner]:
+    """A spanner over each run of one head, from the second column on."""
+    spanners, start = [], 1
+    for head, run in groupby(heads):
+        spanners.append(Spanner(head, start, start := start + len(list(run))))
+    return spanners
 
 
 def tiers(table: Contents) -> list[list[Spanner]]:

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
-import errno
 import inspect
 import io
 import os
-import secrets
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from ..errors import CfstatsError, listing, strict, suggest
 from .excel import write_excel
+from .files import write_whole
 from .flat import flat_columns, padded, to_csv, to_markdown
 from .html import to_html
 from .latex import to_latex
-from .layout import Contents, Row, Spanner, clean, texts
+from .layout import Contents, Row, Spanner, clean, parts_of, texts
 from .text import to_text
 from .word import write_word
 
@@ -161,6 +159,11 @@ class Table(Contents):
         return self.as_html()
 
 
+def reworded(table: Contents, **parts: Any) -> Table:
+    """A plain table like this one, with some of its parts changed."""
+    return Table(**parts_of(table) | parts)
+
+
 class Summarized:
     """Prints as its `summary()`, and displays as that table in a notebook."""
 
@@ -178,38 +181,3 @@ class Summarized:
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Write beside the file, and then put the new one in its place in one step.
-
-    A link still points at its target, and the file keeps its permissions.
-    """
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
-        target.write_bytes(content)
-        return
-    if target.exists() and not os.access(target, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-    draft = target.with_name(f".cfstats-{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                _inherit(target, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())  # some disks report that they are full only here
-        draft.replace(target)
-    except OSError as error:  # name the user's file, and not the draft
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _inherit(earlier: Path, draft: Path) -> None:
-    """Copy the mode, and the group and owner as far as this user and this system allow."""
-    status = earlier.stat()
-    with contextlib.suppress(PermissionError, AttributeError):
-        os.chown(draft, -1, status.st_gid)
-        os.chown(draft, status.st_uid, -1)
-    shutil.copymode(earlier, draft)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import fields
 from typing import TYPE_CHECKING, BinaryIO
 
-from .layout import Contents, column_widths, tiers
+from .layout import Contents, column_widths, parts_of, tiers
 
 if TYPE_CHECKING:
     from docx.document import Document
@@ -55,31 +54,33 @@ def turn_page(document: Document, landscape: bool) -> None:
     page.page_width, page.page_height = map(Pt, (LONG, SHORT) if landscape else (SHORT, LONG))
 
 
-def _needs(table: Contents, size: float) -> list[float]:
-    # A short cell may be one bold word; a long one has narrow spaces and brackets.
-    heads = [
+def _characters(table: Contents) -> list[int]:
+    """The width of each column, once its head and its long cells are wrapped."""
+    heads = tuple(
         "\n".join(textwrap.fill(s, HEAD, break_long_words=False) for s in c.split("\n"))
         for c in table.columns
-    ]
-    wrapped = Contents(
-        **{**{f.name: getattr(table, f.name) for f in fields(Contents)}, "columns": heads}
     )
-    characters = (min(w, LONGEST) for w in column_widths(wrapped))
+    wrapped = Contents(**parts_of(table) | {"columns": heads})
+    return [min(width, LONGEST) for width in column_widths(wrapped)]
+
+
+def _needs(characters: list[int], size: float) -> list[float]:
+    # A short cell may be one bold word; a long one has narrow spaces and brackets.
     return [size * (0.36 * n + 0.32 * min(n, 12)) + PADDING for n in characters]
 
 
 def is_wide(table: Contents) -> bool:
     """Whether it needs a landscape page, even in small type."""
-    return sum(_needs(table, 8)) > SHORT - 2 * MARGIN
+    return sum(_needs(_characters(table), 8)) > SHORT - 2 * MARGIN
 
 
 def add_table(document: Document, table: Contents) -> None:
     """Add a table, with its title and notes, in the largest type that fits the page."""
     from docx.shared import Pt
 
-    room = (LONG if is_wide(table) else SHORT) - 2 * MARGIN
-    size = next((size for size in (10, 9, 8) if sum(_needs(table, size)) <= room), 7)
-    style, needs = text_style(document, size), _needs(table, size)
+    room, characters = (LONG if is_wide(table) else SHORT) - 2 * MARGIN, _characters(table)
+    size = next((size for size in (10, 9, 8) if sum(_needs(characters, size)) <= room), 7)
+    style, needs = text_style(document, size), _needs(characters, size)
     above = [document.add_paragraph(style=style)] if table.title else []
     for paragraph in above:
         title = paragraph.add_run(table.title)

@@ -29,7 +29,7 @@ from ...design.stored import (
 from ...errors import CfstatsError
 from ...inference.links import LINKS
 from ...predictions.own import Recipe
-from ...tables.table import write_whole
+from ...tables.files import write_whole
 from .rule import About, LinearRule
 
 FORMAT, VERSION = "cfstats model", 1
