@@ -16,10 +16,11 @@ from ..sample.long.settings import parse_long
 from ..sample.prepared import Prepared
 from ..tables.names import LabelMap
 from .base import AnyStudy
-from .by_period import PeriodBalance, PeriodOverlap, Tracks, at_time_zero
+from .by_period import PeriodBalance, PeriodOverlap
 from .characteristics import Median, table_one
 from .covariates import TermList
 from .study import Study
+from .tracks import Tracks, at_time_zero
 
 INSTEAD = {
     "models": "A result's methods() describes the models, and study.balance() checks them.",
