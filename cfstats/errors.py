@@ -12,7 +12,7 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import FrameType, ModuleType
 from typing import Any, ParamSpec, TypeVar
 
@@ -216,6 +216,17 @@ def check_fraction(name: str, value: object) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
         raise CfstatsError(f"{name}={value!r} must be a number strictly between 0 and 1.")
     return float(value)
+
+
+def check_poolable(what: str, outlines: Sequence[Mapping[str, object]], cure: str) -> None:
+    """Refuse to pool things whose outlines differ. An outline names each part that must agree."""
+    for place, outline in enumerate(outlines[1:], 2):
+        for part, value in outline.items():
+            if value != outlines[0][part]:
+                raise CfstatsError(
+                    f"{what} {place} and 1 differ in their {part}, so they cannot be pooled. "
+                    f"{cure} each data set, and merge any category that some lack."
+                )
 
 
 def refuse_first(opening: str, problems: Mapping[str, object]) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ..errors import CfstatsError, series
+from ..errors import CfstatsError, check_poolable, series
 from ..ledger import Ledger, Note, over_data_sets
 from ..tables import Row, Spanner, Table
 from ..tables.numbers import DASH, decimals, number
@@ -242,13 +242,7 @@ def pool_tables(tables: Sequence[TableOne]) -> TableOne:
     parts = [table._figures for table in tables]
     if any(part.imputations > 1 for part in parts):
         raise CfstatsError("Some of these tables are pooled already. Pool the originals at once.")
-    for place, part in enumerate(parts[1:], 2):
-        for what, value in _outline(part).items():
-            if value != _outline(parts[0])[what]:
-                raise CfstatsError(
-                    f"Tables {place} and 1 differ in their {what}, so they cannot be pooled. Make "
-                    "the same table from each data set, and merge any category that some lack."
-                )
+    check_poolable("Tables", list(map(_outline, parts)), "Make the same table from")
     blocks = [
         replace(own[0], heads=[_mean_head(h) for h in zip(*(b.heads for b in own), strict=True)])
         for own in zip(*(part.blocks for part in parts), strict=True)

@@ -23,7 +23,7 @@ from ..inference.run import Found
 from ..ledger import Ledger, Note
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
-from ..sample.targets import ANALYSES, Target
+from ..sample.targets import ANALYSES, Target, in_analysis
 from .cells import Cell
 from .natural import borrows
 
@@ -93,7 +93,7 @@ def _dof(prepared: Prepared, cells: Sequence[Cell], leverage: float, ledger: Led
             shares.append(mass / mass.sum())
             sizes.append(mass**2 / np.maximum(squares, 1e-300))
             if count < FEW_CLUSTERS:
-                where = f" in the {cell.analysis} analysis" if sample.sizes.all() else ""
+                where = in_analysis(sample, cell.analysis)
                 so = "no standard error" if count == 1 else "few degrees of freedom"
                 cluster = marks.variable(sample.settings.cluster, repr(sample.settings.cluster))
                 text = (

@@ -14,7 +14,7 @@ from ..ledger import Note
 from ..nuisance.observation import observed_terms, recording_model
 from ..sample.effective import kish_size
 from ..sample.sample import SOURCE_NAMES
-from ..sample.targets import analysis_name
+from ..sample.targets import analysis_name, in_analysis
 from .weight import Weight, target_mass
 
 LEAST_EFFECTIVE = 0.1  # of the arm's rows
@@ -147,7 +147,7 @@ def check_weights(weight: Weight) -> None:
         f"{uncovered:.0%} of the target has almost no chance of that arm": uncovered > MOST_REMOTE,
     }
     if found := [text for text, is_so in findings.items() if is_so]:
-        where = f" in the {weight.analysis} analysis" if sample.sizes.all() else ""
+        where = in_analysis(sample, weight.analysis)
         text = (
             f"Weak overlap for {sample.arms.said(weight.arm)}{weight.part.words.rstrip(',')}"
             f"{where}: "

@@ -111,7 +111,6 @@ class Scope:
         setting = Setting(
             outcome=prepared.outcomes[0].name,
             outcome_words=self.outcome,
-            treatment_words=self.treatment,
             rows=self._rows(report.nobs),
             events=self._events(),
             population=self._population() if self.targets else "",
@@ -141,6 +140,21 @@ class Scope:
         if self.estimators and not (self.is_factual or any(e.uses for e in self.estimators)):
             return f"among those who followed {strategies}"
         return "under care as given" if self.is_factual else f"had everyone followed {strategies}"
+
+    def means(self, kinds: Iterable[str]) -> str:
+        """What is compared, in words. Each kind is the `of` of a measure."""
+        outcome, name = self.prepared.outcomes[0], self.outcome
+        by = f" {'by' if outcome.follow_up else 'at'} {self.horizon}" * (
+            outcome.horizon is not None
+        )
+        specific = "" if self.prepared.settings.cause is None else "cause-specific "
+        words = {
+            "outcome": f"{'risk' if outcome.binary else 'mean'} of {name}{by}",
+            "time": f"mean time free of {name} up to {self.horizon}",
+            "rate": f"rate of {name}",
+            "hazard": f"{specific}hazard of {name}",
+        }
+        return " and the ".join(words[kind] for kind in dict.fromkeys(kinds))
 
     def _identifying(self) -> Iterator[str]:
         def of(analyses: frozenset[str]) -> dict[str, Target]:

@@ -29,7 +29,7 @@ from ..nuisance.observation import unmissed
 from ..nuisance.propensity import BOTH, Nuisances
 from ..sample.outcome import Outcome
 from ..sample.sample import COHORT, TRIAL
-from ..sample.targets import ANALYSES, Target, analysis_name
+from ..sample.targets import ANALYSES, Target, in_analysis
 from .cells import Cell
 
 WHOLE = Stratum()
@@ -173,7 +173,7 @@ class Weight:
         if stack.exact:
             count, at = cap.told(weight, level, rows)
             arm = sample.arms.said(self.arm)
-            where = f" in {analysis_name(sample, self.analysis)}" if sample.sizes.all() else ""
+            where = in_analysis(sample, self.analysis)
             text = (
                 f"For {arm}{self.part.words.rstrip(',')}{where}, {count:,} of "
                 f"{plural(int(rows.sum()), 'weight')} {'was' if count == 1 else 'were'} capped at "

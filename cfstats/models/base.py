@@ -159,6 +159,7 @@ class StudyModel(Model[R]):
     prepared: Prepared
     honours: ClassVar[frozenset[str]] = COMMON
     cures: ClassVar[Mapping[str, str]] = {}
+    fitted: Sequence[Estimand[Any]] = ()  # the rows of the results, which a refit does not change
 
     def accept(self, study: AnyStudy) -> Prepared:
         """Take a study, and give its inside."""
@@ -170,6 +171,17 @@ class StudyModel(Model[R]):
         refuse_features(prepared, type(self).__name__, self.honours, self.cures)
         self.prepared, self.records = prepared, prepared.sample
         return prepared
+
+    def results_at(
+        self, options: Options, rows: Sequence[Estimand[Any]], why: Ledger | None = None
+    ) -> R:
+        """The results for these rows, with notes on `why` any others are left out."""
+        model = self.with_rows(rows)
+        model.fitted = rows
+        results = Model.results(model, options)
+        if why is not None:
+            results.report = replace(results.report, ledger=results.report.ledger | why)
+        return results
 
     @property
     def ledger(self) -> Ledger:

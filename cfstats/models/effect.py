@@ -20,7 +20,7 @@ from functools import partial
 from typing import Any, Self
 
 from .. import marks
-from ..errors import CfstatsError, as_list, listing, strict
+from ..errors import CfstatsError, listing, strict
 from ..estimators.cells import Estimand
 from ..estimators.columns import Columns
 from ..estimators.equations import ESTIMATORS
@@ -248,25 +248,11 @@ class TreatmentEffect(GridModel[EffectResults]):
 
     def describe(self, estimates: Estimates) -> Report:
         prepared, measures = self.grid.prepared, [MEASURES[row.what] for row in self.rows]
-        outcome, scope = prepared.outcomes[0], self.scope
+        scope = self.scope
         name, treatment = scope.outcome, scope.treatment
-        specific = "" if prepared.settings.cause is None else "cause-specific "
-        by = (
-            ""
-            if outcome.horizon is None
-            else f" by {scope.horizon}"
-            if outcome.follow_up
-            else f" at {scope.horizon}"
-        )
-        means = {
-            "outcome": f"risk of {name}{by}" if outcome.binary else f"mean of {name}{by}",
-            "time": f"mean time free of {name} up to {scope.horizon}",
-            "rate": f"rate of {name}",
-            "hazard": f"{specific}hazard of {name}",
-        }
         rates = {"outcome": "rate"} if prepared.offset is not None else {}
         kinds = [rates.get(m.of, m.of) if m.contrast is ratio else m.of for m in measures]
-        what = " and the ".join(as_list([means[kind] for kind in kinds]))
+        what = scope.means(kinds)
         compared = any(measure.contrast for measure in measures)
         return Report(
             f"Effect of {treatment} on {name}",

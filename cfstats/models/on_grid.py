@@ -38,7 +38,6 @@ class GridModel(StudyModel[R]):
 
     honours, cures = ON_A_GRID, OFF_A_GRID
     grid: Grid
-    fitted: Sequence[Estimand[Any]] = ()  # the rows of the results, which a refit does not change
     variables: Sequence[Self] = ()  # a model for each of a list of subgroup variables
 
     def estimate_row(self, columns: Columns, row: Estimand[Any]) -> Quantity:
@@ -81,21 +80,14 @@ class GridModel(StudyModel[R]):
     def results(self, options: Options) -> R:
         """The results. A horizon that is refused is left out with a warning, if others are not."""
         try:
-            return self._results(self.rows, options)
+            return self.results_at(options, self.rows)
         except CfstatsError:
             if len(self.prepared.outcomes) == 1:
                 raise
             rows, ledger = self._estimable(replace(options, cov_type="HC0"))
             if len(rows) in (0, len(self.rows)):
                 raise
-        results = self._results(rows, options)
-        results.report = replace(results.report, ledger=results.report.ledger | ledger)
-        return results
-
-    def _results(self, rows: Sequence[Estimand[Any]], options: Options) -> R:
-        model = self.with_rows(rows)
-        model.fitted = rows
-        return StudyModel.results(model, options)
+        return self.results_at(options, rows, ledger)
 
     def _estimable(self, options: Options) -> tuple[list[Estimand[Any]], Ledger]:
         """The rows at the horizons that can be estimated, or none if some curve has none."""

@@ -77,7 +77,6 @@ class Setting:
 
     outcome: str = ""  # its column
     outcome_words: str = ""
-    treatment_words: str = ""
     rows: str = ""  # what follows the count of those analysed
     events: tuple[str, ...] = ()
     population: str = ""

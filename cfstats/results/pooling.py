@@ -13,7 +13,7 @@ import pandas as pd
 
 from .. import marks
 from ..data.records import Records
-from ..errors import CfstatsError, NotOffered, strict
+from ..errors import CfstatsError, NotOffered, check_poolable, strict
 from ..estimators.cells import Cell
 from ..estimators.scope import Scope
 from ..inference.rubin import Pooled, barnard_rubin, rubin
@@ -267,8 +267,7 @@ def pool(results: Iterable[Results | Summarized | Table], *, dof: float | None =
     return made
 
 
-def _checked(results: object) -> list[Results]:
-    parts = list(results) if isinstance(results, Iterable) else []
+def _checked(parts: list[Any]) -> list[Results]:
     if len(parts) < 2 or not all(isinstance(part, Results) for part in parts):
         raise CfstatsError(
             "pool() takes a list of two or more results with standard errors, one from fit() on "
@@ -276,14 +275,7 @@ def _checked(results: object) -> list[Results]:
         )
     if any(isinstance(part.estimates, Pooled) for part in parts):
         raise CfstatsError("Some of these results are pooled already. Pool the originals at once.")
-    expected = _identity(parts[0])
-    for number, part in enumerate(parts[1:], 2):
-        for what, value in _identity(part).items():
-            if value != expected[what]:
-                raise CfstatsError(
-                    f"Results {number} and 1 differ in their {what}, so they cannot be pooled. Run "
-                    "the same analysis on each data set, and merge any category that some lack."
-                )
+    check_poolable("Results", list(map(_identity, parts)), "Run the same analysis on")
     return parts
 
 

@@ -102,11 +102,9 @@ def _known_formula(sample: Sample, source: int, unknown: set[object]) -> Formula
 
 
 def terms_without(formula: Formula, barred: Set[object]) -> Formula:
-    """The terms that read none of some columns."""
-    kept = [part for part in formula.factors if barred.isdisjoint(part.columns)]
-    terms = [[formula.factors[i] for i in term] for term in formula.terms]
-    places = [tuple(map(kept.index, t)) for t in terms if all(p in kept for p in t)]
-    return formula.with_terms(kept, places)
+    """An intercept, and the terms that read none of some columns."""
+    kept = {i for i, part in enumerate(formula.factors) if barred.isdisjoint(part.columns)}
+    return formula.only([term for term in formula.terms if term and kept.issuperset(term)])
 
 
 def _treatments(sample: Sample, frame: pd.DataFrame, arm: np.ndarray) -> list[np.ndarray]:

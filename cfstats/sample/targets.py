@@ -67,6 +67,11 @@ def analysis_name(sample: Sample, analysis: str) -> str:
     return f"the {analysis} analysis" if sample.sizes.all() else "the analysis"
 
 
+def in_analysis(sample: Sample, analysis: str) -> str:
+    """Words that follow a finding, where it could be of another analysis."""
+    return f" in the {analysis} analysis" if sample.sizes.all() else ""
+
+
 def source_name(sample: Sample, source: int) -> str:
     """A source in a sentence."""
     return "the study" if has_no_design(sample) and source == COHORT else SOURCE_NAMES[source]
@@ -215,4 +220,4 @@ def obstacle(prepared: Prepared, analysis: str, target: Target, arms: set[int]) 
 def model_name(sample: Sample, analysis: str, arms: tuple[int, ...], of: str = "outcome") -> str:
     """The model that is fitted on some arms, in a sentence."""
     which = f" for {sample.arms.said(arms[0])}" if len(arms) == 1 else ""
-    return f"{of} model{which}" + (f" in the {analysis} analysis" if sample.sizes.all() else "")
+    return f"{of} model{which}{in_analysis(sample, analysis)}"

@@ -13,7 +13,14 @@ from .. import marks
 from ..baseline.layout import TableOne, pool_tables
 from ..data.coding import as_labels, as_text
 from ..data.removed import changed
-from ..errors import CfstatsError, as_list, check_count, check_option, check_switches
+from ..errors import (
+    CfstatsError,
+    as_list,
+    check_count,
+    check_option,
+    check_poolable,
+    check_switches,
+)
 from ..estimators.cells import Group
 from ..estimators.grid import MOST_GROUPS, listed_variables, subgroup_variable
 from ..ledger import Ledger, over_data_sets
@@ -323,15 +330,16 @@ def pool_diagnostics(parts: Sequence[object]) -> Balance | TableOne | None:
         return None
     if any(part._imputations > 1 for part in each):
         raise CfstatsError("Some of these are pooled already. Pool the originals at once.")
-    same = {"_words": "weights", "_comparisons": "arms", "_variables": "terms"}
-    for place, part in enumerate(each[1:], 2):
-        for name, what in (same | {"_subgroups": "subgroups"}).items():
-            own, first = vars(part)[name], vars(each[0])[name]
-            if list(own) != list(first):
-                raise CfstatsError(
-                    f"Balance {place} and 1 differ in their {what}, so they cannot be pooled. Ask "
-                    "the same of each data set, and merge any category that some lack."
-                )
+    outlines = [
+        {
+            "weights": b._words,
+            "arms": b._comparisons,
+            "terms": [*b._variables],
+            "subgroups": b._subgroups,
+        }
+        for b in each
+    ]
+    check_poolable("Balance", outlines, "Ask the same of")
     return changed(
         each[0],
         _values=np.concatenate([part._values for part in each], axis=1),

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -20,7 +19,16 @@ import pandas as pd
 
 from ...data.frames import check_column
 from ...design import Formula
-from ...errors import CfstatsError, as_list, check_count, check_option, plural, refuse_first, strict
+from ...errors import (
+    CfstatsError,
+    as_list,
+    check_count,
+    check_option,
+    check_switches,
+    plural,
+    refuse_first,
+    strict,
+)
 from ...estimators.cells import Cell, Estimand
 from ...estimators.few_clusters import with_few_clusters
 from ...estimators.measures import MEASURE_ALIASES, MEASURES, contrasted, outcomes_of
@@ -109,7 +117,6 @@ class Matching(StudyModel[MatchingResults]):
 
     results_class = MatchingResults
     rows: Sequence[Estimand[str]]
-    fitted: Sequence[Estimand[str]] = ()  # the rows of the results, which a refit does not change
     # Missing outcomes are refused among the rows that could be matched.
     honours = COMMON | {"trial_treatment", "extra_confounders", "missing outcomes"}
     honours |= {"horizon", "cause", "no horizon", "many horizons"}
@@ -205,14 +212,13 @@ class Matching(StudyModel[MatchingResults]):
             )
 
     def _check_options(self) -> None:
-        caliper, flag = self.caliper, bool | np.bool_
+        check_switches(replace=self.replace, adjust=self.adjust)
+        caliper = self.caliper
         is_width = isinstance(caliper, numbers.Real) and not isinstance(caliper, bool)
         problems = {
             "external controls cannot go with extra_confounders=, which the trial lacks.": (
                 self.external and self.prepared.settings.extra_confounders is not None
             ),
-            f"replace={self.replace!r} must be True or False.": not isinstance(self.replace, flag),
-            f"adjust={self.adjust!r} must be True or False.": not isinstance(self.adjust, flag),
             f"caliper={caliper!r} must be a positive number of standard deviations, such as 0.2.": (
                 caliper is not None and not (is_width and 0 < caliper < np.inf)
             ),
@@ -421,12 +427,7 @@ class Matching(StudyModel[MatchingResults]):
             )
         if not self.censored:
             return super().results(options)
-        rows, ledger = estimable(self)
-        model = self.with_rows(rows)
-        model.fitted = rows
-        results = StudyModel.results(model, options)
-        results.report = replace(results.report, ledger=results.report.ledger | ledger)
-        return results
+        return self.results_at(options, *estimable(self))
 
     def describe(self, estimates: Estimates) -> Report:
         return report(self, estimates.method)

@@ -141,20 +141,14 @@ def estimand(model: Matching, what: str) -> str:
     )
 
 
-def _over_time(model: Matching) -> tuple[str, tuple[str, ...]]:
-    """What was estimated of a time to event, and sentences on how."""
-    name, kinds = model.scope.outcome, [MEASURES[m].of for m in model.measures]
-    specific = "" if model.prepared.settings.cause is None else "cause-specific "
-    words = {
-        "outcome": f"risk of {name} by {model.scope.horizon}",
-        "time": f"mean time free of {name} up to {model.scope.horizon}",
-        "hazard": f"{specific}hazard of {name}",
-    }
-    how = (
+def _curves(model: Matching) -> tuple[str, ...]:
+    """How the risks of a time to event were found."""
+    if not model.censored:
+        return ()
+    return (
         "Risks came from the matched sample's weighted Aalen-Johansen curves, which are "
         "Kaplan-Meier curves where no event competes (Aalen and Johansen 1978).",
     )
-    return " and the ".join(words[kind] for kind in dict.fromkeys(kinds)), how
 
 
 def _product(model: Matching) -> tuple[str, ...]:
@@ -178,7 +172,7 @@ def _censoring(model: Matching) -> tuple[str, ...]:
 def report(model: Matching, method: Method) -> Report:
     """The words of the summary and of the methods paragraph."""
     prepared = model.prepared
-    outcome, treatment = prepared.outcomes[0], model.scope.treatment
+    treatment = model.scope.treatment
     errors = "by matched set (Abadie and Spiess 2022)"
     if method.cov_type == "bootstrap":
         errors = f"bootstrap of matched sets with {method.n_boot:,} replicates (seed {method.seed})"
@@ -186,17 +180,11 @@ def report(model: Matching, method: Method) -> Report:
         errors = f"sandwich for matched {marks.PEOPLE}"
     elif model.replace:
         errors = "for matching with replacement (Abadie and Imbens 2006)"
-    what, how = (
-        f"{'risk' if outcome.binary else 'mean'} of {model.scope.outcome}",
-        tuple[str, ...](),
-    )
-    if model.censored:
-        what, how = _over_time(model)
     corrected = ", corrected for bias by regression" if model.to_adjust_for else ""
     so = ", so that the trial and its external controls are exchangeable" if model.external else ""
     return Report(
         f"Effect of {treatment} on {model.scope.outcome}, by matching",
-        estimand(model, what),
+        estimand(model, model.scope.means(MEASURES[m].of for m in model.measures)),
         int(np.count_nonzero(model.matches.weights)),
         notes(model),
         assumptions=(
@@ -206,7 +194,7 @@ def report(model: Matching, method: Method) -> Report:
         ),
         design=(f"We used {design(model)}.", *_product(model)),
         method=(
-            *how,
+            *_curves(model),
             "The standard errors take the propensity score as known.",
             *_adjustment(model),
         ),
