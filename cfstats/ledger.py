@@ -27,6 +27,7 @@ class Note:
     see: str = ""  # a call that shows more
     topic: tuple[str, ...] = ()  # of the notes on one topic, only the first is kept
     is_tally: bool = False  # its figures differ between imputed data sets, and one set's will do
+    gain: tuple[str, str] | None = None  # a model and the terms that it gained, if it tells of that
 
     def __str__(self) -> str:
         return unmarked(f"{self.text} See {self.see}." if self.see else self.text)
@@ -88,6 +89,10 @@ class Ledger:
     def step(self, text: str) -> None:
         """Have the summary and the methods paragraph tell of a choice that was made."""
         self.add(Note(text, "step"))
+
+    def gained(self, model: str, terms: str, kind: Kind = "finding") -> None:
+        """Have the summary say that a model, such as the "outcome model", was given more terms."""
+        self.add(Note(f"The {model} gained {terms}.", kind, gain=(model, terms)))
 
     def record(self, *fits: FitRecord) -> None:
         self.fits.update(dict.fromkeys(fits))

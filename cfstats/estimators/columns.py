@@ -134,7 +134,7 @@ class Columns:
         def make() -> OutcomeModels:
             design = self._design(cell.analysis)
             if design.added:
-                self.stack.ledger.note(f"The outcome model gained {in_words(design.added)}.")
+                self.stack.ledger.gained("outcome model", in_words(design.added))
             return OutcomeModels(self.nuisances, cell.analysis, cell.outcome, design)
 
         return self.memo(cell)("models", make)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from .. import marks
 from ..data.records import Records
 from ..errors import CfstatsError, listing, series, strict
 from ..estimators.cells import Cell, Estimand
@@ -197,7 +198,7 @@ class StudyModel(Model[R]):
             cure = f"Give one for {listing(others)}, or leave it out" if others else "Leave it out"
             notes.warn(
                 f"The learner for {listing(idle)} was not used, since these estimates fit no "
-                f"{series(idle, 'or')} model. {cure}."
+                f"{series(idle, 'or')} model." + marks.advice(f" {cure}.")
             )
         return notes
 

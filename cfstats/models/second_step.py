@@ -227,8 +227,8 @@ class LearnerResults(Summarized):
         )
         self.labels = list({row.cells: dict(row.labels) for row in model.rows}.values())
         ledger.note(
-            "A learner has no coefficients or intervals. Judge it on new rows, with "
-            "cf.Performance or cf.cross_validate."
+            "A learner has no coefficients or intervals."
+            + marks.advice(" Judge it on new rows, with cf.Performance or cf.cross_validate.")
         )
         if np.isfinite(self.bounds).any():
             ledger.note("Predictions are kept within [{:g}, {:g}].".format(*self.bounds))

@@ -159,7 +159,8 @@ class Update(TailoredModel):
         except CfstatsError:
             ledger.warn(
                 f"Some of this study's {marks.PEOPLE} trained the model, so the update cannot undo "
-                "its overfitting, and the errors may be too small. Update it in new rows."
+                "its overfitting, and the errors may be too small."
+                + marks.advice(" Update it in new rows.")
             )
         estimand = report.estimand.replace("The coefficients", f"The update of the {what}", 1)
         plain: dict[str, Any] = {"shares": {}, "coefficients": {}, "ratios": None}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..errors import as_list, series
+from ..errors import series
 from ..inference.joining import join
 from ..inference.run import Among, Found, Options
 from ..ledger import FitRecord, Ledger, Note
@@ -20,8 +20,6 @@ from ..sentences import uncapital
 
 if TYPE_CHECKING:
     from .on_grid import GridModel
-
-GAINED = " model gained "
 
 
 def estimate_together(model: GridModel[Any], options: Options) -> Found:
@@ -56,7 +54,7 @@ def _told_apart(part: GridModel[Any], ledger: Ledger, whole: GridModel[Any]) -> 
         if (
             sample.count < whole.prepared.sample.count
             and str(note) not in known
-            and GAINED not in note.text
+            and note.gain is None
         ):
             kind = "step" if note.text == sample.exclusions else note.kind
             note = replace(
@@ -67,11 +65,12 @@ def _told_apart(part: GridModel[Any], ledger: Ledger, whole: GridModel[Any]) -> 
 
 def _gains_together(notes: Sequence[Note]) -> Iterator[Note]:
     """The notes, with one for all that a model gained for one variable or another."""
-    for own in grouped(notes, lambda note: note.text.partition(GAINED)[0]).values():
-        gains = as_list([note.text.partition(GAINED)[2].removesuffix(".") for note in own])
-        model = own[0].text.partition(GAINED)[0]
-        text = f"{model}{GAINED}{series(gains)}, each for its own subgroups."
-        yield own[0] if len(gains) == 1 else replace(own[0], text=text)
+    for first, *rest in grouped(notes, lambda n: n.gain[0] if n.gain else n.text).values():
+        gains = dict.fromkeys(note.gain[1] for note in (first, *rest) if note.gain)
+        if first.gain and len(gains) > 1:
+            text = f"The {first.gain[0]} gained {series(gains)}, each for its own subgroups."
+            first = replace(first, text=text, gain=None)
+        yield first
 
 
 def _fits(ledgers: Sequence[Ledger]) -> Iterator[FitRecord]:

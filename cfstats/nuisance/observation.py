@@ -101,7 +101,7 @@ def note_model(
     sample, given = prepared.sample, prepared.settings.observed
     if used.gained:
         gained = in_words([g.said or g.name for g in used.gained])
-        nuisances.stack.ledger.step(f"The {name} gained {gained}.")
+        nuisances.stack.ledger.gained(name, gained, "step")
     sharing = [sample.arms.said(arm) for arm in sets[0] if cases[arm]]
     if len(sharing) > 1 and used.slopes and not (given and prepared.mentions_treatment(given)):
         of = f" of {source_name(sample, source)}" if sample.sizes.all() else ""

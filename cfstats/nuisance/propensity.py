@@ -109,9 +109,8 @@ class Nuisances:
         if follow_up and follow_up.entry is not None and settings.augment:
             entry = settings.outcome.response[0]
             if not set(entry.columns) <= set(formula.columns):
-                self.stack.ledger.step(
-                    f"The treatment model gained the time of entry, {said(entry)}."
-                )
+                gained = f"the time of entry, {said(entry)}"
+                self.stack.ledger.gained("treatment model", gained, "step")
                 text = entry.text if entry.column else f"I({entry.text})"
                 both = formula.plus(Formula(f"~ {text}", self.prepared.sample.frame, "treatment"))
                 return self.prepared.terms(both, extra, typed=False)

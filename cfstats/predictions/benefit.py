@@ -109,6 +109,6 @@ def other_contrast(given: object, name: str, policies: Sequence[Policy]) -> Iter
     if fitted.parts != asked.parts:
         yield Note(
             f"The prediction {marks.variable(name, repr(name))} is of {fitted}, but is scored as "
-            f"the benefit of {asked}. Check that these are the same strategies.",
+            f"the benefit of {asked}." + marks.advice(" Check that these are the same strategies."),
             warning=True,
         )

@@ -176,8 +176,8 @@ def _other_horizon(given: object, name: str, horizons: Sequence[float | None]) -
     if others and not rest and first is not None:
         yield Note(
             f"The prediction {marks.variable(name, repr(name))} is a risk by {marks.time(first)}, "
-            "but is scored at the horizon "
-            f"{listing(others)}. Fit it with the same horizons, unless only its ranking matters.",
+            f"but is scored at the horizon {listing(others)}."
+            + marks.advice(" Fit it with the same horizons, unless only its ranking matters."),
             warning=True,
         )
 
@@ -191,7 +191,7 @@ def _other_cause(given: object, name: str, prepared: Prepared) -> Iterator[Note]
     if before.outcome.left == now.outcome.left and before.cause != now.cause:
         yield Note(
             f"The prediction {name!r} was fitted with cause={before.cause!r}, but is scored with "
-            f"cause={now.cause!r}. Give both studies the same one.",
+            f"cause={now.cause!r}." + marks.advice(" Give both studies the same one."),
             warning=True,
         )
 

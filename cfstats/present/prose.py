@@ -16,7 +16,8 @@ from .terms import Term, TermWords, terms_of_columns
 MOST_LISTED = 12  # times or levels
 FEW_COVARIATES = 3  # fewer are repeated, and not referred to
 SINGULAR = {"people": "person", "women": "woman", "men": "man", "children": "child"}
-# A sentence for the programmer shows code, or begins with one of the commands that cures use.
+# Our own advice is marked (`marks.advice`), but a note may quote a refusal, which has no marks.
+# There a sentence for the programmer shows code, or begins with one of the commands of a cure.
 CODE = re.compile(r"\w=|\w\(\)|\bcf\.|, use ")
 COMMAND = re.compile(
     r"(?:To [^,]+, |(?:Add|Check|Choose|Correct|Fit|Give|Judge|Leave|Lower|Merge|Name|Remove"

@@ -332,7 +332,7 @@ def _cautions(parts: Sequence[Results]) -> Ledger:
         if not alike:
             notes.warn(
                 "The terms have different knots, centres or scales in each data set, so the pooled "
-                "coefficients mix different quantities. Predictions are not affected. To read the "
-                "coefficients, write those numbers in the formula."
+                "coefficients mix different quantities. Predictions are not affected."
+                + marks.advice(" To read the coefficients, write those numbers in the formula.")
             )
     return notes

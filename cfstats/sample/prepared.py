@@ -78,8 +78,11 @@ class Prepared:
                 )
             else:
                 self.ledger.note(
-                    "The target is the very people whose means were published. To describe the "
-                    "population that they were drawn from, give their number in target_n=."
+                    "The target is the very people whose means were published."
+                    + marks.advice(
+                        " To describe the population that they were drawn from, give their number "
+                        "in target_n=."
+                    )
                 )
         self.known_chances = self._known_chances()
         self._build_terms()

@@ -106,7 +106,7 @@ class SustainedColumns(Columns):
     def period_models(self, cell: Cell) -> PeriodModels:
         def make() -> PeriodModels:
             if (design := self.design()).added:
-                self.stack.ledger.note(f"The outcome model gained {in_words(design.added)}.")
+                self.stack.ledger.gained("outcome model", in_words(design.added))
             return PeriodModels(self.nuisances, cell.analysis, design)
 
         return self.nuisances.lasting(cell.analysis)("models", make)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ... import marks
 from ...errors import CfstatsError, listing, plural
 from ...inference.basis import Basis
 from ...inference.dual import Quantity
@@ -61,7 +62,8 @@ class FixedEffects:
             self.notes.warn(
                 f"Adoption is staggered over {plural(count, 'period')}, so two-way fixed effects "
                 "use treated units as controls. If effects change with time or differ by cohort, "
-                'the estimate is biased and can have the wrong sign. Use estimator="dr".'
+                "the estimate is biased and can have the wrong sign."
+                + marks.advice(' Use estimator="dr".')
             )
 
     def _solver(self) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from ... import marks
 from ...errors import CfstatsError
 from ...inference.dual import Dual, Quantity, values_of
 from ...inference.estimates import Estimates
@@ -60,8 +61,11 @@ def estimate(blocks: Blocks, statistic: Effects, options: Options) -> Found:
     effects[np.einsum("ku,ku->k", effects, effects) <= panel.rounding**2] = 0
     if small and options.cov_type == "HC0":
         ledger.warn(
-            f'{few} The errors of cov_type="HC0" are then too small, so they get no intervals or '
-            "tests. Leave cov_type out for those."
+            few
+            + marks.advice(
+                ' The errors of cov_type="HC0" are then too small, so they get no intervals or '
+                "tests. Leave cov_type out for those."
+            )
         )
         estimates = replace(estimates, given_dof=np.full(count, np.nan))
     elif small:

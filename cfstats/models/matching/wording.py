@@ -56,17 +56,18 @@ def notes(model: Matching) -> Ledger:
         why = "; ".join(f"{len(rows):,} with {why}" for why, rows in model.unmatched.items())
         found.warn(
             f"Some of {model.target.words} are unmatched: {why}. The estimate describes only those "
-            "who were matched. See unmatched()."
+            "who were matched." + marks.advice(" See unmatched().")
         )
     if short := int(np.sum(matches.partners[matches.focal] < model.ratio)):
         found.note(f"{marks.people(short)} had fewer than {model.ratio} partners.")
     if model.replace and model.order not in ("largest", "optimal"):
-        found.note(f"order={model.order!r} matters only with replace=False.")
+        found.note(marks.advice(f"order={model.order!r} matters only with replace=False."))
     if model.certain.any():
         found.warn(
             f"{marks.people(int(model.certain.sum()))} {model.set_apart(model.certain)} had no "
             "chance of the other arm, so no partner is like them."
-            + (" Leave them out, or use adjust=True." if not model.adjust else "")
+            + marks.advice(" Leave them out, or use adjust=True.")
+            * (not model.adjust)
         )
     if (follow_up := model.prepared.outcomes[0].follow_up) is not None:
         lost = follow_up.censored
@@ -92,8 +93,10 @@ def notes(model: Matching) -> Ledger:
             f"After matching, the arms still differ by {gap:.2f} in the mean logit of the "
             "propensity, so the estimate "
             + ("rests on the adjustment's being right" if model.adjusted_for else "may be biased")
-            + ". See balance(), and try caliper="
-            + ("." if model.replace else " or replace=True.")
+            + "."
+            + marks.advice(
+                f" See balance(), and try caliper={' or replace=True' * (not model.replace)}."
+            )
         )
     return found
 

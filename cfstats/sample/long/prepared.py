@@ -104,8 +104,10 @@ class LongPrepared(Prepared):
         self.ledger.warn(
             f"{sample.exclusions} The data end in {marks.variable(layout.time)} "
             f"{self.last_period:g}, so the estimates describe those who start by "
-            f"{self._latest:g}. To keep the others until "
-            "they are lost, count time= from each person's own time zero."
+            f"{self._latest:g}."
+            + marks.advice(
+                " To keep the others until they are lost, count time= from each person's own time zero."
+            )
         )
 
     def _read_outcomes(self) -> list[Outcome]:
