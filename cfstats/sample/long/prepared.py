@@ -106,7 +106,8 @@ class LongPrepared(Prepared):
             f"{self.last_period:g}, so the estimates describe those who start by "
             f"{self._latest:g}."
             + marks.advice(
-                " To keep the others until they are lost, count time= from each person's own time zero."
+                " To keep the others until they are lost, count time= from each person's own time "
+                "zero."
             )
         )
 
