@@ -11,10 +11,10 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from running import replicated
 from scipy.special import expit
 
 import cfstats as cf
-from cfstats.parallel import run_tasks
 
 TERMS = "x + z + g"
 NULLS = [(*c, "none") for c in itertools.product(["binary", "continuous"], ["right", "wrong"])]
@@ -64,9 +64,7 @@ def main():
     for number, case in enumerate([*NULLS, SPREAD, *ALTERNATIVES]):
         count = max(options.replicates // 10, 1) if case in ALTERNATIVES else options.replicates
         tasks = [((number, i), options.rows, case) for i in range(count)]
-        p = run_tasks(
-            replicate, tasks, label="", n_jobs=options.jobs, progress=False, prefer="processes"
-        )
+        p = replicated(replicate, tasks, options.jobs)
         rates = "".join(f"{100 * rate:11.1f}" for rate in np.mean(np.array(p) < 0.05, axis=0))
         print(f"{', '.join(case):34}{rates}   ({count:,} replicates)", flush=True)
 

@@ -10,15 +10,12 @@ truth between that sample's cuts.
 """
 
 import argparse
-import os
-import subprocess
-import tempfile
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.random import default_rng
+from running import run_r
 from scipy.special import expit
 from timing import best_time
 
@@ -156,11 +153,8 @@ def speed():
             return cf.Performance("g", study.replace(augment=False), **asked).fit()
 
         ours, fit = best_time(job, 3)
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "scores.csv"
-            pd.DataFrame({"score": -scores(data), "priority": -data["g"]}).to_csv(path)
-            command = [os.environ.get("RSCRIPT", "Rscript"), "-e", GRF, str(path)]
-            theirs, estimate, se = map(float, subprocess.check_output(command).split())
+        ranked = pd.DataFrame({"score": -scores(data), "priority": -data["g"]})
+        theirs, estimate, se = map(float, run_r(GRF, "scores.csv", scores=ranked).split())
         apart = abs(fit.params.iloc[0] - estimate)
         print(
             f"n = {rows:,}: {1000 * ours:,.0f} ms against {1000 * theirs:,.0f} ms, "

@@ -4,17 +4,16 @@ The true value in a replicate is the mean performance, in a large new sample of 
 models that were fitted without each fold. It is found without cfstats.
 """
 
-import argparse
 import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from running import design_parser, replicated
 from scipy.special import expit, ndtr
 from scipy.stats import norm, qmc
 
 import cfstats as cf
-from cfstats.parallel import run_tasks
 
 METRICS = ["brier", "auc", "calibration_slope"]
 BLOCK = 1024
@@ -169,13 +168,8 @@ def replicate(design, target, seed, estimators=("om", "dr")):
 
 def run(design, replicates, estimators, workers):
     target = population(design)
-    found = run_tasks(
-        lambda seed: replicate(design, target, seed, estimators),
-        range(replicates),
-        label=design.title,
-        n_jobs=workers,
-        progress=False,
-        prefer="processes",
+    found = replicated(
+        lambda seed: replicate(design, target, seed, estimators), range(replicates), workers
     )
     return summarize(found)
 
@@ -204,9 +198,7 @@ def row(design, cells, replicates):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", default=list(DESIGNS), help=", ".join(DESIGNS))
-    parser.add_argument("--replicates", type=int, default=2000)
+    parser = design_parser(__doc__, DESIGNS)
     parser.add_argument("--estimators", nargs="+", default=["om", "dr"])
     parser.add_argument("--workers", type=int)
     parser.add_argument("--cells", action="store_true", help="also print every cell")

@@ -3,17 +3,16 @@
 A refusal, or a curve that is left out, counts as a miss.
 """
 
-import argparse
 import functools
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from running import design_parser, replicated
 from scipy.special import expit, logit
 
 import cfstats as cf
-from cfstats.parallel import run_tasks
 
 NODES, DENSITY = np.polynomial.hermite_e.hermegauss(20)
 RATES = (0.02, 0.2, 0.5, 0.8, 0.95)  # of false positives
@@ -96,22 +95,13 @@ def replicate(design, seed):
 def run(design, replicates, workers):
     """The percent covered, by place and estimator."""
     assert design.truths  # found once, before the workers start
-    found = run_tasks(
-        functools.partial(replicate, design),
-        range(1, replicates + 1),
-        label="Simulating",
-        n_jobs=workers,
-        progress=False,
-        prefer="processes",
-    )
+    found = replicated(functools.partial(replicate, design), range(1, replicates + 1), workers)
     frame = pd.DataFrame([row for rows in found for row in rows], columns=["place", "by", "held"])
     return frame.pivot_table("held", "place", "by", "sum", sort=False) * 100 / replicates
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", default=list(DESIGNS), help=", ".join(DESIGNS))
-    parser.add_argument("--replicates", type=int, default=2000)
+    parser = design_parser(__doc__, DESIGNS)
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
     for name in options.designs:

@@ -8,16 +8,13 @@ python benchmarks/did.py coverage --replicates 1000
 import argparse
 import io
 import itertools
-import os
-import subprocess
-import tempfile
 import time
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from running import run_r
 from timing import least_time, peer_time
 
 import cfstats as cf
@@ -121,13 +118,8 @@ def agreement(_):
 
 
 def in_r(data, jobs, mended=False):
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, name) for name in ("did.R", "data.csv", "jobs.csv")]
-        paths[0].write_text(R_SCRIPT)
-        data.to_csv(paths[1], index=False)
-        jobs.astype({"panel": int, "weighted": int}).to_csv(paths[2], index=False)
-        command = [os.environ.get("RSCRIPT", "Rscript"), *paths, str(mended)]
-        out = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    jobs = jobs.astype({"panel": int, "weighted": int})
+    out = run_r(R_SCRIPT, "data.csv", "jobs.csv", str(mended), data=data, jobs=jobs)
     return pd.read_csv(io.StringIO(out), header=None, index_col=0).groupby(level=0)
 
 

@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from running import replicated
 
 import cfstats as cf
-from cfstats.parallel import run_tasks
 
 
 def attempt(replicate, design, seed):
@@ -34,9 +34,7 @@ def main(words, designs, replicate):
             continue
         seeds = [(zlib.crc32(name.encode()), i) for i in range(arguments.replicates)]
         task = partial(attempt, replicate, design)
-        found = run_tasks(
-            task, seeds, label=name, n_jobs=arguments.jobs, prefer="processes", progress=False
-        )
+        found = replicated(task, seeds, arguments.jobs)
         rows = pd.DataFrame(found).astype(float)
         refused = rows.pop("refused").notna() if "refused" in rows else rows.index < 0
         if columns is None:

@@ -4,16 +4,13 @@ python benchmarks/imputation.py [--replicates 400] [--m 5] [design ...]
 python benchmarks/imputation.py time
 """
 
-import argparse
-import os
-import subprocess
-import tempfile
 import time
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from running import design_parser, r_seconds
 from scipy.special import expit
 from timing import least_time
 
@@ -139,18 +136,6 @@ def coverage(name, replicates, m):
     )
 
 
-def r_seconds(data, before, call):
-    """The processor time of an R call on the frame `d`. RSCRIPT may give the program."""
-    with tempfile.TemporaryDirectory() as folder:
-        data.to_csv(f"{folder}/d.csv", index=False)
-        code = (
-            f"d <- read.csv('d.csv', stringsAsFactors=TRUE, na.strings=''); {before}; "
-            f"cat(sum(system.time({call})[1:2]))"
-        )
-        command = [os.environ.get("RSCRIPT", "Rscript"), "-e", code]
-        return float(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout)
-
-
 def times():
     """Five data sets, five cycles apart, with gaps in a number, a category and a boolean."""
     for n in (1_000, 20_000):
@@ -163,9 +148,7 @@ def times():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("designs", nargs="*", default=list(DESIGNS))
-    parser.add_argument("--replicates", type=int, default=400)
+    parser = design_parser(__doc__, DESIGNS, 400)
     parser.add_argument("--m", type=int, default=5)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", cf.CfstatsWarning)

@@ -7,18 +7,15 @@ Rscript is taken from the RSCRIPT variable, or else from the PATH.
 """
 
 import argparse
-import os
-import subprocess
-import tempfile
 import time
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matching_censored import CENSORED
 from matching_designs import DESIGNS
+from running import run_r
 from scipy.special import expit
 from timing import least_time
 
@@ -69,12 +66,7 @@ def ours(data, **options):
 def theirs(data, arguments, times):
     """MatchIt's estimate and least CPU time for each set of arguments."""
     runs = ", ".join(f"function() matchit(f, d{', ' * bool(a)}{a})" for a in arguments)
-    with tempfile.TemporaryDirectory() as folder:
-        path, script = Path(folder, "data.csv"), Path(folder, "peer.R")
-        data.to_csv(path, index=False)
-        script.write_text(SCRIPT.format(path=path.as_posix(), terms=TERMS, runs=runs, times=times))
-        command = [os.environ.get("RSCRIPT", "Rscript"), str(script)]
-        output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    output = run_r(SCRIPT.format(path="data.csv", terms=TERMS, runs=runs, times=times), data=data)
     return np.array(output.split(), dtype=float).reshape(-1, 2)
 
 

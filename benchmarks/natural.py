@@ -1,11 +1,11 @@
 """Coverage under care as given, on simulated data. A refusal counts as a miss."""
 
-import argparse
 import warnings
 
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from running import design_parser
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
@@ -93,10 +93,7 @@ def run(design, replicates):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", default=list(DESIGNS), help=", ".join(DESIGNS))
-    parser.add_argument("--replicates", type=int, default=1000)
-    options = parser.parse_args()
+    options = design_parser(__doc__, DESIGNS, 1000).parse_args()
     for name in options.designs:
         print(
             DESIGNS[name], run(name, options.replicates).round(4).to_string(), sep="\n", flush=True

@@ -8,10 +8,10 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from running import replicated
 from scipy.special import expit, logit
 
 import cfstats as cf
-from cfstats.parallel import run_tasks
 
 
 def people(rng, rows, risk):
@@ -79,11 +79,7 @@ def main():
     options = parser.parse_args()
     for name, case in CASES.items():
         tasks = [(seed, case) for seed in np.random.SeedSequence(1).spawn(options.replicates)]
-        found = np.array(
-            run_tasks(
-                replicate, tasks, label="", n_jobs=options.jobs, progress=False, prefer="processes"
-            )
-        )
+        found = np.array(replicated(replicate, tasks, options.jobs))
         print(f"{name}: {np.nanmean(found):.1%}, with {np.isnan(found).sum()} refused", flush=True)
 
 

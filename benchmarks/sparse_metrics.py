@@ -3,15 +3,14 @@
 A refusal counts as a miss, but for the AUC, the slope and sensitivity when the arm has no event.
 """
 
-import argparse
 import warnings
 
 import pandas as pd
 from numpy.random import default_rng
+from running import design_parser, replicated
 from validation.world import TERMS, World
 
 import cfstats as cf
-from cfstats.parallel import run_tasks
 
 NEED_EVENTS = ["auc", "calibration_slope", "calibration_intercept", "sensitivity"]
 OTHERS = ["ppv", "npv", "net_benefit", "oe_ratio"]
@@ -47,14 +46,7 @@ def replicate(world, n, analysis, seed):
 
 
 def run(world, n, analysis, replicates, workers):
-    found = run_tasks(
-        lambda seed: replicate(world, n, analysis, seed),
-        range(replicates),
-        label="Simulating",
-        n_jobs=workers,
-        progress=False,
-        prefer="processes",
-    )
+    found = replicated(lambda seed: replicate(world, n, analysis, seed), range(replicates), workers)
     frame = pd.concat(found, ignore_index=True)
     truth = frame["metric"].map(world.truths())
     frame["covered"] = 100 * truth.between(frame["lower"], frame["upper"])
@@ -63,9 +55,7 @@ def run(world, n, analysis, replicates, workers):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", default=list(DESIGNS), help=", ".join(DESIGNS))
-    parser.add_argument("--replicates", type=int, default=2000)
+    parser = design_parser(__doc__, DESIGNS)
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
     for name in options.designs:

@@ -6,12 +6,12 @@ python benchmarks/weighting.py time
 Capped weights change what ipw estimates, so it is also judged against its own large-sample limit.
 """
 
-import argparse
 import time
 import warnings
 
 import numpy as np
-from imputation import Design, people, r_seconds, study_of
+from imputation import Design, people, study_of
+from running import design_parser, r_seconds
 from timing import least_time
 
 import cfstats as cf
@@ -89,10 +89,7 @@ def times():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--replicates", type=int, default=1000)
-    arguments = parser.parse_args()
+    arguments = design_parser(__doc__, CASES, 1000).parse_args()
     warnings.simplefilter("ignore", cf.CfstatsWarning)
-    for name in arguments.cases:
+    for name in arguments.designs:
         times() if name == "time" else coverage(name, arguments.replicates)

@@ -1,15 +1,21 @@
 from pathlib import Path
 
-import matplotlib
+import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
 import cfstats as cf
 
-matplotlib.use("Agg")
+plt.switch_backend("Agg")
 DATA = Path(__file__).parent / "stored"
 TERMS = "age + bmi + smoker + C(stage)"
 collect_ignore_glob = ["stored/make_*.py"]  # the search for doctests would run them
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
 
 
 @pytest.fixture(scope="session")

@@ -137,12 +137,6 @@ FIGURES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 def faults(figure):
     """The texts that are drawn beyond the figure's edge, or over another."""
     drawn, draw = {}, Text.draw

@@ -8,12 +8,6 @@ import pytest
 import cfstats as cf
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 def test_the_forest_plot_draws_each_estimate_and_interval(make_study):
     results = cf.Performance("risk", make_study()).fit()
     ax, frame = results.plot(alpha=0.1), results.summary_frame(0.1)

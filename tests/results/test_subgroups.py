@@ -13,7 +13,6 @@ import cfstats as cf
 pytestmark = pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
 BY = ["sex", "age >= 62", "stage"]
 COLUMNS = ["sex", "old", "stage"]
-FIGURES = ["estimate", "se", "lower", "upper"]
 
 
 def simulated(n=500, seed=0, gaps=0.0):

@@ -1,6 +1,5 @@
 """What a calibration plot shows beside its curve, and what every curve does when pooled."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,12 +19,6 @@ KINDS = [
     ("toc_curve", BENEFIT),
 ]
 VALUES = ["estimate", "se", "lower", "upper"]
-
-
-@pytest.fixture(autouse=True)
-def closed():
-    yield
-    plt.close("all")
 
 
 def scored(data, asked, y="y", **options):
