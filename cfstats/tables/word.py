@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
 
 from .layout import Contents, column_widths, parts_of, tiers
@@ -60,7 +61,7 @@ def _characters(table: Contents) -> list[int]:
         "\n".join(textwrap.fill(s, HEAD, break_long_words=False) for s in c.split("\n"))
         for c in table.columns
     )
-    wrapped = Contents(**parts_of(table) | {"columns": heads})
+    wrapped = replace(Contents(**parts_of(table)), columns=heads)
     return [min(width, LONGEST) for width in column_widths(wrapped)]
 
 
