@@ -29,7 +29,7 @@ T = TypeVar("T")
 _WRAPPED = re.compile(
     r"""\bnp\.(?:u?int|float)\d+\((-?(?:\d[\d.e+-]*|inf|nan))\)
     | \bnp\.(True|False)_
-    | \b(?:np\.(?:str_|bytes_|datetime64)|Timestamp)\((b?'(?:[^'\\]|\\.)*'|b?"[^"]*")\)""",
+    | \b(?:(?:np|numpy)\.(?:str_|bytes_|datetime64)|Timestamp)\((b?'(?:[^'\\]|\\.)*'|b?"[^"]*")\)""",
     re.VERBOSE,
 )
 

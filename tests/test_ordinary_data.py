@@ -350,8 +350,9 @@ def _with_unused(d):
     arrow = {"null": pa.nulls(n), "lists": lists, "structs": odd["dicts"]}
     arrow |= {"empty": pa.nulls(n, pa.float32()), "view": pa.array(["a"] * n, pa.string_view())}
     arrow |= {"no labels": pa.nulls(n, pa.string()).dictionary_encode()}
-    polars = {"wide": pl.lit(2**100, pl.Int128), "lists": pl.lit([1, 2]), "null": pl.lit(None)}
-    polars |= {"struct": pl.struct(pl.lit(1, pl.Int128)), "bytes": pl.lit(b"\xff")}
+    wide = pl.lit(2**100, pl.Int128) if hasattr(pl, "Int128") else pl.lit(2**63, pl.UInt64)
+    polars = {"wide": wide, "lists": pl.lit([1, 2]), "null": pl.lit(None)}
+    polars |= {"struct": pl.struct(wide), "bytes": pl.lit(b"\xff")}
     return [
         d.assign(**odd),
         pa.table({**{name: d[name].to_numpy() for name in d}, **arrow}),

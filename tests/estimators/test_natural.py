@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy.integrate import trapezoid
 from scipy.special import expit, logit
 from sklearn import metrics as sk
 from statsmodels.duration.survfunc import SurvfuncRight
@@ -45,7 +46,7 @@ def test_complete_data_give_the_plain_metrics(make_study, rows, weighted):
     assert_allclose(frame["estimate"], frame["metric"].map(expected), rtol=1e-8)
     assert "probability of treatment" not in results.methods()
     roc = results.roc_curve(estimator="dr").summary_frame()
-    assert_allclose(np.trapezoid(roc["estimate"], roc["false_positive_rate"]), expected["auc"])
+    assert_allclose(trapezoid(roc["estimate"], roc["false_positive_rate"]), expected["auc"])
 
 
 @pytest.mark.parametrize("estimator", ["om", "ipw", "dr"])

@@ -156,6 +156,8 @@ class WeighedLogistic(Weighed, LogisticRegression):
 @pytest.mark.parametrize("routing", [False, True])
 def test_weights_reach_every_model_within_a_learner(messy, routing):
     inner = scaled(WeighedRidge())
+    # Before 1.8, bagging passes the weights on, and does not resample by them.
+    resamples = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 8)
     for learner in (
         GridSearchCV(inner, {"weighedridge__alpha": [1, 2]}, cv=2, error_score="raise"),
         GridSearchCV(scaled(Ridge()), {"ridge": [inner]}, cv=2, error_score="raise"),
@@ -163,7 +165,7 @@ def test_weights_reach_every_model_within_a_learner(messy, routing):
         StackingRegressor([("a", inner)], final_estimator=inner, cv=2),
         VotingRegressor([("a", inner)]),
         TransformedTargetRegressor(inner),
-        BaggingRegressor(KNeighborsRegressor(), 2),
+        BaggingRegressor(KNeighborsRegressor() if resamples else WeighedRidge(), 2),
         AdaBoostRegressor(scaled(Ridge()), n_estimators=2),
         CalibratedClassifierCV(scaled(WeighedLogistic()), cv=2),
     ):

@@ -8,6 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from lxml.etree import LIBXML_VERSION
 
 from cfstats.tables import Row, Table
 
@@ -27,11 +28,12 @@ def long_table(count):
 def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path, suffix):
     path, table = tmp_path / f"table.{suffix}", long_table(40)
     SMALL.save(path)
+    unnamed = suffix == "xlsx" and LIBXML_VERSION < (2, 13)  # it does not say why a write failed
     earlier, limit = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (300, limit[1]))
     try:
         for each in (path, tmp_path / f"new.{suffix}"):
-            with pytest.raises(OSError, match=r"too large|EFBIG"):
+            with pytest.raises(OSError, match="temporary files" if unnamed else "too large|EFBIG"):
                 table.save(each)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limit)
