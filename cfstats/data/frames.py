@@ -184,7 +184,11 @@ def _from_arrow(values: pd.Series) -> pd.Series:
     if pa.types.is_dictionary(kind) and not kind.value_type.num_fields:
         array = _from_dictionary(pa.chunked_array(values.array.__arrow_array__()))
     elif str(kind) in views:  # Arrow cannot take rows of a view
-        array = pd.arrays.ArrowExtensionArray(pa.array(values).cast(views[str(kind)]))
+        try:
+            whole = pa.array(values).cast(views[str(kind)])
+        except pa.ArrowNotImplementedError:  # an older pyarrow has views, and no cast from them
+            whole = pa.array(pa.array(values).to_pylist(), views[str(kind)])
+        array = pd.arrays.ArrowExtensionArray(whole)
     elif pa.types.is_null(kind):
         array = np.full(len(values), np.nan)
     elif kind.num_fields:
