@@ -15,7 +15,7 @@ from ..fits.terms import Terms
 from ..inference.dual import Quantity
 from ..inference.links import LOGIT
 from ..inference.matrix import Matrix
-from ..inference.sparse import Part, is_dense, scaled, stacked
+from ..inference.sparse import Part, interacted, is_dense
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, arms_in
 from ..sample.targets import in_sources, source_name
@@ -100,7 +100,7 @@ def note_model(
     sample, given = prepared.sample, prepared.settings.observed
     if used.gained:
         gained = in_words([g.said or g.name for g in used.gained])
-        nuisances.stack.ledger.step(f"The {name} gained {gained}.")
+        nuisances.stack.ledger.gained(name, gained, "step")
     sharing = [sample.arms.said(arm) for arm in sets[0] if cases[arm]]
     if len(sharing) > 1 and used.slopes and not (given and prepared.mentions_treatment(given)):
         of = f" of {source_name(sample, source)}" if sample.sizes.all() else ""
@@ -162,8 +162,8 @@ def recording_design(nuisances: Nuisances, source: int) -> Recording:
     ):
         if is_dense(part):
             more += [part * rows for rows in own]
-        else:  # each arm's terms apart, which keeps a category to one term in a row
-            parts[place] = stacked([scaled(part, rows) for rows in (1 - np.sum(own, axis=0), *own)])
+        else:
+            parts[place] = interacted(part, own)
     intercepts = (1.0 * (sample.arm == arm)[None] for arm in marked)
     return Recording(terms, Matrix(*parts, *intercepts, *more), marked, sets, cases)
 
