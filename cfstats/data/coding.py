@@ -94,6 +94,8 @@ def factorize(values: pd.Series) -> tuple[np.ndarray, list[Hashable]]:
 
 def plain_label(label: Label) -> Label | float:
     """A label as a Python value, with a whole float as an int."""
+    if type(label) is str:
+        return label
     label = label.item() if isinstance(label, np.generic) else label
     if isinstance(label, Decimal) and label.is_finite():
         return int(label) if label == int(label) else float(label)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
@@ -70,7 +71,8 @@ class Formula:
         self.is_event = bool(sides.left) and tokenize(sides.left or "")[:2] == ["Event", "("]
         self.response = tuple(Expression(part, columns, role) for part in sides.response)
         self.offsets = tuple(Expression(part, columns, role) for part in fixed)
-        self._set_terms([Expression(part, columns, role) for part in sides.factors], sides.terms)
+        factors = [Expression(f, names if f in names else columns, role) for f in sides.factors]
+        self._set_terms(factors, sides.terms)
         for part in (*self.response, *self.factors, *self.offsets):
             if not part.columns:
                 raise part.refusal("It reads no column of the data. Put its values in the data.")
@@ -236,8 +238,10 @@ def _expand(tokens: list[str], columns: frozenset[Hashable]) -> tuple[tuple[str,
         else:
             words.append(factors.setdefault(_factor(piece, columns), f"f{len(factors)}"))
     texts = {alias: text for text, alias in factors.items()}
+    shorter, runs = _shortened(words)
     try:
-        terms = [tuple(texts[alias] for alias in term) for term in terms_of(" ".join(words))]
+        found = terms_of(" ".join(shorter))
+        terms = [tuple(map(texts.__getitem__, own)) for t in found for own in runs.get(t, [t])]
     except LostSquare as error:
         name = re.sub(r"f\d+", lambda alias: texts[alias[0]], str(error))
         raise CfstatsError(
@@ -261,6 +265,28 @@ def _expand(tokens: list[str], columns: frozenset[Hashable]) -> tuple[tuple[str,
     if not terms:
         raise CfstatsError("The right side has no terms. Write 1 for an intercept alone.")
     return tuple(dict.fromkeys(terms))
+
+
+def _shortened(words: list[str]) -> tuple[list[str], dict[tuple[str, ...], list[tuple[str, ...]]]]:
+    """The words with only the first of each run of plain added terms, and the run that each leads.
+
+    formulaic takes time in the square of the count of terms, and claims data have thousands.
+    """
+    counts, padded = Counter(words), [")", "+", *words, "+"]
+    shorter, runs, run = list[str](), dict[tuple[str, ...], list[tuple[str, ...]]](), None
+    for place, (word, depth) in enumerate(zip(words, depths(words), strict=True)):
+        earlier, before, _, after = padded[place : place + 4]
+        added = before == after == "+" and (earlier == ")" or earlier not in ALGEBRA)
+        if added and not depth and word[0] == "f" and counts[word] == 1:
+            if run is not None:
+                run.append((word,))
+                shorter.pop()
+                continue
+            run = runs[word,] = [(word,)]
+        elif word != "+":
+            run = None
+        shorter.append(word)
+    return shorter, runs
 
 
 def _pieces(tokens: list[str]) -> list[list[str]]:

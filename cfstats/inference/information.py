@@ -68,7 +68,8 @@ class Information:
 
     def solver(self, ridge: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """Solves for sides of (replicates, terms, columns), with a ridge for each replicate."""
-        corner = self.corner + ridge[:, None, None] * np.eye(self.corner.shape[1])
+        corner = self.corner.copy()
+        np.einsum("bii->bi", corner)[:] += ridge[:, None]
         if self.border is None or self.diagonal is None or (apart := self.apart) is None:
             return _solver(corner)
         diagonal = (self.diagonal + ridge[:, None])[:, :, None]
@@ -215,5 +216,7 @@ def _split(matrix: np.ndarray, largest: float = 0.0) -> tuple[np.ndarray, np.nda
             half[empty, empty] = 0
             null = np.zeros((len(matrix), len(empty)))
             null[empty, np.arange(len(empty))] = 1
-            return np.ascontiguousarray(half + np.triu(half, 1).T), null
+            whole = half.T + half  # the other triangle was cleared by dpotrf
+            np.fill_diagonal(whole, half.diagonal())
+            return np.ascontiguousarray(whole), null
     return split_space(matrix, largest)

@@ -16,8 +16,8 @@ Entries: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @kernel
-def add_products(a: Entries, b: Entries, weights: np.ndarray, half: bool, out: np.ndarray) -> None:
-    """Add a diag(weights) b' to `out`."""
+def fill_products(a: Entries, b: Entries, weights: np.ndarray, half: bool, out: np.ndarray) -> None:
+    """Put a diag(weights) b' in `out`, which holds zeros."""
     (a_starts, a_terms, a_values), (b_starts, b_terms, b_values) = a, b
     for row in range(len(weights)):
         if weights[row] == 0:
@@ -26,6 +26,9 @@ def add_products(a: Entries, b: Entries, weights: np.ndarray, half: bool, out: n
             line, own = out[a_terms[i]], weights[row] * a_values[i]
             for j in range(b_starts[row], np.uint32(i + 1) if half else b_starts[row + 1]):
                 line[b_terms[np.uint32(j)]] += own * b_values[np.uint32(j)]
+    for i in range(len(out) if half else 0):
+        for j in range(i):
+            out[j, i] = out[i, j]
 
 
 @kernel

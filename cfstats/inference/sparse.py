@@ -119,15 +119,18 @@ def products(a: Part, b: Part, weights: np.ndarray) -> np.ndarray:
     if is_dense(a):
         return products(b, a, weights).T
     if is_dense(b):
-        weighted = scaled(a, weights)
-        return np.reshape([weighted @ term for term in b], (len(b), a.shape[0])).T
+        out = np.empty((a.shape[0], len(b)))
+        singly = a.nnz <= a.shape[1]  # then turning b over would cost more than it saves
+        for some in range(len(b)) if singly else batches(len(b), len(weights)):
+            out[:, some] = a @ (b[some] * weights).T
+        return out
     if a is b and is_exclusive(a):
         return np.diag(squares(a, weights))
-    from .pairs import add_products
+    from .pairs import fill_products
 
     out = np.zeros((a.shape[0], b.shape[0]))
-    add_products(_entries(a), _entries(b), np.array(weights, dtype=float), a is b, out)
-    return out + np.tril(out, -1).T if a is b else out
+    fill_products(_entries(a), _entries(b), np.array(weights, dtype=float), a is b, out)
+    return out
 
 
 @dataclass(frozen=True, eq=False)

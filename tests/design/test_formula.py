@@ -180,3 +180,15 @@ def test_missing_stays_missing(text):
 def test_expressions_that_would_mislead(text, words):
     with pytest.raises(CfstatsError, match=words):
         Expression(text, NAMES, "rule").evaluate(FRAME)
+
+
+@pytest.mark.parametrize("form", ["{} + a * b", "a:b + {} - 1", "(a + b)**2 + {} - c7 + (a)"])
+def test_thousands_of_added_terms_keep_their_order_among_the_others(form):
+    def terms(count):
+        names = [f"c{j}" for j in range(count)]
+        formula = Formula(form.format(" + ".join(names)), [*names, "a", "b"])
+        return [":".join(formula.factors[i].text for i in term) for term in formula.terms]
+
+    many, few = terms(6000), terms(9)
+    assert len(many) == len(few) + 5991 and [t for t in many if t in few] == few
+    assert many.index("c5999") - many.index("c8") == 5991

@@ -46,7 +46,7 @@ class SustainedColumns(Columns):
     def arm(self, cell: Cell, function: Function, arm: int, share: Numbers) -> ArmColumns:
         return SustainedArm(self, cell, function, arm, share)
 
-    def mean(self, cell: Cell, function: Function = MEAN) -> Quantity:
+    def mean_once(self, cell: Cell, function: Function = MEAN) -> Quantity:
         """A restricted mean is the sum of one minus the risk, over the horizons up to its own."""
         outcome, lasting = cell.outcome, self.nuisances.lasting(cell.analysis)
         if not outcome.restricted:
@@ -58,7 +58,7 @@ class SustainedColumns(Columns):
 
     def _not_too_sure(self, cell: Cell, function: Function) -> Quantity:
         """A weighted risk has at least a model's variance, unless the errors are plain HC0."""
-        mean, sandwich = Columns.mean(self, cell, function), self.stack.sandwich
+        mean, sandwich = Columns.mean_once(self, cell, function), self.stack.sandwich
         is_risk = function is MEAN and cell.outcome.follow_up and cell.outcome.horizon != 1
         if not (is_risk and "weights" in cell.uses and sandwich and sandwich.leverage):
             return mean
