@@ -32,7 +32,8 @@ SHAPES = {  # rows, numeric terms, levels of a category, 0/1 codes
     "500 levels": (50_000, 8, 500),
     "1,000 codes": (50_000, 8, 4, 1000),
 }
-SPARSE = ("500 levels", "1,000 codes")
+CODES = ("1,000 codes",)
+SPARSE = ("500 levels", *CODES)
 WIDE = ("200 terms", *SPARSE)
 LONG = ("1,000,000",)
 CODES_IN_A_ROW, PERIODS = 20, 5
@@ -145,14 +146,14 @@ def of_studies(i):
     yardstick = lambda _: smf.logit(f"y ~ {i.right}", i.data).fit(disp=0)  # noqa: E731
     gappy = partial(i.cohort, more=" + gappy", missing="impute")
     return {
-        "one `smf.logit` fit": Call(yardstick, skipped=("1,000 codes",)),
+        "one `smf.logit` fit": Call(yardstick, skipped=CODES),
         "`Study`": Call(lambda _: i.study()),
         "`split`": Call(lambda s: s.split(0.5, seed=0), i.study),
         "`models`, one fit": Call(lambda s: s.models["trial"], i.study, SPARSE),
         "`weights`": Call(lambda s: s.weights(analysis="joint"), i.study),
         "`balance`, table and plot": Call(lambda s: draw(summarized(s.balance())), i.study, SPARSE),
         "`overlap`, table and plot": Call(lambda s: draw(summarized(s.overlap())), i.study),
-        "`test_agreement`": Call(lambda s: s.test_agreement(), i.study),
+        "`test_agreement`": Call(lambda s: s.test_agreement(), i.study, CODES),
         "with a sieve": Call(lambda s: s.test_agreement(method="sieve"), i.study, LONG + SPARSE),
         "`table_one`": Call(lambda _: cf.table_one(i.right, i.data, by=["s", "a"]).as_text()),
         "`impute` 5 times, and `pool`": Call(
@@ -245,7 +246,9 @@ def of_predictions(i):
         "`save`, `load`, `predict`": Call(save_and_load, i.tailored, WIDE),
         "`cross_validate`": Call(lambda s: cf.cross_validate("~ x0 + x1", s, **asked), i.cohort),
         "`bootstrap_validate`, 20 resamples": Call(
-            lambda s: cf.bootstrap_validate("~ x0 + x1", s, n_boot=20, **asked), i.cohort, LONG
+            lambda s: cf.bootstrap_validate("~ x0 + x1", s, n_boot=20, **asked),
+            i.cohort,
+            LONG + CODES,
         ),
     }
 

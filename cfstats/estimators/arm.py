@@ -169,14 +169,16 @@ class ArmColumns:
         return times(self.T, self.weight.unseen), w
 
     def unseen(self) -> list[Quantity]:
-        """What `changes` needs."""
+        """What `changes` needs, where f is linear in the outcome."""
         self._predict()
-        return [*self._standing(), self.columns.models(self.cell).mean(self.arm), self.y]
+        slope = self.function.of(1.0, self.arm) - self.function.of(0.0, self.arm)
+        weights = [times(own, slope) for own in self._standing()]
+        return [*weights, self.columns.models(self.cell).mean(self.arm), self.y]
 
     def changes(
         self, unseen: list[Quantity], deltas: np.ndarray, lines: slice, place: slice
     ) -> Quantity:
-        """What each of a column of deltas adds to c for f = Y, on a block of rows."""
+        """What each of a column of deltas adds to c, on a block of rows."""
         mass, w, mu, y = (within(column, place) for column in unseen)
         f, h = tilt(self.cell.outcome, mu, y, deltas[lines])
         return ESTIMATORS[self.cell.estimator].equation(Given(mass, w, f - y, h - mu)).value

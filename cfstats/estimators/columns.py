@@ -24,7 +24,7 @@ from ..sample.effective import effective_size, rarer_events
 from ..sample.outcome import Outcome
 from .arm import ArmColumns, ArmPiece
 from .cells import Cell
-from .expectations import MEAN, Exposure, Function
+from .expectations import MEAN, Exposure, Function, Loss
 from .positivity import Answerable
 from .survival import SurvivalArm, along_curve
 from .weight import Weight, target_mass
@@ -72,21 +72,25 @@ class Columns:
         if routine and routine == arms:
             make = partial(along_curve, routine, outcomes)
             mean = self.nuisances.lasting(cell.analysis)(cell.curve, make)[cell.outcome]
-        elif cell in (tilted := self._tilted(cell) if cell.tilt and function is MEAN else {}):
+        elif cell in (tilted := self._tilted(cell, function) if cell.tilt else {}):
             mean = tilted[cell]
         else:
             pieces = [arm.piece() for arm in arms]
             mean = self.stack.ratio(plus(p.value for p in pieces), plus(p.mass for p in pieces))
         return self.stack.sized(mean, lambda: self.size(cell))
 
-    def _tilted(self, cell: Cell) -> dict[Cell, Quantity]:
+    def _tilted(self, cell: Cell, function: Function) -> dict[Cell, Quantity]:
         """The mean at each tilt that is wanted, if the sandwich can find them together."""
         plain, stack = replace(cell, tilt=None), self.stack
 
         def make() -> dict[Cell, Quantity]:
             if stack.sandwich is None or not (cells := self.tilts.get(plain)):
                 return {}
-            arms = self.arms(plain)
+            direct = isinstance(function, Loss) and function.model is not None
+            by_risk = cell.outcome.binary and self.nuisances.prepared.offset is None and not direct
+            if not (function is MEAN or by_risk):  # f must be linear in the outcome
+                return {}
+            arms = self.arms(plain, function)
             pieces = [arm.piece() for arm in arms]
             columns = [plus(p.value for p in pieces), plus(p.mass for p in pieces)]
             unseen = [arm.unseen() for arm in arms]
@@ -102,7 +106,7 @@ class Columns:
                 for k, each in enumerate(cells)
             }
 
-        return self.memo(cell)(("tilted", plain), make)
+        return self.memo(cell)(("tilted", plain, function), make)
 
     def size(self, cell: Cell) -> float:
         """The effective number of rows, or person-time, that give the cell its outcomes."""

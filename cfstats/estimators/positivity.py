@@ -141,8 +141,8 @@ def check_weights(weight: Weight) -> None:
     effective, share = kish_size(w), w.max() / max(w.sum(), 1e-300)
     mass = sample.weights * column_of(target_mass(nuisances, weight.target, weight.analysis))
     mass = mass * weight.part.share
-    remote = column_of(weight.belonging) > REMOTE * own.mean() * column_of(weight.chance)
-    remote &= column_of(weight.chance) < NO_CHANCE
+    chance = column_of(weight.chance)
+    remote = (column_of(weight.belonging) > REMOTE * own.mean() * chance) & (chance < NO_CHANCE)
     uncovered = np.sum(mass * remote) / max(mass.sum(), 1e-300)
     findings = {
         f"{marks.people(len(w))} count as only {effective:,.0f}": effective

@@ -152,7 +152,7 @@ def observe(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The values, effective sizes and influence from one pass over the data as observed."""
     values, sizes = np.empty((2, count))
-    influence = np.zeros((count, stack.sandwich.units.count if stack.sandwich and errors else 0))
+    influence = np.empty((count, stack.sandwich.units.count if stack.sandwich and errors else 0))
     waiting = Waiting(influence, stack.sandwich.leverage if stack.sandwich else 0.0)
     for position, quantity in statistic(stack):
         values[position], sizes[position] = np.ravel(value_of(quantity))[0], size_of(quantity)

@@ -142,7 +142,7 @@ class Stack:
         return Family(self.weights, self.sandwich, column, terms, count)
 
     def quotient(self, value: Quantity, mass: Quantity, empty: str | None = None) -> Quantity:
-        """`ratio`, of two combinations of `totals`. It has no effective size until it is `sized`."""
+        """`ratio`, of two combinations of `totals`. Its size is unknown until it is `sized`."""
         whole = self._positive(value_of(mass), empty)
         theta = value_of(value) / whole
         if self.sandwich is None:

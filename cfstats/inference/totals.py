@@ -194,21 +194,21 @@ class Waiting:
         self.starts: dict[Family, int] = {}  # of each family's lines, among those of them all
 
     def add(self, position: int, estimate: Quantity) -> None:
-        """Its row of the influence must be zero."""
-        slopes, later = dict(slopes_of(estimate)), []
-        for source in list(slopes):
-            if isinstance(source, Postponed) and "delta" not in vars(source.quotient):
-                later.append((source.quotient, float(np.ravel(slopes.pop(source))[0])))
-        if slopes:
-            rest = Dual(value_of(estimate), slopes)
-            influence_of(rest, self.influence.shape[1], self.influence[position])
+        later = [
+            (source.quotient, float(np.ravel(slope)[0]))
+            for source, slope in slopes_of(estimate).items()
+            if isinstance(source, Postponed) and "delta" not in vars(source.quotient)
+        ]
+        if not later or len(later) < len(slopes_of(estimate)):
+            self.influence[position] = 0
+            influence_of(estimate, self.influence.shape[1], self.influence[position])
+            return
         families = {line.family: 0 for own, _ in later for line in own.residual | own.mass}
-        if later:
-            if self.starts.keys().isdisjoint(families):
-                self.finish()
-            self.estimates[position] = later
-            for family in families:
-                self.starts.setdefault(family, sum(each.count for each in self.starts))
+        if self.starts.keys().isdisjoint(families):
+            self.finish()
+        self.estimates[position] = later
+        for family in families:
+            self.starts.setdefault(family, sum(each.count for each in self.starts))
 
     def finish(self) -> None:
         if not self.estimates:
@@ -234,11 +234,10 @@ class Waiting:
             stacked, parts = np.vstack(drives), zip(self.starts, terms, of_mass, strict=True)
             own = shares @ np.vstack([t[lines] * f.weighted[:, place] for f, t, lines in parts])
             stretch = 1 / np.maximum(1 - own, LEAST_ROOM)
-            for residuals, rooms in layers:
-                deltas = residuals @ stacked
-                if self.leverage:
-                    deltas *= stretch[rooms]
-                self.influence[at, place] += deltas
+            deltas = [residuals @ stacked for residuals, _ in layers]
+            for (_, rooms), own in zip(layers, deltas, strict=True) if self.leverage else ():
+                own *= stretch[rooms]
+            self.influence[at, place] = plus(deltas)
         self.estimates, self.starts = {}, {}
 
     def _matrix(self, rows: Sequence[Mapping[Line, float]]) -> csr_array:

@@ -189,8 +189,10 @@ def _orthonormal(design: Matrix, rows: np.ndarray) -> np.ndarray:
 
 
 def _by_share(x: Matrix, weights: np.ndarray, source: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Combinations of the terms that are orthonormal with these weights, and orthogonal in each
-    source. Also the trial's share of each one's sum of squares."""
+    """Orthonormal combinations of the terms, and the trial's share of each one's sum of squares.
+
+    They are orthogonal within each source too.
+    """
     rows = (np.flatnonzero((weights > 0) & (source == s)) for s in BOTH)
     moments = [x.gram(weights[None, own], own)[0] for own in rows]
     values, vectors = np.linalg.eigh(moments[COHORT] + moments[TRIAL])
@@ -215,7 +217,10 @@ def _covariates(grid: Grid, arm: int) -> np.ndarray:
     assert settings.trial is not None
     frame = prepared.sample.under(arm) if prepared.mentions_treatment(settings.outcome) else None
     columns = [prepared.terms(settings.outcome).raw(frame)]
-    columns += [prepared.terms(formula).raw() for formula in (settings.treatment, settings.trial)]
+    designs = dict.fromkeys(
+        map(prepared.terms, (settings.outcome, settings.treatment, settings.trial))
+    )
+    columns += [terms.raw() for terms in list(designs)[1:]]
     return np.vstack([*columns, *(gain.under(arm) for gain in grid.gains)])
 
 

@@ -51,18 +51,18 @@ def _decision_curves(tracer: Tracer, cuts: np.ndarray) -> Curves:
     check_product(estimates=len(tracer.rows) * len(cuts))
     points, scale, curves = {"threshold": cuts}, benefit_at(cuts), []
     rows = [[tracer.ask(row, net_benefit, cut) for cut in cuts] for row in tracer.rows]
-    for row, (values, variance, dof, size) in zip(tracer.rows, tracer.points(rows), strict=True):
+    cells = list({row.cells: row for row in tracer.rows}.values())
+    found = list(tracer.points(rows + [[tracer.ask(row, risk)] for row in cells]))
+    for row, (values, variance, dof, size) in zip(tracer.rows, found, strict=False):
         labels = {"model": row.what.model, **row.labels}
         curves.append(Curve(labels, points, values, np.sqrt(variance), dof, scale, size))
-    cells = list({row.cells: row for row in tracer.rows}.values())
-    fits = tracer.fit([[tracer.ask(row, risk)] for row in cells])
     zero = np.zeros(len(cuts))
-    for row, fit in zip(cells, fits, strict=True):
-        values, variance = fit.at(1 / (1 - cuts[None]))
+    for row, own in zip(cells, found[len(rows) :], strict=True):
+        value, variance, dof, size = own.ravel()
         everyone, nobody = (
             {"model": name, **row.labels} | {"model": name} for name in (TREAT_ALL, TREAT_NONE)
         )
-        se = np.sqrt(variance)
-        curves.append(Curve(everyone, points, values - scale.odds, se, fit.dof, scale, fit.size))
-        curves.append(Curve(nobody, points, zero, zero, fit.dof, scale))
+        values, se = value / (1 - cuts), np.sqrt(variance) / (1 - cuts)
+        curves.append(Curve(everyone, points, values - scale.odds, se, dof, scale, size))
+        curves.append(Curve(nobody, points, zero, zero, dof, scale))
     return Curves("decision", ("Threshold", "Net benefit"), curves, tracer.said)
