@@ -178,7 +178,7 @@ class Postponed(Scalar):
         vars(self).update(sandwich=sandwich, quotient=quotient, size=size)
 
     @property
-    def delta(self) -> np.ndarray:  # type: ignore[override]
+    def delta(self) -> np.ndarray:
         return self.quotient.delta
 
     def resized(self, size: float) -> Postponed:

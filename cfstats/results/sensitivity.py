@@ -149,7 +149,8 @@ class SensitivityResults(Annotated):
         def gaps(curves: np.ndarray, deltas: np.ndarray) -> np.ndarray:
             points = list(zip(curves.tolist(), deltas.tolist(), strict=True))
             if new := [(c, delta) for c, delta in dict.fromkeys(points) if delta not in known[c]]:
-                found = self._at(*map(np.array, zip(*new, strict=True)), alpha).T
+                which, where = map(np.array, zip(*new, strict=True))
+                found = self._at(which, where, alpha).T
                 for (curve, delta), own in zip(new, found, strict=True):
                     known[curve][delta] = own - nulls[curve]
             return np.transpose([known[curve][delta] for curve, delta in points])

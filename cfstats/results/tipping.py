@@ -15,7 +15,7 @@ from ..sample.arms import Arms
 STEPS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # how far out the search looks, in units of delta
 MOST_ITERATIONS = 60
 NODES = 10  # of the polynomial
-NEAR = 1e-6  # a share of the gap at zero, from which one more step of it finds the root
+NEAR = 1e-6  # a step of it that is this short, as a share of the bracket, is the last
 
 
 @dataclass(frozen=True)
@@ -181,7 +181,7 @@ def _is_sure(seen: Mapping[float, float], a: float, b: float) -> bool:
         return False
     root, *others = (_crossing(seen, a, b, count - fewer) for fewer in range(3))
     moves = np.abs(np.subtract(others, root)) / abs(b - a)
-    return bool(np.isfinite(seen[a] - seen[b]) and moves[0] < 10 * NEAR and moves[1] < 100 * NEAR)
+    return bool(np.isfinite(seen[a] - seen[b]) and moves[0] < NEAR and moves[1] < 10 * NEAR)
 
 
 def _crossing(seen: Mapping[float, float], a: float, b: float, count: int = NODES) -> float:

@@ -156,7 +156,7 @@ class Trainer:
     def _predictions(
         self, train: Callable[[], AnyStudy], predict: Evaluator, known: Values
     ) -> Values:
-        prepared, out = self.study.prepared, {}
+        prepared, out = self.study.prepared, Values()
         for name, procedure in self.procedures.items():
             if (name, None) in known:
                 out[name, None] = known[name, None]

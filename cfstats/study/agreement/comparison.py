@@ -156,7 +156,7 @@ class ArmComparison:
         # The differences are orthogonal to b(X), so the error of beta does not reach the scores.
         moments = self.design.cross(self.weights * value_of(r).reshape(1, -1))
         beta = moments @ self.axes.T @ self.axes
-        left = (r - self.design.predict(beta)) * (self.share * self.inside)
+        left = (r - self.design.predict(beta)) * (1.0 * self.inside * self.share)
         left = left * self.weight(nuisances, self.in_trial(nuisances))
         self.correction = self._correction(nuisances, column_of(left))
         scores, everyone = stack.totals(left, self.differences, self.df), stack.totals(1.0)[0]
