@@ -23,6 +23,7 @@ FrameLike: TypeAlias = "pd.DataFrame | pl.DataFrame | pa.Table | pa.RecordBatch"
 COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 FEWEST_SUMMED = 8  # values, since a few small numbers can add up to the next by chance
 POLARS_OBJECTS = {"Int128", "UInt128", "List", "Array", "Struct", "Object"}
+MANY_COLUMNS = 50
 
 
 def freeze(data: FrameLike) -> pd.DataFrame:
@@ -145,7 +146,12 @@ def read_column(frame: pd.DataFrame, name: Hashable, role: str = "the formula") 
 def missing_rows(frame: pd.DataFrame, columns: Iterable[Name]) -> dict[Name | str, np.ndarray]:
     """A mask of the missing rows for each column that has any. Blank text is missing too."""
     found: dict[Name | str, np.ndarray] = {}
-    for name in distinct_columns(columns):
+    names = distinct_columns(columns)
+    if len(names) > MANY_COLUMNS and frame.columns.is_unique:  # which spares reading each code
+        types = frame.dtypes.items()
+        whole = {name for name, own in types if isinstance(own, np.dtype) and own.kind in "iub"}
+        names = [name for name in names if name not in whole]
+    for name in names:
         mask = is_missing(read_column(frame, name))
         if isinstance(name, Spared) and mask.any():
             mask = mask & np.any([term.gaps(frame) for term in name.terms], axis=0)

@@ -39,8 +39,8 @@ class Values:
             if nonzero is None or np.count_nonzero(nonzero) > sparse.LARGEST_SHARE * count:
                 self.held.append(values)
             else:
-                rows = np.flatnonzero(nonzero).astype(np.int32)
-                self.held.append(Nonzero(rows, values.take(rows)))
+                (rows,) = nonzero.nonzero()
+                self.held.append(Nonzero(rows.astype(np.int32), values[rows]))
 
     def of(self, factor: int, rows: Rows = EVERY_ROW) -> np.ndarray:
         if not isinstance(held := self.held[factor], Nonzero):

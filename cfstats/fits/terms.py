@@ -52,6 +52,7 @@ class Terms:
         if not len(self.basis.kept):
             raise CfstatsError(f"The formula {formula.text!r} has no terms. Write ~ 1 for none.")
         self.matrix = Matrix(*map(self._pad, parts))
+        self.matrix.moments = None if sparse is None else sparse.inverse
 
     def _sparse_basis(self, values: Values, ranked: bool) -> SparseBasis | None:
         design = self.design
@@ -77,7 +78,7 @@ class Terms:
     @property
     def is_ranked(self) -> bool:
         """Whether every collinear column was dropped."""
-        return not isinstance(self.basis, SparseBasis) or self.basis.inverse is not None
+        return not self.matrix.is_sparse or self.matrix.moments is not None
 
     def solve(self, moments: np.ndarray, /) -> np.ndarray:
         """Least squares coefficients, from a column's mean products with the terms."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from ..errors import CfstatsError
 from ..limits import DENSE_CELLS, JOINT_TERMS
 from .dual import Numbers
 from .sparse import Part, is_dense, products, rows_of, scaled
+
+if TYPE_CHECKING:
+    from .information import Inverse
 
 Column = TypeVar("Column", np.ndarray, Numbers)
 Rows: TypeAlias = np.ndarray | slice  # positions, or EVERY_ROW
@@ -29,6 +32,8 @@ PAIRED_NUMBERS = 2**20  # the most pairwise products of terms held at once
 
 class Matrix:
     """A design in parts, so that gaining a term never copies the terms that it has."""
+
+    moments: Inverse | None = None  # of the mean of x x', where a sparse basis has found it
 
     def __init__(self, *parts: Part) -> None:
         self.parts, self.count = parts, parts[0].shape[1]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .information import Information
+from .information import Information, Inverse
 from .matrix import EVERY_ROW, Rows
 
 # (coefficients, which replicates) -> (score, information). Coefficients have one row for each
@@ -33,6 +33,7 @@ class Solution:
     last_step: np.ndarray  # under separation, the direction in which the fit runs off
     converged: np.ndarray
     singular: np.ndarray  # whether some combination of coefficients may be undetermined
+    bread: Inverse | None = None  # the inverse information there, if the solver found it
 
 
 def newton(

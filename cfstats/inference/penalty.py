@@ -26,8 +26,9 @@ from .information import Information
 from .links import IDENTITY, LOGIT, Link
 from .matrix import Matrix, Rows, pick, split_space
 from .newton import newton
-from .regression import Block, Fit, NoSolution, least_squares, regress
+from .regression import Block, Fit, NoSolution, regress
 from .stack import Stack
+from .sums import least_squares
 
 EVENTS_PER_COEFFICIENT = 4
 

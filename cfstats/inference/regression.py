@@ -17,17 +17,15 @@ import numpy as np
 from ..errors import CfstatsError
 from .dual import Dual, Quantity, column_of, times, value_of
 from .influence import Influence, Predictor, Scalar
-from .information import LARGE, Information, Inverse
-from .links import IDENTITY, LOG, LOGIT, Link
-from .matrix import EVERY_ROW, Gram, Matrix, Rows, pick
-from .newton import Curvature, Solution, newton
-from .sparse import is_exclusive
+from .information import Information, Inverse
+from .links import IDENTITY, Link
+from .matrix import EVERY_ROW, Matrix, Rows, pick
+from .newton import Solution
 from .stack import Stack
 from .stages import Equation, stage_of
+from .sums import Sums, informer
 
 DRIFT = 0.05  # a linear predictor that still moves this far at convergence has no finite limit
-MANY_ROWS = 20_000
-THINNED = 20  # a fit of many rows starts from that of one row in so many
 
 
 class NoSolution(CfstatsError):
@@ -157,30 +155,9 @@ def regress(
             equations.append(
                 Equation(block.design, x, block.used, residual, {position: curvature}, EVERY_ROW)
             )
-        bread = Information.of(whole, _join(pulls)).inverse()
+        bread = solution.bread or Information.of(whole, _join(pulls)).inverse()
         fit.influence = stage_of(stack.sandwich, equations, bread)
     return fit
-
-
-def informer(x: Matrix, replicates: int) -> Callable[[np.ndarray], Information]:
-    """X diag(w) X' for any weights of up to so many replicates."""
-    if x.is_sparse:
-        return partial(Information.of, x)
-    moments = Gram(x, replicates)
-    return lambda weights: Information(moments(weights))
-
-
-def least_squares(x: Matrix, column: np.ndarray) -> np.ndarray:
-    """The coefficients of one column, as (1, terms)."""
-    return _moments(x).solve(x.cross(column[None]))
-
-
-def rank(x: Matrix) -> int:
-    return _moments(x).rank
-
-
-def _moments(x: Matrix) -> Inverse:
-    return Information.of(x, np.ones((1, x.count))).inverse()
 
 
 def _solve(
@@ -203,69 +180,9 @@ def _solve(
         )
     has_offset = any(block.offset is not None for block in blocks)
     sums = Sums(link, x, _join(masses), _join(values), _join(offsets) if has_offset else None)
-    return sums.solve(sums.start(guess) if start is None else start, stack.exact)
-
-
-@dataclass(frozen=True, eq=False)
-class Sums:
-    """The equations on their own rows, with the weights in the mass and the value."""
-
-    link: Link
-    x: Matrix
-    mass: np.ndarray
-    value: np.ndarray
-    offset: np.ndarray | None
-
-    def solve(self, start: np.ndarray, exact: bool) -> Solution:
-        link, x, mass, offset = self.link, self.x, self.mass, self.offset
-        target, moments = x.cross(self.value), informer(x, len(mass))
-        others = x.size - max((p.shape[0] for p in x.parts if is_exclusive(p)), default=0)
-
-        def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, Curvature]:
-            eta = x.predict(beta)
-            if offset is not None:
-                eta = eta + (offset[which] if len(offset) > 1 else offset)
-            mean, m = link.inverse(eta), mass[which]
-            fitted = m * mean
-            score = target[which] - x.cross(fitted)
-            if link is LOGIT:
-                fitted *= np.subtract(1, mean, out=mean)
-            information = partial(moments, m if link is IDENTITY else fitted)
-            return score, information if others >= LARGE or link is IDENTITY else information()
-
-        leaps = exact and len(mass) == 1 and x.is_sparse
-        return newton(equations, start, exact=exact, linear=link is IDENTITY, leaps=leaps)
-
-    def start(self, guess: bool) -> np.ndarray:
-        link, x, mass, value = self.link, self.x, self.mass, self.value
-        if link is not IDENTITY and len(mass) == 1 and (found := self._thinned(guess)) is not None:
-            return found
-        if link is LOG and value.sum() > 0:  # counts can be of any size, so start at their mean
-            exposed = mass if self.offset is None else mass * link.inverse(self.offset)
-            return least_squares(x, np.full(x.count, np.log(value.sum() / exposed.sum())))
-        return _guess(x, mass[0], value[0]) if guess and link is LOGIT else np.zeros((1, x.size))
-
-    def _thinned(self, guess: bool) -> np.ndarray | None:
-        """The solution on some of very many rows, if it is finite and determined."""
-        if self.x.is_sparse or self.x.count < max(MANY_ROWS, 40 * THINNED * self.x.size):
-            return None
-        rows = np.arange(0, self.x.count, THINNED)
-        mass, value = pick(self.mass, rows), pick(self.value, rows)
-        offset = None if self.offset is None else pick(self.offset, rows)
-        some = Sums(self.link, self.x.on(rows), mass, value, offset)
-        with np.errstate(all="ignore"):
-            found = some.solve(some.start(guess), exact=True)
-        is_finite = np.abs(found.last_step).max() < 1e-5
-        return found.coefficients if is_finite and found.converged & ~found.singular else None
-
-
-def _guess(x: Matrix, mass: np.ndarray, value: np.ndarray) -> np.ndarray:
-    """Least squares of the log odds, or where they are not finite of those of the mean."""
-    step = 1 if x.is_sparse else max(x.count // (100 * x.size), 1)
-    shares = value[::step] / np.maximum(mass[::step], 1e-300)
-    if not np.all((shares > 0) & (shares < 1)):
-        shares = np.full(len(shares), np.clip(value.sum() / mass.sum(), 1e-4, 1 - 1e-4))
-    return least_squares(x.on(slice(None, None, step)), LOGIT.scale(shares))
+    if start is None:
+        return sums.afresh(guess, stack.exact, blocks[0].design.moments)
+    return sums.solve(start, stack.exact)
 
 
 def _join(parts: Sequence[np.ndarray]) -> np.ndarray:

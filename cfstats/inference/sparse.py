@@ -120,7 +120,7 @@ def products(a: Part, b: Part, weights: np.ndarray) -> np.ndarray:
         return products(b, a, weights).T
     if is_dense(b):
         out = np.empty((a.shape[0], len(b)))
-        singly = a.nnz <= a.shape[1]  # then turning b over would cost more than it saves
+        singly = a.size <= a.shape[1]  # then turning b over would cost more than it saves
         for some in range(len(b)) if singly else batches(len(b), len(weights)):
             out[:, some] = a @ (b[some] * weights).T
         return out

@@ -18,8 +18,9 @@ from ..inference.inversions import FEW
 from ..inference.links import IDENTITY, LOG, Link
 from ..inference.matrix import Matrix
 from ..inference.penalty import are_few, firth_counts, inherited, penalized
-from ..inference.regression import Block, Fit, least_squares, rank, regress
+from ..inference.regression import Block, Fit, regress
 from ..inference.sparse import indicators
+from ..inference.sums import least_squares, rank
 from ..ledger import FitRecord
 from ..memo import Memo
 from ..sample.effective import rarer_events

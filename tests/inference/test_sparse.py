@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.sparse import csc_array
 from scipy.special import expit
+from statsmodels.genmod.families import Binomial
 
 import cfstats as cf
 from cfstats.design import Formula
@@ -162,6 +163,39 @@ def test_a_large_category_agrees_with_statsmodels():
     risks = [smf.logit("y ~ x + clinic", d[d.a == a]).fit(disp=0).predict(d) for a in (0, 1)]
     found = cf.TreatmentEffect(fitted, estimator="om").fit().params.iloc[0]
     assert found == pytest.approx((risks[1] - risks[0]).mean(), abs=1e-8)
+
+
+@pytest.mark.parametrize("rarest", [0.02, 0.0005])
+def test_many_codes_agree_with_statsmodels_whether_or_not_some_separate(both_ways, rarest):
+    rng, n = np.random.default_rng(2), 4000
+    codes = rng.random((n, 60)) < np.geomspace(rarest, 0.1, 60)
+    codes[:, 31] |= codes[:, 30]
+    d = pd.DataFrame(1 * codes).add_prefix("d").assign(a=rng.integers(2, size=n))
+    d["y"] = rng.binomial(1, expit(codes @ rng.normal(0, 0.4, 60)))
+    right = " + ".join(["a", *d.filter(like="d")])
+    with warnings.catch_warnings(action="ignore"):
+        peer = smf.glm(f"y ~ {right}", d, family=Binomial()).fit(tol=1e-13)
+        found = both_ways(
+            lambda: cf.TreatmentEffect(cf.Study(d, f"y ~ {right}", "a ~ 1"), estimator="om").fit()
+        )
+    expected = np.mean(peer.predict(d.assign(a=1)) - peer.predict(d.assign(a=0)))
+    assert_allclose([fit.params.iloc[0] for fit in found], expected, rtol=0, atol=1e-8)
+    assert_allclose(found[0].bse, found[1].bse, rtol=0, atol=1e-8)
+
+
+def test_the_refusal_for_rare_codes_points_to_the_lasso():
+    d = DATA.assign(**{f"r{j}": DATA.index == j for j in range(30)})
+    right = " + ".join(d.filter(regex=r"^r\d"))
+    with pytest.raises(cf.CfstatsError, match='learners="lasso"'):
+        cf.TreatmentEffect(cf.Study(d, f"y ~ {right}", f"a ~ {right}")).fit()
+
+
+@pytest.mark.parametrize("misleading", [False, True])
+def test_a_fit_that_starts_from_every_twentieth_row_ends_where_statsmodels_does(misleading):
+    d = claims(50_000)
+    d["x"] = d.x.mask(misleading & (d.index % 20 == 0), d.a - 0.5)  # which separates those rows
+    found = cf.Study(d, "y ~ x", "a ~ x + other").models["treatment"].params
+    assert_allclose(found, smf.logit("a ~ x + other", d).fit(disp=0).params, rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize(
