@@ -156,11 +156,12 @@ def nearest_roots(
     owner, a, b, fa, fb = np.hstack([np.empty((5, 0)), *brackets])
     owner, stalled = owner.astype(int), np.zeros(len(a), dtype=bool)
     near = NEAR * np.minimum(np.abs(start[owner]), np.abs(fa - fb))
-    for _ in range(MOST_ITERATIONS):
+    for iteration in range(MOST_ITERATIONS):
         i = np.flatnonzero(np.abs(fb) > 0)
         x = np.array([_crossing(seen[owner[j]], a[j], b[j]) for j in i])
-        found = np.array([_is_sure(seen[owner[j]], a[j], b[j]) for j in i], dtype=bool)
-        found |= (np.abs(fb[i]) <= near[i]) & np.isfinite(fa[i])
+        found = (np.abs(fb[i]) <= near[i]) & np.isfinite(fa[i])
+        if not iteration:
+            found |= np.array([_is_sure(seen[owner[j]], a[j], b[j]) for j in i], dtype=bool)
         b[i[found]], fb[i[found]] = x[found], 0
         if not len(i := i[~found]):
             break
@@ -176,20 +177,20 @@ def nearest_roots(
 
 
 def _is_sure(seen: Mapping[float, float], a: float, b: float) -> bool:
-    """Whether the values are so many and so smooth that the farthest hardly move the root."""
-    if (count := min(np.isfinite(list(seen.values())).sum(), NODES)) < NODES - 1:
+    """Whether the values are so many and so smooth that the root hardly needs the nearest."""
+    if np.isfinite(list(seen.values())).sum() < NODES - 1:
         return False
-    root, *others = (_crossing(seen, a, b, count - fewer) for fewer in range(3))
+    root, *others = (_crossing(seen, a, b, skipped) for skipped in range(3))
     moves = np.abs(np.subtract(others, root)) / abs(b - a)
     return bool(np.isfinite(seen[a] - seen[b]) and moves[0] < NEAR and moves[1] < 10 * NEAR)
 
 
-def _crossing(seen: Mapping[float, float], a: float, b: float, count: int = NODES) -> float:
+def _crossing(seen: Mapping[float, float], a: float, b: float, skipped: int = 0) -> float:
     """Where the polynomial through the known values nearest to a bracket crosses zero in it."""
     if not np.isfinite([seen[a], seen[b]]).all():
         return (a + b) / 2
     others = (x for x, value in seen.items() if np.isfinite(value) and x not in (a, b))
-    nodes = np.array([a, b, *sorted(others, key=lambda x: abs(2 * x - a - b))][:count])
+    nodes = np.array([a, b, *sorted(others, key=lambda x: abs(2 * x - a - b))[skipped:]][:NODES])
     values, apart = np.array([seen[x] for x in nodes]), ~np.eye(len(nodes), dtype=bool)
     gaps = np.where(apart, nodes[:, None] - nodes, 1)
 

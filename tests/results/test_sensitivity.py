@@ -134,6 +134,22 @@ def test_roots_are_found(roots):
     assert np.allclose(found[:-1], roots[:-1], atol=1e-6) and np.isnan(found[-1])
 
 
+@pytest.mark.parametrize(
+    ("function", "searched"),
+    [
+        (lambda x: np.tanh((x - 0.3) / 4), False),
+        (lambda x: np.maximum(x - 0.3, 3 * (x - 0.3)), True),
+        (lambda x: np.tanh(5 * x) - np.tanh(1.5), True),  # odd, so a polynomial's last term is zero
+    ],
+)
+def test_a_grid_settles_a_root_only_where_it_is_smooth(function, searched):
+    seen = [{x: function(x) for x in np.linspace(-1, 1, 9).tolist()}]
+    assert nearest_roots(lambda _, x: function(x), seen, [0.25, 0.5]) == pytest.approx(
+        0.3, abs=1e-6
+    )
+    assert (len(seen[0]) > 9) == searched
+
+
 def test_batches_keep_the_covariance(make_study, monkeypatch):
     effect = cf.TreatmentEffect(make_study(), estimator="dr").fit()
     monkeypatch.setattr(sensitivity, "BATCH_NUMBERS", 1)
