@@ -131,12 +131,25 @@ def satterthwaite(influence: np.ndarray, method: Method) -> float:
     With clusters nothing is left out, since an estimate may rest on the few in one arm.
     Only the default errors use it, and others take the degrees of freedom of their `method`.
     """
-    if method.cov_type != "corrected" or not (variance := influence @ influence) > 0:
+    if method.cov_type != "corrected":
         return method.dof
-    clustered = method.clusters is not None
-    if not 1e-100 < variance < 1e100:  # its square would be out of range
-        influence, variance = influence / np.sqrt(variance), 1.0
+    if 0 < (variance := influence @ influence) < 1e-100 or 1e100 < variance < np.inf:
+        influence = influence / np.sqrt(variance)  # or its fourth powers would be out of range
+    return dof_of(powers_of(influence[None])[0], len(influence), method)
+
+
+def powers_of(influence: np.ndarray) -> np.ndarray:
+    """The sums of each row's squares, cubes and fourth powers, which its error and dof need."""
     squares = np.square(influence)
-    skew = squares @ influence / variance**1.5
-    excess = squares @ squares / variance**2 - (0 if clustered else 1 / len(squares) + skew**2)
+    pairs = (influence, influence), (squares, influence), (squares, squares)
+    return np.hstack([(a[:, None] @ b[:, :, None])[:, 0] for a, b in pairs])
+
+
+def dof_of(powers: np.ndarray, units: int, method: Method) -> float:
+    """`satterthwaite`, from `powers_of`."""
+    variance, cubes, fourths = powers
+    if method.cov_type != "corrected" or not variance**2 > 0:
+        return method.dof
+    shared = 1 / units + (cubes / variance**1.5) ** 2 if method.clusters is None else 0
+    excess = fourths / variance**2 - shared
     return min(2 / excess if excess > 1e-9 else np.inf, method.dof)

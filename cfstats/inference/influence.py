@@ -327,9 +327,9 @@ def collapsed(column: Quantity) -> Quantity:
     return Dual(value_of(column), dict.fromkeys(merged, 1.0)) if designs else column
 
 
-def influence_of(estimate: Quantity, units: int, onto: np.ndarray | None = None) -> np.ndarray:
+def influence_of(estimate: Quantity, units: int) -> np.ndarray:
     """Each unit's influence on a function of estimated numbers, by the delta method."""
-    total = np.zeros(units) if onto is None else onto
+    total = np.zeros(units)
     for scalar, slope in _scalars(estimate):
         total += times(scalar.delta, slope if isinstance(slope, float) else np.ravel(slope))
     return total

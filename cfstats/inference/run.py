@@ -15,7 +15,7 @@ from ..ledger import Ledger, Note
 from ..memo import Memo
 from ..parallel import check_jobs, run_tasks, seed_sequence
 from .dual import Quantity, value_of
-from .estimates import Estimates, Method
+from .estimates import Estimates, Method, dof_of
 from .influence import LEVERAGE, Sandwich, Units, size_of
 from .stack import Stack
 from .totals import Waiting
@@ -48,6 +48,8 @@ class Options:
     n_jobs: int | None = None
     progress: bool | None = None
     among: Among | None = field(default=None, repr=False)
+    # No covariance is wanted, so each estimate's one deviation is its error.
+    apart: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         check_option("cov_type", self.cov_type, COV_TYPES)
@@ -110,7 +112,7 @@ def run(
     check_product(estimates=count)
     if resampled:
         check_product(n_boot=options.n_boot, estimates=count)
-    else:
+    elif not options.apart:
         check_product(estimates=count, rows=units.rows)
     weights = 1.0 if sampling.weights is None else sampling.weights
     # The bootstrap needs a sandwich too, for the effective sizes.
@@ -120,8 +122,13 @@ def run(
     found: list[Found] = []
     for repeat in range(repeats):
         stack = replace(first, solutions={}, ledger=Ledger(), repeat=repeat)
-        values, sizes, deviations = observe(statistic, count, stack, errors=not resampled)
+        values, sizes, deviations = observe(statistic, count, stack, not resampled, options.apart)
         method = Method(options.cov_type, sampling.token)
+        if options.apart:
+            assert repeats == 1 and not (resampled or sampling.clustered or model or beyond)
+            dof = np.array([dof_of(powers, units.count, method) for powers in deviations])
+            errors = np.sqrt(deviations[:, :1])
+            return Estimates(values, errors, method, sizes, given_dof=dof), stack.ledger
         if resampled:
             replicates = partial(_replicates, statistic, count, sampling, stack.solutions)
             cause = "a resample lost rows that a model needs"
@@ -148,23 +155,23 @@ def reuse_memory() -> None:
 
 
 def observe(
-    statistic: Statistic, count: int, stack: Stack, errors: bool = True
+    statistic: Statistic, count: int, stack: Stack, errors: bool = True, apart: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The values, effective sizes and influence from one pass over the data as observed."""
     values, sizes = np.empty((2, count))
-    influence = np.empty((count, stack.sandwich.units.count if stack.sandwich and errors else 0))
-    waiting = Waiting(influence, stack.sandwich.leverage if stack.sandwich else 0.0)
+    waiting = Waiting(count, stack.sandwich, apart) if stack.sandwich and errors else None
     for position, quantity in statistic(stack):
         values[position], sizes[position] = np.ravel(value_of(quantity))[0], size_of(quantity)
-        if influence.size:
+        if waiting:
             waiting.add(position, quantity)
-    waiting.finish()
+    if waiting:
+        waiting.finish()
     if not np.isfinite(values).all():
         raise CfstatsError(
             "An estimate overflowed. Look for extreme values in the outcome, any prediction and "
             "the weights."
         )
-    return values, sizes, influence
+    return values, sizes, waiting.influence if waiting else np.empty((count, 0))
 
 
 def resample(

@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from .dual import Dual, Numbers, Quantity, column_of, plus, slopes_of, times, value_of
+from .estimates import powers_of
 from .influence import LEAST_ROOM, Predictor, Sandwich, Scalar, influence_of, scatter
-from .matrix import EVERY_ROW, Matrix, blocks
+from .matrix import EVERY_ROW, Matrix, Rows, blocks
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -186,10 +187,14 @@ class Postponed(Scalar):
 
 
 class Waiting:
-    """Fills in the `influence` of estimates, together for those that are of the same families."""
+    """Finds the `influence` of estimates, together for those that are of the same families.
 
-    def __init__(self, influence: np.ndarray, leverage: float) -> None:
-        self.influence, self.leverage = influence, leverage
+    Of estimates that are wanted `apart`, it keeps only the `powers_of` that.
+    """
+
+    def __init__(self, count: int, sandwich: Sandwich, apart: bool) -> None:
+        self.units, self.leverage, self.apart = sandwich.units.count, sandwich.leverage, apart
+        self.influence = np.zeros((count, 3)) if apart else np.empty((count, self.units))
         self.estimates: dict[int, list[tuple[Quotient, float]]] = {}
         self.starts: dict[Family, int] = {}  # of each family's lines, among those of them all
 
@@ -200,9 +205,8 @@ class Waiting:
             if isinstance(source, Postponed) and "delta" not in vars(source.quotient)
         ]
         if not later or len(later) < len(slopes_of(estimate)):
-            self.influence[position] = 0
-            influence_of(estimate, self.influence.shape[1], self.influence[position])
-            return
+            own = influence_of(estimate, self.units)[None]
+            return self._put(slice(position, position + 1), EVERY_ROW, own)
         families = {line.family: 0 for own, _ in later for line in own.residual | own.mass}
         if self.starts.keys().isdisjoint(families):
             self.finish()
@@ -229,7 +233,7 @@ class Waiting:
         drivers, width = [f.driver() for f in self.starts], max(f.count for f in self.starts)
         in_a_run = bool(np.all(np.diff(positions) == 1))
         at = slice(positions[0], positions[-1] + 1) if in_a_run else positions
-        for place in blocks(self.influence.shape[1], max(width, 16), BLOCK_NUMBERS):
+        for place in blocks(self.units, max(width, 16), BLOCK_NUMBERS):
             drives, terms = zip(*(drive(place) for drive in drivers), strict=True)
             stacked, parts = np.vstack(drives), zip(self.starts, terms, of_mass, strict=True)
             own = shares @ np.vstack([t[lines] * f.weighted[:, place] for f, t, lines in parts])
@@ -237,8 +241,14 @@ class Waiting:
             deltas = [residuals @ stacked for residuals, _ in layers]
             for (_, rooms), own in zip(layers, deltas, strict=True) if self.leverage else ():
                 own *= stretch[rooms]
-            self.influence[at, place] = plus(deltas)
+            self._put(at, place, plus(deltas))
         self.estimates, self.starts = {}, {}
+
+    def _put(self, at: Rows, place: slice, deltas: np.ndarray) -> None:
+        if self.apart:
+            self.influence[at] += powers_of(deltas)
+        else:
+            self.influence[at, place] = deltas
 
     def _matrix(self, rows: Sequence[Mapping[Line, float]]) -> csr_array:
         from scipy.sparse import csr_array

@@ -48,6 +48,15 @@ def test_blocks_give_what_whole_columns_do(job, monkeypatch):
     assert len(drivers) == count > 0
 
 
+def test_a_curve_has_the_errors_and_limits_of_its_metric(monkeypatch):
+    monkeypatch.setattr(totals, "BLOCK_NUMBERS", 1)
+    cuts, asked = [0.22, 0.25, 0.3], {"metric": "net_benefit", "estimator": "dr", **JOINT}
+    results = cf.Performance("risk", study(), threshold=cuts, **asked).fit()
+    curve, figures = results.decision_curve(cuts), ["estimate", "se", "lower", "upper"]
+    assert_allclose(curve.summary_frame()[figures][:3], results.summary_frame()[figures], rtol=1e-9)
+    assert_allclose(curve.curves[0].dof, results.estimates.dof, rtol=1e-9)
+
+
 @pytest.mark.parametrize("job", JOBS)
 def test_sparse_designs_give_the_same(job, both_ways):
     assert_allclose(*both_ways(lambda: numbers(job)), rtol=1e-8, atol=1e-10)

@@ -15,6 +15,7 @@ from ....estimators.measures import MEASURES
 from ....inference.dual import Quantity
 from ....inference.estimates import Estimates
 from ....inference.intervals import REAL, Scale
+from ....nuisance.passes import repeats
 from ....predictions.values import Prediction
 from ....present.report import Report
 from ....results.derived import without
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Rows = Sequence[Sequence[Estimand[Question]]]
 HELD_NUMBERS = 2**25  # the most influence values held at once: 270 MB
+THRESHOLDS = 1000  # in one pass, where no influence values are held
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,9 @@ class Tracer:
         width = prepared.sample.units.count * prepared.settings.repeats
         width = options.n_boot if options.cov_type == "bootstrap" else width
         step = max(HELD_NUMBERS // (width * max(map(len, groups))), 1)
+        if max(map(len, groups)) == 1 and self._needs_no_influence:
+            options = replace(options, apart=True)
+            step = max(step, THRESHOLDS) if groups[0][0].what.threshold is not None else step
         for chunk in (groups[first : first + step] for first in range(0, len(groups), step)):
             rows = [row for group in chunk for row in group]
             (estimates, ledger), start = self.model.with_rows(rows).estimates(options), 0
@@ -156,6 +161,15 @@ class Tracer:
                 out.append(Estimated.of(estimates, slice(start, start := start + len(group))))
             del estimates
         return out
+
+    @property
+    def _needs_no_influence(self) -> bool:
+        """Whether the errors of one pass are final, and are not joined with any others."""
+        model, prepared = self.model, self.model.prepared
+        if model.options.cov_type == "bootstrap" or model.variables or len(model.repeats()) > 1:
+            return False
+        more = prepared.sample.clustered, prepared.sample.completeness, prepared.settings.target_n
+        return repeats(prepared) == 1 and not any(more)
 
     def points(self, rows: Rows) -> Iterator[np.ndarray]:
         """The estimates, variances, degrees of freedom and effective sizes of each list of rows."""
