@@ -84,3 +84,22 @@ def two_sources(n, terms, seed=0):
     data["y"] = rng.binomial(1, expit(0.8 * outcome - 0.3 * data["a"] - 1))
     data["risk"] = expit(0.8 * outcome + 0.2 * error - 1)
     return data, right
+
+
+def claims(rows, levels=0, codes=0, seed=0):
+    """Simulated patients with ten numbers, any clinic, and 20 of any codes; and a right side."""
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((10, rows))
+    columns = {f"x{j}": own for j, own in enumerate(x)}
+    linear = rng.standard_normal((2, 10)) / np.sqrt(10) @ x
+    if levels:
+        clinic = rng.permutation(rows) % levels
+        columns["clinic"] = pd.Categorical.from_codes(clinic, [f"c{j}" for j in range(levels)])
+        linear += rng.normal(0, 0.2, (2, levels))[:, clinic]
+    for j in range(codes):
+        has = rng.choice(rows, rng.binomial(rows, 20 / codes), replace=False)
+        columns[f"d{j}"] = np.bincount(has, minlength=rows).astype(np.int8)
+        linear[:, has] += rng.normal(0, 0.1, (2, 1))
+    right, a = " + ".join(columns), rng.binomial(1, expit(0.4 * linear[0]))
+    y = rng.binomial(1, expit(0.6 * linear[1] + 0.3 * a - 0.3))
+    return pd.DataFrame(columns | {"a": a, "y": y}, copy=False), right

@@ -23,7 +23,7 @@ from scipy.linalg import lapack, lu_factor, lu_solve
 from .matrix import EVERY_ROW, ZERO, Matrix, Rows, split_space
 from .sparse import Shared, diagonal_forms, factored_forms, forms, is_exclusive, products, squares
 
-NONE = slice(0, 0)
+NONE = slice(-1, -1)  # which is not the place of any part, even an empty one
 LARGE = 48  # terms from which a factorization is worth keeping
 PROBES = 3
 
@@ -143,14 +143,15 @@ class Inverse:
         return _among(others, own * self.reciprocal - others @ self.ratio.T, self.apart)
 
     def block(self, first: slice, second: slice, alike: bool) -> Inverse:
-        """The part between the coefficients of two classes of a multinomial model.
-
-        It is made symmetric if `alike`, which leaves x' B x as it is.
-        """
+        """The part between the coefficients of two classes of a multinomial model."""
         if len(range(self.size)[first]) == self.size:
             return self
-        part = self.corner[first, second]
-        return Inverse((part + part.T) / 2 if alike else part)
+        return Inverse.between(self.corner[first, second], alike)
+
+    @classmethod
+    def between(cls, middle: np.ndarray, alike: bool) -> Inverse:
+        """Any matrix, for its `forms`. For designs that are `alike`, it must be made symmetric."""
+        return cls((middle + middle.T) / 2 if alike else middle)
 
     @cached_property
     def _border(self) -> np.ndarray:

@@ -125,7 +125,9 @@ class Matrix:
         """X diag(w) X' over `rows`, for each row w of `weights`, which are given on `rows`."""
         check_joint(self.size)
         if self.is_sparse:
-            return self.on(rows)._gram_by_parts(weights)
+            own = self.on(rows)
+            each = [own.products(own, w) for w in weights]
+            return each[0][None] if len(each) == 1 else np.stack(each)
         out = np.zeros((len(weights), self.size, self.size))
         for place, x in self._pieces(rows):
             for total, w in zip(out, weights[:, place], strict=True):
@@ -136,17 +138,17 @@ class Matrix:
                     total += (x * w) @ x.T
         return out
 
-    def _gram_by_parts(self, weights: np.ndarray) -> np.ndarray:
-        out, parts = np.empty((len(weights), self.size, self.size)), self.parts
-        for j, k in itertools.combinations_with_replacement(range(len(parts)), 2):
-            a, b, own, other = parts[j], parts[k], self.spans[j], self.spans[k]
-            for total, w in zip(out, weights, strict=True):
-                if is_dense(a) and is_dense(b):
-                    total[own, other] = gram(a, w[None])[0] if j == k else (b * w @ a.T).T
-                else:
-                    total[own, other] = products(a, b, w)
-                if j != k:
-                    total[other, own] = total[own, other].T
+    def products(self, other: Matrix, weights: np.ndarray) -> np.ndarray:
+        """X diag(w) Y' for one set of weights, part by part."""
+        out = np.empty((self.size, other.size))
+        each = (zip(own.spans, own.parts, strict=True) for own in (self, other))
+        for (i, a), (j, b) in itertools.product(*each):
+            if self is other and j.start < i.start:
+                out[i, j] = out[j, i].T
+            elif is_dense(a) and is_dense(b):
+                out[i, j] = gram(a, weights[None])[0] if a is b else a * weights @ b.T
+            else:
+                out[i, j] = products(a, b, weights)
         return out
 
     def quadratic(

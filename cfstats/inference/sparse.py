@@ -72,7 +72,9 @@ def stacked(parts: Sequence[Part]) -> Part:
         return np.vstack(parts)
     from scipy.sparse import csc_array, vstack
 
-    return vstack([csc_array(part) for part in parts], "csc")
+    whole = vstack([csc_array(part) for part in parts], "csc")
+    whole.eliminate_zeros()
+    return whole
 
 
 def rows_of(part: csc_array) -> np.ndarray:

@@ -17,13 +17,14 @@ from functools import cached_property
 
 import numpy as np
 
-from .dual import Dual, Quantity, column_of, plus, slopes_of, times
-from .influence import LEAST_ROOM, Dense, Influence, Sandwich, Units, dot, scatter
+from .dual import Dual, Quantity, Source, column_of, plus, slopes_of, times
+from .influence import LEAST_ROOM, Dense, Influence, Predictor, Sandwich, Units, dot, scatter
 from .information import Inverse
 from .matrix import EVERY_ROW, Matrix, Rows, pick
 from .sparse import HELD_NUMBERS, Shared, batches
 
 MANY_NUMBERS = 2**18
+LINKED_NUMBERS = 2**25  # in a matrix of one stage's coefficients by another's
 MOST_TERMS = 200  # of the series in lambda
 
 
@@ -234,9 +235,60 @@ class Backward:
             return None
         return Dense(self.sandwich, np.vstack([self._carried(b) for _, b in self._batches()]))
 
+    def _is_linked(self, source: Source) -> bool:
+        """Whether it is a first stage on the same rows, and not too large to pair with this one."""
+        if not (isinstance(source, Predictor) and isinstance(first := source.influence, Backward)):
+            return False
+        is_small = first.bread.size * self.bread.size <= LINKED_NUMBERS
+        is_here = source.units is first.sandwich.units is self.sandwich.units
+        return is_small and is_here and not any(first.earlier)
+
+    @cached_property
+    def _links(self) -> tuple[dict[Backward, np.ndarray], list[np.ndarray]] | None:
+        """If only first stages come before: B G B for each, and what leverage takes from each r."""
+        sources = [source for slopes in self.earlier for source in slopes]
+        if not (sources and all(map(self._is_linked, sources))):
+            return None
+        count, gradients, taken = self.sandwich.units.rows, dict[Backward, np.ndarray](), []
+        for (design, rows, block), slopes in zip(self.sides, self.earlier, strict=True):
+            own = np.zeros(count)
+            for source, slope in slopes.items():
+                assert isinstance(source, Predictor) and isinstance(source.influence, Backward)
+                first, pull = source.influence, np.ravel(slope) * self.sandwich.weights + 0 * own
+                whole = gradients.setdefault(first, np.zeros((self.bread.size, first.bread.size)))
+                other = source.design.on(rows)
+                whole[block, source.block] += design.on(rows).products(other, pull[rows])
+                moved, move = source.own
+                own[moved] += pull[moved] * move
+            taken.append(-own[rows])
+        return {k: self.bread.solve(k.bread.solve(g).T).T for k, g in gradients.items()}, taken
+
+    def _linked_move(
+        self,
+        design: Matrix,
+        block: slice,
+        units: Units,
+        middles: dict[Backward, np.ndarray],
+        taken: list[np.ndarray],
+    ) -> np.ndarray:
+        out = self._move(design, block, units, taken)
+        for first, middle in middles.items():
+            for (other, used, its), r in zip(first.sides, first.residuals, strict=True):
+                alike = units.cluster is None and design is other
+                between = Inverse.between(middle[block, its], alike)
+                if units.cluster is None:
+                    out[used] += between.forms(design, other, rows=used) * r[used]
+                else:
+                    of_y = self.sandwich.units.of(used)
+                    shared = Shared(units.of(EVERY_ROW), of_y, units.count, r[used])
+                    out += between.forms(design, other.on(used), shared)
+        return out
+
     def _carried_move(self, design: Matrix, block: slice, units: Units) -> np.ndarray:
         if not any(self.earlier):
             return np.zeros(1)
+        if self._links is not None:
+            return self._linked_move(design, block, units, *self._links)
         if self._held is not None:
             return self._held.move(design, block, units)[1]
         out, size = np.zeros(units.rows), self.bread.size
@@ -254,7 +306,7 @@ class Backward:
             parts.append(own := design.predict(steps[:, its]))
             own *= residual
         out = self.sandwich.units.total(plus(parts))
-        if self.sandwich.leverage and self._held is not None:
+        if self.sandwich.leverage and self._links is None and self._held is not None:
             out += self._held.project(gradients, EVERY_ROW)
         elif any(self.earlier):
             out += self._carried(steps)

@@ -59,9 +59,8 @@ class Sums:
 
     def afresh(self, guess: bool, exact: bool, moments: Inverse | None) -> Solution:
         """Solve with no start given. `moments` are those of a design that is not orthonormal."""
-        if not (
-            self.link is LOGIT and len(self.mass) == 1 and self.is_wide and self.mass.min() >= 0
-        ):
+        is_one_logit = self.link is LOGIT and len(self.mass) == 1
+        if not (is_one_logit and self.is_wide and self.mass.min() >= 0):
             return self.solve(self.start(guess), exact)
         beta, score, pull = self._descend(np.asarray if moments is None else moments.solve)
         if pull is not None:

@@ -82,7 +82,7 @@ class Balance(Summarized):
         self._spread = differences.spread
         columns, published = covariates(weighting, terms)
         self._variables = {name: column.variable for name, column in columns.items()}
-        x = [column.values for column in columns.values()]
+        x = [column.held for column in columns.values()]
         # Published means are of everyone, and so say nothing of a subgroup.
         means = [published.get(name, np.nan) if by is None else np.nan for name in columns]
         subgroups = {} if by is None else dict(self._divide(weighting, by))
@@ -109,7 +109,8 @@ class Balance(Summarized):
             self._shown[:, against] = ~np.isnan(means)
         for shown, rows in zip(self._shown, subgroups.values(), strict=False):
             own = rows & weighting.described
-            shown &= [np.fmax.reduce(c[own]) != np.fmin.reduce(c[own]) for c in x]
+            x_of = (column.values for column in columns.values())
+            shown &= [np.fmax.reduce(c[own]) != np.fmin.reduce(c[own]) for c in x_of]
         if not self._shown.any():
             why = "no term varies within a subgroup. Name others with terms=."
             if weighting.target.is_published and len(weighting.members) == 1:

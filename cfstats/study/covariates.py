@@ -16,6 +16,7 @@ from ..design import Expression, Formula
 from ..design.syntax import quote
 from ..errors import CfstatsError, as_list
 from ..fits.terms import Terms
+from ..inference.sparse import LARGEST_SHARE
 from ..sample.prepared import Prepared
 from .weights import Weighting
 
@@ -24,11 +25,23 @@ NO_COVARIATES = "The study's formulas have no covariates, so none can be balance
 TermList = str | Sequence[Hashable] | None
 
 
+class Marked(NamedTuple):
+    """A 0/1 column that is mostly zero, by its other rows."""
+
+    rows: np.ndarray
+    length: int
+
+
 class Covariate(NamedTuple):
     """A column of numbers, in which NaN is missing, and the variable or interaction it is of."""
 
     variable: str
-    values: np.ndarray
+    held: np.ndarray | Marked
+
+    @property
+    def values(self) -> np.ndarray:
+        held = self.held
+        return 1.0 * np.bincount(held.rows, None, held.length) if isinstance(held, Marked) else held
 
 
 def _variable(factors: Iterable[Expression]) -> str:
@@ -41,7 +54,11 @@ def shown_columns(terms: Terms, treatment: set[Hashable]) -> Iterator[tuple[str,
     formula, design = terms.formula, terms.design
     rows = slice(None) if terms.rows is None else terms.rows
 
-    def padded(values: np.ndarray) -> np.ndarray:
+    def padded(values: np.ndarray) -> np.ndarray | Marked:
+        if terms.matrix.is_sparse and terms.rows is None:
+            (marked,) = (values != 0).nonzero()
+            if len(marked) <= LARGEST_SHARE * terms.count and np.all(values[marked] == 1):
+                return Marked(marked, terms.count)
         column = np.full(terms.count, np.nan)
         column[rows] = values
         return column
@@ -58,22 +75,21 @@ def shown_columns(terms: Terms, treatment: set[Hashable]) -> Iterator[tuple[str,
         categories[name] = values
     for name in formula.columns:
         values = terms.frame[name]
-        if name in allowed.keys() - set(categories) and pd.api.types.is_numeric_dtype(values):
+        if name in allowed and name not in categories and pd.api.types.is_numeric_dtype(values):
             yield str(name), Covariate(str(name), padded(as_numbers(values, repr(name))))
     for name, values in categories.items():
-        for code, level in enumerate(values.cat.categories if name in allowed else ()):
-            if code or list(map(str, values.cat.categories)) != ["False", "True"]:  # else a mirror
-                own = padded(values.cat.codes.to_numpy() == code)
+        levels, codes = values.cat.categories, values.cat.codes.to_numpy()
+        for code, level in enumerate(levels if name in allowed else ()):
+            if code or list(map(str, levels)) != ["False", "True"]:  # else a mirror
+                own = padded(codes == code)
                 yield f"{name}[{as_text(level)}]", Covariate(allowed[name], own)
     wanted = {}
     for factors in ([formula.factors[i] for i in term] for term in formula.terms if term):
         shown = len(factors) == 1 and (factors[0].column or factors[0].text in labelled)
-        if not shown and all(factor in untreated for factor in factors):
+        if not shown and all(treatment.isdisjoint(f.columns) for f in factors):
             wanted[":".join(factor.text for factor in factors)] = _variable(factors)
-    first = int(design.has_intercept)
-    for name, text, x in zip(design.names[first:], design.terms[first:], terms.raw(), strict=True):
-        if text in wanted:
-            yield name, Covariate(wanted[text], padded(x[rows]))
+    for j, x in terms.columns(j for j, text in enumerate(design.terms) if text in wanted):
+        yield design.names[j], Covariate(wanted[design.terms[j]], padded(x[rows]))
 
 
 def asked_terms(prepared: Prepared, terms: TermList) -> tuple[bool, Formula | None]:
@@ -138,7 +154,8 @@ def covariates(
     formulas = [*(study_formulas(weighting) if own else ()), *([others] if others else ())]
     order = [str(column) for formula in formulas for column in formula.columns]
     order += [c.variable for c in columns.values()]  # and then any interactions
-    return dict(sorted(columns.items(), key=lambda item: order.index(item[1].variable))), published
+    place = {name: k for k, name in enumerate(dict.fromkeys(order))}
+    return dict(sorted(columns.items(), key=lambda item: place[item[1].variable])), published
 
 
 def published_means(prepared: Prepared) -> list[tuple[str, float, np.ndarray]]:

@@ -18,6 +18,7 @@ import pandas as pd
 from ..data.describe import moments, standardized_difference
 from ..present.labels import Versus, Worded
 from ..sample.targets import ANALYSES
+from .covariates import Marked
 from .weights import Weighting
 
 Moments = dict[int | None, tuple[np.ndarray, np.ndarray]]  # of each arm, and of the target
@@ -67,7 +68,7 @@ class Differences:
 
     def of(
         self,
-        columns: Sequence[np.ndarray],
+        columns: Sequence[np.ndarray | Marked],
         published: Sequence[float],
         within: np.ndarray | bool = True,
     ) -> np.ndarray:
@@ -76,17 +77,23 @@ class Differences:
         Each column is described where it is not NaN, `within` a mask of rows. `published` has the
         target's mean of each, or NaN, and is used if the target has no rows.
         """
-        weighting, x = self.weighting, np.array(columns).T
-        gaps = np.isnan(x)
-        binary = ((x == 0) | (x == 1) | gaps).all(axis=0)
-        base, gapped = weighting.prepared.sample.weights, np.flatnonzero(gaps.any(axis=0))
+        weighting = self.weighting
+        base = weighting.prepared.sample.weights
+        marked = {j: own.rows for j, own in enumerate(columns) if isinstance(own, Marked)}
+        plain = [j for j in range(len(columns)) if j not in marked]
+        x = np.reshape([columns[j] for j in plain], (len(plain), len(base))).T
+        gaps, binary = np.isnan(x), np.ones(len(columns), dtype=bool)
+        binary[plain] = ((x == 0) | (x == 1) | gaps).all(axis=0)
+        gapped = np.flatnonzero(gaps.any(axis=0))
 
         def describe(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            rows = rows & within
-            mean, variance = moments(x[rows], weights[rows])
+            rows, (mean, variance) = rows & within, np.full((2, len(columns)), np.nan)
+            mean[plain], variance[plain] = moments(x[rows], weights[rows])
             for j in gapped:
                 known = rows & ~gaps[:, j]
-                mean[j], variance[j] = moments(x[known, j], weights[known])
+                mean[plain[j]], variance[plain[j]] = moments(x[known, j], weights[known])
+            if marked and (total := (own := weights * rows).sum()) > 0:
+                mean[list(marked)] = [own[each].sum() / total for each in marked.values()]
             return mean, np.where(binary, mean * (1 - mean), variance)
 
         members = weighting.members.items()

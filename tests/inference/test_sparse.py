@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.sparse import csc_array
 from scipy.special import expit
-from statsmodels.genmod.families import Binomial
 
 import cfstats as cf
 from cfstats.design import Formula
@@ -45,6 +44,7 @@ def claims(n=2400, levels=12, seed=0):
     d["time"] = rng.exponential(np.exp(-0.5 * risk))
     d["sure"] = d.y.mask((clinic == 0) | (clinic == 5) | codes[3], 0)
     d["gappy"], d["exposed"] = d.other.mask(rng.random(n) < 0.2), d.a * rng.integers(2, size=n)
+    d["unseen"] = d.z.mask(d.lost.isna())
     return d
 
 
@@ -84,6 +84,9 @@ MODELS = {
     "entropy": lambda: effect(weighting="entropy"),
     "matching": lambda: cf.Matching(study(a="exposed")),
     "matching within strata": lambda: cf.Matching(study("z", a="exposed"), exact="s"),
+    "a third stage": lambda: cf.Performance(
+        "risk", study("unseen", observed=f"{RIGHT} + other", cluster="site")
+    ),
     "subgroups": lambda: effect(by="band"),
     "subgroups that the terms explain": lambda: effect(by="region"),
     "subgroups in one model": lambda: effect("y", "a + x", treatment="x", by="band"),
@@ -120,9 +123,10 @@ def test_so_are_the_other_errors(both_ways, name, cov_type):
     assert_allclose(sparse[0], dense[0], rtol=0, atol=1e-8)
 
 
-@pytest.mark.parametrize("name", ["weighted for them", "and in clusters"])
+@pytest.mark.parametrize("name", ["weighted for them", "and in clusters", "a third stage"])
 def test_a_second_stage_that_is_too_large_to_hold(both_ways, monkeypatch, name):
     monkeypatch.setattr(stages, "HELD_NUMBERS", 0)
+    monkeypatch.setattr(stages, "LINKED_NUMBERS", 0)
     monkeypatch.setattr("cfstats.inference.sparse.HELD_NUMBERS", 5 * len(DATA))
     dense, sparse = both_ways(lambda: numbers(name))
     assert_allclose(sparse[0], dense[0], rtol=0, atol=1e-8)
@@ -138,6 +142,12 @@ def test_a_level_with_no_treated_row_is_refused_in_the_same_words(both_ways, lev
         return str(caught.value)
 
     assert len(set(both_ways(refusal))) == 1
+
+
+@pytest.mark.parametrize("by", [None, "s"])
+def test_balance_is_that_of_the_dense_columns(both_ways, by):
+    found = both_ways(lambda: study("y", f"{RIGHT} + d0:x + d2:d4").balance(by=by).summary_frame())
+    pd.testing.assert_frame_equal(*found, rtol=0, atol=1e-8)
 
 
 def test_columns_that_are_nearly_collinear_are_fitted_dense(both_ways):
@@ -166,7 +176,7 @@ def test_a_large_category_agrees_with_statsmodels():
 
 
 @pytest.mark.parametrize("rarest", [0.02, 0.0005])
-def test_many_codes_agree_with_statsmodels_whether_or_not_some_separate(both_ways, rarest):
+def test_many_codes_agree_with_plain_newton_whether_or_not_some_separate(both_ways, rarest):
     rng, n = np.random.default_rng(2), 4000
     codes = rng.random((n, 60)) < np.geomspace(rarest, 0.1, 60)
     codes[:, 31] |= codes[:, 30]
@@ -174,11 +184,15 @@ def test_many_codes_agree_with_statsmodels_whether_or_not_some_separate(both_way
     d["y"] = rng.binomial(1, expit(codes @ rng.normal(0, 0.4, 60)))
     right = " + ".join(["a", *d.filter(like="d")])
     with warnings.catch_warnings(action="ignore"):
-        peer = smf.glm(f"y ~ {right}", d, family=Binomial()).fit(tol=1e-13)
         found = both_ways(
             lambda: cf.TreatmentEffect(cf.Study(d, f"y ~ {right}", "a ~ 1"), estimator="om").fit()
         )
-    expected = np.mean(peer.predict(d.assign(a=1)) - peer.predict(d.assign(a=0)))
+    x, beta = np.c_[np.ones(n), codes, d.a], np.zeros(62)
+    for _ in range(40):
+        p = expit(x @ beta)
+        beta += np.linalg.solve(x.T * (p * (1 - p)) @ x + 1e-10 * np.eye(62), x.T @ (d.y - p))
+    untreated = x[:, :-1] @ beta[:-1]
+    expected = np.mean(expit(untreated + beta[-1]) - expit(untreated))
     assert_allclose([fit.params.iloc[0] for fit in found], expected, rtol=0, atol=1e-8)
     assert_allclose(found[0].bse, found[1].bse, rtol=0, atol=1e-8)
 
