@@ -4,13 +4,12 @@ The job is a doubly robust effect on a 0/1 outcome, from the frame to its error.
 and peaks of memory comes from a process of its own, after one small job has loaded what it needs.
 """
 
-import resource
 import sys
 import warnings
 
 import numpy as np
 from scipy import sparse
-from timing import claims, in_process, in_release, least_time, peer_time, report
+from timing import claims, in_process, in_release, least_time, peak_memory, peer_time, report
 
 import cfstats as cf
 
@@ -31,15 +30,13 @@ def effect(data, right):
 
 
 def job(rows, levels=0, codes=0, groups=0, repeats=3):
-    """Prints the seconds, the peak in GB, what the job added to it, the estimate and its error."""
+    """Prints the seconds, the peak in GB, the estimate and its error."""
     effect(*claims(5000, 0, 300 * bool(codes)))
     data, right = claims(rows, levels, codes)
     if groups:
         data["group"] = np.random.default_rng(1).integers(groups, size=rows)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     seconds, fit = least_time(lambda: effect(data, right), repeats)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(seconds, peak * 1024e-9, (peak - before) * 1024e-9, fit.params.iloc[0], fit.bse.iloc[0])
+    print(seconds, peak_memory(), fit.params.iloc[0], fit.bse.iloc[0])
 
 
 def apart(run=in_process, **shape):
@@ -63,12 +60,12 @@ def by_glum(data):
 def peers():
     shape = {"rows": 50_000, "levels": 500}
     ours, theirs = apart(**shape, repeats=7), apart(in_release, **shape, repeats=1)
-    np.testing.assert_allclose(ours[3:], theirs[3:], rtol=1e-7)
+    np.testing.assert_allclose(ours[2:], theirs[2:], rtol=1e-7)
     report("500 levels, 50,000 rows, beside the release", ours[0], theirs[0], 60)
     for name, count, target, most in (("levels", 5000, 1, 0.6), ("codes", 1000, 0.5, 1)):
         shape = {"rows": 200_000, name: count}
         ours, (seconds, estimate) = apart(**shape, repeats=7), by_glum(claims(**shape)[0])
-        np.testing.assert_allclose(ours[3], estimate, rtol=1e-4)
+        np.testing.assert_allclose(ours[2], estimate, rtol=1e-4)
         report(f"{count:,} {name}, 200,000 rows, beside glum", ours[0], seconds, target)
         print(f"  peak of the process: {ours[1]:.2f} GB (limit {most} GB)")
 

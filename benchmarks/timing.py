@@ -46,6 +46,12 @@ def peer_time(job, repeats=5, measure=best_time):
     return min(runs, key=lambda run: run[0])
 
 
+def peak_memory():
+    """This process's, in GB, on Linux. `ru_maxrss` would count its parent's too."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024e-9
+
+
 def in_process(*arguments, package=None):
     """The numbers that a new process prints, with cfstats from the folder `package` if given."""
     environment = os.environ | ({} if package is None else {"PYTHONPATH": str(package)})
