@@ -76,10 +76,9 @@ def growth():
         grown = name.partition(",")[0]
         small, large = apart(**usual), apart(**usual | {grown: 10 * usual[grown]}, repeats=2)
         start = ", ".join(f"{value:,} {key}" for key, value in usual.items())
-        time, memory = (f"{large[j] / small[j]:.1f}x" for j in (0, 1))
-        print(
-            f"| {grown} | {start} | {time}, to {large[0]:.2f} s | {memory}, to {large[1]:.2f} GB |"
-        )
+        both = zip(large, small, ("s", "GB"), strict=False)
+        time, memory = (f"{new / old:.1f}x, to {new:.2f} {unit}" for new, old, unit in both)
+        print(f"| {grown} | {start} | {time} | {memory} |", flush=True)
 
 
 if __name__ == "__main__":
