@@ -187,7 +187,7 @@ def of_effects(i):
         "in 10 subgroups, and their test": Call(
             lambda _: i.effect(by="district").test_interaction()
         ),
-        "with 20 bootstrap resamples": Call(resampled, i.cohort),
+        "with 20 bootstrap resamples": Call(resampled, i.cohort, CODES),
         "`sensitivity`": Call(lambda r: summarized(r.sensitivity()), i.effect),
         "`risk_curve` and plot": Call(
             lambda r: draw(r.risk_curve()), partial(i.timed, estimator="dr"), LONG + SPARSE
@@ -235,8 +235,12 @@ def of_predictions(i):
         "the four metrics of benefit": Call(lambda _: i.benefit()),
         "`toc_curve` and plot": Call(lambda r: draw(r.toc_curve()), i.benefit),
         "`TailoredModel`": Call(lambda _: i.tailored()),
-        "with a tuned ridge": Call(lambda _: i.tailored(every, penalty="ridge"), skipped=LONG),
-        "with a tuned lasso": Call(lambda _: i.tailored(every, penalty="lasso"), skipped=LONG),
+        "with a tuned ridge": Call(
+            lambda _: i.tailored(every, penalty="ridge"), skipped=LONG + WIDE
+        ),
+        "with a tuned lasso": Call(
+            lambda _: i.tailored(every, penalty="lasso"), skipped=LONG + WIDE
+        ),
         "`get_prediction`": Call(lambda r: r.get_prediction(i.data).summary_frame(), i.tailored),
         "`confidence_band`": Call(lambda r: r.confidence_band(seed=0), i.tailored, WIDE),
         "`update`": Call(

@@ -76,7 +76,8 @@ def _digest(digest: np.ndarray, values: pd.Series) -> np.ndarray:
     """Add a column to each row's hash, in a way that does not depend on how it is stored."""
     if pd.api.types.is_numeric_dtype(values):
         keys = values.to_numpy(dtype=float, na_value=np.nan)
-        keys = as_typed(keys) + 0.0
+        is_code = values.dtype.kind in "iub" and np.abs(keys).max(initial=0) < 1e6
+        keys = keys if is_code else as_typed(keys) + 0.0
     elif (keys := as_binary(values)) is None:
         keys = values.astype(str).to_numpy(dtype=object)
     return digest * np.uint64(1_000_003) + pd.util.hash_array(keys)

@@ -239,7 +239,8 @@ class TermWords:
 
         crossed = list(dict.fromkeys(tuple(map(short, term)) for term in terms if len(term) > 1))
         pairs, parts = [term for term in crossed if len(term) == 2], []
-        every = {frozenset(pair) for pair in itertools.combinations({*map(short, mains)}, 2)}
+        names = {*map(short, mains)} if len(pairs) > 2 else set()
+        every = set(map(frozenset, itertools.combinations(names, 2)))
         if len(every) > 2 and every == set(map(frozenset, pairs)):
             pairs, parts = [], ["all their two-way interactions"]
         while pairs:
