@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..inference.dual import Dual, Numbers, Quantity, plus, times
+from ..inference.dual import Dual, Numbers, Quantity, Source, plus, times
 from ..inference.influence import Dense, Sandwich, Staged
 from ..inference.matrix import EVERY_ROW, Matrix, Rows, pick, split_space
 from ..inference.newton import Solution, newton
@@ -231,13 +231,10 @@ class _Cumulative(Staged):
     index: np.ndarray
     value: np.ndarray
 
-    @property
-    def stage(self) -> Baseline:
-        return self.hazard.baseline
-
-    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+    def gradients(self, slopes: np.ndarray) -> dict[Source, np.ndarray]:
         risk, index = self.hazard.risk, self.index
         stake = slopes * risk if index.ndim == 1 else slopes @ risk.T
         if len(index) > 1 and index.ndim > 1:  # each sum has a place of its own
             stake = np.diag(stake[:, 0])
-        return self.hazard.gradient(slopes * self.value, index.ravel(), stake)
+        gradient = self.hazard.gradient(slopes * self.value, index.ravel(), stake)
+        return {self.hazard.baseline: gradient}

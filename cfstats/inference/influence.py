@@ -189,17 +189,13 @@ def _carry_together(predictors: Mapping[Predictor, np.ndarray]) -> Numbers:
 
 
 class Staged:
-    """A source that is one of several in a `stage`, whose gradients are summed and carried once."""
+    """A source that shares stages with others, whose gradients are summed and carried once."""
 
-    @property
-    def stage(self) -> Source:
-        raise NotImplementedError
-
-    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+    def gradients(self, slopes: np.ndarray) -> Mapping[Source, np.ndarray]:
         raise NotImplementedError
 
     def carry(self, slopes: np.ndarray) -> np.ndarray:
-        return self.stage.carry(self.gradient(slopes))
+        return plus(stage.carry(own) for stage, own in self.gradients(slopes).items())
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +220,8 @@ class Sandwich:
                 slopes = slopes * np.ones((len(side), count))
             slopes = scatter(slopes, rows, self.units.rows)
             if isinstance(source, Staged):
-                gradients[source.stage] = gradients.get(source.stage, 0) + source.gradient(slopes)
+                for stage, own in source.gradients(slopes).items():
+                    gradients[stage] = gradients.get(stage, 0) + own
             elif isinstance(source, Moved):
                 moved[source] = slopes
             elif isinstance(source, Scalar):

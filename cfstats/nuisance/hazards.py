@@ -187,7 +187,7 @@ class Hazards:
                 if lost is not None and any_event:
                     own = self.causes(arm), np.flatnonzero(rows), follow_up.bins, timed, lost
                     made = self.bulky((lost, timed), partial(Incidence, *own))
-                    terms.append(made.at(self._places(outcomes), at_exit))
+                    terms.append(made.at(self._places(outcomes)))
             return plus(terms)
 
         return self._of(outcomes, column)
@@ -200,8 +200,8 @@ class Hazards:
             at_exit: Quantity = 1.0
             if (hazard := loss_hazard(nuisances, source, arm, follow_up)) is not None:
                 index = exit_index(nuisances, hazard, rows, follow_up)
-                lost = Lost(hazard, index, follow_up.last_bin, follow_up.ended)
                 at_exit = np.exp(clip(hazard.at(index * follow_up.ended), 0, 50))
+                lost = Lost(hazard, follow_up.last_bin, follow_up.ended, at_exit)
             found.append((rows & follow_up.recorded, lost, at_exit))
         return found
 
