@@ -160,7 +160,7 @@ def _placebos(prepared: Prepared, pair: Sequence[Cell]) -> Placebos | None:
 
 def _hazard(follow_up: FollowUp, event: np.ndarray, w: np.ndarray) -> np.ndarray:
     """The Nelson-Aalen cumulative hazard of both arms together, over each row's follow-up."""
-    sets = RiskSets(np.flatnonzero(w), follow_up.time, event, follow_up.entry)
+    sets = RiskSets(np.flatnonzero(w), follow_up.ranks, event, follow_up.entry)
     own, hazard = w[sets.rows], np.zeros(len(w))
     if len(sets.times):
         hazard[sets.rows] = sets.accumulate(sets.leaving(own * sets.event) / sets.at_risk(own))

@@ -2,13 +2,13 @@
 
     exp(x' beta) times the sum of the baseline's jumps
 
-With S, D and W as in risk_sets.py, a jump is W mean(1 / (S - f D)). In product-limit form it is
--log(1 - D / S) W / D, which without terms gives the Kaplan-Meier curve.
+With S, D and W as in partial_likelihood.py, a jump is W mean(1 / (S - f D)). In product-limit form
+it is -log(1 - D / S) W / D, which without terms gives the Kaplan-Meier curve.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from weakref import WeakValueDictionary
@@ -16,11 +16,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ..inference.dual import Dual, Numbers, Quantity, Source, plus, times
-from ..inference.influence import Dense, Sandwich, Staged
-from ..inference.matrix import EVERY_ROW, Matrix, Rows, pick, split_space
-from ..inference.newton import Solution, newton
+from ..inference.influence import Sandwich, Staged
+from ..inference.information import LARGE, Information
+from ..inference.matrix import EVERY_ROW, Matrix, Rows, pick
+from ..inference.newton import Curvature, Solution, newton
 from ..inference.stack import Stack
-from .risk_sets import BothWays, Likelihood, RiskSets, from_the_end, relative_risk, running, tally
+from .partial_likelihood import Likelihood, relative_risk, root_of
+from .risk_sets import ByRow, RiskSets, from_the_end, running, tally
 
 STILL = 1e-3  # a step this short leaves the information as it was, for the next step's purpose
 
@@ -31,23 +33,40 @@ def maximize(
     size: int,
     key: Hashable,
     *,
-    ridge: float = 0.0,
+    penalty: np.ndarray | None = None,
     shared: bool = False,
 ) -> Solution:
-    """The coefficients that maximize the sum of `parts`, less `ridge` times half their square."""
+    """The coefficients that maximize the sum of `parts`, less half of beta' `penalty` beta."""
 
     latest: list[np.ndarray] = []  # the coefficients at which the information was found, and it
 
-    def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, Curvature]:
         own = parts(beta, which)
+        score = plus(part.score() for part in own) - (0 if penalty is None else beta @ penalty)
+        if size >= LARGE:
+            return score, lambda: Information(information_of(own, penalty))
         if not (stack.exact and latest and np.abs(beta - latest[0]).max() < STILL):
-            latest[:] = beta, plus(part.information() for part in own) + ridge * np.eye(size)
-        return plus(part.score() for part in own) - ridge * beta, latest[1]
+            latest[:] = beta.copy(), information_of(own, penalty)
+        return score, latest[1]
 
     def solver(start: np.ndarray | None) -> Solution:
-        return newton(equations, np.zeros((1, size)) if start is None else start, exact=stack.exact)
+        start = np.zeros((1, size)) if start is None else start
+        return newton(equations, start, exact=stack.exact, leaps=stack.exact and size >= LARGE)
 
-    return stack.solve((key, ridge), solver, shared)
+    return stack.solve(key, solver, shared)
+
+
+def information_of(parts: Iterable[Likelihood], penalty: np.ndarray | None = None) -> np.ndarray:
+    return plus([*(part.information() for part in parts), *([] if penalty is None else [penalty])])
+
+
+def spread_of(design: Matrix, first: int) -> np.ndarray:
+    """The covariance of the terms from `first`, which makes a ridge the same in any basis."""
+    if not design.is_sparse:
+        return np.eye(design.size - first)
+    moments = design.gram(np.ones((1, design.count)))[0]
+    moments /= moments[0, 0]
+    return moments[first:, first:] - moments[first:, :first] @ moments[:first, first:]
 
 
 def undamped(sandwich: Sandwich, leverage: np.ndarray, size: int) -> Numbers:
@@ -79,7 +98,10 @@ class Cox:
         self.efron = stack.keep(("ties", key), lambda: any(s.heavily_tied for s in strata.values()))
         self.product_limit = product_limit or not size
         efron = self.efron
-        xs = {k: BothWays(design.take(sets.rows)[self.terms]) for k, sets in strata.items()}
+        x = design.after(self.terms.start) if size else Matrix(np.empty((0, design.count)))
+        xs = {k: ByRow(x.on(sets.rows)) for k, sets in strata.items()}
+        self.penalty = ridge * spread_of(design, first) if ridge and size else None
+        self._asked, self._scores = 0, list[np.ndarray]()
         weights = {k: pick(stack.weights, sets.rows) for k, sets in strata.items()}
 
         def parts(beta: np.ndarray, which: Rows) -> list[Likelihood]:
@@ -89,7 +111,7 @@ class Cox:
         none = np.zeros((count, 0))
         solution = Solution(none, none, np.ones(count, dtype=bool), np.zeros(count, dtype=bool))
         if size:
-            solution = maximize(stack, parts, size, key, ridge=ridge, shared=True)
+            solution = maximize(stack, parts, size, (key, ridge), penalty=self.penalty, shared=True)
         self._parts = cache(
             lambda: dict(zip(strata, parts(solution.coefficients, EVERY_ROW), strict=True))
         )
@@ -112,36 +134,50 @@ class Cox:
         )
 
     @cached_property
-    def _scores(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]], Numbers]:
-        """The inverse information, each stratum's rows and scores, and each unit's factor."""
-        sandwich, parts, found = self.stack.sandwich, self._parts().values(), []
+    def _errors(self) -> tuple[np.ndarray, Numbers]:
+        """The inverse information, and each unit's factor for its leverage."""
+        sandwich, parts = self.stack.sandwich, self._parts().values()
         assert sandwich is not None
-        information = plus(part.information()[0] for part in parts)
-        bread = split_space(information + self.ridge * np.eye(self.size))[0]
-        leverage = np.zeros(sandwich.units.rows)
+        bread = Information(information_of(parts, self.penalty)).inverse().corner
+        if not sandwich.leverage:
+            return bread, 1.0
+        leverage, root = np.zeros(sandwich.units.rows), root_of(bread)
         for part in parts:
-            scores, exposure = part.residuals()
-            scores *= part.weights
-            found.append((part.sets.rows, scores))
-            if sandwich.leverage:
-                leverage[part.sets.rows] = part.leverage(exposure, bread)
-        return bread, found, undamped(sandwich, leverage, self.size) if sandwich.leverage else 1.0
+            leverage[part.sets.rows] = part.leverage(root)
+        return bread, undamped(sandwich, leverage, self.size)
+
+    def _projected(self, steps: np.ndarray) -> list[np.ndarray]:
+        """Each stratum's scores times `steps`. Dense ones are formed once that would be quicker."""
+        parts = list(self._parts().values())
+        self._asked += len(steps)
+        if parts[0].x.is_sparse or 2 * self._asked < self.size:
+            return [part.residuals(steps) * part.weights for part in parts]
+        if not self._scores:
+            self._scores = [part.residuals(np.eye(self.size)) * part.weights for part in parts]
+        return [steps @ own for own in self._scores]
 
     def project(self, gradients: np.ndarray) -> np.ndarray:
         """Each unit's influence on some combinations of the terms' coefficients."""
         assert self.stack.sandwich is not None
-        units, (bread, scores, factor) = self.stack.sandwich.units, self._scores
+        units, (bread, factor) = self.stack.sandwich.units, self._errors
         steps = gradients @ bread
-        influence = plus(units.total(steps @ own, rows) for rows, own in scores)
-        if self.ridge:  # which each row shares by its weight
-            pull = self.ridge * steps @ self.solution.coefficients[:, self.terms].T
+        each = zip(self._projected(steps), self.strata.values(), strict=True)
+        influence = plus(units.total(own, sets.rows) for own, sets in each)
+        if self.penalty is not None:  # which each row shares by its weight
+            pull = steps @ (self.penalty @ self.solution.coefficients[:, self.terms].T)
             influence -= pull * units.total(self.stack.weights / self.stack.weights.sum())
         return times(influence, factor)
 
-    @property
-    def influence(self) -> Dense:
-        assert self.stack.sandwich is not None
-        return Dense(self.stack.sandwich, self.project(np.eye(self.size)))
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """The influence on the coefficients of some models, one after another."""
+
+    models: Sequence[Cox]
+
+    def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
+        each = np.hsplit(gradients, np.cumsum([cox.size for cox in self.models[:-1]], dtype=int))
+        return plus(cox.project(own) for cox, own in zip(self.models, each, strict=True))
 
 
 class Baseline:
@@ -172,14 +208,6 @@ class Baseline:
         """Where `cumulative` has its value at these times, or just `before` them."""
         return np.asarray(np.searchsorted(self.times, times, side="left" if before else "right"))
 
-    @cached_property
-    def _in_coefficients(self) -> np.ndarray:
-        """The slope of each jump in the coefficients: (times, terms)."""
-        assert self.part is not None
-        _, in_tied, in_risk = self.slopes
-        slopes = self.part.moments[0] * in_risk
-        return (slopes if in_tied is None else slopes + self.part.tied_moments[0] * in_tied).T
-
     def carry(self, gradient: np.ndarray) -> np.ndarray:
         """Each unit's influence, from slopes in the coefficients and then in `cumulative`."""
         cox, part, (in_count, in_tied, in_risk) = self.cox, self.part, self.slopes
@@ -188,13 +216,13 @@ class Baseline:
         own = sets.accumulate(stake * in_risk)
         if in_tied is not None:
             own += sets.tied * sets.last(stake * in_tied)
-        own *= part.risk
-        own += sets.event * sets.last(stake * in_count)
-        own *= part.weights
+        own *= part.mass  # which is also the slope in each row's x' beta
+        in_terms = gradient[:, : cox.size] + part.x.cross(own)
+        own += part.failures * sets.last(stake * in_count)
         assert cox.stack.sandwich is not None
         influence = cox.stack.sandwich.units.total(own, sets.rows)
         if cox.size:
-            influence += cox.project(gradient[:, : cox.size] + stake @ self._in_coefficients)
+            influence += cox.project(in_terms)
         return influence
 
 

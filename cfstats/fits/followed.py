@@ -20,11 +20,12 @@ import numpy as np
 
 from ..inference.dual import Dual, Numbers, Quantity, clip, plus, times, value_of
 from ..inference.influence import Scalar, scatter
-from ..inference.matrix import EVERY_ROW, Rows, pick, split_space
+from ..inference.matrix import EVERY_ROW, Matrix, Rows, pick, split_space
 from ..inference.regression import DRIFT
 from ..inference.stack import Stack
 from .cox import Hazard, maximize, undamped
-from .risk_sets import BothWays, Likelihood, Snapshots, from_the_end, running, tally
+from .partial_likelihood import Likelihood, root_of
+from .risk_sets import ByRow, Snapshots, from_the_end, running, tally
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,9 +211,10 @@ def marginal_cox(
     x = np.tile(np.repeat(np.eye(len(groups))[1:], 2, axis=1), len(used))
     if trend:
         x = np.vstack([x, x * sets.last((np.cumsum(sets.ties) - sets.ties / 2) / ties.sum() - 0.5)])
+    terms = ByRow(Matrix(x))
 
     def parts(beta: np.ndarray, which: Rows) -> list[Likelihood]:
-        return [Likelihood(sets, BothWays(x), weights[which], beta, efron=True)]
+        return [Likelihood(sets, terms, weights[which], beta, efron=True)]
 
     solution = maximize(stack, parts, len(x), key)
     beta = solution.coefficients
@@ -221,7 +223,7 @@ def marginal_cox(
     if (sandwich := stack.sandwich) is None:
         return list(beta.T[:, :, None]), infinite
     (part,) = parts(beta, EVERY_ROW)
-    bread, (scores, exposure) = split_space(part.information()[0])[0], part.residuals()
+    bread = split_space(part.information()[0])[0]
 
     def by_time(values: np.ndarray) -> np.ndarray:
         """(groups, failures or others, values, times)."""
@@ -231,10 +233,10 @@ def marginal_cox(
         )
         return out
 
-    slopes = zip(groups, by_time(bread @ scores), strict=True)
+    slopes = zip(groups, by_time(part.residuals(bread)), strict=True)
     deltas = plus(f.carry(0.0, failed - other, other) for g, (failed, other) in slopes for f in g)
     if sandwich.leverage:
-        each = by_time(part.leverage(exposure, bread)[None] / np.maximum(weights, 1e-300))
+        each = by_time(part.leverage(root_of(bread))[None] / np.maximum(weights, 1e-300))
         leverage = plus(
             f.exposure(own[1, 0]) for g, own in zip(groups, each, strict=True) for f in g
         )

@@ -100,7 +100,7 @@ class Incidence:
         self.errors = causes[0].baseline.cox.stack.sandwich is not None
         self.stops, self.upto = bins.horizons + 1, bins.earlier[bins.horizons + 1]
         if lost is not None:  # in order of leaving, so that a chunk needs no later bins
-            last = lost.last[rows].astype(np.min_scalar_type(len(ends)))
+            last = lost.last[rows]
             order = np.argsort(last, kind="stable")
             rows, self.last = rows[order], last[order]
             self.ended = lost.ended[rows] & (self.last < len(bins.ends))

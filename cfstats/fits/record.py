@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ..design import Formula
 from ..inference.dual import Quantity, slopes_of
-from ..inference.influence import Influence, Predictor
+from ..inference.influence import Predictor
 from ..inference.links import LOGIT, Link
 from ..ledger import FitRecord
 from .categorical import Chances
@@ -42,6 +42,12 @@ class Times(NamedTuple):
     no_risk: str  # why it alone gives no risk of the event, if it does not
 
 
+class Projecting(Protocol):
+    """Gives each unit's influence on combinations of a fit's coefficients."""
+
+    def project(self, gradients: np.ndarray, block: slice) -> np.ndarray: ...
+
+
 @dataclass
 class Solved:
     """A fit in the engine's own basis, with what it takes to show it in the user's terms."""
@@ -52,7 +58,7 @@ class Solved:
     terms: Terms
     x: np.ndarray  # the engine's design on `rows`
     coefficients: np.ndarray
-    influence: Influence
+    influence: Projecting
     link: Link = LOGIT
     gained: dict[str, np.ndarray] = field(default_factory=dict)  # columns beyond the formula's
     mass: np.ndarray | None = None

@@ -1,32 +1,36 @@
-"""Who is at risk at each event time, and Cox's partial likelihood on those sets.
-
-With e = exp(x' beta), S sums w e over the rows at risk at a time, D over the d rows that are tied
-there, and W sums w over those that fail. The time adds to the log likelihood
-
-    sum of w x' beta over those that fail  -  W mean over l < d of log(S - f D)
-
-where f is l / d for Efron's ties and 0 for Breslow's.
-"""
+"""Who is at risk at each event time, and sums over those rows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ..inference.matrix import gram
+from ..inference.matrix import Matrix
+from ..inference.sparse import Part, is_dense
 
 
-class BothWays:
-    """A design in both layouts, since each product is quick in only one."""
+class Ranks(NamedTuple):
+    """Times as positions among their distinct values, so that they are sorted only once."""
 
-    def __init__(self, by_term: np.ndarray) -> None:
-        self.by_term, self.by_row = by_term, np.ascontiguousarray(by_term.T)
+    levels: np.ndarray
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, times: np.ndarray) -> Ranks:
+        if times.max() <= len(times) and np.array_equal(whole := times.astype(np.intp), times):
+            return cls(np.arange(whole.max() + 1.0), whole)  # such as days, which need no sorting
+        return cls(*np.unique(times, return_inverse=True))
+
+    def among(self, times: np.ndarray, before: bool = False) -> np.ndarray:
+        """For each level, the count of some sorted `times` up to it, or `before` it."""
+        places = np.searchsorted(self.levels, times, side="right" if before else "left")
+        return np.bincount(places, minlength=len(self.levels) + 1)[:-1].cumsum()
 
 
 class RiskSets:
-    """Rows in order of their `reach`: the count of `times` up to the last at which each is at risk.
+    """The `rows` that are ever at risk. Their `reach` is the count of `times` up to the last such.
 
     `start` counts the times before each one's entry. `event` marks the rows that fail at their last
     time, and `tied` those and any that fail there of another cause.
@@ -35,7 +39,7 @@ class RiskSets:
     def __init__(
         self,
         rows: np.ndarray,
-        time: np.ndarray,
+        time: Ranks,
         event: np.ndarray,
         entry: np.ndarray | None = None,
         others: np.ndarray | None = None,
@@ -43,63 +47,81 @@ class RiskSets:
         last: bool = False,
     ) -> None:
         """The columns cover every row. If this event comes `last`, others leave first at a tie."""
-        time, event = time[rows], event[rows]
-        before, in_time = np.empty(len(time), dtype=np.intp), np.argsort(time)
-        ordered = time[in_time]
-        self.times = np.unique(ordered[event[in_time]])
-        before[in_time] = np.searchsorted(self.times, ordered)  # which is quick in order
-        at_one = np.append(self.times, np.nan)[before] == time
-        reach = before + (event if last else at_one)
-        start = 0 if entry is None else np.searchsorted(self.times, entry[rows], side="right")
-        order = np.flatnonzero(reach > start)
-        order = order[
-            np.argsort(reach[order].astype(np.min_scalar_type(len(self.times))), kind="stable")
-        ]
-        self.rows, self.reach, self.event = rows[order], reach[order], 1.0 * event[order]
-        self.tied = self.event if others is None else 1.0 * (event | others[rows] & at_one)[order]
-        self.start = None if isinstance(start, int) else start[order]
-        self._first = np.searchsorted(self.reach, np.arange(1, len(self.times) + 1))
+        codes, event, counted = time.codes[rows], event[rows], np.zeros(len(time.levels), bool)
+        counted[codes.compress(event)] = True
+        self.times, at_one = time.levels.compress(counted), counted[codes]
+        reach = counted.cumsum(dtype=np.int32)[codes] - (last and at_one & ~event)
+        start = None if entry is None else np.searchsorted(self.times, entry[rows], side="right")
+        kept = reach > (0 if start is None else start)
+        self.rows, self.reach = rows[kept], reach[kept].astype(np.intp)
+        self.tied = self.event = 1.0 * event[kept]
+        if others is not None and np.any((more := others[rows] & at_one) > event):
+            self.tied = 1.0 * (event | more)[kept]
+        self.start = None if start is None else start[kept]
+        self.size = len(self.times)
         self.ties = self.leaving(self.tied).astype(np.intp)
+
+    @cached_property
+    def _last(self) -> np.ndarray:
+        return self.reach - 1
 
     def leaving(self, values: np.ndarray) -> np.ndarray:
         """At each time, the sum over the rows that are at risk for the last time."""
-        return np.add.reduceat(values, self._first, axis=-1)
+        return tally(self._last, values, self.size)
 
     def at_risk(self, values: np.ndarray) -> np.ndarray:
         """At each time, the sum over the rows at risk."""
-        return self._followed(self.leaving(values), values)
+        changes = self.leaving(values)
+        if self.start is not None:
+            changes -= tally(self.start, values, self.size + 1)[..., 1:]
+        return self.since(changes)
 
-    def _followed(self, leaving: np.ndarray, values: np.ndarray | None) -> np.ndarray:
-        if self.start is not None and values is not None:
-            leaving -= tally(self.start, values, len(self.times) + 1)[..., 1:]
-        return from_the_end(leaving)
+    def since(self, changes: np.ndarray, axis: int = -1) -> np.ndarray:
+        """Sums over those at risk, from the sums over those who leave less those who enter next."""
+        return np.flip(np.flip(changes, axis).cumsum(axis), axis)
 
-    def products(self, mass: np.ndarray, x: BothWays) -> np.ndarray:
-        """`leaving` for `mass` times each term, as one sparse product for each replicate."""
-        from scipy.sparse import csr_array
-
-        shape = len(self._first), mass.shape[1]
-        pattern = np.arange(shape[1]), np.append(self._first, shape[1])
-        return np.array([(csr_array((own, *pattern), shape) @ x.by_row).T for own in mass])
-
-    def moments(self, mass: np.ndarray, x: BothWays) -> np.ndarray:
-        """`at_risk` for `mass` times each term."""
-        late = None if self.start is None else mass[:, None] * x.by_term
-        return self._followed(self.products(mass, x), late)
+    def until(self, by_time: np.ndarray, axis: int = -1) -> np.ndarray:
+        """The transpose of `since`."""
+        return by_time.cumsum(axis)
 
     def last(self, by_time: np.ndarray) -> np.ndarray:
         """For each row, the value at its last time at risk."""
-        return by_time.take(self.reach - 1, axis=-1, mode="clip")
+        return by_time.take(self._last, axis=-1, mode="clip")
+
+    def over(self, totals: np.ndarray, rows: slice = slice(None), axis: int = -1) -> np.ndarray:
+        """For some rows, the sum over the times at which each is at risk, from its `until`."""
+        reached = totals.take(self._last[rows], axis, mode="clip")
+        if self.start is not None:
+            start = self.start[rows]
+            before = totals.take(start - 1, axis, mode="clip")
+            reached -= before * ((start > 0)[:, None] if axis == 0 else start > 0)
+        return reached
 
     def accumulate(self, by_time: np.ndarray) -> np.ndarray:
         """For each row, the sum over the times at which it is at risk."""
-        total = running(by_time)
-        reached = total.take(self.reach, axis=-1, mode="clip")
-        return reached if self.start is None else reached - total.take(self.start, axis=-1)
+        return self.over(self.until(by_time))
+
+    def changes(self, mass: np.ndarray, x: ByRow, entries: bool = True) -> ByTime:
+        """What `since` takes, for `mass` times each term. Without `entries`, it is `leaving`."""
+        from scipy.sparse import csc_array
+
+        places, values = self._last[:, None], mass.T
+        if entries and self.start is not None:
+            places = np.stack([places, np.maximum(self.start[:, None] - 1, 0)], axis=1)
+            values = np.stack([values, values * -1.0 * (self.start[:, None] > 0)], axis=1)
+        if len(mass) > 1:
+            places = places + self.size * np.arange(len(mass))
+        starts = np.arange(0, places.size + 1, places[0].size)
+        summing = csc_array(
+            (values.ravel(), places.ravel(), starts), (len(mass) * self.size, len(places))
+        )
+        return ByTime([summing @ part for part in x.parts], len(mass), x.matrix.spans)
 
     @property
     def heavily_tied(self) -> bool:
         """Whether ties would bias Breslow's cumulative hazard by a tenth of its standard error."""
+        if self.ties.max(initial=0) < 2:
+            return False
         at_risk, count = self.at_risk(np.ones(len(self.rows))), self.leaving(self.event)
         bias = np.sum(count * (self.ties - 1) / at_risk**2) / 2
         return bool(bias > 0.1 * np.sqrt(np.sum(count / at_risk**2)))
@@ -110,100 +132,53 @@ class Snapshots(RiskSets):
 
     def __init__(self, groups: int, ties: np.ndarray) -> None:
         self.reach = np.repeat(np.arange(1, len(ties) + 1), 2 * groups)
-        self.start = None
+        self.start, self.size, self.ties = None, len(ties), ties
         self.event = self.tied = np.resize([1.0, 0.0], len(self.reach))
-        self._first, self.ties = np.arange(0, len(self.reach), 2 * groups), ties
 
-    def _followed(self, leaving: np.ndarray, values: np.ndarray | None) -> np.ndarray:
-        return leaving
+    def since(self, changes: np.ndarray, axis: int = -1) -> np.ndarray:
+        return changes
 
-    def accumulate(self, by_time: np.ndarray) -> np.ndarray:
-        return self.last(by_time)
+    until = since  # type: ignore[assignment]
 
 
-class Likelihood:
-    """One stratum's part of the partial likelihood, for each replicate."""
+class ByRow:
+    """A design, with its parts as rows by terms too, since each product is quick in only one."""
 
-    def __init__(
-        self, sets: RiskSets, x: BothWays, weights: np.ndarray, beta: np.ndarray, efron: bool
-    ) -> None:
-        self.sets, self.terms, self.x, self.weights = sets, x, x.by_term, weights
-        self.efron = efron = efron and sets.ties.max(initial=0) > 1
-        self.risk = relative_risk(beta @ self.x)
-        self.mass = weights * self.risk
-        self.count, whole = sets.leaving(weights * sets.event), sets.at_risk(self.mass)
-        self.whole = np.where(whole > 0, whole, 1)
-        # The means over l of f^k / (S - f D), and of f^k / (S - f D)^2.
-        self.first, self.second = [1 / self.whole], [self.whole**-2]
-        if efron:
-            time, starts = np.repeat(np.arange(len(sets.ties)), sets.ties), running(sets.ties)[:-1]
-            f = (np.arange(len(time)) - starts[time]) / sets.ties[time]
-            inverse = 1 / (self.whole[:, time] - f * self.tied[:, time])
-            self.first, self.second = (
-                [np.add.reduceat(f**k * part, starts, axis=1) / sets.ties for k in range(powers)]
-                for part, powers in ((inverse, 2), (inverse**2, 3))
-            )
-        self.expected = self.mass * self._exposed(*(self.count * part for part in self.first))
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix = matrix
 
     @cached_property
-    def tied(self) -> np.ndarray:
-        """D."""
-        return self.sets.leaving(self.mass * self.sets.tied)
-
-    @cached_property
-    def moments(self) -> np.ndarray:
-        """The slope of S in beta: (replicates, terms, times)."""
-        return self.sets.moments(self.mass, self.terms)
-
-    @cached_property
-    def tied_moments(self) -> np.ndarray:
-        """The slope of D in beta."""
-        return self.sets.products(self.mass * self.sets.tied, self.terms)
-
-    def _exposed(self, whole: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
-        """Each row's sum of `whole` while it is at risk, less `own` at a time when it is tied."""
-        total = self.sets.accumulate(whole)
-        return total if own is None else total - self.sets.tied * self.sets.last(own)
-
-    def _means(self, factors: Sequence[np.ndarray]) -> np.ndarray:
-        means = self.moments * factors[0][:, None]
-        return means - self.tied_moments * factors[1][:, None] if self.efron else means
-
-    def score(self) -> np.ndarray:
-        return (self.weights * self.sets.event - self.expected) @ self.x.T
-
-    def information(self) -> np.ndarray:
-        second = [self.count * part for part in self.second]
-        outer = self._means(second) @ self.moments.swapaxes(1, 2)
-        if self.efron:
-            outer -= self._means(second[1:]) @ self.tied_moments.swapaxes(1, 2)
-        return gram(self.x, self.expected) - outer
-
-    def residuals(self) -> tuple[np.ndarray, np.ndarray]:
-        """For the data as observed, the score's slope in each row's weight: (terms, rows).
-
-        It is what the row's failure adds less what its exposure takes, which is given too.
-        """
-        second = [self.count * part for part in self.second]
-        drift = self._exposed(
-            self._means(second)[0], self._means(second[1:])[0] if self.efron else None
-        )
-        exposure = self.x * self._exposed(*(self.count * part for part in self.first))
-        exposure -= drift
-        exposure *= self.risk
-        failure = self.x - self.sets.last(self._means(self.first)[0])
-        failure *= self.sets.event
-        failure -= exposure
-        return failure, exposure
-
-    def leverage(self, exposure: np.ndarray, bread: np.ndarray) -> np.ndarray:
-        """Each row's share of the information, taken at its mean distance from those at risk."""
-        reach = np.einsum("pn,pn->n", exposure, bread @ exposure)
-        return (self.weights**2 * reach / np.maximum(self.expected, 1e-300))[0]
+    def parts(self) -> list[Part]:
+        return [np.ascontiguousarray(p.T) if is_dense(p) else p.T for p in self.matrix.parts]
 
 
-def relative_risk(linear: np.ndarray) -> np.ndarray:
-    return np.exp(np.clip(linear, -100, 100))
+class ByTime:
+    """Sums of each term at each time, for each replicate. Those of sparse terms stay sparse."""
+
+    def __init__(self, parts: list[Part], replicates: int, spans: list[slice]) -> None:
+        self.parts, self.spans = [p if is_dense(p) else p.tocsr() for p in parts], spans
+        self.shape = replicates, parts[0].shape[0] // replicates, -1
+
+    def predict(self, directions: np.ndarray | None) -> np.ndarray:
+        """(replicates, times, directions). None stands for each term of a dense design."""
+        if directions is None:
+            return self.parts[0].reshape(self.shape)
+        first, *rest = (p @ directions[:, s].T for p, s in zip(self.parts, self.spans, strict=True))
+        for more in rest:
+            first += more
+        return first.reshape(self.shape)
+
+    def cross(self, columns: np.ndarray) -> np.ndarray:
+        """(replicates, times, columns) -> (replicates, terms, columns)."""
+        count, size, _ = self.shape
+
+        def of(part: Part) -> np.ndarray:
+            if isinstance(part, np.ndarray):
+                return part.reshape(count, size, part.shape[1]).swapaxes(1, 2) @ columns
+            each = [part] if count == 1 else (part[j * size : (j + 1) * size] for j in range(count))
+            return np.array([own.T @ column for own, column in zip(each, columns, strict=True)])
+
+        return np.concatenate([of(part) for part in self.parts], axis=1)
 
 
 def running(values: np.ndarray) -> np.ndarray:
@@ -220,5 +195,7 @@ def from_the_end(values: np.ndarray) -> np.ndarray:
 
 def tally(index: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
     """The sum of `values` at each `index`, along the last axis."""
+    if values.size == len(index):
+        return np.bincount(index, values.ravel(), size).reshape(*values.shape[:-1], size)
     sums = [np.bincount(index, row, size) for row in values.reshape(-1, len(index))]
     return np.array(sums).reshape(*values.shape[:-1], size)

@@ -13,12 +13,13 @@ import numpy as np
 
 from .. import marks
 from ..errors import CfstatsError, series
-from ..fits.cox import Cox, Hazard
+from ..fits.cox import Coefficients, Cox, Hazard
 from ..fits.record import Solved, Times, record_of
 from ..fits.risk_sets import RiskSets
 from ..inference.dual import Quantity, clip, plus
-from ..inference.influence import Dense
 from ..inference.links import LOGIT
+from ..inference.matrix import Matrix
+from ..inference.regression import rank
 from ..ledger import FitRecord
 from ..sample.follow_up import FollowUp
 from ..sample.outcome import Outcome
@@ -47,15 +48,21 @@ class CensoringDesign:
         self.lost = np.any(list(lost.values()), axis=0)
         self.sets = arm_sets(prepared, self.cases, used.slopes) if self.cases else []
         self._rows = {k: inside & (arm == k) for k in self.cases}
-        self._follow_up, size = follow_up, 0
-        for members in self.sets if used.slopes else ():
-            xs = [used.design.take(self.strata[k].rows) for k in members]
-            for x in xs:
-                x -= x.mean(axis=1, keepdims=True)
-            spread = plus(x @ x.T for x in xs) / sum(x.shape[1] for x in xs)
-            size += int(np.sum(np.linalg.eigvalsh(spread) > 1e-10))
-        self.too_few = bool(size) and sum(self.cases.values()) <= size
+        self._follow_up, count = follow_up, sum(self.cases.values())
+        size = 0
+        if used.slopes and count > used.slopes * len(self.sets):  # enough for any terms that vary
+            mixed = used.design.predict(np.sin(1.0 + np.arange(used.design.size) ** 2)[None])[0]
+            size = any(np.ptp(mixed[sets.rows]) > 1e-6 for sets in self.strata.values())
+        elif used.slopes:
+            size = sum(self._rank(used.design, members) for members in self.sets)
+        self.too_few = bool(size) and count <= size
         self.has_terms = bool(size) and not self.too_few
+
+    def _rank(self, design: Matrix, members: list[int]) -> int:
+        """The count of terms that vary within these arms."""
+        each = [self.strata[k].rows for k in members]
+        arms = np.eye(len(each)).repeat([len(rows) for rows in each], axis=1)
+        return rank(Matrix(*design.on(np.concatenate(each)).parts, arms)) - len(each)
 
     @cached_property
     def strata(self) -> dict[int, RiskSets]:
@@ -69,7 +76,7 @@ def losses(follow_up: FollowUp, rows: np.ndarray) -> np.ndarray:
 
 def risk_of_loss(follow_up: FollowUp, rows: np.ndarray) -> RiskSets:
     positions = np.flatnonzero(rows & follow_up.recorded)
-    return RiskSets(positions, follow_up.time, losses(follow_up, rows), follow_up.entry, last=True)
+    return RiskSets(positions, follow_up.ranks, losses(follow_up, rows), follow_up.entry, last=True)
 
 
 def censoring_design(nuisances: Nuisances, source: int, follow_up: FollowUp) -> CensoringDesign:
@@ -147,9 +154,8 @@ def exit_index(
     """The place in a baseline just before each of `rows` leaves, and zero for other rows."""
 
     def make() -> np.ndarray:
-        index = np.zeros(len(rows), dtype=np.intp)
-        index[rows] = hazard.baseline.index(follow_up.time[rows], before=True)
-        return index
+        ranks = follow_up.ranks
+        return ranks.among(hazard.baseline.times, before=True)[ranks.codes * rows] * rows
 
     return nuisances.memo(("exit", hazard), make)
 
@@ -243,7 +249,6 @@ def solved_censoring(nuisances: Nuisances, source: int, follow_up: FollowUp) -> 
     )
     x = used.design.take(np.flatnonzero(rows))[models[0].terms]
     x = np.vstack([x * np.isin(sample.arm[rows], members) for members in design.sets])
-    each = [cox.influence for cox in models]
     return Solved(
         "censored",
         1 * design.lost,
@@ -251,7 +256,7 @@ def solved_censoring(nuisances: Nuisances, source: int, follow_up: FollowUp) -> 
         used.terms,
         x,
         np.concatenate([cox.solution.coefficients[0, cox.terms] for cox in models]),
-        Dense(each[0].sandwich, np.vstack([own.delta for own in each])),
+        Coefficients(models),
         penalty="a ridge penalty" if any(cox.ridge for cox in models) else "",
         gained=beyond_terms(nuisances, source, [], design.sets),
         times=Times(

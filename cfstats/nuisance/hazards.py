@@ -8,7 +8,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from ..fits.cox import Cox, Hazard
+from ..fits.cox import Coefficients, Cox, Hazard
 from ..fits.incidence import Incidence, Lost
 from ..fits.record import Solved, Times, record_of
 from ..fits.risk_sets import RiskSets
@@ -89,7 +89,7 @@ class Hazards:
         count, first = int(np.sum(event & rows)), int(design.terms.design.has_intercept)
 
         def risk_sets() -> RiskSets:
-            return RiskSets(np.flatnonzero(rows), follow_up.time, event, follow_up.entry, ended)
+            return RiskSets(np.flatnonzero(rows), follow_up.ranks, event, follow_up.entry, ended)
 
         strata = {0: prepared.remember(("risk sets", *key), risk_sets)} if count else {}
         kind = "outcome" if role == "outcome" else "competing events'"
@@ -140,7 +140,7 @@ class Hazards:
                 design.terms,
                 matrix.take(np.flatnonzero(followed))[cox.terms],
                 cox.solution.coefficients[0, cox.terms],
-                cox.influence,
+                Coefficients([cox]),
                 gained={gain.name: gain.as_treated(sample) for gain in design.gains[arms[0]]},
                 times=times,
                 penalty="a ridge penalty" if cox.ridge else "",

@@ -25,6 +25,7 @@ from ..design.categories import as_in_data
 from ..errors import CfstatsError, listing, plural
 from ..fits.followed import Steps
 from ..fits.incidence import Bins
+from ..fits.risk_sets import Ranks
 from ..inference.inversions import FEW
 from ..ledger import Ledger
 from .sample import Sample
@@ -128,6 +129,10 @@ class FollowUp:
         return replace(self, time=time, entry=entry, ended=ended, event=event, uncut=self)
 
     @cached_property
+    def ranks(self) -> Ranks:
+        return Ranks.of(self.time)
+
+    @cached_property
     def cuts(self) -> np.ndarray:
         """The ends of bins that hold equal numbers of exits, or of each time if times are few."""
         exits = np.sort(self.time[self.recorded & (self.time < self.end)])
@@ -155,16 +160,17 @@ class FollowUp:
     @cached_property
     def last_bin(self) -> np.ndarray:
         """The bin in which each row leaves. A censoring at the end of one comes in the next."""
-        just_after = np.where(self.ended, self.time, np.nextafter(self.time, np.inf))
-        return np.searchsorted(self.bins.ends, just_after)
+        ends, codes = self.bins.ends, self.ranks.codes
+        own = self.ranks.among(ends, before=True).astype(np.min_scalar_type(len(ends)))[codes]
+        return own + (~self.ended & (np.append(ends, np.nan)[own] == self.time))
 
     @cached_property
     def steps(self) -> Steps:
         """The times of any event, and the horizons."""
         ended = self.by(self.ended)
-        codes, levels = pd.factorize(self.time, sort=True)
+        levels, codes = self.ranks
         times = np.union1d(levels[np.bincount(codes, ended) > 0], self.horizons)
-        reach = np.searchsorted(times, levels, side="right")[codes]
+        reach = self.ranks.among(times)[codes]
         start = None if self.entry is None else np.searchsorted(times, self.entry, side="right")
         cuts = self.cuts if len(times) > 2 * BINS else times
         firsts, own = np.unique(
