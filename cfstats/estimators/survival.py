@@ -22,6 +22,7 @@ from ..ledger import Note
 from ..memo import Memo
 from ..nuisance.censoring import (
     FOR_A_RISK,
+    all_may_stay,
     censoring_design,
     check_followed,
     loss_by,
@@ -156,7 +157,8 @@ class SurvivalArm(ArmColumns):
     def check_follow_up(self) -> None:
         """Refuse a horizon at which the arm's rows say nothing, and warn where they say little."""
         cell, sample, weight = self.cell, self.nuisances.prepared.sample, self.weight
-        if not self.stack.exact:
+        key = ("well followed", self.follow_up, weight, cell.policy, cell.group, cell.uses)
+        if not self.stack.exact or self.lasting(key, self._is_well_followed):
             return
         rows, whom = self.rows, self.whom
         # Weights need each source to be followed. An outcome model can learn from either.
@@ -172,6 +174,20 @@ class SurvivalArm(ArmColumns):
         self.check_staying("" if self.is_completed else FOR_A_RISK, self.follow_up.entry is None)
         if text := few_at_risk(cell.outcome, rows, whom):
             self._warn(text, (THIN, whom))
+
+    def _is_well_followed(self) -> bool:
+        """Whether the last horizon is so well followed that no horizon needs a check."""
+        nuisances, follow_up, sources = self.nuisances, self.follow_up, self.weight.sources
+        if follow_up.entry is not None or min(follow_up.horizons) <= 0 or not sources:
+            return False
+        left = self.rows & follow_up.at_risk(last := max(follow_up.horizons))
+        if any(np.sum(left & nuisances.prepared.sample.among((s,))) < FEW for s in sources):
+            return False
+        return "weights" not in self.cell.uses or all(
+            all_may_stay(loss_hazard(nuisances, source, self.arm, follow_up), last)
+            for source in sources
+            if censoring_design(nuisances, source, follow_up).has_terms
+        )
 
     def check_staying(self, cure: str, warn: bool = False) -> None:
         """Weights cannot stand for people who are never followed."""

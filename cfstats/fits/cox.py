@@ -8,9 +8,9 @@ it is -log(1 - D / S) W / D, which without terms gives the Kaplan-Meier curve.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -18,42 +18,64 @@ import numpy as np
 from ..inference.dual import Dual, Numbers, Quantity, Source, plus, times
 from ..inference.influence import Sandwich, Staged
 from ..inference.information import LARGE, Information
-from ..inference.matrix import EVERY_ROW, Matrix, Rows, pick
+from ..inference.matrix import Matrix, Rows, pick
 from ..inference.newton import Curvature, Solution, newton
+from ..inference.regression import THINNED
 from ..inference.stack import Stack
-from .partial_likelihood import Likelihood, relative_risk, root_of
-from .risk_sets import ByRow, RiskSets, from_the_end, running, tally
+from .partial_likelihood import Likelihood, Stratum, relative_risk, root_of
+from .risk_sets import RiskSets, Snapshots, from_the_end, running, tally
 
 STILL = 1e-3  # a step this short leaves the information as it was, for the next step's purpose
 
 
 def maximize(
     stack: Stack,
-    parts: Callable[[np.ndarray, Rows], Sequence[Likelihood]],
-    size: int,
+    strata: Sequence[Stratum],
     key: Hashable,
     *,
     penalty: np.ndarray | None = None,
     shared: bool = False,
 ) -> Solution:
-    """The coefficients that maximize the sum of `parts`, less half of beta' `penalty` beta."""
+    """The coefficients that maximize the partial likelihood, less half of beta' `penalty` beta."""
+    return stack.solve(key, partial(_maximize, strata, penalty, stack.exact), shared)
 
+
+def _thinned(strata: Sequence[Stratum]) -> tuple[np.ndarray, np.ndarray] | None:
+    """The solution and information on some of very many rows, if finite and determined."""
+    x, fewest = strata[0].x, min(own.sets.event.sum() for own in strata)
+    if x.is_sparse or fewest < 20 * THINNED * x.size or isinstance(strata[0].sets, Snapshots):
+        return None
+    some = [own.thinned(THINNED) for own in strata]
+    if not all(own.sets.size for own in some):
+        return None
+    with np.errstate(all="ignore"):
+        found = _maximize(some, None, True, None)
+    if not (np.abs(found.last_step).max() < 1e-5 and found.converged & ~found.singular):
+        return None
+    return found.coefficients, information_of(Likelihood(own, found.coefficients) for own in some)
+
+
+def _maximize(
+    strata: Sequence[Stratum], penalty: np.ndarray | None, exact: bool, start: np.ndarray | None
+) -> Solution:
+    size, rough = strata[0].x.size, list[np.ndarray]()  # an information for the first step alone
+    if start is None and exact and penalty is None and (found := _thinned(strata)):
+        start, *rough = found
     latest: list[np.ndarray] = []  # the coefficients at which the information was found, and it
 
     def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, Curvature]:
-        own = parts(beta, which)
+        own = [Likelihood(stratum, beta, which) for stratum in strata]
         score = plus(part.score() for part in own) - (0 if penalty is None else beta @ penalty)
+        if rough:
+            return score, rough.pop()
         if size >= LARGE:
             return score, lambda: Information(information_of(own, penalty))
-        if not (stack.exact and latest and np.abs(beta - latest[0]).max() < STILL):
+        if not (exact and latest and np.abs(beta - latest[0]).max() < STILL):
             latest[:] = beta.copy(), information_of(own, penalty)
         return score, latest[1]
 
-    def solver(start: np.ndarray | None) -> Solution:
-        start = np.zeros((1, size)) if start is None else start
-        return newton(equations, start, exact=stack.exact, leaps=stack.exact and size >= LARGE)
-
-    return stack.solve(key, solver, shared)
+    start = np.zeros((1, size)) if start is None else start
+    return newton(equations, start, exact=exact, leaps=exact and size >= LARGE)
 
 
 def information_of(parts: Iterable[Likelihood], penalty: np.ndarray | None = None) -> np.ndarray:
@@ -97,23 +119,20 @@ class Cox:
         self.size = size = self.terms.stop - self.terms.start
         self.efron = stack.keep(("ties", key), lambda: any(s.heavily_tied for s in strata.values()))
         self.product_limit = product_limit or not size
-        efron = self.efron
         x = design.after(self.terms.start) if size else Matrix(np.empty((0, design.count)))
-        xs = {k: ByRow(x.on(sets.rows)) for k, sets in strata.items()}
+        own = {
+            k: Stratum(sets, x.on(sets.rows), pick(stack.weights, sets.rows), self.efron)
+            for k, sets in strata.items()
+        }
         self.penalty = ridge * spread_of(design, first) if ridge and size else None
         self._asked, self._scores = 0, list[np.ndarray]()
-        weights = {k: pick(stack.weights, sets.rows) for k, sets in strata.items()}
-
-        def parts(beta: np.ndarray, which: Rows) -> list[Likelihood]:
-            return [Likelihood(s, xs[k], weights[k][which], beta, efron) for k, s in strata.items()]
-
         count = len(stack.weights)
         none = np.zeros((count, 0))
         solution = Solution(none, none, np.ones(count, dtype=bool), np.zeros(count, dtype=bool))
         if size:
-            solution = maximize(stack, parts, size, (key, ridge), penalty=self.penalty, shared=True)
+            solution = maximize(stack, [*own.values()], (key, ridge), penalty=self.penalty, shared=True)
         self._parts = cache(
-            lambda: dict(zip(strata, parts(solution.coefficients, EVERY_ROW), strict=True))
+            lambda: {k: Likelihood(each, solution.coefficients) for k, each in own.items()}
         )
         beta, step = np.zeros((2, count, design.size))
         beta[:, self.terms], step[:, self.terms] = solution.coefficients, solution.last_step

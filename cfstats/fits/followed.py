@@ -20,12 +20,12 @@ import numpy as np
 
 from ..inference.dual import Dual, Numbers, Quantity, clip, plus, times, value_of
 from ..inference.influence import Scalar, scatter
-from ..inference.matrix import EVERY_ROW, Matrix, Rows, pick, split_space
+from ..inference.matrix import Matrix, pick, split_space
 from ..inference.regression import DRIFT
 from ..inference.stack import Stack
 from .cox import Hazard, maximize, undamped
-from .partial_likelihood import Likelihood, root_of
-from .risk_sets import ByRow, Snapshots, from_the_end, running, tally
+from .partial_likelihood import Likelihood, Stratum, root_of
+from .risk_sets import Snapshots, from_the_end, running, tally
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,18 +211,14 @@ def marginal_cox(
     x = np.tile(np.repeat(np.eye(len(groups))[1:], 2, axis=1), len(used))
     if trend:
         x = np.vstack([x, x * sets.last((np.cumsum(sets.ties) - sets.ties / 2) / ties.sum() - 0.5)])
-    terms = ByRow(Matrix(x))
-
-    def parts(beta: np.ndarray, which: Rows) -> list[Likelihood]:
-        return [Likelihood(sets, terms, weights[which], beta, efron=True)]
-
-    solution = maximize(stack, parts, len(x), key)
+    stratum = Stratum(sets, Matrix(x), weights, efron=True)
+    solution = maximize(stack, [stratum], key)
     beta = solution.coefficients
     infinite = np.abs(solution.last_step) > (DRIFT if stack.exact else 0.9)
     stack.refuse(~solution.converged, "The Cox model for the hazard ratio did not converge.")
     if (sandwich := stack.sandwich) is None:
         return list(beta.T[:, :, None]), infinite
-    (part,) = parts(beta, EVERY_ROW)
+    part = Likelihood(stratum, beta)
     bread = split_space(part.information()[0])[0]
 
     def by_time(values: np.ndarray) -> np.ndarray:

@@ -11,28 +11,54 @@ time or row is found for some directions at a time, so a sparse design never bec
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from ..inference.matrix import EVERY_ROW, Matrix, blocks
-from ..inference.sparse import batches
-from .risk_sets import ByRow, ByTime, RiskSets, running
+from ..inference.matrix import EVERY_ROW, Matrix, Rows, blocks, pick
+from ..inference.sparse import Part, batches, is_dense
+from .risk_sets import ByTime, RiskSets, running
+
+
+class Slopes(NamedTuple):
+    """At each time, in some directions of beta: (replicates, times, directions)."""
+
+    mean: Callable[[], np.ndarray]  # of the terms among those at risk
+    drift: np.ndarray  # minus the slope of the cumulative baseline
+    tied: np.ndarray | None  # the part of that which Efron's ties spare a row that is tied there
+
+
+class Stratum:
+    """Risk sets, with the design and each replicate's weights on their rows."""
+
+    def __init__(self, sets: RiskSets, x: Matrix, weights: np.ndarray, efron: bool) -> None:
+        self.sets, self.x, self.weights, self.failures = sets, x, weights, weights * sets.event
+        self.efron, self.count = efron and sets.ties.max(initial=0) > 1, sets.leaving(self.failures)
+
+    @cached_property
+    def by_row(self) -> list[Part]:
+        """The design as rows by terms, in which sums by time are quick."""
+        return [np.ascontiguousarray(p.T) if is_dense(p) else p.T for p in self.x.parts]
+
+    def thinned(self, step: int) -> Stratum:
+        """One in so many of the rows, which each stand for that many."""
+        sets = self.sets.thinned(step)
+        return Stratum(sets, self.x.on(sets.rows), step * pick(self.weights, sets.rows), self.efron)
 
 
 class Likelihood:
-    """One stratum's part of the partial likelihood, for each replicate."""
+    """One stratum's part of the partial likelihood, for some replicates."""
 
-    def __init__(
-        self, sets: RiskSets, x: ByRow, weights: np.ndarray, beta: np.ndarray, efron: bool
-    ) -> None:
-        self.sets, self.terms, self.x, self.weights = sets, x, x.matrix, weights
-        self.efron = efron = efron and sets.ties.max(initial=0) > 1
+    def __init__(self, stratum: Stratum, beta: np.ndarray, which: Rows = EVERY_ROW) -> None:
+        self.stratum, self.x, self.weights = stratum, stratum.x, stratum.weights[which]
+        self.sets, self.efron = sets, efron = stratum.sets, stratum.efron
+        self.failures, self.count = stratum.failures[which], stratum.count[which]
         self.risk = relative_risk(self.x.predict(beta))
-        self.mass, self.failures = weights * self.risk, weights * sets.event
-        self.count, whole = sets.leaving(self.failures), sets.at_risk(self.mass)
+        self.mass = self.weights * self.risk
+        whole = sets.at_risk(self.mass)
         self.whole = np.where(whole > 0, whole, 1)
         # The means over l of f^k / (S - f D), and of f^k / (S - f D)^2.
         self.first = [inverse := 1 / self.whole]
@@ -59,25 +85,34 @@ class Likelihood:
     @cached_property
     def _sums(self) -> list[ByTime]:
         """The changes in the slope of S, and with Efron's ties the slope of D."""
-        found = [self.sets.changes(self.mass, self.terms)]
+        found = [self.sets.changes(self.mass, x := self.stratum.by_row)]
         if self.efron:
-            found.append(self.sets.changes(self.mass * self.sets.tied, self.terms, entries=False))
+            found.append(self.sets.changes(self.mass * self.sets.tied, x, entries=False))
         return found
 
-    def _slopes(self, directions: np.ndarray | None) -> list[np.ndarray]:
-        """Of S, and with Efron's ties of D: (replicates, times, directions)."""
+    def _slopes(self, directions: np.ndarray | None) -> Slopes:
+        """In some directions, or with None in each term of a dense design."""
         changes, *tied = (own.predict(directions) for own in self._sums)
-        return [self.sets.since(changes, axis=1), *tied]
+        slopes, first = [self.sets.since(changes, axis=1), *tied], self.first
 
-    def _means(self, slopes: list[np.ndarray], factors: list[np.ndarray]) -> np.ndarray:
-        means = slopes[0] * factors[0][..., None]
-        return means - slopes[1] * factors[1][..., None] if self.efron else means
+        def mean(factors: list[np.ndarray]) -> np.ndarray:
+            means = slopes[0] * factors[0][..., None]
+            return means - slopes[1] * factors[1][..., None] if tied else means
 
-    def _drift(self, slopes: list[np.ndarray]) -> list[np.ndarray]:
-        """How fast the baseline falls up to each time, and how much less for a row tied there."""
         second = [self.count * part for part in self.second]
-        total = self.sets.until(self._means(slopes, second), axis=1)
-        return [total, self._means(slopes, second[1:])] if self.efron else [total]
+        drift = self.sets.until(mean(second), axis=1)
+        return Slopes(lambda: mean(first), drift, mean(second[1:]) if tied else None)
+
+    @cached_property
+    def _in_terms(self) -> Slopes:
+        return self._slopes(None)
+
+    def _along(self, directions: np.ndarray) -> Slopes:
+        if self.x.is_sparse:
+            return self._slopes(directions)
+        mean, drift, tied = self._in_terms
+        own = None if tied is None else tied @ directions.T
+        return Slopes(lambda: mean() @ directions.T, drift @ directions.T, own)
 
     def _batches(self, count: int) -> Iterator[slice]:
         if self.x.is_sparse:
@@ -90,11 +125,13 @@ class Likelihood:
     def information(self) -> np.ndarray:
         out, size = self.x.gram(self.expected), self.x.size
         for some in self._batches(size):
-            own = np.eye(len(range(size)[some]), size, some.start) if self.x.is_sparse else None
-            total, *tied = self._drift(self._slopes(own))
-            out[..., some] -= self._sums[0].cross(total)
-            if tied:
-                out[..., some] += self._sums[1].cross(tied[0])
+            if self.x.is_sparse:
+                _, drift, tied = self._slopes(np.eye(len(range(size)[some]), size, some.start))
+            else:
+                _, drift, tied = self._in_terms
+            out[..., some] -= self._sums[0].cross(drift)
+            if tied is not None:
+                out[..., some] += self._sums[1].cross(tied)
         return out
 
     @cached_property
@@ -103,14 +140,14 @@ class Likelihood:
         return [(rows, self.x.on(rows)) for rows in blocks(self.x.count, width)]
 
     def _exposures(
-        self, directions: np.ndarray, slopes: list[np.ndarray]
+        self, directions: np.ndarray, slopes: Slopes
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Some rows, their terms, and the distance of those from the mean, summed over the hazard."""
-        sets, (total, *tied) = self.sets, self._drift(slopes)
+        sets, (_, total, tied) = self.sets, slopes
         for rows, x in self._blocks if len(directions) > 1 else [(EVERY_ROW, self.x)]:
             own, drift = x.predict(directions), sets.over(total[0], rows, axis=0)
-            if tied:
-                drift -= sets.tied[rows, None] * tied[0][0].take(sets.reach[rows] - 1, axis=0)
+            if tied is not None:
+                drift -= sets.tied[rows, None] * tied[0].take(sets.reach[rows] - 1, axis=0)
             exposure = own * self.exposed[0, rows]
             exposure -= drift.T
             yield rows, own, exposure
@@ -122,8 +159,8 @@ class Likelihood:
         """
         sets, out = self.sets, np.empty((len(directions), self.x.count))
         for some in self._batches(len(directions)):
-            slopes = self._slopes(directions[some])
-            means = self._means(slopes, self.first)[0]
+            slopes = self._along(directions[some])
+            means = slopes.mean()[0]
             for rows, own, exposure in self._exposures(directions[some], slopes):
                 own -= means.take(sets.reach[rows] - 1, axis=0).T
                 own *= sets.event[rows]
@@ -135,7 +172,7 @@ class Likelihood:
         """Each row's share of the information, taken at its mean distance from those at risk."""
         reach = np.zeros(self.x.count)
         for some in self._batches(len(root)) if len(root) else ():
-            for rows, _, exposure in self._exposures(root[some], self._slopes(root[some])):
+            for rows, _, exposure in self._exposures(root[some], self._along(root[some])):
                 reach[rows] += np.einsum("pn,pn->n", exposure, exposure)
         return (np.square(self.mass) * reach / np.maximum(self.expected, 1e-300))[0]
 

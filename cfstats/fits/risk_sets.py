@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inference.matrix import Matrix
 from ..inference.sparse import Part, is_dense
 
 
@@ -101,8 +100,11 @@ class RiskSets:
         """For each row, the sum over the times at which it is at risk."""
         return self.over(self.until(by_time))
 
-    def changes(self, mass: np.ndarray, x: ByRow, entries: bool = True) -> ByTime:
-        """What `since` takes, for `mass` times each term. Without `entries`, it is `leaving`."""
+    def changes(self, mass: np.ndarray, parts: list[Part], entries: bool = True) -> ByTime:
+        """What `since` takes, for `mass` times each term. Without `entries`, it is `leaving`.
+
+        The parts of the design are rows by terms.
+        """
         from scipy.sparse import csc_array
 
         places, values = self._last[:, None], mass.T
@@ -115,7 +117,12 @@ class RiskSets:
         summing = csc_array(
             (values.ravel(), places.ravel(), starts), (len(mass) * self.size, len(places))
         )
-        return ByTime([summing @ part for part in x.parts], len(mass), x.matrix.spans)
+        return ByTime([summing @ part for part in parts], len(mass))
+
+    def thinned(self, step: int) -> RiskSets:
+        """Those of one in so many of the rows, which are counted among these."""
+        time = Ranks(np.arange(self.size + 1.0), self.reach)
+        return RiskSets(np.arange(0, len(self.rows), step), time, self.event > 0, self.start)
 
     @property
     def heavily_tied(self) -> bool:
@@ -141,29 +148,19 @@ class Snapshots(RiskSets):
     until = since  # type: ignore[assignment]
 
 
-class ByRow:
-    """A design, with its parts as rows by terms too, since each product is quick in only one."""
-
-    def __init__(self, matrix: Matrix) -> None:
-        self.matrix = matrix
-
-    @cached_property
-    def parts(self) -> list[Part]:
-        return [np.ascontiguousarray(p.T) if is_dense(p) else p.T for p in self.matrix.parts]
-
-
 class ByTime:
     """Sums of each term at each time, for each replicate. Those of sparse terms stay sparse."""
 
-    def __init__(self, parts: list[Part], replicates: int, spans: list[slice]) -> None:
-        self.parts, self.spans = [p if is_dense(p) else p.tocsr() for p in parts], spans
+    def __init__(self, parts: list[Part], replicates: int) -> None:
+        self.parts = [part if is_dense(part) else part.tocsr() for part in parts]
         self.shape = replicates, parts[0].shape[0] // replicates, -1
 
     def predict(self, directions: np.ndarray | None) -> np.ndarray:
         """(replicates, times, directions). None stands for each term of a dense design."""
         if directions is None:
             return self.parts[0].reshape(self.shape)
-        first, *rest = (p @ directions[:, s].T for p, s in zip(self.parts, self.spans, strict=True))
+        each = np.hsplit(directions, np.cumsum([part.shape[1] for part in self.parts]))
+        first, *rest = (part @ own.T for part, own in zip(self.parts, each, strict=False))
         for more in rest:
             first += more
         return first.reshape(self.shape)

@@ -121,6 +121,15 @@ class Terms:
         shifts = (rotation * x if len(moved) == 1 else rotation @ x for x in changes)
         return [self._pad(np.add(shift, basis.matrix, out=shift)) for shift in shifts]
 
+    def at(self, frame: pd.DataFrame) -> Matrix:
+        """The design of other rows."""
+        design, basis = self.design, self.basis
+        if isinstance(basis, Basis):
+            return Matrix(basis.apply(design.matrix(frame)))
+        values, (dense, *sparse) = design.values(frame), (own.tolist() for own in basis.places)
+        parts = (basis.scale(j, design.sparse(values, own)) for j, own in enumerate(sparse))
+        return Matrix(basis.dense.apply(design.dense(values, dense)), *parts)
+
     def _sparse(self, positions: Iterable[int], frame: pd.DataFrame) -> Part:
         design = self.design.only(list(positions))
         return design.sparse(design.values(frame), range(len(design.names)))

@@ -181,6 +181,8 @@ def plus(terms: Iterable[Quantity]) -> Quantity:
 def clip(quantity: Quantity, low: float, high: float) -> Quantity:
     """`quantity` kept within bounds, with no slope where a bound holds it."""
     if isinstance(quantity, Dual):
+        if low <= quantity.value.min(initial=low) and quantity.value.max(initial=high) <= high:
+            return quantity
         return _operate(np.minimum, _operate(np.maximum, quantity, low), high)
     return np.minimum(np.maximum(quantity, low), high)
 

@@ -33,7 +33,7 @@ from ..inference.influence import collapsed
 from ..inference.intervals import DIFFERENCE
 from ..inference.inversions import FEW
 from ..inference.links import LOGIT
-from ..inference.matrix import Matrix, pick
+from ..inference.matrix import Matrix
 from ..inference.regression import Block, Fit, regress
 from ..inference.stack import Stack
 from ..inference.through import Placed, assemble, gather
@@ -238,10 +238,9 @@ class HazardModel(GridModel[HazardResults]):
         ]
 
     def _designs(self, starts: np.ndarray, arm: int, horizon: int) -> Iterator[Matrix]:
-        """The design of some starts in each period. Only the terms in followup() are made again."""
-        frame, basis = self._frame(starts, arm, 0), self.terms.basis
-        first = basis.apply(self.terms.design.matrix(frame))
-        design = self.terms.design.only(moved := self.terms.design.reading({FOLLOWUP}))
+        """The design of some starts in each period. Rows that followup() moves alike share that."""
+        first = self.terms.at(frame := self._frame(starts, arm, 0))
+        design = self.terms.design.only(self.terms.design.reading({FOLLOWUP}))
         read = [FOLLOWUP, *(c for f in design.factors for c in f.expression.columns)]
         kind = (
             frame.groupby(list(dict.fromkeys(read)), sort=False, observed=True).ngroup().to_numpy()
@@ -251,9 +250,10 @@ class HazardModel(GridModel[HazardResults]):
         for start in range(0, horizon, step):
             periods = np.r_[0, start : min(start + step, horizon)]
             rows = kinds.iloc[np.tile(np.arange(len(kinds)), len(periods))]
-            x = design.matrix(rows.assign(**{FOLLOWUP: periods.repeat(len(kinds))}))
-            before, *later = np.hsplit(basis.rotation[:, moved] @ x, len(periods))
-            yield from (Matrix(first + pick(x - before, kind)) for x in later)
+            x = self.terms.at(rows.assign(**{FOLLOWUP: periods.repeat(len(kinds))}))
+            before, *later = (x.on(slice(j, j + len(kinds))) for j in range(0, x.count, len(kinds)))
+            before = before.times(np.full(len(kinds), -1.0))
+            yield from (first + (own + before).on(kind) for own in later)
 
     def curve(self, columns: Columns, cell: Cell, horizon: int) -> list[Quantity]:
         """The risks under one level by each horizon up to this one."""

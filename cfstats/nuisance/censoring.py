@@ -188,6 +188,15 @@ def loss_by(
     return plus(logs) if logs else 0.0
 
 
+def _level(hazard: Hazard, horizon: float) -> float:
+    return hazard.baseline.cumulative[0, hazard.baseline.index(horizon, before=True)]
+
+
+def all_may_stay(hazard: Hazard | None, horizon: float) -> bool:
+    """Whether every row has a fair chance of staying uncensored."""
+    return hazard is None or hazard.risk.max() * _level(hazard, horizon) < -np.log(HOPELESS)
+
+
 def never_followed(
     hazard: Hazard | None, rows: np.ndarray, outcome: Outcome, whom: str, cure: str
 ) -> str:
@@ -197,11 +206,10 @@ def never_followed(
     """
     if hazard is None or not hazard.baseline.cox.stack.exact or not rows.any():
         return ""
-    level = hazard.baseline.cumulative[0, hazard.baseline.index(outcome.horizon or 0, before=True)]
-    if hazard.risk.max() * level < -np.log(HOPELESS):
+    if all_may_stay(hazard, outcome.horizon or 0):
         return ""
     risk = hazard.risk[0, rows]
-    staying = np.exp(-risk * level)
+    staying = np.exp(-risk * _level(hazard, outcome.horizon or 0))
     if (share := np.mean(staying < HOPELESS * staying.mean())) < MANY:
         return ""
     problem = (

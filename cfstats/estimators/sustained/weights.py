@@ -139,10 +139,10 @@ class PathWeights:
     def _capped(self, weight: Quantity) -> Quantity:
         if self.prepared.settings.max_weight is None:
             return weight
-        return capped(weight, self.memo("cap", lambda: self._cap(self._uncapped())))
+        return capped(weight, self.memo("cap", self._cap))
 
-    def _cap(self, weight: Quantity) -> Quantity:
-        cap = self.prepared.settings.max_weight
+    def _cap(self) -> Quantity:
+        cap, weight = self.prepared.settings.max_weight, self._uncapped
         assert cap is not None
         level = cap.level(self.stack, weight, self.counts)
         if self.stack.exact:
@@ -162,12 +162,13 @@ class PathWeights:
     def _value(self) -> Quantity:
         if not self.adjusted:
             return self.followers.kept * self.counts
-        weight = self._uncapped()
-        if self.prepared.settings.max_weight is not None:
-            self.memo("cap", lambda: self._cap(weight))
-        return self._capped(weight)
+        return self._capped(self._uncapped)
 
+    @property
     def _uncapped(self) -> Quantity:
+        return self.memo("uncapped", self._make_uncapped)
+
+    def _make_uncapped(self) -> Quantity:
         logs = {s: self._logs(s).whole for s in self.sources}
         if len(logs) > 1:
             first, source = 1.0 * (self.layers.period == 0), self.periods.source[self.rows]

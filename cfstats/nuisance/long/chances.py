@@ -12,7 +12,7 @@ from ...design import Formula
 from ...errors import plural, series
 from ...fits.categorical import ClassModel, bounded, fit_classes
 from ...inference.dual import Quantity, column_of, plus
-from ...inference.matrix import EVERY_ROW, Matrix
+from ...inference.matrix import EVERY_ROW
 from ...inference.stack import Stack
 from ...inference.through import Placed
 from ...ledger import FitRecord
@@ -58,7 +58,7 @@ class PooledChances:
                 return dict.fromkeys(classes, 1.0)
             return fit_classes(
                 self.stack.on(self.start[rows]),
-                Matrix(self.design.matrix.take(rows)),
+                self.design.matrix.on(rows),
                 self.codes[rows],
                 classes,
                 EVERY_ROW,
@@ -89,7 +89,7 @@ class PooledChances:
             codes, on = self.codes[places[own]], stack.on(to[own])
             of: Mapping[int, Quantity]
             if isinstance(model, ClassModel):
-                of = model.chances(Matrix(self.design.matrix.take(places[own])), on)
+                of = model.chances(self.design.matrix.on(places[own]), on)
                 of = of if self.trim is None else bounded(of, *self.trim)
             else:
                 of = model
@@ -107,7 +107,7 @@ class PooledChances:
             if code not in (model.classes if isinstance(model, ClassModel) else model):
                 never[own] = True
             elif isinstance(model, ClassModel) and (model.runs_off or model.fit.solution.singular):
-                design = Matrix(self.design.matrix.take(places[own]))
+                design = self.design.matrix.on(places[own])
                 if (found := model.never(design, model.chances(design))) is not None:
                     never[own] = found[code]
                 if (unlike := model.fit.unsupported(design)) is not None:
@@ -120,7 +120,7 @@ class PooledChances:
         places, count = np.flatnonzero(self.fitted), 0
         for own, model in self.by_stratum(places):
             if isinstance(model, ClassModel):
-                of = model.chances(Matrix(self.design.matrix.take(places[own])))
+                of = model.chances(self.design.matrix.on(places[own]))
                 moved = [column_of(p - of[c]) for c, p in bounded(of, *self.trim).items()]
                 count += int(np.any(np.abs(moved) > 1e-12, axis=0).sum())
         return count

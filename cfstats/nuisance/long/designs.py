@@ -13,6 +13,7 @@ from ... import marks
 from ...design import Formula
 from ...fits.terms import Terms
 from ...inference.matrix import Matrix
+from ...inference.regression import rank
 from ...memo import Memo
 from ...sample.long.periods import PeriodRows
 from ...sample.long.prepared import LongPrepared
@@ -143,15 +144,28 @@ class PeriodDesign(OutcomeDesign):
             gains.append(Gain("the periods of grace used", [regime.waited], whole=True))
         return gains
 
-    def on(self, rows: np.ndarray, arm: int | None) -> np.ndarray:
+    def on(self, rows: np.ndarray, arm: int | None) -> Matrix:
         """The design on some rows: under an arm, or as treated in a model of all arms."""
-        return (self.fitted if arm is None else self.under[arm]).take(rows)
+        return (self.fitted if arm is None else self.under[arm]).on(rows)
 
     @cached_property
     def _distinct(self) -> list[Matrix]:
         return list(dict.fromkeys(self.under))
 
-    def rotation(self, period: int) -> np.ndarray:
+    def narrowed(self, period: int, design: Matrix) -> Matrix:
+        """Some rows of a period, without what is constant there. A sparse design keeps that."""
+        return design if design.is_sparse else Matrix(design.predict(self._rotation(period)))
+
+    def rank(self, period: int) -> int:
+        """The count of terms that the rows of a period tell apart."""
+        if not self._distinct[0].is_sparse:
+            return len(self._rotation(period))
+        rows = self.periods.layers.span(period)
+        return self._rotations(
+            period, lambda: rank(Matrix.joined([design.on(rows) for design in self._distinct]))
+        )
+
+    def _rotation(self, period: int) -> np.ndarray:
         """From the design to an orthonormal basis of the terms that vary within a period."""
 
         def make() -> np.ndarray:

@@ -45,13 +45,16 @@ class Site:
     @cached_property
     def wide(self) -> Matrix:
         """The design of the pooled models."""
-        return Matrix(self.design.on(self.rows, self.arm))
+        return self.design.on(self.rows, self.arm)
 
     @cached_property
     def narrow(self) -> Matrix:
         """That of its one period's models."""
-        period = int(self.design.periods.layers.period[self.rows[0]])
-        return Matrix(self.design.rotation(period) @ self.design.on(self.rows, self.arm))
+        return self.design.narrowed(self.period, self.design.on(self.rows, self.arm))
+
+    @property
+    def period(self) -> int:
+        return int(self.design.periods.layers.period[self.rows[0]])
 
 
 Predict = Callable[[Site], Quantity]
@@ -144,7 +147,7 @@ class PeriodModels:
         return self._fitting(rows, arm, period)
 
     def _fitting(self, rows: np.ndarray, arm: int | None, period: int) -> Site:
-        site, size = self.site(rows, arm), len(self.design.rotation(period))
+        site, size = self.site(rows, arm), self.design.rank(period)
         if len(rows) <= size:
             enough = period + self.prepared.settings.outcome.is_event
             works = f" The last horizon that needs no such fit is {enough}." if enough else ""
@@ -182,7 +185,8 @@ class PeriodModels:
         failure = f"The {name} did not converge. {SIMPLER}"
         solve = partial(regress, site.stack, link, failure=failure, guess=True)
         block = Block(site.wide if wide else site.narrow, response)
-        plain = None if are_few(events, block.design.size) else solve(block, key=key)
+        size = block.design.size if wide else self.design.rank(site.period)
+        plain = None if are_few(events, size) else solve(block, key=key)
 
         def is_separated() -> bool:
             limit = None if plain is None else plain.limit(block.design)
