@@ -29,12 +29,13 @@ from ..estimators.sustained.weights import PathWeights
 from ..fits.terms import Terms
 from ..inference.dual import Quantity, plus, times
 from ..inference.estimates import Estimates
-from ..inference.influence import collapsed
+from ..inference.influence import Dense, Influence, collapsed
 from ..inference.intervals import DIFFERENCE
 from ..inference.inversions import FEW
 from ..inference.links import LOGIT
-from ..inference.matrix import Matrix
+from ..inference.matrix import EVERY_ROW, Matrix
 from ..inference.regression import Block, Fit, regress
+from ..inference.sparse import batches
 from ..inference.stack import Stack
 from ..inference.through import Placed, assemble, gather
 from ..ledger import FitRecord, Ledger, Note
@@ -212,6 +213,7 @@ class HazardModel(GridModel[HazardResults]):
             fits[what] = fit = regress(stack, LOGIT, block, key=what, failure=failure, guess=True)
             # Where nobody has a competing event, the limit gives the right hazard, which is zero.
             stack.refuse(stack.exact and what == "event" and fit.limit(design) is not None, failure)
+            fit.influence = fit.influence and held(fit.influence, design)
         if stack.exact:
             self._check_events(stack.ledger)
         return fits
@@ -290,6 +292,14 @@ class HazardModel(GridModel[HazardResults]):
             coefficients=coefficients_of(self.terms.design, self.terms.frame),
             ratios=OF_HAZARDS,
         )
+
+
+def held(influence: Influence, design: Matrix) -> Dense:
+    """The influence on every coefficient. The results hold it anyway, and each risk needs it."""
+    if isinstance(influence, Dense):
+        return influence
+    each = (np.eye(design.size)[some] for some in batches(design.size, 4 * design.count))
+    return Dense(influence.sandwich, np.vstack([influence.project(e, EVERY_ROW) for e in each]))
 
 
 class ModelledRisks(TreatmentEffect):
