@@ -12,11 +12,12 @@ or a whole cluster, whose leverage is then that of all its rows together.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -120,8 +121,28 @@ class Moved:
         return _carry_back({self: slopes}, {})
 
 
-def _carry_back(waiting: dict[Moved, np.ndarray], fits: dict[Source, np.ndarray]) -> np.ndarray:
-    """`carry` from the latest column to the earliest, so that each is passed through once."""
+class Chained:
+    """A stage that may pass its gradients on to earlier ones, which have a lower `order`."""
+
+    _made = itertools.count()
+
+    def __init__(self) -> None:
+        self.order = next(self._made)
+
+    def project(
+        self, gradients: np.ndarray, block: slice, later: Pending | None = None
+    ) -> np.ndarray:
+        """As for an `Influence`, but for what it leaves to be projected `later`."""
+        raise NotImplementedError
+
+
+Pending: TypeAlias = dict[Chained, np.ndarray]
+
+
+def _carry_back(
+    waiting: dict[Moved, np.ndarray], fits: dict[Source, np.ndarray], later: Pending | None = None
+) -> np.ndarray:
+    """`carry` from the latest column or stage to the earliest, so that each is passed once."""
     total: Numbers = 0.0
     while waiting:
         latest = max(waiting, key=attrgetter("depth"))
@@ -138,10 +159,15 @@ def _carry_back(waiting: dict[Moved, np.ndarray], fits: dict[Source, np.ndarray]
                     fits[source] = fits[source] + slopes if source in fits else slopes
     predictors = {s: slopes for s, slopes in fits.items() if isinstance(s, Predictor)}
     carried = [source.carry(slopes) for source, slopes in fits.items() if source not in predictors]
-    return np.asarray(plus([total, *carried, _carry_together(predictors)]))
+    pending = {} if later is None else later
+    total = plus([total, *carried, _carry_together(predictors, pending)])
+    while later is None and pending:
+        stage = max(pending, key=attrgetter("order"))
+        total = total + stage.project(pending.pop(stage), EVERY_ROW, pending)
+    return np.asarray(total)
 
 
-def _carry_together(predictors: Mapping[Predictor, np.ndarray]) -> Numbers:
+def _carry_together(predictors: Mapping[Predictor, np.ndarray], pending: Pending) -> Numbers:
     """The sum of their `carry`, with one product for each fit, and one total for some rows."""
     gradients: dict[tuple[Influence, int | None], tuple[Predictor, np.ndarray]] = {}
     owns: dict[Units, np.ndarray] = {}
@@ -154,11 +180,12 @@ def _carry_together(predictors: Mapping[Predictor, np.ndarray]) -> Numbers:
             owns[source.units] = (
                 np.add(own, owns[source.units], out=own) if source.units in owns else own
             )
-    if not gradients:
-        return 0.0
-    total, *rest = (s.influence.project(gradient, s.block) for s, gradient in gradients.values())
-    for each in rest:
-        total += each
+    total: Numbers = 0.0
+    for source, gradient in gradients.values():
+        if isinstance(stage := source.influence, Chained) and source.block == EVERY_ROW:
+            pending[stage] = pending.get(stage, 0) + gradient
+        else:
+            total += stage.project(gradient, source.block)
     for units, own in owns.items():
         total -= units.total(own)
     return total
@@ -182,7 +209,9 @@ class Sandwich:
     weights: Numbers  # a column, or 1.0 for none
     leverage: float
 
-    def drive(self, residual: Quantity, x: Numbers, rows: Rows = EVERY_ROW) -> np.ndarray:
+    def drive(
+        self, residual: Quantity, x: Numbers, rows: Rows = EVERY_ROW, later: Pending | None = None
+    ) -> np.ndarray:
         """The right side for the equations sum of w x r = 0, with `x` given on `rows`."""
         count = self.units.rows if isinstance(rows, slice) else len(rows)
         weighted = times(x, pick(self.weights, rows))
@@ -207,7 +236,7 @@ class Sandwich:
             else:
                 side += source.carry(slopes)
         if moved or fits:
-            side += _carry_back(moved, fits)
+            side += _carry_back(moved, fits, later)
         for stage, gradient in gradients.items():
             side += stage.carry(gradient)
         return side

@@ -18,7 +18,7 @@ from functools import cached_property
 import numpy as np
 
 from .dual import Dual, Quantity, column_of, plus, slopes_of, times
-from .influence import LEAST_ROOM, Dense, Influence, Sandwich, Units, dot, scatter
+from .influence import LEAST_ROOM, Chained, Dense, Influence, Pending, Sandwich, Units, dot, scatter
 from .information import Inverse
 from .matrix import EVERY_ROW, Matrix, Rows, pick
 from .sparse import HELD_NUMBERS, Shared, batches
@@ -137,10 +137,11 @@ class WithinUnits:
         return (self.sparse.T @ column).reshape(self.units.count, -1).T
 
 
-class Backward:
+class Backward(Chained):
     """Influence that is never formed. It holds each equation's w (r + lambda c m), on every row."""
 
     def __init__(self, sandwich: Sandwich, equations: Sequence[Equation], bread: Inverse) -> None:
+        super().__init__()
         self.sandwich, self.bread = sandwich, bread
         self.sides = [(e.design, e.rows, e.block) for e in equations]
         self.earlier = [slopes_of(e.residual) for e in equations]
@@ -210,11 +211,11 @@ class Backward:
                 self.reach[key] = found
         return found
 
-    def _carried(self, steps: np.ndarray) -> np.ndarray:
+    def _carried(self, steps: np.ndarray, later: Pending | None = None) -> np.ndarray:
         """What earlier stages add to the equations, times each row of `steps`."""
         return plus(
             self.sandwich.drive(
-                Dual(np.zeros(1), slopes), pick(design.predict(steps[:, block]), rows), rows
+                Dual(np.zeros(1), slopes), pick(design.predict(steps[:, block]), rows), rows, later
             )
             for (design, rows, block), slopes in zip(self.sides, self.earlier, strict=True)
             if slopes
@@ -245,7 +246,7 @@ class Backward:
             out += dot(terms, units.spread(self._carried(steps)))
         return out
 
-    def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
+    def project(self, gradients: np.ndarray, block: slice, later: Pending | None = None) -> np.ndarray:
         if gradients.shape[1] < self.bread.size:
             given, gradients = gradients, np.zeros((len(gradients), self.bread.size))
             gradients[:, block] = given
@@ -257,7 +258,7 @@ class Backward:
         if self.sandwich.leverage and self._held is not None:
             out += self._held.project(gradients, EVERY_ROW)
         elif any(self.earlier):
-            out += self._carried(steps)
+            out += self._carried(steps, later)
         return out
 
     def move(self, design: Matrix, block: slice, units: Units) -> tuple[Rows, np.ndarray]:
