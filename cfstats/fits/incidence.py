@@ -301,5 +301,7 @@ class _InBins(Staged):
 
 
 def _outer(levels: np.ndarray, risks: np.ndarray) -> np.ndarray:
-    """(replicates, edges, hazards) by (replicates, hazards, rows). BLAS is slow with one hazard."""
-    return levels * risks if levels.shape[2] == 1 else levels @ risks
+    """(replicates, edges, hazards) by (replicates, hazards, rows)."""
+    if levels.shape[2] == 1:  # numpy calls BLAS, which is the quickest, only from two
+        levels, risks = levels * [1, 0], risks.repeat(2, axis=1)
+    return levels @ risks

@@ -140,12 +140,13 @@ class Likelihood:
         return [(rows, self.x.on(rows)) for rows in blocks(self.x.count, width)]
 
     def _exposures(
-        self, directions: np.ndarray, slopes: Slopes
+        self, directions: np.ndarray | None, slopes: Slopes
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Some rows, their terms, and the distance of those from the mean, summed over the hazard."""
         sets, (_, total, tied) = self.sets, slopes
-        for rows, x in self._blocks if len(directions) > 1 else [(EVERY_ROW, self.x)]:
-            own, drift = x.predict(directions), sets.over(total[0], rows, axis=0)
+        for rows, x in self._blocks if total.shape[2] > 1 else [(EVERY_ROW, self.x)]:
+            own = x.take(EVERY_ROW) if directions is None else x.predict(directions)
+            drift = sets.over(total[0], rows, axis=0)
             if tied is not None:
                 drift -= sets.tied[rows, None] * tied[0].take(sets.reach[rows] - 1, axis=0)
             exposure = own * self.exposed[0, rows]
@@ -172,7 +173,10 @@ class Likelihood:
         """Each row's share of the information, taken at its mean distance from those at risk."""
         reach = np.zeros(self.x.count)
         for some in self._batches(len(root)) if len(root) else ():
-            for rows, _, exposure in self._exposures(root[some], self._along(root[some])):
+            own = root[some] if self.x.is_sparse else None
+            slopes = self._in_terms if own is None else self._slopes(own)
+            for rows, _, exposure in self._exposures(own, slopes):
+                exposure = root @ exposure if own is None else exposure
                 reach[rows] += np.einsum("pn,pn->n", exposure, exposure)
         return (np.square(self.mass) * reach / np.maximum(self.expected, 1e-300))[0]
 

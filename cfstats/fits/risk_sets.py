@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..inference.matrix import CACHED_NUMBERS
 from ..inference.sparse import Part, is_dense
+
+RUN = 16  # times whose running sums are found apart
 
 
 class Ranks(NamedTuple):
@@ -76,12 +79,14 @@ class RiskSets:
         return self.since(changes)
 
     def since(self, changes: np.ndarray, axis: int = -1) -> np.ndarray:
-        """Sums over those at risk, from the sums over those who leave less those who enter next."""
-        return np.flip(np.flip(changes, axis).cumsum(axis), axis)
+        """Sums over those at risk, from those who leave less those who enter next, in place."""
+        _add_along(changes[..., ::-1] if axis == -1 else changes[:, ::-1], axis)
+        return changes
 
     def until(self, by_time: np.ndarray, axis: int = -1) -> np.ndarray:
-        """The transpose of `since`."""
-        return by_time.cumsum(axis)
+        """The transpose of `since`. Times are the last axis, or else the second of three."""
+        _add_along(by_time, axis)
+        return by_time
 
     def last(self, by_time: np.ndarray) -> np.ndarray:
         """For each row, the value at its last time at risk."""
@@ -98,7 +103,7 @@ class RiskSets:
 
     def accumulate(self, by_time: np.ndarray) -> np.ndarray:
         """For each row, the sum over the times at which it is at risk."""
-        return self.over(self.until(by_time))
+        return self.over(self.until(by_time.copy()))
 
     def changes(self, mass: np.ndarray, parts: list[Part], entries: bool = True) -> ByTime:
         """What `since` takes, for `mass` times each term. Without `entries`, it is `leaving`.
@@ -158,7 +163,7 @@ class ByTime:
     def predict(self, directions: np.ndarray | None) -> np.ndarray:
         """(replicates, times, directions). None stands for each term of a dense design."""
         if directions is None:
-            return self.parts[0].reshape(self.shape)
+            return self.parts[0].reshape(self.shape).copy()
         each = np.hsplit(directions, np.cumsum([part.shape[1] for part in self.parts]))
         first, *rest = (part @ own.T for part, own in zip(self.parts, each, strict=False))
         for more in rest:
@@ -176,6 +181,19 @@ class ByTime:
             return np.array([own.T @ column for own, column in zip(each, columns, strict=True)])
 
         return np.concatenate([of(part) for part in self.parts], axis=1)
+
+
+def _add_along(values: np.ndarray, axis: int) -> None:
+    """A running sum in place. numpy's own adds one number at a time, where this adds many."""
+    if axis == -1 or values.size < CACHED_NUMBERS or values.shape[1] < 4 * RUN:
+        values.cumsum(axis, out=values)
+        return
+    for step in range(1, RUN):  # within each run
+        values[:, step::RUN] += values[:, step - 1 : -1 : RUN]
+    _add_along(ends := values[:, RUN - 1 :: RUN], axis)
+    for step in range(RUN - 1):
+        later = values[:, RUN + step :: RUN]
+        later += ends[:, : later.shape[1]]
 
 
 def running(values: np.ndarray) -> np.ndarray:

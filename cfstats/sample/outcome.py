@@ -77,7 +77,7 @@ class Outcome:
             raise CfstatsError("A LongStudy's times are counts of periods. Give whole numbers.")
         return at_horizons(self.name, replace(follow_up, horizons=tuple(times)))
 
-    @property
+    @cached_property
     def at_start(self) -> Outcome:
         """This outcome as a weight sees it before anyone is censored."""
         return replace(self, seen=self.recorded, horizon=None, follow_up=None)
