@@ -19,7 +19,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ..inference.matrix import EVERY_ROW, Matrix, Rows, blocks, pick
-from ..inference.sparse import Part, batches, is_dense
+from ..inference.sparse import batches
 from .risk_sets import ByTime, RiskSets, running
 
 
@@ -38,11 +38,6 @@ class Stratum:
         self.sets, self.x, self.weights, self.failures = sets, x, weights, weights * sets.event
         self.efron, self.count = efron and sets.ties.max(initial=0) > 1, sets.leaving(self.failures)
 
-    @cached_property
-    def by_row(self) -> list[Part]:
-        """The design as rows by terms, in which sums by time are quick."""
-        return [np.ascontiguousarray(p.T) if is_dense(p) else p.T for p in self.x.parts]
-
     def thinned(self, step: int) -> Stratum:
         """One in so many of the rows, which each stand for that many."""
         sets = self.sets.thinned(step)
@@ -53,7 +48,7 @@ class Likelihood:
     """One stratum's part of the partial likelihood, for some replicates."""
 
     def __init__(self, stratum: Stratum, beta: np.ndarray, which: Rows = EVERY_ROW) -> None:
-        self.stratum, self.x, self.weights = stratum, stratum.x, stratum.weights[which]
+        self.x, self.weights = stratum.x, stratum.weights[which]
         self.sets, self.efron = sets, efron = stratum.sets, stratum.efron
         self.failures, self.count = stratum.failures[which], stratum.count[which]
         self.risk = relative_risk(self.x.predict(beta))
@@ -85,9 +80,9 @@ class Likelihood:
     @cached_property
     def _sums(self) -> list[ByTime]:
         """The changes in the slope of S, and with Efron's ties the slope of D."""
-        found = [self.sets.changes(self.mass, x := self.stratum.by_row)]
+        found = [self.sets.changes(self.mass, self.x)]
         if self.efron:
-            found.append(self.sets.changes(self.mass * self.sets.tied, x, entries=False))
+            found.append(self.sets.changes(self.mass * self.sets.tied, self.x, entries=False))
         return found
 
     def _slopes(self, directions: np.ndarray | None) -> Slopes:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inference.matrix import CACHED_NUMBERS
+from ..inference.matrix import CACHED_NUMBERS, Matrix
 from ..inference.sparse import Part, is_dense
 
+LONG = 2**15  # rows from which a term at a time is quicker than transposing the design
 RUN = 16  # times whose running sums are found apart
 
 
@@ -105,11 +106,8 @@ class RiskSets:
         """For each row, the sum over the times at which it is at risk."""
         return self.over(self.until(by_time.copy()))
 
-    def changes(self, mass: np.ndarray, parts: list[Part], entries: bool = True) -> ByTime:
-        """What `since` takes, for `mass` times each term. Without `entries`, it is `leaving`.
-
-        The parts of the design are rows by terms.
-        """
+    def changes(self, mass: np.ndarray, x: Matrix, entries: bool = True) -> ByTime:
+        """What `since` takes, for `mass` times each term. Without `entries`, it is `leaving`."""
         from scipy.sparse import csc_array
 
         places, values = self._last[:, None], mass.T
@@ -122,7 +120,13 @@ class RiskSets:
         summing = csc_array(
             (values.ravel(), places.ravel(), starts), (len(mass) * self.size, len(places))
         )
-        return ByTime([summing @ part for part in parts], len(mass))
+
+        def summed(part: Part) -> Part:
+            if is_dense(part) and len(mass) == 1 and x.count > LONG:
+                return np.array([summing @ term for term in part]).T
+            return summing @ part.T
+
+        return ByTime([summed(part) for part in x.parts], len(mass))
 
     def thinned(self, step: int) -> RiskSets:
         """Those of one in so many of the rows, which are counted among these."""
