@@ -350,8 +350,9 @@ def _with_unused(d):
     arrow = {"null": pa.nulls(n), "lists": lists, "structs": odd["dicts"]}
     arrow |= {"empty": pa.nulls(n, pa.float32()), "view": pa.array(["a"] * n, pa.string_view())}
     arrow |= {"no labels": pa.nulls(n, pa.string()).dictionary_encode()}
-    polars = {"wide": pl.lit(2**100, pl.Int128), "lists": pl.lit([1, 2]), "null": pl.lit(None)}
-    polars |= {"struct": pl.struct(pl.lit(1, pl.Int128)), "bytes": pl.lit(b"\xff")}
+    wide = pl.lit(2**100, pl.Int128) if hasattr(pl, "Int128") else pl.lit(2**63, pl.UInt64)
+    polars = {"wide": wide, "lists": pl.lit([1, 2]), "null": pl.lit(None)}
+    polars |= {"struct": pl.struct(wide), "bytes": pl.lit(b"\xff")}
     return [
         d.assign(**odd),
         pa.table({**{name: d[name].to_numpy() for name in d}, **arrow}),
@@ -637,7 +638,7 @@ data = pd.DataFrame({"y": rows % 2, "a": rows // 2 % 2, "x": rows / 7})
 data = data.assign(many=rows % 4900, fewer=rows % 1000)
 cf.Study(data[:99], "y ~ C(a)", "a ~ 1")
 resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
-for term in ("C(many)", "C(fewer)", "bs(x, df=2000)", "C(many) * ns(x, 4)"):
+for term in ("C(many, Sum)", "C(fewer, Sum)", "bs(x, df=2000)", "C(many) * ns(x, 40)"):
     start = time.process_time()
     try:
         cf.Study(data, f"y ~ {term}", "a ~ 1")
@@ -645,7 +646,7 @@ for term in ("C(many)", "C(fewer)", "bs(x, df=2000)", "C(many) * ns(x, 4)"):
         print(time.process_time() - start < 1, error)
 """
     run = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True)
-    causes = ["1,000,000,000 cells", "more memory", "more memory", "limit is 5,000"]
+    causes = ["1,000,000,000 cells", "more memory", "more memory", "limit is 100,000"]
     for line, cause in zip(run.stdout.splitlines(), causes, strict=True):
         assert line.startswith("True") and cause in line
 
