@@ -1,8 +1,9 @@
-"""Time to event beside its peers: python benchmarks/survival.py [hazard] [standardized] [robust]
+"""Time to event beside its peers: python benchmarks/survival.py [job ...]
 
-R needs survival, mets and riskRegression. Our times run from the DataFrame to the estimates and
-their errors, with every fit, and each job checks that the answers agree. For the job `large`, put
-the path of a checkout of another version in the variable OTHER, to time that too.
+The jobs are hazard, standardized, robust, large, million, growth and sparse. The first three need R
+with survival, mets and riskRegression, and the next two run the first release. Our times run from
+the DataFrame to the estimates and their errors, with every fit, and each job checks that the
+answers agree.
 """
 
 import os
@@ -10,12 +11,16 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time as clock
+import tracemalloc
+import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from timing import best_time, report
+from timing import best_time, in_process, in_release, least_time, report
 
 import cfstats as cf
 
@@ -88,8 +93,8 @@ def standardized():
     report("Cox-standardized risk, n = 20,000, beside mets", time, theirs, 15)
 
 
-def curve(data):
-    return ours(data, f"a + {RIGHT}", settings={"horizon": HORIZONS, "cause": 1}, estimator="dr")
+def curve(data, horizons=HORIZONS):
+    return ours(data, f"a + {RIGHT}", settings={"horizon": horizons, "cause": 1}, estimator="dr")
 
 
 def robust():
@@ -112,26 +117,110 @@ def robust():
         report(f"doubly robust risks at 20 horizons, n = 2,000, {name}", time, theirs, 75)
 
 
-def alone():
-    data = simulate(200_000)
-    print(best_time(lambda: curve(data), 2)[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+def effect(data, right, horizon):
+    study = cf.Study(data, f"Surv(time, event) ~ {right}", f"a ~ {right}", horizon=horizon)
+    fit = cf.TreatmentEffect(study, estimator="dr").fit()
+    return fit.params.to_numpy(), fit.bse.to_numpy()
+
+
+def sustained(data, estimator):
+    formulas = "Event(event) ~ marker + age", "treated ~ lag(treated) + marker + age"
+    layout = {"unit": "id", "time": "period", "horizon": int(data["period"].max()) + 1}
+    study = cf.LongStudy(data, *formulas, cause=1, **layout)
+    fit = cf.TreatmentEffect(study, estimator=estimator).fit()
+    return fit.params.to_numpy(), fit.bse.to_numpy()
+
+
+def claims(n, levels=0, codes=0):
+    """An effect given the confounders, and a category or 0/1 codes that are 1 in 2% of rows."""
+    rng, data = np.random.default_rng(0), simulate(n)
+    more = {f"d{j}": (rng.random(n) < 0.02).astype("int8") for j in range(codes)}
+    more |= {"clinic": pd.Categorical(rng.integers(levels, size=n))} if levels else {}
+    return partial(effect, data.join(pd.DataFrame(more)), " + ".join([RIGHT, *more]), 1800)
+
+
+def alone(name, *sizes):
+    """Print a job's processor time, the process's peak in GB, and its estimates and errors."""
+    if name == "million":
+        import calls
+
+        job = partial(effect, *calls.simulate(*calls.SHAPES["1,000,000"]), 2)
+    else:
+        job = claims(*map(int, sizes)) if sizes else partial(curve, simulate(200_000))
+    seconds, answer = least_time(job, 1 if sizes else 3, clock.process_time)
+    print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, *np.ravel(answer))
+
+
+def beside_release(name, words, target):
+    ours, theirs = (run(__file__, "alone", name) for run in (in_process, in_release))
+    (found, errors), (expected, their_errors) = (np.split(own[2:], 2) for own in (ours, theirs))
+    assert np.all(np.abs(found - expected) < 0.1 * errors)  # the release had other bins
+    np.testing.assert_allclose(errors, their_errors, rtol=0.02)
+    report(f"{words}, beside the release", ours[0], theirs[0], target)
+    print(f"  peak {ours[1]:.2f} GB against {theirs[1]:.2f} GB")
 
 
 def large():
-    def run(**more):
-        command = [sys.executable, __file__, "alone"]
-        done = subprocess.run(command, capture_output=True, check=True, env=os.environ | more)
-        seconds, kilobytes = map(float, done.stdout.split())
-        return seconds, kilobytes / 2**20
+    beside_release("large", "doubly robust risks at 20 horizons, n = 200,000", 4)
 
-    time, memory = run()
-    print(f"doubly robust risks at 20 horizons, n = 200,000: {time:.2f} s, peak {memory:.2f} GB")
-    if other := os.environ.get("OTHER"):
-        theirs, memory = run(PYTHONPATH=other)
-        report(f"  beside the other version, with its peak of {memory:.2f} GB", time, theirs, 4)
+
+def million():
+    beside_release("million", "a doubly robust effect with censoring, n = 1,000,000", 3)
+
+
+def growth():
+    """What ten times the rows, horizons or periods cost. Memory is what the job allocates."""
+
+    def periods(count, people=5000):
+        return cf.datasets.sustained(people, count, 3, lost=None, rarity=3)
+
+    def horizons(count):
+        return partial(curve, simulate(20_000), np.linspace(90, 1800, count).tolist())
+
+    jobs = {
+        "dr at 20 horizons, {:,} rows": (20_000, lambda n: partial(curve, simulate(n))),
+        "a hazard ratio, {:,} rows": (
+            20_000,
+            lambda n: partial(ours, simulate(n, daily=True), measure="hazard_ratio"),
+        ),
+        "dr for 20,000 rows, {} horizons": (10, horizons),
+        "dr for 20,000 rows, {} levels": (50, lambda levels: claims(20_000, levels)),
+        "sustained dr for 6 periods, {:,} people": (
+            5000,
+            lambda n: partial(sustained, periods(6, n), "dr"),
+        ),
+        "sustained dr, {} periods": (4, lambda k: partial(sustained, periods(k), "dr")),
+        "sustained ipw, {} periods": (4, lambda k: partial(sustained, periods(k), "ipw")),
+    }
+    for words, (size, make) in jobs.items():
+        costs = []
+        for job in (make(size), make(10 * size)):
+            tracemalloc.start()
+            job()
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            costs.append([least_time(job, 2, clock.process_time)[0], peak])
+        time, memory = np.divide(costs[1], costs[0])
+        print(
+            f"{words.format(size)}: {1000 * costs[0][0]:,.0f} ms and {costs[0][1] / 1e6:,.0f} MB; "
+            f"ten times as many take {time:.1f}x the time and {memory:.1f}x the memory",
+            flush=True,
+        )
+
+
+def sparse():
+    for n, levels, codes in [(50_000, 500, 0), (50_000, 0, 1000), (100_000, 5000, 0)]:
+        seconds, peak, *_ = in_process(__file__, "alone", "claims", n, levels, codes)
+        terms = f"{levels:,} levels" if levels else f"{codes:,} codes"
+        print(f"dr with {terms}, n = {n:,}: {seconds:.1f} s, peak {peak:.2f} GB", flush=True)
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (hazard, standardized, robust, large, alone)}
-    for name in sys.argv[1:] or list(jobs)[:-1]:
-        jobs[name]()
+    warnings.simplefilter("ignore")
+    every = hazard, standardized, robust, large, million, growth, sparse
+    jobs = {job.__name__: job for job in every}
+    if sys.argv[1:2] == ["alone"]:
+        alone(*sys.argv[2:])
+    else:
+        for name in sys.argv[1:] or jobs:
+            jobs[name]()

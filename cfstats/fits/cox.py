@@ -130,7 +130,9 @@ class Cox:
         none = np.zeros((count, 0))
         solution = Solution(none, none, np.ones(count, dtype=bool), np.zeros(count, dtype=bool))
         if size:
-            solution = maximize(stack, [*own.values()], (key, ridge), penalty=self.penalty, shared=True)
+            solution = maximize(
+                stack, [*own.values()], (key, ridge), penalty=self.penalty, shared=True
+            )
         self._parts = cache(
             lambda: {k: Likelihood(each, solution.coefficients) for k, each in own.items()}
         )

@@ -189,7 +189,9 @@ class _Chunk:
         """1 / S and E / S as far as `reach`, and E at the horizons."""
         whole, bins, causes = self.whole, self.whole.bins, slice(len(self.whole.causes))
         self.ahead: np.ndarray | None = None
-        if causes.stop == 1 and not whole.timed:  # S differs from E by a constant, and serves for it
+        if (
+            causes.stop == 1 and not whole.timed
+        ):  # S differs from E by a constant, and serves for it
             self.inverse = self._exp(causes, slice(reach), 200)
             self.tail = self._exp(causes, whole.stops, -200)
             return

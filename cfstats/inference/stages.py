@@ -246,7 +246,9 @@ class Backward(Chained):
             out += dot(terms, units.spread(self._carried(steps)))
         return out
 
-    def project(self, gradients: np.ndarray, block: slice, later: Pending | None = None) -> np.ndarray:
+    def project(
+        self, gradients: np.ndarray, block: slice, later: Pending | None = None
+    ) -> np.ndarray:
         if gradients.shape[1] < self.bread.size:
             given, gradients = gradients, np.zeros((len(gradients), self.bread.size))
             gradients[:, block] = given

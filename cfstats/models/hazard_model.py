@@ -27,7 +27,7 @@ from ..estimators.sustained.columns import SustainedColumns
 from ..estimators.sustained.support import Support, followers_of
 from ..estimators.sustained.weights import PathWeights
 from ..fits.terms import Terms
-from ..inference.dual import Quantity, plus, times
+from ..inference.dual import Quantity, plus
 from ..inference.estimates import Estimates
 from ..inference.influence import Dense, Influence, collapsed
 from ..inference.intervals import DIFFERENCE
@@ -255,7 +255,8 @@ class HazardModel(GridModel[HazardResults]):
             x = self.terms.at(rows.assign(**{FOLLOWUP: periods.repeat(len(kinds))}))
             before, *later = (x.on(slice(j, j + len(kinds))) for j in range(0, x.count, len(kinds)))
             before = before.times(np.full(len(kinds), -1.0))
-            yield from (first + (own + before).on(kind) for own in later)
+            for shift in (own + before for own in later):
+                yield first + (shift.on(kind) if len(kinds) > 1 or shift.is_sparse else shift)
 
     def curve(self, columns: Columns, cell: Cell, horizon: int) -> list[Quantity]:
         """The risks under one level by each horizon up to this one."""
@@ -264,12 +265,16 @@ class HazardModel(GridModel[HazardResults]):
         on, found = columns.stack.on(inside), []
         risk: Quantity = 0.0
         free: Quantity = 1.0
+        log_free: Quantity = 0.0
         for design in self._designs(inside, arm, horizon):
-            for fit in competing:
-                free = free * (1 - LOGIT.mean(fit.linear(design, on=on)))
-            falls = times(free, LOGIT.mean(event.linear(design, on=on)))
-            risk = collapsed(plus([risk, falls]))
-            free = collapsed(free - falls) if competing else 1 - risk
+            hazard = LOGIT.mean(event.linear(design, on=on))
+            if competing:
+                free = free * (1 - LOGIT.mean(competing[0].linear(design, on=on)))
+                risk = collapsed(plus([risk, falls := free * hazard]))
+                free = collapsed(free - falls)
+            else:  # a sum leaves the earlier periods' design as it is
+                log_free = collapsed(plus([log_free, np.log(1 - hazard + 1e-300)]))
+                risk = 1 - np.exp(log_free)
             found.append(on.ratio(risk, 1.0))
         return found
 
