@@ -16,6 +16,7 @@ import tracemalloc
 import warnings
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ from scipy.special import expit
 from timing import best_time, in_process, in_release, least_time, report
 
 import cfstats as cf
+from cfstats.inference import run
 
 RIGHT = " + ".join(f"x{j}" for j in range(10))
 HORIZONS = np.linspace(90, 1800, 20).tolist()
@@ -123,9 +125,10 @@ def effect(data, right, horizon):
     return fit.params.to_numpy(), fit.bse.to_numpy()
 
 
-def sustained(data, estimator):
+def sustained(data, estimator, every=False):
     formulas = "Event(event) ~ marker + age", "treated ~ lag(treated) + marker + age"
-    layout = {"unit": "id", "time": "period", "horizon": int(data["period"].max()) + 1}
+    last = int(data["period"].max()) + 1
+    layout = {"unit": "id", "time": "period", "horizon": range(1, last + 1) if every else last}
     study = cf.LongStudy(data, *formulas, cause=1, **layout)
     fit = cf.TreatmentEffect(study, estimator=estimator).fit()
     return fit.params.to_numpy(), fit.bse.to_numpy()
@@ -152,7 +155,7 @@ def alone(name, *sizes):
 
 
 def beside_release(name, words, target):
-    ours, theirs = (run(__file__, "alone", name) for run in (in_process, in_release))
+    ours, theirs = (each(__file__, "alone", name) for each in (in_process, in_release))
     (found, errors), (expected, their_errors) = (np.split(own[2:], 2) for own in (ours, theirs))
     assert np.all(np.abs(found - expected) < 0.1 * errors)  # the release had other bins
     np.testing.assert_allclose(errors, their_errors, rtol=0.02)
@@ -171,7 +174,7 @@ def million():
 def growth():
     """What ten times the rows, horizons or periods cost. Memory is what the job allocates."""
 
-    def periods(count, people=5000):
+    def periods(count, people=20_000):
         return cf.datasets.sustained(people, count, 3, lost=None, rarity=3)
 
     def horizons(count):
@@ -186,17 +189,22 @@ def growth():
         "dr for 20,000 rows, {} horizons": (10, horizons),
         "dr for 20,000 rows, {} levels": (50, lambda levels: claims(20_000, levels)),
         "sustained dr for 6 periods, {:,} people": (
-            5000,
+            20_000,
             lambda n: partial(sustained, periods(6, n), "dr"),
         ),
         "sustained dr, {} periods": (4, lambda k: partial(sustained, periods(k), "dr")),
         "sustained ipw, {} periods": (4, lambda k: partial(sustained, periods(k), "ipw")),
+        "sustained dr at every one of {} horizons": (
+            3,
+            lambda k: partial(sustained, periods(k, 5000), "dr", every=True),
+        ),
     }
     for words, (size, make) in jobs.items():
         costs = []
         for job in (make(size), make(10 * size)):
             tracemalloc.start()
-            job()
+            with mock.patch.object(run, "reuse_memory"):  # its untouched 30 MB would count
+                job()
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             costs.append([least_time(job, 2, clock.process_time)[0], peak])
@@ -209,7 +217,7 @@ def growth():
 
 
 def sparse():
-    for n, levels, codes in [(50_000, 500, 0), (50_000, 0, 1000), (100_000, 5000, 0)]:
+    for n, levels, codes in [(50_000, 500, 0), (50_000, 0, 1000), (50_000, 5000, 0)]:
         seconds, peak, *_ = in_process(__file__, "alone", "claims", n, levels, codes)
         terms = f"{levels:,} levels" if levels else f"{codes:,} codes"
         print(f"dr with {terms}, n = {n:,}: {seconds:.1f} s, peak {peak:.2f} GB", flush=True)

@@ -25,6 +25,7 @@ from ..inference.stack import Stack
 from .partial_likelihood import Likelihood, Stratum, relative_risk, root_of
 from .risk_sets import RiskSets, Snapshots, from_the_end, running, tally
 
+RUN_OFF = 1e-7  # a sparse term with this share of the most information has no finite coefficient
 STILL = 1e-3  # a step this short leaves the information as it was, for the next step's purpose
 
 
@@ -43,7 +44,7 @@ def maximize(
 def _thinned(strata: Sequence[Stratum]) -> tuple[np.ndarray, np.ndarray] | None:
     """The solution and information on some of very many rows, if finite and determined."""
     x, fewest = strata[0].x, min(own.sets.event.sum() for own in strata)
-    if x.is_sparse or fewest < 20 * THINNED * x.size or isinstance(strata[0].sets, Snapshots):
+    if fewest < 20 * THINNED * x.size or isinstance(strata[0].sets, Snapshots):
         return None
     some = [own.thinned(THINNED) for own in strata]
     if not all(own.sets.size for own in some):
@@ -55,12 +56,32 @@ def _thinned(strata: Sequence[Stratum]) -> tuple[np.ndarray, np.ndarray] | None:
     return found.coefficients, information_of(Likelihood(own, found.coefficients) for own in some)
 
 
+def _as_poisson(strata: Sequence[Stratum]) -> np.ndarray | None:
+    """Nearly the solution for a sparse design, by steps that take the baseline's shape as known.
+
+    Their information is that of a Poisson model, which is sparse where Cox's is not.
+    """
+    x = Matrix.joined([own.x for own in strata])
+    x = Matrix(np.ones((1, x.count)), *x.parts)
+
+    def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, Curvature]:
+        parts = [Likelihood(own, beta[:, 1:]) for own in strata]
+        score = np.c_[0.0, plus(part.score() for part in parts)]
+        return score, partial(Information.of, x, np.hstack([part.expected for part in parts]))
+
+    found = newton(equations, np.zeros((1, x.size)), exact=True, leaps=True)
+    return found.coefficients[:, 1:] if found.converged[0] else None
+
+
 def _maximize(
     strata: Sequence[Stratum], penalty: np.ndarray | None, exact: bool, start: np.ndarray | None
 ) -> Solution:
     size, rough = strata[0].x.size, list[np.ndarray]()  # an information for the first step alone
-    if start is None and exact and penalty is None and (found := _thinned(strata)):
-        start, *rough = found
+    if start is None and exact and penalty is None:
+        if strata[0].x.is_sparse:
+            start = _as_poisson(strata)
+        elif found := _thinned(strata):
+            start, *rough = found
     latest: list[np.ndarray] = []  # the coefficients at which the information was found, and it
 
     def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, Curvature]:
@@ -159,7 +180,12 @@ class Cox:
         """The inverse information, and each unit's factor for its leverage."""
         sandwich, parts = self.stack.sandwich, self._parts().values()
         assert sandwich is not None
-        bread = Information(information_of(parts, self.penalty)).inverse().corner
+        information = information_of(parts, self.penalty)
+        if (x := next(iter(parts)).x).is_sparse:  # a level with no event would cost eigenvectors
+            diagonal, first = information[0].diagonal(), len(x.parts[0])
+            gone = first + np.flatnonzero(diagonal[first:] < RUN_OFF * diagonal.max())
+            information[:, gone], information[:, :, gone] = 0, 0
+        bread = Information(information).inverse().corner
         if not sandwich.leverage:
             return bread, 1.0
         leverage, root = np.zeros(sandwich.units.rows), root_of(bread)

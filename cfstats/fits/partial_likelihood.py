@@ -66,7 +66,7 @@ class Likelihood:
                 [np.add.reduceat(f**k * part, starts, axis=1) / sets.ties for k in range(powers)]
                 for part, powers in ((inverse, 2), (inverse**2, 3))
             )
-        # Each row's baseline hazard while it is at risk, and the events that it is expected to have.
+        # Each row's baseline hazard while it is at risk, and its expected events.
         self.exposed = sets.accumulate(self.count * self.first[0])
         if efron:
             self.exposed -= sets.tied * sets.last(self.count * self.first[1])
@@ -85,8 +85,8 @@ class Likelihood:
             found.append(self.sets.changes(self.mass * self.sets.tied, self.x, entries=False))
         return found
 
-    def _slopes(self, directions: np.ndarray | None) -> Slopes:
-        """In some directions, or with None in each term of a dense design."""
+    def _slopes(self, directions: np.ndarray | slice) -> Slopes:
+        """In some directions, or in a slice of the terms."""
         changes, *tied = (own.predict(directions) for own in self._sums)
         slopes, first = [self.sets.since(changes, axis=1), *tied], self.first
 
@@ -100,7 +100,7 @@ class Likelihood:
 
     @cached_property
     def _in_terms(self) -> Slopes:
-        return self._slopes(None)
+        return self._slopes(slice(0, self.x.size))
 
     def _along(self, directions: np.ndarray) -> Slopes:
         if self.x.is_sparse:
@@ -118,12 +118,9 @@ class Likelihood:
         return self.x.cross(self.failures - self.expected)
 
     def information(self) -> np.ndarray:
-        out, size = self.x.gram(self.expected), self.x.size
-        for some in self._batches(size):
-            if self.x.is_sparse:
-                _, drift, tied = self._slopes(np.eye(len(range(size)[some]), size, some.start))
-            else:
-                _, drift, tied = self._in_terms
+        out = self.x.gram(self.expected)
+        for some in self._batches(self.x.size):
+            _, drift, tied = self._slopes(some) if self.x.is_sparse else self._in_terms
             out[..., some] -= self._sums[0].cross(drift)
             if tied is not None:
                 out[..., some] += self._sums[1].cross(tied)
@@ -137,7 +134,7 @@ class Likelihood:
     def _exposures(
         self, directions: np.ndarray | None, slopes: Slopes
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Some rows, their terms, and the distance of those from the mean, summed over the hazard."""
+        """Some rows, their terms, and those less their mean, summed over the hazard."""
         sets, (_, total, tied) = self.sets, slopes
         for rows, x in self._blocks if total.shape[2] > 1 else [(EVERY_ROW, self.x)]:
             own = x.take(EVERY_ROW) if directions is None else x.predict(directions)
@@ -173,7 +170,9 @@ class Likelihood:
             for rows, _, exposure in self._exposures(own, slopes):
                 exposure = root @ exposure if own is None else exposure
                 reach[rows] += np.einsum("pn,pn->n", exposure, exposure)
-        return (np.square(self.mass) * reach / np.maximum(self.expected, 1e-300))[0]
+        # A row that separation leaves with no hazard has a share of nothing.
+        expected = np.where(self.exposed * self.risk > 1e-7, self.expected, np.inf)
+        return (np.square(self.mass) * reach / np.maximum(expected, 1e-300))[0]
 
 
 def relative_risk(linear: np.ndarray) -> np.ndarray:

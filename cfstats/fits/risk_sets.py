@@ -161,14 +161,18 @@ class ByTime:
     """Sums of each term at each time, for each replicate. Those of sparse terms stay sparse."""
 
     def __init__(self, parts: list[Part], replicates: int) -> None:
-        self.parts = [part if is_dense(part) else part.tocsr() for part in parts]
+        self.parts, self.starts = parts, running(np.array([part.shape[1] for part in parts]))
         self.shape = replicates, parts[0].shape[0] // replicates, -1
 
-    def predict(self, directions: np.ndarray | None) -> np.ndarray:
-        """(replicates, times, directions). None stands for each term of a dense design."""
-        if directions is None:
-            return self.parts[0].reshape(self.shape).copy()
-        each = np.hsplit(directions, np.cumsum([part.shape[1] for part in self.parts]))
+    def predict(self, directions: np.ndarray | slice) -> np.ndarray:
+        """(replicates, times, directions). A slice stands for those terms themselves."""
+        if isinstance(some := directions, slice):
+            out = np.empty((self.parts[0].shape[0], len(range(self.starts[-1])[some])))
+            for part, shift in zip(self.parts, self.starts - some.start, strict=False):
+                own = part[:, max(-shift, 0) : max(out.shape[1] - shift, 0)]
+                out[:, max(shift, 0) :][:, : own.shape[1]] = own if is_dense(own) else own.toarray()
+            return out.reshape(self.shape)
+        each = np.hsplit(some, self.starts[1:])
         first, *rest = (part @ own.T for part, own in zip(self.parts, each, strict=False))
         for more in rest:
             first += more

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import cfstats as cf
+from cfstats.inference.stages import Backward
 
 CODES = " + ".join(f"d{j}" for j in range(10))
 RIGHT = f"x + clinic + {CODES}"
@@ -32,9 +33,9 @@ def patients(n, levels, seed=0):
     return d
 
 
-def periods(n, levels):
+def periods(n, levels, count=3):
     own = patients(n, levels)[["clinic", *CODES.split(" + ")]]
-    d = cf.datasets.sustained(n, 3, 1)
+    d = cf.datasets.sustained(n, count, 1)
     return d.join(own.set_axis(d.id.unique()), on="id")
 
 
@@ -49,7 +50,7 @@ def effect(response="time, event", right=RIGHT, measure="difference", estimator=
 
 def long_study(data=LONG, outcome="Event(event == 1)", right=f"marker + clinic + {CODES}", **more):
     formulas = f"{outcome} ~ {right}", f"treated ~ lag(treated) + {right.split('treated + ')[-1]}"
-    return cf.LongStudy(data, *formulas, unit="id", time="period", horizon=3, **more)
+    return cf.LongStudy(data, *formulas, unit="id", time="period", **{"horizon": 3} | more)
 
 
 def structural(formula, **options):
@@ -103,3 +104,32 @@ def test_a_few_directions_at_a_time(both_ways, monkeypatch):
     monkeypatch.setattr("cfstats.inference.sparse.HELD_NUMBERS", 100)
     dense, sparse = both_ways(lambda: numbers("ties"))
     assert_allclose(sparse[0], dense[0], rtol=0, atol=1e-8)
+
+
+def test_memory_is_a_small_share_of_the_dense_design(monkeypatch):
+    monkeypatch.setattr("cfstats.inference.sparse.HELD_NUMBERS", 2**18)
+    monkeypatch.setattr("cfstats.inference.run.reuse_memory", lambda: None)
+    monkeypatch.setattr("cfstats.fits.incidence.MOST_KEPT", (0, 0))
+    d = patients(n := 30_000, levels := 500)
+    tracemalloc.start()
+    study = cf.Study(d, "Surv(time, event) ~ a + x + clinic", "a ~ x", horizon=1)
+    cf.TreatmentEffect(study, estimator="dr").fit()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < n * levels * 8 / 2
+
+
+def test_chained_fits_are_each_passed_through_once(both_ways, monkeypatch):
+    """Under a strategy that gives both arms, each period's two fits rest on the next one's two."""
+    calls, project = [], Backward.project
+    monkeypatch.setattr(Backward, "project", lambda *a: calls.append(1) or project(*a))
+    data, horizon = periods(1500, 5, 8), 8
+
+    def job():
+        calls.clear()
+        study = long_study(data, right="marker + clinic", horizon=horizon)
+        fit = cf.TreatmentEffect(study, measure="mean", strategy="natural", estimator="om")
+        return fit.fit("HC0").bse
+
+    assert_allclose(*both_ways(job), atol=1e-8)
+    assert 0 < len(calls) <= 4 * horizon
