@@ -20,8 +20,8 @@ from ..inference.influence import Sandwich, Staged
 from ..inference.information import LARGE, Information
 from ..inference.matrix import Matrix, Rows, pick
 from ..inference.newton import Curvature, Solution, newton
-from ..inference.regression import THINNED
 from ..inference.stack import Stack
+from ..inference.sums import THINNED
 from .partial_likelihood import Likelihood, Stratum, relative_risk, root_of
 from .risk_sets import RiskSets, Snapshots, from_the_end, running, tally
 

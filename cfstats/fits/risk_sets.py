@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inference.matrix import CACHED_NUMBERS, Matrix
+from ..inference.matrix import CACHED_NUMBERS, Matrix, dense
 from ..inference.sparse import Part, is_dense
 
 LONG = 2**15  # rows from which a term at a time is quicker than transposing the design
@@ -170,7 +170,7 @@ class ByTime:
             out = np.empty((self.parts[0].shape[0], len(range(self.starts[-1])[some])))
             for part, shift in zip(self.parts, self.starts - some.start, strict=False):
                 own = part[:, max(-shift, 0) : max(out.shape[1] - shift, 0)]
-                out[:, max(shift, 0) :][:, : own.shape[1]] = own if is_dense(own) else own.toarray()
+                out[:, max(shift, 0) :][:, : own.shape[1]] = dense(own)
             return out.reshape(self.shape)
         each = np.hsplit(some, self.starts[1:])
         first, *rest = (part @ own.T for part, own in zip(self.parts, each, strict=False))

@@ -170,7 +170,7 @@ def _carry_back(
     predictors = {s: slopes for s, slopes in fits.items() if isinstance(s, Predictor)}
     carried = [source.carry(slopes) for source, slopes in fits.items() if source not in predictors]
     pending = {} if later is None else later
-    total = plus([total, *carried, _carry_together(predictors, pending)])
+    total = np.asarray(plus([total, *carried, _carry_together(predictors, pending)]))
     while later is None and pending:
         stage = max(pending, key=attrgetter("order"))
         total = total + stage.project(pending.pop(stage), EVERY_ROW, pending)

@@ -19,7 +19,7 @@ from ..fits.risk_sets import RiskSets
 from ..inference.dual import Quantity, clip, plus
 from ..inference.links import LOGIT
 from ..inference.matrix import Matrix
-from ..inference.regression import rank
+from ..inference.sums import rank
 from ..ledger import FitRecord
 from ..sample.follow_up import FollowUp
 from ..sample.outcome import Outcome

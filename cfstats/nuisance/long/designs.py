@@ -13,7 +13,7 @@ from ... import marks
 from ...design import Formula
 from ...fits.terms import Terms
 from ...inference.matrix import Matrix
-from ...inference.regression import rank
+from ...inference.sums import rank
 from ...memo import Memo
 from ...sample.long.periods import PeriodRows
 from ...sample.long.prepared import LongPrepared
