@@ -22,7 +22,7 @@ from ..inference.matrix import Matrix, Rows, pick
 from ..inference.newton import Curvature, Solution, newton
 from ..inference.stack import Stack
 from ..inference.sums import THINNED
-from .partial_likelihood import Likelihood, Stratum, relative_risk, root_of
+from .partial_likelihood import CoxRows, Likelihood, relative_risk, root_of
 from .risk_sets import RiskSets, Snapshots, from_the_end, running, tally
 
 RUN_OFF = 1e-7  # a sparse term with this share of the most information has no finite coefficient
@@ -31,7 +31,7 @@ STILL = 1e-3  # a step this short leaves the information as it was, for the next
 
 def maximize(
     stack: Stack,
-    strata: Sequence[Stratum],
+    strata: Sequence[CoxRows],
     key: Hashable,
     *,
     penalty: np.ndarray | None = None,
@@ -41,7 +41,7 @@ def maximize(
     return stack.solve(key, partial(_maximize, strata, penalty, stack.exact), shared)
 
 
-def _thinned(strata: Sequence[Stratum]) -> tuple[np.ndarray, np.ndarray] | None:
+def _thinned(strata: Sequence[CoxRows]) -> tuple[np.ndarray, np.ndarray] | None:
     """The solution and information on some of very many rows, if finite and determined."""
     x, fewest = strata[0].x, min(own.sets.event.sum() for own in strata)
     if fewest < 20 * THINNED * x.size or isinstance(strata[0].sets, Snapshots):
@@ -56,7 +56,7 @@ def _thinned(strata: Sequence[Stratum]) -> tuple[np.ndarray, np.ndarray] | None:
     return found.coefficients, information_of(Likelihood(own, found.coefficients) for own in some)
 
 
-def _as_poisson(strata: Sequence[Stratum]) -> np.ndarray | None:
+def _as_poisson(strata: Sequence[CoxRows]) -> np.ndarray | None:
     """Nearly the solution for a sparse design, by steps that take the baseline's shape as known.
 
     Their information is that of a Poisson model, which is sparse where Cox's is not.
@@ -74,7 +74,7 @@ def _as_poisson(strata: Sequence[Stratum]) -> np.ndarray | None:
 
 
 def _maximize(
-    strata: Sequence[Stratum], penalty: np.ndarray | None, exact: bool, start: np.ndarray | None
+    strata: Sequence[CoxRows], penalty: np.ndarray | None, exact: bool, start: np.ndarray | None
 ) -> Solution:
     size, rough = strata[0].x.size, list[np.ndarray]()  # an information for the first step alone
     if start is None and exact and penalty is None:
@@ -142,7 +142,7 @@ class Cox:
         self.product_limit = product_limit or not size
         x = design.after(self.terms.start) if size else Matrix(np.empty((0, design.count)))
         own = {
-            k: Stratum(sets, x.on(sets.rows), pick(stack.weights, sets.rows), self.efron)
+            k: CoxRows(sets, x.on(sets.rows), pick(stack.weights, sets.rows), self.efron)
             for k, sets in strata.items()
         }
         self.penalty = ridge * spread_of(design, first) if ridge and size else None

@@ -24,7 +24,7 @@ from ..inference.matrix import Matrix, pick, split_space
 from ..inference.regression import DRIFT
 from ..inference.stack import Stack
 from .cox import Hazard, maximize, undamped
-from .partial_likelihood import Likelihood, Stratum, root_of
+from .partial_likelihood import CoxRows, Likelihood, root_of
 from .risk_sets import Snapshots, from_the_end, running, tally
 
 
@@ -211,7 +211,7 @@ def marginal_cox(
     x = np.tile(np.repeat(np.eye(len(groups))[1:], 2, axis=1), len(used))
     if trend:
         x = np.vstack([x, x * sets.last((np.cumsum(sets.ties) - sets.ties / 2) / ties.sum() - 0.5)])
-    stratum = Stratum(sets, Matrix(x), weights, efron=True)
+    stratum = CoxRows(sets, Matrix(x), weights, efron=True)
     solution = maximize(stack, [stratum], key)
     beta = solution.coefficients
     infinite = np.abs(solution.last_step) > (DRIFT if stack.exact else 0.9)

@@ -31,23 +31,23 @@ class Slopes(NamedTuple):
     tied: np.ndarray | None  # the part of that which Efron's ties spare a row that is tied there
 
 
-class Stratum:
+class CoxRows:
     """Risk sets, with the design and each replicate's weights on their rows."""
 
     def __init__(self, sets: RiskSets, x: Matrix, weights: np.ndarray, efron: bool) -> None:
         self.sets, self.x, self.weights, self.failures = sets, x, weights, weights * sets.event
         self.efron, self.count = efron and sets.ties.max(initial=0) > 1, sets.leaving(self.failures)
 
-    def thinned(self, step: int) -> Stratum:
+    def thinned(self, step: int) -> CoxRows:
         """One in so many of the rows, which each stand for that many."""
         sets = self.sets.thinned(step)
-        return Stratum(sets, self.x.on(sets.rows), step * pick(self.weights, sets.rows), self.efron)
+        return CoxRows(sets, self.x.on(sets.rows), step * pick(self.weights, sets.rows), self.efron)
 
 
 class Likelihood:
     """One stratum's part of the partial likelihood, for some replicates."""
 
-    def __init__(self, stratum: Stratum, beta: np.ndarray, which: Rows = EVERY_ROW) -> None:
+    def __init__(self, stratum: CoxRows, beta: np.ndarray, which: Rows = EVERY_ROW) -> None:
         self.x, self.weights = stratum.x, stratum.weights[which]
         self.sets, self.efron = sets, efron = stratum.sets, stratum.efron
         self.failures, self.count = stratum.failures[which], stratum.count[which]
