@@ -24,7 +24,6 @@ from scipy.special import expit
 from timing import best_time, in_process, in_release, least_time, report
 
 import cfstats as cf
-from cfstats.inference import run
 
 RIGHT = " + ".join(f"x{j}" for j in range(10))
 HORIZONS = np.linspace(90, 1800, 20).tolist()
@@ -203,7 +202,9 @@ def growth():
         costs = []
         for job in (make(size), make(10 * size)):
             tracemalloc.start()
-            with mock.patch.object(run, "reuse_memory"):  # its untouched 30 MB would count
+            with mock.patch(
+                "cfstats.inference.run.reuse_memory"
+            ):  # which touches none of its 30 MB
                 job()
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
