@@ -218,7 +218,7 @@ def growth():
 
 
 def sparse():
-    for n, levels, codes in [(50_000, 500, 0), (50_000, 0, 1000), (50_000, 5000, 0)]:
+    for n, levels, codes in [(50_000, 500, 0), (50_000, 0, 1000), (200_000, 5000, 0)]:
         seconds, peak, *_ = in_process(__file__, "alone", "claims", n, levels, codes)
         terms = f"{levels:,} levels" if levels else f"{codes:,} codes"
         print(f"dr with {terms}, n = {n:,}: {seconds:.1f} s, peak {peak:.2f} GB", flush=True)
