@@ -3,11 +3,10 @@
 The jobs are hazard, standardized, robust, large, million, growth and sparse. The first three need R
 with survival, mets and riskRegression, and the next two run the first release. Our times run from
 the DataFrame to the estimates and their errors, with every fit, and each job checks that the
-answers agree.
+answers agree. All times are processor time.
 """
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -21,7 +20,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from timing import best_time, in_process, in_release, least_time, report
+from timing import in_process, in_release, least_time, peak_memory, report
 
 import cfstats as cf
 
@@ -33,7 +32,7 @@ d <- read.csv("{file}")
 {before}
 job <- function() {{ {job} }}
 answer <- job()
-cat(min(replicate({repeats}, system.time(job())[["elapsed"]])), sprintf("%.12f", answer))
+cat(min(replicate({repeats}, sum(system.time(job())[1:2]))), sprintf("%.12f", answer))
 """
 
 
@@ -49,6 +48,10 @@ def simulate(n, daily=False, competing=False):
     data = pd.DataFrame(x.T).add_prefix("x")
     cause = 1 + competing * (rng.random(n) < 0.35)
     return data.assign(a=a, time=np.ceil(time) if daily else time, event=cause * (event <= lost))
+
+
+def best_time(job, repeats=5):
+    return least_time(job, repeats + 1, clock.process_time)
 
 
 def in_r(data, job, before="", library="", repeats=3):
@@ -133,7 +136,7 @@ def sustained(data, estimator, every=False):
     return fit.params.to_numpy(), fit.bse.to_numpy()
 
 
-def claims(n, levels=0, codes=0):
+def wide(n, levels=0, codes=0):
     """An effect given the confounders, and a category or 0/1 codes that are 1 in 2% of rows."""
     rng, data = np.random.default_rng(0), simulate(n)
     more = {f"d{j}": (rng.random(n) < 0.02).astype("int8") for j in range(codes)}
@@ -148,9 +151,9 @@ def alone(name, *sizes):
 
         job = partial(effect, *calls.simulate(*calls.SHAPES["1,000,000"]), 2)
     else:
-        job = claims(*map(int, sizes)) if sizes else partial(curve, simulate(200_000))
+        job = wide(*map(int, sizes)) if sizes else partial(curve, simulate(200_000))
     seconds, answer = least_time(job, 1 if sizes else 3, clock.process_time)
-    print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, *np.ravel(answer))
+    print(seconds, peak_memory(), *np.ravel(answer))
 
 
 def beside_release(name, words, target):
@@ -186,7 +189,7 @@ def growth():
             lambda n: partial(ours, simulate(n, daily=True), measure="hazard_ratio"),
         ),
         "dr for 20,000 rows, {} horizons": (10, horizons),
-        "dr for 20,000 rows, {} levels": (50, lambda levels: claims(20_000, levels)),
+        "dr for 20,000 rows, {} levels": (50, lambda levels: wide(20_000, levels)),
         "sustained dr for 6 periods, {:,} people": (
             20_000,
             lambda n: partial(sustained, periods(6, n), "dr"),
@@ -219,7 +222,7 @@ def growth():
 
 def sparse():
     for n, levels, codes in [(50_000, 500, 0), (50_000, 0, 1000), (200_000, 5000, 0)]:
-        seconds, peak, *_ = in_process(__file__, "alone", "claims", n, levels, codes)
+        seconds, peak, *_ = in_process(__file__, "alone", "wide", n, levels, codes)
         terms = f"{levels:,} levels" if levels else f"{codes:,} codes"
         print(f"dr with {terms}, n = {n:,}: {seconds:.1f} s, peak {peak:.2f} GB", flush=True)
 
