@@ -18,7 +18,19 @@ from functools import cached_property
 import numpy as np
 
 from .dual import Dual, Quantity, Source, column_of, plus, slopes_of, times
-from .influence import LEAST_ROOM, Dense, Influence, Predictor, Sandwich, Side, Units, dot, scatter
+from .influence import (
+    LEAST_ROOM,
+    Chained,
+    Dense,
+    Influence,
+    Pending,
+    Predictor,
+    Sandwich,
+    Side,
+    Units,
+    dot,
+    scatter,
+)
 from .information import Inverse
 from .matrix import EVERY_ROW, Matrix, Rows, pick
 from .sparse import HELD_NUMBERS, Shared, batches
@@ -138,10 +150,11 @@ class WithinUnits:
         return (self.sparse.T @ column).reshape(self.units.count, -1).T
 
 
-class Backward:
+class Backward(Chained):
     """Influence that is never formed. It holds each equation's w (r + lambda c m), on every row."""
 
     def __init__(self, sandwich: Sandwich, equations: Sequence[Equation], bread: Inverse) -> None:
+        super().__init__()
         self.sandwich, self.bread = sandwich, bread
         self.sides = [(e.design, e.rows, e.block) for e in equations]
         self.earlier = [slopes_of(e.residual) for e in equations]
@@ -212,11 +225,11 @@ class Backward:
                 self.reach[key] = found
         return found
 
-    def _carried(self, steps: np.ndarray) -> np.ndarray:
+    def _carried(self, steps: np.ndarray, later: Pending | None = None) -> np.ndarray:
         """What earlier stages add to the equations, times each row of `steps`."""
         return plus(
             self.sandwich.drive(
-                Dual(np.zeros(1), slopes), pick(design.predict(steps[:, block]), rows), rows
+                Dual(np.zeros(1), slopes), pick(design.predict(steps[:, block]), rows), rows, later
             )
             for (design, rows, block), slopes in zip(self.sides, self.earlier, strict=True)
             if slopes
@@ -309,7 +322,9 @@ class Backward:
         each = zip(self.sides, self.residuals, strict=True)
         return [(steps[:, its], design, residual) for (design, _, its), residual in each]
 
-    def project(self, gradients: np.ndarray, block: slice) -> np.ndarray:
+    def project(
+        self, gradients: np.ndarray, block: slice, later: Pending | None = None
+    ) -> np.ndarray:
         gradients = self._in_full(gradients, block)
         steps, parts = self.bread.solve(gradients), []
         for (design, _, its), residual in zip(self.sides, self.residuals, strict=True):
@@ -319,7 +334,7 @@ class Backward:
         if self.sandwich.leverage and self._links is None and self._held is not None:
             out += self._held.project(gradients, EVERY_ROW)
         elif any(self.earlier):
-            out += self._carried(steps)
+            out += self._carried(steps, later)
         return out
 
     def move(self, design: Matrix, block: slice, units: Units) -> tuple[Rows, np.ndarray]:

@@ -27,14 +27,15 @@ from ..estimators.sustained.columns import SustainedColumns
 from ..estimators.sustained.support import Support, followers_of
 from ..estimators.sustained.weights import PathWeights
 from ..fits.terms import Terms
-from ..inference.dual import Quantity, plus, times
+from ..inference.dual import Quantity, plus
 from ..inference.estimates import Estimates
-from ..inference.influence import collapsed
+from ..inference.influence import Dense, Influence, collapsed
 from ..inference.intervals import DIFFERENCE
 from ..inference.inversions import FEW
 from ..inference.links import LOGIT
-from ..inference.matrix import Matrix, pick
+from ..inference.matrix import EVERY_ROW, Matrix
 from ..inference.regression import Block, Fit, regress
+from ..inference.sparse import batches
 from ..inference.stack import Stack
 from ..inference.through import Placed, assemble, gather
 from ..ledger import FitRecord, Ledger, Note
@@ -212,6 +213,7 @@ class HazardModel(GridModel[HazardResults]):
             fits[what] = fit = regress(stack, LOGIT, block, key=what, failure=failure, guess=True)
             # Where nobody has a competing event, the limit gives the right hazard, which is zero.
             stack.refuse(stack.exact and what == "event" and fit.limit(design) is not None, failure)
+            fit.influence = fit.influence and held(fit.influence, design)
         if stack.exact:
             self._check_events(stack.ledger)
         return fits
@@ -238,10 +240,9 @@ class HazardModel(GridModel[HazardResults]):
         ]
 
     def _designs(self, starts: np.ndarray, arm: int, horizon: int) -> Iterator[Matrix]:
-        """The design of some starts in each period. Only the terms in followup() are made again."""
-        frame, basis = self._frame(starts, arm, 0), self.terms.basis
-        first = basis.apply(self.terms.design.matrix(frame))
-        design = self.terms.design.only(moved := self.terms.design.reading({FOLLOWUP}))
+        """The design of some starts in each period. Rows that followup() moves alike share that."""
+        first = self.terms.at(frame := self._frame(starts, arm, 0))
+        design = self.terms.design.only(self.terms.design.reading({FOLLOWUP}))
         read = [FOLLOWUP, *(c for f in design.factors for c in f.expression.columns)]
         kind = (
             frame.groupby(list(dict.fromkeys(read)), sort=False, observed=True).ngroup().to_numpy()
@@ -251,9 +252,11 @@ class HazardModel(GridModel[HazardResults]):
         for start in range(0, horizon, step):
             periods = np.r_[0, start : min(start + step, horizon)]
             rows = kinds.iloc[np.tile(np.arange(len(kinds)), len(periods))]
-            x = design.matrix(rows.assign(**{FOLLOWUP: periods.repeat(len(kinds))}))
-            before, *later = np.hsplit(basis.rotation[:, moved] @ x, len(periods))
-            yield from (Matrix(first + pick(x - before, kind)) for x in later)
+            x = self.terms.at(rows.assign(**{FOLLOWUP: periods.repeat(len(kinds))}))
+            before, *later = (x.on(slice(j, j + len(kinds))) for j in range(0, x.count, len(kinds)))
+            before = before.times(np.full(len(kinds), -1.0))
+            for shift in (own + before for own in later):
+                yield first + (shift.on(kind) if len(kinds) > 1 or shift.is_sparse else shift)
 
     def curve(self, columns: Columns, cell: Cell, horizon: int) -> list[Quantity]:
         """The risks under one level by each horizon up to this one."""
@@ -262,12 +265,16 @@ class HazardModel(GridModel[HazardResults]):
         on, found = columns.stack.on(inside), []
         risk: Quantity = 0.0
         free: Quantity = 1.0
+        log_free: Quantity = 0.0
         for design in self._designs(inside, arm, horizon):
-            for fit in competing:
-                free = free * (1 - LOGIT.mean(fit.linear(design, on=on)))
-            falls = times(free, LOGIT.mean(event.linear(design, on=on)))
-            risk = collapsed(plus([risk, falls]))
-            free = collapsed(free - falls) if competing else 1 - risk
+            hazard = LOGIT.mean(event.linear(design, on=on))
+            if competing:
+                free = free * (1 - LOGIT.mean(competing[0].linear(design, on=on)))
+                risk = collapsed(plus([risk, falls := free * hazard]))
+                free = collapsed(free - falls)
+            else:  # a sum leaves the earlier periods' design as it is
+                log_free = collapsed(plus([log_free, np.log(1 - hazard + 1e-300)]))
+                risk = 1 - np.exp(log_free)
             found.append(on.ratio(risk, 1.0))
         return found
 
@@ -290,6 +297,14 @@ class HazardModel(GridModel[HazardResults]):
             coefficients=coefficients_of(self.terms.design, self.terms.frame),
             ratios=OF_HAZARDS,
         )
+
+
+def held(influence: Influence, design: Matrix) -> Dense:
+    """The influence on every coefficient. The results hold it anyway, and each risk needs it."""
+    if isinstance(influence, Dense):
+        return influence
+    each = (np.eye(design.size)[some] for some in batches(design.size, 4 * design.count))
+    return Dense(influence.sandwich, np.vstack([influence.project(e, EVERY_ROW) for e in each]))
 
 
 class ModelledRisks(TreatmentEffect):

@@ -8,7 +8,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from ..fits.cox import Cox, Hazard
+from ..fits.cox import Coefficients, Cox, Hazard
 from ..fits.incidence import Incidence, Lost
 from ..fits.record import Solved, Times, record_of
 from ..fits.risk_sets import RiskSets
@@ -89,7 +89,7 @@ class Hazards:
         count, first = int(np.sum(event & rows)), int(design.terms.design.has_intercept)
 
         def risk_sets() -> RiskSets:
-            return RiskSets(np.flatnonzero(rows), follow_up.time, event, follow_up.entry, ended)
+            return RiskSets(np.flatnonzero(rows), follow_up.ranks, event, follow_up.entry, ended)
 
         strata = {0: prepared.remember(("risk sets", *key), risk_sets)} if count else {}
         kind = "outcome" if role == "outcome" else "competing events'"
@@ -140,7 +140,7 @@ class Hazards:
                 design.terms,
                 matrix.take(np.flatnonzero(followed))[cox.terms],
                 cox.solution.coefficients[0, cox.terms],
-                cox.influence,
+                Coefficients([cox]),
                 gained={gain.name: gain.as_treated(sample) for gain in design.gains[arms[0]]},
                 times=times,
                 penalty="a ridge penalty" if cox.ridge else "",
@@ -187,7 +187,7 @@ class Hazards:
                 if lost is not None and any_event:
                     own = self.causes(arm), np.flatnonzero(rows), follow_up.bins, timed, lost
                     made = self.bulky((lost, timed), partial(Incidence, *own))
-                    terms.append(made.at(self._places(outcomes), at_exit))
+                    terms.append(made.at(self._places(outcomes)))
             return plus(terms)
 
         return self._of(outcomes, column)
@@ -200,8 +200,8 @@ class Hazards:
             at_exit: Quantity = 1.0
             if (hazard := loss_hazard(nuisances, source, arm, follow_up)) is not None:
                 index = exit_index(nuisances, hazard, rows, follow_up)
-                lost = Lost(hazard, index, follow_up.last_bin, follow_up.ended)
                 at_exit = np.exp(clip(hazard.at(index * follow_up.ended), 0, 50))
+                lost = Lost(hazard, follow_up.last_bin, follow_up.ended, at_exit)
             found.append((rows & follow_up.recorded, lost, at_exit))
         return found
 
