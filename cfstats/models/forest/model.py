@@ -26,7 +26,6 @@ from ...errors import (
     check_count,
     check_option,
     check_product,
-    require,
     strict,
 )
 from ...estimators.assumptions import exchangeable
@@ -124,7 +123,6 @@ class CausalForest(StudyModel[CausalForestResults]):
         n_jobs: int | None = None,
     ) -> None:
         self.whole = whole = as_asked(self.accept(study), analysis, target)
-        require("numba", "ml")
         self.n_trees = check_count("n_trees", n_trees, least=2)
         self.min_leaf = check_count("min_leaf", min_leaf)
         self.options = Options(seed=whole.settings.seed if seed is None else seed, n_jobs=n_jobs)

@@ -20,34 +20,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import ModuleType
 from typing import TypeVar
 
 import numpy as np
 from scipy.special import erfcx
 
-from ...errors import require
+from ...fits.trees import Router, Splitter, Tree, leaf_terms
 from ...parallel import run_tasks
 
 T = TypeVar("T")
 CELLS_PER_TASK = 4_000_000  # rows * covariates * trees: some hundredths of a second
 ROWS_PER_TASK = 4096
-
-
-def load_kernels() -> ModuleType:
-    """The compiled loops, or a refusal that names the extra that has numba."""
-    require("numba", "ml")
-    from . import kernels
-
-    return kernels
-
-
-@dataclass(frozen=True)
-class Tree:
-    """Splits, and each leaf's mean of w * (1, a, y, a * a, a * y): zero if it is empty."""
-
-    nodes: np.ndarray
-    leaves: np.ndarray
+LEAST_SHARE = 0.05  # of a node's rows, for each child
 
 
 @dataclass(frozen=True)
@@ -58,22 +42,13 @@ class Bag:
     drawn: np.ndarray
 
 
-class Grower:
+class Grower(Splitter):
     """Draws half-samples and grows trees, with working memory for one thread."""
 
     def __init__(self, forest: Forest, ordered: np.ndarray, seed: np.random.SeedSequence) -> None:
-        self.kernels = load_kernels()
+        super().__init__(*forest.x.shape, seed)
         self.forest, self.ordered = forest, ordered
-        self.rng = np.random.default_rng(seed)
-        self.state = self.rng.integers(2**64, size=1, dtype=np.uint64)
-        p, n = forest.x.shape
         self.clusters = forest.eligible.copy()
-        self.lists = np.empty((2 * p, n + 1), np.uint32)
-        self.labels = np.empty((2, n))
-        self.right = np.empty(n, np.uint8)
-        self.leaf = np.empty(n, np.uint32)
-        self.spans = np.empty((2 * n, 2), np.uint32)
-        self.nodes = np.zeros(2 * n, self.kernels.NODE)
 
     def bag(self) -> Bag:
         """Draw half of the clusters, and grow one little bag on them."""
@@ -90,20 +65,9 @@ class Grower:
         filling = self.rows_of(self.clusters[half // 2 : half]).nonzero()[0].astype(np.uint32)
 
         p = len(forest.x)
-        tries = np.minimum(np.maximum(self.rng.poisson(min(math.sqrt(p) + 20, p), 64), 1), p)
-        covariates = np.arange(p, dtype=np.uint32)
-        state = ~self.state  # its own stream, so that one tree's shape cannot alter the next
-        kernels.select(self.ordered, splitting.view(np.uint8), self.lists)
-        self.spans[0] = 0, np.count_nonzero(splitting)
-        size = kernels.grow(
-            *(forest.x, forest.terms, forest.arm, *forest.least, tries, state),
-            *(self.lists, covariates, self.labels, self.right, self.spans, self.nodes),
-        )
-        nodes = self.nodes[:size].copy()
-
-        sums = np.zeros((size // 2 + 1, 6))
-        kernels.route(forest.x, nodes, filling, len(filling), self.spans, self.leaf)
-        kernels.fill_leaves(filling, self.leaf, forest.terms, sums)
+        data = forest.x, forest.terms, forest.arm, self.ordered
+        nodes = self.split(*data, splitting, forest.least, LEAST_SHARE, min(math.sqrt(p) + 20, p))
+        sums = self.sums(forest.x, forest.terms, nodes, filling)
         return Tree(nodes, sums[:, :5] / np.maximum(sums[:, 5:], 1))
 
     def mark(self, clusters: np.ndarray) -> np.ndarray:
@@ -153,7 +117,6 @@ class Forest:
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        load_kernels()
         n = len(y)
         self.causal = a is not None
         self.bag_size = 2 if self.causal else 1
@@ -163,7 +126,7 @@ class Forest:
         self.arm = np.zeros(n, np.uint8) if arm is None else np.array(arm, np.uint8)
         a = np.zeros(n) if a is None else a
         w = np.ones(n) if weights is None else weights / weights.max()
-        self.terms = np.ascontiguousarray(np.stack([w, w * a, w * y, w * a * a, w * a * y], axis=1))
+        self.terms = leaf_terms(w, a, y)
         self.weighed = w > 0
         self.cluster = np.arange(n) if cluster is None else np.asarray(cluster, np.intp)
         self.n_clusters = int(self.cluster.max()) + 1
@@ -206,7 +169,7 @@ class Forest:
         totals = np.zeros((block.size, 5))
         for bag, rows in block.visits(self.bags):
             for tree in bag.trees:
-                block.add(tree, rows, totals)
+                block.add(block.x, tree, rows, totals)
         w, a, y, aa, ay = totals.T
         with np.errstate(invalid="ignore", divide="ignore"):
             spread = aa - a * a / w
@@ -220,8 +183,8 @@ class Forest:
         count, total, squares = np.zeros((3, block.size))
         for bag, rows in block.visits(self.bags):
             terms = np.zeros((2, block.size, 5))
-            block.add(bag.trees[0], rows, terms[0])
-            block.add(bag.trees[1], rows, terms[1])
+            block.add(block.x, bag.trees[0], rows, terms[0])
+            block.add(block.x, bag.trees[1], rows, terms[1])
             first, second = np.einsum("tik,ik->ti", terms, to_psi)
             count[rows] += 1
             total += first * second
@@ -250,15 +213,13 @@ class Forest:
         return run_tasks(function, tasks, label=label, n_jobs=self.n_jobs, progress=self.progress)
 
 
-class Batch:
+class Batch(Router):
     """Some rows to predict for. With `cluster`, each skips the bags that drew its cluster."""
 
     def __init__(self, x: np.ndarray, cluster: np.ndarray | None, n_nodes: int) -> None:
-        self.kernels = load_kernels()
+        super().__init__(x.shape[1], n_nodes)
         self.x, self.cluster = np.array(x, np.float64, order="C"), cluster
         self.size = x.shape[1]
-        self.spans = np.empty((n_nodes, 2), np.uint32)
-        self.leaf = np.empty(self.size, np.uint32)
 
     def visits(self, bags: list[Bag]) -> Iterator[tuple[Bag, np.ndarray]]:
         """Each bag, with the rows that may use it."""
@@ -267,11 +228,6 @@ class Batch:
             if self.cluster is not None:
                 rows = (np.unpackbits(bag.drawn)[self.cluster] == 0).nonzero()[0].astype(np.uint32)
             yield bag, rows
-
-    def add(self, tree: Tree, rows: np.ndarray, totals: np.ndarray) -> None:
-        """Add the mean terms of each row's leaf to its totals."""
-        self.kernels.route(self.x, tree.nodes, rows, len(rows), self.spans, self.leaf)
-        self.kernels.add_leaves(rows, self.leaf, tree.leaves, totals)
 
 
 def positive_mean(estimate: np.ndarray, error: np.ndarray) -> np.ndarray:

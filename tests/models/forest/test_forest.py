@@ -21,7 +21,6 @@ from sklearn.tree import DecisionTreeClassifier
 import cfstats as cf
 from cfstats.models.forest.fitting import Fitting
 
-pytest.importorskip("numba")
 TERMS = "x + z + g"
 
 
@@ -336,9 +335,6 @@ def test_results_pickle_print_and_plot():
     plt.close("all")
 
 
-def test_numba_is_needed_only_for_a_forest(monkeypatch):
+def test_numba_is_imported_only_when_a_forest_is_grown():
     code = "import sys, cfstats.models.forest; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-    monkeypatch.setitem(sys.modules, "numba", None)
-    with pytest.raises(cf.CfstatsError, match=r"cfstats\[ml\]"):
-        cf.CausalForest(study_of(simulate()))

@@ -11,7 +11,6 @@ import statsmodels.api as sm
 
 import cfstats as cf
 
-pytest.importorskip("numba")
 pytestmark = pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
 TERMS = " + ".join(f"x{j}" for j in range(6))
 EFFECTS = {
@@ -82,7 +81,7 @@ def test_it_compiles_in_memory_when_no_folder_takes_the_cache(tmp_path):
         "NUMBA_CACHE_DIR": str(tmp_path / "file" / "cache"),
     }
     code = (
-        "import numpy as np; from cfstats.models.forest.kernels import shuffle;"
+        "import numpy as np; from cfstats.fits.trees.kernels import shuffle;"
         "x = np.arange(9, dtype='u4'); shuffle(x, 9, 9, np.ones(1, 'u8'));"
         "assert sorted(x) == list(range(9)) != list(x)"
     )

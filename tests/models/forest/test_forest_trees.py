@@ -8,8 +8,6 @@ from scipy import integrate, stats
 
 from cfstats.models.forest.trees import Forest, Grower, positive_mean
 
-pytest.importorskip("numba")
-
 
 def sample(seed, n=240, p=3, levels=None):
     rng = np.random.default_rng(seed)

@@ -23,7 +23,6 @@ State = NDArray[np.uint64]
 # A split sends rows with x[covariate] <= cut to node `link`, and the rest to `link + 1`.
 # A leaf has the covariate -1, and `link` is its number among the tree's leaves.
 NODE = np.dtype([("cut", "f8"), ("covariate", "i2"), ("depth", "u2"), ("link", "u4")], align=True)
-LEAST_SHARE = 0.05  # of a node's rows, for each child
 MARGIN = 1 + 1e-9  # by which a later cut must win, so that rounding never settles a tie
 
 
@@ -80,7 +79,14 @@ def relabel(
 
 @inner
 def window(
-    lists: Indices, j: int, start: int, stop: int, arm: Flags, controls: int, treated: int
+    lists: Indices,
+    j: int,
+    start: int,
+    stop: int,
+    arm: Flags,
+    controls: int,
+    treated: int,
+    share: float,
 ) -> tuple[int, int]:
     """The first and last positions where a right child may begin, if both are to be big enough."""
     first, seen = start, 0
@@ -91,7 +97,7 @@ def window(
     while seen < treated or stop - last - seen < controls:
         last -= 1
         seen += arm[lists[j, np.uint64(last)]]
-    least = int(LEAST_SHARE * (stop - start))
+    least = int(share * (stop - start))
     if first < start + least:
         first = start + least
     if last > stop - least:
@@ -157,6 +163,7 @@ def grow(
     arm: Flags,
     controls: int,
     treated: int,
+    share: float,
     tries: NDArray[np.int64],
     state: State,
     lists: Indices,
@@ -168,8 +175,9 @@ def grow(
 ) -> int:
     """Grow one tree into `nodes`, breadth first, and return how many nodes it has.
 
-    Each child keeps at least `controls` rows of arm 0 and `treated` rows of arm 1; a regression
-    asks for no treated rows. A node tries as many random covariates as the next of `tries` says.
+    Each child keeps at least `controls` rows of arm 0 and `treated` rows of arm 1, and a `share`
+    of its parent's; a regression asks for no treated rows. A node tries as many random covariates
+    as the next of `tries` says.
 
     A node's rows lie at positions `spans[node]` of one sorted list for each covariate. The
     caller fills the root's. Nodes of even depth use the first half of `lists` and those of odd
@@ -196,7 +204,7 @@ def grow(
             for k in range(count):
                 covariate = np.int64(covariates[k])
                 j = half + covariate
-                first, last = window(lists, j, start, stop, arm, controls, treated)
+                first, last = window(lists, j, start, stop, arm, controls, treated, share)
                 best, where = best_split(
                     x, covariate, lists, j, start, first, last, labels, weight, best
                 )
@@ -258,6 +266,34 @@ def fill_leaves(rows: Indices, leaf: Indices, terms: Floats, leaves: Floats) -> 
         for term in range(5):
             leaves[leaf[row], term] += terms[row, term]
         leaves[leaf[row], 5] += 1.0
+
+
+@kernel
+def shrink_leaves(nodes: Nodes, leaves: Floats, strengths: Floats, work: Floats) -> None:
+    """Replace the sums in a regression tree's leaves by their means, shrunk at five strengths.
+
+    The step from a node's mean to its child's is divided by 1 + strength / the node's weight.
+    `work` has seven columns for each node.
+    """
+    for index in range(nodes.shape[0] - 1, -1, -1):
+        link = nodes[index]["link"]
+        if nodes[index]["covariate"] < 0:
+            work[index, 5], work[index, 6] = leaves[link, 0], leaves[link, 2]
+        else:
+            work[index, 5] = work[link, 5] + work[link + 1, 5]
+            work[index, 6] = work[link, 6] + work[link + 1, 6]
+    for term in range(5):
+        work[0, term] = work[0, 6] / work[0, 5]
+    for index in range(nodes.shape[0]):
+        link, weight = nodes[index]["link"], work[index, 5]
+        if nodes[index]["covariate"] < 0:
+            for term in range(5):
+                leaves[link, term] = work[index, term]
+            continue
+        for child in range(link, link + 2):
+            step = work[child, 6] / work[child, 5] - work[index, 6] / weight
+            for term in range(5):
+                work[child, term] = work[index, term] + step * weight / (weight + strengths[term])
 
 
 @kernel

@@ -1,0 +1,159 @@
+"""A random forest (Breiman 2001) that predicts its own rows out of bag.
+
+Trees come in pairs, grown on the two halves of a random division of the units. So each row is
+predicted by exactly one tree of each pair. Unlike a causal forest's, a tree fills its leaves with
+the rows that chose its splits. Its means are then shrunk towards those of the nodes above them
+(Agarwal et al. 2022), at five strengths, which are the member's five columns.
+
+A tree cannot sort thousands of codes, and would split on few of them. So where many terms are
+mostly zero, each tree takes those that best predict the response in its own half, and one sum of
+all that do.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...inference.links import IDENTITY, Link
+from ...parallel import run_tasks
+from ..trees import Router, Splitter, Tree, leaf_terms
+from .training import Features, Member, Training, dense_terms, nonzero_counts
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
+
+PAIRS, PAIRS_PER_TASK = 50, 5
+LEAF = 5  # rows, or more where that would give a tree over MOST_LEAVES
+MOST_LEAVES = 2000
+TRIED = 1 / 3  # of the terms, at each node
+STRENGTHS = np.array([4.0, 20.0, 100.0, 500.0, 2500.0])  # in rows
+MANY_CODES = 50  # terms that are mostly zero, from which a tree takes some
+KEPT_CODES = 12
+THRESHOLD = 2.0  # standard errors, by which a code's slope is shrunk in the sum
+
+
+@dataclass(frozen=True, eq=False)
+class CodedTree(Tree):
+    """With the codes that it splits on, and those in its sum with their slopes."""
+
+    kept: np.ndarray
+    summed: np.ndarray
+    slopes: np.ndarray
+
+
+class Covariates:
+    """Some rows as trees see them: the common terms, and then each tree's codes and their sum."""
+
+    def __init__(self, x: Features, codes: np.ndarray) -> None:
+        self.common = dense_terms(x, np.delete(np.arange(x.shape[1]), codes))
+        self.codes: csc_array | None = None
+        if len(codes):
+            from scipy import sparse
+
+            self.codes = sparse.csc_array(x[:, codes])
+
+    def of(self, kept: np.ndarray, summed: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        if self.codes is None:
+            return self.common
+        own = self.codes[:, kept].T.toarray(order="C")
+        return np.vstack([self.common, own, self.codes[:, summed] @ slopes])
+
+
+@dataclass(frozen=True, eq=False)
+class RandomForest:
+    trees: list[CodedTree]
+    codes: np.ndarray
+    link: Link
+    origin: float
+    margin: float  # by which a mean stays inside the link's bounds
+
+    def __call__(self, x: Features) -> np.ndarray:
+        covariates, totals = Covariates(x, self.codes), np.zeros((x.shape[0], len(STRENGTHS)))
+        router = Router(len(totals), max(len(tree.nodes) for tree in self.trees))
+        rows = np.arange(len(totals), dtype=np.uint32)
+        for tree in self.trees:
+            router.add(covariates.of(tree.kept, tree.summed, tree.slopes), tree, rows, totals)
+        return self.linear(totals.T / len(self.trees))
+
+    def linear(self, means: np.ndarray) -> np.ndarray:
+        low, high = self.link.bounds
+        return self.link.scale(np.clip(means + self.origin, low + self.margin, high - self.margin))
+
+
+def many_codes(x: Features) -> np.ndarray:
+    """The terms that are mostly zero, if there are too many for every tree to take."""
+    codes = np.flatnonzero(2 * nonzero_counts(x) < x.shape[0])
+    return codes if len(codes) > MANY_CODES else codes[:0]
+
+
+def fit_forest(training: Training) -> Member:
+    t, codes = training, many_codes(training.x)
+    versions = [Covariates(x, codes) for x in t.versions]
+    ordered = _ordered(versions[0].common, t.rows)
+    grow = partial(_grow, t, versions, ordered)
+    tasks = range(0, PAIRS, PAIRS_PER_TASK)
+    parts = run_tasks(grow, tasks, label="Growing trees", n_jobs=t.n_jobs, progress=t.progress)
+    margin = 0 if t.link is IDENTITY else min(t.mean, t.link.bounds[1] - t.mean) / 100
+    forest = RandomForest([tree for trees, _ in parts for tree in trees], codes, t.link, t.mean, margin)
+    totals = np.sum([own for _, own in parts], axis=0)
+    return Member(forest, forest.linear(totals.transpose(0, 2, 1) / PAIRS))
+
+
+def _ordered(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return rows.astype(np.uint32)[np.argsort(x[:, rows], axis=1, kind="stable")]
+
+
+def _grow(
+    t: Training, versions: list[Covariates], ordered: np.ndarray, first: int
+) -> tuple[list[CodedTree], np.ndarray]:
+    """Some pairs of trees, and each row's totals from those that did not draw it."""
+    n, codes, y = len(t.y), versions[0].codes, t.y - t.mean
+    p = len(ordered) + (0 if codes is None else KEPT_CODES + 1)
+    splitter = Splitter(p, n, np.random.SeedSequence([t.seed, first]))
+    terms, arm, work = leaf_terms(t.weights, 0.0, y), np.zeros(n, np.uint8), np.empty((n, 7))
+    least, tries = (max(LEAF, len(t.rows) // 2 // MOST_LEAVES), 0), max(TRIED * p, min(p, 3))
+    trains = np.bincount(t.units, t.weights) > 0
+    trees, totals = [], np.zeros((len(versions), n, len(STRENGTHS)))
+    for _ in range(PAIRS_PER_TASK):
+        halves = np.empty(len(trains), dtype=bool)
+        for alike in (trains, ~trains):
+            halves[alike] = splitter.rng.permutation(np.count_nonzero(alike)) % 2
+        for half in (halves[t.units], ~halves[t.units]):
+            drawn = half & (t.weights > 0)
+            rows, others = (np.flatnonzero(mask).astype(np.uint32) for mask in (drawn, ~half))
+            chosen = _screened(codes, y, t.weights * drawn)
+            x, lists = versions[0].of(*chosen), ordered
+            if codes is not None:
+                drawn_only = ordered[drawn[ordered]].reshape(len(ordered), len(rows))
+                lists = np.vstack([drawn_only, _ordered(x[len(ordered) :], rows)])
+            nodes = splitter.split(x, terms, arm, lists, drawn, least, 0.0, tries)
+            leaves = splitter.sums(x, terms, nodes, rows)[:, :5].copy()
+            splitter.kernels.shrink_leaves(nodes, leaves, STRENGTHS, work)
+            trees.append(CodedTree(nodes, leaves, *chosen))
+            for version, own in zip(versions, totals, strict=True):
+                seen = x if version is versions[0] else version.of(*chosen)
+                splitter.add(seen, trees[-1], others, own)
+    return trees, totals
+
+
+def _screened(
+    codes: csc_array | None, y: np.ndarray, w: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The codes that best predict y one at a time, and those in the sum with their slopes."""
+    if codes is None:
+        return np.arange(0), np.arange(0), np.zeros(0)
+    y = y - w @ y / w.sum()
+    squares = w @ codes.power(2)
+    spread = squares - (w @ codes) ** 2 / w.sum()
+    # As in the lasso, a rare code is held back as though it had more rows.
+    spread += 5 * squares / np.maximum(w @ (codes != 0), 1e-300) + 1e-300
+    gain = (w * y) @ codes / np.sqrt(spread)
+    excess = np.abs(gain) - THRESHOLD * math.sqrt(w @ (y * y) / w.sum())
+    summed = np.flatnonzero(excess > 0)
+    slopes = (np.sign(gain) * excess / np.sqrt(spread))[summed]
+    return np.argsort(-excess, kind="stable")[:KEPT_CODES], summed, slopes

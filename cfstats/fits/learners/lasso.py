@@ -1,0 +1,169 @@
+"""A linear, logistic or Poisson lasso, fitted without each fold along one path of strengths.
+
+A doubly robust estimate is biased by the product of its two models' errors, and a plain lasso
+shrinks both towards zero. So at each strength the terms that were kept are also fitted with next to
+no penalty, as in the relaxed lasso (Meinshausen 2007). The held-out loss over all folds chooses the
+strength, and how far to move from the lasso to that fit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...inference.links import IDENTITY
+from ...inference.matrix import blocks
+from ...inference.shrinkage.losses import Convex, RowLoss, SquaredLoss, total_loss
+from ...inference.shrinkage.solver import PenalizedFits
+from .training import Features, Member, Training, nonzero_counts
+
+RELAXED = 0.05  # of the strength, which keeps a logistic fit finite where terms separate it
+MIXES = np.array([0.0, 0.5, 1.0])  # the relaxed fit's shares that are tried
+RARE = 10  # rows that are added to a term's own in its scale, so that one patient's code stays out
+MOST_SQUARES = 600  # terms, up to which a linear fit works on their cross-products
+MOST_STRENGTHS = 60
+# In units of the log likelihood:
+TURNED = 3.0  # by which the held-out loss has risen when the path stops
+FLAT = 0.002  # or by which the fit has ceased to improve
+ENOUGH = 0.5  # the gain at which one fit stops
+
+HeldLoss = Callable[[np.ndarray], float]
+
+
+@dataclass(frozen=True, eq=False)
+class LinearPredictor:
+    """Each fold's intercept and slopes, for the terms as they were given."""
+
+    intercepts: np.ndarray
+    slopes: np.ndarray
+
+    def __call__(self, x: Features) -> np.ndarray:
+        return (x @ self.slopes.mean(axis=0) + self.intercepts.mean())[None]
+
+    def held_out(self, x: Features, folds: np.ndarray) -> np.ndarray:
+        return ((x @ self.slopes.T)[np.arange(len(folds)), folds] + self.intercepts[folds])[None]
+
+
+def fit_lasso(training: Training) -> Member:
+    t, link = training, training.link
+    is_whole = len(t.rows) == len(t.y)
+    x, w, folds = t.x if is_whole else t.x[t.rows], t.weights[t.rows], t.folds[t.rows]
+    origin = t.mean if link is IDENTITY else 0.0
+    unit = {"identity": np.sqrt(t.variance), "logit": 1.0, "log": t.mean}[link.name]
+    y = (t.y[t.rows] - origin) / unit
+    counts, mean = nonzero_counts(x), (t.mean - origin) / unit
+    if link is IDENTITY and x.shape[1] <= min(MOST_SQUARES, len(y)) and isinstance(x, np.ndarray):
+        loss, held, centre, scale = _from_squares(x, y, w, folds, t.count, counts)
+    else:
+        z, centre, scale = _standardized(x, w, counts)
+        mass = w * (folds != np.arange(t.count)[:, None])
+        mass /= mass.sum(axis=1, keepdims=True)
+        loss, own = RowLoss(link, z, mass, mass * y), (folds, np.arange(len(y)))
+
+        def held(beta: np.ndarray) -> float:
+            return float(total_loss(link, w, w * y, (beta @ z)[own])) / len(y)
+
+    start = np.zeros((t.count, 1 + x.shape[1]))
+    start[:, 0], curvature = link.scale(mean), float(link.slope(mean))
+    dispersion = t.variance / unit**2 / curvature
+
+    def noise(held_loss: float) -> float:
+        """The loss that is one unit of the log likelihood."""
+        left = max(1 + 2 * held_loss, 1e-8) if link is IDENTITY else dispersion
+        return left * float(w @ w) / len(y) ** 2
+
+    beta = _best_on_path(PenalizedFits(loss, start, curvature), held, noise)
+    slopes = beta[:, 1:] / scale
+    intercepts = beta[:, 0] - slopes @ centre
+    if link is IDENTITY:
+        model = LinearPredictor(origin + unit * intercepts, unit * slopes)
+    else:
+        model = LinearPredictor(np.log(unit) + intercepts, slopes)
+    return Member(model, np.array([model.held_out(each, t.folds) for each in t.versions]))
+
+
+def _best_on_path(fits: PenalizedFits, held: HeldLoss, noise: Callable[[float], float]) -> np.ndarray:
+    """Each fold's coefficients, at the strength and the mix with the least held-out loss."""
+    best = fits.position.beta
+    least = least_plain = held(best)
+    strength = np.abs(fits.position.score[:, 1:]).max()
+    for _ in range(MOST_STRENGTHS if strength > 0 else 0):
+        strength, unit = _next_strength(fits, strength), noise(least)
+        if (plain := fits.lasso(strength, ENOUGH * unit)) is None:
+            break
+        tried = [(held(plain), plain)]
+        least_plain = min(least_plain, tried[0][0])
+        if tried[0][0] > least_plain + TURNED * unit:
+            break
+        if (relaxed := fits.relaxed(plain, RELAXED * strength, ENOUGH * unit)) is not None:
+            tried += [(held(mixed), mixed) for mixed in (plain + m * (relaxed - plain) for m in MIXES[1:])]
+        least, best = min([(least, best), *tried], key=lambda each: each[0])
+        if strength**2 / fits.curvature * np.count_nonzero(plain[0]) < FLAT * unit:
+            break
+    return best
+
+
+def _next_strength(fits: PenalizedFits, strength: float) -> float:
+    """Half of the last, unless that would more than double the terms that are worked on."""
+    waiting = np.sort(np.delete(np.abs(fits.position.score).max(axis=0), fits.terms))[::-1]
+    room = max(len(fits.terms), 20)
+    return float(np.clip(waiting[room] if len(waiting) > room else 0, strength / 2, 0.9 * strength))
+
+
+def _scale(variance: np.ndarray, square: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each term's standard deviation, raised if it is rarely nonzero, and infinite if constant."""
+    constant = variance <= 1e-24 * square
+    return np.where(constant, np.inf, np.sqrt(np.abs(variance) * (1 + RARE / np.maximum(counts, 1))))
+
+
+def _standardized(
+    x: Features, w: np.ndarray, counts: np.ndarray
+) -> tuple[Features, np.ndarray, np.ndarray]:
+    """The intercept and the scaled terms, by rows. A sparse term is not centred."""
+    from scipy import sparse
+
+    n, share = len(w), w / w.sum()
+    mean = share @ x
+    if isinstance(x, np.ndarray) and counts.sum() > x.size / 8:
+        z = np.ones((1 + x.shape[1], n))
+        np.subtract(x.T, mean[:, None], out=z[1:])
+        variance = np.einsum("pn,pn,n->p", z[1:], z[1:], share)
+        scale = _scale(variance, variance + mean**2, counts)
+        z[1:] /= scale[:, None]
+        return z, mean, scale
+    common = np.flatnonzero(counts > n / 2)
+    centre = np.where(counts > n / 2, mean, 0)
+    places = np.tile(common, n), len(common) * np.arange(n + 1)
+    x = sparse.csr_array(x) - sparse.csr_array((np.tile(mean[common], n), *places), x.shape)
+    variance = share @ x.power(2) - (mean - centre) ** 2
+    scale = _scale(variance, variance + mean**2, counts)
+    x.data /= scale[x.indices]
+    return sparse.hstack([sparse.csr_array(np.ones((n, 1))), x], "csr").T, centre, scale
+
+
+def _from_squares(
+    x: np.ndarray, y: np.ndarray, w: np.ndarray, folds: np.ndarray, count: int, counts: np.ndarray
+) -> tuple[Convex, HeldLoss, np.ndarray, np.ndarray]:
+    """One matrix of cross-products for each fold gives every training and held-out sum."""
+    size, centre = x.shape[1] + 2, w @ x / len(y)
+    sums = np.zeros((count, size, size))
+    for fold, total in enumerate(sums):
+        rows = np.flatnonzero(folds == fold)
+        for block in blocks(len(rows), size):
+            own = rows[block]
+            z = np.empty((size, len(own)))
+            z[0], z[-1] = 1, y[own]
+            np.subtract(x.T.take(own, axis=1), centre[:, None], out=z[1:-1])
+            z *= np.sqrt(w[own] / len(y))
+            total += z @ z.T
+    whole = sums.sum(axis=0)
+    variance = np.diag(whole)[1:-1] - whole[0, 1:-1] ** 2
+    scale = _scale(variance, variance + centre**2, counts)
+    factors = np.r_[1, 1 / scale, 1]
+    sums *= np.outer(factors, factors)
+    others = sums.sum(axis=0) - sums
+    others /= others[:, :1, :1].copy()
+    loss, scoring = (SquaredLoss(s[:, :-1, :-1], s[:, :-1, -1]) for s in (others, sums))
+    return loss, lambda beta: float(scoring.at(beta).loss.sum()), centre, scale

@@ -1,0 +1,75 @@
+"""What a learner of our own is given, and what each of its members gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ...inference.links import Link
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Features: TypeAlias = "np.ndarray | csr_array"  # rows by terms
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """One response. Every row is predicted, and those with weight are also trained on."""
+
+    x: Features
+    y: np.ndarray  # zero where there is no weight
+    weights: np.ndarray  # with a mean of one where they are not zero
+    link: Link
+    folds: np.ndarray
+    units: np.ndarray  # codes from zero, of rows that must not predict each other
+    seed: int
+    variants: Sequence[Features] = ()  # the same rows with other values, to be predicted too
+    n_jobs: int | None = None
+    progress: bool | None = None
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return np.flatnonzero(self.weights)
+
+    @cached_property
+    def mean(self) -> float:
+        return float(self.weights @ self.y / len(self.rows))
+
+    @cached_property
+    def variance(self) -> float:
+        return float(self.weights @ np.square(self.y - self.mean) / len(self.rows))
+
+    @property
+    def versions(self) -> list[Features]:
+        return [self.x, *self.variants]
+
+    @property
+    def count(self) -> int:
+        """Of the folds."""
+        return int(self.folds.max()) + 1
+
+
+class Member(NamedTuple):
+    """A fitted model with one or more columns of predictions, on the scale of the link."""
+
+    predict: Callable[[Features], np.ndarray]  # for new rows: (columns, rows)
+    held: np.ndarray  # for its own rows, out of sample: (versions, columns, rows)
+
+
+def nonzero_counts(x: Features) -> np.ndarray:
+    """How many rows each term is not zero in."""
+    if isinstance(x, np.ndarray):
+        return np.count_nonzero(x, axis=0)
+    return np.bincount(x.indices[x.data != 0], minlength=x.shape[1])
+
+
+def dense_terms(x: Features, terms: np.ndarray) -> np.ndarray:
+    """A copy of some terms, by rows."""
+    if isinstance(x, np.ndarray):
+        return np.ascontiguousarray(x.T[terms], dtype=float)
+    return np.ascontiguousarray(x[:, terms].T.toarray(), dtype=float)
