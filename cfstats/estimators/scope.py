@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import marks
 from ..errors import plural, series
+from ..fits.learners.words import held_out_by
 from ..inference.estimates import Method
 from ..ledger import Ledger
 from ..nuisance.passes import resampling_strata
@@ -108,6 +109,7 @@ class Scope:
             f"{folds} folds" if isinstance(folds, int) else f"the folds in {marks.variable(folds)}"
         )
         again = f", with the median of {settings.repeats} repeats" if settings.repeats > 1 else ""
+        learned = {fit.learner for fit in ledger.fits if fit.learner}
         setting = Setting(
             outcome=prepared.outcomes[0].name,
             outcome_words=self.outcome,
@@ -129,7 +131,7 @@ class Scope:
             needs=tuple(
                 model_needs(prepared, self.estimators, ledger.has_learners, self.is_factual)
             ),
-            cross_fitting=f"cross-fitted over {over}{again}" if ledger.has_learners else "",
+            cross_fitting=held_out_by(learned, over) + again if learned else "",
             cluster=settings.cluster,
             by_source=within,
             vocabulary=self._vocabulary(),

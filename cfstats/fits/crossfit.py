@@ -1,4 +1,4 @@
-"""Cross-fitted scikit-learn models. The user's own estimator is never fitted or changed."""
+"""Learners' predictions out of sample. The user's own estimator is never fitted or changed."""
 
 from __future__ import annotations
 
@@ -6,20 +6,24 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from ..errors import CfstatsError, check_option, listing, require
+from ..inference.links import IDENTITY, LOGIT, Link
+from ..limits import DENSE_CELLS
 from ..parallel import run_tasks
+from .learners import LEARNERS, Features, NamedLearner, Training
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
 ROLES = ("outcome", "treatment", "trial")
+Learner: TypeAlias = "BaseEstimator | NamedLearner"
 
 
-def check_learners(learners: object) -> dict[str, BaseEstimator]:
+def check_learners(learners: object) -> dict[str, Learner]:
     """Private copies of the learners, by the model that each one fits."""
     if learners is None:
         return {}
@@ -30,15 +34,21 @@ def check_learners(learners: object) -> dict[str, BaseEstimator]:
     }
 
 
-def check_learner(learner: object, argument: str) -> BaseEstimator:
-    """An unfitted copy of a scikit-learn classifier or regressor."""
+def check_learner(learner: object, argument: str) -> Learner:
+    """A named learner, or an unfitted copy of a scikit-learn classifier or regressor."""
+    if isinstance(learner, str):
+        learner = LEARNERS[check_option(argument, learner, tuple(LEARNERS))]
+    if isinstance(learner, NamedLearner):
+        if learner.name == "ensemble":
+            require("lightgbm", "ml")
+        return learner
     methods = ("fit", "get_params", "__sklearn_tags__")
     if isinstance(learner, type) or not all(hasattr(learner, method) for method in methods):
         shown = learner.__name__ if isinstance(learner, type) else type(learner).__name__
         raise CfstatsError(
-            f"{argument}= takes a scikit-learn estimator such as RandomForestRegressor(), with "
-            f"its brackets, not {repr(learner) if isinstance(learner, str) else shown}. A class of "
-            "your own must inherit from sklearn.base.BaseEstimator."
+            f'{argument}= takes "forest", "lasso", "ensemble" or a scikit-learn estimator such as '
+            f"RandomForestRegressor(), with its brackets, not {shown}. A class of your own must "
+            "inherit from sklearn.base.BaseEstimator."
         )
     copy = require("sklearn.base", "ml").clone(learner)
     from .learner_parts import check_trainable
@@ -47,12 +57,51 @@ def check_learner(learner: object, argument: str) -> BaseEstimator:
     return copy
 
 
-def is_classifier(learner: BaseEstimator) -> bool:
-    return bool(require("sklearn.base", "ml").is_classifier(learner))
+def is_classifier(learner: Learner) -> bool:
+    named = isinstance(learner, NamedLearner)
+    return not named and bool(require("sklearn.base", "ml").is_classifier(learner))
+
+
+def stays_sparse(learner: Learner, x: Features) -> bool:
+    """Whether the learner gets sparse rows of `x`. One of scikit-learn's does only if it must."""
+    if isinstance(x, np.ndarray) or isinstance(learner, NamedLearner):
+        return not isinstance(x, np.ndarray)
+    if x.shape[0] * x.shape[1] <= DENSE_CELLS:
+        return False
+    from sklearn.utils import get_tags
+
+    if not get_tags(learner).input_tags.sparse:
+        raise CfstatsError(
+            f"{type(learner).__name__} takes no sparse data, and {x.shape[0]:,} rows by "
+            f"{x.shape[1]:,} columns are over the limit of {DENSE_CELLS:,} cells for dense data. "
+            'Use "lasso", "ensemble", or a learner that takes sparse data.'
+        )
+    return True
+
+
+def rows_for(learner: Learner, x: Features, rows: np.ndarray) -> Features:
+    """A mask of rows, in the form that the learner gets."""
+    if isinstance(x, np.ndarray):
+        return x[rows]
+    own = x[np.flatnonzero(rows)]
+    return own if stays_sparse(learner, x) else own.toarray()
+
+
+def check_spread(
+    learner: NamedLearner, name: str, trained: np.ndarray, folds: np.ndarray, units: np.ndarray
+) -> None:
+    """Refuse rows that cannot be divided into some to fit and some to predict."""
+    groups = folds if learner.has_folds else units
+    if not trained.any() or not np.ptp(groups[trained]):
+        raise CfstatsError(
+            f"The {learner.name} for the {name} predicts each row from other folds or clusters, "
+            "and all the rows that could train it are in one. Use folds and clusters that spread "
+            "the arms."
+        )
 
 
 def fit_learner(
-    learner: BaseEstimator, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, seed: int
+    learner: BaseEstimator, x: Features, y: np.ndarray, weights: np.ndarray | None, seed: int
 ) -> BaseEstimator:
     """A fitted copy of `learner`, with `seed` wherever it has no random_state of its own."""
     import sklearn
@@ -78,22 +127,24 @@ def fit_learner(
 
 @dataclass(frozen=True)
 class CrossFit:
-    """Predicts each fold from a model fitted on the other folds.
+    """Predicts each fold from a model fitted on the other folds, or a forest's rows out of bag.
 
     Features are rows by terms. `classes` lists the values of a categorical `y`, and the
     prediction is then each class's probability.
     """
 
-    learner: BaseEstimator
+    learner: Learner
     name: str
     folds: np.ndarray
-    features: np.ndarray
+    features: Features
     y: np.ndarray
     rows: np.ndarray  # a mask of the rows that may be trained on
-    weights: np.ndarray | None
+    weights: np.ndarray
     seed: int
+    units: np.ndarray  # that a tree draws whole
+    link: Link = IDENTITY  # of a named learner, where `y` is not categorical
     classes: Sequence[int] | None = None
-    variants: Sequence[np.ndarray] = ()  # features to predict on, if not those trained on
+    variants: Sequence[Features] = ()  # features to predict on, if not those trained on
 
     def __post_init__(self) -> None:
         if is_classifier(self.learner) and self.classes is None:
@@ -104,30 +155,70 @@ class CrossFit:
             )
         if not self.features.shape[1]:
             raise CfstatsError(f"The learner for the {self.name} needs at least one covariate.")
+        stays_sparse(self.learner, self.features)
 
     def gather(self, parts: Sequence[np.ndarray]) -> np.ndarray:
         """The folds' predictions as one array: (variants, classes or 1, rows)."""
         out = np.empty((*parts[0].shape[:2], len(self.folds)))
         for fold, part in enumerate(parts):
             out[:, :, self.folds == fold] = part
-        if not np.isfinite(out).all():
-            raise CfstatsError(f"The learner for the {self.name} predicted missing values.")
-        return out
+        return self._finite(out)
 
-    def predict_fold(self, fold: int) -> np.ndarray:
-        held = self.folds == fold
-        train = self.rows & ~held
-        y, weights = self.y[train], None if self.weights is None else self.weights[train]
+    def _finite(self, predictions: np.ndarray) -> np.ndarray:
+        if not np.isfinite(predictions).all():
+            raise CfstatsError(f"The learner for the {self.name} predicted missing values.")
+        return predictions
+
+    def by_name(self, n_jobs: int | None, progress: bool | None) -> np.ndarray:
+        """As `gather`, from a named learner. It fits each of several classes against the rest."""
+        learner = self.learner
+        assert isinstance(learner, NamedLearner)
+        for fold in range(self.folds.max() + 1 if learner.has_folds else 0):
+            self._outside(fold)
+        check_spread(learner, self.name, self.rows & (self.weights > 0), self.folds, self.units)
+
+        def means(y: np.ndarray, link: Link) -> np.ndarray:
+            training = Training.on(
+                *(self.rows, self.features, y, self.weights),
+                link=link,
+                folds=self.folds,
+                units=self.units,
+                seed=self.seed,
+                variants=self.variants,
+                undersmooths=self.name == "outcome",
+                n_jobs=n_jobs,
+                progress=progress,
+            )
+            return self._finite(learner.held_out(training)[bool(self.variants) :])
+
+        if self.classes is None:
+            return means(self.y, self.link)[:, None]
+        if len(self.classes) == 2:
+            second = means(self.y == self.classes[1], LOGIT)
+            return np.stack([1 - second, second], axis=1)
+        each = np.stack([means(self.y == c, LOGIT) for c in self.classes], axis=1)
+        return each / each.sum(axis=1, keepdims=True)
+
+    def _outside(self, fold: int) -> np.ndarray:
+        """A mask of the rows that train the model for a fold."""
+        train = self.rows & (self.folds != fold)
+        y = self.y[train]
         if not train.any() or (self.classes is not None and len(np.unique(y)) < len(self.classes)):
             raise CfstatsError(
                 f"Outside fold {fold + 1}, the {self.name} takes only the values "
                 f"[{listing(np.unique(y))}], so its learner cannot be fitted. Use more folds, or "
                 "folds that spread the arms and the events."
             )
-        held_out = [x[held] for x in self.variants or [self.features]]
+        return train
+
+    def predict_fold(self, fold: int) -> np.ndarray:
+        train, held = self._outside(fold), self.folds == fold
+        y, weights = self.y[train], self.weights[train]
+        held_out = [rows_for(self.learner, x, held) for x in self.variants or [self.features]]
 
         def fitted(response: np.ndarray) -> BaseEstimator:
-            return fit_learner(self.learner, self.features[train], response, weights, self.seed)
+            x = rows_for(self.learner, self.features, train)
+            return fit_learner(self.learner, x, response, weights, self.seed)
 
         if self.classes is None:
             model = fitted(y)
@@ -149,7 +240,20 @@ class CrossFit:
 def cross_fit_all(
     models: Sequence[CrossFit], n_jobs: int | None, progress: bool | None
 ) -> list[np.ndarray]:
-    """Each model's predictions. Their folds share one queue, which keeps every worker busy."""
+    """Each model's predictions."""
+    named = [isinstance(model.learner, NamedLearner) for model in models]
+    others = [model for model, is_named in zip(models, named, strict=True) if not is_named]
+    by_folds = iter(_by_folds(others, n_jobs, progress) if others else ())
+    return [
+        model.by_name(n_jobs, progress) if is_named else next(by_folds)
+        for model, is_named in zip(models, named, strict=True)
+    ]
+
+
+def _by_folds(
+    models: Sequence[CrossFit], n_jobs: int | None, progress: bool | None
+) -> list[np.ndarray]:
+    """The models' folds share one queue, which keeps every worker busy."""
     count = models[0].folds.max() + 1
     tasks = [functools.partial(m.predict_fold, fold) for m in models for fold in range(count)]
     label = "Cross-fitting the " + " and ".join(model.name for model in models)

@@ -14,9 +14,9 @@ from ..inference.influence import Influence, Predictor
 from ..inference.links import LOGIT, Link
 from ..ledger import FitRecord
 from .categorical import Chances
+from .learners import NamedLearner
+from .learners.words import REGRESSIONS, method_of
 from .terms import Terms
-
-REGRESSIONS = {"logit": "logistic", "identity": "linear", "log": "Poisson"}
 
 
 def record_of(
@@ -26,6 +26,8 @@ def record_of(
     terms = formula.said() if formula.columns else "an intercept alone"
     if learner is None:
         return FitRecord(role, f"{REGRESSIONS[link.name]} regression", response, terms)
+    if isinstance(learner, NamedLearner):
+        return FitRecord(role, method_of(learner, link), response, terms, learner=learner.name)
     steps = [step for _, step in getattr(learner, "steps", [(None, learner)])]
     name = " then ".join(type(step).__name__ for step in steps)
     return FitRecord(role, f"{name} fit", response, terms, learner=name)

@@ -1,4 +1,4 @@
-"""A scikit-learn regressor as the second step of a tailored model.
+"""A named learner or a scikit-learn regressor as the second step of a tailored model.
 
 A regression of c / m on X* with weights m estimates E[c | X*] / E[m | X*], which is E[Y^a | X*] in
 the target. That needs c = 0 wherever m = 0. It fails for dr when outcomes come from rows outside
@@ -29,8 +29,11 @@ from ..data.removed import Removed
 from ..errors import CfstatsError, NotOffered, refuse_first
 from ..estimators.cells import Cell
 from ..estimators.columns import Columns
-from ..fits.crossfit import fit_learner, is_classifier
+from ..fits.crossfit import check_spread, fit_learner, is_classifier, rows_for
+from ..fits.learners import NamedLearner, Training
+from ..fits.learners.words import method_of, tell
 from ..inference.dual import column_of, plus
+from ..inference.links import IDENTITY
 from ..inference.run import Options
 from ..ledger import Ledger, Note
 from ..parallel import seed_sequence
@@ -43,6 +46,7 @@ from ..present.report import Report
 from ..results.handover.predicting import in_order
 from ..results.removal import bare
 from ..sample.accounting import accounting
+from ..sample.folds import drawn_whole
 from ..sample.targets import analysis_name
 from ..tables import Row, Summarized, Table
 from ..tables.names import LabelMap
@@ -157,26 +161,39 @@ def fit_second_step(model: TailoredModel, options: Options) -> LearnerResults:
     model.options, weights = options, prepared.sample.weights
     passes = list(model.passes())
     root = prepared.seed(0) if options.seed is None else seed_sequence(options.seed)
-    features, seed = model.terms.raw().T, int(root.generate_state(1)[0])
+    features, seed = model.terms.features(), int(root.generate_state(1)[0])
+    learner, told = model.learner, Ledger()
+
+    def trained(rows: np.ndarray, response: np.ndarray, weights: np.ndarray) -> Any:
+        if not isinstance(learner, NamedLearner):
+            x = rows_for(learner, features, rows)
+            return fit_learner(learner, x, response[rows], weights[rows], seed)
+        folds = prepared.folds(0)
+        units, words = drawn_whole(prepared.sample, folds)
+        check_spread(learner, "second step", rows & (weights > 0), folds, units)
+        tell(told, learner, features, words, is_nuisance=False)
+        how = {"link": IDENTITY, "folds": folds, "units": units, "seed": seed}
+        how |= {"n_jobs": options.n_jobs, "progress": options.progress}
+        return learner.fit(Training.on(rows, features, response, weights, **how))
 
     def fit(versions: tuple[Regression, ...], earlier: list[Part]) -> Part:
         mass = np.mean([v.mass for v in versions], axis=0)
         value, rows = np.mean([v.value for v in versions], axis=0), mass > 0
         if times := [v.time for v in versions if v.time is not None]:
-            value -= np.mean(times, axis=0) * np.ravel(earlier[-1].learner.predict(features))
-        response, weight = value[rows] / mass[rows], (weights * mass)[rows]
+            x = rows_for(learner, features, np.ones(len(mass), dtype=bool))
+            value -= np.mean(times, axis=0) * np.ravel(earlier[-1].learner.predict(x))
+        response = value / np.where(rows, mass, 1)
         if model.terms.rows is not None:  # a category that the target lacks has no columns
-            known = np.isin(np.flatnonzero(rows), model.terms.rows)
-            response, weight, rows[rows] = response[known], weight[known], known
-        fitted = fit_learner(model.learner, features[rows], response, weight, seed)
-        return Part(versions[0].words, versions[0].sign, len(response), fitted)
+            rows &= np.isin(np.arange(len(rows)), model.terms.rows)
+        fitted = trained(rows, response, weights * mass)
+        return Part(versions[0].words, versions[0].sign, int(rows.sum()), fitted)
 
     parts: dict[float | None, list[Part]] = {}
     for cells in dict.fromkeys(row.cells for row in model.rows):
         fits = parts.setdefault(cells[0].outcome.horizon, [])
         for versions in zip(*(regressions(model, c, cells) for c in passes), strict=True):
             fits.append(fit(versions, fits))
-    ledger = model.ledger | passes[0].stack.ledger
+    ledger = model.ledger | passes[0].stack.ledger | told
     return LearnerResults(model, parts, ledger | model.unused(ledger))
 
 
@@ -213,6 +230,8 @@ class LearnerResults(Summarized):
         name, terms = model.scope.outcome, model.formula.said(adjusted=False)
         estimand = f"The {what} of {name} {model.under}, given {terms}"
         learner = " ".join(repr(model.learner).split())
+        if isinstance(model.learner, NamedLearner):
+            learner = f"a {method_of(model.learner, IDENTITY)}"
         self._how = (
             f"{estimand}, in {grid.target_of(analysis).words}. It is from "
             f"{analysis_name(grid.prepared.sample, analysis)} of {marks.people(self.nobs)}, by "

@@ -92,9 +92,10 @@ class TailoredModel(Projection[TailoredResults]):
         The population in which the model should fit. By default the observational study's.
     link : {"identity", "logit", "log"}, optional
         By default the logit for a 0/1 outcome, the log for a count, and else the identity.
-    learner : estimator, optional
-        A scikit-learn regressor to fit as the second step, in place of the linear model. It sees
-        the formula's columns. The results predict, but have no coefficients or intervals.
+    learner : {"forest", "lasso", "ensemble"} or estimator, optional
+        A learner of our own or a scikit-learn regressor to fit as the second step, in place of the
+        linear model. It sees the formula's columns. The results predict, but have no coefficients
+        or intervals.
     penalty : {"ridge", "lasso", "firth"}, optional
         Ridge and lasso shrink the standardized terms, by a strength that cross-validation chooses.
         They give no standard errors or intervals. Firth's penalty needs no tuning, and gives both.

@@ -13,16 +13,20 @@ from ..design import Formula
 from ..errors import series
 from ..fits.categorical import Chances, bounded, fit_chances
 from ..fits.crossfit import CrossFit, cross_fit_all
+from ..fits.learners import Features, NamedLearner
+from ..fits.learners.absent import unrepresented
+from ..fits.learners.words import tell
 from ..fits.record import Solved, record_of
 from ..fits.terms import Terms
 from ..inference.basis import Basis
 from ..inference.dual import Quantity, column_of
-from ..inference.links import LOGIT
+from ..inference.links import IDENTITY, LOG, LOGIT
 from ..inference.matrix import EVERY_ROW, Matrix, Rows
 from ..inference.run import Options
 from ..inference.stack import Stack
 from ..ledger import FitRecord
 from ..memo import Memo
+from ..sample.folds import drawn_whole
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, TRIAL, arms_in
 from ..sample.targets import in_sources
@@ -151,8 +155,16 @@ class Nuisances:
             record = replace(record, method=many + record.method, rows=in_sources(sample, sources))
         key = (name, terms)
         if learner is not None:
-            fitted = self.cross_fit(role, key, terms.features(), codes, rows, classes=classes)[0]
-            chances = self._recalibrated(name, terms, fitted, codes, classes, rows)
+            x, is_named = terms.features(), isinstance(learner, NamedLearner)
+            fitted = self.cross_fit(role, key, x, codes, rows, classes=classes)[0]
+            chances = self._recalibrated(name, terms, fitted, codes, classes, rows, is_named)
+            if is_named:  # which never predicts a zero
+                assert chances.never is not None
+                for code, lacking in chances.never.items():
+                    members = rows & (codes == code)
+                    lacking |= unrepresented(x, terms.categories.values(), rows, members)
+                if len(classes) > 2:
+                    self.stack.ledger.step(f"The {name} learner fitted each arm against the rest.")
         else:
             chances = fit_chances(
                 self.stack, terms.matrix, codes, classes, as_rows(rows), key=key, name=name
@@ -178,10 +190,12 @@ class Nuisances:
         codes: np.ndarray,
         classes: list[int],
         rows: np.ndarray,
+        is_named: bool,
     ) -> Chances:
         """A logistic model on a learner's out-of-fold log odds, which are often too extreme."""
+        held = "out-of-sample" if is_named else "out-of-fold"
         self.stack.ledger.step(
-            f"The {name} learner's out-of-fold log odds were recalibrated by a logistic model."
+            f"The {name} learner's {held} log odds were recalibrated by a logistic model."
         )
         least = np.where(learned > CERTAIN, learned, 1).min(axis=1, keepdims=True) / 2
         logs = np.log(np.maximum(learned, least))
@@ -221,7 +235,7 @@ class Nuisances:
     def learning(
         self,
         role: str,
-        features: np.ndarray,
+        features: Features,
         y: np.ndarray,
         rows: np.ndarray,
         *,
@@ -233,7 +247,13 @@ class Nuisances:
         seed = int(prepared.seed(self.stack.repeat).generate_state(1)[0])
         folds, weights = prepared.folds(self.stack.repeat), prepared.sample.weights * mass
         learner = prepared.settings.learners[role]
-        return CrossFit(learner, role, folds, features, y, rows, weights, seed, **options)
+        units, words = drawn_whole(prepared.sample, folds)
+        if isinstance(learner, NamedLearner):
+            tell(self.stack.ledger, learner, features, words, undersmooths=role == "outcome")
+        link = LOG if role == "outcome" and prepared.outcomes[0].link is LOG else IDENTITY
+        return CrossFit(
+            learner, role, folds, features, y, rows, weights, seed, units, link, **options
+        )
 
     def learned(
         self, models: Mapping[Hashable, CrossFit], store: Memo | None = None

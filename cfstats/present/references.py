@@ -17,6 +17,8 @@ REFERENCES = {
     "causal inference models. Biometrics. 2005;61:962-973.",
     "Barnard and Rubin 1999": "Barnard J, Rubin DB. Small-sample degrees of freedom with multiple "
     "imputation. Biometrika. 1999;86:948-955.",
+    "Breiman 1996": "Breiman L. Stacked regressions. Mach Learn. 1996;24:49-64.",
+    "Breiman 2001": "Breiman L. Random forests. Mach Learn. 2001;45:5-32.",
     "Cain et al. 2010": "Cain LE, Robins JM, Lanoy E, Logan R, Costagliola D, Hernán MA. When to "
     "start treatment? A systematic approach to the comparison of dynamic regimes using "
     "observational data. Int J Biostat. 2010;6(2):18.",
@@ -44,6 +46,9 @@ REFERENCES = {
     "a randomized trial is not available. Am J Epidemiol. 2016;183:758-764.",
     "Hoerl and Kennard 1970": "Hoerl AE, Kennard RW. Ridge regression: biased estimation for "
     "nonorthogonal problems. Technometrics. 1970;12:55-67.",
+    "Ke et al. 2017": "Ke G, Meng Q, Finley T, et al. LightGBM: a highly efficient gradient "
+    "boosting decision tree. Adv Neural Inf Process Syst. 2017;30.",
+    "Meinshausen 2007": "Meinshausen N. Relaxed lasso. Comput Stat Data Anal. 2007;52:374-393.",
     "Robins 1986": "Robins J. A new approach to causal inference in mortality studies with a "
     "sustained exposure period: application to control of the healthy worker survivor effect. "
     "Math Model. 1986;7:1393-1512.",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from .. import marks
 from ..data.coding import as_labels
 from ..errors import CfstatsError
 from .sample import Sample
@@ -50,6 +51,15 @@ def assign_folds(
             "each cluster one fold, or give folds= a count."
         )
     return codes
+
+
+def drawn_whole(sample: Sample, folds: np.ndarray) -> tuple[np.ndarray, str]:
+    """The groups of rows that a tree never parts, and the word for them. Given folds are kept."""
+    if not isinstance(sample.settings.folds, int):
+        return folds, f"folds in {marks.variable(sample.settings.folds)}"
+    if sample.units.cluster is None:
+        return np.arange(sample.count), marks.PEOPLE
+    return sample.units.cluster, "clusters"
 
 
 def choose_fraction(sample: Sample, fraction: float, seed: np.random.SeedSequence) -> np.ndarray:

@@ -77,9 +77,10 @@ class Study(AnyStudy):
     target_n : int, optional
         The number of people behind `target_means`. The intervals then include the sampling error
         of those means, which are otherwise taken as known.
-    learners : estimator or dict, optional
-        A scikit-learn estimator for every nuisance model, or a dict with any of the keys
-        ``"outcome"``, ``"treatment"`` and ``"trial"``. They are cross-fitted.
+    learners : {"forest", "lasso", "ensemble"}, estimator or dict, optional
+        A learner of our own or a scikit-learn estimator for every nuisance model, or a dict of
+        those with any of the keys ``"outcome"``, ``"treatment"`` and ``"trial"``. Each row is
+        predicted from the other folds, or by ``"forest"`` out of bag.
     folds : int or str, default 5
         The count of cross-fitting folds, or a column of fold labels.
     repeats : int, default 1

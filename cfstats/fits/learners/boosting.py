@@ -39,7 +39,9 @@ class Boosted:
         return np.mean([self.by(booster, x) for booster in self.boosters], axis=0)[None]
 
     def by(self, booster: Any, x: Features) -> np.ndarray:
-        own = booster.predict(_readable(x), num_iteration=self.rounds, raw_score=True, num_threads=1)
+        own = booster.predict(
+            _readable(x), num_iteration=self.rounds, raw_score=True, num_threads=1
+        )
         return self.origin + self.unit * own
 
     def held_out(self, x: Features, folds: np.ndarray) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 Trees come in pairs, grown on the two halves of a random division of the units. So each row is
 predicted by exactly one tree of each pair. Unlike a causal forest's, a tree fills its leaves with
-the rows that chose its splits. Its means are then shrunk towards those of the nodes above them
-(Agarwal et al. 2022), at five strengths, which are the member's five columns.
+the rows that chose its splits. Its means are then shrunk towards those of the nodes above them,
+at five strengths, which are the member's five columns.
 
 A tree cannot sort thousands of codes, and would split on few of them. So where many terms are
 mostly zero, each tree takes those that best predict the response in its own half, and one sum of
@@ -13,7 +13,7 @@ all that do.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -34,7 +34,10 @@ TRIED = 1 / 3  # of the terms, at each node
 STRENGTHS = np.array([4.0, 20.0, 100.0, 500.0, 2500.0])  # in rows
 MANY_CODES = 50  # terms that are mostly zero, from which a tree takes some
 KEPT_CODES = 12
+RARE = 5  # rows that are added to a code's own in its spread, which holds a rare one back
 THRESHOLD = 2.0  # standard errors, by which a code's slope is shrunk in the sum
+CORRECTION = 1.5
+MOST_ADDED = 0.1  # of the squared error, by that correction
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +102,29 @@ def fit_forest(training: Training) -> Member:
     tasks = range(0, PAIRS, PAIRS_PER_TASK)
     parts = run_tasks(grow, tasks, label="Growing trees", n_jobs=t.n_jobs, progress=t.progress)
     margin = 0 if t.link is IDENTITY else min(t.mean, t.link.bounds[1] - t.mean) / 100
-    forest = RandomForest([tree for trees, _ in parts for tree in trees], codes, t.link, t.mean, margin)
+    forest = RandomForest(
+        [tree for trees, _ in parts for tree in trees], codes, t.link, t.mean, margin
+    )
     totals = np.sum([own for _, own in parts], axis=0)
     return Member(forest, forest.linear(totals.transpose(0, 2, 1) / PAIRS))
+
+
+def corrected(training: Training, means: np.ndarray) -> np.ndarray:
+    """Out-of-sample `means`, (versions, rows), plus a forest that is grown on their residuals.
+
+    The fit with the least error leaves part of every effect in the residuals, where it confounds. A
+    second forest finds about two thirds of that, so its predictions are multiplied by CORRECTION,
+    or by less if they are mostly noise. What noise they add is in the standard errors.
+    """
+    t, (low, high) = training, training.link.bounds
+    left = (t.y - means[0]) * (t.weights > 0)
+    found = fit_forest(replace(t, y=left, link=IDENTITY, seed=t.seed + 1)).held[:, 0]
+    size, gain = t.weights @ found[0] ** 2, t.weights @ (found[0] * left)
+    if not size > 0:
+        return means
+    most = (gain + np.sqrt(gain**2 + MOST_ADDED * size * (t.weights @ left**2))) / size
+    moved = means + min(CORRECTION, most) * found
+    return np.clip(moved, 0.9 * low + 0.1 * means, 0.9 * high + 0.1 * means)
 
 
 def _ordered(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -150,8 +173,7 @@ def _screened(
     y = y - w @ y / w.sum()
     squares = w @ codes.power(2)
     spread = squares - (w @ codes) ** 2 / w.sum()
-    # As in the lasso, a rare code is held back as though it had more rows.
-    spread += 5 * squares / np.maximum(w @ (codes != 0), 1e-300) + 1e-300
+    spread += RARE * squares / np.maximum(w @ (codes != 0), 1e-300) + 1e-300
     gain = (w * y) @ codes / np.sqrt(spread)
     excess = np.abs(gain) - THRESHOLD * math.sqrt(w @ (y * y) / w.sum())
     summed = np.flatnonzero(excess > 0)

@@ -3,13 +3,15 @@
 A doubly robust estimate is biased by the product of its two models' errors, and a plain lasso
 shrinks both towards zero. So at each strength the terms that were kept are also fitted with next to
 no penalty, as in the relaxed lasso (Meinshausen 2007). The held-out loss over all folds chooses the
-strength, and how far to move from the lasso to that fit.
+strength, and how far to move from the lasso to that fit. To undersmooth, it takes the most relaxed
+fit, and then the weakest penalty, whose held-out squared error is nearly as low as the best.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,16 +22,23 @@ from ...inference.shrinkage.solver import PenalizedFits
 from .training import Features, Member, Training, nonzero_counts
 
 RELAXED = 0.05  # of the strength, which keeps a logistic fit finite where terms separate it
-MIXES = np.array([0.0, 0.5, 1.0])  # the relaxed fit's shares that are tried
-RARE = 10  # rows that are added to a term's own in its scale, so that one patient's code stays out
+RARE = 50  # rows that are added to a term's own in its scale, which holds a rare code back
 MOST_SQUARES = 600  # terms, up to which a linear fit works on their cross-products
 MOST_STRENGTHS = 60
+MOST_ADDED = 0.05  # of the held-out squared error, by undersmoothing
 # In units of the log likelihood:
 TURNED = 3.0  # by which the held-out loss has risen when the path stops
 FLAT = 0.002  # or by which the fit has ceased to improve
+NEAR = 12.0  # the most that undersmoothing adds to the held-out loss
 ENOUGH = 0.5  # the gain at which one fit stops
 
 HeldLoss = Callable[[np.ndarray], float]
+
+
+class Candidate(NamedTuple):
+    loss: float  # held out
+    relaxation: float
+    beta: np.ndarray  # of each fold
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +63,7 @@ def fit_lasso(training: Training) -> Member:
     unit = {"identity": np.sqrt(t.variance), "logit": 1.0, "log": t.mean}[link.name]
     y = (t.y[t.rows] - origin) / unit
     counts, mean = nonzero_counts(x), (t.mean - origin) / unit
+    curvature = float(link.slope(mean))
     if link is IDENTITY and x.shape[1] <= min(MOST_SQUARES, len(y)) and isinstance(x, np.ndarray):
         loss, held, centre, scale = _from_squares(x, y, w, folds, t.count, counts)
     else:
@@ -63,18 +73,27 @@ def fit_lasso(training: Training) -> Member:
         loss, own = RowLoss(link, z, mass, mass * y), (folds, np.arange(len(y)))
 
         def held(beta: np.ndarray) -> float:
-            return float(total_loss(link, w, w * y, (beta @ z)[own])) / len(y)
+            eta = (beta @ z)[own]
+            if link is IDENTITY or t.undersmooths:
+                return float(w @ np.square(y - link.inverse(eta))) / (2 * curvature * len(y))
+            return float(total_loss(link, w, w * y, eta)) / len(y)
 
     start = np.zeros((t.count, 1 + x.shape[1]))
-    start[:, 0], curvature = link.scale(mean), float(link.slope(mean))
+    start[:, 0] = link.scale(mean)
     dispersion = t.variance / unit**2 / curvature
 
     def noise(held_loss: float) -> float:
         """The loss that is one unit of the log likelihood."""
-        left = max(1 + 2 * held_loss, 1e-8) if link is IDENTITY else dispersion
+        left = max(2 * held_loss, 1e-8) if link is IDENTITY else dispersion
         return left * float(w @ w) / len(y) ** 2
 
-    beta = _best_on_path(PenalizedFits(loss, start, curvature), held, noise)
+    with np.errstate(over="ignore"):  # an infinite loss ends the path
+        tried = _path(PenalizedFits(loss, start, curvature), held, noise)
+    least, _, beta = min(tried, key=lambda each: each.loss)
+    if t.undersmooths:
+        most = least + min(NEAR * noise(least), MOST_ADDED * abs(least))
+        near = [each for each in tried if each.loss <= most]
+        beta = max(reversed(near), key=lambda each: each.relaxation).beta
     slopes = beta[:, 1:] / scale
     intercepts = beta[:, 0] - slopes @ centre
     if link is IDENTITY:
@@ -84,25 +103,26 @@ def fit_lasso(training: Training) -> Member:
     return Member(model, np.array([model.held_out(each, t.folds) for each in t.versions]))
 
 
-def _best_on_path(fits: PenalizedFits, held: HeldLoss, noise: Callable[[float], float]) -> np.ndarray:
-    """Each fold's coefficients, at the strength and the mix with the least held-out loss."""
-    best = fits.position.beta
-    least = least_plain = held(best)
-    strength = np.abs(fits.position.score[:, 1:]).max()
+def _path(fits: PenalizedFits, held: HeldLoss, noise: Callable[[float], float]) -> list[Candidate]:
+    """Three fits at each strength, from the strongest."""
+    tried = [Candidate(held(fits.position.beta), 0.0, fits.position.beta)]
+    least, strength = tried[0].loss, np.abs(fits.position.score[:, 1:]).max()
     for _ in range(MOST_STRENGTHS if strength > 0 else 0):
         strength, unit = _next_strength(fits, strength), noise(least)
-        if (plain := fits.lasso(strength, ENOUGH * unit)) is None:
+        plain = fits.lasso(strength, ENOUGH * unit)
+        if plain is None or not (loss := held(plain)) <= least + TURNED * unit:
             break
-        tried = [(held(plain), plain)]
-        least_plain = min(least_plain, tried[0][0])
-        if tried[0][0] > least_plain + TURNED * unit:
-            break
+        least = min(least, loss)
+        tried.append(Candidate(loss, 0.0, plain))
         if (relaxed := fits.relaxed(plain, RELAXED * strength, ENOUGH * unit)) is not None:
-            tried += [(held(mixed), mixed) for mixed in (plain + m * (relaxed - plain) for m in MIXES[1:])]
-        least, best = min([(least, best), *tried], key=lambda each: each[0])
+            halfway = (plain + relaxed) / 2
+            tried += [
+                Candidate(held(halfway), 0.5, halfway),
+                Candidate(held(relaxed), 1.0, relaxed),
+            ]
         if strength**2 / fits.curvature * np.count_nonzero(plain[0]) < FLAT * unit:
             break
-    return best
+    return tried
 
 
 def _next_strength(fits: PenalizedFits, strength: float) -> float:
@@ -115,7 +135,9 @@ def _next_strength(fits: PenalizedFits, strength: float) -> float:
 def _scale(variance: np.ndarray, square: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Each term's standard deviation, raised if it is rarely nonzero, and infinite if constant."""
     constant = variance <= 1e-24 * square
-    return np.where(constant, np.inf, np.sqrt(np.abs(variance) * (1 + RARE / np.maximum(counts, 1))))
+    return np.where(
+        constant, np.inf, np.sqrt(np.abs(variance) * (1 + RARE / np.maximum(counts, 1)))
+    )
 
 
 def _standardized(
@@ -166,4 +188,4 @@ def _from_squares(
     others = sums.sum(axis=0) - sums
     others /= others[:, :1, :1].copy()
     loss, scoring = (SquaredLoss(s[:, :-1, :-1], s[:, :-1, -1]) for s in (others, sums))
-    return loss, lambda beta: float(scoring.at(beta).loss.sum()), centre, scale
+    return loss, lambda beta: float(scoring.at(beta).loss.sum() + whole[-1, -1] / 2), centre, scale

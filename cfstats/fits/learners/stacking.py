@@ -12,12 +12,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...inference.links import IDENTITY, LOGIT, Link
+from ...inference.links import IDENTITY, Link
 from ...inference.shrinkage.losses import total_loss
 from .training import Features, Member, Training
 
 MOST_STEPS = 25
-LEAST_CHANCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +43,16 @@ def stack_members(
 ) -> tuple[StackedModel, np.ndarray]:
     """The model, and its out-of-sample means: (versions, rows)."""
     t, y = training, training.y[training.rows]
-    if y.min() == y.max():
-        return StackedModel((), IDENTITY, y[0], np.zeros(0)), np.full((len(t.versions), len(t.y)), y[0])
+    if t.is_constant:
+        return StackedModel((), IDENTITY, y[0], np.zeros(0)), np.full(
+            (len(t.versions), len(t.y)), y[0]
+        )
     members = [fit(t) for fit in fitters]
     held = np.concatenate([member.held for member in members], axis=1)
     intercept, slopes = _regress(t.link, held[0][:, t.rows], y, t.weights[t.rows])
-    bounds = (LEAST_CHANCE, 1 - LEAST_CHANCE) if t.link is LOGIT else (0.0, y.max())
-    bounds = t.link.bounds if t.link is IDENTITY else bounds
-    model = StackedModel([member.predict for member in members], t.link, intercept, slopes, bounds)
+    model = StackedModel(
+        [member.predict for member in members], t.link, intercept, slopes, t.bounds
+    )
     return model, model.mean(held)
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from ...inference.links import Link
+from ...inference.links import LOG, LOGIT, Link
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 Features: TypeAlias = "np.ndarray | csr_array"  # rows by terms
+LEAST_CHANCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +30,19 @@ class Training:
     units: np.ndarray  # codes from zero, of rows that must not predict each other
     seed: int
     variants: Sequence[Features] = ()  # the same rows with other values, to be predicted too
+    undersmooths: bool = False  # whether to take more noise for less bias, as an outcome model does
     n_jobs: int | None = None
     progress: bool | None = None
+
+    @classmethod
+    def on(
+        cls, rows: np.ndarray, x: Features, y: np.ndarray, weights: np.ndarray, **others: Any
+    ) -> Self:
+        """With a mask of the `rows` that may be trained on."""
+        rows = rows & (weights > 0)
+        return cls(
+            x, np.where(rows, y, 0.0), np.where(rows, weights / weights[rows].mean(), 0.0), **others
+        )
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -43,6 +55,17 @@ class Training:
     @cached_property
     def variance(self) -> float:
         return float(self.weights @ np.square(self.y - self.mean) / len(self.rows))
+
+    @property
+    def is_constant(self) -> bool:
+        return not np.ptp(self.y[self.rows])
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Of a prediction. A log link could otherwise extrapolate without limit."""
+        if self.link is LOGIT:
+            return LEAST_CHANCE, 1 - LEAST_CHANCE
+        return (LEAST_CHANCE * self.mean, self.y.max()) if self.link is LOG else self.link.bounds
 
     @property
     def versions(self) -> list[Features]:

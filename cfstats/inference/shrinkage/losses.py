@@ -9,15 +9,13 @@ for a plain regression, its weight and its weight times y. The first term of x i
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from ..links import IDENTITY, LOGIT, Link
-from ..matrix import Gram
-
-if TYPE_CHECKING:
-    from scipy.sparse import csc_array
+from ..matrix import Gram, Matrix
+from ..sparse import Part
 
 
 class Position(NamedTuple):
@@ -57,7 +55,7 @@ class RowLoss:
     def __init__(
         self,
         link: Link,
-        x: np.ndarray | csc_array,
+        x: Part,
         mass: np.ndarray,
         value: np.ndarray,
         offset: np.ndarray | float = 0.0,
@@ -73,9 +71,7 @@ class RowLoss:
     def information(self, position: Position) -> np.ndarray:
         assert position.mean is not None
         weights = self.mass * self.link.slope(position.mean)
-        if isinstance(self.x, np.ndarray):
-            return self._gram(weights)
-        return np.array([((self.x * w) @ self.x.T).toarray() for w in weights])
+        return self._gram(weights)
 
     def within(self, terms: np.ndarray) -> Self:
         return type(self)(self.link, self.x[terms], self.mass, self.value, self.offset)
@@ -89,7 +85,7 @@ class RowLoss:
 
     @cached_property
     def _gram(self) -> Gram:
-        return Gram(self.x, len(self.mass))
+        return Gram(Matrix(self.x), len(self.mass))
 
 
 class SquaredLoss:

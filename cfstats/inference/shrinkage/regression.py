@@ -107,7 +107,9 @@ class Shrinkage:
 
     def _fits(self, mass: np.ndarray, value: np.ndarray) -> PenalizedFits:
         loss = RowLoss(self.link, self.x, mass, value, self.offset)
-        return PenalizedFits(loss, np.repeat(self.start, len(mass), axis=0), self.curvature, exact=True)
+        return PenalizedFits(
+            loss, np.repeat(self.start, len(mass), axis=0), self.curvature, exact=True
+        )
 
     def _solve(self, fits: PenalizedFits, strength: float, enough: float) -> np.ndarray | None:
         return (fits.lasso if self.is_lasso else fits.ridge)(strength, enough * self.size)

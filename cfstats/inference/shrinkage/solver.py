@@ -25,7 +25,9 @@ class PenalizedFits:
     step is new if the fits are to be `exact`.
     """
 
-    def __init__(self, loss: Convex, start: np.ndarray, curvature: float, exact: bool = False) -> None:
+    def __init__(
+        self, loss: Convex, start: np.ndarray, curvature: float, exact: bool = False
+    ) -> None:
         self.loss, self.curvature, self.exact = loss, curvature, exact
         self.position = loss.at(start)
         size = start.shape[1]

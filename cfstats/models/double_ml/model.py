@@ -24,6 +24,7 @@ from ...estimators.cells import Estimand
 from ...estimators.few_clusters import for_both_arms
 from ...estimators.measures import MEASURES
 from ...fits.crossfit import CrossFit
+from ...fits.learners import LEARNERS
 from ...fits.record import record_of
 from ...fits.terms import Terms, describe, levels_of
 from ...inference.dual import Quantity, column_of
@@ -170,10 +171,18 @@ class DoubleML(StudyModel[Results]):
             assumptions.append(
                 "The trial and the external controls are exchangeable given the covariates."
             )
-        fitting = (
-            "The outcome and the treatment were predicted from "
-            f"the covariates by {prepared.folds(0).max() + 1}-fold cross-fitting"
-            + (f", with the median of {s.repeats} repeats." if s.repeats > 1 else ".")
+        folds, bagged = f"by {prepared.folds(0).max() + 1}-fold cross-fitting", LEARNERS["forest"]
+        outcome_by, treatment_by = (
+            "out of bag" if s.learners.get(role) == bagged else folds
+            for role in ("outcome", "treatment")
+        )
+        how = (
+            outcome_by
+            if outcome_by == treatment_by
+            else f"{outcome_by} and {treatment_by}, in turn"
+        )
+        fitting = f"The outcome and the treatment were predicted from the covariates {how}" + (
+            f", with the median of {s.repeats} repeats." if s.repeats > 1 else "."
         )
         return Report(
             f"Effect of {name} on {of}, by double machine learning",
@@ -209,7 +218,7 @@ class DoubleML(StudyModel[Results]):
             binary = prepared.outcomes[0].binary if role == "outcome" else link is LOGIT
             classes = [0, 1] if binary else None
             models[role, terms, "partialled"] = nuisances.learning(
-                role, terms.raw().T, y, rows, classes=classes
+                role, terms.features(), y, rows, classes=classes
             )
         for model, learned in zip(models.values(), nuisances.learned(models), strict=True):
             fitted[model.name] = learned[0, -1]

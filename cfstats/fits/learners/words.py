@@ -1,0 +1,88 @@
+"""What a methods paragraph and a summary say of the named learners."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from ...inference.links import Link
+from ...ledger import Ledger
+from .forest import CORRECTION, KEPT_CODES, PAIRS, many_codes
+from .named import NamedLearner
+from .training import Features
+
+REGRESSIONS = {"logit": "logistic", "identity": "linear", "log": "Poisson"}
+
+
+def method_of(learner: NamedLearner, link: Link) -> str:
+    """What follows "a" in a sentence."""
+    kinds = {"forest": "random forest", "ensemble": "stacked ensemble"}
+    return kinds.get(learner.name, f"{REGRESSIONS[link.name]} lasso")
+
+
+def held_out_by(names: Collection[str], folds: str) -> str:
+    """How the learners with these names kept each row from predicting itself."""
+    if "forest" not in names:
+        return f"cross-fitted over {folds}"
+    if set(names) == {"forest"}:
+        return "used out of bag"
+    return f"cross-fitted over {folds}, apart from the forest, which was used out of bag"
+
+
+def tell(
+    ledger: Ledger,
+    learner: NamedLearner,
+    x: Features,
+    units: str,
+    *,
+    is_nuisance: bool = True,
+    undersmooths: bool = False,
+) -> None:
+    """Enter how the learner was fitted to `x`. `units` are what its trees draw whole."""
+    if learner.has_trees and learner.has_folds:
+        ledger.step(
+            "Each ensemble combined a random forest, a lasso and boosted trees from LightGBM (Ke "
+            "et al. 2017), by a regression with non-negative slopes on their predictions out of "
+            "bag or out of fold (Breiman 1996)."
+        )
+    if learner.has_trees:
+        ledger.step(
+            f"Each random forest (Breiman 2001) had {2 * PAIRS} trees, each grown on half of the "
+            f"{units}. Its out-of-bag predictions chose how far its leaves were shrunk, and were "
+            "rescaled to fit the response."
+        )
+    has_codes = len(many_codes(x)) > 0
+    if has_codes and is_nuisance and learner.has_folds:
+        ledger.note(
+            "A learner misses a code that is too rare for its effect to be seen. If many such "
+            "codes confound together, the estimates are biased by more than their intervals allow."
+        )
+    if has_codes and learner.has_trees:
+        ledger.step(
+            f"Of the terms that are mostly zero, each tree was offered the {KEPT_CODES} that best "
+            "predicted the response in its own half, and a weighted sum of all that predicted it."
+        )
+        if is_nuisance and not learner.has_folds:
+            ledger.warn(
+                "A forest adjusts only in part for many codes or levels that each confound a "
+                "little, so the estimates may be biased by more than their intervals allow. Use "
+                'learners="lasso" or "ensemble".'
+            )
+    if learner.has_folds:
+        ledger.step(
+            "Each lasso (Tibshirani 1996) was relaxed (Meinshausen 2007), with one penalty for "
+            "all folds, chosen from its predictions for the folds that were held out."
+        )
+    if not learner.has_trees:
+        ledger.note(
+            "A lasso is linear in its terms, so it finds no curve or interaction that they lack."
+        )
+    if undersmooths and learner.has_trees:
+        ledger.step(
+            f"To lessen its bias, the outcome's {learner.name} was corrected by up to "
+            f"{CORRECTION:g} times the out-of-bag predictions of a forest grown on its residuals."
+        )
+    elif undersmooths:
+        ledger.step(
+            "To lessen its bias, the outcome's lasso was the least shrunk fit whose held-out "
+            "squared error was close to the best."
+        )
