@@ -81,9 +81,10 @@ def peers(name):
     lassos = linear_model.LassoCV(), linear_model.LogisticRegression()
     boosters = ensemble.HistGradientBoostingRegressor(), ensemble.HistGradientBoostingClassifier()
     stacks = ensemble.StackingRegressor, ensemble.StackingClassifier
+    lasts = linear_model.LinearRegression(positive=True), linear_model.LogisticRegression()
     return [
-        stack(list(zip(("forest", "linear", "boosting"), members, strict=True)), cv=2)
-        for stack, *members in zip(stacks, forests, lassos, boosters, strict=True)
+        stack(list(zip(("forest", "linear", "boosting"), members, strict=True)), last, cv=2)
+        for stack, last, *members in zip(stacks, lasts, forests, lassos, boosters, strict=True)
     ]
 
 

@@ -6,6 +6,7 @@ An analysis whose name starts with "naive" ignores what the design is about, and
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -360,4 +361,57 @@ DESIGNS = {
         ONE,
         share=0.25,
     ),
+}
+
+
+def bent(rng, n):
+    """Four covariates confound by a wave, a bend, a step and a product. The effect averages 1."""
+    x1, x2, x3, x4, *_ = x = rng.uniform(-2, 2, (6, n))
+    wave, bend, step = np.sin(1.5 * x1), x2**2 - 4 / 3, (x3 > 0.5) - 0.375
+    a = rng.binomial(1, expit(0.5 * wave + 0.3 * bend + 0.5 * step + 0.15 * x1 * x4 - 0.2))
+    mean = 0.6 * wave + 0.4 * bend + 0.6 * step + 0.25 * x1 * x4 + a * (1 + 0.25 * x4)
+    columns = pd.DataFrame(x.T, columns=SIX)
+    return columns.assign(a=a, y=mean + rng.standard_normal(n))
+
+
+def claims(rng, n):
+    """1,000 codes, about 20 a row, from a prevalence of 30% down to 0.1%.
+
+    Age and ten codes confound, ten more affect only the treatment or only the outcome, and the
+    frail have more codes of every kind. Treatment lowers every risk by 0.1.
+    """
+    age, frailty = rng.standard_normal(n), rng.gamma(8, 1 / 8, (n, 1))
+    prevalence = 0.3 / (1 + np.arange(1000) / 25) ** 1.5 + 0.0002
+    has = rng.random((n, 1000), dtype=np.float32) < (frailty * prevalence).astype(np.float32)
+    both, treating, harming = (
+        has[:, own].sum(axis=1) - prevalence[own].sum()
+        for own in ([0, 3, 7, 12, 18, 26, 36, 50, 75, 110], range(5, 100, 20), range(9, 100, 20))
+    )
+    a = rng.binomial(1, expit(0.4 * age + 0.5 * both + 0.5 * treating - 0.2))
+    risk = 0.1 + 0.9 * expit(0.5 * age + 0.6 * both + 0.6 * harming - 1) - 0.1 * a
+    columns = pd.DataFrame(has.astype(np.int8), columns=CODES)
+    return pd.concat(
+        [columns, pd.DataFrame({"age": age, "a": a, "y": rng.binomial(1, risk)})], axis=1
+    )
+
+
+def learned(title, simulate, terms, effect, learner, n):
+    formulas = {"outcome": f"y ~ {terms}", "treatment": f"a ~ {terms}"}
+    analyses, settings = {"effects": effects("difference", "dr")}, ONE | formulas
+    title, truths = f'{title}, learners="{learner}"', lambda: {"difference": effect}
+    return Design(title, simulate, analyses, truths, settings | {"learners": learner}, 0.15, n)
+
+
+SIX, CODES = [f"x{j}" for j in range(1, 7)], [f"c{j}" for j in range(1000)]
+PLAIN = " + ".join(SIX)
+# A lasso finds only what its formula offers, so it gets a spline of each covariate and each product.
+EXPANDED = " + ".join([*(f"ns({x}, df=5)" for x in SIX), *map(":".join, combinations(SIX, 2))])
+LEARNED = {
+    f"{name}_{learner}_{n}": learned(title, simulate, terms, effect, learner, n)
+    for learner in ("forest", "lasso", "ensemble")
+    for name, title, simulate, terms, effect in [
+        ("curved", "Curved confounding", bent, EXPANDED if learner == "lasso" else PLAIN, 1),
+        ("codes", "1,000 codes", claims, " + ".join(["age", *CODES]), -0.1),
+    ]
+    for n in (1000, 5000)
 }

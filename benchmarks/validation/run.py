@@ -11,20 +11,21 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from designs import DESIGNS
+from designs import DESIGNS, LEARNED
 from harsh import HARSH
 
 import cfstats as cf
 
 SIZES = {250: 1000, 1000: 500, 5000: 500}  # rows, and replicates
-REPLICATES = 2000  # of each harsh design
+REPLICATES = 2000  # of each design with a size of its own
+SIZED = HARSH | LEARNED
 LABELS = ["method", "metric", "measure", "term", "strategy", "analysis", "estimator"]
 KEPT = ["replicates", "intervals", "truth", "bias", "empirical_se", "mean_se", "coverage"]
 
 
 def run(name, options):
-    if name in HARSH:
-        return run_at(HARSH[name], HARSH[name].n, REPLICATES, zlib.crc32(name.encode()), options)
+    if name in SIZED:
+        return run_at(SIZED[name], SIZED[name].n, REPLICATES, zlib.crc32(name.encode()), options)
     first = len(SIZES) * list(DESIGNS).index(name)
     each = enumerate(SIZES.items(), first)
     return pd.concat(run_at(DESIGNS[name], n, count, seed, options) for seed, (n, count) in each)
@@ -84,13 +85,13 @@ def tables(folder):
         row, failed = " | ".join(map(span, parts)), "".join(f"{100 * c:.1f}" for c in naive)
         print(f"| {design.title} | {len(parts[0])} | {row} | {bias(parts[-1])} | {failed} |")
     print("\n| Design | n | Cells | Coverage | Bias |\n|---|--:|--:|---|--:|")
-    for design, cells in finished(HARSH, folder):
+    for design, cells in finished(SIZED, folder):
         means = cells[cells["measure"].notna() & (cells["measure"] != "ratio")]
         print(f"| {design.title} | {design.n:,} | {len(cells)} | {span(cells)} | {bias(means)} |")
 
 
 if __name__ == "__main__":
-    names = [*DESIGNS, *HARSH]
+    names = [*DESIGNS, *SIZED]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("designs", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--scale", type=float, default=1, help="multiplies the replicates")

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -164,12 +164,23 @@ class CrossFit:
             out[:, :, self.folds == fold] = part
         return self._finite(out)
 
+    def has_rows_of(self, other: CrossFit) -> bool:
+        """Whether it differs in nothing that it is trained on but the response."""
+        alike = zip(
+            (self.rows, self.weights, self.folds),
+            (other.rows, other.weights, other.folds),
+            strict=True,
+        )
+        return self.features is other.features and all(np.array_equal(*pair) for pair in alike)
+
     def _finite(self, predictions: np.ndarray) -> np.ndarray:
         if not np.isfinite(predictions).all():
             raise CfstatsError(f"The learner for the {self.name} predicted missing values.")
         return predictions
 
-    def by_name(self, n_jobs: int | None, progress: bool | None) -> np.ndarray:
+    def by_name(
+        self, shared: dict[str, Any], n_jobs: int | None, progress: bool | None
+    ) -> np.ndarray:
         """As `gather`, from a named learner. It fits each of several classes against the rest."""
         learner = self.learner
         assert isinstance(learner, NamedLearner)
@@ -188,6 +199,7 @@ class CrossFit:
                 undersmooths=self.name == "outcome",
                 n_jobs=n_jobs,
                 progress=progress,
+                shared=shared,
             )
             return self._finite(learner.held_out(training)[bool(self.variants) :])
 
@@ -244,8 +256,11 @@ def cross_fit_all(
     named = [isinstance(model.learner, NamedLearner) for model in models]
     others = [model for model, is_named in zip(models, named, strict=True) if not is_named]
     by_folds = iter(_by_folds(others, n_jobs, progress) if others else ())
+    shared: dict[str, Any] = {}
     return [
-        model.by_name(n_jobs, progress) if is_named else next(by_folds)
+        model.by_name(shared if model.has_rows_of(models[0]) else {}, n_jobs, progress)
+        if is_named
+        else next(by_folds)
         for model, is_named in zip(models, named, strict=True)
     ]
 

@@ -16,7 +16,7 @@ from ..errors import CfstatsError, listing
 from ..inference.basis import Basis
 from ..inference.influence import scatter
 from ..inference.matrix import Matrix
-from ..inference.sparse import Part, from_entries, rows_of
+from ..inference.sparse import Part, from_entries, repays, rows_of
 from ..inference.sparse_basis import SparseBasis
 
 
@@ -24,10 +24,9 @@ class Terms:
     """A design in its basis. With `rows`, it is built on those and zero elsewhere.
 
     Large categories and many rare 0/1 columns are held sparse, unless the design must be `dense`
-    and so orthonormal. One that is for learners need not be `ranked`.
+    and so orthonormal. One that is for learners need not be `ranked`, and if it is large it then
+    has no basis until one is asked for.
     """
-
-    basis: Basis | SparseBasis
 
     def __init__(
         self,
@@ -43,15 +42,26 @@ class Terms:
         self.frame = self._own(frame)
         self.design, values = fit_design(formula, self.frame)
         sparse = None if dense else self._sparse_basis(values, ranked)
+        self._plain: np.ndarray | None = None  # the columns, while they have no basis
+        self._waits = not (sparse or ranked) and repays(len(self.design.names), values.count, False)
         if sparse is None:
             self.design.check_dense(values.count, range(len(self.design.names)))
-            self.basis = Basis(self.design.dense(values), self.design.has_intercept)
-            parts = [self.basis.matrix]
+            self._plain = self.design.dense(values)
         else:
-            self.basis, parts = sparse, list(sparse.matrix.parts)
-        if not len(self.basis.kept):
+            self.basis = sparse
+        if not self._waits and not len(self.basis.kept):
             raise CfstatsError(f"The formula {formula.text!r} has no terms. Write ~ 1 for none.")
-        self.matrix = Matrix(*map(self._pad, parts))
+
+    @cached_property
+    def basis(self) -> Basis | SparseBasis:
+        x, self._plain = self._plain, None
+        assert x is not None
+        return Basis(x.copy() if self._waits else x, self.design.has_intercept)
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        own = self.basis.matrix
+        return Matrix(*map(self._pad, own.parts if isinstance(own, Matrix) else [own]))
 
     def _sparse_basis(self, values: Values, ranked: bool) -> SparseBasis | None:
         design = self.design
@@ -90,7 +100,7 @@ class Terms:
     @property
     def collinear(self) -> str | None:
         """A sentence that names the dropped columns, if there are any."""
-        if len(self.basis.kept) == len(self.design.names) or not self.is_ranked:
+        if self._waits or len(self.basis.kept) == len(self.design.names) or not self.is_ranked:
             return None
         dropped = np.delete(np.array(self.design.names, dtype=object), self.basis.kept)
         which = marks.mark("coefficients", listing(dropped), list(dropped))
@@ -136,6 +146,8 @@ class Terms:
 
     def features(self, frame: pd.DataFrame | None = None) -> Part:
         """`raw` as a learner takes it, rows by terms. It is sparse if the design is."""
+        if frame is None and self._plain is not None:
+            return self._pad(self._plain[int(self.design.has_intercept) :]).T
         if not self.matrix.is_sparse:
             return self.raw(frame).T
         positions = range(self.design.has_intercept, len(self.design.names))

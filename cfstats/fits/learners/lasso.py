@@ -62,12 +62,18 @@ def fit_lasso(training: Training) -> Member:
     origin = t.mean if link is IDENTITY else 0.0
     unit = {"identity": np.sqrt(t.variance), "logit": 1.0, "log": t.mean}[link.name]
     y = (t.y[t.rows] - origin) / unit
-    counts, mean = nonzero_counts(x), (t.mean - origin) / unit
+    mean = (t.mean - origin) / unit
     curvature = float(link.slope(mean))
     if link is IDENTITY and x.shape[1] <= min(MOST_SQUARES, len(y)) and isinstance(x, np.ndarray):
-        loss, held, centre, scale = _from_squares(x, y, w, folds, t.count, counts)
+        if "squares" not in t.shared:
+            t.shared["squares"] = _squares(x, w, folds, t.count)
+        squares, centre, scale = t.shared["squares"]
+        by_fold = (folds == np.arange(t.count)[:, None]) * (w * y / len(y))
+        totals = by_fold.sum(axis=1, keepdims=True)
+        products = np.hstack([totals, (by_fold @ x - totals * centre) / scale])
+        loss, held = _from_sums(squares, products)
     else:
-        z, centre, scale = _standardized(x, w, counts)
+        z, centre, scale = _standardized(x, w)
         mass = w * (folds != np.arange(t.count)[:, None])
         mass /= mass.sum(axis=1, keepdims=True)
         loss, own = RowLoss(link, z, mass, mass * y), (folds, np.arange(len(y)))
@@ -140,13 +146,11 @@ def _scale(variance: np.ndarray, square: np.ndarray, counts: np.ndarray) -> np.n
     )
 
 
-def _standardized(
-    x: Features, w: np.ndarray, counts: np.ndarray
-) -> tuple[Features, np.ndarray, np.ndarray]:
+def _standardized(x: Features, w: np.ndarray) -> tuple[Features, np.ndarray, np.ndarray]:
     """The intercept and the scaled terms, by rows. A sparse term is not centred."""
     from scipy import sparse
 
-    n, share = len(w), w / w.sum()
+    n, share, counts = len(w), w / w.sum(), nonzero_counts(x)
     mean = share @ x
     if isinstance(x, np.ndarray) and counts.sum() > x.size / 8:
         z = np.ones((1 + x.shape[1], n))
@@ -165,27 +169,32 @@ def _standardized(
     return sparse.hstack([sparse.csr_array(np.ones((n, 1))), x], "csr").T, centre, scale
 
 
-def _from_squares(
-    x: np.ndarray, y: np.ndarray, w: np.ndarray, folds: np.ndarray, count: int, counts: np.ndarray
-) -> tuple[Convex, HeldLoss, np.ndarray, np.ndarray]:
-    """One matrix of cross-products for each fold gives every training and held-out sum."""
-    size, centre = x.shape[1] + 2, w @ x / len(y)
+def _squares(
+    x: np.ndarray, w: np.ndarray, folds: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each fold's share of the mean cross-products of the intercept and the standardized terms."""
+    size, centre = x.shape[1] + 1, w @ x / len(w)
     sums = np.zeros((count, size, size))
-    for fold, total in enumerate(sums):
-        rows = np.flatnonzero(folds == fold)
-        for block in blocks(len(rows), size):
-            own = rows[block]
-            z = np.empty((size, len(own)))
-            z[0], z[-1] = 1, y[own]
-            np.subtract(x.T.take(own, axis=1), centre[:, None], out=z[1:-1])
-            z *= np.sqrt(w[own] / len(y))
-            total += z @ z.T
-    whole = sums.sum(axis=0)
-    variance = np.diag(whole)[1:-1] - whole[0, 1:-1] ** 2
-    scale = _scale(variance, variance + centre**2, counts)
-    factors = np.r_[1, 1 / scale, 1]
-    sums *= np.outer(factors, factors)
-    others = sums.sum(axis=0) - sums
-    others /= others[:, :1, :1].copy()
-    loss, scoring = (SquaredLoss(s[:, :-1, :-1], s[:, :-1, -1]) for s in (others, sums))
-    return loss, lambda beta: float(scoring.at(beta).loss.sum() + whole[-1, -1] / 2), centre, scale
+    for block in blocks(len(w), size, numbers=count * 2**16):
+        order = np.argsort(folds[block], kind="stable")
+        z = np.ones((size, len(order)))
+        x[block].T.take(order, axis=1, out=z[1:], mode="clip")
+        z[1:] -= centre[:, None]
+        if np.any(w[block] != 1):
+            z *= np.sqrt(w[block][order])
+        ends = np.cumsum(np.bincount(folds[block], minlength=count))[:-1]
+        for total, own in zip(sums, np.split(z, ends, axis=1), strict=True):
+            total += own @ own.T
+    whole = sums.sum(axis=0) / len(w)
+    variance = np.diag(whole)[1:] - whole[0, 1:] ** 2
+    scale = _scale(variance, variance + centre**2, nonzero_counts(x))
+    factors = np.r_[1, 1 / scale]
+    return sums * (np.outer(factors, factors) / len(w)), centre, scale
+
+
+def _from_sums(squares: np.ndarray, products: np.ndarray) -> tuple[Convex, HeldLoss]:
+    """The folds' own sums give every training and held-out loss, for y with a variance of one."""
+    others, crossed = squares.sum(axis=0) - squares, products.sum(axis=0) - products
+    training = SquaredLoss(others / others[:, :1, :1], crossed / others[:, 0, :1])
+    scoring = SquaredLoss(squares, products)
+    return training, lambda beta: float(scoring.at(beta).loss.sum()) + 0.5

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
@@ -33,6 +33,7 @@ class Training:
     undersmooths: bool = False  # whether to take more noise for less bias, as an outcome model does
     n_jobs: int | None = None
     progress: bool | None = None
+    shared: dict[str, Any] = field(default_factory=dict)  # by responses with this x, folds, weights
 
     @classmethod
     def on(

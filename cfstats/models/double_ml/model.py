@@ -10,8 +10,9 @@ nuisance term (Chernozhukov et al. 2018). Repeats give their median, and add the
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
@@ -116,10 +117,12 @@ class DoubleML(StudyModel[Results]):
         prepared, sample, outcome = self.prepared, self.prepared.sample, self.prepared.outcomes[0]
         a, link = (1.0 * sample.arm, LOGIT) if sample.dose is None else (sample.dose, IDENTITY)
         spread = np.sqrt(np.cov(a, aweights=sample.weights, ddof=0))
-        blamed = prepared.terms(self.formulas["treatment"]).blame(a)
-        suspects = marks.columns(blamed, listing(blamed))
         responses = {"outcome": (outcome.values, outcome.link), "treatment": (a, link)}
         left = np.empty(len(a))  # of the treatment, in the last repeat
+
+        def suspects() -> str:
+            blamed = prepared.terms(self.formulas["treatment"]).blame(a)
+            return marks.columns(blamed, listing(blamed))
 
         def statistic(stack: Stack) -> Iterator[tuple[int, Quantity]]:
             u, left[:] = self._residuals(Nuisances(prepared, stack, options), responses)
@@ -206,6 +209,7 @@ class DoubleML(StudyModel[Results]):
     ) -> list[np.ndarray]:
         """y - E[y | X] for each response, from models that were fitted on the other folds."""
         prepared, fitted, models = nuisances.prepared, {}, dict[Hashable, CrossFit]()
+        features = cache(Terms.features)  # one array, so that two lassos can share their sums
         for role, (y, link) in responses.items():
             terms, rows = prepared.terms(self.formulas[role]), np.ones(len(y), dtype=bool)
             name = self.scope.outcome if role == "outcome" else self.scope.treatment
@@ -218,7 +222,7 @@ class DoubleML(StudyModel[Results]):
             binary = prepared.outcomes[0].binary if role == "outcome" else link is LOGIT
             classes = [0, 1] if binary else None
             models[role, terms, "partialled"] = nuisances.learning(
-                role, terms.features(), y, rows, classes=classes
+                role, features(terms), y, rows, classes=classes
             )
         for model, learned in zip(models.values(), nuisances.learned(models), strict=True):
             fitted[model.name] = learned[0, -1]
@@ -300,17 +304,20 @@ def _cross_regress(
     return fitted
 
 
-def _check_variation(stack: Stack, residual: np.ndarray, name: Hashable, suspects: str) -> None:
+def _check_variation(
+    stack: Stack, residual: np.ndarray, name: Hashable, suspects: Callable[[], str]
+) -> None:
     share = np.average(residual**2, weights=stack.weights[0])
+    if share >= LITTLE_VARIATION:
+        return
     stack.refuse(
         not share > NO_VARIATION,
         f"The covariates predict {name!r} exactly, so nothing is left to show its effect. Remove "
-        f"the terms that determine it, such as {suspects}.",
+        f"the terms that determine it, such as {suspects()}.",
     )
-    if share < LITTLE_VARIATION:
-        stack.ledger.warn(
-            f"The covariates explain over {1 - LITTLE_VARIATION:.0%} of the variance of "
-            f"{marks.variable(name, repr(name))}, "
-            "so the estimate rests on little overlap and on the models' small errors. The "
-            f"strongest: {suspects}."
-        )
+    stack.ledger.warn(
+        f"The covariates explain over {1 - LITTLE_VARIATION:.0%} of the variance of "
+        f"{marks.variable(name, repr(name))}, "
+        "so the estimate rests on little overlap and on the models' small errors. The "
+        f"strongest: {suspects()}."
+    )
