@@ -1,16 +1,22 @@
 from pathlib import Path
 
-import matplotlib
+import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
 import cfstats as cf
 from cfstats.inference import sparse
 
-matplotlib.use("Agg")
+plt.switch_backend("Agg")
 DATA = Path(__file__).parent / "stored"
 TERMS = "age + bmi + smoker + C(stage)"
 collect_ignore_glob = ["stored/make_*.py"]  # the search for doctests would run them
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
 
 
 def pytest_addoption(parser):

@@ -13,9 +13,9 @@ from ..errors import CfstatsError
 from ..ledger import Note
 from ..present.labels import Versus
 from ..present.report import Labels
-from ..present.sentences import capital
 from ..sample.prepared import Prepared
 from ..sample.strategy import Policy
+from ..sentences import capital
 from . import from_scikit_learn
 from .own import Ours
 from .request import comes_from
@@ -109,6 +109,6 @@ def other_contrast(given: object, name: str, policies: Sequence[Policy]) -> Iter
     if fitted.parts != asked.parts:
         yield Note(
             f"The prediction {marks.variable(name, repr(name))} is of {fitted}, but is scored as "
-            f"the benefit of {asked}. Check that these are the same strategies.",
+            f"the benefit of {asked}." + marks.advice(" Check that these are the same strategies."),
             warning=True,
         )

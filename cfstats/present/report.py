@@ -13,7 +13,7 @@ from .. import marks
 from ..inference.estimates import Estimates
 from ..inference.intervals import Scale
 from ..ledger import Ledger, Note
-from .sentences import uncapital
+from ..sentences import uncapital
 
 Labels = Mapping[str, Hashable]
 LabelPath = tuple[tuple[str, Hashable], ...]  # label columns and their values, from the outermost
@@ -77,7 +77,6 @@ class Setting:
 
     outcome: str = ""  # its column
     outcome_words: str = ""
-    treatment_words: str = ""
     rows: str = ""  # what follows the count of those analysed
     events: tuple[str, ...] = ()
     population: str = ""
