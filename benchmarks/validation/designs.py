@@ -375,7 +375,7 @@ def bent(rng, n):
 
 
 def claims(rng, n):
-    """1,000 codes, about 20 a row, from a prevalence of 30% down to 0.1%.
+    """1,000 codes, about 13 a row, from a prevalence of 30% down to 0.1%.
 
     Age and ten codes confound, ten more affect only the treatment or only the outcome, and the
     frail have more codes of every kind. Treatment lowers every risk by 0.1.
@@ -404,7 +404,7 @@ def learned(title, simulate, terms, effect, learner, n):
 
 SIX, CODES = [f"x{j}" for j in range(1, 7)], [f"c{j}" for j in range(1000)]
 PLAIN = " + ".join(SIX)
-# A lasso finds only what its formula offers, so it gets a spline of each covariate and each product.
+# A lasso finds only what its formula offers, so it gets splines and every product.
 EXPANDED = " + ".join([*(f"ns({x}, df=5)" for x in SIX), *map(":".join, combinations(SIX, 2))])
 LEARNED = {
     f"{name}_{learner}_{n}": learned(title, simulate, terms, effect, learner, n)

@@ -153,9 +153,15 @@ class Terms:
             return self._pad(self._plain[int(self.design.has_intercept) :]).T
         if not self.matrix.is_sparse:
             return self.raw(frame).T
+        return self._own_sparse if frame is None else self._sparse_features(self._own(frame))
+
+    @cached_property
+    def _own_sparse(self) -> Part:
+        return self._sparse_features(self.frame)
+
+    def _sparse_features(self, frame: pd.DataFrame) -> Part:
         positions = range(self.design.has_intercept, len(self.design.names))
-        own = self.frame if frame is None else self._own(frame)
-        return self._pad(self._sparse(positions, own)).T
+        return self._pad(self._sparse(positions, frame)).T
 
     def columns(self, positions: Iterable[int] | None = None) -> Iterator[tuple[int, np.ndarray]]:
         """The columns of `raw`, or those at some positions of the design, one at a time."""

@@ -30,7 +30,7 @@ MOST_ADDED = 0.05  # of the held-out squared error, by undersmoothing
 TURNED = 3.0  # by which the held-out loss has risen when the path stops
 FLAT = 0.002  # or by which the fit has ceased to improve
 NEAR = 12.0  # the most that undersmoothing adds to the held-out loss
-ENOUGH = 0.5  # the gain at which one fit stops
+ENOUGH = 0.1  # the gain at which one fit stops
 
 HeldLoss = Callable[[np.ndarray], float]
 

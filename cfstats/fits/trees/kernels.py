@@ -270,29 +270,31 @@ def fill_leaves(rows: Indices, leaf: Indices, terms: Floats, leaves: Floats) -> 
 
 @kernel
 def shrink_leaves(nodes: Nodes, leaves: Floats, strengths: Floats, work: Floats) -> None:
-    """Replace the sums in a regression tree's leaves by their means, shrunk at five strengths.
+    """Replace the sums in a regression tree's leaves by their means, shrunk at four strengths.
 
     The step from a node's mean to its child's is divided by 1 + strength / the node's weight.
-    `work` has seven columns for each node.
+    Each is multiplied by the mean weight of the leaf's rows, which is put fifth. `work` has six
+    columns for each node.
     """
     for index in range(nodes.shape[0] - 1, -1, -1):
         link = nodes[index]["link"]
         if nodes[index]["covariate"] < 0:
-            work[index, 5], work[index, 6] = leaves[link, 0], leaves[link, 2]
+            work[index, 4], work[index, 5] = leaves[link, 0], leaves[link, 2]
         else:
+            work[index, 4] = work[link, 4] + work[link + 1, 4]
             work[index, 5] = work[link, 5] + work[link + 1, 5]
-            work[index, 6] = work[link, 6] + work[link + 1, 6]
-    for term in range(5):
-        work[0, term] = work[0, 6] / work[0, 5]
+    for term in range(4):
+        work[0, term] = work[0, 5] / work[0, 4]
     for index in range(nodes.shape[0]):
-        link, weight = nodes[index]["link"], work[index, 5]
+        link, weight = nodes[index]["link"], work[index, 4]
         if nodes[index]["covariate"] < 0:
-            for term in range(5):
-                leaves[link, term] = work[index, term]
+            leaves[link, 4] = weight / leaves[link, 5]
+            for term in range(4):
+                leaves[link, term] = work[index, term] * leaves[link, 4]
             continue
         for child in range(link, link + 2):
-            step = work[child, 6] / work[child, 5] - work[index, 6] / weight
-            for term in range(5):
+            step = work[child, 5] / work[child, 4] - work[index, 5] / weight
+            for term in range(4):
                 work[child, term] = work[index, term] + step * weight / (weight + strengths[term])
 
 

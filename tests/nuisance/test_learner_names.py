@@ -1,0 +1,166 @@
+"""Studies with a named learner: their estimates, their words and their refusals."""
+
+import pickle
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.special import expit, softmax
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.linear_model import Ridge
+
+import cfstats as cf
+from cfstats.fits import crossfit
+
+NAMES = ("forest", "lasso", "ensemble")
+every_learner = pytest.mark.parametrize("name", NAMES)
+
+
+def simulate(n=900, seed=0):
+    """Three arms, of which `a` marks the last two. Each adds 1 to y and doubles the rate."""
+    rng = np.random.default_rng(seed)
+    d = pd.DataFrame(rng.uniform(-1.7, 1.7, (n, 2)), columns=["u", "v"])
+    chances = softmax(np.outer(d.u, [0, 0.6, 0.8]) + np.array([0.7, 0, 0]), axis=1)
+    d["arm"] = (rng.random((n, 1)) > chances.cumsum(axis=1)).sum(axis=1)
+    d["a"], d["years"] = 1 * (d.arm > 0), rng.uniform(0.5, 2, n)
+    d["y"] = d.a + d.u + 0.5 * d.v + rng.normal(size=n)
+    d["count"] = rng.poisson(d.years * 2.0**d.a * np.exp(0.5 * d.u))
+    d["event"] = rng.binomial(1, 0.6 * expit(2 * d.u) + 0.2 * d.a)
+    return d.assign(site=np.arange(n) // 10, fold=np.arange(n) // 10 % 3, w=rng.uniform(1, 3, n))
+
+
+DATA = simulate()
+
+
+def study(learners, outcome="y ~ u + v", treatment="a ~ u + v", data=DATA, **options):
+    return cf.Study(data, outcome, treatment, learners=learners, **options)
+
+
+@every_learner
+@pytest.mark.parametrize(
+    ("options", "measure", "truth"),
+    [
+        ({"outcome": "y ~ a + u + v", "weights": "w", "cluster": "site"}, "difference", 1),
+        ({"outcome": "event ~ u + v", "folds": "fold"}, "difference", 0.2),
+        ({"treatment": "arm ~ u + v"}, "difference", 1),
+        ({"outcome": "count ~ u + v", "family": "poisson", "offset": "log(years)"}, "ratio", 2),
+    ],
+    ids=["pooled", "binary", "arms", "rate"],
+)
+def test_confounding_is_removed(name, options, measure, truth):
+    fit = cf.TreatmentEffect(study(name, **options), measure=measure).fit(n_jobs=1)
+    plain = study(None, **options)
+    crude = cf.TreatmentEffect(plain, measure=measure, estimator="unadjusted").fit()
+    assert (np.abs(fit.params - truth) < 3 * fit.bse).all()
+    assert (np.abs(crude.params - truth) > 3 * crude.bse).all()
+    expected = cf.TreatmentEffect(plain, measure=measure, estimator="dr").fit().bse.to_numpy()
+    np.testing.assert_allclose(fit.bse, expected, rtol=0.2)
+
+
+def test_a_seed_repeats_a_forest_and_repeats_differ():
+    def estimate(**options):
+        return cf.DoubleML(study("forest", data=DATA[:200], **options)).fit(n_jobs=1).params.item()
+
+    assert estimate(seed=1) == estimate(seed=1) != estimate(seed=2)
+    assert estimate(seed=1, repeats=2) != estimate(seed=1)
+
+
+def test_the_words_say_how_rows_were_held_out():
+    def said(learners, model=cf.TreatmentEffect, **options):
+        fit = model(study(learners, data=DATA[:300], **options)).fit(n_jobs=1)
+        return fit.methods() + " ".join(fit.summary().notes)
+
+    for model in (cf.TreatmentEffect, cf.DoubleML):
+        text = said("forest", model, cluster="site")
+        assert "out of bag" in text and "half of the clusters" in text and "fold" not in text
+        assert "Breiman L. Random forests" in text
+    assert "half of the folds in fold" in said("forest", folds="fold")
+    text = said("lasso")
+    assert "a linear lasso of y" in text and "a logistic lasso of a" in text
+    assert "cross-fitted over 5 folds" in text and "bag" not in text and "no curve" in text
+    assert "Meinshausen N." in text and "LightGBM: a highly" in said("ensemble")
+    mixed = {"outcome": "forest", "treatment": Ridge()}
+    assert "5 folds, apart from the forest" in said(mixed)
+    assert "out of bag and by 5-fold cross-fitting" in said(mixed, cf.DoubleML)
+
+
+def claims(n=600, count=700):
+    rng = np.random.default_rng(1)
+    has = rng.random((n, count)) < 0.3 / (1 + np.arange(count) / 5) ** 1.3
+    d = pd.DataFrame(1 * has).add_prefix("c")
+    terms, a = " + ".join(d.columns), rng.binomial(1, expit(1.5 * d.c0 + 1.5 * d.c1 - 0.8))
+    d = pd.concat(
+        [d, pd.DataFrame({"a": a, "y": 2 * d.c0 + 2 * d.c1 + rng.normal(size=n)})], axis=1
+    )
+    return {"data": d, "outcome": f"y ~ {terms}", "treatment": f"a ~ {terms}"}
+
+
+def test_more_codes_than_rows_are_for_the_lasso():
+    given = claims()
+    fit = cf.TreatmentEffect(study("lasso", **given), measure="difference").fit()
+    assert abs(fit.params.item()) < 3 * fit.bse.item() < 0.4
+    assert "too rare" in " ".join(fit.summary().notes)
+    with pytest.warns(cf.CfstatsWarning, match="A forest adjusts only in part"):
+        cf.DoubleML(study("forest", **given)).fit(n_jobs=1)
+
+
+@pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
+@pytest.mark.parametrize("estimator", ["om", "ipw", "dr"])
+def test_a_regression_on_rare_codes_points_to_the_lasso(estimator):
+    with pytest.raises(cf.CfstatsError, match='learners="lasso"'):
+        cf.TreatmentEffect(study(None, **claims(600, 150)), estimator=estimator).fit()
+
+
+@pytest.mark.parametrize("term", ["C(group)", "I(group == 0)", "I(group != 0)"])
+def test_a_common_level_that_an_arm_lacks_is_refused(term):
+    d = DATA.assign(group=DATA.index % 8)
+    d["a"] *= d.group > 0
+    with pytest.raises(cf.CfstatsError, match=r"113 rows .*no chance of a = 1"):
+        cf.TreatmentEffect(study("lasso", treatment=f"a ~ u + {term}", data=d)).fit()
+
+
+def test_scikit_learn_gets_sparse_rows_only_past_the_limit(monkeypatch):
+    x, rows = sparse.csr_array(np.eye(6)), np.arange(6) > 1
+    np.testing.assert_array_equal(crossfit.rows_for(Ridge(), x, rows), np.eye(6)[rows])
+    monkeypatch.setattr(crossfit, "DENSE_CELLS", 35)
+    assert sparse.issparse(crossfit.rows_for(Ridge(), x, rows))
+    with pytest.raises(cf.CfstatsError, match="PLSRegression takes no sparse data"):
+        crossfit.rows_for(PLSRegression(), x, rows)
+
+
+@every_learner
+def test_a_second_step_predicts_new_rows(name):
+    fit = cf.TailoredModel("~ u", study(None), strategy=1, estimator="dr", learner=name).fit(
+        n_jobs=1
+    )
+    new = pd.DataFrame({"u": np.linspace(-1.2, 1.2, 50)})
+    assert np.std(fit.predict(new) - new.u) < 0.25 and abs(fit.predict(new).mean() - 1) < 0.2
+    assert f"{name} was fitted to the doubly robust" in fit.methods()
+    expected = fit.predict(new)
+    fit.remove_data()
+    pd.testing.assert_series_equal(pickle.loads(pickle.dumps(fit)).predict(new), expected)
+
+
+def test_other_models_take_them():
+    lasso = study("lasso")
+    forest = cf.CausalForest(lasso, n_trees=100).fit(n_jobs=1)
+    assert abs(forest.params.iloc[0] - 1) < 3 * forest.bse.iloc[0]
+    assert "linear lasso" in forest.methods()
+    model = cf.TailoredModel("~ u + v", lasso, strategy=1, learner="lasso")
+    scored = cf.cross_validate(model, lasso, metric="mse", strategy=1, folds=3)
+    assert abs(scored.params.item() - 1) < 3 * scored.bse.item()
+
+
+def test_refusals_name_the_cause(monkeypatch):
+    with pytest.raises(cf.CfstatsError, match="'lasso'"):
+        study("laso")
+    one_site = DATA.assign(a=1 * (DATA.index < 90), site=DATA.index // 90)
+    with pytest.raises(cf.CfstatsError, match="all the rows that could train it are in one"):
+        cf.TreatmentEffect(study({"outcome": "forest"}, data=one_site, cluster="site")).fit()
+    with pytest.raises(cf.CfstatsError, match="Outside fold"):
+        cf.TreatmentEffect(study("lasso", data=one_site, cluster="site")).fit()
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    with pytest.raises(cf.CfstatsError, match=r"lightgbm, from the extra 'ml'"):
+        study({"outcome": "ensemble"})
