@@ -3,8 +3,8 @@
 Trees come in pairs, grown on the two halves of a random division of the units. So each row is
 predicted by exactly one tree of each pair. Unlike a causal forest's, a tree fills its leaves with
 the rows that chose its splits. Its means are then shrunk towards those of the nodes above them,
-at four strengths, which are the member's four columns. A leaf counts by its rows' mean weight, since
-an average of small leaves' weighted means would lean towards the unweighted one.
+at four strengths, which are the member's four columns. A leaf counts by its rows' mean weight,
+since an average of small leaves' weighted means would lean towards the unweighted one.
 
 A tree cannot sort thousands of codes, and would split on few of them. So where many terms are
 mostly zero, each tree takes those that best predict the response in its own half, and one sum of

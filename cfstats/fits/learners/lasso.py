@@ -58,31 +58,13 @@ class LinearPredictor:
 def fit_lasso(training: Training) -> Member:
     t, link = training, training.link
     is_whole = len(t.rows) == len(t.y)
-    x, w, folds = t.x if is_whole else t.x[t.rows], t.weights[t.rows], t.folds[t.rows]
+    x, w = t.x if is_whole else t.x[t.rows], t.weights[t.rows]
     origin = t.mean if link is IDENTITY else 0.0
     unit = {"identity": np.sqrt(t.variance), "logit": 1.0, "log": t.mean}[link.name]
     y = (t.y[t.rows] - origin) / unit
     mean = (t.mean - origin) / unit
     curvature = float(link.slope(mean))
-    if link is IDENTITY and x.shape[1] <= min(MOST_SQUARES, len(y)) and isinstance(x, np.ndarray):
-        if "squares" not in t.shared:
-            t.shared["squares"] = _squares(x, w, folds, t.count)
-        squares, centre, scale = t.shared["squares"]
-        by_fold = (folds == np.arange(t.count)[:, None]) * (w * y / len(y))
-        totals = by_fold.sum(axis=1, keepdims=True)
-        products = np.hstack([totals, (by_fold @ x - totals * centre) / scale])
-        loss, held = _from_sums(squares, products)
-    else:
-        z, centre, scale = _standardized(x, w)
-        mass = w * (folds != np.arange(t.count)[:, None])
-        mass /= mass.sum(axis=1, keepdims=True)
-        loss, own = RowLoss(link, z, mass, mass * y), (folds, np.arange(len(y)))
-
-        def held(beta: np.ndarray) -> float:
-            eta = (beta @ z)[own]
-            if link is IDENTITY or t.undersmooths:
-                return float(w @ np.square(y - link.inverse(eta))) / (2 * curvature * len(y))
-            return float(total_loss(link, w, w * y, eta)) / len(y)
+    loss, held, centre, scale = _losses(t, x, y, w, curvature)
 
     start = np.zeros((t.count, 1 + x.shape[1]))
     start[:, 0] = link.scale(mean)
@@ -107,6 +89,33 @@ def fit_lasso(training: Training) -> Member:
     else:
         model = LinearPredictor(np.log(unit) + intercepts, slopes)
     return Member(model, np.array([model.held_out(each, t.folds) for each in t.versions]))
+
+
+def _losses(
+    t: Training, x: Features, y: np.ndarray, w: np.ndarray, curvature: float
+) -> tuple[Convex, HeldLoss, np.ndarray, np.ndarray]:
+    """The folds' training loss and held-out loss, and the terms' centres and scales within them."""
+    link, folds = t.link, t.folds[t.rows]
+    held_out = folds == np.arange(t.count)[:, None]
+    if link is IDENTITY and x.shape[1] <= min(MOST_SQUARES, len(y)) and isinstance(x, np.ndarray):
+        if "squares" not in t.shared:
+            t.shared["squares"] = _squares(x, w, folds, t.count)
+        squares, centre, scale = t.shared["squares"]
+        by_fold = held_out * (w * y / len(y))
+        totals = by_fold.sum(axis=1, keepdims=True)
+        products = np.hstack([totals, (by_fold @ x - totals * centre) / scale])
+        return *_from_sums(squares, products), centre, scale
+    z, centre, scale = _standardized(x, w)
+    mass = w * ~held_out
+    mass /= mass.sum(axis=1, keepdims=True)
+
+    def held(beta: np.ndarray) -> float:
+        eta = (beta @ z)[folds, np.arange(len(y))]
+        if link is IDENTITY or t.undersmooths:
+            return float(w @ np.square(y - link.inverse(eta))) / (2 * curvature * len(y))
+        return float(total_loss(link, w, w * y, eta)) / len(y)
+
+    return RowLoss(link, z, mass, mass * y), held, centre, scale
 
 
 def _path(fits: PenalizedFits, held: HeldLoss, noise: Callable[[float], float]) -> list[Candidate]:

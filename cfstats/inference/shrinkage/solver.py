@@ -43,6 +43,8 @@ class PenalizedFits:
         while True:
             wanted = np.abs(self.position.score).max(axis=0) > strength * (1 + 1e-9)
             wanted[self.terms] = True
+            if self.exact and wanted.mean() > 0.5:  # each widening would cost another information
+                wanted[:] = True
             if found is not None and wanted.sum() == len(self.terms):
                 return found
             self._work_on(np.flatnonzero(wanted))
