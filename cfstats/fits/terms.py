@@ -60,8 +60,11 @@ class Terms:
 
     @cached_property
     def matrix(self) -> Matrix:
-        own = self.basis.matrix
-        return Matrix(*map(self._pad, own.parts if isinstance(own, Matrix) else [own]))
+        if isinstance(basis := self.basis, Basis):
+            return Matrix(self._pad(basis.matrix))
+        matrix = Matrix(*map(self._pad, basis.matrix.parts))
+        matrix.moments = basis.inverse
+        return matrix
 
     def _sparse_basis(self, values: Values, ranked: bool) -> SparseBasis | None:
         design = self.design
@@ -87,7 +90,7 @@ class Terms:
     @property
     def is_ranked(self) -> bool:
         """Whether every collinear column was dropped."""
-        return not isinstance(self.basis, SparseBasis) or self.basis.inverse is not None
+        return not self.matrix.is_sparse or self.matrix.moments is not None
 
     def solve(self, moments: np.ndarray, /) -> np.ndarray:
         """Least squares coefficients, from a column's mean products with the terms."""
