@@ -1,13 +1,15 @@
 """The named learners beside DoubleML with scikit-learn's, on simulated data.
 
-    python benchmarks/learners.py [forest] [lasso] [ensemble] [codes]
+    python benchmarks/learners.py [forest] [lasso] [ensemble] [codes | limits]
 
 Times are processor time on one thread, from the frame to the estimate and its error. "Error" is the
 root mean square distance of the held-out predictions from the true means, for the outcome and then
-the treatment. `codes` fits 200,000 rows by 5,000 sparse codes, and has no peer.
+the treatment. `codes` fits 200,000 rows by 5,000 sparse codes, and has no peer. `limits` gives
+the bias of dr where a learner cannot remove the confounding.
 """
 
 import argparse
+import itertools
 import resource
 import time
 import warnings
@@ -51,9 +53,13 @@ def _frames(rng, x, a, expected, mean):
     return pd.DataFrame(x.T).add_prefix("x").assign(y=y, a=a), truth
 
 
-def ours(data, learner):
+def study_of(data, learner):
     terms = " + ".join(data.columns[:-2])
-    study = cf.Study(data, f"y ~ {terms}", f"a ~ {terms}", learners=learner)
+    return cf.Study(data, f"y ~ {terms}", f"a ~ {terms}", learners=learner)
+
+
+def ours(data, learner):
+    study = study_of(data, learner)
     fit = cf.DoubleML(study).fit()
     learned = {key[1][0]: v for key, v in study.prepared.cache.items() if key[0] == "learned"}
     return fit.params.item(), fit.bse.item(), [learned[r][0, -1] for r in ("outcome", "treatment")]
@@ -126,15 +132,50 @@ def codes(names, n=200_000, count=5000):
             )
 
 
+def weak_codes(rng, n):
+    """Of 1,000 codes, 31 confound, with prevalences from 30% down to 1%."""
+    has = rng.random((n, 1000), np.float32) < np.minimum(0.3, 3.2 / np.arange(8, 1008) ** 0.95)
+    count = has[:, 3:400:13].sum(axis=1)
+    return has.T.astype(np.int8), expit(0.7 * count - 1), 0.8 * count
+
+
+def bowl(rng, n):
+    """One of five covariates confounds through its square."""
+    x = rng.uniform(-2, 2, (5, n))
+    return x, expit(0.4 * x[0] ** 2 - 0.5), 0.4 * x[0] ** 2
+
+
+def limits(names, replicates=20):
+    """The bias, in standard errors, has a Monte Carlo error of about 0.22."""
+    for simulate, n, name in itertools.product((weak_codes, bowl), (1000, 5000), names):
+        found = []
+        for rng in np.random.default_rng(n).spawn(replicates):
+            x, chance, mean = simulate(rng, n)
+            data = _frames(rng, x, rng.binomial(1, chance), chance, mean)[0]
+            fit = cf.TreatmentEffect(study_of(data, name), measure="difference").fit()
+            crude = data.groupby("a")["y"].mean().diff()[1]
+            found.append((np.array([fit.params.item(), crude]) - EFFECT) / fit.bse.item())
+        bias, crude = np.mean(found, axis=0)
+        print(
+            f"{simulate.__name__}, n = {n:,}, {name}: a bias of {bias:.1f}, from {crude:.1f}",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
     rows = {"forest": (curved, 20), "lasso": (linear, 20), "ensemble": (curved, 25)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(rows), help="with codes, the learners")
+    parser.add_argument("parts", nargs="*")
     parts = parser.parse_args().parts
+    if unknown := set(parts) - {*rows, "codes", "limits"}:
+        parser.error(f"there is no part {unknown.pop()!r}")
+    names = [name for name in parts if name in rows] or list(rows)
     warnings.simplefilter("ignore")
     with threadpool_limits(1), joblib.parallel_config(n_jobs=1):
         if "codes" in parts:
-            codes([name for name in parts if name in rows] or ["lasso"])
+            codes(names)
+        elif "limits" in parts:
+            limits(names)
         else:
-            for name in parts:
+            for name in names:
                 compare(name, *rows[name])

@@ -46,7 +46,7 @@ class Grower(Splitter):
     """Draws half-samples and grows trees, with working memory for one thread."""
 
     def __init__(self, forest: Forest, ordered: np.ndarray, seed: np.random.SeedSequence) -> None:
-        super().__init__(*forest.x.shape, seed)
+        super().__init__(len(forest.x), len(forest.terms), seed)
         self.forest, self.ordered = forest, ordered
         self.clusters = forest.eligible.copy()
 
