@@ -171,7 +171,7 @@ def fit_second_step(model: TailoredModel, options: Options) -> LearnerResults:
         folds = prepared.folds(0)
         units, words = drawn_whole(prepared.sample, folds)
         check_spread(learner, "second step", rows & (weights > 0), folds, units)
-        tell(told, learner, features, words, is_nuisance=False)
+        tell(told, learner, features, words)
         how = {"link": IDENTITY, "folds": folds, "units": units, "seed": seed}
         how |= {"n_jobs": options.n_jobs, "progress": options.progress}
         return learner.fit(Training.on(rows, features, response, weights, **how))

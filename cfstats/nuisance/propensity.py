@@ -248,7 +248,8 @@ class Nuisances:
         learner = prepared.settings.learners[role]
         units, words = drawn_whole(prepared.sample, folds)
         if isinstance(learner, NamedLearner):
-            tell(self.stack.ledger, learner, features, words, undersmooths=role == "outcome")
+            count, ledger = int(rows.sum()), self.stack.ledger
+            tell(ledger, learner, features, words, rows=count, undersmooths=role == "outcome")
         link = LOG if role == "outcome" and prepared.outcomes[0].link is LOG else IDENTITY
         return CrossFit(
             learner, role, folds, features, y, rows, weights, seed, units, link, **options

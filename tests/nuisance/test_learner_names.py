@@ -97,13 +97,12 @@ def claims(n=600, count=700):
     return {"data": d, "outcome": f"y ~ {terms}", "treatment": f"a ~ {terms}"}
 
 
-def test_more_codes_than_rows_are_for_the_lasso():
-    given = claims()
-    fit = cf.TreatmentEffect(study("lasso", **given), measure="difference").fit()
+@pytest.mark.parametrize("name", ["lasso", "forest"])
+def test_more_codes_than_rows_are_fitted_with_a_warning(name):
+    with pytest.warns(cf.CfstatsWarning, match="more rare codes or levels than rows"):
+        fit = cf.TreatmentEffect(study(name, **claims()), measure="difference").fit(n_jobs=1)
     assert abs(fit.params.item()) < 3 * fit.bse.item() < 0.4
     assert "too rare" in " ".join(fit.summary().notes)
-    with pytest.warns(cf.CfstatsWarning, match="A forest adjusts only in part"):
-        cf.DoubleML(study("forest", **given)).fit(n_jobs=1)
 
 
 @pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")

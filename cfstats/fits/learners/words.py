@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from ... import marks
 from ...inference.links import Link
 from ...ledger import Ledger
 from .forest import CORRECTION, KEPT_CODES, PAIRS, many_codes
@@ -34,10 +35,13 @@ def tell(
     x: Features,
     units: str,
     *,
-    is_nuisance: bool = True,
+    rows: int | None = None,
     undersmooths: bool = False,
 ) -> None:
-    """Enter how the learner was fitted to `x`. `units` are what its trees draw whole."""
+    """Enter how the learner was fitted to `x`. `units` are what its trees draw whole.
+
+    `rows` is the number that train it, if it is there to remove confounding.
+    """
     if learner.has_trees and learner.has_folds:
         ledger.step(
             "Each ensemble combined a random forest, a lasso and boosted trees from LightGBM (Ke "
@@ -50,22 +54,21 @@ def tell(
             f"{units}. Its out-of-bag predictions chose how far its leaves were shrunk, and were "
             "rescaled to fit the response."
         )
-    has_codes = len(many_codes(x)) > 0
-    if has_codes and is_nuisance and learner.has_folds:
-        ledger.note(
-            "A learner misses a code that is too rare for its effect to be seen. If many such "
-            "codes confound together, the estimates are biased by more than their intervals allow."
-        )
-    if has_codes and learner.has_trees:
+    codes = len(many_codes(x))
+    if codes and learner.has_trees:
         ledger.step(
             f"Of the terms that are mostly zero, each tree was offered the {KEPT_CODES} that best "
             "predicted the response in its own half, and a weighted sum of all that predicted it."
         )
-        if is_nuisance and not learner.has_folds:
+    if codes and rows is not None:
+        ledger.note(
+            "A learner misses a code or level that is too rare for its effect to be seen. If many "
+            "such confound together, the estimates are biased by more than their intervals allow."
+        )
+        if codes > rows:
             ledger.warn(
-                "A forest adjusts only in part for many codes or levels that each confound a "
-                "little, so the estimates may be biased by more than their intervals allow. Use "
-                'learners="lasso" or "ensemble".'
+                f"A learner has more rare codes or levels than {marks.PEOPLE} to fit them to. The "
+                "intervals hold only if few of those confound."
             )
     if learner.has_folds:
         ledger.step(
