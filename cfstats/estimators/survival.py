@@ -244,8 +244,10 @@ class SurvivalArm(ArmColumns):
     def _explains(self, values: np.ndarray | None) -> bool:
         assert values is not None
         centred = (values - values[self.follow_up.recorded].mean()) * self.follow_up.recorded
-        fitted = self.columns.models(self.cell).design.terms.matrix.cross(centred[None])
-        return bool(np.sum(fitted**2) > NEARLY * len(centred) * (centred @ centred))
+        terms = self.columns.models(self.cell).design.terms
+        moments = terms.matrix.cross(centred[None])
+        explained = np.vdot(moments, terms.solve(moments))
+        return bool(explained > NEARLY * len(centred) * (centred @ centred))
 
     def _warn(self, text: str, topic: tuple[str, str]) -> None:
         analysis = self.cell.analysis
