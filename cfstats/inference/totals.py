@@ -100,7 +100,7 @@ class Family:
 
     def __getitem__(self, number: int) -> Quantity:
         total = self.totals[number]
-        return total if self.sandwich is None else Dual(total, {Member(self, number): 1.0})
+        return total if self.sandwich is None else Dual(total, {OneTotal(self, number): 1.0})
 
     def driver(self) -> Callable[[slice], tuple[np.ndarray, np.ndarray]]:
         """From a block of rows to their `Sandwich.drive` of each total, and the terms there."""
@@ -131,7 +131,7 @@ class Family:
 
 
 @dataclass(frozen=True)
-class Member:
+class OneTotal:
     """One of a family's totals, in which a `Dual` has a slope until it is divided by another."""
 
     family: Family
@@ -141,10 +141,10 @@ class Member:
         raise TypeError("This is a total and not an estimate. Divide it with stack.quotient.")
 
 
-def lines_of(total: Quantity) -> dict[Member, float]:
+def lines_of(total: Quantity) -> dict[OneTotal, float]:
     """The totals that this is a combination of, with their coefficients."""
     each = ((line, float(np.ravel(slope)[0])) for line, slope in slopes_of(total).items())
-    return {cast(Member, line): slope for line, slope in each if slope}
+    return {cast(OneTotal, line): slope for line, slope in each if slope}
 
 
 def as_column(total: Quantity) -> Quantity:
@@ -160,8 +160,8 @@ def as_column(total: Quantity) -> Quantity:
 class Quotient:
     """The combinations that are its residual and its mass, each over the whole mass."""
 
-    residual: dict[Member, float]
-    mass: dict[Member, float]
+    residual: dict[OneTotal, float]
+    mass: dict[OneTotal, float]
     alone: Callable[[], Quantity]  # the same estimate, from whole columns
     units: int
 
@@ -251,7 +251,7 @@ class Waiting:
         else:
             self.influence[at, place] = deltas
 
-    def _matrix(self, rows: Sequence[Mapping[Member, float]]) -> csr_array:
+    def _matrix(self, rows: Sequence[Mapping[OneTotal, float]]) -> csr_array:
         from scipy.sparse import csr_array
 
         places = [self.starts[line.family] + line.number for row in rows for line in row]

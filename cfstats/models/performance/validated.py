@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import CfstatsError, as_list
+from ...errors import CfstatsError, as_list, check_option
 from ...estimators.cells import Cell, Estimand
 from ...estimators.columns import Columns
-from ...estimators.equations import ESTIMATOR_ALIASES
+from ...estimators.equations import ESTIMATOR_ALIASES, ESTIMATORS
 from ...inference.dual import value_of
 from ...inference.links import LOGIT
 from ...inference.matrix import Matrix
@@ -38,12 +38,13 @@ def estimators_for(prepared: Prepared, asked: str | Sequence[str] | None) -> Any
     """Those that can score out-of-fold predictions. In long data, no `remainder` serves om."""
     if not (prepared.settings.is_long and prepared.outcomes[0].binary):
         return asked
-    if asked and "om" in [ESTIMATOR_ALIASES.get(name, name) for name in as_list(asked)]:
+    names = ["ipw", "dr"] if asked is None else as_list(asked)
+    if "om" in [check_option("estimator", e, ESTIMATORS, ESTIMATOR_ALIASES) for e in names]:
         raise CfstatsError(
             "In a LongStudy the models of om have seen every fold, and would share the errors "
             'of the risks that they score. Cross-validate with estimator="dr" or "ipw".'
         )
-    return asked or ["ipw", "dr"]
+    return names
 
 
 @dataclass(frozen=True)
