@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import cfstats as cf
-from cfstats.inference import sparse
+from cfstats.inference.linear import sparse
 
 plt.switch_backend("Agg")
 DATA = Path(__file__).parent / "stored"

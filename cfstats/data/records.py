@@ -12,7 +12,7 @@ import pandas as pd
 from .. import marks
 from ..errors import CfstatsError, plural
 from ..inference.influence import Units
-from ..inference.matrix import EVERY_ROW, Rows
+from ..inference.linear.matrix import EVERY_ROW, Rows
 from ..inference.run import Sampling
 from .coding import as_labels, as_numbers
 from .frames import missing_rows

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..inference import sparse
-from ..inference.matrix import EVERY_ROW, Rows
+from ..inference.linear import sparse
+from ..inference.linear.matrix import EVERY_ROW, Rows
 from .factors import Factor
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import numpy as np
 from ..fits.cox import Cox
 from ..fits.followed import Attrition, Followed
 from ..inference.dual import Quantity, clip, plus
-from ..inference.matrix import Matrix
+from ..inference.linear.matrix import Matrix
 from ..nuisance.censoring import censoring_used, loss_hazard, risk_of_loss
 from ..nuisance.propensity import Nuisances
 from ..sample.follow_up import FollowUp

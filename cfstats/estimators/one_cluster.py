@@ -17,8 +17,8 @@ import numpy as np
 
 from ..fits.risk_sets import RiskSets
 from ..inference.estimates import Estimates, Inversion
-from ..inference.information import Information
-from ..inference.matrix import Matrix
+from ..inference.linear.information import Information
+from ..inference.linear.matrix import Matrix
 from ..inference.permutation import rank_pvalue, variance_by_size
 from ..inference.run import Found
 from ..ledger import Ledger, Note

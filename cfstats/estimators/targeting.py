@@ -7,8 +7,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from ..inference.dual import Quantity, clip
+from ..inference.linear.matrix import Matrix, Rows
 from ..inference.links import LOGIT
-from ..inference.matrix import Matrix, Rows
 from ..inference.regression import Block, regress
 from ..inference.stack import Stack
 

@@ -13,10 +13,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 import numpy as np
 
 from ..errors import CfstatsError, listing
-from ..inference.basis import Basis
 from ..inference.dual import Quantity, column_of, value_of
+from ..inference.linear.basis import Basis
+from ..inference.linear.matrix import EVERY_ROW, Matrix
 from ..inference.links import LOG
-from ..inference.matrix import EVERY_ROW, Matrix
 from ..inference.regression import Block, NoSolution, regress
 from ..inference.stack import Stack
 

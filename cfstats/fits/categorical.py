@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 
 from ..inference.dual import Quantity, clip, column_of, plus, value_of
-from ..inference.information import LARGE, Information
+from ..inference.linear.information import LARGE, Information
+from ..inference.linear.matrix import Gram, Matrix, Rows, check_joint, pick
+from ..inference.linear.newton import Curvature, Solution, newton
 from ..inference.links import LOGIT
-from ..inference.matrix import Gram, Matrix, Rows, check_joint, pick
-from ..inference.newton import Curvature, Solution, newton
 from ..inference.regression import DRIFT, Block, Fit, regress
 from ..inference.stack import Stack
 from ..inference.stages import Equation, stage_of

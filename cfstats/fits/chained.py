@@ -19,8 +19,8 @@ from statsmodels.imputation.mice import MICEData
 
 from ..inference.dual import column_of
 from ..inference.influence import Units
-from ..inference.matrix import EVERY_ROW, Matrix, Rows
-from ..inference.newton import Solution
+from ..inference.linear.matrix import EVERY_ROW, Matrix, Rows
+from ..inference.linear.newton import Solution
 from ..inference.stack import Stack
 from .categorical import fit_classes
 

@@ -17,9 +17,9 @@ import numpy as np
 
 from ..inference.dual import Dual, Numbers, Quantity, Source, plus, times
 from ..inference.influence import Sandwich, Staged
-from ..inference.information import LARGE, Information
-from ..inference.matrix import Matrix, Rows, pick
-from ..inference.newton import Curvature, Solution, newton
+from ..inference.linear.information import LARGE, Information
+from ..inference.linear.matrix import Matrix, Rows, pick
+from ..inference.linear.newton import Curvature, Solution, newton
 from ..inference.stack import Stack
 from ..inference.sums import THINNED
 from .partial_likelihood import CoxRows, Likelihood, relative_risk, root_of

@@ -20,7 +20,7 @@ import numpy as np
 
 from ..inference.dual import Dual, Numbers, Quantity, clip, plus, times, value_of
 from ..inference.influence import Scalar, scatter
-from ..inference.matrix import Matrix, pick, split_space
+from ..inference.linear.matrix import Matrix, pick, split_space
 from ..inference.regression import DRIFT
 from ..inference.stack import Stack
 from .cox import Hazard, maximize, undamped

@@ -18,8 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from ..inference.matrix import EVERY_ROW, Matrix, Rows, blocks, pick
-from ..inference.sparse import batches
+from ..inference.linear.matrix import EVERY_ROW, Matrix, Rows, blocks, pick
+from ..inference.linear.sparse import batches
 from .risk_sets import ByTime, RiskSets, running
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inference.matrix import CACHED_NUMBERS, Matrix, dense
-from ..inference.sparse import Part, is_dense
+from ..inference.linear.matrix import CACHED_NUMBERS, Matrix, dense
+from ..inference.linear.sparse import Part, is_dense
 
 LONG = 2**15  # rows from which a term at a time is quicker than transposing the design
 RUN = 16  # times whose running sums are found apart

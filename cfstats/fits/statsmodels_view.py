@@ -17,8 +17,8 @@ from ..data.frames import freeze
 from ..data.records import Records
 from ..design import Design
 from ..errors import CfstatsError, listing
-from ..inference.basis import Basis
-from ..inference.matrix import EVERY_ROW
+from ..inference.linear.basis import Basis
+from ..inference.linear.matrix import EVERY_ROW
 from .record import Solved
 
 FAMILIES = {"logit": families.Binomial, "identity": families.Gaussian, "log": families.Poisson}

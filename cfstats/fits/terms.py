@@ -13,11 +13,11 @@ from ..design import Formula
 from ..design.matrix import fit_design
 from ..design.values import Values
 from ..errors import CfstatsError, listing
-from ..inference.basis import Basis
 from ..inference.influence import padded
-from ..inference.matrix import Matrix
-from ..inference.sparse import Part, repays
-from ..inference.sparse_basis import SparseBasis
+from ..inference.linear.basis import Basis
+from ..inference.linear.matrix import Matrix
+from ..inference.linear.sparse import Part, repays
+from ..inference.linear.sparse_basis import SparseBasis
 
 
 class Terms:

@@ -22,8 +22,8 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from .dual import Dual, Numbers, Quantity, Source, plus, slopes_of, times, value_of
-from .matrix import EVERY_ROW, Matrix, Rows, pick
-from .sparse import Part, from_entries, rows_of
+from .linear.matrix import EVERY_ROW, Matrix, Rows, pick
+from .linear.sparse import Part, from_entries, rows_of
 
 LEVERAGE = {"HC0": 0.0, "corrected": 0.5, "HC3": 1.0}
 LEAST_ROOM = 1e-8  # 1 - lambda h for a row that alone determines a coefficient

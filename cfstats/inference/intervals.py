@@ -10,8 +10,8 @@ from numpy.random import SeedSequence
 from scipy import special
 
 from .dual import Numbers
+from .linear.matrix import blocks
 from .links import IDENTITY, LOG, LOGIT, Link
-from .matrix import blocks
 
 Pair = tuple[np.ndarray, np.ndarray]
 DRAWS = 10_000  # behind a simultaneous band

@@ -22,10 +22,10 @@ import numpy as np
 
 from .dual import Numbers, Quantity, column_of, plus, values_of
 from .influence import influence_of, scatter
-from .information import Information
+from .linear.information import Information
+from .linear.matrix import Matrix, Rows, pick, split_space
+from .linear.newton import newton
 from .links import IDENTITY, LOGIT, Link
-from .matrix import Matrix, Rows, pick, split_space
-from .newton import newton
 from .regression import Block, Fit, NoSolution, regress
 from .stack import Stack
 from .sums import least_squares

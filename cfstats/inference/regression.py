@@ -17,10 +17,10 @@ import numpy as np
 from ..errors import CfstatsError
 from .dual import Dual, Quantity, column_of, times, value_of
 from .influence import Influence, Predictor, Scalar
-from .information import Information, Inverse
+from .linear.information import Information, Inverse
+from .linear.matrix import EVERY_ROW, Matrix, Rows, pick
+from .linear.newton import Solution
 from .links import IDENTITY, Link
-from .matrix import EVERY_ROW, Matrix, Rows, pick
-from .newton import Solution
 from .stack import Stack
 from .stages import Equation, stage_of
 from .sums import Sums, informer

@@ -13,8 +13,8 @@ from ..errors import CfstatsError
 from ..ledger import Ledger
 from .dual import Dual, Quantity, column_of, slopes_of, value_of
 from .influence import LEAST_ROOM, Sandwich, Scalar, Units, influence_of
-from .matrix import pick
-from .newton import Solution
+from .linear.matrix import pick
+from .linear.newton import Solution
 from .totals import Family, Lines, Postponed, Quotient, as_column, lines_of
 
 T = TypeVar("T")

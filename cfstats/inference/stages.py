@@ -31,9 +31,9 @@ from .influence import (
     dot,
     scatter,
 )
-from .information import Inverse
-from .matrix import EVERY_ROW, Matrix, Rows, pick
-from .sparse import HELD_NUMBERS, Shared, batches
+from .linear.information import Inverse
+from .linear.matrix import EVERY_ROW, Matrix, Rows, pick
+from .linear.sparse import HELD_NUMBERS, Shared, batches
 
 MANY_NUMBERS = 2**18
 LINKED_NUMBERS = 2**25  # in a matrix of one stage's coefficients by another's

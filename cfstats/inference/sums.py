@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from .information import LARGE, Information, Inverse
+from .linear.information import LARGE, Information, Inverse
+from .linear.matrix import Gram, Matrix, Rows, pick
+from .linear.newton import Curvature, Solution, newton
+from .linear.sparse import is_exclusive
 from .links import IDENTITY, LOG, LOGIT, Link
-from .matrix import Gram, Matrix, Rows, pick
-from .newton import Curvature, Solution, newton
-from .sparse import is_exclusive
 
 MANY_ROWS = 20_000
 THINNED = 20  # a fit of many rows starts from that of one row in so many

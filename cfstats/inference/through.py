@@ -15,7 +15,7 @@ import numpy as np
 
 from .dual import Dual, Floats, Quantity, slopes_of, value_of
 from .influence import Moved, Route, add_up
-from .matrix import Rows
+from .linear.matrix import Rows
 from .stack import Stack
 
 

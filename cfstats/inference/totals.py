@@ -18,7 +18,7 @@ import numpy as np
 from .dual import Dual, Numbers, Quantity, column_of, plus, slopes_of, times, value_of
 from .estimates import powers_of
 from .influence import LEAST_ROOM, Predictor, Sandwich, Scalar, influence_of, scatter
-from .matrix import EVERY_ROW, Matrix, Rows, blocks
+from .linear.matrix import EVERY_ROW, Matrix, Rows, blocks
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

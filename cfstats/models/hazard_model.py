@@ -32,10 +32,10 @@ from ..inference.estimates import Estimates
 from ..inference.influence import Dense, Influence, collapsed
 from ..inference.intervals import DIFFERENCE
 from ..inference.inversions import FEW
+from ..inference.linear.matrix import EVERY_ROW, Matrix
+from ..inference.linear.sparse import batches
 from ..inference.links import LOGIT
-from ..inference.matrix import EVERY_ROW, Matrix
 from ..inference.regression import Block, Fit, regress
-from ..inference.sparse import batches
 from ..inference.stack import Stack
 from ..inference.through import Placed, assemble, gather
 from ..ledger import FitRecord, Ledger, Note

@@ -21,8 +21,8 @@ from ..fits.terms import Terms
 from ..inference.dual import Quantity, plus, values_of
 from ..inference.intervals import DIFFERENCE
 from ..inference.inversions import FEW
+from ..inference.linear.matrix import Matrix
 from ..inference.links import IDENTITY, LINKS, LOG, Link
-from ..inference.matrix import Matrix
 from ..inference.penalty import (
     are_few,
     at_least,

@@ -20,10 +20,10 @@ from .. import marks
 from ..design import Formula
 from ..errors import series
 from ..fits.terms import Terms
-from ..inference import sparse
-from ..inference.information import Information
-from ..inference.matrix import Matrix
-from ..inference.sparse_basis import dependent
+from ..inference.linear import sparse
+from ..inference.linear.information import Information
+from ..inference.linear.matrix import Matrix
+from ..inference.linear.sparse_basis import dependent
 from ..memo import Memo
 from ..sample.arms import Arms
 from ..sample.settings import Settings

@@ -17,8 +17,8 @@ from ..fits.cox import Coefficients, Cox, Hazard
 from ..fits.record import Solved, Times, record_of
 from ..fits.risk_sets import RiskSets
 from ..inference.dual import Quantity, clip, plus
+from ..inference.linear.matrix import Matrix
 from ..inference.links import LOGIT
-from ..inference.matrix import Matrix
 from ..inference.sums import rank
 from ..ledger import FitRecord
 from ..sample.follow_up import FollowUp

@@ -13,8 +13,8 @@ from ..fits.incidence import Incidence, Lost
 from ..fits.record import Solved, Times, record_of
 from ..fits.risk_sets import RiskSets
 from ..inference.dual import Quantity, clip, plus, times
+from ..inference.linear.matrix import Matrix
 from ..inference.links import LOGIT
-from ..inference.matrix import Matrix
 from ..inference.penalty import are_few
 from ..inference.regression import Block, Fit
 from ..memo import Memo

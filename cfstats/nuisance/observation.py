@@ -13,9 +13,9 @@ from ..fits.categorical import Chances, fit_chances
 from ..fits.record import Solved, record_of
 from ..fits.terms import Terms
 from ..inference.dual import Quantity
+from ..inference.linear.matrix import Matrix
+from ..inference.linear.sparse import Part, interacted, is_dense
 from ..inference.links import LOGIT
-from ..inference.matrix import Matrix
-from ..inference.sparse import Part, interacted, is_dense
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, arms_in
 from ..sample.targets import in_sources, source_name

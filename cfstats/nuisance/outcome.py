@@ -12,14 +12,14 @@ from .. import marks
 from ..errors import CfstatsError, plural
 from ..fits.record import Solved, predictor_of, record_of
 from ..fits.terms import Terms, describe
-from ..inference.basis import Basis
 from ..inference.dual import Quantity, column_of, plus, times
 from ..inference.inversions import FEW
+from ..inference.linear.basis import Basis
+from ..inference.linear.matrix import Matrix
+from ..inference.linear.sparse import indicators
 from ..inference.links import IDENTITY, LOG, Link
-from ..inference.matrix import Matrix
 from ..inference.penalty import are_few, firth_counts, inherited, penalized
 from ..inference.regression import Block, Fit, regress
-from ..inference.sparse import indicators
 from ..inference.sums import least_squares, rank
 from ..ledger import FitRecord
 from ..memo import Memo

@@ -18,10 +18,10 @@ from ..fits.learners.absent import unrepresented
 from ..fits.learners.words import tell
 from ..fits.record import Solved, record_of
 from ..fits.terms import Terms
-from ..inference.basis import Basis
 from ..inference.dual import Quantity, column_of
+from ..inference.linear.basis import Basis
+from ..inference.linear.matrix import EVERY_ROW, Matrix, Rows
 from ..inference.links import IDENTITY, LOG, LOGIT
-from ..inference.matrix import EVERY_ROW, Matrix, Rows
 from ..inference.run import Options
 from ..inference.stack import Stack
 from ..ledger import FitRecord

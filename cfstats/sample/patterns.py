@@ -13,10 +13,10 @@ from ..data.coding import as_numbers
 from ..data.frames import missing_rows
 from ..design import Formula
 from ..fits.terms import Terms
-from ..inference.basis import Basis
 from ..inference.influence import padded
-from ..inference.matrix import Matrix, Rows
-from ..inference.sparse import Part, interacted
+from ..inference.linear.basis import Basis
+from ..inference.linear.matrix import Matrix, Rows
+from ..inference.linear.sparse import Part, interacted
 from ..ledger import Ledger
 from .outcome import Outcome, read_outcomes
 from .sample import COHORT, Sample

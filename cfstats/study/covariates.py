@@ -16,7 +16,7 @@ from ..design import Expression, Formula
 from ..design.syntax import quote
 from ..errors import CfstatsError, as_list
 from ..fits.terms import Terms
-from ..inference.sparse import LARGEST_SHARE
+from ..inference.linear.sparse import LARGEST_SHARE
 from ..sample.prepared import Prepared
 from .weights import Weighting
 

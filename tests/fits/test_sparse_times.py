@@ -101,13 +101,13 @@ def test_so_is_the_bootstrap(both_ways, name):
 
 
 def test_a_few_directions_at_a_time(both_ways, monkeypatch):
-    monkeypatch.setattr("cfstats.inference.sparse.HELD_NUMBERS", 100)
+    monkeypatch.setattr("cfstats.inference.linear.sparse.HELD_NUMBERS", 100)
     dense, sparse = both_ways(lambda: numbers("ties"))
     assert_allclose(sparse[0], dense[0], rtol=0, atol=1e-8)
 
 
 def test_memory_is_a_small_share_of_the_dense_design(monkeypatch):
-    monkeypatch.setattr("cfstats.inference.sparse.HELD_NUMBERS", 2**18)
+    monkeypatch.setattr("cfstats.inference.linear.sparse.HELD_NUMBERS", 2**18)
     monkeypatch.setattr("cfstats.inference.run.reuse_memory", lambda: None)
     monkeypatch.setattr("cfstats.fits.incidence.MOST_KEPT", (0, 0))
     d = patients(n := 30_000, levels := 500)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from cfstats.inference.basis import Basis
-from cfstats.inference.matrix import EVERY_ROW, Matrix
+from cfstats.inference.linear.basis import Basis
+from cfstats.inference.linear.matrix import EVERY_ROW, Matrix
 
 
 @pytest.fixture

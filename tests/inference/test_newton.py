@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from cfstats.inference.newton import newton
+from cfstats.inference.linear.newton import newton
 from cfstats.inference.regression import DRIFT
 
 

@@ -17,9 +17,9 @@ import cfstats as cf
 from cfstats.design import Formula
 from cfstats.fits.terms import Terms
 from cfstats.inference import stages
-from cfstats.inference.information import Information
-from cfstats.inference.matrix import EVERY_ROW, Matrix
-from cfstats.inference.sparse import Shared, indicators
+from cfstats.inference.linear.information import Information
+from cfstats.inference.linear.matrix import EVERY_ROW, Matrix
+from cfstats.inference.linear.sparse import Shared, indicators
 
 CODES = " + ".join(f"d{j}" for j in range(12))
 RIGHT = f"x + clinic + {CODES}"
@@ -127,7 +127,7 @@ def test_so_are_the_other_errors(both_ways, name, cov_type):
 def test_a_second_stage_that_is_too_large_to_hold(both_ways, monkeypatch, name):
     monkeypatch.setattr(stages, "HELD_NUMBERS", 0)
     monkeypatch.setattr(stages, "LINKED_NUMBERS", 0)
-    monkeypatch.setattr("cfstats.inference.sparse.HELD_NUMBERS", 5 * len(DATA))
+    monkeypatch.setattr("cfstats.inference.linear.sparse.HELD_NUMBERS", 5 * len(DATA))
     dense, sparse = both_ways(lambda: numbers(name))
     assert_allclose(sparse[0], dense[0], rtol=0, atol=1e-8)
 

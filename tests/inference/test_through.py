@@ -18,8 +18,8 @@ from cfstats.fits.terms import Terms
 from cfstats.inference.dual import values_of
 from cfstats.inference.influence import LEVERAGE, Sandwich, Units, influence_of
 from cfstats.inference.intervals import DIFFERENCE
+from cfstats.inference.linear.matrix import Matrix
 from cfstats.inference.links import LOGIT
-from cfstats.inference.matrix import Matrix
 from cfstats.inference.regression import Block, regress
 from cfstats.inference.stack import Stack
 from cfstats.inference.through import Placed, assemble, gather, running

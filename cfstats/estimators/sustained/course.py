@@ -24,8 +24,8 @@ import numpy as np
 
 from ... import marks
 from ...inference.dual import Numbers, Quantity, column_of, plus, times
+from ...inference.linear.matrix import pick
 from ...inference.links import IDENTITY
-from ...inference.matrix import pick
 from ...inference.through import Placed, assemble, gather
 from ...nuisance.long.outcomes import PeriodModels, Predict, Site, Stage
 from ...sample.outcome import Outcome

@@ -10,7 +10,7 @@ import numpy as np
 from ... import marks
 from ...errors import CfstatsError, plural, series
 from ...inference.dual import column_of
-from ...inference.matrix import pick
+from ...inference.linear.matrix import pick
 from ...ledger import Note
 from ...sample.effective import heaviest_half, kish_size
 from ...sample.long.regime import Regime

@@ -20,7 +20,7 @@ from ...design import Formula
 from ...errors import plural
 from ...fits.capping import capped
 from ...inference.dual import Numbers, Quantity, plus, times
-from ...inference.matrix import pick
+from ...inference.linear.matrix import pick
 from ...inference.stack import Stack
 from ...inference.through import Placed, assemble, gather, running
 from ...memo import Memo

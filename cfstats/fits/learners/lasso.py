@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...inference.linear.matrix import blocks
 from ...inference.links import IDENTITY
-from ...inference.matrix import blocks
 from ...inference.shrinkage.losses import Convex, RowLoss, SquaredLoss, total_loss
 from ...inference.shrinkage.solver import PenalizedFits
 from .training import Features, Member, Training, nonzero_counts

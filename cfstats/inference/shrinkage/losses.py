@@ -13,9 +13,9 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from ..linear.matrix import Gram, Matrix
+from ..linear.sparse import Part
 from ..links import IDENTITY, LOGIT, Link
-from ..matrix import Gram, Matrix
-from ..sparse import Part
 
 
 class Position(NamedTuple):

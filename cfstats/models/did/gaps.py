@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import linalg
 
-from ...inference.matrix import blocks, gram, split_space
+from ...inference.linear.matrix import blocks, gram, split_space
 
 # Gains are shrunk by this much, which fixes their mean at zero and changes nothing else.
 RIDGE = 1e-4

@@ -11,7 +11,7 @@ from ...estimators.positivity import LARGEST_SHARE, LEAST_EFFECTIVE
 from ...fits.categorical import Chances, fit_chances
 from ...fits.terms import describe
 from ...inference.dual import Quantity, column_of
-from ...inference.matrix import EVERY_ROW, Matrix
+from ...inference.linear.matrix import EVERY_ROW, Matrix
 from ...inference.stack import Stack
 from ...ledger import Note
 from ...sample.effective import kish_size

@@ -25,7 +25,7 @@ from ...data.records import (
 from ...design import Formula
 from ...errors import CfstatsError, listing, plural
 from ...fits.terms import Terms
-from ...inference.matrix import EVERY_ROW, Matrix, Rows
+from ...inference.linear.matrix import EVERY_ROW, Matrix, Rows
 from ...ledger import Ledger, Note
 from ...sample.outcome import check_not_codes
 from .gaps import Gaps

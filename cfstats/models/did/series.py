@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...inference.matrix import EVERY_ROW
+from ...inference.linear.matrix import EVERY_ROW
 from .blocks import FEW, Blocks, centred, mean_squares
 
 LEAST_DOF = 3  # below which a pair of periods takes the variance of others that are as far apart

@@ -14,11 +14,11 @@ import numpy as np
 
 from ... import marks
 from ...errors import CfstatsError, listing, plural
-from ...inference.basis import Basis
 from ...inference.dual import Quantity
 from ...inference.influence import Units
+from ...inference.linear.basis import Basis
+from ...inference.linear.matrix import EVERY_ROW, Matrix
 from ...inference.links import IDENTITY
-from ...inference.matrix import EVERY_ROW, Matrix
 from ...inference.regression import Block, regress
 from ...inference.stack import Stack
 from ...ledger import Ledger

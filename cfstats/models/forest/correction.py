@@ -20,9 +20,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...inference.basis import Basis
 from ...inference.intervals import critical_value
 from ...inference.inversions import FEW
+from ...inference.linear.basis import Basis
 
 if TYPE_CHECKING:
     from .model import CausalForest

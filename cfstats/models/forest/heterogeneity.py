@@ -10,8 +10,8 @@ import pandas as pd
 from ...errors import CfstatsError
 from ...fits.terms import Terms
 from ...inference.dual import Quantity
+from ...inference.linear.matrix import Matrix
 from ...inference.links import IDENTITY
-from ...inference.matrix import Matrix
 from ...inference.regression import Block, regress
 from ...nuisance.propensity import Nuisances
 from ...plotting import BELOW, GUIDE, axes, finish, point_style

@@ -23,9 +23,9 @@ from ... import marks
 from ...errors import CfstatsError, plural
 from ...fits.terms import Terms, describe
 from ...inference.dual import column_of
-from ...inference.information import Information, Inverse
+from ...inference.linear.information import Information, Inverse
+from ...inference.linear.matrix import EVERY_ROW, Matrix
 from ...inference.links import IDENTITY, Link
-from ...inference.matrix import EVERY_ROW, Matrix
 from ...inference.penalty import are_few, firth_counts, penalized
 from ...inference.regression import Block, Fit, regress
 from ...inference.stack import Stack

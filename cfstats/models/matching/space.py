@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ...data.coding import as_binary, as_labels, factorize
-from ...inference.basis import Basis
+from ...inference.linear.basis import Basis
 
 TIED = 1e-10  # distances closer than this differ only by rounding
 

@@ -17,9 +17,9 @@ from ...errors import CfstatsError, plural
 from ...estimators.arm import ArmPiece
 from ...estimators.expectations import LossFunction
 from ...inference.dual import Quantity, plus, value_of
-from ...inference.information import Information
+from ...inference.linear.information import Information
+from ...inference.linear.matrix import EVERY_ROW, Matrix, Rows
 from ...inference.links import Link
-from ...inference.matrix import EVERY_ROW, Matrix, Rows
 from ...nuisance.augment import Gain, OutcomeDesign
 from ...predictions.values import Prediction
 from ...sample.folds import assign_folds, unit_strata

@@ -9,8 +9,8 @@ import numpy as np
 
 from ...inference.dual import Quantity, values_of
 from ...inference.inversions import FEW
+from ...inference.linear.matrix import Matrix
 from ...inference.links import IDENTITY
-from ...inference.matrix import Matrix
 from ...inference.penalty import (
     are_few,
     at_least,

@@ -18,8 +18,8 @@ from ...errors import CfstatsError
 from ...fits.terms import Terms
 from ...inference.dual import Quantity
 from ...inference.inversions import FEW
+from ...inference.linear.newton import Solution
 from ...inference.links import IDENTITY
-from ...inference.newton import Solution
 from ...inference.penalty import EVENTS_PER_COEFFICIENT
 from ...inference.run import observe, replicate
 from ...inference.stack import Stack, is_settled

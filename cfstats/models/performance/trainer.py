@@ -13,7 +13,7 @@ import numpy as np
 
 from ...errors import CfstatsError, CfstatsWarning
 from ...inference.estimates import Estimates, Method
-from ...inference.matrix import EVERY_ROW, Rows, pick
+from ...inference.linear.matrix import EVERY_ROW, Rows, pick
 from ...inference.run import Found, Options, observe
 from ...nuisance.passes import repeats
 from ...nuisance.propensity import Nuisances

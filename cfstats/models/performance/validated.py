@@ -14,8 +14,8 @@ from ...estimators.cells import Cell, Estimand
 from ...estimators.columns import Columns
 from ...estimators.equations import ESTIMATOR_ALIASES, ESTIMATORS
 from ...inference.dual import value_of
+from ...inference.linear.matrix import Matrix
 from ...inference.links import LOGIT
-from ...inference.matrix import Matrix
 from ...inference.run import Found, Options
 from ...inference.stack import Stack
 from ...memo import Memo

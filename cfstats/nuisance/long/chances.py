@@ -12,7 +12,7 @@ from ...design import Formula
 from ...errors import plural, series
 from ...fits.categorical import ClassModel, bounded, fit_classes
 from ...inference.dual import Quantity, column_of, plus
-from ...inference.matrix import EVERY_ROW
+from ...inference.linear.matrix import EVERY_ROW
 from ...inference.stack import Stack
 from ...inference.through import Placed
 from ...ledger import FitRecord

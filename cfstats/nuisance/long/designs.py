@@ -12,7 +12,7 @@ import pandas as pd
 from ... import marks
 from ...design import Formula
 from ...fits.terms import Terms
-from ...inference.matrix import Matrix
+from ...inference.linear.matrix import Matrix
 from ...inference.sums import rank
 from ...memo import Memo
 from ...sample.long.periods import PeriodRows

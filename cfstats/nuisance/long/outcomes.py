@@ -14,8 +14,8 @@ import numpy as np
 from ...errors import CfstatsError, plural, series
 from ...fits.record import record_of
 from ...inference.dual import Numbers, Quantity, times
+from ...inference.linear.matrix import Matrix, pick
 from ...inference.links import LOGIT, Link
-from ...inference.matrix import Matrix, pick
 from ...inference.penalty import are_few, firth_counts, inherited, penalized
 from ...inference.regression import Block, Fit, regress
 from ...inference.stack import Stack

@@ -13,7 +13,7 @@ from ...data.callables import columns_read
 from ...data.coding import as_binary
 from ...design import Expression
 from ...errors import CfstatsError
-from ...inference.matrix import pick
+from ...inference.linear.matrix import pick
 from ...memo import Memo
 from ..follow_up import FollowUp
 from ..strategy import NATURAL, Policy, Strategy, chances_of, is_natural

@@ -34,11 +34,11 @@ from ...errors import CfstatsError
 from ...estimators.expectations import Function
 from ...estimators.grid import Grid
 from ...estimators.weight import Weight
-from ...inference.basis import Basis
 from ...inference.dual import Quantity, column_of, value_of
 from ...inference.influence import scatter
+from ...inference.linear.basis import Basis
+from ...inference.linear.matrix import ZERO, Matrix
 from ...inference.links import IDENTITY
-from ...inference.matrix import ZERO, Matrix
 from ...nuisance.outcome import OutcomeModels
 from ...nuisance.propensity import BOTH, Nuisances
 from ...sample.outcome import Outcome

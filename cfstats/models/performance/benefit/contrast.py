@@ -12,8 +12,8 @@ from ....estimators.cells import Cell
 from ....estimators.columns import Columns
 from ....inference.dual import Floats, Numbers, Quantity, plus, value_of
 from ....inference.inversions import FEW
+from ....inference.linear.matrix import Matrix, split_space
 from ....inference.links import IDENTITY
-from ....inference.matrix import Matrix, split_space
 from ....inference.penalty import at_least, model_covariance
 from ....inference.regression import Block, regress
 from ....sample.effective import heaviest_half, kish_size, rarer_events

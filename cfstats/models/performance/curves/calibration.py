@@ -20,9 +20,9 @@ from .... import marks
 from ....design.splines import rcs
 from ....errors import check_count, check_product
 from ....estimators.cells import Estimand
-from ....inference.basis import Basis
 from ....inference.dual import Quantity
 from ....inference.intervals import Scale
+from ....inference.linear.basis import Basis
 from ....inference.links import IDENTITY
 from ....nuisance.augment import Gain
 from ....predictions.values import Prediction

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..compiled import kernel
+from ...compiled import kernel
 
 Entries: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
 

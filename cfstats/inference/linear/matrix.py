@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..errors import CfstatsError
-from ..limits import DENSE_CELLS, JOINT_TERMS
-from .dual import Numbers
+from ...errors import CfstatsError
+from ...limits import DENSE_CELLS, JOINT_TERMS
+from ..dual import Numbers
 from .sparse import Part, is_dense, products, rows_of, scaled
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""Designs, dense or sparse, and the linear algebra of fitting them."""
