@@ -106,6 +106,11 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     return plain(", ".join(map(repr, shown[:most]))) + more
 
 
+def quoted(text: str, most: int = 200) -> str:
+    """Text as a user would type it, without its middle if it is very long."""
+    return repr(text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 4 :]}")
+
+
 def series(words: Iterable[object], last: str = "and") -> str:
     """Distinct words as a phrase.
 

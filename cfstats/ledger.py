@@ -28,6 +28,11 @@ class Note:
     topic: tuple[str, ...] = ()  # of the notes on one topic, only the first is kept
     is_tally: bool = False  # its figures differ between imputed data sets, and one set's will do
     gain: tuple[str, str] | None = None  # a model and the terms that it gained, if it tells of that
+    withholds: frozenset[str] = frozenset()  # of the estimates that use only these models
+
+    def denies(self, analysis: str, uses: Collection[str]) -> bool:
+        """Whether an estimate from these models loses its interval."""
+        return analysis == self.analysis and "outcome" in uses and self.withholds.issuperset(uses)
 
     def __str__(self) -> str:
         return unmarked(f"{self.text} See {self.see}." if self.see else self.text)

@@ -167,10 +167,29 @@ def truths(simulate):
     return found
 
 
+def clinics(rng, n, count, risk):
+    """Clinics of unequal size that confound. Treatment cuts the hazard by a third."""
+    fixed = np.random.default_rng(count)
+    shares, level = fixed.uniform(1, 3, count), fixed.normal(0, 0.4, count)
+    d = people(rng, n).assign(clinic=rng.choice(count, n, p=shares / shares.sum()))
+    own = level[d["clinic"]]
+    d["a"] = rng.binomial(1, expit(0.5 * d["x1"] + 0.7 * own - 0.3))
+    rate = risk / 2 * np.exp(0.5 * d["x1"] + 0.3 * d["x2"] + own)
+    for a in 0, 1:
+        d[f"y{a}"] = 1 - np.exp(-2 * rate / 1.5**a)
+    event, lost = rng.exponential(1.5 ** d["a"] / rate), rng.exponential(6, n)
+    return d.assign(y=1 * (event < 2), time=np.minimum(event, lost), event=1 * (event < lost))
+
+
 def design(title, n, simulate, analyses, settings=(), known=None, **options):
     simulate = functools.partial(simulate, **options)
     formulas = {"outcome": f"y ~ {X}", "treatment": f"a ~ {X}", "trial": None} | dict(settings)
     return Design(title, simulate, analyses, lambda: known or truths(simulate), formulas, n=n)
+
+
+def in_clinics(outcome, **settings):
+    right = f"{X} + C(clinic)"
+    return {"outcome": f"{outcome} ~ {right}", "treatment": f"a ~ {right}"} | settings
 
 
 RATE = {"family": "poisson", "offset": "log(years)"}
@@ -330,6 +349,18 @@ HARSH = {
     "patchy": design("Gaps in three covariates, by the outcome too", 1200, patchy, RISKS),
     "visits": design("Gaps that accumulate over two visits", 800, visits, MEANS),
     "costs": design("Lognormal costs, sigma 1.5", 200, costs, MEANS, TRIAL | {"outcome": "y ~ 1"}),
+    "clinics": design(
+        "100 clinics, 4% risk", 6000, clinics, RISKS, in_clinics("y"), count=100, risk=0.04
+    ),
+    "clinics_censored": design(
+        "40 clinics, 15% risk, censored",
+        2000,
+        clinics,
+        RISKS,
+        in_clinics("Surv(time, event)", horizon=2),
+        count=40,
+        risk=0.15,
+    ),
     "gamma_costs": design("Gamma costs, shape 0.2", 150, costs, MEANS, gamma=True),
     "published_100": design(
         "`target_n=100`", 1000, published, to_published(100), TRIAL, {"difference": 1.4}, count=100

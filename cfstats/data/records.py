@@ -17,6 +17,8 @@ from ..inference.run import Sampling
 from .coding import as_labels, as_numbers
 from .frames import missing_rows
 
+MOST_REASONS = 20  # that a sentence lists
+
 
 @dataclass(frozen=True)
 class Reason:
@@ -60,7 +62,9 @@ class Records:
         self.excluded = dict(excluded or {})
         self.kept = in_none(self.excluded.values(), supplied)
         if not self.kept.any():
-            raise CfstatsError(f"No complete rows are left. {self.exclusions}")
+            cure = " If a blank means that a code is absent, fill it with 0."
+            cure *= len(self.excluded) > MOST_REASONS
+            raise CfstatsError(f"No complete rows are left. {self.exclusions}{cure}")
         if origin is None and self.excluded:
             origin = np.flatnonzero(self.kept)
         self.origin: Rows = EVERY_ROW if origin is None else origin
@@ -120,7 +124,10 @@ def left_out(
     reasons: Mapping[Reason, np.ndarray], kept: np.ndarray, nouns: tuple[str, str] = Records.nouns
 ) -> str:
     """A sentence that counts the rows that were not `kept`, by reason."""
-    counts = "; ".join(f"{rows.sum():,} {why.said or why.words}" for why, rows in reasons.items())
+    each = [f"{rows.sum():,} {why.said or why.words}" for why, rows in reasons.items()]
+    if len(each) > MOST_REASONS:
+        each[MOST_REASONS // 2 :] = [f"and {len(each) - MOST_REASONS // 2:,} other reasons"]
+    counts = "; ".join(each)
     whole = marks.people(len(kept)) if nouns == Records.nouns else plural(len(kept), *nouns)
     return f"Left out {np.sum(~kept):,} of {whole}: {counts}."
 

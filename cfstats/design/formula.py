@@ -14,7 +14,7 @@ import pandas as pd
 from .. import marks
 from ..data.frames import misread, not_a_column
 from ..data.spared import distinct_columns
-from ..errors import CfstatsError, listing
+from ..errors import CfstatsError, listing, quoted
 from .expression import Expression, name_set
 from .syntax import NAME, NUMBER, TOKEN, depths, quote, spell, split, tokenize
 
@@ -66,7 +66,7 @@ class Formula:
             sides = _parse(text, names)
             sides, fixed = _without_offsets(sides, names) if offsets else (sides, [])
         except CfstatsError as error:
-            raise CfstatsError(f"In {role}, {text!r}: {error}") from None
+            raise CfstatsError(f"In {role}, {quoted(text)}: {error}") from None
         self.text, self.role, self.left, self.right = text, role, sides.left, sides.right
         self.is_event = bool(sides.left) and tokenize(sides.left or "")[:2] == ["Event", "("]
         self.response = tuple(Expression(part, columns, role) for part in sides.response)
@@ -78,8 +78,9 @@ class Formula:
                 raise part.refusal("It reads no column of the data. Put its values in the data.")
         if both := [c for c in self.explained if c in self.columns]:
             raise CfstatsError(
-                f"In {role}, {text!r}: {listing(both)} is on both sides. Remove it from the right "
-                "side, or make the left side a column of its own if it is a change from baseline."
+                f"In {role}, {quoted(text)}: {listing(both)} is on both sides. Remove it from the "
+                "right side, or make the left side a column of its own if it is a change from "
+                "baseline."
             )
 
     @property

@@ -21,6 +21,8 @@ from .values import Part, Values
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
+FEW_COLUMNS, FEW_CELLS = 100, 10**6  # which need no check
+
 
 class Undefined(CfstatsError):
     """A term that is not finite in the `rows` at some positions."""
@@ -55,7 +57,7 @@ class Design:
         """The (p, n) matrix of new rows."""
         if not len(frame):
             return np.empty((len(self.names), 0))
-        check_size(f"In {self.formula.role}, {self.formula.right!r}", len(frame), len(self.names))
+        self.check_dense(len(frame), range(len(self.names)))
         return self.dense(self.values(frame))
 
     def values(self, frame: pd.DataFrame) -> Values:
@@ -151,7 +153,7 @@ class Design:
 
     def check_dense(self, rows: int, positions: Sequence[int]) -> None:
         """Refuse these columns if they are too many to hold dense."""
-        if len(positions):
+        if len(positions) > FEW_COLUMNS or rows * len(positions) > FEW_CELLS:
             widest = collections.Counter(self.terms[j] for j in positions).most_common(1)[0][0]
             check_size(f"In {self.formula.role}, {widest!r}", rows, len(positions))
 

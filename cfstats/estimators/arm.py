@@ -155,7 +155,10 @@ class ArmColumns:
 
     def _predict(self) -> None:
         """A model that cannot predict is refused before any weight is made."""
-        _ = self.h
+        _, cell = self.h, self.cell
+        note = self.columns.overfitted(cell, self.arm) if self.stack.exact else None
+        if note is not None and note.denies(cell.analysis, cell.uses):
+            self.stack.ledger.add(note)
 
     def _tilted(self, delta: float) -> Given:
         """The rows whose outcomes are not seen, with the change that a tilt makes to f and h."""

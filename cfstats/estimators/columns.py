@@ -16,6 +16,7 @@ import numpy as np
 from ..inference.dual import Numbers, Quantity, plus, times
 from ..inference.links import IDENTITY
 from ..inference.totals import goes_by_blocks
+from ..ledger import Note
 from ..memo import Memo
 from ..nuisance.augment import OutcomeDesign, in_words
 from ..nuisance.outcome import OutcomeModels
@@ -161,6 +162,10 @@ class Columns:
 
     def weight(self, cell: Cell, arm: int) -> Weight:
         return Weight.of(self.nuisances, self.memo(cell), cell, arm, cell.outcome)
+
+    def overfitted(self, cell: Cell, arm: int) -> Note | None:
+        """A warning if the arm's outcome model is too biased for some intervals."""
+        return self.memo(cell)(("overfitted", arm), lambda: self.models(cell).overfitted(arm))
 
     def models(self, cell: Cell) -> OutcomeModels:
         def make() -> OutcomeModels:

@@ -12,12 +12,14 @@ from .. import marks
 from ..design import Formula
 from ..design.matrix import fit_design
 from ..design.values import Values
-from ..errors import CfstatsError, listing
+from ..errors import CfstatsError, listing, quoted
 from ..inference.influence import padded
 from ..inference.linear.basis import Basis
 from ..inference.linear.matrix import Matrix
 from ..inference.linear.sparse import Part, repays
 from ..inference.linear.sparse_basis import SparseBasis
+
+MANY_LEVELS = 25
 
 
 class Terms:
@@ -50,7 +52,9 @@ class Terms:
         else:
             self.basis = sparse
         if not self._waits and not len(self.basis.kept):
-            raise CfstatsError(f"The formula {formula.text!r} has no terms. Write ~ 1 for none.")
+            raise CfstatsError(
+                f"The formula {quoted(formula.text)} has no terms. Write ~ 1 for none."
+            )
 
     @cached_property
     def basis(self) -> Basis | SparseBasis:
@@ -96,6 +100,14 @@ class Terms:
         """Least squares coefficients, from a column's mean products with the terms."""
         return self.basis.solve(moments) if isinstance(self.basis, SparseBasis) else moments
 
+    @cached_property
+    def large(self) -> tuple[list[str], int]:
+        """The categories of many levels, and the count of the fitted columns that have one."""
+        factors, parts = self.design.factors, self.design.parts
+        many = {j for j, own in enumerate(factors) if len(own.levels or ()) >= MANY_LEVELS}
+        count = sum(any(j in many for j, _ in parts[k]) for k in self.basis.kept) if many else 0
+        return [factors[j].expression.text for j in sorted(many)], count
+
     @property
     def collinear(self) -> str | None:
         """A sentence that names the dropped columns, if there are any."""
@@ -103,7 +115,7 @@ class Terms:
             return None
         dropped = np.delete(np.array(self.design.names, dtype=object), self.basis.kept)
         which = marks.mark("coefficients", listing(dropped), list(dropped))
-        where = marks.instead(repr(self.formula.right), "the model")
+        where = marks.instead(quoted(self.formula.right), "the model")
         return f"Dropped {which} from {where}: constant, or an exact combination of earlier terms."
 
     def on(self, frames: Iterable[pd.DataFrame], changed: Set[Hashable]) -> list[Matrix]:

@@ -20,7 +20,7 @@ from functools import cache
 
 import numpy as np
 
-from .dual import Numbers, Quantity, column_of, plus, values_of
+from .dual import Numbers, Quantity, column_of, values_of
 from .influence import influence_of, scatter
 from .linear.information import Information
 from .linear.matrix import Matrix, Rows, pick, split_space
@@ -167,7 +167,5 @@ def at_least(
         return values, root @ (axes * factors) @ axes.T @ np.linalg.inv(root)
 
     values, matrix = stack.keep(("stretch", key), stretch)
-    return [
-        value + plus(m * (each - v) for m, each, v in zip(row, estimates, values, strict=True))
-        for value, row in zip(values, matrix, strict=True)
-    ]
+    gaps = [each - value for each, value in zip(estimates, values, strict=True)]
+    return [v + gap for v, gap in zip(values, stack.combined(matrix, gaps), strict=True)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -156,6 +156,14 @@ class Stack:
             return alone()
         made = Quotient(residual, share, alone, self.sandwich.units.count)
         return Dual(theta, {Postponed(self.sandwich, made): 1.0})
+
+    def combined(self, matrix: np.ndarray, estimates: Sequence[Quantity]) -> list[Quantity]:
+        """Each row of `matrix` times the estimates."""
+        values = np.tensordot(matrix, np.broadcast_arrays(*map(value_of, estimates)), 1)
+        if (sandwich := self.sandwich) is None:
+            return list(values)
+        deltas = matrix @ [influence_of(each, sandwich.units.count) for each in estimates]
+        return [Dual(v, {Scalar(sandwich, d): 1.0}) for v, d in zip(values, deltas, strict=True)]
 
     def sized(self, estimate: Quantity, size: Callable[[], float]) -> Quantity:
         """The estimate, resting on this effective number of rows, or of person-time for a rate."""

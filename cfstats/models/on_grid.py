@@ -117,6 +117,9 @@ class GridModel(StudyModel[R]):
         count, nested = len(self.rows), self.grid.target.name == "all"
         estimates, ledger = estimate(self.prepared, self._statistic, count, options, nested)
         estimates.deviations[[not all(map(has_interval, row.cells)) for row in self.rows]] = np.nan
+        for note in (note for note in ledger if note.withholds):
+            denied = [note.denies(row.cells[0].analysis, row.cells[0].uses) for row in self.rows]
+            estimates.deviations[denied] = np.nan
         if any(note.kind == "no intervals" for note in ledger):
             estimates.deviations[:] = np.nan
         if ledger.has_learners:

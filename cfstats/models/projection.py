@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +13,7 @@ import pandas as pd
 
 from .. import marks
 from ..design import Formula
-from ..errors import CfstatsError, check_option
+from ..errors import CfstatsError, check_option, quoted
 from ..estimators.cells import EVERYONE, Cell, Estimand, Group
 from ..estimators.columns import Columns
 from ..fits.terms import Terms
@@ -196,7 +195,7 @@ class Projection(GridModel[Coefficients]):
                 failure=self._failure,
             )
         found = at_least(stack, found, lambda: self._implied(columns, row, found), key)
-        return [plus(map(operator.mul, weights, found)) for weights in self.terms.basis.original]
+        return stack.combined(self.terms.basis.original, found)
 
     def _events_by_level(self, columns: Columns, row: Estimand[int]) -> Iterator[list[float]]:
         """For all rows, and for each level of a category, the events under each strategy."""
@@ -258,7 +257,7 @@ class Projection(GridModel[Coefficients]):
     @property
     def _failure(self) -> str:
         return (
-            f"The {self.name} {self.formula.right!r} has no finite coefficients on the "
+            f"The {self.name} {quoted(self.formula.right)} has no finite coefficients on the "
             f"{self.link.name} link: for some rows the estimated mean is at or beyond the link's "
             'bounds. Use fewer terms, estimator="om", or link="identity".'
         )

@@ -24,6 +24,7 @@ from ..sample.sample import arms_in
 from ..sample.targets import ANALYSES, model_name
 from .augment import OutcomeDesign
 from .censoring import exit_index, loss_hazard
+from .levels import spared_levels
 from .propensity import Nuisances, as_rows
 
 ROLES = ("outcome", "competing")
@@ -99,10 +100,14 @@ class Hazards:
         )
 
         def needs_penalty() -> bool:
-            if are_few(count, matrix.size):
+            spared = spared_levels(design.terms, int(rows.sum()), count, "cox")
+            if are_few(count, matrix.size - spared):
                 return True
             solution = fit(0.0).solution
-            return not solution.converged[0] or Fit(stack, solution, []).limit(matrix) is not None
+            limit = Fit(stack, solution, []).limit(matrix)
+            # A level with no event has a hazard of zero, but no hazard can be infinite.
+            runs_off = limit is not None and (not spared or len(np.unique(limit[event & rows])) > 1)
+            return not solution.converged[0] or runs_off
 
         # As much information as Firth's penalty adds: half an event for each coefficient.
         cox = fit(

@@ -21,7 +21,7 @@ from ..inference.links import IDENTITY, LOG, Link
 from ..inference.penalty import are_few, firth_counts, inherited, penalized
 from ..inference.regression import Block, Fit, regress
 from ..inference.sums import least_squares, rank
-from ..ledger import FitRecord
+from ..ledger import FitRecord, Note
 from ..memo import Memo
 from ..sample.effective import rarer_events
 from ..sample.outcome import Outcome
@@ -31,6 +31,7 @@ from ..sample.wording import said
 from .augment import OutcomeDesign
 from .censoring import uncensored
 from .hazards import Hazards
+from .levels import spared_levels, too_many_levels
 from .observation import predictors, unmissed
 from .propensity import Nuisances, as_rows
 
@@ -270,6 +271,16 @@ class OutcomeModels:
             return arm in self.hazards.penalized
         return self.fitted_with(arm, self.design) in self.penalized
 
+    def overfitted(self, arm: int) -> Note | None:
+        """A warning if the model for `arm`, once it is fitted, has more levels than it can bear."""
+        is_regression = (self.design, arm) in self.fits and self.outcome.link is not IDENTITY
+        if not (self.by_hazards or is_regression) or not self.design.terms.large[0]:
+            return None
+        arms, sample = self.fitted_with(arm, self.design), self.nuisances.prepared.sample
+        rows = sample.among(ANALYSES[self.analysis], arms) if self.by_hazards else self.rows(arms)
+        count = np.inf if self.outcome.link is LOG else float(rows.sum())  # Poisson is exact
+        return too_many_levels(self.design.terms, count, self.is_penalized(arm), self.analysis)
+
     def _fit_outcome(self, arm: int, block: Block, key: tuple[Hashable, ...]) -> Fit:
         """Maximum likelihood, unless events are few for the coefficients or are all separated."""
         stack, prepared, link = self.nuisances.stack, self.nuisances.prepared, self.outcome.link
@@ -277,7 +288,9 @@ class OutcomeModels:
         plain = cache(lambda: self._solve(arms, link, block, key, shared=True))
 
         def needs_penalty() -> bool:
-            if are_few(self.events(arm), block.design.size):
+            events, count = self.events(arm), int(self.rows(arms).sum())
+            spared = spared_levels(self.design.terms, count, events, link.name)
+            if are_few(events, block.design.size - spared):
                 return True
             limit, rows = None if link is IDENTITY else plain().limit(block.design), self.rows(arms)
             if limit is not None and self.events(arm) and np.all(limit[rows]):

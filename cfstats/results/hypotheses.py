@@ -174,9 +174,21 @@ def equality_tests(results: Results, sets: Sequence[Sequence[int]]) -> pd.DataFr
         statistic, rank, room = (np.nan, 0, np.inf)
         if np.isfinite(contrast.errors).all():
             statistic, rank, room = _wald(contrast, 0.0)
+        if rank > 1 and np.isinf(room) and not isinstance(own, Pooled) and own.errors.all():
+            statistic, room = _welch(statistic, rank, own)
         tests.append((statistic, rank, room, _pvalue(statistic, rank, room) if rank else np.nan))
     frame = pd.DataFrame(tests, columns=["statistic", "df", "df_denom", "pvalue"])
     return frame.drop(columns="df_denom") if np.isinf(frame["df_denom"]).all() else frame
+
+
+def _welch(statistic: float, rank: int, estimates: Estimates) -> tuple[float, float]:
+    """F and its second degrees of freedom, which allow for noisy variances (Welch 1951)."""
+    precision = estimates.errors**-2
+    noise = np.sum(np.square(1 - precision / precision.sum()) / estimates.dof)
+    if not noise > 0:
+        return statistic, np.inf
+    room = rank * (rank + 2) / (3 * noise)
+    return statistic / (rank + 2 * (rank - 1) * rank / (3 * room)), room
 
 
 def _of_limits(estimates: Estimates, link: Link) -> tuple[float, int, float, float]:

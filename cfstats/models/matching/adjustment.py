@@ -36,6 +36,7 @@ from ...sample.outcome import Outcome
 FEW = 5  # partners, or events among them, for each coefficient
 MOST_INTERCEPTS = 20  # exact strata that may each have their own in a regression with a curved link
 NO_ROOM = 1e-6  # the share of its variance left in the residual of a row that is fitted exactly
+PENALIZED_ROOM = 0.25  # the same under Firth's penalty, which fits such a row only half way
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +148,7 @@ def adjust(
     pull[rows] += w * x.predict(bread.solve(gap))[0]
     spread = Inverse(bread.solve(bread.solve(x.gram((w * w * s)[None])[0]).T))
     room[rows] += s * (spread.forms(x, x) - 2 * w * bread.forms(x, x))
-    room = np.maximum(room, NO_ROOM)
+    room = np.maximum(room, PENALIZED_ROOM if firth else NO_ROOM)
     if not absorbed:
         return Adjustment(fitted, pull, room, notes=notes)
 
