@@ -6,19 +6,16 @@ the DataFrame to the estimates and their errors, with every fit, and each job ch
 answers agree. All times are processor time.
 """
 
-import os
-import subprocess
 import sys
-import tempfile
 import time as clock
 import tracemalloc
 import warnings
 from functools import partial
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pandas as pd
+from running import run_r
 from scipy.special import expit
 from timing import in_process, in_release, least_time, peak_memory, report
 
@@ -28,7 +25,7 @@ RIGHT = " + ".join(f"x{j}" for j in range(10))
 HORIZONS = np.linspace(90, 1800, 20).tolist()
 SCRIPT = """
 suppressMessages({{library(survival); {library}}})
-d <- read.csv("{file}")
+d <- read.csv("rows.csv")
 {before}
 job <- function() {{ {job} }}
 answer <- job()
@@ -56,12 +53,7 @@ def best_time(job, repeats=5):
 
 def in_r(data, job, before="", library="", repeats=3):
     """The least seconds that a job takes in R, and its numbers."""
-    with tempfile.TemporaryDirectory() as folder:
-        data.to_csv(file := Path(folder, "rows.csv"), index=False)
-        script = Path(folder, "job.R")
-        script.write_text(SCRIPT.format_map(locals()))
-        command = [os.environ.get("RSCRIPT", "Rscript"), script]
-        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    printed = run_r(SCRIPT.format_map(locals()), rows=data)
     seconds, *answer = map(float, printed.split())
     return seconds, answer
 

@@ -25,9 +25,8 @@ MANY_LEVELS = 25
 class Terms:
     """A design in its basis. With `rows`, it is built on those and zero elsewhere.
 
-    Large categories and many rare 0/1 columns are held sparse, unless the design must be `dense`
-    and so orthonormal. One that is for learners need not be `ranked`, and if it is large it then
-    has no basis until one is asked for.
+    Large categories and many rare 0/1 columns are held sparse. A design that is for learners need
+    not be `ranked`, and if it is large it then has no basis until one is asked for.
     """
 
     def __init__(
@@ -36,14 +35,13 @@ class Terms:
         frame: pd.DataFrame,
         rows: np.ndarray | None = None,
         *,
-        dense: bool = False,
         ranked: bool = True,
     ) -> None:
         self.formula, self.count = formula, len(frame)
         self.rows = None if rows is None or rows.all() else np.flatnonzero(rows)
         self.frame = self._own(frame)
         self.design, values = fit_design(formula, self.frame)
-        sparse = None if dense else self._sparse_basis(values, ranked)
+        sparse = self._sparse_basis(values, ranked)
         self._plain: np.ndarray | None = None  # the columns, while they have no basis
         self._waits = not (sparse or ranked) and repays(len(self.design.names), values.count, False)
         if sparse is None:

@@ -16,6 +16,7 @@ from ..inference.dual import Quantity
 from ..inference.linear.matrix import Matrix
 from ..inference.linear.sparse import Part, interacted, is_dense
 from ..inference.links import LOGIT
+from ..sample.patterns import terms_without
 from ..sample.prepared import Prepared
 from ..sample.sample import COHORT, arms_in
 from ..sample.targets import in_sources, source_name
@@ -48,16 +49,9 @@ def observed_terms(nuisances: Nuisances, source: int) -> Terms:
     for other in (settings.treatment, settings.trial):
         if other is not None and len((both := formula.plus(other)).terms) > len(formula.terms):
             formula = both
-    if (
-        len(response := settings.outcome.response) == 3
-    ):  # follow-up often lasts a set time from entry
-        late = {
-            i for i, f in enumerate(formula.factors) if set(f.columns) & set(response[0].columns)
-        }
-        if late:
-            formula = formula.only(
-                [term for term in formula.terms if term and late.isdisjoint(term)]
-            )
+    if len(response := settings.outcome.response) == 3:  # follow-up often lasts a set time
+        entry = set(response[0].columns)
+        formula = formula if entry.isdisjoint(formula.columns) else terms_without(formula, entry)
     return prepared.terms(formula, extra=source == COHORT, typed=False)
 
 

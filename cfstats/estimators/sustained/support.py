@@ -15,6 +15,7 @@ from ...ledger import Note
 from ...sample.effective import heaviest_half, kish_size
 from ...sample.long.regime import Regime
 from ...sample.sample import SOURCE_NAMES
+from ...sample.targets import in_analysis
 from ..cells import Cell
 from ..equations import ESTIMATORS
 from ..positivity import MOST_REMOTE
@@ -67,7 +68,7 @@ class Support:
         label = self.regime.label
         name = marks.strategy(label, f'"{label}"')
         name = marks.level(sample.arms.name, label) if label in sample.arms.levels else name
-        where = f" in the {cell.analysis} analysis" if sample.sizes.all() else ""
+        where = in_analysis(sample, cell.analysis)
         self.strategy = f"the strategy {name}{cell.group.words}{where}"
 
     @cached_property

@@ -253,12 +253,12 @@ def _choose_formulas(prepared: Prepared) -> tuple[dict[str, Formula], Ledger]:
         own["treatment"] = s.treatment.plus(s.trial)
         if len(own["treatment"].terms) > len(s.treatment.terms):
             of = marks.instead("trial=", "the model for being in the trial")
-            notes.note(f"The treatment model gained the terms of {of}: {s.trial.said()}.")
+            notes.gained("treatment model", f"the terms of {of}: {s.trial.said()}")
     if s.augment:
         both = {role: f.plus(own["outcome"]).plus(own["treatment"]) for role, f in own.items()}
         for role in own:
             if len(both[role].terms) > len(own[role].terms):
-                notes.note(f"The {role} model gained the other's terms: {both[role].said()}.")
+                notes.gained(f"{role} model", f"the other's terms: {both[role].said()}")
                 own[role] = both[role]
     return own, notes
 

@@ -93,7 +93,7 @@ class Fitting:
         gains = [gain for terms in others for gain in gains_of(terms)]
         design = OutcomeDesign(prepared, formulas["outcome"], False, gains)
         if design.added:
-            self.ledger.note(f"The outcome model gained {in_words(design.added)}.")
+            self.ledger.gained("outcome model", in_words(design.added))
         models = OutcomeModels(self.nuisances, self.model.analysis, prepared.outcomes[0], design)
         return [column_of(models.mean(arm)) for arm in (0, 1)]
 
