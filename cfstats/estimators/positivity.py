@@ -23,6 +23,7 @@ REMOTE = 50  # times the mean weight: such a row is barely represented in the ar
 NO_CHANCE = 0.02  # and it is unlikely to be seen there
 MANY_CODES = 20
 MOST_REMOTE = 0.02  # of the target
+MISSED = 50  # members that the arm would have in a part of the target where it has none
 
 
 # For an analysis, the names of the targets for which it has an answer.
@@ -150,6 +151,8 @@ def check_weights(weight: Weight) -> None:
         f"one {marks.PERSON} has {share:.0%} of the weight": share > LARGEST_SHARE,
         f"{uncovered:.0%} of the target has almost no chance of that arm": uncovered > MOST_REMOTE,
     }
+    if not uncovered > MOST_REMOTE and (beyond := _beyond_the_arm(weight, chance, mass)):
+        findings[f"{beyond:.0%} of the target has less chance of that arm than anyone in it"] = True
     if found := [text for text, is_so in findings.items() if is_so]:
         where = in_analysis(sample, weight.analysis)
         text = (
@@ -159,3 +162,24 @@ def check_weights(weight: Weight) -> None:
         )
         note = Note(text, warning=True, analysis=weight.analysis, see="study.overlap()")
         nuisances.stack.ledger.add(note)
+
+
+def _beyond_the_arm(weight: Weight, chance: np.ndarray, mass: np.ndarray) -> float:
+    """The share of the target with less chance than every member, if that is no accident.
+
+    A smooth model gives a fair chance to rows that never get the arm, so no weight is large.
+    """
+    if weight.target.is_overlap or np.size(chance) == 1:
+        return 0.0
+    members, target = weight.members & (weight.part.share > 0), mass > 0
+    beyond = target & (chance < (1 - 1e-9) * chance.min(where=members, initial=1))
+    share = mass.sum(where=beyond) / max(mass.sum(), 1e-300)
+    if share < MOST_REMOTE:
+        return 0.0
+    groups = [beyond, members, target | members]
+    if (cluster := weight.nuisances.prepared.sample.units.cluster) is not None:
+        inside, outside = (np.bincount(cluster, own) > 0 for own in (members, target & ~members))
+        if not np.any(inside & outside):  # whole clusters have the arm, so each is one draw
+            groups = [np.bincount(cluster, own) for own in groups]
+    count, in_arm, everyone = map(np.count_nonzero, groups)
+    return float(share) if count * in_arm >= MISSED * everyone else 0.0

@@ -87,12 +87,9 @@ def rows_for(learner: Learner, x: Features, rows: np.ndarray) -> Features:
     return own if stays_sparse(learner, x) else own.toarray()
 
 
-def check_spread(
-    learner: NamedLearner, name: str, trained: np.ndarray, folds: np.ndarray, units: np.ndarray
-) -> None:
+def check_spread(learner: NamedLearner, name: str, trained: np.ndarray, folds: np.ndarray) -> None:
     """Refuse rows that cannot be divided into some to fit and some to predict."""
-    groups = folds if learner.has_folds else units
-    if not trained.any() or not np.ptp(groups[trained]):
+    if not trained.any() or not np.ptp(folds[trained]):
         raise CfstatsError(
             f"The {learner.name} for the {name} predicts each row from other folds or clusters, "
             "and all the rows that could train it are in one. Use folds and clusters that spread "
@@ -154,7 +151,11 @@ class CrossFit:
                 'learners={"outcome": a_regressor, "treatment": a_classifier}.'
             )
         if not self.features.shape[1]:
-            raise CfstatsError(f"The learner for the {self.name} needs at least one covariate.")
+            other = "treatment" if self.name == "outcome" else "outcome"
+            raise CfstatsError(
+                f"The learner for the {self.name} needs at least one covariate. To fit that model "
+                f'without a learner, name only the others, as in learners={{"{other}": ...}}.'
+            )
         stays_sparse(self.learner, self.features)
 
     def gather(self, parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -184,9 +185,9 @@ class CrossFit:
         """As `gather`, from a named learner. It fits each of several classes against the rest."""
         learner = self.learner
         assert isinstance(learner, NamedLearner)
-        for fold in range(self.folds.max() + 1 if learner.has_folds else 0):
+        check_spread(learner, self.name, self.rows & (self.weights > 0), self.folds)
+        for fold in range(self.folds.max() + 1):
             self._outside(fold)
-        check_spread(learner, self.name, self.rows & (self.weights > 0), self.folds, self.units)
 
         def means(y: np.ndarray, link: Link) -> np.ndarray:
             training = Training.on(

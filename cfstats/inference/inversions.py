@@ -97,7 +97,7 @@ class Recovered(Limits):
     def at(self, critical: np.ndarray) -> Pair:
         turn = np.arccos(np.clip(self.correlation, -1, 1))
         angles = np.r_[ANGLES, turn, turn + np.pi]  # each estimate reaches both of its limits
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             edge = self.function(
                 _stretched(self.first, critical, np.cos(angles)),
                 _stretched(self.second, critical, np.cos(angles - turn)),

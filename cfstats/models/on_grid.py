@@ -129,7 +129,12 @@ class GridModel(StudyModel[R]):
                 ledger.note(
                     f"With learners, {which} have no intervals: they inherit the learners' bias, "
                     "which no standard error or bootstrap allows for."
-                    + marks.advice(" The dr and tmle estimators do have them.")
+                    + marks.advice(
+                        ' A hazard ratio has one without learners=. With them, measure="ratio", '
+                        '"difference" and "rmst_difference" have intervals from dr and tmle.'
+                        if any(row.what == "hazard_ratio" for row in self.rows)
+                        else " The dr and tmle estimators do have them."
+                    )
                 )
         return estimates, ledger
 

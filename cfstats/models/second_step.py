@@ -170,7 +170,7 @@ def fit_second_step(model: TailoredModel, options: Options) -> LearnerResults:
             return fit_learner(learner, x, response[rows], weights[rows], seed)
         folds = prepared.folds(0)
         units, words = drawn_whole(prepared.sample, folds)
-        check_spread(learner, "second step", rows & (weights > 0), folds, units)
+        check_spread(learner, "second step", rows & (weights > 0), folds)
         tell(told, learner, features, words)
         how = {"link": IDENTITY, "folds": folds, "units": units, "seed": seed}
         how |= {"n_jobs": options.n_jobs, "progress": options.progress}

@@ -116,6 +116,12 @@ class Hazards:
                 f"The {name} has a ridge penalty, worth half an event for each coefficient, since "
                 "its events are few for its terms or are separated by them."
             )
+        if "outcome" in prepared.settings.learners:
+            stack.ledger.step(
+                "The learner predicted the outcome at the horizon from the covariates. The model "
+                "of the event's hazard served only in the correction for censoring, where it gave "
+                "the expected outcome of those still free of the event at each time."
+            )
         response = "the event" if role == "outcome" else "competing events"
         record = record_of(role, LOGIT, response, design.terms.formula)
         ties = "Efron's" if cox.efron else "Breslow's"

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import marks
 from ..errors import CfstatsError, plural
+from ..fits.learners import NamedLearner
 from ..fits.record import Solved, predictor_of, record_of
 from ..fits.terms import Terms, describe
 from ..inference.dual import Quantity, column_of, plus, times
@@ -17,7 +18,7 @@ from ..inference.inversions import FEW
 from ..inference.linear.basis import Basis
 from ..inference.linear.matrix import Matrix
 from ..inference.linear.sparse import indicators
-from ..inference.links import IDENTITY, LOG, Link
+from ..inference.links import IDENTITY, LOG, LOGIT, Link
 from ..inference.penalty import are_few, firth_counts, inherited, penalized
 from ..inference.regression import Block, Fit, regress
 from ..inference.sums import least_squares, rank
@@ -193,7 +194,7 @@ class OutcomeModels:
 
     def _learned(
         self, arm: int, key: Hashable, y: np.ndarray, exposure: Quantity = 1.0, binary: bool = False
-    ) -> np.ndarray:
+    ) -> Quantity:
         design, arms = self.design, self.fitted_with(arm, self.design)
         learned = self.nuisances.cross_fit(
             "outcome",
@@ -206,7 +207,30 @@ class OutcomeModels:
             classes=[0, 1] if binary else None,
             variants=[design.features(a) for a in arms] if design.pooled else (),
         )
-        return learned[arms.index(arm), -1]
+        mean, link = learned[arms.index(arm), -1], LOG if self.outcome.link is LOG else IDENTITY
+        return self._with_line(arm, key, y / exposure, exposure, mean, LOGIT if binary else link)
+
+    def _with_line(
+        self, arm: int, key: Hashable, y: np.ndarray, size: Quantity, mean: np.ndarray, link: Link
+    ) -> Quantity:
+        """A named learner's `mean` as it is, with the sampling error of its calibration line.
+
+        That error vanishes as the weights come to balance the predictions. In a small arm they do
+        not, and an estimate leans on the predictions' level and slope.
+        """
+        stack, rows = self.nuisances.stack, self.rows((arm,))
+        is_named = isinstance(self.nuisances.prepared.settings.learners["outcome"], NamedLearner)
+        if stack.sandwich is None or not is_named or rows.sum() < FEW:
+            return mean
+        stack.ledger.step(
+            "The standard errors include the sampling error of the level and slope of the outcome "
+            "learner's predictions in each arm."
+        )
+        design = Matrix(Basis(np.vstack([np.ones(len(y)), link.scale(mean)]), True).matrix)
+        mass, slope = column_of(self.mass((arm,))) * size, link.slope(mean)
+        block = Block(design, mass * (y - mean), mass * slope, rows=as_rows(rows))
+        line = self._solve((arm,), IDENTITY, block, ("line", key)).linear(design)
+        return mean + (line - column_of(line)) * slope
 
     def _rate(self, arm: int) -> Quantity:
         offset, outcome, design = self.nuisances.prepared.offset, self.outcome, self.design

@@ -193,8 +193,9 @@ class Nuisances:
     ) -> Chances:
         """A logistic model on a learner's out-of-fold log odds, which are often too extreme."""
         held = "out-of-sample" if is_named else "out-of-fold"
+        kind = "multinomial logistic" if len(classes) > 2 else "logistic"
         self.stack.ledger.step(
-            f"The {name} learner's {held} log odds were recalibrated by a logistic model."
+            f"The {name} learner's {held} log odds were recalibrated by a {kind} model."
         )
         least = np.where(learned > CERTAIN, learned, 1).min(axis=1, keepdims=True) / 2
         logs = np.log(np.maximum(learned, least))

@@ -198,3 +198,14 @@ def test_correcting_a_forest_keeps_the_mean_of_a_rare_event(link):
     y = drawn(rng, link, 0.5 * x[:, 0] - 3.7)
     found = LEARNERS["forest"].held_out(training(x, y, link, undersmooths=True))[0]
     assert found.min() > 0 and found.mean() == pytest.approx(y.mean())
+
+
+def test_a_forest_carries_a_trend_beyond_a_small_arm_but_not_to_a_wild_value():
+    rng, slopes = np.random.default_rng(12), []
+    for x in rng.normal(size=(5, 400, 15)):
+        arm, y = rng.random(400) < expit(x[:, 0] - 2), x[:, 0] + rng.normal(size=400)
+        x[-1, 0], arm[-1] = 9999, False
+        found = LEARNERS["forest"].held_out(training(x, y, weights=1.0 * arm, undersmooths=True))[0]
+        slopes.append(np.polyfit(x[:-1, 0], found[:-1], 1)[0])
+        assert abs(found[-1]) < 20
+    assert np.mean(slopes) == pytest.approx(1, abs=0.2)

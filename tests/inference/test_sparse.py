@@ -20,6 +20,7 @@ from cfstats.inference import stages
 from cfstats.inference.linear.information import Information
 from cfstats.inference.linear.matrix import EVERY_ROW, Matrix
 from cfstats.inference.linear.sparse import Shared, indicators
+from cfstats.inference.linear.sparse_basis import SparseBasis
 
 CODES = " + ".join(f"d{j}" for j in range(12))
 RIGHT = f"x + clinic + {CODES}"
@@ -241,3 +242,12 @@ def test_products_and_forms_are_those_of_numpy(seed, has_levels, has_codes):
     assert_allclose(inverse.forms(x, x), np.diag(hat), atol=1e-9)
     within = inverse.forms(x, x, Shared(units, units, 12, w[0]))
     assert_allclose(within, (hat * (units == units[:, None])) @ w[0], atol=1e-9)
+
+
+def test_the_intercept_is_never_blamed():
+    rng = np.random.default_rng(0)
+    codes = 1.0 * (rng.random((40, 2000)) < 0.1)
+    basis = SparseBasis(
+        np.ones((1, 2000)), [csc_array(codes)], [[0], range(1, 41)], True, True
+    )
+    assert basis.blame(codes.sum(axis=0) + 2 * codes[6]) == [7]

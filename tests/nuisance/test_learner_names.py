@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -74,7 +75,8 @@ def test_the_words_say_how_rows_were_held_out():
 
     for model in (cf.TreatmentEffect, cf.DoubleML):
         text = said("forest", model, cluster="site")
-        assert "out of bag" in text and "half of the clusters" in text and "fold" not in text
+        assert "out of bag" in text and "half of the clusters" in text
+        assert "each forest was combined with a lasso" in text and "bag (Chern" not in text
         assert "Breiman L. Random forests" in text
     assert "half of the folds in fold" in said("forest", folds="fold")
     text = said("lasso")
@@ -82,8 +84,52 @@ def test_the_words_say_how_rows_were_held_out():
     assert "cross-fitted over 5 folds" in text and "bag" not in text and "no curve" in text
     assert "Meinshausen N." in text and "LightGBM: a highly" in said("ensemble")
     mixed = {"outcome": "forest", "treatment": Ridge()}
-    assert "5 folds, apart from the forest" in said(mixed)
-    assert "out of bag and by 5-fold cross-fitting" in said(mixed, cf.DoubleML)
+    assert "trees (Breiman 2001), and otherwise cross-fitted over 5 folds (Chern" in said(mixed)
+    assert "5-fold cross-fitting, or out of bag" in said(mixed, cf.DoubleML)
+    assert "raised it by 10%" in said("forest") and "by a logistic model" in text
+    assert "by a multinomial logistic model" in said("lasso", treatment="arm ~ u + v")
+
+
+def test_a_time_to_event_explains_its_models_and_where_intervals_are():
+    timed = study("lasso", "Surv(years, event) ~ u + v", horizon=1.2)
+    fit = cf.TreatmentEffect(timed, measure=["ratio", "difference", "rmst_difference"]).fit()
+    assert fit.bse.notna().all() and "only in the correction for censoring" in fit.methods()
+    notes = " ".join(cf.TreatmentEffect(timed, measure="hazard_ratio").fit().summary().notes)
+    assert "has one without learners=" in notes and "do have them" not in notes
+
+
+def test_a_small_arms_error_is_near_that_of_the_right_regression():
+    rng, errors = np.random.default_rng(2), []
+    for _ in range(25):
+        d = pd.DataFrame(rng.normal(size=(600, 2)), columns=["u", "v"])
+        d["a"], d["y"] = rng.binomial(1, expit(d.u - 3.3)), d.u + rng.normal(size=600)
+        with warnings.catch_warnings(action="ignore", category=cf.CfstatsWarning):
+            models = [cf.TreatmentEffect(study(k, data=d), estimator="dr") for k in ("lasso", None)]
+            errors.append([model.fit().bse.item() for model in models])
+    learned, regressed = np.transpose(errors)
+    assert np.quantile(learned / regressed, 0.2) > 0.9
+
+
+@pytest.mark.parametrize("name", [None, "forest"])
+def test_rows_beyond_every_member_of_an_arm_are_warned_of(name):
+    d = simulate(2000)
+    d["a"] = np.random.default_rng(3).binomial(1, 0.4 * (d.u < 1))
+    with pytest.warns(cf.CfstatsWarning, match=r"a = 1: \d+% of the target has less chance"):
+        cf.TreatmentEffect(study(name, data=d), estimator="dr").fit(n_jobs=1)
+    with warnings.catch_warnings(action="error"):
+        cf.TreatmentEffect(study(name, data=d), estimator="dr", target="treated").fit(n_jobs=1)
+
+
+def test_a_rare_arm_or_one_of_whole_clusters_may_miss_the_edge_by_chance():
+    rng, d = np.random.default_rng(4), simulate(4000)
+    site = d.index // 200
+    rare = d.assign(a=rng.binomial(1, 0.02 * (d.u < 1.3)))
+    sites = d.assign(site=site, u=site / 20, a=site % 2 * (site > 1))
+    for data, cluster in ((rare, None), (sites, "site")):
+        with warnings.catch_warnings(action="error"):
+            cf.TreatmentEffect(study(None, data=data, cluster=cluster), estimator="dr").fit()
+    with pytest.warns(cf.CfstatsWarning, match="less chance"):
+        cf.TreatmentEffect(study(None, data=sites), estimator="dr").fit()
 
 
 def claims(n=600, count=700):
@@ -160,6 +206,8 @@ def test_refusals_name_the_cause(monkeypatch):
         cf.TreatmentEffect(study({"outcome": "forest"}, data=one_site, cluster="site")).fit()
     with pytest.raises(cf.CfstatsError, match="Outside fold"):
         cf.TreatmentEffect(study("lasso", data=one_site, cluster="site")).fit()
+    with pytest.raises(cf.CfstatsError, match=r'learners=\{"outcome": '):
+        cf.TreatmentEffect(study("lasso", treatment="a ~ 1")).fit()
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     with pytest.raises(cf.CfstatsError, match=r"lightgbm, from the extra 'ml'"):
         study({"outcome": "ensemble"})

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...inference.links import IDENTITY
 from .boosting import fit_boosting
 from .forest import corrected, fit_forest
 from .lasso import fit_lasso
@@ -28,26 +29,32 @@ class NamedLearner:
     def has_trees(self) -> bool:
         return fit_forest in self.members
 
-    @property
-    def has_folds(self) -> bool:
-        return self.members != (fit_forest,)
-
     def fit(self, training: Training) -> StackedModel:
         """A model for new rows."""
-        return stack_members(training, self.members)[0]
+        return self._stacked(training)[0]
 
     def held_out(self, training: Training) -> np.ndarray:
         """Each row's mean, out of sample: (versions, rows)."""
         if training.is_constant or not training.undersmooths:
-            return stack_members(training, self.members)[1]
+            return self._stacked(training)[1]
         if self.has_trees:
-            return corrected(training, stack_members(training, self.members)[1])
+            return corrected(training, self._stacked(training)[1])
         eta = fit_lasso(training).held[:, 0]  # which stacking would shrink again
         return np.clip(training.link.inverse(eta), *training.bounds)
 
+    def _stacked(self, training: Training) -> tuple[StackedModel, np.ndarray]:
+        """Trees are chosen for odd covariates, so a wild value carries their trend only so far."""
+        model, means = stack_members(training, self.members)
+        if not self.has_trees or training.link is not IDENTITY:
+            return model, means
+        y = training.y[training.rows]
+        bounds = y.min() - np.ptp(y), y.max() + np.ptp(y)
+        return replace(model, bounds=bounds), np.clip(means, *bounds)
+
 
 LEARNERS = {
-    "forest": NamedLearner("forest", (fit_forest,)),
+    # Trees cannot learn a trend from a small arm, so a forest has the lasso beside it.
+    "forest": NamedLearner("forest", (fit_forest, fit_lasso)),
     "lasso": NamedLearner("lasso", (fit_lasso,)),
     "ensemble": NamedLearner("ensemble", (fit_forest, fit_lasso, fit_boosting)),
 }

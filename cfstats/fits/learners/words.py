@@ -7,11 +7,16 @@ from collections.abc import Collection
 from ... import marks
 from ...inference.links import Link
 from ...ledger import Ledger
-from .forest import CORRECTION, KEPT_CODES, PAIRS, many_codes
-from .named import NamedLearner
+from .forest import CORRECTION, KEPT_CODES, MOST_ADDED, PAIRS, many_codes
+from .named import LEARNERS, NamedLearner
 from .training import Features
 
 REGRESSIONS = {"logit": "logistic", "identity": "linear", "log": "Poisson"}
+COMBINED = {
+    "forest": "To give it a linear trend, each forest was combined with a lasso on the same terms",
+    "ensemble": "Each ensemble combined a random forest, a lasso and boosted trees from LightGBM "
+    "(Ke et al. 2017)",
+}
 
 
 def method_of(learner: NamedLearner, link: Link) -> str:
@@ -22,11 +27,9 @@ def method_of(learner: NamedLearner, link: Link) -> str:
 
 def held_out_by(names: Collection[str], folds: str) -> str:
     """How the learners with these names kept each row from predicting itself."""
-    if "forest" not in names:
-        return f"cross-fitted over {folds}"
-    if set(names) == {"forest"}:
-        return "used out of bag"
-    return f"cross-fitted over {folds}, apart from the forest, which was used out of bag"
+    trees = any(LEARNERS[name].has_trees for name in names if name in LEARNERS)
+    bagged = "used out of bag in a forest's trees (Breiman 2001), and otherwise "
+    return f"{bagged * trees}cross-fitted over {folds}"
 
 
 def tell(
@@ -42,17 +45,14 @@ def tell(
 
     `rows` is the number that train it, if it is there to remove confounding.
     """
-    if learner.has_trees and learner.has_folds:
-        ledger.step(
-            "Each ensemble combined a random forest, a lasso and boosted trees from LightGBM (Ke "
-            "et al. 2017), by a regression with non-negative slopes on their predictions out of "
-            "bag or out of fold (Breiman 1996)."
-        )
     if learner.has_trees:
         ledger.step(
+            f"{COMBINED[learner.name]}, by a regression with non-negative slopes on their "
+            "predictions out of bag or out of fold (Breiman 1996)."
+        )
+        ledger.step(
             f"Each random forest (Breiman 2001) had {2 * PAIRS} trees, each grown on half of the "
-            f"{units}. Its out-of-bag predictions chose how far its leaves were shrunk, and were "
-            "rescaled to fit the response."
+            f"{units}. Its out-of-bag predictions chose how far its leaves were shrunk."
         )
     codes = len(many_codes(x))
     if codes and learner.has_trees:
@@ -70,19 +70,20 @@ def tell(
                 f"A learner has more rare codes or levels than {marks.PEOPLE} to fit them to. The "
                 "intervals hold only if few of those confound."
             )
-    if learner.has_folds:
-        ledger.step(
-            "Each lasso (Tibshirani 1996) was relaxed (Meinshausen 2007), with one penalty for "
-            "all folds, chosen from its predictions for the folds that were held out."
-        )
+    ledger.step(
+        "Each lasso (Tibshirani 1996) was relaxed (Meinshausen 2007), with one penalty for all "
+        "folds, chosen from its predictions for the folds that were held out."
+    )
     if not learner.has_trees:
         ledger.note(
             "A lasso is linear in its terms, so it finds no curve or interaction that they lack."
         )
     if undersmooths and learner.has_trees:
         ledger.step(
-            f"To lessen its bias, the outcome's {learner.name} was corrected by up to "
-            f"{CORRECTION:g} times the out-of-bag predictions of a forest grown on its residuals."
+            f"To lessen its bias, the outcome's {learner.name} was corrected by the out-of-bag "
+            f"predictions of a forest grown on its residuals. They were multiplied by "
+            f"{CORRECTION:g}, or if that raised the held-out squared error by over "
+            f"{MOST_ADDED:.0%}, by the smaller number that raised it by {MOST_ADDED:.0%}."
         )
     elif undersmooths:
         ledger.step(

@@ -46,6 +46,7 @@ class SparseBasis:
         self.size, ones = sum(map(len, places)), np.ones((1, self.count))
         self.lengths = [np.sqrt(squares(part, ones)[0] / self.count) for part in parts]
         self.inverse: Inverse | None = None
+        self.has_intercept = has_intercept
         self.is_sound, dropped = True, np.zeros(self.size, dtype=bool)
         while True:
             self.dense = Basis(x * ~dropped[self.places[0], None], has_intercept)
@@ -109,6 +110,7 @@ class SparseBasis:
         strength, means = np.zeros(self.size), self.matrix.cross(np.ones((1, self.count)))[0]
         strength[self.order] = np.abs(fit) * np.sqrt(np.maximum(1 - (means / self.count) ** 2, 0))
         strength[self.places[0]] = np.abs(fit[:first] @ self.dense.rotation) * self.dense.spread
+        strength[: self.has_intercept] = 0  # which only offsets the means of the sparse columns
         return strongest(strength)
 
 

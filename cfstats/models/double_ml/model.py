@@ -25,7 +25,7 @@ from ...estimators.cells import Estimand
 from ...estimators.few_clusters import for_both_arms
 from ...estimators.measures import MEASURES
 from ...fits.crossfit import CrossFit
-from ...fits.learners import LEARNERS
+from ...fits.learners import NamedLearner
 from ...fits.record import record_of
 from ...fits.terms import Terms, describe, levels_of
 from ...inference.dual import Quantity, column_of
@@ -174,16 +174,9 @@ class DoubleML(StudyModel[Results]):
             assumptions.append(
                 "The trial and the external controls are exchangeable given the covariates."
             )
-        folds, bagged = f"by {prepared.folds(0).max() + 1}-fold cross-fitting", LEARNERS["forest"]
-        outcome_by, treatment_by = (
-            "out of bag" if s.learners.get(role) == bagged else folds
-            for role in ("outcome", "treatment")
-        )
-        how = (
-            outcome_by
-            if outcome_by == treatment_by
-            else f"{outcome_by} and {treatment_by}, in turn"
-        )
+        how = f"by {prepared.folds(0).max() + 1}-fold cross-fitting"
+        if any(isinstance(own, NamedLearner) and own.has_trees for own in s.learners.values()):
+            how += ", or out of bag by a forest's trees"
         fitting = f"The outcome and the treatment were predicted from the covariates {how}" + (
             f", with the median of {s.repeats} repeats." if s.repeats > 1 else "."
         )
