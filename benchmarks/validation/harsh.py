@@ -342,6 +342,19 @@ HARSH = {
         confounding=0.5,
         skewed=True,
     ),
+    **{
+        f"small_arm_{name}": design(
+            f'6% exposed, learners="{name}"',
+            1000,
+            measured,
+            LEARNED,
+            {"learners": name},
+            exposed=0.05,
+            confounding=0.6,
+            skewed=True,
+        )
+        for name in ("forest", "lasso")
+    },
     "incomplete_trial": design("22% lack a covariate: a trial", 1000, incomplete, MEANS),
     "incomplete_cohort": design(
         "22% lack a covariate: a cohort", 1000, incomplete, MEANS, **COHORT

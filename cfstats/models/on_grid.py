@@ -135,7 +135,7 @@ class GridModel(StudyModel[R]):
                     + marks.advice(
                         ' A hazard ratio has one without learners=. With them, measure="ratio", '
                         '"difference" and "rmst_difference" have intervals from dr and tmle.'
-                        if any(row.what == "hazard_ratio" for row in self.rows)
+                        if any(row.what == "hazard" for row in self.rows)
                         else " The dr and tmle estimators do have them."
                     )
                 )

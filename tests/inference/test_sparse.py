@@ -247,7 +247,5 @@ def test_products_and_forms_are_those_of_numpy(seed, has_levels, has_codes):
 def test_the_intercept_is_never_blamed():
     rng = np.random.default_rng(0)
     codes = 1.0 * (rng.random((40, 2000)) < 0.1)
-    basis = SparseBasis(
-        np.ones((1, 2000)), [csc_array(codes)], [[0], range(1, 41)], True, True
-    )
+    basis = SparseBasis(np.ones((1, 2000)), [csc_array(codes)], [[0], range(1, 41)], True, True)
     assert basis.blame(codes.sum(axis=0) + 2 * codes[6]) == [7]
