@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from .. import marks
 from ..errors import plural
@@ -131,4 +132,6 @@ def _matched(shares: np.ndarray, sizes: np.ndarray, leverage: float) -> float:
     critical = np.quantile(np.abs(error) / np.sqrt(squared), 0.95)
     if critical <= special.stdtrit(clusters - 1, 0.975):
         return clusters - 1.0
-    return float(optimize.brentq(lambda dof: special.stdtr(dof, critical) - 0.975, 0.05, clusters))
+    return float(
+        scipy.optimize.brentq(lambda dof: special.stdtr(dof, critical) - 0.975, 0.05, clusters)
+    )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from .. import marks
 from ..errors import CfstatsError, as_list, check_option
@@ -175,5 +175,5 @@ def rising(means: Estimates, rows: Sequence[Estimand[str]]) -> Estimates:
     values = means.values.copy()
     for curve in grouped(timed, lambda i: rows[i].cells[0].curve).values():
         if np.any(np.diff(values[curve]) < 0):
-            values[curve] = optimize.isotonic_regression(values[curve]).x
+            values[curve] = scipy.optimize.isotonic_regression(values[curve]).x
     return replace(means, values=values)

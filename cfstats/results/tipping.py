@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from ..errors import CfstatsError, check_count
 from ..estimators.cells import Estimand, W
@@ -197,4 +197,4 @@ def _crossing(seen: Mapping[float, float], a: float, b: float, skipped: int = 0)
     def polynomial(x: float) -> float:
         return values @ np.prod((x - nodes) / gaps, axis=1, where=apart)
 
-    return optimize.brentq(polynomial, a, b, xtol=1e-13 * abs(b - a) + 1e-300, disp=False)
+    return scipy.optimize.brentq(polynomial, a, b, xtol=1e-13 * abs(b - a) + 1e-300, disp=False)

@@ -40,6 +40,7 @@ MEASURES = {
 PERCENT = ("coverage", "rejection")
 
 
+@np.errstate(invalid="ignore")  # an infinite ratio or limit has a mean, and no spread
 def performance(rows: pd.DataFrame, alpha: float) -> dict[str, float]:
     """Each measure of one estimate's replicates, and its Monte Carlo error."""
     estimate, se, lower, upper, pvalue, truth = (

@@ -39,8 +39,9 @@ def test_one_module_imports_formulaic():
     assert importers == {"_formulaic.py"}
 
 
-def test_importing_the_package_does_not_load_formulaic():
-    code = "import sys, cfstats; sys.exit('formulaic' in sys.modules)"
+@pytest.mark.parametrize("slow", ["formulaic", "scipy.optimize", "scipy.stats"])
+def test_importing_the_package_does_not_load(slow):
+    code = f"import sys, cfstats; sys.exit({slow!r} in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

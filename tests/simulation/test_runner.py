@@ -169,3 +169,15 @@ def test_other_errors_stop_the_run_and_name_the_replicate():
 def test_refusals(analyse, options, message):
     with pytest.raises(cf.CfstatsError, match=message):
         monte_carlo(normal, analyse, n_jobs=1, **options)
+
+
+def test_an_infinite_limit_gives_an_infinite_width_and_no_warning():
+    def analyse(z):
+        return z_row(z) | ({"upper": np.inf} if z > 1 else {})
+
+    with warnings.catch_warnings(action="error"):
+        run = monte_carlo(normal, analyse, 0, replicates=40, seed=1, n_jobs=1)
+        row = run.summary_frame().iloc[0]
+    assert row["width"] == np.inf
+    assert np.isnan(row["width_mcse"])
+    assert np.isfinite(row["coverage_mcse"])

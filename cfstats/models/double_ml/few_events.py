@@ -16,7 +16,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from ...inference.estimates import Estimates
 from ...inference.intervals import critical_value, two_sided
@@ -56,7 +57,7 @@ class ScoreTest:
             return -float(np.sum(special.xlogy(events, mu) + rest))
 
         most = min(self.means.max(), top - abs(gap))
-        lower = optimize.fminbound(deviance, 0, most, xtol=1e-12) if most > 0 else 0.0
+        lower = scipy.optimize.fminbound(deviance, 0, most, xtol=1e-12) if most > 0 else 0.0
         return self.inflation * float(np.sum(self.link.slope(lower + above) / self.sizes))
 
     def statistic(self, value: float) -> float:
@@ -76,7 +77,7 @@ class ScoreTest:
             reach = 1 / self.sizes.sum()
             while excess(reach, side) < 0:
                 reach *= 2
-            limits.append(self.theta + side * optimize.brentq(excess, 0, reach, (side,)))
+            limits.append(self.theta + side * scipy.optimize.brentq(excess, 0, reach, (side,)))
         return limits[0], limits[1]
 
 
