@@ -57,6 +57,11 @@ class Sums:
         apart = max((p.shape[0] for p in self.x.parts if is_exclusive(p)), default=0)
         return self.x.size - apart >= LARGE
 
+    @property
+    def is_long(self) -> bool:
+        """Whether a fit starts so near its answer that one information serves every step."""
+        return not self.x.is_sparse and self.x.count >= max(MANY_ROWS, 40 * THINNED * self.x.size)
+
     def afresh(self, guess: bool, exact: bool, moments: Inverse | None) -> Solution:
         """Solve with no start given. `moments` are those of a design that is not orthonormal."""
         is_one_logit = self.link is LOGIT and len(self.mass) == 1
@@ -95,7 +100,7 @@ class Sums:
     def solve(self, start: np.ndarray, exact: bool) -> Solution:
         link, x, mass, offset = self.link, self.x, self.mass, self.offset
         target, moments = x.cross(self.value), informer(x, len(mass))
-        is_costly = link is IDENTITY or self.is_wide
+        is_costly = link is IDENTITY or self.is_wide or self.is_long
 
         def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, Curvature]:
             eta = x.predict(beta)
@@ -123,7 +128,7 @@ class Sums:
 
     def _thinned(self, guess: bool) -> np.ndarray | None:
         """The solution on some of very many rows, if it is finite and determined."""
-        if self.x.is_sparse or self.x.count < max(MANY_ROWS, 40 * THINNED * self.x.size):
+        if not self.is_long:
             return None
         rows = np.arange(0, self.x.count, THINNED)
         mass, value = pick(self.mass, rows), pick(self.value, rows)
