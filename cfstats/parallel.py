@@ -8,7 +8,7 @@ import numbers
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Generic, Literal, ParamSpec, TypeVar
 
 import numpy as np
@@ -23,6 +23,8 @@ T = TypeVar("T")
 Task = TypeVar("Task")
 QUIET_SECONDS = 2.0
 SPARE_WORKERS = 8  # beyond the machine's cores; more would only take memory
+CONTENDED = range(64, 2500)  # terms for which LAPACK starts threads, and ends before they repay it
+_FACTORING = threading.Lock()
 
 
 def seed_sequence(seed: int | None) -> np.random.SeedSequence:
@@ -120,6 +122,21 @@ class _Crew:
             with self.changed:
                 self.running -= 1
                 self.changed.notify_all()
+
+
+@contextlib.contextmanager
+def factoring(terms: int) -> Iterator[None]:
+    """Keep scipy's LAPACK to one thread for a matrix of moderate size.
+
+    numpy and scipy each ship a BLAS, whose threads spin for a while after every call. In a fit
+    that alternates between the two, each one's threads would wait for the cores of the other's.
+    """
+    with contextlib.ExitStack() as cleanup:
+        # The limit is the whole process's, so a second caller would take ours for the user's.
+        if terms in CONTENDED and _FACTORING.acquire(blocking=False):
+            cleanup.callback(_FACTORING.release)
+            cleanup.enter_context(_one_thread())
+        yield
 
 
 def _one_thread() -> contextlib.AbstractContextManager[object]:

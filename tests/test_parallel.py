@@ -8,9 +8,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import Ridge
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import cfstats as cf
-from cfstats.parallel import run_tasks
+from cfstats.parallel import factoring, run_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::cfstats.CfstatsWarning")
 
@@ -150,3 +151,18 @@ def test_no_more_threads_start_than_the_machine_can_use():
     before = threading.active_count()
     counts = run_tasks(lambda _: threading.active_count(), range(5), label="", n_jobs=5000)
     assert max(counts) - before < joblib.cpu_count() + 20
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_a_moderate_factorization_has_one_thread_and_gives_the_users_count_back():
+    with threadpool_limits(2, user_api="blas"):
+        with factoring(5000):
+            assert blas_threads() == {2}
+        first, second = factoring(200), factoring(200)  # as two threads may overlap
+        first.__enter__(), second.__enter__()
+        assert blas_threads() == {1}
+        first.__exit__(None, None, None), second.__exit__(None, None, None)
+        assert blas_threads() == {2}

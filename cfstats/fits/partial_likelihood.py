@@ -20,6 +20,7 @@ from scipy.linalg import lapack
 
 from ..inference.linear.matrix import EVERY_ROW, Matrix, Rows, blocks, pick
 from ..inference.linear.sparse import batches
+from ..parallel import factoring
 from .risk_sets import ByTime, RiskSets, running
 
 
@@ -182,5 +183,6 @@ def relative_risk(linear: np.ndarray) -> np.ndarray:
 
 def root_of(inverse: np.ndarray) -> np.ndarray:
     """R with R' R equal to a matrix that may be singular."""
-    upper, order, rank, _ = lapack.dpstrf(inverse, tol=0.0)
+    with factoring(len(inverse)):
+        upper, order, rank, _ = lapack.dpstrf(inverse, tol=0.0)
     return np.triu(upper[:rank]).take(np.argsort(order), axis=1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
+from ...parallel import factoring
 from .matrix import blocks
 
 COLLINEAR = 1e-7  # the share of a column's length that is left by earlier columns, as in R's lm
@@ -32,13 +33,15 @@ class Basis:
         self.spread = np.sqrt(np.diag(moments))
         varies = self.spread > 1e-13 * np.abs(self.centre)
         scale = np.where(varies, self.spread, np.inf)
-        root, failed = lapack.dpotrf(moments / scale / scale[:, None])
+        with factoring(size):
+            root, failed = lapack.dpotrf(moments / scale / scale[:, None])
         self.kept = np.arange(size)
         if failed or np.diag(root).min(initial=1) < WELL_CONDITIONED:
             self.kept, root = _independent(x, scale)
         self.rotation = np.zeros((len(self.kept), size))
         if len(self.kept):
-            self.rotation[:, self.kept] = lapack.dtrtri(root)[0].T / scale[self.kept]
+            with factoring(size):
+                self.rotation[:, self.kept] = lapack.dtrtri(root)[0].T / scale[self.kept]
         self.matrix = self._rotate(x)
 
     def _rotate(self, x: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.linalg import lapack, lu_factor, lu_solve
 
+from ...parallel import factoring
 from .matrix import EVERY_ROW, ZERO, Matrix, Rows, split_space
 from .sparse import Shared, diagonal_forms, factored_forms, forms, is_exclusive, products, squares
 
@@ -200,7 +201,8 @@ def _among(others: np.ndarray, own: np.ndarray, apart: slice) -> np.ndarray:
 def _solver(matrices: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     if len(matrices) > 1 or matrices.shape[1] < LARGE:
         return partial(np.linalg.solve, matrices)
-    factors = lu_factor(matrices[0].T, overwrite_a=True, check_finite=False)
+    with factoring(matrices.shape[1]):
+        factors = lu_factor(matrices[0].T, overwrite_a=True, check_finite=False)
     return lambda sides: lu_solve(factors, sides[0], trans=1, check_finite=False)[None]
 
 
@@ -211,9 +213,11 @@ def _split(matrix: np.ndarray, largest: float = 0.0) -> tuple[np.ndarray, np.nda
         empty = np.flatnonzero(~matrix.any(axis=1))
         filled = matrix.copy()
         filled[empty, empty] = largest
-        root, failed = lapack.dpotrf(filled.T, overwrite_a=True)
-        if not failed and lapack.dpocon(root, largest)[0] > 100 * ZERO:
-            half = lapack.dpotri(root, overwrite_c=True)[0]
+        with factoring(len(matrix)):
+            root, failed = lapack.dpotrf(filled.T, overwrite_a=True)
+            is_sound = not failed and lapack.dpocon(root, largest)[0] > 100 * ZERO
+            half = lapack.dpotri(root, overwrite_c=True)[0] if is_sound else None
+        if half is not None:
             half[empty, empty] = 0
             null = np.zeros((len(matrix), len(empty)))
             null[empty, np.arange(len(empty))] = 1
