@@ -100,7 +100,8 @@ class Sums:
     def solve(self, start: np.ndarray, exact: bool) -> Solution:
         link, x, mass, offset = self.link, self.x, self.mass, self.offset
         target, moments = x.cross(self.value), informer(x, len(mass))
-        is_costly = link is IDENTITY or self.is_wide or self.is_long
+        is_large = self.is_long or (x.is_sparse and x.count >= MANY_ROWS)
+        is_costly = link is IDENTITY or self.is_wide or is_large
 
         def equations(beta: np.ndarray, which: Rows) -> tuple[np.ndarray, Curvature]:
             eta = x.predict(beta)

@@ -167,7 +167,8 @@ class Matrix:
     def _pieces(self, rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
         """The design on `rows` a block at a time, each with its place among them."""
         count = self.count if isinstance(rows, slice) else len(rows)
-        return ((place, self.take(_within(rows, place))) for place in blocks(count, self.size))
+        places = blocks(count, 2 * self.size)  # each block has a product of its own size beside it
+        return ((place, self.take(_within(rows, place))) for place in places)
 
 
 def dense(part: Part) -> np.ndarray:
