@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 from timing import in_process, in_release, report, timed, two_sources
 
 import cfstats as cf
@@ -340,7 +341,8 @@ def print_times(names):
     small, large = (calls(*simulate(*SHAPES[shape])) for shape in ("500", "1,000,000"))
     for name in names:
         small[name].run(small[name].given())
-        seconds, answer = large[name].seconds(time.process_time, enough=5)
+        with threadpool_limits(1):  # an idle BLAS thread spins, which would count as work
+            seconds, answer = large[name].seconds(time.process_time, enough=np.inf)
         print(seconds, TARGETS[name][1](answer))
 
 

@@ -203,7 +203,12 @@ def _solver(matrices: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         return partial(np.linalg.solve, matrices)
     with factoring(matrices.shape[1]):
         factors = lu_factor(matrices[0].T, overwrite_a=True, check_finite=False)
-    return lambda sides: lu_solve(factors, sides[0], trans=1, check_finite=False)[None]
+
+    def solve(sides: np.ndarray) -> np.ndarray:
+        with factoring(matrices.shape[1]):
+            return lu_solve(factors, sides[0], trans=1, check_finite=False)[None]
+
+    return solve
 
 
 def _split(matrix: np.ndarray, largest: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
