@@ -17,6 +17,7 @@ from matching_censored import CENSORED
 from matching_designs import DESIGNS
 from running import run_r
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 from timing import least_time
 
 import cfstats as cf
@@ -71,7 +72,8 @@ def theirs(data, arguments, times):
 
 
 def timed(data, times, **options):
-    seconds, results = least_time(partial(ours, data, **options), times, time.process_time)
+    with threadpool_limits(1):
+        seconds, results = least_time(partial(ours, data, **options), times, time.process_time)
     return results.params.iloc[0], seconds
 
 

@@ -3,7 +3,7 @@
 The jobs are hazard, standardized, robust, large, million, growth and sparse. The first three need R
 with survival, mets and riskRegression, and the next two run the first release. Our times run from
 the DataFrame to the estimates and their errors, with every fit, and each job checks that the
-answers agree. All times are processor time.
+answers agree. All times are processor time, on one thread.
 """
 
 import sys
@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from running import run_r
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 from timing import in_process, in_release, least_time, peak_memory, report
 
 import cfstats as cf
@@ -221,6 +222,7 @@ def sparse():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    threadpool_limits(1)  # an idle BLAS thread spins, which would count as work
     every = hazard, standardized, robust, large, million, growth, sparse
     jobs = {job.__name__: job for job in every}
     if sys.argv[1:2] == ["alone"]:
