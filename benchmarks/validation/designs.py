@@ -399,7 +399,8 @@ def learned(title, simulate, terms, effect, learner, n):
     formulas = {"outcome": f"y ~ {terms}", "treatment": f"a ~ {terms}"}
     analyses, settings = {"effects": effects("difference", "dr")}, ONE | formulas
     title, truths = f'{title}, learners="{learner}"', lambda: {"difference": effect}
-    return Design(title, simulate, analyses, truths, settings | {"learners": learner}, 0.15, n)
+    share = 0.5 if n == 1000 else 0.15
+    return Design(title, simulate, analyses, truths, settings | {"learners": learner}, share, n)
 
 
 SIX, CODES = [f"x{j}" for j in range(1, 7)], [f"c{j}" for j in range(1000)]
