@@ -10,6 +10,7 @@ import re
 import runpy
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
@@ -73,30 +74,35 @@ def run(notebook, name):
             logging.getLogger(__name__).warning("%s failed:\n%s", name, error)
 
 
-def write_lessons(app, config):
-    """Run each lesson with its solutions once, and write the two as pages apart."""
-    is_run, config.nb_execution_mode = config.nb_execution_mode != "off", "off"
-    for script in COURSE["LESSONS"]:
-        notebook, page = COURSE["for_students"](script), f"{script.stem}.ipynb"
-        title, end = notebook.cells[0].source.partition("\n")[0], len(notebook.cells) + 1
-        hidden = new_code_cell(FIRST_CELL, metadata={"tags": ["remove-cell"]})
-        notebook.cells = [hidden, *notebook.cells, *COURSE["solutions"](script)]
-        if is_run:
-            run(notebook, script.name)
+def write_lesson(script, is_run):
+    """Run a lesson with its solutions once, and write the two as pages apart."""
+    notebook, page = COURSE["for_students"](script), f"{script.stem}.ipynb"
+    title, end = notebook.cells[0].source.partition("\n")[0], len(notebook.cells) + 1
+    hidden = new_code_cell(FIRST_CELL, metadata={"tags": ["remove-cell"]})
+    notebook.cells = [hidden, *notebook.cells, *COURSE["solutions"](script)]
+    if is_run:
+        run(notebook, script.name)
 
-        lesson, solutions = notebook.cells[:end], notebook.cells[end:]
-        onward = new_markdown_cell(f"[Solutions](../solutions/{page})")
-        back = new_markdown_cell(
-            f"{title}: solutions\n\nThe code continues from [the lesson](../lessons/{page})."
-        )
-        unlisted = {"orphan": True, "nosearch": True}
-        for folder, cells, more in (
-            ("lessons", [*lesson, onward], {}),
-            ("solutions", [back, lesson[-1], *solutions], unlisted),
-        ):
-            path = DOCS / "generated" / folder / page
-            path.parent.mkdir(parents=True, exist_ok=True)
-            nbformat.write(new_notebook(cells=cells, metadata=notebook.metadata | more), path)
+    lesson, solutions = notebook.cells[:end], notebook.cells[end:]
+    onward = new_markdown_cell(f"[Solutions](../solutions/{page})")
+    back = new_markdown_cell(
+        f"{title}: solutions\n\nThe code continues from [the lesson](../lessons/{page})."
+    )
+    unlisted = {"orphan": True, "nosearch": True}
+    for folder, cells, more in (
+        ("lessons", [*lesson, onward], {}),
+        ("solutions", [back, lesson[-1], *solutions], unlisted),
+    ):
+        path = DOCS / "generated" / folder / page
+        path.parent.mkdir(parents=True, exist_ok=True)
+        nbformat.write(new_notebook(cells=cells, metadata=notebook.metadata | more), path)
+
+
+def write_lessons(app, config):
+    """Each lesson has a kernel of its own, so two can run at once."""
+    is_run, config.nb_execution_mode = config.nb_execution_mode != "off", "off"
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda script: write_lesson(script, is_run), COURSE["LESSONS"]))
 
 
 # The API reference
